@@ -1,0 +1,146 @@
+"""One Windows user's WSL: its state, and the handles by which a test changes it."""
+
+import os
+import re
+import shutil
+import threading
+from pathlib import Path
+
+from tests import wine as windows
+
+from . import cli, distros, guest, installation, vm
+from .messages import Failure
+from .server import Server
+
+
+class Machine:
+    """A context manager. On exit it stops every guest and raises what a hook or the model did."""
+
+    ignore_utf8 = False  # always print UTF-16LE
+    ignore_wslconfig = False  # boot with the defaults
+    ignore_shutdown = False  # --shutdown exits 0 and does nothing
+    inbox = False  # the wsl.exe that ships with Windows: no --version, no WSL_UTF8
+    default_version = 2
+    boot_error = None  # the end of the code with which every boot fails
+    interrupt_import = False  # the next import fails and stays in the state Installing
+    clock_rate = 1  # speed of the guest's /proc/uptime
+    before_call = None  # called with each raw command line, in a thread of the server
+    host_memory = 32 * vm.GB
+
+    def __init__(self, folder, version="2.6.3.0", locale="en-US", wine=False):
+        self.folder = Path(folder).resolve()
+        self.version, self.locale, self.wine = version, locale, wine
+        self.host_processors = len(os.sched_getaffinity(0))
+        self.install_dir = self.folder / "Program Files" / "WSL"
+        self.exe = self.install_dir / "wsl.exe"
+        self.wslconfig = self.folder / "profile" / ".wslconfig"
+        self.distros = {}
+        self.default = None  # a name
+        self.calls = []  # raw command lines, program name included
+        self.boots = []  # for each boot, the settings that wslconfig.parse gave
+        self.vm = None
+        self.lock = threading.RLock()
+
+    def __enter__(self):
+        self.wslconfig.parent.mkdir(parents=True, exist_ok=True)
+        installation.write_tools(self.install_dir, self.version)
+        installation.write_forwarder(self.exe, self.wine)
+        self._server = Server(self._handle)
+        return self
+
+    def __exit__(self, *_):
+        self._server.close()
+        self.stop_vm()
+        if self._server.errors:
+            raise self._server.errors[0]
+
+    def environment(self):
+        """Return the variables to add to a caller's environment."""
+        return {
+            "TWINBENCH_WSL_EXE": self.windows_path(self.exe),
+            "TWINBENCH_WSL_DIR": self.windows_path(self.install_dir),
+            "TWINBENCH_WSLCONFIG": self.windows_path(self.wslconfig),
+            "TWINBENCH_WSL_MODEL": self._server.address,
+        }
+
+    def upgrade(self, version):
+        """Install another version, newer or older."""
+        with self.lock:
+            self.stop_vm()
+            self.version = version
+            installation.write_tools(self.install_dir, version)
+
+    def add_distro(self, name, running=False, folder=None):
+        """Register a distribution of the user's own, with an empty tree."""
+        with self.lock:
+            distro = distros.create(self, name, Path(folder or self.folder / "own" / name), 2)
+            distro.state = "Stopped"
+            self.default = self.default or name
+            if running:
+                self.start_distro(distro, warn=lambda _: None)
+        return distro
+
+    def restart_vm(self):
+        """Stop as after an idle time: the next command reads .wslconfig and gets a new boot id."""
+        self.stop_vm()
+
+    # The rest is for the model's own modules.
+
+    @property
+    def new(self):
+        return installation.is_new(self.version)
+
+    def windows_path(self, path):
+        return windows.windows_path(path) if self.wine else str(path)
+
+    def linux_path(self, path, relative_to=None):
+        path = path.removeprefix("\\\\?\\").replace("\\", "/")
+        if drive := re.match(r"([A-Za-z]):/+(.*)", path, re.DOTALL):
+            letter = drive[1].lower()
+            drives = windows.prefix() if self.wine else self.folder
+            return Path("/" if letter == "z" else drives / f"drive_{letter}", drive[2])
+        # The service's own folder is System32, where a relative path finds nothing.
+        return (self.linux_path(relative_to) if relative_to else self.folder / "System32") / path
+
+    def find(self, name, installing=False):
+        for distro in list(self.distros.values()):
+            if distro.name.lower() == name.lower() and (installing or distro.state != "Installing"):
+                return distro
+        raise Failure("Wsl/Service/WSL_E_DISTRO_NOT_FOUND")
+
+    def start_vm(self, context, warn):
+        with self.lock:
+            self.vm = self.vm or vm.boot(self, context, warn)
+            return self.vm
+
+    def start_distro(self, distro, warn):
+        context = "Wsl/Service/CreateInstance"
+        if distro.version == 1:
+            kernel = vm.Vm(self, {}, vm.WSL1_RELEASE)
+        else:
+            kernel = self.start_vm(context, warn)
+        if not distro.disk.exists():
+            raise Failure(f"{context}/MountDisk/HCS/ERROR_FILE_NOT_FOUND")
+        distro.state = "Running"
+        return kernel
+
+    def stop_distro(self, distro):
+        with self.lock:
+            for process in distro.processes:
+                guest.kill(process)
+            if distro.state == "Running":
+                distro.state = "Stopped"
+
+    def stop_vm(self):
+        with self.lock:
+            for distro in self.distros.values():
+                self.stop_distro(distro)
+            self.vm = None
+            shutil.rmtree(self.folder / "boots", ignore_errors=True)
+
+    def _handle(self, call):
+        self.calls.append(call.line)
+        if self.before_call:
+            self.before_call(call.line)
+        call.utf8 &= not (self.ignore_utf8 or self.inbox)
+        return cli.main(self, call)
