@@ -1,0 +1,115 @@
+"""Reading, writing and removing files so that a crash leaves nothing half done."""
+
+import codecs
+import contextlib
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from twinbench.core import limits
+from twinbench.core.errors import TwinbenchError
+
+
+def read_capped(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise TwinbenchError(f"cannot read {path}: {error.strerror}", "Check the path.") from None
+    if len(data) > limit:
+        raise TwinbenchError(
+            f"{path} is larger than the limit of {limits.show(limit)} for this kind of file",
+            "Check that it is the file you meant.",
+        )
+    return data
+
+
+def decode_text(data: bytes, origin: object) -> str:
+    """Text as Windows and Linux tools save it: UTF-8 or UTF-16, with or without a BOM."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif b"\0" in data[:2]:
+        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    else:
+        encoding = "utf-8-sig"
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise TwinbenchError(
+            f"{origin}:{line}: this is not UTF-8 or UTF-16 text",
+            "Save the file as UTF-8 (in Excel: 'CSV UTF-8').",
+        ) from None
+
+
+def read_text(path: Path, limit: int) -> str:
+    return decode_text(read_capped(path, limit), path)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def unique_name() -> str:
+    return os.urandom(6).hex()
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is whole and on disk, or not at all."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{path.name}.{unique_name()}.partial")
+        file = partial.open("xb")
+    except OSError as error:
+        error.filename = str(path)
+        raise
+    try:
+        with file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        if error.filename in (None, str(partial)):
+            error.filename = str(path)
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)
+
+
+def remove_tree(path: Path) -> None:
+    """Like `shutil.rmtree`, but also for read-only folders and overlayfs's work folder."""
+    pending, folders = [path], []
+    while pending:
+        item = pending.pop()
+        try:
+            if stat.S_ISDIR(item.lstat().st_mode):
+                item.chmod(0o700)
+                folders.append(item)
+                pending.extend(item.iterdir())
+            else:
+                item.unlink()
+        except FileNotFoundError:
+            continue
+    for folder in reversed(folders):
+        with contextlib.suppress(FileNotFoundError):
+            folder.rmdir()
+
+
+def is_plain_relative(path: str) -> bool:
+    """Whether `path` stays below whatever folder it is joined to, on Windows too."""
+    return (
+        path.isprintable()
+        and not {"\\", ":"} & set(path)
+        and all(part.strip(". ") for part in path.split("/"))
+    )

@@ -1,0 +1,126 @@
+"""TWINBENCH_HOME, and the locks that let several commands share it."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+from twinbench.core import files
+from twinbench.core.errors import TwinbenchError
+
+
+@contextlib.contextmanager
+def locked(path: Path, *, wait: bool) -> Iterator[bool]:
+    """Tries for a lock that the system frees when its holder dies. Yields whether it is ours."""
+    import filelock  # slow to import, and a build with nothing to do needs no lock
+
+    lock = filelock.FileLock(path, thread_local=False)
+    try:
+        lock.acquire(blocking=wait)
+    except filelock.Timeout:
+        held = False
+    else:
+        held = True
+    try:
+        yield held
+    finally:
+        if held:
+            lock.release()
+
+
+class Home:
+    """twinbench's own folder. Leaving the `with` block removes this command's scratch files."""
+
+    def __init__(self, root: Path | None = None) -> None:
+        self.root = Path(os.path.abspath(root or _default_root()))
+        self.store = self.root / "store"
+        self.images = self.root / "images"
+        self.unpacked = self.root / "unpacked"
+        self.distros = self.root / "distros"
+        self.kept = self.root / "kept"
+        self.scratches = self.root / "scratch"
+        self._scratch: Path | None = None
+        self._held = contextlib.ExitStack()
+        self._starting = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
+        if self._scratch:
+            with contextlib.suppress(OSError):  # the next command sweeps up what is left
+                files.remove_tree(self._scratch)
+            self._scratch = None
+
+    def claim(self) -> Path:
+        """Marks the home as in use until this command ends, and returns its scratch folder."""
+        with self._starting:
+            if self._scratch is None:
+                with self._gate():
+                    self._sweep()
+                    folder = self.scratches / files.unique_name()
+                    folder.mkdir(0o700)
+                    self._held.enter_context(locked(folder / "lock", wait=True))
+                    self._scratch = folder
+            return self._scratch
+
+    def scratch(self, name: str) -> Path:
+        """A path that nothing has yet, on the same disk as the store."""
+        return self.claim() / f"{name}-{files.unique_name()}"
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        """Keeps every other command out, or refuses if one is at work."""
+        with self._gate():
+            if self._sweep():
+                raise TwinbenchError(
+                    f"another twinbench command is using {self.root}",
+                    "Nothing was removed. Try again when it has finished.",
+                )
+            yield
+
+    @contextlib.contextmanager
+    def measuring(self) -> Iterator[None]:
+        self.claim()
+        with locked(self.root / "measure.lock", wait=False) as ours:
+            if not ours:
+                raise TwinbenchError(
+                    "another twinbench is measuring on this machine, and each would slow the other",
+                    "Try again when it has finished.",
+                )
+            yield
+
+    @contextlib.contextmanager
+    def _gate(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            try:
+                self.scratches.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(locked(self.root / "gate.lock", wait=True))
+            except OSError as error:
+                raise TwinbenchError(
+                    f"cannot write to {self.root}: {error.strerror}",
+                    "Set TWINBENCH_HOME to a folder that you can write to.",
+                ) from None
+            yield
+
+    def _sweep(self) -> bool:
+        """Removes what dead commands left behind. Returns whether a live one was found."""
+        busy = False
+        for folder in self.scratches.glob("[0-9a-f]" * 12):
+            with contextlib.suppress(OSError):
+                with locked(folder / "lock", wait=False) as dead:
+                    busy |= not dead
+                if dead:
+                    files.remove_tree(folder)
+        return busy
+
+
+def _default_root() -> Path:
+    if chosen := os.environ.get("TWINBENCH_HOME"):
+        return Path(chosen).expanduser()
+    import platformdirs
+
+    return platformdirs.user_data_path("twinbench", appauthor=False)

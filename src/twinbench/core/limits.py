@@ -1,0 +1,37 @@
+"""How large each input may be. The manual's table of limits follows this file."""
+
+KIB = 1 << 10
+MIB = 1 << 20
+GIB = 1 << 30
+
+YAML_BYTES = 256 * KIB
+YAML_DEPTH = 16
+JSON_BYTES = 16 * MIB
+SAMPLES_BYTES = 16 * MIB
+INDEX_BYTES = 32 * MIB
+CONTROL_BYTES = 8 * MIB
+
+DOWNLOAD_BYTES = 4 * GIB
+EXPANDED_BYTES = 7 * GIB
+# Past the allowance, an archive may expand only this many times. Real ones stay under 20.
+EXPANSION_RATIO = 200
+EXPANSION_ALLOWANCE = 256 * MIB
+XZ_MEMORY = 80 * MIB
+ENTRIES = 400_000
+PATH_BYTES = 4095
+
+EMBEDDED_FILE_BYTES = 256 * KIB
+EMBEDDED_TOTAL_BYTES = 2 * MIB
+OWN_FILES = 20_000
+
+GUEST_LINE_BYTES = 256 * KIB
+GUEST_LOG_BYTES = 16 * KIB
+ROUNDS = 1000
+SIDES = 32
+
+
+def show(size: int) -> str:
+    for unit, name in ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")):
+        if size >= unit:
+            return f"{size / unit:.1f}".removesuffix(".0") + f" {name}"
+    return f"{size} bytes"

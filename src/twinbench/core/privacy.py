@@ -1,0 +1,32 @@
+"""Keeping passwords, user names and host names out of what gets shown and shared."""
+
+import contextlib
+import getpass
+import platform
+import re
+
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+_PROFILE = re.compile(r"(?i)(\\Users\\+|/home/)[^\\/\r\n]+")
+# These are words of the system as much as anyone's name.
+_GENERIC = {"root", "user", "localhost", "debian", "alpine", "ubuntu", "linux", "test", "runner"}
+
+
+def hide_passwords(text: str) -> str:
+    return _CREDENTIALS.sub("***@", text)
+
+
+def hide_names(text: str) -> str:
+    """For free text that a run keeps, such as a kernel command line or a warning."""
+    names = {"<host>": platform.node().partition(".")[0]}
+    with contextlib.suppress(KeyError, OSError, ImportError):  # a uid with no account
+        names["<user>"] = getpass.getuser()
+    text = _PROFILE.sub(r"\1<user>", hide_passwords(text))
+    for mask, name in names.items():
+        if len(name) > 2 and name.lower() not in _GENERIC:
+            text = re.sub(rf"(?i)(?<![a-z0-9<]){re.escape(name)}(?![a-z0-9=])", mask, text)
+    return text
+
+
+def printable(text: str) -> str:
+    """Text that cannot move a terminal's cursor or reorder what it shows."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", "?", text)

@@ -1,0 +1,92 @@
+"""Running host programs: argument lists and bytes, never a shell string."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from twinbench.core.errors import TwinbenchError
+from twinbench.core.privacy import hide_passwords
+
+Command = Sequence[str | Path]
+
+
+def find(program: str) -> str | None:
+    """Looks in the sbin folders too, which an ordinary user's PATH lacks."""
+    return shutil.which(program) or shutil.which(program, path="/usr/sbin:/sbin")
+
+
+def require(program: str, package: str) -> str:
+    if found := find(program):
+        return found
+    raise TwinbenchError(f"{program} is not installed", f"Install Debian's '{package}' package.")
+
+
+def tethered(command: Command) -> list[str | Path]:
+    """On Linux, a command that the kernel kills when the thread that started it dies."""
+    setpriv = find("setpriv") if os.name == "posix" else None
+    return [setpriv, "--pdeathsig", "KILL", *command] if setpriv else list(command)
+
+
+def attempt(
+    command: Command,
+    *,
+    timeout: float,
+    env: Mapping[str, str] | None = None,
+    stdin: bytes = b"",
+    cwd: Path | None = None,
+) -> subprocess.CompletedProcess[bytes]:
+    """Runs a command to its end, whatever its exit status."""
+    name = Path(command[0]).name
+    try:
+        return subprocess.run(
+            tethered(command), input=stdin, capture_output=True, timeout=timeout, env=env, cwd=cwd
+        )
+    except subprocess.TimeoutExpired:
+        raise TwinbenchError(
+            f"{name} did not finish within {timeout:g} s", "Try again; `doctor` checks the host."
+        ) from None
+    except OSError as error:
+        raise TwinbenchError(
+            f"cannot start {name}: {error.strerror}", "`doctor` says what the host lacks."
+        ) from None
+
+
+def run(
+    command: Command,
+    *,
+    hint: str,
+    timeout: float = 900,
+    env: Mapping[str, str] | None = None,
+    stdin: bytes = b"",
+    cwd: Path | None = None,
+) -> str:
+    """Returns a command's output, or raises with the end of what it said."""
+    done = attempt(command, timeout=timeout, env=env, stdin=stdin, cwd=cwd)
+    if done.returncode:
+        said = last_lines((done.stdout + done.stderr).decode(errors="replace"))
+        message = f"{Path(command[0]).name} exited with status {done.returncode}:\n{said}"
+        raise TwinbenchError(hide_passwords(message), hint)
+    return done.stdout.decode(errors="replace")
+
+
+@contextlib.contextmanager
+def ignoring_ctrl_c() -> Iterator[None]:
+    """With a handler that does nothing, since children would inherit SIG_IGN."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def last_lines(text: str, count: int = 15) -> str:
+    lines = [line.rstrip()[:300] for line in text.splitlines() if line.strip()]
+    return "\n".join(f"    {line}" for line in lines[-count:])
