@@ -1,0 +1,101 @@
+"""What a run records: its plan, each boot, and each sample."""
+
+import re
+from typing import Annotated, Literal
+
+import msgspec
+
+from twinbench.model import FORMAT
+from twinbench.model.sides import Side, argument_name
+
+UNKNOWN = "unknown"
+MIN_ROUNDS = 3
+THRESHOLD = 4.0
+
+Count = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
+Fingerprint = dict[str, str]
+
+
+class Plan(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    id: str
+    kind: Literal["bench", "explain"] = "bench"
+    started: float
+    twinbench: str
+    sides: tuple[Side, ...]
+    rounds: Count
+    max_rounds: Count
+    threshold: Annotated[float, msgspec.Meta(gt=0, le=100)] = THRESHOLD
+    flags: dict[str, str] = {}  # --env, --sides, --suite and so on, without the user's name
+    label: str = ""  # a one-sided run's new name, given when it was resumed
+    invalid: str = ""  # why none of it can be trusted
+
+
+class Boot(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    number: Count
+    side: str
+    round: Count
+    started: Annotated[float, msgspec.Meta(ge=0, le=1e11)]
+    fingerprint: Fingerprint
+    seconds: float = 0.0
+    seconds_in_benchmarks: float = 0.0
+    clock_problem: str = ""
+    notes: tuple[str, ...] = ()
+    invalid: str = ""  # why its samples do not count
+
+
+class Sample(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    format: int
+    boot: int
+    side: str
+    round: int
+    benchmark: str
+    index: int
+    value: Annotated[float, msgspec.Meta(ge=1e-30, le=1e30)] | None
+    unit: str
+    error: str = ""
+    last: bool = False  # this boot took no more samples of the benchmark
+
+
+# A change in any of these makes a side another system: its rounds do not pool or resume.
+SYSTEM_FIELDS = ("host.id", "wsl.version", "kernel.release", "accelerator")
+
+
+def system(fingerprint: Fingerprint) -> tuple[str, ...]:
+    return tuple(fingerprint.get(field, UNKNOWN) for field in SYSTEM_FIELDS)
+
+
+def tool_hashes(fingerprint: Fingerprint) -> Fingerprint:
+    return {field: value for field, value in fingerprint.items() if field.startswith("tool.")}
+
+
+# The sysfs files that every fingerprint records.
+SYSFS_FIELDS = {
+    "/sys/module/page_reporting/parameters/page_reporting_order": "page_reporting_order",
+    "/sys/kernel/mm/transparent_hugepage/enabled": "transparent_hugepage",
+    "/sys/devices/system/clocksource/clocksource0/current_clocksource": "clocksource",
+}
+
+
+def sysfs_field(path: str) -> str:
+    return SYSFS_FIELDS.get(path, f"sysfs.{path}")
+
+
+def argument_field(argument: str) -> str:
+    """The fingerprint field that holds a kernel argument's effective value, if one does."""
+    name = argument_name(argument)
+    named = {"nr_cpus": "cpu.count", "printk.devkmsg": "kernel.devkmsg"}
+    path = parameter_path(argument)
+    return named.get(name) or (sysfs_field(path) if path else name)
+
+
+def parameter_path(argument: str) -> str:
+    """Where sysfs shows an argument of the form `module.parameter=value`."""
+    match = re.match(r"(\w+)\.(\w+)(=|$)", argument.replace("-", "_"), re.ASCII)
+    return f"/sys/module/{match[1]}/parameters/{match[2]}" if match else ""
+
+
+def effective_sysfs(text: str) -> str:
+    """The chosen word of a file like `always [madvise] never`; other text as it is."""
+    return text.partition("[")[2].partition("]")[0] if "[" in text else text.strip()

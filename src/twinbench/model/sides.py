@@ -1,0 +1,154 @@
+"""Sides: what differs."""
+
+import re
+from pathlib import Path
+
+import msgspec
+
+from twinbench.core import assets, limits
+from twinbench.core.errors import TwinbenchError, suggest
+from twinbench.model import values, vm, yamlfile
+from twinbench.model.lock import Sha256
+from twinbench.model.yamlfile import Field
+
+BACKENDS = ("wsl", "local", "qemu")
+
+_ARGUMENT = r"[A-Za-z0-9_.][!#-&(-\[\]-~]*"
+kernel_argument = values.matching(
+    _ARGUMENT,
+    "a kernel argument",
+    "Write it like pti=on, in ASCII, with no quotes or backslashes.",
+)
+_sysfs_path = values.matching(
+    r"/sys(/\w[\w.:@+-]*)+", "a file under /sys", "Write the whole path, starting with /sys/."
+)
+variable = values.matching(
+    r"[A-Za-z_]\w*", "a variable's name", "Use letters, digits and '_', and start with a letter."
+)
+
+
+def is_kernel_argument(text: str) -> bool:
+    return bool(re.fullmatch(_ARGUMENT, text))
+
+
+def argument_name(argument: str) -> str:
+    """To the kernel, `-` and `_` are the same in a name."""
+    return argument.partition("=")[0].replace("-", "_")
+
+
+class BootFile(msgspec.Struct, frozen=True):
+    """A kernel, initrd or modules disk. `name` holds no folder, since runs get shared."""
+
+    name: str
+    sha256: Sha256
+    release: str = ""  # of a kernel, where it is known
+
+
+class Side(msgspec.Struct, frozen=True, kw_only=True):
+    """A side as it is measured: every setting in force, and files by hash."""
+
+    name: str
+    backend: str
+    vm: dict[str, bool | int | str] = {}
+    vm_current: bool = False  # the user's own settings stay in force
+    env: dict[str, str] = {}
+    kernel: BootFile | None = None
+    initrd: BootFile | None = None
+    modules: BootFile | None = None
+    kernel_args: tuple[str, ...] = ()
+    sysfs: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        values.label(self.name)
+        values.choice(self.backend, BACKENDS)
+        vm.check(self.vm)
+        for check, words in (
+            (kernel_argument, self.kernel_args),
+            (_sysfs_path, self.sysfs),
+            (values.label, self.sysfs.values()),
+            (variable, self.env),
+        ):
+            for word in words:
+                check(word)
+
+    def boot_files(self) -> dict[str, BootFile]:
+        named = {"kernel": self.kernel, "initrd": self.initrd, "modules": self.modules}
+        return {role: file for role, file in named.items() if file}
+
+    def settings(self) -> bytes:
+        """Equal for two sides exactly when all but their names is."""
+        hashes = {role: file.sha256 for role, file in self.boot_files().items()}
+        parts = self.backend, self.vm, self.vm_current, self.env, self.kernel_args, self.sysfs
+        return msgspec.json.encode([*parts, hashes], order="sorted")
+
+
+class SideRequest(msgspec.Struct, frozen=True, kw_only=True):
+    """A side as it was typed: only its own keys, and files by path."""
+
+    name: str
+    backend: str | None = None
+    vm: dict[str, bool | int | str] = {}
+    env: dict[str, str] = {}
+    kernel: str = ""
+    initrd: str = ""
+    kernel_args: tuple[str, ...] = ()
+    sysfs: dict[str, str] = {}
+    folder: Path = Path()  # what relative paths start from
+
+
+def load(name: str) -> list[SideRequest]:
+    path = assets.find(name, "sides file", "sides")
+    top = yamlfile.load(path)
+    listed = top.document(["sides"]).get("sides")
+    named = listed.entries() if listed else {}
+    if not 0 < len(named) <= limits.SIDES:
+        top.fail(
+            f"needs from 1 to {limits.SIDES} sides",
+            "List them under `sides:`, each as `NAME: {settings}`.",
+        )
+    sides = [_read(field.check(values.label, key), field, path) for key, field in named.items()]
+    if len({side.name for side in sides}) < len(sides):
+        top.fail("two sides' names differ only in spaces", "Rename one of them.")
+    return sides
+
+
+def pick(sides: str | None, name: str | None) -> SideRequest:
+    """One side of a sides file, or the installed system where no file is named."""
+    if name and not sides:
+        raise TwinbenchError("--side needs --sides", "Name the sides file too.")
+    named = {side.name: side for side in (load(sides) if sides else [SideRequest(name="")])}
+    if name is None and len(named) == 1:
+        return named.popitem()[1]
+    if name not in named:
+        cause = f"there is no side '{name}'" if name else "--side must say which side"
+        raise TwinbenchError(cause, suggest(name or "", named))
+    return named[name]
+
+
+def _file_name(text: str) -> str:
+    if re.search(r"[\x00-\x1f]", text):
+        raise ValueError(
+            f"{text!r} holds a control character",
+            "In double quotes a backslash is an escape: put a Windows path in single quotes.",
+        )
+    return text
+
+
+def _read(name: str, field: Field, path: Path) -> SideRequest:
+    keys = field.entries(["backend", "kernel", "initrd", "kernel_args", "sysfs", "vm", "env"])
+    sysfs = keys["sysfs"].entries() if "sysfs" in keys else {}
+    env = keys["env"].entries() if "env" in keys else {}
+    arguments = keys["kernel_args"].words(kernel_argument, r"\s+") if "kernel_args" in keys else []
+    return SideRequest(
+        name=name,
+        backend=keys["backend"].choice(BACKENDS) if "backend" in keys else None,
+        vm=vm.read(keys["vm"]) if "vm" in keys else {},
+        env={item.check(variable, key): item.text() for key, item in env.items()},
+        kernel=keys["kernel"].parse(_file_name) if "kernel" in keys else "",
+        initrd=keys["initrd"].parse(_file_name) if "initrd" in keys else "",
+        kernel_args=tuple(arguments),
+        sysfs={
+            item.check(_sysfs_path, key): item.parse(values.label) for key, item in sysfs.items()
+        },
+        folder=path.parent,
+    )

@@ -1,0 +1,89 @@
+"""Typed text to values, for files and flags alike. Each raises ValueError(cause, hint)."""
+
+import math
+import re
+from collections.abc import Callable, Collection
+from fractions import Fraction
+
+from twinbench.core import files
+from twinbench.core.errors import suggest
+
+_UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
+
+
+def integer(text: str, low: int, high: int) -> int:
+    if re.fullmatch(r"[+-]?\d[\d_]{0,20}", text.strip()):
+        value = int(text.replace("_", ""))
+        if low <= value <= high:
+            return value
+    raise ValueError(f"'{text}' will not do", f"Give a whole number from {low} to {high}.")
+
+
+def number(text: str, low: float, high: float) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if math.isfinite(value) and low <= value <= high:
+        return value
+    raise ValueError(f"'{text}' will not do", f"Give a number from {low:g} to {high:g}.")
+
+
+def boolean(text: str) -> bool:
+    if text.lower() in ("true", "yes", "y", "on", "1"):
+        return True
+    if text.lower() in ("false", "no", "n", "off", "0"):
+        return False
+    raise ValueError(f"'{text}' is neither true nor false", "Write true or false.")
+
+
+def choice(text: str, options: Collection[str]) -> str:
+    for option in options:
+        if option.casefold() == text.casefold():
+            return option
+    raise ValueError(f"'{text}' is not known", suggest(text, options))
+
+
+def size(text: str) -> int:
+    """Bytes. As for WSL, a GB is 1024 MB."""
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d{1,9})?)\s*(?:([KMGT])I?)?B?", text.strip().upper())
+    if not match:
+        raise ValueError(f"'{text}' is not a size", "Write it like 4GB or 512MB.")
+    return int(Fraction(match[1]) * _UNITS[match[2] or ""])
+
+
+def matching(pattern: str, what: str, hint: str) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        if re.fullmatch(pattern, text, re.ASCII):
+            return text
+        raise ValueError(f"{text!r} is not {what}", hint)
+
+    return check
+
+
+name = matching(r"\w[\w.+-]{0,63}", "a usable name", "Use letters, digits, '.', '_' and '-'.")
+
+
+def sha256(text: str) -> str:
+    check = matching(r"[0-9a-f]{64}", "a SHA-256", "Give all 64 hexadecimal digits.")
+    return check(text.lower().removeprefix("sha256:"))
+
+
+def label(text: str) -> str:
+    """A name for people to read: any language, but one short line."""
+    if text.strip() and len(text) <= 200 and " ".join(text.split()).isprintable():
+        return " ".join(text.split())
+    raise ValueError(f"{text[:60]!r} is not a usable name", "Use one line of up to 200 characters.")
+
+
+def path_below(text: str) -> str:
+    """A path that stays in the folder of the file that names it."""
+    path = text.replace("\\", "/").removeprefix("./").rstrip("/")
+    if text in (".", "./", ".\\"):
+        return "."
+    if files.is_plain_relative(path):
+        return path
+    raise ValueError(
+        f"{text!r} is not a path in this file's folder or below it",
+        "Move it there, and name it by a relative path without '..'.",
+    )
