@@ -1,0 +1,3 @@
+module twinbench/quick
+
+go 1.19

@@ -1,0 +1,135 @@
+"""What every source hands the composer: entries, with their content parked in a spool file."""
+
+import hashlib
+import io
+import re
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Self
+
+from twinbench.core import compression, limits, tar
+from twinbench.core.errors import ArchiveError
+from twinbench.core.tar import Kind
+
+_UNSAFE = re.compile(r"[\x00-\x1f]|^/|(?:^|/)\.\.(?:/|$)")
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """A file, folder or symlink. Hard links are two paths with one node."""
+
+    kind: Kind
+    mode: int
+    uid: int = 0
+    gid: int = 0
+    link: str = ""
+    size: int = 0
+    file: IO[bytes] | None = None
+    offset: int = 0
+
+    def read(self, limit: int = limits.CONTROL_BYTES) -> bytes:
+        if self.size > limit:
+            raise ArchiveError(f"a control file is larger than the limit of {limits.show(limit)}")
+        return b"".join(self.chunks())
+
+    def digest(self, algorithm: str = "sha256") -> str:
+        digest = hashlib.new(algorithm)
+        for chunk in self.chunks():
+            digest.update(chunk)
+        return digest.hexdigest()
+
+    def chunks(self) -> Iterator[bytes]:
+        if self.file:
+            self.file.seek(self.offset)
+            yield from compression.stored(self.file, self.size)
+
+
+Entries = dict[str, Node]
+
+
+def from_bytes(content: bytes, mode: int = 0o644) -> Node:
+    return Node(Kind.FILE, mode, size=len(content), file=io.BytesIO(content))
+
+
+def clean_path(name: str) -> str:
+    """A path inside the image, without `./` or a last `/`. The root is the empty string."""
+    if _UNSAFE.search(name):
+        raise ArchiveError(f"the entry {name!r} leaves the image's root or has a control character")
+    if len(name) > limits.PATH_BYTES:
+        raise ArchiveError(f"an entry's name is longer than {limits.PATH_BYTES} bytes")
+    path = name.removeprefix("./").rstrip("/")
+    if "//" in path or "./" in path or path.endswith(".") or path.startswith("/"):
+        path = "/".join(part for part in path.split("/") if part not in ("", "."))
+    return path
+
+
+def members(file: IO[bytes], start: int, end: int) -> Iterator[tuple[str, Node, tar.Member]]:
+    """An archive's entries. Device nodes are left out: every backend mounts its own /dev."""
+    files: Entries = {}
+    for member in tar.scan(file, start, end):
+        path = clean_path(member.name)
+        if member.kind is Kind.HARD_LINK:
+            node = files.get(clean_path(member.link))
+            if node is None:
+                raise ArchiveError(f"the hard link {path!r} has no earlier file as its target")
+        elif member.kind is Kind.FILE:
+            node = Node(
+                Kind.FILE, member.mode, member.uid, member.gid, "", member.size, file, member.offset
+            )
+        elif member.kind is Kind.SYMLINK:
+            if not 0 < len(member.link) <= limits.PATH_BYTES:
+                raise ArchiveError(f"the symlink {path!r} has no usable target")
+            node = Node(Kind.SYMLINK, 0o777, member.uid, member.gid, member.link)
+        else:
+            node = Node(member.kind, member.mode, member.uid, member.gid)
+        if path and member.kind is not Kind.DEVICE:
+            if node.kind is not Kind.FOLDER:
+                files[path] = node
+            yield path, node, member
+
+
+class Spool:
+    """Decompressed archives, in one nameless file for each thread. They vanish if we die."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._files: dict[threading.Thread, IO[bytes]] = {}
+        self._count = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for file in list(self._files.values()):
+            file.close()
+
+    def _append(self, chunks: Iterable[bytes]) -> tuple[IO[bytes], int, int]:
+        thread = threading.current_thread()
+        if thread not in self._files:
+            self._files[thread] = tempfile.TemporaryFile(buffering=0, dir=self._folder)  # noqa: SIM115
+        file = self._files[thread]
+        start = file.seek(0, 2)
+        for chunk in chunks:
+            view = memoryview(chunk)
+            while view:
+                view = view[file.write(view) :]
+        return file, start, file.tell()
+
+    def members(self, chunks: Iterable[bytes], size: int) -> Iterator[tuple[str, Node, tar.Member]]:
+        """Parks a tar that was `size` bytes when compressed, and lists it."""
+        limited = compression.capped(chunks, compression.expansion_limit(size))
+        for member in members(*self._append(limited)):
+            self._count += 1
+            if self._count > limits.ENTRIES:
+                raise ArchiveError(f"the image would have more than {limits.ENTRIES:,} entries")
+            yield member
+
+    def entries(self, chunks: Iterable[bytes], size: int) -> Entries:
+        return {path: node for path, node, _ in self.members(chunks, size)}
+
+    def file(self, chunks: Iterable[bytes], mode: int = 0o644) -> Node:
+        file, start, end = self._append(chunks)
+        return Node(Kind.FILE, mode, size=end - start, file=file, offset=start)

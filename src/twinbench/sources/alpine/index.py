@@ -1,0 +1,149 @@
+"""APKINDEX: its signature, its records and their dependencies."""
+
+import functools
+import io
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from twinbench.core import compression, limits, tar
+from twinbench.core.errors import ArchiveError
+from twinbench.sources.alpine import version
+
+_DEPENDENCY = re.compile(r"(!?)([^<>=~@]*)(?:@[^<>=~]*)?([<>=~]*)(.*)", re.DOTALL)
+_KNOWN_CAPITALS = frozenset("CPVASITULD")
+_SIGNATURE = re.compile(r"\.SIGN\.(RSA|RSA256|RSA512)\.(.+)")
+
+
+class Dependency(NamedTuple):
+    name: str
+    operator: str
+    version: str
+    conflict: bool
+
+    def __str__(self) -> str:
+        return f"{'!' * self.conflict}{self.name}{self.operator}{self.version}"
+
+    def matches(self, record: "Record") -> bool:
+        """Whether `record` provides this name in a version that fits, `!` aside."""
+        provided = record.provides.get(self.name)
+        if provided is None:
+            return False
+        if self.operator == "><":
+            return record.identity == self.version
+        if not self.operator or not provided:  # apk lets a bare name stand for any version
+            return True
+        return version.satisfies(provided, self.operator, self.version)
+
+
+@functools.lru_cache(maxsize=65536)
+def dependency(text: str) -> Dependency:
+    match = _DEPENDENCY.fullmatch(text)
+    assert match  # every part is optional
+    return Dependency(match[2], match[3], match[4], bool(match[1]))
+
+
+def dependencies(text: str) -> list[Dependency]:
+    return [dependency(word) for word in text.split()]
+
+
+@dataclass(eq=False)
+class Record:
+    """One package, in an index or in the installed database."""
+
+    text: str
+    fields: dict[str, str]
+
+    @property
+    def name(self) -> str:
+        return self.fields["P"]
+
+    @property
+    def version(self) -> str:
+        return self.fields["V"]
+
+    @property
+    def identity(self) -> str:
+        return self.fields["C"]
+
+    @property
+    def size(self) -> int:
+        return self.number("S")
+
+    def number(self, field: str) -> int:
+        text = self.fields.get(field, "")
+        return int(text) if text.isdecimal() and len(text) < 20 else 0
+
+    @functools.cached_property
+    def depends(self) -> list[Dependency]:
+        return dependencies(self.fields.get("D", ""))
+
+    @functools.cached_property
+    def install_if(self) -> list[Dependency]:
+        return dependencies(self.fields.get("i", ""))
+
+    @functools.cached_property
+    def provides(self) -> dict[str, str]:
+        """Every name that it answers to, with a version or an empty string."""
+        named = {item.name: item.version for item in dependencies(self.fields.get("p", ""))}
+        return named | {self.name: self.version}
+
+
+def parse(text: str, *, installed: bool = False) -> list[Record]:
+    records: list[Record] = []
+    for block in text.split("\n\n"):
+        if not (block := block.strip("\n")):
+            continue
+        lines = block.split("\n")
+        fields = {line[0]: line[2:] for line in lines if line[1:2] == ":"}
+        if not {"C", "P", "V"} <= fields.keys() or len(records) > limits.ENTRIES:
+            raise ArchiveError(
+                f"a package record lacks a name, version or identity: {block[:60]!r}"
+            )
+        # An unknown capital field is one that apk must understand to install the package.
+        if installed or not any(key.isupper() for key in fields.keys() - _KNOWN_CAPITALS):
+            records.append(Record(block, fields))
+    return records
+
+
+def parse_one(text: str) -> Record:
+    records = parse(text)
+    if len(records) != 1:
+        raise ArchiveError("its record in the lock is not one package's", "Get an unedited lock.")
+    return records[0]
+
+
+def read_signed(data: bytes, keys: dict[str, bytes], origin: str) -> list[Record]:
+    """The records of an APKINDEX.tar.gz, if one of `keys` signed it."""
+    try:
+        file = io.BytesIO(data)
+        signatures = b"".join(compression.capped(compression.gzip_member(file), limits.MIB))
+        _verify(signatures, data[file.tell() :], keys)
+        rest = compression.gzip_members(file, len(data) - file.tell())
+        archive = b"".join(compression.capped(rest, limits.INDEX_BYTES))
+        for member, content in tar.read_members(archive):
+            if member.name == "APKINDEX":
+                return parse(content.decode(errors="replace"))
+        raise ArchiveError("there is no APKINDEX in it")
+    except ArchiveError as error:
+        error.hint = "The mirror may be in mid-update: try again, or use --mirror alpine=URL."
+        raise error.within(origin) from None
+
+
+def _verify(signatures: bytes, signed: bytes, keys: dict[str, bytes]) -> None:
+    from Crypto.Hash import SHA1, SHA256, SHA512
+    from Crypto.PublicKey import RSA
+    from Crypto.Signature import pkcs1_15
+
+    for member, signature in tar.read_members(signatures):
+        match = _SIGNATURE.fullmatch(member.name)
+        if match and match[2] in keys:
+            algorithm = {"RSA": SHA1, "RSA256": SHA256, "RSA512": SHA512}[match[1]]
+            try:
+                pkcs1_15.new(RSA.import_key(keys[match[2]])).verify(
+                    algorithm.new(signed), signature
+                )
+            except ValueError:
+                raise ArchiveError(f"its signature by {match[2]} does not match") from None
+            return
+    raise ArchiveError("it is not signed by any key that the base trusts")

@@ -1,0 +1,42 @@
+"""A .deb file: an ar archive of a control tar and a data tar."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from twinbench.core import compression, limits, tar
+from twinbench.core.errors import ArchiveError
+from twinbench.image.entries import Spool
+from twinbench.sources.distro import Unpacked
+
+_AR_HEADER = 60
+
+
+def _parts(file: IO[bytes]) -> Iterator[tuple[str, int]]:
+    """Each part's name and size, with `file` at its start."""
+    if file.read(8) != b"!<arch>\n":
+        raise ArchiveError("this is not a Debian package")
+    while header := file.read(_AR_HEADER):
+        if len(header) < _AR_HEADER or not header[48:58].strip().isdigit():
+            raise ArchiveError("the package is damaged or cut short")
+        start, size = file.tell(), int(header[48:58])
+        yield header[:16].decode("latin-1").strip().rstrip("/"), size
+        file.seek(start + size + size % 2)
+
+
+def unpack(path: Path, spool: Spool) -> Unpacked:
+    control: dict[str, bytes] = {}
+    with path.open("rb") as file:
+        for name, size in _parts(file):
+            suffix = name.rpartition(".")[2]
+            if name.startswith("control.tar"):
+                chunks = compression.expand(file, size, suffix)
+                archive = b"".join(compression.capped(chunks, limits.CONTROL_BYTES))
+                control = {m.name.removeprefix("./"): data for m, data in tar.read_members(archive)}
+            elif name.startswith("data.tar"):
+                return Unpacked(
+                    spool.entries(compression.expand(file, size, suffix), size),
+                    {key: control[key] for key in ("control", "preinst") if key in control},
+                    tuple(script for script in ("preinst", "postinst") if script in control),
+                )
+    raise ArchiveError("the package has no data part")

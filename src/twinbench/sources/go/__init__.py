@@ -1,0 +1,1 @@
+"""The official Go toolchain, and Go modules by the GOPROXY protocol."""

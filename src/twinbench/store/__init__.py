@@ -1,0 +1,1 @@
+"""Inputs by hash, and the ways that they arrive: mirrors and bundles."""

@@ -1,0 +1,151 @@
+"""Where each archive is mirrored, and getting one file from there."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+from twinbench.core import files, limits, process
+from twinbench.core.errors import NotOnMirrorError, TwinbenchError, suggest
+from twinbench.core.home import Home
+from twinbench.core.privacy import hide_passwords
+from twinbench.core.reporter import Advance
+
+VARIABLES = {
+    "alpine": "TWINBENCH_ALPINE_MIRROR",
+    "go": "TWINBENCH_GO_MIRROR",
+    "debian": "TWINBENCH_DEBIAN_MIRROR",
+    "debian-security": "TWINBENCH_DEBIAN_SECURITY_MIRROR",
+    "wsl": "TWINBENCH_WSL_MIRROR",
+    "goproxy": "GOPROXY",
+}
+# Debian's comes from the host's apt, and Go's module proxy from the toolchain's go.env.
+UPSTREAM = {
+    "alpine": "https://dl-cdn.alpinelinux.org/alpine",
+    "go": "https://dl.google.com/go",
+    "wsl": "https://github.com/microsoft/WSL/releases/download",
+}
+
+
+def folder_of(mirror: str) -> Path | None:
+    if mirror.startswith("file:"):
+        from urllib.request import url2pathname
+
+        return Path(url2pathname(urlsplit(mirror).path))
+    return None if "://" in mirror else Path(mirror).expanduser()
+
+
+class Mirrors:
+    def __init__(
+        self,
+        home: Home,
+        flags: Sequence[str] = (),
+        *,
+        offline: bool = False,
+        environ: Mapping[str, str] = os.environ,
+    ) -> None:
+        self.home = home
+        self.offline = offline
+        self._chosen = {name: environ[key] for name, key in VARIABLES.items() if environ.get(key)}
+        for flag in flags:
+            name, _, mirror = flag.partition("=")
+            if name not in VARIABLES or not mirror:
+                raise TwinbenchError(
+                    f"--mirror takes NAME=URL or NAME=FOLDER, not '{hide_passwords(flag)}'",
+                    suggest(name, VARIABLES),
+                )
+            self._chosen[name] = mirror
+        for name, mirror in self._chosen.items():
+            if re.search(r"://[^/@]*:\d*[^/@\d][^@]*[/?#\s][^@]*@", mirror) and name != "goproxy":
+                raise TwinbenchError(
+                    f"the password in the {name} mirror's address holds '/', '?', '#' or a space",
+                    "Write those as %2F, %3F, %23 and %20.",
+                )
+
+    def location(self, archive: str) -> str | None:
+        """The mirror that the user chose, else the publisher's own server if we know it."""
+        mirror = self._chosen.get(archive) or UPSTREAM.get(archive)
+        if mirror is None and archive == "debian-security" and (debian := self.location("debian")):
+            folder = folder_of(debian)
+            if folder:
+                return str(folder.absolute().with_name(archive))
+            parts = urlsplit(debian)
+            return parts._replace(path=f"{parts.path.rpartition('/')[0]}/{archive}").geturl()
+        return mirror.rstrip("/") if mirror else None
+
+    def require_online(self, what: str) -> None:
+        if self.offline:
+            raise TwinbenchError(
+                f"{what} is not in the store, and --offline forbids fetching it",
+                "Run once without --offline, or use --bundle FILE.",
+            )
+
+    def get(
+        self,
+        archive: str,
+        path: str,
+        *,
+        limit: int = limits.DOWNLOAD_BYTES,
+        advance: Advance = lambda amount: None,
+        mirror: str | None = None,
+    ) -> Path:
+        """Downloads one file to a scratch path, unchecked except that it is not a web page."""
+        self.require_online(path)
+        mirror = mirror or self.location(archive)
+        if not mirror or not files.is_plain_relative(path):
+            raise TwinbenchError(f"there is no mirror to get {path} from", ways_on(archive))
+        target = self.home.scratch("download")
+        try:
+            if folder := folder_of(mirror):
+                _copy(folder, path, target, limit, advance)
+            else:
+                from twinbench.store import http  # requests is slow to import
+
+                url = f"{mirror}/{quote(path, safe='/!@+~')}"
+                http.download(url, target, limit + limits.MIB, advance)
+            _refuse_web_page(target, f"{hide_passwords(mirror)}/{path}")
+        except TwinbenchError as error:
+            target.unlink(missing_ok=True)
+            error.hint = f"{error.hint} {ways_on(archive)}".strip()
+            raise
+        return target
+
+    def read(self, archive: str, path: str, limit: int) -> bytes:
+        target = self.get(archive, path, limit=limit)
+        try:
+            return files.read_capped(target, limit)
+        finally:
+            target.unlink()
+
+
+def ways_on(archive: str) -> str:
+    ways = [f"Choose another mirror with --mirror {archive}=URL or {VARIABLES[archive]}"]
+    if archive != "wsl":
+        ways.append("build from a file with --bundle FILE")
+    if archive in ("alpine", "go") and process.find("apt-get"):
+        ways.append("use this host's apt with --env debian")
+    return ", or ".join(ways) + ". Behind a proxy, set HTTPS_PROXY."
+
+
+def _copy(folder: Path, path: str, target: Path, limit: int, advance: Advance) -> None:
+    source = folder / path
+    if not folder.is_dir():
+        raise TwinbenchError(f"the mirror {folder} is neither a folder nor an http(s) address")
+    if not source.is_file():
+        raise NotOnMirrorError(f"{source} is not on the mirror")
+    if source.stat().st_size > limit + limits.MIB:
+        raise TwinbenchError(f"{source} is larger than the expected {limits.show(limit)}")
+    shutil.copyfile(source, target)
+    advance(target.stat().st_size)
+
+
+def _refuse_web_page(target: Path, address: str) -> None:
+    with target.open("rb") as file:
+        start = file.read(512)
+    if re.match(rb"(?i)(\xef\xbb\xbf)?\s*<(!|\?xml|html|head|body|script|meta|title|form)", start):
+        raise TwinbenchError(
+            f"{address} gave a web page instead of the file",
+            "It may be the login page of a proxy or a guest network: sign in there first.",
+        )

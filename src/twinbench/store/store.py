@@ -1,0 +1,60 @@
+"""Files addressed by their SHA-256."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from twinbench.core import compression, files
+from twinbench.core.home import Home
+
+
+class Store:
+    """Entries appear by rename, whole or not at all, so two processes need no lock."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._sound: set[str] = set()
+
+    def path(self, sha256: str) -> Path:
+        return self._home.store / sha256
+
+    def has(self, sha256: str) -> bool:
+        """Reads the entry: a damaged one counts as missing, and the next `add` replaces it."""
+        if sha256 not in self._sound:
+            try:
+                if files.sha256_of(self.path(sha256)) != sha256:
+                    return False
+            except FileNotFoundError:
+                return False
+            self._sound.add(sha256)
+        return True
+
+    def adopt(self, partial: Path, sha256: str) -> None:
+        """Takes over a scratch file whose hash the caller has just computed."""
+        self._home.store.mkdir(exist_ok=True)
+        try:
+            os.replace(partial, self.path(sha256))
+        except PermissionError:  # Windows: another process stored it first and has it open
+            if not self.has(sha256):
+                raise
+        self._sound.add(sha256)
+
+    def add(self, chunks: Iterable[bytes]) -> tuple[str, int]:
+        """Stores content, and returns its hash and size."""
+        partial = self._home.scratch("input")
+        digest = hashlib.sha256()
+        with partial.open("wb") as file:
+            for chunk in chunks:
+                digest.update(chunk)
+                file.write(chunk)
+            size = file.tell()
+        self.adopt(partial, digest.hexdigest())
+        return digest.hexdigest(), size
+
+    def add_file(self, path: Path) -> str:
+        sha256 = files.sha256_of(path)
+        if self.has(sha256):
+            return sha256
+        with path.open("rb") as file:
+            return self.add(compression.stored(file, path.stat().st_size))[0]
