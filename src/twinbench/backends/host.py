@@ -1,0 +1,91 @@
+"""The host's part of a fingerprint. It names neither the user nor the machine."""
+
+import contextlib
+import ctypes
+import hashlib
+import os
+import platform
+import re
+import sys
+import time
+from pathlib import Path
+
+from twinbench.core import files
+from twinbench.core.home import Home
+from twinbench.model.results import UNKNOWN, Fingerprint
+
+_POWER_PLANS = {
+    "381b4222": "balanced",
+    "8c5e7fda": "high performance",
+    "a1841308": "power saver",
+    "e9a42b02": "ultimate performance",
+}
+
+
+def is_inside_wsl() -> bool:
+    return sys.platform == "linux" and (
+        "WSL_DISTRO_NAME" in os.environ or "microsoft" in platform.release().lower()
+    )
+
+
+def facts(home: Home) -> Fingerprint:
+    machine, booted, found = _platform_facts()
+    if not machine:
+        made_up = home.root / "host-id"
+        if not made_up.exists():
+            files.write_atomically(made_up, os.urandom(16).hex().encode())
+        machine = made_up.read_text()
+    found["host.id"] = hashlib.sha256(f"twinbench {machine}".encode()).hexdigest()[:12]
+    found["host.booted"] = str(round(time.time() - booted))
+    return {field: value or UNKNOWN for field, value in found.items()}
+
+
+if sys.platform == "win32":
+    import winreg
+
+    def registry(key: str, name: str) -> str:
+        with contextlib.suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, key) as opened:
+            return str(winreg.QueryValueEx(opened, name)[0]).strip()
+        return ""
+
+    def _platform_facts() -> tuple[str, float, Fingerprint]:
+        kernel32 = ctypes.windll.kernel32
+        kernel32.GetTickCount64.restype = ctypes.c_uint64
+        status = (ctypes.c_ubyte * 12)()  # SYSTEM_POWER_STATUS, whose first byte is the AC line
+        on_mains = status[0] if kernel32.GetSystemPowerStatus(status) else None
+        schemes = r"SYSTEM\CurrentControlSet\Control\Power\User\PowerSchemes"
+        plan = registry(schemes, "ActivePowerScheme").lower()
+        version = sys.getwindowsversion()
+        revision = registry(r"SOFTWARE\Microsoft\Windows NT\CurrentVersion", "UBR") or "0"
+        found = {
+            "host.os": f"Windows {version.major}.{version.minor}.{version.build}.{revision}",
+            "host.cpu": registry(
+                r"HARDWARE\DESCRIPTION\System\CentralProcessor\0", "ProcessorNameString"
+            ),
+            "host.power_plan": _POWER_PLANS.get(plan[:8], plan),
+            "host.power": {0: "battery", 1: "mains"}.get(on_mains, ""),
+        }
+        machine = registry(r"SOFTWARE\Microsoft\Cryptography", "MachineGuid")
+        return machine, kernel32.GetTickCount64() / 1000, found
+
+else:
+
+    def registry(key: str, name: str) -> str:
+        return ""
+
+    def _read(path: str | Path) -> str:
+        with contextlib.suppress(OSError):
+            return Path(path).read_text(errors="replace").strip()
+        return ""
+
+    def _platform_facts() -> tuple[str, float, Fingerprint]:
+        name = re.search(r'(?m)^PRETTY_NAME="?([^"\n]+)', _read("/etc/os-release"))
+        cpu = re.search(r"(?m)^model name\s*: (.+)", _read("/proc/cpuinfo"))
+        states = {_read(path) for path in Path("/sys/class/power_supply").glob("BAT*/status")}
+        found = {
+            "host.os": f"{name[1] if name else platform.system()}, {platform.release()}",
+            "host.cpu": cpu[1] if cpu else "",
+            "host.power_plan": _read("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
+            "host.power": "battery" if "Discharging" in states else "mains",
+        }
+        return _read("/etc/machine-id"), float(_read("/proc/uptime").partition(" ")[0] or 0), found

@@ -1,0 +1,122 @@
+"""A side's kernel, initrd and modules disk: from what was typed to files in the store."""
+
+import re
+from pathlib import Path
+
+from twinbench.backends.wsl import kept
+from twinbench.core import compression, files, limits
+from twinbench.core.errors import ArchiveError, TwinbenchError
+from twinbench.image.entries import Spool
+from twinbench.model.sides import BootFile, Side
+from twinbench.sources.debian import control, deb
+from twinbench.sources.debian.apt import Apt
+from twinbench.store.depot import Depot
+
+
+def release_of(path: Path) -> str:
+    """What `uname -r` will say, from a bzImage's header or an uncompressed kernel's banner."""
+    with path.open("rb") as file:
+        data = file.read(64 * limits.MIB)
+    if data[0x202:0x206] == b"HdrS":
+        start = 0x200 + int.from_bytes(data[0x20E:0x210], "little")
+        match = re.match(rb"(\d[!-~]+)", data[start : start + 100])
+    else:
+        match = re.search(rb"Linux version (\d[!-~]{1,100})", data)
+    return match[1].decode() if match else ""
+
+
+class Kernels:
+    def __init__(self, depot: Depot, arch: str, debian_release: str) -> None:
+        self._depot = depot
+        self._arch = arch
+        self._release = debian_release
+        self._apt: Apt | None = None
+        self._pinned: dict[str, BootFile] = {}
+
+    def pin(self, name: str, folder: Path, wsl_version: str) -> tuple[BootFile, BootFile | None]:
+        """A kernel, and its modules disk if it has one."""
+        if name.startswith("kept:"):
+            saved = kept.find(self._depot.home, name.removeprefix("kept:"), wsl_version)
+            label = f"kept:{saved.version}"
+            kernel = self._stored(saved.checked("kernel"), label, saved.kernel_release)
+            has_modules = kept.MODULES in saved.sha256
+            return kernel, self._stored(saved.checked(kept.MODULES), label) if has_modules else None
+        if name.startswith("debian:"):
+            if name not in self._pinned:
+                self._pinned[name] = self._from_debian(name.removeprefix("debian:"))
+            return self._pinned[name], None
+        path = _existing(name, folder)
+        return self._from_deb(path, path.name) if path.suffix == ".deb" else self._stored(
+            path
+        ), None
+
+    def pin_file(self, name: str, folder: Path) -> BootFile:
+        return self._stored(_existing(name, folder))
+
+    def _stored(self, path: Path, name: str = "", release: str = "") -> BootFile:
+        sha256 = self._depot.store.add_file(path)
+        return BootFile(name or path.name, sha256, release_of(path) or release)
+
+    def _from_debian(self, name: str) -> BootFile:
+        if not re.fullmatch(r"linux-image-[a-z0-9.+-]+", name):
+            hint = "Write it like debian:linux-image-cloud-amd64."
+            raise TwinbenchError(f"'{name}' is not a Debian kernel package", hint)
+        if self._apt is None:
+            self._apt = Apt(self._depot, self._arch)
+            self._apt.update(self._release)
+        package = self._apt.newest(name)
+        depends = control.names(control.stanzas(package.record)[0].get("Depends", ""))
+        if real := [item for item in depends if item.startswith("linux-image-")]:
+            package = self._apt.newest(real[0])
+        if not self._depot.store.has(package.input.sha256):
+            with self._depot.reporter.progress(f"Downloading {package.name}", None, ""):
+                self._apt.download([package.input])
+        return self._from_deb(self._depot.store.path(package.input.sha256), package.input.name)
+
+    def _from_deb(self, path: Path, name: str) -> BootFile:
+        with Spool(self._depot.home.claim()) as spool:
+            try:
+                entries = deb.unpack(path, spool).entries
+            except ArchiveError as error:
+                raise error.within(name) from None
+            found = [node for at, node in entries.items() if "/vmlinuz" in at and node.size]
+            if not found:
+                raise TwinbenchError(
+                    f"{name} holds no kernel", "Use the versioned linux-image package."
+                )
+            sha256, _ = self._depot.store.add(found[0].chunks())
+        return BootFile(name, sha256, release_of(self._depot.store.path(sha256)))
+
+    def supply(self, side: Side) -> None:
+        """Finds a recorded side's files. The record may be a stranger's, so only hashes count."""
+        store = self._depot.store
+        for role, file in side.boot_files().items():
+            if store.has(file.sha256):
+                continue
+            candidates = [path for saved in kept.every(self._depot.home) for path in saved.paths()]
+            if files.is_plain_relative(file.name) and "/" not in file.name:
+                candidates.append(Path(file.name))
+            for path in filter(Path.is_file, candidates):
+                if path.suffix == ".deb":
+                    self._from_deb(path, path.name)
+                elif files.sha256_of(path) == file.sha256:
+                    with path.open("rb") as stream:
+                        store.add(compression.stored(stream, path.stat().st_size))
+            if not store.has(file.sha256):
+                version = file.name.removeprefix("kept:")
+                raise TwinbenchError(
+                    f"side '{side.name}' needs the {role} {file.name} (sha256:{file.sha256})",
+                    f"Run `keep --version {version}`."
+                    if version != file.name
+                    else "Put that file in the current folder, or choose other sides with --sides.",
+                )
+
+
+def _existing(name: str, folder: Path) -> Path:
+    path = folder / Path(name).expanduser()
+    if not path.is_file():
+        raise TwinbenchError(
+            f"there is no file {path}",
+            "Give a path from the sides file's folder, kept:VERSION, or debian:PACKAGE.",
+        )
+    return path

@@ -1,0 +1,116 @@
+"""The host's own kernel, through namespaces. It needs no root and changes no host setting."""
+
+import contextlib
+import os
+import platform
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from twinbench.backends import unpacked
+from twinbench.backends.base import Guest
+from twinbench.core import files, process
+from twinbench.core.errors import TwinbenchError
+from twinbench.guest import fingerprint
+from twinbench.guest.channel import Channel
+from twinbench.model.lock import Lock
+from twinbench.model.results import Fingerprint
+from twinbench.model.sides import Side
+from twinbench.store.depot import Depot
+
+_ENVIRONMENT = {"PATH": "/usr/bin:/bin:/usr/sbin:/sbin", "LC_ALL": "C"}
+
+
+class Local:
+    enforces = frozenset({"processors"})
+    honours = frozenset({"env"})
+    default_kernel = ""
+    mismatch_hint = "Something changed this process's CPU affinity; try again."
+
+    def __init__(self, depot: Depot) -> None:
+        self._depot = depot
+        self._checked = False
+
+    def system(self) -> Fingerprint:
+        if not self._checked:
+            unpacked.require_namespaces("local")
+            self._checked = True
+        return {"kernel.release": platform.release()}
+
+    def install(self, lock: Lock) -> None:
+        self._tree = unpacked.tree(lock.image, self._depot)
+
+    @contextlib.contextmanager
+    def session(self, sides: list[Side]) -> Iterator[None]:
+        for side in sides:
+            _cpus(side)
+        yield
+
+    @contextlib.contextmanager
+    def _entered(self, side: Side, *command: str) -> Iterator[tuple[list[str], Path]]:
+        folder = self._depot.home.scratch("round")
+        folder.mkdir()
+        (folder / "tree").symlink_to(self._tree)  # overlay options cannot quote a path
+        namespaces = ["--map-root-user", "--mount", "--pid", "--net", "--ipc", "--uts"]
+        enter = Path(__file__).with_name("enter.sh").read_text(encoding="utf-8")
+        pivot_root = process.require("pivot_root", "util-linux")
+        try:
+            yield (
+                [
+                    *("taskset", "--cpu-list", _cpus(side)),
+                    *("unshare", *namespaces, "--fork", "--kill-child"),
+                    *("/bin/sh", "-c", enter, "enter.sh", pivot_root, *command),
+                ],
+                folder,
+            )
+        finally:
+            with contextlib.suppress(OSError):  # a killed guest may still be writing
+                files.remove_tree(folder)
+
+    @contextlib.contextmanager
+    def boot(self, side: Side, script: bytes) -> Iterator[Guest]:
+        with (
+            self._entered(side, "/bin/sh", "-s") as (command, folder),
+            Channel(command, _diagnose, stdin=script, env=_ENVIRONMENT, cwd=folder) as channel,
+        ):
+            yield Guest(channel, _cgroup_limits())
+
+    def shell(self, side: Side, script: str) -> None:
+        env = _ENVIRONMENT | {"TERM": os.environ.get("TERM", "")}
+        with self._entered(side, "/bin/sh", "-c", script) as (command, folder):
+            subprocess.run(process.tethered(command), env=env, cwd=folder)
+
+    def record(self, side: Side) -> dict[str, str]:
+        return {}
+
+    def way_back(self) -> str:
+        return ""
+
+
+def _cpus(side: Side) -> str:
+    allowed = sorted(os.sched_getaffinity(0))
+    wanted = int(side.vm.get("processors", len(allowed)))
+    if wanted > len(allowed):
+        raise TwinbenchError(
+            f"side '{side.name}' asks for {wanted} processors, and this host offers {len(allowed)}",
+            "Lower `vm.processors`, or use them all with --vm current.",
+        )
+    return ",".join(map(str, allowed[:wanted]))
+
+
+def _cgroup_limits() -> Fingerprint:
+    """The guest's fresh sysfs hides the cgroups that it still runs under."""
+    found = {}
+    with contextlib.suppress(OSError):
+        own = Path("/proc/self/cgroup").read_text().partition("0::/")[2].strip()
+        for folder in (Path(own), *Path(own).parents):
+            for path in Path("/sys/fs/cgroup", folder).glob("*.max"):
+                found[str(path)] = path.read_text()
+    return fingerprint.cgroup_limits(found)
+
+
+def _diagnose(stray: bytes, errors: bytes) -> tuple[str, str]:
+    return (
+        process.last_lines((stray + errors).decode(errors="replace")),
+        "The image needs /bin/sh and busybox, and the host free disk and memory; see `doctor`.",
+    )

@@ -1,0 +1,1 @@
+"""Any Linux kernel, in QEMU."""

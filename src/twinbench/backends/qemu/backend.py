@@ -1,0 +1,159 @@
+"""Starting and stopping QEMU."""
+
+import contextlib
+import functools
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from twinbench.backends import unpacked
+from twinbench.backends.base import Guest
+from twinbench.backends.qemu import disk
+from twinbench.core import files, limits, process, tar
+from twinbench.core.errors import TwinbenchError
+from twinbench.guest.channel import Channel
+from twinbench.model import vm
+from twinbench.model.lock import Lock
+from twinbench.model.manifest import host_arch
+from twinbench.model.results import Fingerprint
+from twinbench.model.sides import Side
+from twinbench.store.depot import Depot
+
+_QEMU = "qemu-system-x86_64"
+_BARE = ["-machine", "q35", "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"]
+# A missing disk driver panics after the delay; with `rootwait` it would wait for ever.
+_CMDLINE = f"console=ttyS0 root=/dev/nvme0n1 rw init={disk.INIT} panic=-1 rootdelay=1 quiet"
+_PROBE_SECONDS = 4
+
+
+class Qemu:
+    enforces = frozenset({"processors", "memory"})
+    honours = frozenset({"env", "kernel", "initrd", "kernel_args", "sysfs"})
+    default_kernel = "debian:linux-image-cloud-amd64"
+    mismatch_hint = "Check that the side's kernel arguments do not undo its other settings."
+
+    def __init__(self, depot: Depot) -> None:
+        self._depot = depot
+
+    @functools.cached_property
+    def _system(self) -> Fingerprint:
+        unpacked.require_namespaces("qemu")
+        if host_arch() != "x86_64":
+            raise TwinbenchError("the qemu backend needs an x86_64 host", "Use --backend local.")
+        banner = process.run([process.require(_QEMU, "qemu-system-x86"), "--version"], hint="")
+        process.require("mke2fs", "e2fsprogs")
+        version = banner.partition("version ")[2].partition(" ")[0].strip()
+        return {"qemu.version": version, "accelerator": _accelerator()}
+
+    def system(self) -> Fingerprint:
+        return self._system
+
+    def install(self, lock: Lock) -> None:
+        self._disk = disk.disk(lock.image, self._depot)
+
+    @contextlib.contextmanager
+    def session(self, sides: list[Side]) -> Iterator[None]:
+        yield
+
+    @contextlib.contextmanager
+    def _machine(self, side: Side, script: bytes) -> Iterator[tuple[list[str], Path]]:
+        """QEMU runs in a folder of short names, since its options cannot quote a path."""
+        folder = self._depot.home.scratch("round")
+        folder.mkdir()
+        (folder / "disk").symlink_to(self._disk)
+        (folder / "script").write_bytes(script + bytes(tar.padding(len(script))))
+        settings = vm.DEFAULTS | side.vm
+        accelerator = self._system["accelerator"]
+        command = [
+            *(_QEMU, *_BARE, "-nic", "none", "-sandbox", "on", "-accel", accelerator),
+            *(("-cpu", "host") if accelerator == "kvm" else ()),
+            *("-smp", str(settings["processors"])),
+            *("-m", f"{vm.memory_bytes(settings) // limits.MIB}M"),
+            *("-append", " ".join([_CMDLINE, *side.kernel_args])),
+            *("-drive", "if=none,id=root,format=raw,snapshot=on,file=disk"),
+            *("-drive", "if=none,id=script,format=raw,file=script"),
+            *("-device", "nvme,serial=twinbench"),
+            *("-device", "nvme-ns,drive=root,nsid=1", "-device", "nvme-ns,drive=script,nsid=2"),
+            *("-chardev", "stdio,id=records,signal=off"),
+            *("-serial", "file:console.log", "-serial", "chardev:records"),
+        ]
+        for role, file in side.boot_files().items():
+            if role != "modules":
+                (folder / role).symlink_to(self._depot.store.path(file.sha256))
+                command += [f"-{role}", role]
+        try:
+            yield command, folder
+        finally:
+            files.remove_tree(folder)
+
+    @contextlib.contextmanager
+    def boot(self, side: Side, script: bytes) -> Iterator[Guest]:
+        with self._machine(side, script) as (command, folder):
+            diagnose = functools.partial(_diagnose, folder / "console.log")
+            with Channel(command, diagnose, env=_environment(folder), cwd=folder) as channel:
+                yield Guest(channel)
+
+    def shell(self, side: Side, script: str) -> None:
+        if not sys.stdin.isatty():
+            raise TwinbenchError("a QEMU guest's shell needs a terminal", "Use --backend local.")
+        with self._machine(side, f"exec 2>&1\n{script}\n".encode()) as (command, folder):
+            subprocess.run(process.tethered(command), env=_environment(folder), cwd=folder)
+
+    def record(self, side: Side) -> dict[str, str]:
+        return {}
+
+    def way_back(self) -> str:
+        return ""
+
+
+def _environment(folder: Path) -> dict[str, str]:
+    return {**os.environ, "TMPDIR": str(folder)}  # where the throw-away copy of the disk goes
+
+
+def _accelerator() -> str:
+    """/dev/kvm can exist and hang, so the firmware must really run to its end under it."""
+    chosen = os.environ.get("TWINBENCH_QEMU_ACCEL", "")
+    if chosen not in ("", "kvm", "tcg"):
+        raise TwinbenchError(f"TWINBENCH_QEMU_ACCEL is '{chosen}'", "Set it to kvm or tcg.")
+    if chosen or not os.access("/dev/kvm", os.R_OK | os.W_OK):
+        return chosen or "tcg"
+    probe = [
+        _QEMU,
+        *_BARE,
+        "-accel",
+        "kvm",
+        "-cpu",
+        "host",
+        "-smp",
+        "2",
+        "-boot",
+        "reboot-timeout=0",
+    ]
+    with contextlib.suppress(TwinbenchError):
+        if process.attempt(probe, timeout=_PROBE_SECONDS).returncode == 0:
+            return "kvm"
+    return "tcg"
+
+
+def _diagnose(console: Path, stray: bytes, errors: bytes) -> tuple[str, str]:
+    log = b""
+    with contextlib.suppress(OSError), console.open("rb") as file:
+        file.seek(max(0, console.stat().st_size - 64 * limits.KIB))
+        log = file.read()
+    if b"Unable to mount root" in log or b"Cannot open root" in log:
+        hint = (
+            "The kernel found no disk. It needs NVMe and ext4 built in, as Debian's cloud kernels "
+            "have, or an `initrd` that loads them."
+        )
+    elif b"Kernel panic" in log:
+        hint = "The kernel panicked. Try without the side's `kernel_args`, or with more memory."
+    else:
+        hint = (
+            "Check that `kernel` is an x86-64 Linux kernel with a serial console, and try without "
+            "the side's `kernel_args`. If KVM is at fault, set TWINBENCH_QEMU_ACCEL=tcg."
+        )
+    lines = (log + stray + errors).decode(errors="replace").splitlines()
+    story = [line for line in lines if "+0x" not in line]  # a stack trace would hide the cause
+    return "The console log ends:\n" + process.last_lines("\n".join(story), 25), hint

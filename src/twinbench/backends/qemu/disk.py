@@ -1,0 +1,71 @@
+"""An ext4 disk for an image, made once and without root."""
+
+import hashlib
+import re
+from pathlib import Path
+
+from twinbench.backends import unpacked
+from twinbench.core import limits, process, tar
+from twinbench.core.errors import TwinbenchError
+from twinbench.image import shelf
+from twinbench.model.lock import Image
+from twinbench.store.depot import Depot
+
+INIT = "/.twinbench-init"
+_FREE = 16 * limits.GIB  # sparse, so it costs nothing until a round writes there
+_HINT = "Free some disk space, or run `clean`."
+
+
+def disk(image: Image, depot: Depot) -> Path:
+    init = Path(__file__).with_name("init.sh").read_text(encoding="utf-8").encode()
+    target = depot.home.unpacked / f"{image.sha256}-{hashlib.sha256(init).hexdigest()[:8]}.ext4"
+    if target.exists():
+        return target
+    tree = unpacked.tree(image, depot)
+    folder = depot.home.scratch("disk")
+    folder.mkdir()
+    (folder / "init").write_bytes(init)
+    with depot.reporter.progress("Making the disk", None, ""):
+        with (folder / "disk").open("wb") as file:
+            file.truncate(2 * image.size + _FREE)
+        # A table that is set up now is not zeroed by the guest's kernel while it is measured.
+        options = ["-q", "-t", "ext4", "-E", "lazy_itable_init=0,lazy_journal_init=0"]
+        mke2fs = [process.require("mke2fs", "e2fsprogs"), *options, "-d", str(tree), "disk"]
+        process.run(["unshare", "--map-root-user", *mke2fs], cwd=folder, hint=_HINT)
+        with shelf.opened(shelf.Shelf(depot.home, depot.reporter).path(image)) as entries:
+            # Unpacking lost the owners, and with them perhaps a set-gid bit.
+            wanted = {
+                f"/{path}": (node.uid, node.gid, _TYPES[node.kind] | node.mode)
+                for path, node in entries.items()
+                if node.uid or node.gid or node.mode & 0o6000
+            }
+        _set_inodes(folder, wanted | {INIT: (0, 0, 0o100755)})
+    (folder / "disk").replace(target)
+    return target
+
+
+_TYPES = {
+    tar.Kind.FILE: 0o100000,
+    tar.Kind.FOLDER: 0o040000,
+    tar.Kind.SYMLINK: 0o120000,
+    tar.Kind.FIFO: 0o010000,
+}
+
+
+def _set_inodes(folder: Path, wanted: dict[str, tuple[int, int, int]]) -> None:
+    """debugfs exits 0 when a command fails, so everything is read back."""
+    commands = [f"write init {INIT[1:]}"]
+    for path, (uid, gid, mode) in wanted.items():
+        quoted = '"' + path.replace('"', '""') + '"'
+        commands += [f"sif {quoted} uid {uid}", f"sif {quoted} gid {gid}"]
+        commands += [f"sif {quoted} mode 0{mode:o}", f"stat {quoted}"]
+    output = process.run(
+        [process.require("debugfs", "e2fsprogs"), "-w", "-f", "-", "disk"],
+        stdin=tar.encode("\n".join(commands) + "\n"),
+        cwd=folder,
+        hint=_HINT,
+    )
+    pattern = r"(?m)^Inode: .*Mode: +(\d+).*\n.*\nUser: +(\d+) +Group: +(\d+)"
+    found = [(int(uid), int(gid), int(mode, 8)) for mode, uid, gid in re.findall(pattern, output)]
+    if found != [(uid, gid, mode & 0o7777) for uid, gid, mode in wanted.values()]:
+        raise TwinbenchError("debugfs did not set the owners and modes on the disk", _HINT)

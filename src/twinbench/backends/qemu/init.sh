@@ -1,0 +1,18 @@
+#!/bin/sh
+# Process 1 of a QEMU guest. The script comes on a second disk, and its records leave by the
+# second serial port, where the kernel's console cannot mix with them.
+PATH=/usr/bin:/bin
+busybox mkdir -p /proc /sys /dev
+busybox mount -t proc proc /proc
+busybox mount -t sysfs sysfs /sys
+busybox mount -t devtmpfs dev /dev
+busybox mkdir -p /dev/shm
+busybox ln -s /proc/self/fd /dev/fd
+busybox ln -s fd/0 /dev/stdin
+busybox ln -s fd/1 /dev/stdout
+busybox ln -s fd/2 /dev/stderr
+until [ -b /dev/nvme0n2 ]; do busybox sleep 0.1; done
+busybox tr -d '\000' </dev/nvme0n2 >/dev/script
+busybox setsid -c /bin/sh /dev/script <>/dev/ttyS1 >&0
+busybox sleep 1
+busybox reboot -f

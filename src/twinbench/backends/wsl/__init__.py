@@ -1,0 +1,1 @@
+"""WSL 2 and later, driven from Windows."""

@@ -1,0 +1,151 @@
+"""Each round is a fresh boot of WSL's VM, under a `.wslconfig` of ours."""
+
+import contextlib
+import subprocess
+from collections.abc import Iterator
+
+from twinbench.backends.base import Guest
+from twinbench.backends.wsl import client, config, staging
+from twinbench.backends.wsl.custody import Custody
+from twinbench.backends.wsl.distros import Distros
+from twinbench.backends.wsl.kept import Kept
+from twinbench.core import privacy
+from twinbench.core.errors import TwinbenchError
+from twinbench.guest.channel import Channel
+from twinbench.model import vm
+from twinbench.model.lock import Lock
+from twinbench.model.results import Fingerprint
+from twinbench.model.sides import Side
+from twinbench.store.depot import Depot
+
+# What these default to depends on the WSL version. Users get the defaults, so they are recorded
+# and not pinned; the guest's cgroup limits show their effect.
+_DEFAULTS_DIFFER = ("autoMemoryReclaim", "isolateDistroCgroup")
+_BOOT_ID = "read -r id </proc/sys/kernel/random/boot_id; echo $id"
+
+
+class Wsl:
+    enforces = frozenset(vm.KEYS)
+    honours = frozenset({"env", "kernel", "kernel_args", "sysfs"})
+    default_kernel = ""
+    mismatch_hint = (
+        "WSL caps processors and memory at the host's, and a company policy can override the rest. "
+        "If it reads .wslconfig from another folder, set TWINBENCH_WSLCONFIG."
+    )
+
+    def __init__(self, depot: Depot) -> None:
+        self._depot = depot
+        self._client = client.Client()
+        self._distros = Distros(self._client, depot)
+        self._custody = Custody(depot.reporter)
+        self._agreed: set[str] = set()
+        self._boot_ids: set[str] = set()
+
+    def system(self) -> Fingerprint:
+        self._version = self._client.version()
+        return {"wsl.version": self._version.wsl, "wsl.windows": self._version.windows}
+
+    def install(self, lock: Lock) -> None:
+        self._image = lock.image
+        self._name = self._distros.ensure(lock.image)
+
+    def _others_running(self) -> set[str]:
+        return set(self._client.running()) - {self._name} - self._agreed
+
+    def _ask_before_stopping(self) -> None:
+        if others := self._others_running():
+            self._depot.reporter.confirm(
+                "Each round runs `wsl --shutdown`, which stops all of WSL, Docker Desktop too. "
+                f"Running now: {', '.join(sorted(others))}. Stop them?"
+            )
+            self._agreed |= others
+
+    @contextlib.contextmanager
+    def session(self, sides: list[Side]) -> Iterator[None]:
+        for side in sides:
+            self._config(side)
+        with contextlib.ExitStack() as stack, self._custody.held():
+            self._ask_before_stopping()
+            self._keep_kernel()
+            self._name = self._distros.verified(self._name, self._image)
+            stack.callback(self._stop)  # after their file is back, so that it takes effect
+            yield
+
+    def _keep_kernel(self) -> None:
+        saved = Kept(self._depot.home, self._version.wsl)
+        if not saved.has("kernel"):
+            try:
+                saved.add_tools(client.install_folder() / "tools", self._version.kernel_release)
+                self._depot.reporter.note(
+                    f"Kept the kernel of WSL {saved.version} in {saved.folder}"
+                )
+            except TwinbenchError as error:
+                self._depot.reporter.note(f"The kernel was not kept: {error.message}. {error.hint}")
+
+    def _stop(self) -> None:
+        try:
+            if others := self._others_running():
+                self._client.terminate(self._name)
+                self._depot.reporter.note(
+                    f"WSL was not stopped, because {', '.join(sorted(others))} started meanwhile. "
+                    "Your own .wslconfig takes effect after the next `wsl --shutdown`."
+                )
+            else:
+                self._client.shutdown()
+        except TwinbenchError as error:
+            self._depot.reporter.note(f"Run `wsl --shutdown` yourself: {error.message}")
+
+    def _config(self, side: Side) -> str:
+        return "" if side.vm_current else config.render(side, staging.paths(side, self._depot.home))
+
+    @contextlib.contextmanager
+    def boot(self, side: Side, script: bytes) -> Iterator[Guest]:
+        self._ask_before_stopping()
+        facts = {f"wsl.{key}": vm.show(side.vm.get(key, "default")) for key in _DEFAULTS_DIFFER}
+        text = self._config(side)
+        if text:
+            staging.stage(side, self._depot)
+            self._custody.write(text.encode())
+        elif self._custody.path.exists():
+            own = config.users_settings(self._custody.path.read_bytes())
+            facts = {key: privacy.hide_names(value) for key, value in own.items()}
+        self._client.shutdown()
+        printed, warnings = self._client.shell_output(self._name, _BOOT_ID)
+        expected = {"boot.id": printed.decode(errors="replace").strip()}
+        if expected["boot.id"] in self._boot_ids:
+            raise TwinbenchError(
+                "`wsl --shutdown` did not stop the VM, so this round would not be a fresh boot",
+                "Run `wsl --shutdown --force`, or restart Windows.",
+            )
+        self._boot_ids.add(expected["boot.id"])
+        if text and not side.kernel:
+            expected["kernel.release"] = self._version.kernel_release
+        # Translations reorder a warning's parts, but each names the file and the key.
+        complaints = " ".join(line for line in warnings if "wslconfig" in line).lower()
+        if ignored := [key for key in side.vm if f".{key.lower()}" in complaints]:
+            facts["vm.not_enforced"] = ", ".join(ignored)
+        command = self._client.command(self._name, "/bin/sh", "-s")
+        with Channel(command, client.diagnose, stdin=script, env=client.environment()) as channel:
+            yield Guest(channel, facts, expected, tuple(map(privacy.hide_names, warnings)))
+
+    def shell(self, side: Side, script: str) -> None:
+        self._depot.reporter.note("This shell runs under your own .wslconfig.")
+        command = self._client.command(self._name, "/bin/sh", "-c", script)
+        subprocess.run(command, env=client.environment())
+
+    def record(self, side: Side) -> dict[str, str]:
+        if side.vm_current:
+            return {}
+        names = {role: f"sha256-{file.sha256[:12]}" for role, file in side.boot_files().items()}
+        return {"wslconfig": config.render(side, names)}
+
+    def way_back(self) -> str:
+        saved = Kept(self._depot.home, self._version.wsl)
+        if saved.has("kernel") and saved.installer():
+            return f"The way back is saved: WSL {saved.version}'s kernel and installer are kept."
+        kept = (
+            "Its kernel is kept, but not its installer"
+            if saved.has("kernel")
+            else "Nothing is kept"
+        )
+        return f"The way back to WSL {saved.version} is NOT saved. {kept}: run `keep` now."

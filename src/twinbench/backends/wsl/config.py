@@ -1,0 +1,125 @@
+"""The text of `.wslconfig`."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import jinja2
+import jinja2.sandbox
+
+from twinbench.core import assets, files, limits
+from twinbench.core.errors import TwinbenchError, suggest
+from twinbench.model import vm
+from twinbench.model.sides import Side
+
+_TEMPLATE = "wslconfig.j2"
+_BOOT_KEYS = {"kernel": "kernel", "modules": "kernelModules"}
+_SECTIONS = {name: key.section for name, key in vm.KEYS.items()}
+_SECTIONS |= dict.fromkeys([*_BOOT_KEYS.values(), "kernelCommandLine"], "wsl2")
+
+
+def can_name(text: str) -> bool:
+    """WSL cuts each character of a value to one byte, and reads a line as one setting."""
+    return text.isascii() and text.isprintable() and '"' not in text
+
+
+def _value(text: str) -> str:
+    if not can_name(text):
+        raise TwinbenchError(
+            f"WSL would corrupt {text!r} in .wslconfig",
+            r"Set TWINBENCH_HOME to a folder with an ASCII name, such as C:\twinbench.",
+        )
+    text = text.replace("\\", "\\\\")
+    return f'"{text}"' if "#" in text else text
+
+
+def render(side: Side, paths: Mapping[str, str]) -> str:
+    """`paths` says where the side's kernel and modules disk are."""
+    settings = {key: vm.show(value) for key, value in side.vm.items()}
+    settings |= {_BOOT_KEYS[role]: path for role, path in paths.items()}
+    if side.kernel_args:
+        settings["kernelCommandLine"] = " ".join(side.kernel_args)
+    sections: dict[str, dict[str, str]] = {}
+    for key, text in settings.items():
+        sections.setdefault(_SECTIONS[key], {})[key] = _value(text)
+
+    own = Path("envs", _TEMPLATE)
+    template = own if own.is_file() else assets.ROOT / "envs" / _TEMPLATE
+    engine = jinja2.sandbox.SandboxedEnvironment(
+        undefined=jinja2.StrictUndefined, keep_trailing_newline=True, trim_blocks=True
+    )
+    try:
+        source = engine.from_string(files.read_text(template, limits.YAML_BYTES))
+        text = source.render(sections=sections, vm=side.vm)
+    except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError) as error:
+        line = f":{error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
+        raise TwinbenchError(
+            f"{template}{line}: {error}", "Mend the template, or remove it to use the built-in one."
+        ) from None
+    _check(text, sections, template)
+    return text
+
+
+def entries(text: str) -> Iterator[tuple[int, str, str, str]]:
+    """Each setting's line number, section, key and raw value. A stray line has no `=`."""
+    section = ""
+    for number, line in enumerate(text.splitlines(), 1):
+        line = re.sub(r'^((?:[^"#]|"[^"]*")*)#.*', r"\1", line).strip()
+        if match := re.fullmatch(r"\[(\w+)\]", line):
+            section = match[1].lower()
+        elif line:
+            key, _, value = line.partition("=")
+            yield number, section, key.strip(), value.strip()
+
+
+def _check(text: str, sections: dict[str, dict[str, str]], template: Path) -> None:
+    """WSL only warns of a bad line and goes on, so a replaced template is checked here."""
+    wanted = {key: value for settings in sections.values() for key, value in settings.items()}
+    spelling = {key.lower(): key for key in _SECTIONS}
+    seen = set()
+    for number, section, typed, value in entries(text):
+        key = spelling.get(typed.lower(), typed)
+        problem = hint = ""
+        if key not in _SECTIONS or (key not in vm.KEYS and key not in wanted):
+            problem, hint = "is not a key that a template may set", suggest(key, vm.KEYS)
+        elif section != _SECTIONS[key] or key in seen:
+            problem, hint = "is repeated or misplaced", f"Give it once, under [{_SECTIONS[key]}]."
+        elif value.lower() != wanted.get(key, value).lower():
+            problem, hint = f"should be {wanted[key]}", "Change it under `vm`, not in the template."
+        elif key in vm.KEYS and not _is_canonical(key, value):
+            problem, hint = (
+                f"has the value {value!r}",
+                "Write it as `wslconfig` does for `vm` keys.",
+            )
+        if problem:
+            raise TwinbenchError(f"{template}, line {number} as rendered: '{key}' {problem}", hint)
+        seen.add(key)
+    if left_out := wanted.keys() - seen:
+        raise TwinbenchError(
+            f"{template} leaves out {', '.join(sorted(left_out))}",
+            "Loop over `sections`, as the built-in template does.",
+        )
+
+
+def _is_canonical(key: str, value: str) -> bool:
+    try:
+        parsed = vm.KEYS[key].parse(value)
+    except ValueError:
+        return False
+    if key in ("memory", "swap"):
+        return bool(re.fullmatch(r"\d+[KMGT]?B?", value))
+    return vm.show(parsed).lower() == value.lower()
+
+
+def users_settings(data: bytes) -> dict[str, str]:
+    """What a user's own file sets, for the record of `--vm current`. Paths lose their folders."""
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    found: dict[str, str] = {}
+    for _, section, key, value in entries(data.decode(encoding, "replace")):
+        if value and key.isalnum():
+            is_path = key.lower() != "kernelcommandline"
+            shown = re.split(r"[\\/]", value)[-1] if is_path else value
+            found.setdefault(
+                f"wslconfig.{section}.{key.lower()}", shown.strip('"')
+            )  # the first wins
+    return found

@@ -1,0 +1,141 @@
+"""twinbench's own distros: one for each image.
+
+A distro is ours only if a folder under TWINBENCH_HOME claims its name and holds its disk. A name
+alone proves nothing.
+"""
+
+import contextlib
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from twinbench.backends.wsl.client import Client
+from twinbench.core import files, tar
+from twinbench.core.errors import TwinbenchError
+from twinbench.core.home import locked
+from twinbench.image import shelf
+from twinbench.model.lock import Image
+from twinbench.store.depot import Depot
+
+_CHECKED = ("bin", "sbin", "lib", "lib64", "usr", "opt", "work")
+_CLOSED = ("usr/local/go/", "opt/twinbench/")  # where even an added file changes the work
+_WSL_S_OWN = re.compile(r"usr/bin/perf$|(usr/)?lib/(modules|wsl|linux-tools)/|usr/src/")
+
+
+class Claim(NamedTuple):
+    name: str
+    folder: Path
+
+    @property
+    def has_disk(self) -> bool:
+        return (self.folder / "disk" / "ext4.vhdx").exists()
+
+    @property
+    def is_ready(self) -> bool:
+        return (self.folder / "ready").exists()
+
+
+class Distros:
+    def __init__(self, client: Client, depot: Depot) -> None:
+        self._client = client
+        self._depot = depot
+        self._shelf = shelf.Shelf(depot.home, depot.reporter)
+
+    def ours(self) -> list[Claim]:
+        """Those that are registered. Claims that came to nothing are tidied away."""
+        registered = {name.lower() for name in self._client.distros()}
+        found = []
+        for folder in sorted(self._depot.home.distros.glob("twinbench-*.*")):
+            claim = Claim(folder.stem, folder)
+            if claim.has_disk and claim.name in registered and not (folder / "released").exists():
+                found.append(claim)
+            elif claim.has_disk and claim.is_ready:
+                # Unregistering deletes the disk, so the user has adopted this one by another name.
+                (folder / "released").touch()
+            else:
+                with contextlib.suppress(OSError):
+                    files.remove_tree(folder)
+        return found
+
+    def ensure(self, image: Image) -> str:
+        """The name of the image's distro, imported now unless it is there and sound."""
+        self._depot.home.claim()
+        stem = f"twinbench-{image.sha256[:12]}"
+        with locked(self._depot.home.root / "distros.lock", wait=True):
+            for claim in self.ours():
+                if claim.name.startswith(stem):
+                    if claim.is_ready:
+                        return claim.name
+                    self._depot.reporter.note(
+                        f"The import of {claim.name} was cut short; redoing it."
+                    )
+                    self.remove(claim)
+            return self._import(stem, image)
+
+    def _import(self, stem: str, image: Image) -> str:
+        taken = {name.lower() for name in self._client.distros()}
+        names = (stem, *(f"{stem}-{number}" for number in range(2, len(taken) + 2)))
+        name = next(name for name in names if name not in taken)
+        folder = self._depot.home.distros / f"{name}.{files.unique_name()}"
+        with self._depot.reporter.progress(f"Importing {name}", None, ""):
+            archive = self._shelf.checked(image)
+            folder.mkdir(parents=True)  # wsl.exe creates only the last part of a path
+            self._client.import_tar(name, folder / "disk", archive)
+            self._client.shell_output(name, "PATH=/usr/bin:/bin; busybox true")
+        files.write_atomically(folder / "ready", image.sha256.encode())
+        if self._client.default_distro() == name:
+            self._depot.reporter.note(
+                f"{name} became your default distro, since there was none. "
+                "`wsl --set-default NAME` chooses another."
+            )
+        return name
+
+    def remove(self, claim: Claim) -> None:
+        self._client.unregister(claim.name)
+        with contextlib.suppress(OSError):  # WSL may hold the disk a while; `ours` tries again
+            (claim.folder / "ready").unlink(missing_ok=True)
+            files.remove_tree(claim.folder)
+
+    def verified(self, name: str, image: Image) -> str:
+        """Imports again if the distro's programs and libraries are no longer the image's."""
+        with self._depot.reporter.progress("Checking the distro against the image", None, ""):
+            changed = self._changed(name, image)
+        if not changed:
+            return name
+        self._depot.reporter.note(
+            f"{name} differs from the image (/{changed[0]}); importing again."
+        )
+        for claim in self.ours():
+            if claim.name == name:
+                self.remove(claim)
+        name = self.ensure(image)
+        if changed := self._changed(name, image):
+            raise TwinbenchError(
+                f"even when freshly imported, {name} differs from the image: /{changed[0]}",
+                "This WSL changes the toolchain, so results would not compare. Please report it.",
+            )
+        return name
+
+    def _changed(self, name: str, image: Image) -> list[str]:
+        folders = " ".join(_CHECKED)
+        script = f"busybox find {folders} -xdev -type f -exec busybox sha256sum {{}} + 2>/dev/null"
+        try:
+            listing, _ = self._client.shell_output(
+                name, f"PATH=/usr/bin:/bin; {script}; exit 0", 1800
+            )
+        except TwinbenchError as error:
+            if "execvpe" not in error.message:
+                raise
+            return ["bin/sh"]
+        found = {line[66:]: line[:64].decode("latin-1") for line in listing.split(b"\n") if line}
+        with shelf.opened(self._shelf.checked(image)) as entries:
+            changed = [
+                path
+                for path, node in entries.items()
+                if node.kind is tar.Kind.FILE
+                and path.partition("/")[0] in _CHECKED
+                and found.pop(tar.encode(path), None) != node.digest()
+                and not _WSL_S_OWN.match(path)
+            ]
+        added = (path.decode(errors="replace") for path in found)
+        return changed + [p for p in added if p.startswith(_CLOSED) and "/gomod/cache/" not in p]

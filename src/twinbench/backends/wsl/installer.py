@@ -1,0 +1,90 @@
+"""WSL's installers: downloaded, checked and unpacked, but never run as installers."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from twinbench.backends.wsl.kept import Kept
+from twinbench.core import files, process
+from twinbench.core.errors import TwinbenchError
+from twinbench.model.manifest import host_arch
+from twinbench.store.depot import Depot
+from twinbench.store.mirrors import ways_on
+
+# Up to 2.7.11 from microsoft/winget-pkgs; those of 3.x are third parties' pins.
+KNOWN_HASHES = {
+    "wsl.2.6.3.0.x64.msi": "562c79aba6ce9b6e9170f069d31e3717f10d76dd8bfbee39b07eae0ca4a02ca0",
+    "wsl.2.6.3.0.arm64.msi": "0f0d05de80e6fff17c160bb5f1aee19776ff1350f518067b0b06c0bb105e27cd",
+    "wsl.2.7.11.0.x64.msi": "a611ddacee689d2fb1fb5319e58af7f3998864d86cdce632eadd8e61614a0f9d",
+    "wsl.3.0.1.0.x64.msi": "28b1a0d013640a2ac95898ea705fa186e5b4ff767a1c1b49257161bc106599c6",
+    "wsl.3.0.3.0.x64.msi": "ae977286974255bd26bf925f00f40f5692c6b2084155cbc0563c09aea091f211",
+}
+_MSI_MAGIC = bytes.fromhex("d0cf11e0a1b11ae1")
+
+
+def fetch(saved: Kept, depot: Depot) -> Path:
+    name = f"wsl.{saved.version}.{'x64' if host_arch() == 'x86_64' else 'arm64'}.msi"
+    if not saved.is_sound(name):
+        with depot.reporter.progress(name, None) as advance:
+            path = f"{saved.version.rpartition('.')[0]}/{name}"
+            partial = depot.mirrors.get("wsl", path, advance=advance)
+        with partial.open("rb") as file:
+            is_installer = file.read(8) == _MSI_MAGIC
+        found = files.sha256_of(partial)
+        if not is_installer or KNOWN_HASHES.get(name, found) != found:
+            problem = (
+                f"has sha256:{found}, not {KNOWN_HASHES[name]}" if is_installer else "is no MSI"
+            )
+            raise TwinbenchError(
+                f"{name} from the mirror {problem}; it was not kept", ways_on("wsl")
+            )
+        saved.add(name, partial)
+    return saved.folder / name
+
+
+def extract_tools(installer: Path, depot: Depot) -> Path:
+    """Unpacks an installer into a scratch folder, and returns the folder with its kernel."""
+    folder = depot.home.scratch("msi")
+    folder.mkdir()
+    hint = "Try from an administrator's terminal."
+    with depot.reporter.progress(f"Extracting {installer.name}", None, ""):
+        if sys.platform == "win32":
+            # msiexec wants the quotes after the `=`, which an argument list cannot express.
+            msiexec = Path(os.environ["SYSTEMROOT"], "System32", "msiexec.exe")
+            line = f'"{msiexec}" /a "{installer}" /qn TARGETDIR="{folder}"'
+            if status := subprocess.call(line, stdin=subprocess.DEVNULL):
+                raise TwinbenchError(
+                    f"msiexec could not extract {installer} (status {status})", hint
+                )
+        else:
+            command = [process.require("msiextract", "msitools"), "-C", str(folder), str(installer)]
+            process.run(command, hint=ways_on("wsl"))
+    for kernel in folder.glob("**/tools/kernel"):
+        return kernel.parent
+    raise TwinbenchError(f"{installer.name} holds no tools/kernel", "Choose a later WSL version.")
+
+
+def steps_back(saved: Kept, installer: Path) -> str:
+    checked = (
+        "It matches the known hash for this version."
+        if installer.name in KNOWN_HASHES
+        else "No hash is known for this version: check its signature under Properties in Explorer."
+    )
+    return f"""\
+WSL {saved.version} is kept in {saved.folder}
+The installer has sha256:{saved.sha256[installer.name]}
+{checked}
+
+To compare kernels without going back, give a side `kernel: kept:{saved.version}`.
+
+To go back to it (twinbench installs nothing itself):
+  1. Back up each distro that matters: wsl --export NAME NAME.tar
+  2. Run `keep` on the newer version too, so that both installers are on disk.
+  3. Quit Docker Desktop and your editors, then: wsl --shutdown
+  4. As an administrator: msiexec /i "{installer}" /qn /norestart /l*v wsl-install.log
+  5. If that fails: wsl --uninstall (with nothing after it; distros stay), then step 4 again.
+  6. Check `wsl --version`, and start a distro. After exit status 3010, restart Windows; if
+     WSL then cannot find a file, repair it: msiexec /fa "{installer}"
+
+A downgrade from WSL 3.x is untested, and has failed for others."""

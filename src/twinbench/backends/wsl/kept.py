@@ -1,0 +1,102 @@
+"""Kept WSL versions: a kernel, its modules disk and its installer, under TWINBENCH_HOME."""
+
+import re
+import shutil
+from pathlib import Path
+
+import msgspec
+
+from twinbench.core import files
+from twinbench.core.errors import TwinbenchError
+from twinbench.core.home import Home
+from twinbench.model import FORMAT, jsonfile
+
+MODULES = "modules.vhd"
+_MODULE_DISKS = (MODULES, "artifacts.vhd")  # renamed with kernel 6.18.40.1
+
+
+class Record(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    version: str
+    kernel_release: str = ""
+    sha256: dict[str, str] = {}  # by file name
+
+
+class Kept:
+    def __init__(self, home: Home, version: str) -> None:
+        self.folder = home.kept / version
+        path = self.folder / "kept.json"
+        self._record = jsonfile.load(path, Record) if path.exists() else Record(version=version)
+        self.version = version
+        self.sha256 = self._record.sha256
+
+    @property
+    def kernel_release(self) -> str:
+        return self._record.kernel_release
+
+    def has(self, name: str) -> bool:
+        return name in self.sha256 and (self.folder / name).is_file()
+
+    def is_sound(self, name: str) -> bool:
+        return self.has(name) and files.sha256_of(self.folder / name) == self.sha256[name]
+
+    def paths(self) -> list[Path]:
+        return [self.folder / name for name in self.sha256]
+
+    def installer(self) -> Path | None:
+        return next(
+            (path for path in self.paths() if path.suffix == ".msi" and path.exists()), None
+        )
+
+    def checked(self, name: str) -> Path:
+        if not self.is_sound(name):
+            raise TwinbenchError(
+                f"{self.folder / name} is missing or damaged",
+                f"Run `keep --version {self.version}` to get it again.",
+            )
+        return self.folder / name
+
+    def add(self, name: str, source: Path) -> None:
+        with source.open("rb") as file, files.replacing(self.folder / name) as copy:
+            shutil.copyfileobj(file, copy)
+        self.sha256[name] = files.sha256_of(self.folder / name)
+        jsonfile.save(self.folder / "kept.json", self._record)
+
+    def add_tools(self, tools: Path, kernel_release: str = "") -> None:
+        """From the `tools` folder of an installed or extracted WSL."""
+        if not (tools / "kernel").is_file():
+            raise TwinbenchError(
+                f"there is no kernel in {tools}", "Set TWINBENCH_WSL_DIR to WSL's install folder."
+            )
+        self._record.kernel_release = kernel_release
+        for disk in _MODULE_DISKS:
+            if (tools / disk).is_file():
+                self.add(MODULES, tools / disk)
+        self.add("kernel", tools / "kernel")  # last, so that a kept kernel has its modules
+
+
+def full_version(text: str) -> str:
+    if not re.fullmatch(r"v?\d{1,5}(\.\d{1,5}){2,3}", text, re.ASCII):
+        raise TwinbenchError(f"'{text}' is not a WSL version", "Write it like 2.6.3 or 2.6.3.0.")
+    return ".".join([*text.removeprefix("v").split("."), "0"][:4])
+
+
+def every(home: Home) -> list[Kept]:
+    """Oldest first."""
+    versions = [path.parent.name for path in home.kept.glob("*/kept.json")]
+    versions.sort(key=lambda version: [int(part) for part in re.findall(r"\d+", version)])
+    return [Kept(home, version) for version in versions]
+
+
+def find(home: Home, name: str, installed: str) -> Kept:
+    usable = {saved.version: saved for saved in every(home) if saved.has("kernel")}
+    others = [version for version in usable if version != installed]
+    version = (others or [""])[-1] if name == "previous" else full_version(name)
+    if version not in usable:
+        raise TwinbenchError(
+            f"WSL {version} is not kept"
+            if version
+            else "no WSL version but the installed one is kept",
+            f"Run `keep --version {version or 'X'}`. Kept so far: {', '.join(usable) or 'none'}.",
+        )
+    return usable[version]

@@ -1,0 +1,100 @@
+"""Reading what wsl.exe prints, in any language and either encoding."""
+
+import re
+from typing import NamedTuple
+
+from twinbench.core.errors import TwinbenchError
+
+_PLATFORM = (
+    "Turn on virtualisation in the firmware, run `wsl --install --no-distribution` as an "
+    "administrator, and restart Windows."
+)
+_REPAIR = "Repair WSL by running its installer again: `msiexec /fa wsl.<version>.msi`."
+REMEDIES = {
+    "WSL_E_DISTRO_NOT_FOUND": "The distro was removed meanwhile. Run the command again.",
+    "ERROR_ALREADY_EXISTS": "Another distro took this name meanwhile. Run the command again.",
+    "E_ILLEGAL_STATE_CHANGE": "An import is under way. Wait for it, or run `wsl --shutdown`.",
+    "ERROR_FILE_EXISTS": "Another distro uses that folder, and was left alone. Run the command "
+    "again for a new folder, or set TWINBENCH_HOME elsewhere.",
+    "WSL_E_IMPORT_FAILED": "Check the free disk space, then run `clean` and `build-env`.",
+    "WSL_E_NOT_A_LINUX_DISTRO": "The image lacks /etc and /bin/sh: check the manifest's `base`.",
+    "ERROR_PATH_NOT_FOUND": "Check that TWINBENCH_HOME is on a local disk.",
+    "ERROR_FILE_NOT_FOUND": "Something removed the image, perhaps an antivirus: run `build-env`.",
+    "HCS/ERROR_FILE_NOT_FOUND": f"An upgrade lost WSL's own disks. {_REPAIR}",
+    "WSL_E_CUSTOM_KERNEL_NOT_FOUND": "WSL cannot find the kernel or modules disk. Check that "
+    "antivirus software has not removed it, and that TWINBENCH_HOME is on a local disk.",
+    "E_ACCESSDENIED": "WSL's VM may not read the modules disk. Upgrade to WSL 2.7.5 or later, or "
+    "set TWINBENCH_HOME outside your profile folder.",
+    "HCS_E_HYPERV_NOT_INSTALLED": _PLATFORM,
+    "HCS_E_SERVICE_NOT_AVAILABLE": _PLATFORM,
+    "WSL_E_VIRTUAL_MACHINE_PLATFORM_REQUIRED": _PLATFORM,
+    "WSL_E_WSL_OPTIONAL_COMPONENT_REQUIRED": _PLATFORM,
+    "HCS_E_CONNECTION_TIMEOUT": "The VM did not boot in time. Check the side's kernel and "
+    "arguments, or restart Windows.",
+    "WSL_E_VM_CRASHED": "The VM crashed. Check the side's kernel, arguments and memory.",
+    "WSL_E_LOCAL_SYSTEM_NOT_SUPPORTED": "Run twinbench as an ordinary user, not as SYSTEM.",
+    "WSL_E_USER_NOT_FOUND": "The distro has lost its root account: run `clean`, then `build-env`.",
+    "WSL_E_TTY_LIMIT": "Close some WSL terminals.",
+    "E_INVALIDARG": "This WSL does not accept the command: run `wsl --update`.",
+}
+
+
+class Version(NamedTuple):
+    wsl: str
+    kernel: str
+    windows: str
+
+    @property
+    def kernel_release(self) -> str:
+        """How `uname -r` starts for the bundled kernel."""
+        return self.kernel.partition("-")[0]
+
+
+def decode(data: bytes) -> str:
+    """wsl.exe writes UTF-16 unless it heeds WSL_UTF8; a guest's UTF-8 may follow in one stream."""
+    if b"\0" not in data:
+        return data.decode("utf-8-sig", "replace").replace("\r", "")
+    end = data.rfind(b"\n\0") + 2
+    if end == 1 or b"\0" in data[end:]:
+        end = len(data)
+    text = data[:end].decode("utf-16-le", "replace") + data[end:].decode(errors="replace")
+    return text.replace("\r", "").removeprefix("\ufeff")
+
+
+def version(text: str) -> Version:
+    """By position, since the labels are translated."""
+    found = [re.split("[:：]", line)[-1].strip() for line in text.splitlines() if line.strip()]
+    if len(found) < 7 or not all(
+        re.fullmatch(r"\d{1,9}(\.\d{1,9}){2,3}[\w.-]*", found[n], re.ASCII) for n in (0, 1)
+    ):
+        raise TwinbenchError(
+            f"cannot read WSL's version from what `wsl --version` printed: {text.strip()[:200]!r}",
+            "The WSL that ships inside Windows is too old: run `wsl --update` once.",
+        )
+    return Version(found[0], found[1], found[6])
+
+
+def error_path(text: str) -> str:
+    """Such as `Wsl/Service/WSL_E_DISTRO_NOT_FOUND`; the label before it is translated."""
+    paths: list[str] = re.findall(r"\bWsl(?:/\w+)+", text, re.ASCII)
+    return paths[-1] if paths else ""
+
+
+def remedy(text: str) -> str:
+    """The middle of an error's path changes between versions, so only its end is matched."""
+    parts = error_path(text).split("/")
+    if known := REMEDIES.get("/".join(parts[-2:])) or REMEDIES.get(parts[-1]):
+        return known
+    if "execvpe" in text:
+        return "A program is missing from the distro; the image needs /bin/sh and busybox."
+    return "Something may have stopped WSL. Run `wsl --shutdown`, try again, and see `doctor`."
+
+
+def warnings(text: str) -> list[str]:
+    return [line.strip() for line in text.splitlines() if line.startswith("wsl: ")]
+
+
+def default_distro(listing: str) -> str:
+    """From `wsl --list --verbose`."""
+    match = re.search(r"(?m)^\* (\S+)", listing)
+    return match[1] if match else ""

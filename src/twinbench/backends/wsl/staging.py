@@ -1,0 +1,47 @@
+"""Putting a side's kernel and modules disk where `.wslconfig` can name them."""
+
+import contextlib
+import ctypes
+import hashlib
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from twinbench.backends.wsl import config
+from twinbench.core import files
+from twinbench.core.home import Home
+from twinbench.model.sides import Side
+from twinbench.store.depot import Depot
+
+_NAMES = {"kernel": "kernel", "modules": "modules.vhd"}  # WSL goes by the disk's extension
+
+
+def folder(home: Home) -> Path:
+    """Under a profile with a Chinese name, that is its 8.3 name or else a shared folder."""
+    root = str(home.root)
+    if sys.platform == "win32" and not config.can_name(root):
+        short = ctypes.create_unicode_buffer(1024)
+        if ctypes.windll.kernel32.GetShortPathNameW(root, short, len(short)):
+            root = short.value
+    if not config.can_name(root) and (shared := os.environ.get("PROGRAMDATA")):
+        owner = hashlib.sha256(os.fsencode(home.root)).hexdigest()[:12]
+        return Path(shared, f"twinbench-{owner}")
+    return Path(root, "staged")
+
+
+def paths(side: Side, home: Home) -> dict[str, str]:
+    return {
+        role: str(folder(home) / file.sha256[:12] / _NAMES[role])
+        for role, file in side.boot_files().items()
+    }
+
+
+def stage(side: Side, depot: Depot) -> None:
+    for role, name in paths(side, depot.home).items():
+        sha256 = side.boot_files()[role].sha256
+        with contextlib.suppress(FileNotFoundError):
+            if files.sha256_of(Path(name)) == sha256:
+                continue
+        with depot.store.path(sha256).open("rb") as file, files.replacing(Path(name)) as copy:
+            shutil.copyfileobj(file, copy)

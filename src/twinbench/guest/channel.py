@@ -1,0 +1,106 @@
+"""A running guest, seen as lines of output with time limits and bounded memory."""
+
+import contextlib
+import queue
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import IO, Self, cast
+
+from twinbench.core import limits, process
+from twinbench.core.errors import TwinbenchError
+from twinbench.core.parallel import Background
+
+_TAIL = 16 * limits.KIB
+
+# Turns a dead or silent guest's stray output and its standard error into a cause and a remedy.
+Diagnose = Callable[[bytes, bytes], tuple[str, str]]
+
+
+class Channel:
+    """The process is killed when the `with` block ends."""
+
+    def __init__(
+        self,
+        command: process.Command,
+        diagnose: Diagnose,
+        *,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> None:
+        # Ctrl-C must reach only us: a guest that died of it would look like a failed benchmark.
+        flags = 0
+        if sys.platform == "win32":
+            flags = subprocess.CREATE_NEW_PROCESS_GROUP
+        self._process = subprocess.Popen(
+            process.tethered(command),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=env,
+            cwd=cwd,
+            start_new_session=True,
+            creationflags=flags,
+        )
+        self._diagnose = diagnose
+        self._lines: queue.Queue[tuple[bytes, float]] = queue.Queue(64)
+        self._closed = False
+        self._stray = self._errors = b""
+        Background(lambda: self._feed(stdin))
+        self._readers = [Background(self._read_lines), Background(self._read_errors)]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed = True
+        self._process.kill()
+        self._process.wait()
+
+    def _feed(self, data: bytes) -> None:
+        with contextlib.suppress(OSError), cast(IO[bytes], self._process.stdin) as stream:
+            stream.write(data)
+
+    def _read_lines(self) -> None:
+        with cast(IO[bytes], self._process.stdout) as stream:
+            line = b"\n"
+            while line and not self._closed:
+                line = stream.readline(limits.GUEST_LINE_BYTES)
+                arrived = time.monotonic()
+                while not self._closed:
+                    with contextlib.suppress(queue.Full):
+                        self._lines.put((line, arrived), timeout=0.5)
+                        break
+
+    def _read_errors(self) -> None:
+        with cast(IO[bytes], self._process.stderr) as stream:
+            while chunk := stream.readline(_TAIL):
+                self._errors = (self._errors + chunk)[-_TAIL:]
+
+    def record(self, mark: bytes, seconds: float) -> tuple[list[str], float]:
+        """The next whole line that starts with `mark`, as words, and when it arrived."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            try:
+                line, arrived = self._lines.get(timeout=0.5)
+            except queue.Empty:
+                continue
+            if not line:
+                self._readers[1].finished_within(2)
+                raise self._lost("the guest stopped before its script had ended")
+            if line.startswith(mark) and line.rstrip().endswith(b" ."):
+                return line.decode("ascii", "replace").split()[1:-1], arrived
+            if line != b"\n" or self._stray.endswith(b"\r\0"):  # wsl.exe's own text is UTF-16
+                self._stray = (self._stray + line)[-_TAIL:]
+        raise self._lost(f"the guest said nothing for {seconds:g} s")
+
+    def _lost(self, what: str) -> "GuestLostError":
+        cause, hint = self._diagnose(self._stray, self._errors)
+        return GuestLostError(f"{what}\n{cause}".rstrip(), hint)
+
+
+class GuestLostError(TwinbenchError):
+    """The guest died or hung."""

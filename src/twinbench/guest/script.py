@@ -1,0 +1,80 @@
+"""The script for one boot. Whatever came from a file reaches the shell only inside quotes."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from twinbench.core import limits
+from twinbench.guest import fingerprint
+from twinbench.model.sides import Side
+from twinbench.model.suite import Benchmark
+
+SCRATCH = "/var/twinbench"
+_PATH = f"{SCRATCH}/bin:/opt/twinbench/bin:/usr/local/go/bin:/usr/local/bin:/usr/bin:/bin"
+_PATH += ":/usr/sbin:/sbin"
+
+_ENVIRONMENT = {
+    "PATH": _PATH,
+    "HOME": f"{SCRATCH}/home",
+    "TMPDIR": f"{SCRATCH}/tmp",
+    "LC_ALL": "C",
+    "TZ": "UTC",
+    "GOCACHE": f"{SCRATCH}/go-cache",
+    "GOPATH": f"{SCRATCH}/go",
+    "GOMODCACHE": "/opt/twinbench/gomod",
+    "GOTOOLCHAIN": "local",
+    "CGO_ENABLED": "0",
+    "GOFLAGS": "-buildvcs=false",
+    "GOAMD64": "v1",
+    "GOENV": "off",
+    "GOWORK": "off",
+    "GOPROXY": "off",
+    "GOSUMDB": "off",
+}
+
+
+def _exports(variables: dict[str, str]) -> str:
+    return "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())
+
+
+def _script(side: Side, mark: str, calls: list[str]) -> str:
+    settings = {
+        "MARK": mark,
+        "SCRATCH": SCRATCH,
+        "GUEST_PATH": _PATH,
+        "LOG_BYTES": str(limits.GUEST_LOG_BYTES),
+        "ENVIRONMENT": _exports(_ENVIRONMENT | side.env),
+    }
+    lines = [f"{name}={shlex.quote(value)}" for name, value in settings.items()]
+    lines.append(Path(__file__).with_name("runner.sh").read_text(encoding="utf-8"))
+    return "\n".join([*lines, *calls])
+
+
+def for_round(
+    side: Side, benchmarks: Sequence[Benchmark], watched: Iterable[str], mark: str
+) -> bytes:
+    """`watched` are sysfs files to record, beside those that every fingerprint has."""
+    needs = sorted({tool for benchmark in benchmarks for tool in benchmark.needs})
+    timed = any(benchmark.is_timed for benchmark in benchmarks)
+    hashed = " ".join(sorted({"perf", "go", "gcc", "tb-timer", *needs}))
+    calls = [
+        "clock hello",
+        "set_up",
+        *(shlex.join(["set_sysfs", path, value]) for path, value in side.sysfs.items()),
+        shlex.join(["need", *needs]),
+        "find_timer" if timed else "",
+        shlex.join(["facts", hashed, *sorted({*fingerprint.FILES, *watched})]),
+    ]
+    for number, item in enumerate(benchmarks):
+        timer = '"$TIMER"' if item.is_timed else "''"
+        steps = [_exports(item.sizes), item.prepare, item.before, item.run, item.cleanup]
+        numbers = f"{number} {item.samples} {item.timeout} {round(item.idle, 3):g}"
+        calls.append(f"benchmark {numbers} {timer} {shlex.join(steps)}")
+    # One compound command: the shell reads all of it before it runs any, and a cut one never runs.
+    return f"{{\n{_script(side, mark, [*calls, 'clock end'])}\nexit 0\n}} </dev/null\n".encode()
+
+
+def for_shell(side: Side) -> str:
+    prompt = "PS1='twinbench:$PWD # ' TERM=\"${TERM:-vt100}\""
+    enter = f"exec $BB env -i {prompt} /bin/sh -c '. \"$0\" && exec /bin/sh +m' $T/env"
+    return _script(side, "", ["set_up", enter])
