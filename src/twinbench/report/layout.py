@@ -1,0 +1,71 @@
+"""Plain text within 100 columns, aligned even where a character is two columns wide."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+
+from twinbench.core.privacy import printable
+from twinbench.report.wording import Table
+
+COLUMNS = 100
+_GAP = "  "
+
+
+def width(text: str) -> int:
+    return sum(
+        0 if unicodedata.combining(letter) else 1 + (unicodedata.east_asian_width(letter) in "WF")
+        for letter in text
+    )
+
+
+def _wrapped(text: str, room: int) -> Iterator[str]:
+    line = ""
+    for word in re.findall(r"\S+\s*", text):
+        if line and width(line + word.rstrip()) > room:
+            yield line.rstrip()
+            line = ""
+        for letter in word:
+            if letter.strip() and line and width(line + letter) > room:
+                yield line
+                line = ""
+            line += letter
+    yield line.rstrip()
+
+
+class Page:
+    """Letters that `encoding` lacks are escaped first, so that columns still line up."""
+
+    def __init__(self, encoding: str = "utf-8") -> None:
+        self._encoding = encoding
+        self._lines: list[str] = []
+
+    def _fit(self, text: str) -> str:
+        plain = re.sub(r"\s", " ", printable(text))
+        return plain.encode(self._encoding, "backslashreplace").decode(self._encoding)
+
+    def gap(self) -> None:
+        if self._lines and self._lines[-1]:
+            self._lines.append("")
+
+    def say(self, text: str, bullet: str = "") -> None:
+        for number, line in enumerate(_wrapped(self._fit(text), COLUMNS - len(bullet))):
+            self._lines.append((" " * len(bullet) if number else bullet) + line)
+
+    def table(self, table: Table, *, heading: bool = True) -> None:
+        cells = [[self._fit(cell) for cell in row] for row in table]
+        widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
+        while sum(widths) + len(_GAP) * (len(widths) - 1) > COLUMNS:
+            widths[widths.index(max(widths))] = min(max(widths) - 1, COLUMNS)
+        if heading:
+            cells.insert(1, ["-" * room for room in widths])
+        for row in cells:
+            parts = [list(_wrapped(cell, room)) for cell, room in zip(row, widths, strict=True)]
+            for number in range(max(map(len, parts))):
+                texts = (part[number] if number < len(part) else "" for part in parts)
+                padded = (
+                    t + " " * (room - width(t)) for t, room in zip(texts, widths, strict=True)
+                )
+                self._lines.append(_GAP.join(padded).rstrip())
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines).rstrip("\n") + "\n"
