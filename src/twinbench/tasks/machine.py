@@ -1,0 +1,128 @@
+"""`wslconfig`, `keep`, `doctor`, `shell`, `clean` and `test`."""
+
+import sys
+
+from twinbench.core import assets
+from twinbench.core.errors import TwinbenchError
+from twinbench.tasks import flags
+from twinbench.tasks.wrapper import FAILED, Session, command
+
+_SIDE = "Which side of --sides."
+
+
+@command(side=_SIDE)
+def wslconfig(
+    session: Session, env: str | None = None, sides: str | None = None, side: str | None = None
+) -> None:
+    """Print the .wslconfig that a run would use. Changes nothing.
+
+    Example: twinbench wslconfig --sides cpus --side one-cpu
+    """
+    from twinbench.model.sides import pick
+    from twinbench.workflows import environment, wslconfig
+
+    manifest = environment.find(env).in_force()
+    session.document(wslconfig.preview(manifest, pick(sides, side), session.depot), None)
+
+
+@command(version="A WSL release to download and unpack (default: the installed one).")
+def keep(session: Session, version: str | None = None, mirror: list[str] | None = None) -> None:
+    """Save a WSL version's kernel, modules and installer: the way back from an upgrade.
+
+    Example: twinbench keep --version 2.6.3
+    """
+    from twinbench.workflows.keep import keep as save
+
+    if not session.would(f"keep {f'WSL {version}' if version else 'the installed WSL'}"):
+        session.console.result(save(version, session.depot))
+
+
+@command(env="The environment whose mirrors to try (default: alpine).", offline="Try no mirror.")
+def doctor(
+    session: Session, env: str | None = None, offline: bool = False, mirror: list[str] | None = None
+) -> int:
+    """Check this host: the backends, free disk, the mirrors, and any pending restore.
+
+    Example: twinbench doctor --env debian
+    """
+    from twinbench.report.layout import Page
+    from twinbench.workflows import doctor, environment
+
+    findings = doctor.examine(session.depot, environment.find(env).manifest)
+    page = Page(session.console.encoding)
+    for finding in findings:
+        status = "PROBLEM" if finding.blocks else "note" if finding.remedy else "ok"
+        page.say(f"{finding.subject}: {finding.message}", f"{status:9}")
+        if finding.remedy:
+            page.say(finding.remedy, " " * 9)
+    session.console.result(str(page))
+    return FAILED if any(finding.blocks for finding in findings) else 0
+
+
+@command(side=_SIDE)
+def shell(
+    session: Session,
+    env: str | None = None,
+    backend: str | None = None,
+    sides: str | None = None,
+    side: str | None = None,
+    mirror: list[str] | None = None,
+) -> None:
+    """Open a shell in the guest, with the variables that benchmarks get.
+
+    Example: twinbench shell --env debian
+    """
+    from twinbench.model.sides import BACKENDS, pick
+    from twinbench.workflows import build, environment
+    from twinbench.workflows.rig import Rig
+
+    found, request = environment.find(env), pick(sides, side)
+    backend = flags.choice("backend", backend, BACKENDS)
+    if session.would(f"open a shell in {found.in_force().name}"):
+        return
+    session.depot.home.claim()
+    rig = Rig(session.depot, found.in_force())
+    resolved = rig.resolve(request, backend, vm_current=False)
+    rig.shell(build.build(found, session.depot), resolved)
+
+
+@command(
+    all="Also remove stored inputs and kept WSL versions, which may be irreplaceable.",
+    yes="Do not ask.",
+)
+def clean(session: Session, all: bool = False, yes: bool = False) -> None:
+    """Remove twinbench's distros, images and scratch files. Results are never removed.
+
+    Example: twinbench clean
+    """
+    from twinbench.workflows import clean as cleaning
+
+    depot = session.depot
+    if session.dry:
+        doomed = [
+            *map(str, cleaning.rebuildable(depot)),
+            *(cleaning.irreplaceable(depot) if all else ()),
+        ]
+        session.would("remove twinbench's distros" + "".join(f",\n    {name}" for name in doomed))
+        return
+    removed = cleaning.clean(depot, everything=all)
+    session.console.result("\n".join(f"Removed {name}" for name in removed) or "Nothing to remove.")
+
+
+@command(slow="Also build real images and boot real kernels.")
+def test(session: Session, slow: bool = False) -> int:
+    """Run the tests, in a checkout.
+
+    Example: invoke test
+    """
+    import importlib.util
+    import subprocess
+
+    if not (assets.ROOT / "tests").is_dir() or not importlib.util.find_spec("pytest"):
+        raise TwinbenchError(
+            "the tests need a checkout and pytest", 'In a checkout, run: pip install -e ".[test]"'
+        )
+    if session.would("run pytest"):
+        return 0
+    arguments = [sys.executable, "-m", "pytest", "-q", *["--slow"] * slow]
+    return FAILED if subprocess.call(arguments, cwd=assets.ROOT) else 0

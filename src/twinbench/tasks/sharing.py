@@ -1,0 +1,105 @@
+"""`bundle`, `verify`, `diff` and `sbom`."""
+
+from pathlib import Path
+
+from twinbench.core.errors import TwinbenchError
+from twinbench.tasks import flags
+from twinbench.tasks.wrapper import DIFFERENT, Session, command
+
+
+@command(
+    run="Add this run, with its suite, sides and results. Repeat it for a before and an after.",
+    output="The file to write.",
+)
+def bundle(
+    session: Session,
+    env: str | None = None,
+    run: list[str] | None = None,
+    output: str | None = None,
+    results: str = "results",
+    offline: bool = False,
+    mirror: list[str] | None = None,
+) -> None:
+    """Write one file with the lock and every input, for others to reproduce the setup.
+
+    Example: twinbench bundle --env debian --output debian.bundle
+    """
+    from twinbench.workflows import build, compare, environment, share
+
+    target = Path(flags.required("output", output))
+    runs = compare.load_named(run or (), Path(results))
+    found = environment.find(env) if env or not runs else None
+    if session.would(f"write {target}"):
+        return
+    shared = share.of_runs(runs) if runs else None
+    if found:
+        locked = build.build(found, session.depot)
+        build.store_own_files(found.own_files(), session.depot)
+        if shared and shared.lock.image != locked.image:
+            raise TwinbenchError("the run is of another image than --env", "Leave out --env.")
+        shared = shared or share.Shared(locked, found.suite(), [])
+    assert shared
+    session.console.result(f"{share.publish(shared, target, session.depot)}  {target}")
+
+
+@command()
+def verify(
+    session: Session, env: str | None = None, offline: bool = False, mirror: list[str] | None = None
+) -> int:
+    """Rebuild the image from its inputs; exit with 3 if it differs from the lock or the stored one.
+
+    Example: twinbench verify --env debian
+    """
+    from twinbench.workflows import audit, build, environment
+
+    found = environment.find(env)
+    locked = found.required_lock()
+    if session.would(f"rebuild sha256:{locked.image.sha256}"):
+        return 0
+    build.store_own_files(found.own_files(), session.depot)
+    differences = audit.verify(locked, session.depot)
+    session.console.result("\n".join(differences) or f"Verified: sha256:{locked.image.sha256}")
+    return DIFFERENT if differences else 0
+
+
+@command(old="The earlier lock.", new="The later lock.")
+def diff(session: Session, old: str | None = None, new: str | None = None) -> int:
+    """Show what changed between two locks; exit with 3 if anything did.
+
+    Example: twinbench diff --old theirs.lock.json --new envs/debian.lock.json
+    """
+    from twinbench.model import lock
+    from twinbench.workflows import audit
+
+    paths = Path(flags.required("old", old)), Path(flags.required("new", new))
+    changes = audit.diff(*map(lock.load, paths))
+    session.console.result("\n".join(changes) or "No differences.")
+    return DIFFERENT if changes else 0
+
+
+@command()
+def sbom(
+    session: Session,
+    env: str | None = None,
+    output: str | None = None,
+    offline: bool = False,
+    mirror: list[str] | None = None,
+) -> None:
+    """Write the image's bill of materials as SPDX 2.3 JSON.
+
+    Example: twinbench sbom --env debian --output debian.spdx.json
+    """
+    import json
+
+    from twinbench.image import shelf
+    from twinbench.sources.sbom import spdx
+    from twinbench.workflows import build, environment
+
+    found = environment.find(env)
+    if session.would(f"describe {found.in_force().name}"):
+        return
+    session.depot.home.claim()
+    locked = build.build(found, session.depot)
+    path = shelf.Shelf(session.depot.home, session.console).checked(locked.image)
+    with shelf.opened(path) as image:
+        session.document(json.dumps(spdx(locked, image), indent=2) + "\n", output)

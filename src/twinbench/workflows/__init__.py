@@ -1,0 +1,1 @@
+"""What each command does, from the parts below. Nothing here prints or exits."""

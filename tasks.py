@@ -1,0 +1,3 @@
+from twinbench.tasks import ns
+
+__all__ = ["ns"]
