@@ -7,7 +7,7 @@ from typing import Protocol
 from twinbench.guest.channel import Channel
 from twinbench.model.lock import Lock
 from twinbench.model.results import Fingerprint
-from twinbench.model.sides import Side
+from twinbench.model.sides import BootFile, Side
 
 
 @dataclass
@@ -25,8 +25,11 @@ class Backend(Protocol):
     default_kernel: str
     mismatch_hint: str  # for a boot that lacks the settings asked for
 
-    def system(self) -> Fingerprint:
-        """What is installed right now. Raises, with a remedy, where this backend cannot work."""
+    def system(self, kernel: BootFile | None = None) -> Fingerprint:
+        """What is installed right now. Raises, with a remedy, where this backend cannot work.
+
+        Some of it can be learnt only by booting a stored `kernel`.
+        """
 
     def install(self, lock: Lock) -> None:
         """Makes the image bootable. Harmless to repeat."""

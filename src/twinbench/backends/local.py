@@ -15,7 +15,7 @@ from twinbench.guest import fingerprint
 from twinbench.guest.channel import Channel
 from twinbench.model.lock import Lock
 from twinbench.model.results import Fingerprint
-from twinbench.model.sides import Side
+from twinbench.model.sides import BootFile, Side
 from twinbench.store.depot import Depot
 
 _ENVIRONMENT = {"PATH": "/usr/bin:/bin:/usr/sbin:/sbin", "LC_ALL": "C"}
@@ -31,7 +31,7 @@ class Local:
         self._depot = depot
         self._checked = False
 
-    def system(self) -> Fingerprint:
+    def system(self, kernel: BootFile | None = None) -> Fingerprint:
         if not self._checked:
             unpacked.require_namespaces("local")
             self._checked = True

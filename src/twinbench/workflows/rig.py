@@ -31,7 +31,7 @@ class Rig:
         return self._backends[name]
 
     def system(self, side: Side) -> Fingerprint:
-        return host.facts(self.depot.home) | self.backend(side.backend).system()
+        return host.facts(self.depot.home) | self.backend(side.backend).system(side.kernel)
 
     def installed_name(self, backend: str) -> str:
         system = self.backend(backend).system()

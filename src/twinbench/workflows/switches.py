@@ -58,6 +58,7 @@ def question(baseline: Pool, side: Pool, changes: list[Change], rig: Rig) -> Que
 def _is_installed(pool: Pool, rig: Rig) -> bool:
     assert pool.settings
     try:
+        rig.kernels.supply(pool.settings)
         now = rig.system(pool.settings)
     except TwinbenchError:
         if pool.fixed:

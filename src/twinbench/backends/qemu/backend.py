@@ -18,14 +18,14 @@ from twinbench.model import vm
 from twinbench.model.lock import Lock
 from twinbench.model.manifest import host_arch
 from twinbench.model.results import Fingerprint
-from twinbench.model.sides import Side
+from twinbench.model.sides import BootFile, Side
 from twinbench.store.depot import Depot
 
 _QEMU = "qemu-system-x86_64"
 _BARE = ["-machine", "q35", "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"]
 # A missing disk driver panics after the delay; with `rootwait` it would wait for ever.
 _CMDLINE = f"console=ttyS0 root=/dev/nvme0n1 rw init={disk.INIT} panic=-1 rootdelay=1 quiet"
-_PROBE_SECONDS = 4
+_PROBE_SECONDS = 8
 
 
 class Qemu:
@@ -36,19 +36,24 @@ class Qemu:
 
     def __init__(self, depot: Depot) -> None:
         self._depot = depot
+        self._accelerator = _chosen_accelerator()
 
     @functools.cached_property
-    def _system(self) -> Fingerprint:
+    def _version(self) -> str:
         unpacked.require_namespaces("qemu")
         if host_arch() != "x86_64":
             raise TwinbenchError("the qemu backend needs an x86_64 host", "Use --backend local.")
         banner = process.run([process.require(_QEMU, "qemu-system-x86"), "--version"], hint="")
         process.require("mke2fs", "e2fsprogs")
-        version = banner.partition("version ")[2].partition(" ")[0].strip()
-        return {"qemu.version": version, "accelerator": _accelerator()}
+        return banner.partition("version ")[2].partition(" ")[0].strip()
 
-    def system(self) -> Fingerprint:
-        return self._system
+    def system(self, kernel: BootFile | None = None) -> Fingerprint:
+        found = {"qemu.version": self._version}
+        if kernel and not self._accelerator:
+            with self._depot.reporter.progress("Trying KVM", None, ""):
+                works = _kvm_works(self._depot.store.path(kernel.sha256))
+            self._accelerator = "kvm" if works else "tcg"
+        return found | ({"accelerator": self._accelerator} if self._accelerator else {})
 
     def install(self, lock: Lock) -> None:
         self._disk = disk.disk(lock.image, self._depot)
@@ -65,7 +70,7 @@ class Qemu:
         (folder / "disk").symlink_to(self._disk)
         (folder / "script").write_bytes(script + bytes(tar.padding(len(script))))
         settings = vm.DEFAULTS | side.vm
-        accelerator = self._system["accelerator"]
+        accelerator = self.system(side.kernel)["accelerator"]
         command = [
             *(_QEMU, *_BARE, "-nic", "none", "-sandbox", "on", "-accel", accelerator),
             *(("-cpu", "host") if accelerator == "kvm" else ()),
@@ -112,29 +117,25 @@ def _environment(folder: Path) -> dict[str, str]:
     return {**os.environ, "TMPDIR": str(folder)}  # where the throw-away copy of the disk goes
 
 
-def _accelerator() -> str:
-    """/dev/kvm can exist and hang, so the firmware must really run to its end under it."""
+def _chosen_accelerator() -> str:
+    """Empty where only a probe can tell."""
     chosen = os.environ.get("TWINBENCH_QEMU_ACCEL", "")
     if chosen not in ("", "kvm", "tcg"):
         raise TwinbenchError(f"TWINBENCH_QEMU_ACCEL is '{chosen}'", "Set it to kvm or tcg.")
-    if chosen or not os.access("/dev/kvm", os.R_OK | os.W_OK):
-        return chosen or "tcg"
-    probe = [
-        _QEMU,
-        *_BARE,
-        "-accel",
-        "kvm",
-        "-cpu",
-        "host",
-        "-smp",
-        "2",
-        "-boot",
-        "reboot-timeout=0",
-    ]
-    with contextlib.suppress(TwinbenchError):
-        if process.attempt(probe, timeout=_PROBE_SECONDS).returncode == 0:
-            return "kvm"
-    return "tcg"
+    return chosen or ("" if os.access("/dev/kvm", os.R_OK | os.W_OK) else "tcg")
+
+
+def _kvm_works(kernel: Path) -> bool:
+    """On a nested host KVM can run the firmware and then hang, so a real kernel must boot.
+
+    With no disk it gets as far as mounting its root, and panics, which ends QEMU.
+    """
+    probe = [_QEMU, *_BARE, "-accel", "kvm", "-cpu", "host", "-smp", "2", "-m", "512M"]
+    probe += ["-kernel", str(kernel), "-append", "console=ttyS0 quiet panic=-1", "-serial", "stdio"]
+    try:
+        return b"Unable to mount root" in process.attempt(probe, timeout=_PROBE_SECONDS).stdout
+    except TwinbenchError:
+        return False
 
 
 def _diagnose(console: Path, stray: bytes, errors: bytes) -> tuple[str, str]:

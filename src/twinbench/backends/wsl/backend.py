@@ -15,7 +15,7 @@ from twinbench.guest.channel import Channel
 from twinbench.model import vm
 from twinbench.model.lock import Lock
 from twinbench.model.results import Fingerprint
-from twinbench.model.sides import Side
+from twinbench.model.sides import BootFile, Side
 from twinbench.store.depot import Depot
 
 # What these default to depends on the WSL version. Users get the defaults, so they are recorded
@@ -41,7 +41,7 @@ class Wsl:
         self._agreed: set[str] = set()
         self._boot_ids: set[str] = set()
 
-    def system(self) -> Fingerprint:
+    def system(self, kernel: BootFile | None = None) -> Fingerprint:
         self._version = self._client.version()
         return {"wsl.version": self._version.wsl, "wsl.windows": self._version.windows}
 
