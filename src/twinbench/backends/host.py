@@ -52,7 +52,7 @@ if sys.platform == "win32":
         kernel32 = ctypes.windll.kernel32
         kernel32.GetTickCount64.restype = ctypes.c_uint64
         status = (ctypes.c_ubyte * 12)()  # SYSTEM_POWER_STATUS, whose first byte is the AC line
-        on_mains = status[0] if kernel32.GetSystemPowerStatus(status) else None
+        on_mains = status[0] if kernel32.GetSystemPowerStatus(status) else 255
         schemes = r"SYSTEM\CurrentControlSet\Control\Power\User\PowerSchemes"
         plan = registry(schemes, "ActivePowerScheme").lower()
         version = sys.getwindowsversion()

@@ -3,7 +3,9 @@
 import contextlib
 import os
 import platform
+import signal
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,6 +21,8 @@ from twinbench.model.sides import BootFile, Side
 from twinbench.store.depot import Depot
 
 _ENVIRONMENT = {"PATH": "/usr/bin:/bin:/usr/sbin:/sbin", "LC_ALL": "C"}
+if "LD_LIBRARY_PATH" in os.environ:  # some Pythons cannot start without it
+    _ENVIRONMENT["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
 
 
 class Local:
@@ -52,14 +56,12 @@ class Local:
         folder.mkdir()
         (folder / "tree").symlink_to(self._tree)  # overlay options cannot quote a path
         namespaces = ["--map-root-user", "--mount", "--pid", "--net", "--ipc", "--uts"]
-        enter = Path(__file__).with_name("enter.sh").read_text(encoding="utf-8")
-        pivot_root = process.require("pivot_root", "util-linux")
         try:
             yield (
                 [
                     *("taskset", "--cpu-list", _cpus(side)),
                     *("unshare", *namespaces, "--fork", "--kill-child"),
-                    *("/bin/sh", "-c", enter, "enter.sh", pivot_root, *command),
+                    *(sys.executable, "-IS", str(Path(__file__).with_name("enter.py")), *command),
                 ],
                 folder,
             )
@@ -78,7 +80,16 @@ class Local:
     def shell(self, side: Side, script: str) -> None:
         env = _ENVIRONMENT | {"TERM": os.environ.get("TERM", "")}
         with self._entered(side, "/bin/sh", "-c", script) as (command, folder):
-            subprocess.run(process.tethered(command), env=env, cwd=folder)
+            # Without our terminal as its own, the guest cannot type into it; so we relay Ctrl-C.
+            child = subprocess.Popen(
+                process.tethered(command), env=env, cwd=folder, start_new_session=True
+            )
+            previous = signal.signal(signal.SIGINT, lambda *_: os.killpg(child.pid, signal.SIGINT))
+            try:
+                child.wait()
+            finally:
+                signal.signal(signal.SIGINT, previous)
+                child.kill()
 
     def record(self, side: Side) -> dict[str, str]:
         return {}

@@ -20,7 +20,7 @@ _ALLOW_NAMESPACES = (
 def require_namespaces(backend: str) -> None:
     if sys.platform != "linux":
         raise TwinbenchError(f"the {backend} backend needs Linux", "On Windows, use --backend wsl.")
-    for program in ("unshare", "setpriv", "taskset", "pivot_root"):
+    for program in ("unshare", "setpriv", "taskset"):
         process.require(program, "util-linux")
     probe = ["unshare", "--map-root-user", "--mount-proc", "--pid", "--fork", "--net", "true"]
     done = process.attempt(probe, timeout=30)

@@ -16,9 +16,11 @@ class TwinbenchError(Exception):
 class ArchiveError(TwinbenchError):
     """An archive is malformed, or holds something that no image may."""
 
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message, hint or "Get another copy, or leave it out of the environment.")
+
     def within(self, archive: str) -> "ArchiveError":
-        hint = self.hint or "Try another mirror, or leave this input out of the environment."
-        return ArchiveError(f"{archive}: {self.message}", hint)
+        return ArchiveError(f"{archive}: {self.message}", self.hint)
 
 
 class NotOnMirrorError(TwinbenchError):

@@ -1,15 +1,21 @@
 """The terminal: progress and notes on standard error, results on standard output."""
 
 import contextlib
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TextIO
 
 from twinbench.core import files
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.privacy import hide_passwords, printable
 from twinbench.core.reporter import Advance, Reporter
+
+
+def silence(stream: TextIO) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 class Console(Reporter):
@@ -21,7 +27,10 @@ class Console(Reporter):
     def note(self, message: str) -> None:
         text = printable(hide_passwords(message))
         with self._lock:
-            self._write(text, file=sys.stderr)
+            try:
+                self._write(text, file=sys.stderr)
+            except OSError:  # a closed terminal or pipe must not cut a clean-up short
+                silence(sys.stderr)
 
     @contextlib.contextmanager
     def progress(self, title: str, total: int | None, unit: str = "B") -> Iterator[Advance]:

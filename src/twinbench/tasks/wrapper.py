@@ -17,7 +17,7 @@ from invoke.tasks import Task
 
 from twinbench.core.errors import TwinbenchError
 from twinbench.tasks import flags
-from twinbench.tasks.console import Console
+from twinbench.tasks.console import Console, silence
 
 if TYPE_CHECKING:
     from twinbench.store.depot import Depot
@@ -107,7 +107,7 @@ def _guarded(body: Callable[..., int | None], given: dict[str, Any], *, dry: boo
         session.console.note("Interrupted.")
         return INTERRUPTED
     except BrokenPipeError:  # whoever read our output has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        silence(sys.stdout)
         return FAILED
     except TwinbenchError as error:
         message, hint = error.message, error.hint

@@ -12,7 +12,7 @@ from twinbench.sources.distro import Unpacked
 _AR_HEADER = 60
 
 
-def _parts(file: IO[bytes]) -> Iterator[tuple[str, int]]:
+def parts(file: IO[bytes]) -> Iterator[tuple[str, int]]:
     """Each part's name and size, with `file` at its start."""
     if file.read(8) != b"!<arch>\n":
         raise ArchiveError("this is not a Debian package")
@@ -27,7 +27,7 @@ def _parts(file: IO[bytes]) -> Iterator[tuple[str, int]]:
 def unpack(path: Path, spool: Spool) -> Unpacked:
     control: dict[str, bytes] = {}
     with path.open("rb") as file:
-        for name, size in _parts(file):
+        for name, size in parts(file):
             suffix = name.rpartition(".")[2]
             if name.startswith("control.tar"):
                 chunks = compression.expand(file, size, suffix)

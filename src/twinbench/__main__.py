@@ -1,0 +1,3 @@
+from twinbench.tasks.program import main
+
+main()

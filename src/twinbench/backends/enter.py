@@ -1,0 +1,93 @@
+"""`python enter.py COMMAND...` runs a command in a throw-away view of the folder ./tree.
+
+It starts in the round's folder, as root of new user, mount, PID and network namespaces. It is
+Python and not shell because an image may be a stranger's: none of the image's programs may run
+until the host's files are out of reach, and after `pivot_root` a shell could start no others.
+"""
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+
+_READ_ONLY, _INERT, _REMOUNT, _BIND = 0x1, 0xE, 0x20, 0x1000  # inert: nosuid, nodev and noexec
+_DETACH = 2
+_NEW_USER_MOUNT_AND_NETWORK = 0x10000000 | 0x20000 | 0x40000000
+_SCRATCH = "var/twinbench"
+
+
+def _call(function: str, *arguments: bytes | int | None) -> None:
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments):
+        error = ctypes.get_errno()
+        raise OSError(error, f"{function}{arguments}: {os.strerror(error)}")
+
+
+def _mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
+    _call("mount", source.encode(), target.encode(), kind.encode(), flags, options.encode() or None)
+
+
+def _make_root() -> None:
+    for folder in ("upper", "work", "root", "scratch"):
+        os.mkdir(folder)
+    try:
+        _mount(
+            "overlay", "root", "overlay", 0, "lowerdir=tree,upperdir=upper,workdir=work,userxattr"
+        )
+    except OSError:
+        if os.spawnlp(os.P_WAIT, "cp", "cp", "-a", "tree/.", "root"):
+            raise
+        _mount("root", "root", flags=_BIND)
+    os.chdir("root")
+    for folder in ("proc", "sys", "dev", "var", _SCRATCH):
+        if os.path.islink(folder) or os.path.isfile(folder):  # a link would lead a mount outside
+            os.unlink(folder)
+        os.makedirs(folder, exist_ok=True)
+    _mount("../scratch", _SCRATCH, flags=_BIND)
+
+
+def _mount_kernel_folders() -> None:
+    _mount("proc", "proc", "proc", _INERT)
+    with contextlib.suppress(OSError):  # some containers forbid it; the fingerprint then says less
+        _mount("sysfs", "sys", "sysfs", _READ_ONLY | _INERT)
+    for entry in os.scandir("proc"):  # for the real root, these hold the host's own settings
+        is_settings = entry.is_dir(follow_symlinks=False) and not entry.name.isdigit()
+        if is_settings or entry.name == "sysrq-trigger":
+            _mount(entry.path, entry.path, flags=_BIND)
+            _mount("", entry.path, flags=_REMOUNT | _BIND | _READ_ONLY | _INERT)
+    _mount("dev", "dev", "tmpfs", options="mode=755")
+    os.mkdir("dev/shm")
+    for device in ("null", "zero", "full", "random", "urandom"):
+        os.close(os.open(f"dev/{device}", os.O_CREAT))
+        _mount(f"/dev/{device}", f"dev/{device}", flags=_BIND)
+    os.symlink("/proc/self/fd", "dev/fd")
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        os.symlink(f"fd/{number}", f"dev/{name}")
+
+
+def _leave_the_host() -> None:
+    _call("sethostname", b"twinbench", len("twinbench"))
+    sys.path.clear()  # from here on, an import would load the image's files
+    _call("pivot_root", b".", b".")
+    _call("umount2", b".", _DETACH)
+    os.chdir("/")
+    # In a further user namespace, the mounts above can be neither removed nor made writable.
+    _call("unshare", _NEW_USER_MOUNT_AND_NETWORK)
+    for name, text in (("setgroups", b"deny"), ("uid_map", b"0 0 1"), ("gid_map", b"0 0 1")):
+        with open(f"/proc/self/{name}", "wb") as file:
+            file.write(text)
+
+
+if __name__ == "__main__":
+    try:
+        _make_root()
+        _mount_kernel_folders()
+        _leave_the_host()
+        for ignored in (
+            signal.SIGPIPE,
+            signal.SIGXFSZ,
+        ):  # by Python, and the guest would inherit it
+            signal.signal(ignored, signal.SIG_DFL)
+        os.execv(sys.argv[1], sys.argv[1:])
+    except OSError as failure:
+        sys.exit(f"cannot enter the image: {failure}")
