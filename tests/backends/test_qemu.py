@@ -1,0 +1,90 @@
+"""Debian's cloud kernel, which the host's apt fetches, under a small image."""
+
+import tarfile
+
+import pytest
+
+from tests.kit import runs, write
+from tests.kit.archives import entry
+from twinbench.guest import conversation
+
+pytestmark = [pytest.mark.needs("namespaces", "qemu"), pytest.mark.slow]
+BENCH = (
+    "bench",
+    "--env",
+    "env.yaml",
+    "--suite",
+    "s.yaml",
+    "--backend",
+    "qemu",
+    "--sides",
+    "x.yaml",
+    "--rounds",
+    1,
+)
+
+
+@pytest.fixture(autouse=True)
+def emulated(tiny, monkeypatch):
+    monkeypatch.setenv("TWINBENCH_QEMU_ACCEL", "tcg")
+    write("s.yaml", "benchmarks: {a: {run: echo 1, unit: n}}")
+
+
+def test_settings_owners_and_modes_arrive_through_console_noise(cli, tiny, monkeypatch):
+    monkeypatch.delenv("TWINBENCH_QEMU_ACCEL")
+    tiny.base['./odd "name"'] = entry(tarfile.REGTYPE, b"x", mode=0o2750, uid=7, gid=42)
+    tiny.publish()
+    huge = "/sys/kernel/mm/transparent_hugepage/enabled"
+    write(
+        "x.yaml",
+        "sides:\n  a:\n    vm: {memory: 600MB}\n    kernel_args: [loglevel=8]\n"
+        f"    sysfs: {{{huge}: never}}\n",
+    )
+    noisy = "echo '<0>1 .' > /dev/kmsg; echo 2 > /dev/console; busybox stat -c %u%g%a /odd*"
+    write("s.yaml", f'benchmarks: {{a: {{run: "{noisy}", unit: n, samples: 2}}}}')
+    text = cli(*BENCH).words
+    [run] = runs.saved()
+    found = run.boots[1].fingerprint
+    assert runs.values(run, "a") == [7422750] * 2
+    assert (found["transparent_hugepage"], found["kernel.release"]) == (
+        "never",
+        run.plan.sides[0].kernel.release,
+    )
+    assert 500 < int(found["memory.total"].split()[0]) <= 600
+    assert ("emulated" in text) == (found["accelerator"] == "tcg")
+
+
+@pytest.mark.parametrize(
+    ("side", "log", "remedy"),
+    [
+        (
+            "kernel_args: [initcall_blacklist=nvme_init]",
+            "Unable to mount root",
+            "NVMe and ext4 built in",
+        ),
+        ("kernel_args: [init=/absent]", "Kernel panic", "The kernel panicked"),
+        ("kernel: s.yaml", "qemu", "x86-64 Linux kernel"),
+        ("kernel_args: [rootdelay=999]", "said nothing for 20 s", "kernel_args"),
+        ("kernel_args: [mem=1G]", "memory: asked for 4GB", "undo its other settings"),
+    ],
+)
+def test_a_bad_boot_fails_with_the_log_and_a_remedy(cli, monkeypatch, side, log, remedy):
+    if "rootdelay" in side:
+        monkeypatch.setattr(conversation, "BOOT_SECONDS", 20)
+    write("x.yaml", f"sides: {{a: {{{side}}}}}")
+    message = cli.refuses(*BENCH)
+    assert log in message
+    assert remedy in message
+
+
+def test_a_panic_fails_one_benchmark_and_the_rest_get_a_new_boot(cli):
+    write("x.yaml", "sides: {a: {}}")
+    write(
+        "s.yaml",
+        "benchmarks: {a: echo c > /proc/sysrq-trigger, b: {run: echo 1, unit: n, samples: 1}}",
+    )
+    assert "Kernel panic" in cli(*BENCH, status=2).err
+    assert [(s.boot, s.benchmark, s.value) for s in runs.saved()[0].samples] == [
+        (1, "a", None),
+        (2, "b", 1),
+    ]

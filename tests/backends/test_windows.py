@@ -1,0 +1,120 @@
+"""Real Windows Python, under Wine."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests import wine
+from tests.backends.test_wsl import MINE, NEW, OLD, publish_installer
+from tests.kit import ROOT, go, runs, write
+from tests.kit import cli as commands
+from tests.wsl_model import Machine
+
+pytestmark = [pytest.mark.needs("wine"), pytest.mark.slow]
+
+
+def environment(**more):
+    inherited = {k: v for k, v in wine.environment().items() if not k.startswith("TWINBENCH_TEST")}
+    folders = {
+        k: wine.windows_path(v)
+        for k, v in inherited.items()
+        if k.startswith(("TWINBENCH_", "GOPROXY")) and v.startswith("/")
+    }
+    return (
+        inherited
+        | folders
+        | {"PYTHONPATH": wine.windows_path(ROOT / "src"), "PYTHONIOENCODING": "utf-8"}
+        | more
+    )
+
+
+def windows(*arguments, env, status=0):
+    return commands.run(*arguments, command=wine.command("-m", "twinbench"), env=env, status=status)
+
+
+def test_the_same_lock_and_image_from_windows_and_linux(cli, alpine, server, tmp_path, monkeypatch):
+    monkeypatch.chdir(write(tmp_path / "我的 项目/blob", bytes(range(256))).parent)
+    monkeypatch.setenv("GOPROXY", f"{server.url}/proxy")
+    monkeypatch.setenv("TWINBENCH_GO_MIRROR", f"{server.url}/go")
+    go.proxy(server.root / "proxy")
+    alpine.base |= {"./terminfo/E/x": "upper", "./terminfo/e/x": "lower"}
+    alpine.publish()
+    alpine.manifest(
+        "perf",
+        "gcc",
+        "musl-dev",
+        more=go.fake_toolchain(server.root / "go") + go.app() + "files: [blob]\n",
+    )
+    built, locked = cli("build-env", "--env", "env.yaml").last, Path("env.lock.json").read_bytes()
+    env = environment(TWINBENCH_HOME=wine.windows_path("家 目录"))
+    assert windows("build-env", "--env", "env.yaml", env=env).last == built
+    windows("clean", "--all", "--yes", env=env)
+    windows("lock", "--env", "env.yaml", "--update", env=env)
+    assert Path("env.lock.json").read_bytes() == locked
+
+
+def test_the_portable_tests_pass_on_windows():
+    portable = ["-q", "-x", "-m", "not needs", "-p", "no:cacheprovider", "--ignore=tests/wsl_model"]
+    done = subprocess.run(
+        wine.command("-m", "pytest", *portable),
+        cwd=ROOT,
+        env=environment(),
+        input=b"",
+        capture_output=True,
+    )
+    assert done.returncode == 0, done.stdout.decode()[-5000:]
+    assert int(done.stdout.split(b" passed")[0].split()[-1]) > 300
+
+
+@pytest.mark.needs("namespaces", "msi")
+def test_the_whole_upgrade_story_with_a_kill_in_mid_run(tiny, tmp_path):
+    write("s.yaml", "benchmarks: {a: {run: busybox sleep 0.5; perf, unit: ops/s, samples: 1}}")
+    tiny.manifest(more="vm: {processors: 1}\nsuite: s.yaml\n", name="envs/alpine.yaml")
+    Path("s.yaml").rename("envs/s.yaml")
+    with Machine(tmp_path / "windows", locale="zh-CN", wine=True) as wsl:
+        wsl.ignore_utf8 = True
+        write(wsl.wslconfig, MINE)
+        env = environment(**wsl.environment(), TWINBENCH_HOME=wine.windows_path(tmp_path / "张 三"))
+        windows("build-env", env=env)
+        assert len(wsl.distros) == 1
+
+        with subprocess.Popen(
+            wine.command("-m", "twinbench", "bench", "--rounds", "3"),
+            env=env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        ):
+            commands.wait_until(lambda: runs.samples_on_disk() >= 1)
+            for process in commands.processes_with("twinbench\0bench\0--rounds"):
+                os.kill(process, 9)
+        assert wsl.wslconfig.read_bytes() != MINE
+        resumed = windows("bench", "--resume", runs.saved()[0].plan.id, env=env)
+        assert "back as it was" in resumed.err
+        assert "NOT saved" in resumed.out
+
+        wsl.upgrade("2.7.0.0")
+        publish_installer(wsl, tmp_path / "releases")
+        wsl.upgrade(NEW)
+        assert f"{NEW} against {OLD}" in windows("bench", "--rounds", "3", env=env).out
+        windows(
+            "keep",
+            "--version",
+            "2.7.0",
+            "--mirror",
+            f"wsl={wine.windows_path(tmp_path / 'releases')}",
+            env=env,
+        )
+        kept = windows("bench", "--rounds", "1", "--sides", "kept-kernel", env=env)
+        assert "kernel 6.6.114.1" in kept.words
+        assert runs.saved()[0].boots[1].fingerprint["host.os"].startswith("Windows 10.")
+
+        wsl.boot_error = "HCS/HCS_E_CONNECTION_TIMEOUT"  # exit status 4294967295
+        assert "did not boot in time" in windows("bench", env=env, status=2).err
+        windows("clean", env=env)
+        assert not wsl.distros
+        assert {path.name: path.read_bytes() for path in wsl.wslconfig.parent.iterdir()} == {
+            ".wslconfig": MINE
+        }

@@ -1,0 +1,211 @@
+"""What wsl.exe prints, and what .wslconfig says. These need no guest."""
+
+import random
+import string
+from pathlib import Path
+
+import pytest
+
+from tests.kit import ROOT, write
+from tests.wsl_model import wslconfig
+from twinbench.backends.wsl import client, config, output
+from twinbench.backends.wsl.custody import Custody
+from twinbench.core import files
+from twinbench.core.errors import TwinbenchError
+from twinbench.core.reporter import Reporter
+from twinbench.model import values, vm
+from twinbench.model.sides import Side
+
+VALUES = [
+    "2.6.3.0",
+    "6.6.87.2-1",
+    "1.0.71",
+    "1.2.6353",
+    "1.611.1-81528511",
+    "10.0.26100.1-240331-1435.ge-release",
+    "10.0.26100.4349",
+]
+LABELS = [
+    ("WSL version: ", "Kernel version: ", "Windows version: "),
+    ("WSL 版本: ", "内核版本: ", "Windows: "),
+    ("WSL 版本： ", "内核版本： ", "Windows 版本： "),
+    ("WSL-Version: ", "Kernelversion: ", "Windows-Version: "),
+    ("Version WSL\xa0: ", "Version du noyau : ", "Version de Windows : "),
+    ("WSL バージョン: ", "カーネル バージョン: ", "Windows バージョン: "),
+]
+
+
+@pytest.mark.parametrize("labels", LABELS, ids=range(len(LABELS)))
+@pytest.mark.parametrize(
+    ("encoding", "end"),
+    [("utf-8", "\r\n"), ("utf-16-le", "\r\n"), ("utf-16-le", "\r\r\n")],
+    ids=range(3),
+)
+def test_the_version_in_every_language_and_encoding(labels, encoding, end):
+    names = [*labels[:2], "WSLg: ", "MSRDC: ", "Direct3D: ", "DXCore: ", labels[2]]
+    data = "".join(name + value + end for name, value in zip(names, VALUES, strict=True)).encode(
+        encoding
+    )
+    assert output.version(output.decode(data)) == ("2.6.3.0", "6.6.87.2-1", "10.0.26100.4349")
+
+
+@pytest.mark.parametrize(
+    "text", ["", "Usage: wsl.exe\n" * 20, "WSL version: 2.6.3.0\n"], ids=range(3)
+)
+def test_an_unreadable_version_is_an_error_and_never_zero(text):
+    with pytest.raises(TwinbenchError, match="cannot read WSL's version"):
+        output.version(text)
+
+
+def test_a_chinese_error_in_utf16_gets_its_remedy():
+    data = (
+        "不存在具有所提供名称的分发。\r\n错误代码: Wsl/Service/WSL_E_DISTRO_NOT_FOUND\r\n".encode(
+            "utf-16-le"
+        )
+    )
+    said, remedy = client.diagnose(data, b"")
+    assert "不存在" in said
+    assert remedy == output.REMEDIES["WSL_E_DISTRO_NOT_FOUND"]
+
+
+def test_utf16_warnings_and_utf8_guest_text_share_a_stream():
+    assert (
+        output.decode("wsl: 警告\r\n".encode("utf-16-le") + "访客\n".encode())
+        == "wsl: 警告\n访客\n"
+    )
+
+
+def test_one_code_has_two_meanings_by_where_it_arose():
+    assert "msiexec /fa" in output.remedy(
+        "x: Wsl/Service/CreateInstance/CreateVm/HCS/ERROR_FILE_NOT_FOUND"
+    )
+    assert "build-env" in output.remedy("x: Wsl/ERROR_FILE_NOT_FOUND")
+    assert "missing from the distro" in output.remedy("<3>WSL (9) ERROR: execvpe(/bin/sh) failed")
+
+
+@pytest.mark.parametrize("name", ["旧版", "a b", '"x"', "-d"])
+def test_a_name_that_would_need_quotes_never_reaches_wsl(monkeypatch, name):
+    monkeypatch.setenv("TWINBENCH_WSL_EXE", "absent.exe")
+    with pytest.raises(TwinbenchError, match="cannot be a distro's name"):
+        client.Client().command(name, "/bin/true")
+
+
+def test_the_default_config(cli):
+    assert cli("wslconfig").out.splitlines()[1:] == [
+        "[wsl2]",
+        "processors=2",
+        "memory=4GB",
+        "networkingMode=nat",
+        "firewall=true",
+    ]
+
+
+def test_a_side_reaches_wsl_as_it_was_typed(cli):
+    side = r"{kernel: 'C:\tools\new\bzImage', kernel_args: [pti=on, 'a#b'], "
+    side += "vm: {autoMemoryReclaim: Gradual, memory: 1.5 gb}}"
+    text = cli(
+        "wslconfig", "--sides", write("x.yaml", f"sides: {{a: {{}}, b: {side}}}"), "--side", "b"
+    ).out
+    settings, warnings = wslconfig.parse(text.encode("ascii"), new=False)
+    assert not warnings
+    assert (settings["wsl2.kernel"], settings["wsl2.kernelcommandline"]) == (
+        r"C:\tools\new\bzImage",
+        "pti=on a#b",
+    )
+    assert (settings["experimental.automemoryreclaim"], settings["wsl2.memory"]) == (
+        "gradual",
+        1536 << 20,
+    )
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_settings_round_trip_through_wsls_grammar(seed):
+    rng = random.Random(seed)
+    typed = ["1", "64", "no", "-1", "3 gb", "777MB", "mirrored", "none", "dropcache", "0"]
+    settings = {}
+    for key in vm.KEYS:
+        for text in rng.sample(typed, 4):
+            try:
+                settings[key] = vm.KEYS[key].parse(text)
+            except ValueError:
+                continue
+    path = "C:\\" + "".join(rng.choices(string.ascii_letters + " #;='\\[]{}%" * 3, k=30)) + "k"
+    text = config.render(Side(name="a", backend="wsl", vm=settings), {"kernel": path})
+    parsed, warnings = wslconfig.parse(text.encode("ascii"), new=True)
+    expected = {"wsl2.kernel": path}
+    for key, value in settings.items():
+        meant = values.size(value) if key in ("memory", "swap") else value
+        expected[f"{vm.KEYS[key].section}.{key.lower()}"] = (
+            meant.lower() if isinstance(meant, str) else meant
+        )
+    assert (parsed, warnings) == (expected, [])
+
+
+@pytest.mark.parametrize("path", ["C:\\用户\\kernel", "C:\\k\nmemory=1", 'C:\\"k'], ids=range(3))
+def test_a_path_that_wsl_would_corrupt_is_refused(path):
+    with pytest.raises(TwinbenchError, match="would corrupt"):
+        config.render(Side(name="a", backend="wsl"), {"kernel": path})
+
+
+@pytest.mark.parametrize(
+    ("added", "expected"),
+    [
+        ("guiApplications=false # mine\n", None),
+        ("pageReporting=true\n", "'pageReporting' is not a key"),
+        ("kernel=C:/x\n", "'kernel' is not a key"),
+        ("autoMemoryReclaim=disabled\n", "under [experimental]"),
+        ("memory=8GB\n", "repeated or misplaced"),
+        ("swap=4gb\n", "has the value '4gb'"),
+        ("{{ nothing }}\n", "'nothing' is undefined"),
+        ("{{ vm.__class__.__mro__ }}\n", "unsafe"),
+    ],
+)
+def test_a_users_own_template_is_used_and_checked(cli, added, expected):
+    write("envs/wslconfig.j2", (ROOT / "envs/wslconfig.j2").read_text() + added)
+    assert (expected or added) in (cli.refuses("wslconfig") if expected else cli("wslconfig").out)
+
+
+class PowerLossError(BaseException):
+    pass
+
+
+@pytest.mark.parametrize(
+    "original", ["[wsl2]\r\n# 我的\r\n".encode("utf-16"), b"ours 1", None], ids=range(3)
+)
+def test_the_file_comes_back_after_a_power_loss_at_any_step(tmp_path, monkeypatch, original):
+    folder = tmp_path / "profile"
+    folder.mkdir()
+    monkeypatch.setenv("TWINBENCH_WSLCONFIG", str(folder / ".wslconfig"))
+    expected = {write(folder / ".wslconfig", original): original} if original else {}
+
+    def fatal(real):
+        def step(*arguments, **options):
+            budget[0] -= 1
+            if budget[0] < 0:
+                raise PowerLossError
+            return real(*arguments, **options)
+
+        return step
+
+    for steps in range(100):
+        budget = [steps]
+        with monkeypatch.context() as patch:
+            for owner, name in ((Path, "rename"), (Path, "unlink"), (files, "write_atomically")):
+                patch.setattr(owner, name, fatal(getattr(owner, name)))
+            try:
+                custody = Custody(Reporter())
+                with custody.held():
+                    custody.write(b"ours 1")
+                    custody.write(b"ours 2")
+            except PowerLossError:
+                pass
+        Custody(Reporter()).recover()
+        left = {
+            path: path.read_bytes()
+            for path in folder.glob(".wslconfig*")
+            if "lock" not in path.name
+        }
+        assert left == expected, steps
+        if budget[0] >= 0:
+            break
+    assert 8 < steps < 99

@@ -1,0 +1,87 @@
+import os
+
+import pytest
+
+from tests.kit import needs
+from tests.kit.alpine import AlpineMirror
+from tests.kit.cli import Cli
+from tests.kit.server import Server
+from twinbench.core.home import Home
+from twinbench.core.reporter import Reporter
+from twinbench.store import mirrors
+from twinbench.store.depot import Depot
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs"):
+        for reason in filter(None, map(needs.lacking, marker.args)):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test may reach a publisher's server, the user's home or the user's .wslconfig."""
+    for name in [*mirrors.VARIABLES.values(), "WSL_DISTRO_NAME"]:
+        monkeypatch.delenv(name, raising=False)
+    for archive in (*mirrors.UPSTREAM, "goproxy"):
+        monkeypatch.setenv(mirrors.VARIABLES[archive], str(tmp_path / "no-mirror"))
+    monkeypatch.setenv("TWINBENCH_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("TWINBENCH_WSLCONFIG", str(tmp_path / ".wslconfig"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    if os.name == "nt":  # so that building an image imports no distro
+        monkeypatch.setattr("twinbench.backends.is_default_present", lambda: False)
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+
+
+@pytest.fixture
+def cli(capfdbinary):
+    return Cli(capfdbinary)
+
+
+@pytest.fixture
+def home(tmp_path):
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def depot():
+    with Home() as opened:
+        yield Depot(opened, mirrors.Mirrors(opened), Reporter())
+
+
+@pytest.fixture
+def server(tmp_path):
+    with Server(tmp_path / "served") as running:
+        yield running
+
+
+@pytest.fixture
+def alpine(server, monkeypatch):
+    """A loopback mirror with a small signed release, which `env.yaml` names."""
+    monkeypatch.setenv("TWINBENCH_ALPINE_MIRROR", f"{server.url}/alpine")
+    mirror = AlpineMirror(server.root / "alpine")
+    mirror.publish()
+    mirror.manifest()
+    return mirror
+
+
+@pytest.fixture
+def tiny(tmp_path, monkeypatch):
+    """`env.yaml` names an image that boots: the host's busybox, and little else."""
+    monkeypatch.setenv("TWINBENCH_ALPINE_MIRROR", str(tmp_path / "alpine"))
+    mirror = AlpineMirror(tmp_path / "alpine", bootable=True)
+    mirror.publish()
+    mirror.manifest(more="vm: {processors: 1}\n")
+    return mirror

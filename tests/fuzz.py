@@ -1,0 +1,119 @@
+"""Fuzzes our parsers: `python -m tests.fuzz TARGET -max_total_time=120` (needs atheris).
+
+A parser may refuse its input with a TwinbenchError; anything else that it raises is a finding.
+"""
+
+import contextlib
+import io
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.kit import alpine, archives
+from twinbench.backends.wsl import config, output
+from twinbench.core import files, tar
+from twinbench.core.errors import TwinbenchError
+from twinbench.guest import fingerprint, readings
+from twinbench.image import entries
+from twinbench.model import samples_csv
+from twinbench.model.suite import READERS, Benchmark
+from twinbench.sources.alpine import index, package, solver
+from twinbench.stats import comparison, pooling
+
+
+def _with_checksums(data):
+    """A fuzzer would never get past a tar header's checksum by itself."""
+    blocks = [data[at : at + 512] for at in range(0, len(data), 512)]
+    return b"".join(
+        b[:148] + b"%06o\0 " % (sum(b[:148] + b[156:]) + 256) + b[156:]
+        if b[257:262] == b"ustar"
+        else b
+        for b in blocks
+    )
+
+
+def apk(data):
+    with contextlib.suppress(TwinbenchError):
+        package.read_control(io.BytesIO(data))
+    data = _with_checksums(data)
+    with contextlib.suppress(TwinbenchError):
+        package.read_control(io.BytesIO(archives.gz(data)))
+    for path, node, _ in entries.members(io.BytesIO(data), 0, len(data)):
+        assert not {"", ".", ".."} & set(path.split("/"))
+        assert (
+            len(tar.header(path, node.kind, node.size, node.mode, (node.uid, node.gid), node.link))
+            % 512
+            == 0
+        )
+
+
+def apk_index(data):
+    with contextlib.suppress(TwinbenchError):
+        index.read_signed(data, {}, "fuzz")
+    records = index.parse(data.decode(errors="replace"))
+    solver.solve([record.name for record in records[:2]], [], records)
+
+
+def perf(data):
+    text = data.decode(errors="replace")
+    fingerprint.parse(text)
+    for reader, pattern in [*((reader, "") for reader in READERS), ("number", "a {} b")]:
+        for value in readings.read(
+            Benchmark(name="b", run="", read=reader, pattern=pattern), text, text, 1e9
+        ):
+            assert isinstance(value, str) or 0 < value < float("inf")
+
+
+def wsl(data):
+    text = output.decode(data)
+    assert output.remedy(text)
+    output.warnings(text), output.default_distro(text), config.users_settings(data)
+    assert output.version(text).wsl[0].isdigit()
+
+
+def samples(data):
+    pools, metrics = pooling.from_hand(samples_csv.parse(files.decode_text(data, "fuzz"), "fuzz"))
+    comparison.compare(pools, metrics, 4)
+
+
+TARGETS = {
+    apk: archives.tar(
+        {
+            ".PKGINFO": "a = b\n",
+            "é" * 60: archives.symlink("x"),
+            "h": archives.hard_link(".PKGINFO"),
+        },
+        end=False,
+    ),
+    apk_index: b"C:1\nP:a\nV:1.0_rc1-r2\nD:so:b>=1 !c\n\n"
+    b"C:2\nP:b\nV:2\np:so:b=1.5 sh\nk:5\ni:a~1\n\n"
+    b"C:3\nP:c\nV:1\nD:sh\n",
+    perf: b"Total time: 1.5 [sec]\n0.71 usecs/op\n7.8 GB/sec\nreal 1\nuser 1\nsys 1\n"
+    b"/proc/mounts:a / b\n/proc/meminfo:MemTotal: 5\na 5 b",
+    wsl: ("WSL: 2.6.3.0\r\nK: 6.6.87.2-1\r\n" + "x: 1\r\n" * 5 + "[a]\nb=c\nWsl/HCS/X\n").encode(
+        "utf-16-le"
+    ),
+    samples: b"side;round;benchmark;value;unit\n"
+    + b"".join(b"%c;%d;x;1%d,5;s\n" % (s, n, n) for s in b"ab" for n in range(3)),
+}
+
+
+def run(target, data):
+    with contextlib.suppress(TwinbenchError):
+        target(data)
+
+
+def main():
+    import atheris
+
+    target = {target.__name__: target for target in TARGETS}[sys.argv.pop(1)]
+    atheris.instrument_all()
+    with tempfile.TemporaryDirectory() as corpus:
+        Path(corpus, "seed").write_bytes(TARGETS[target])
+        Path(corpus, "package").write_bytes(alpine.Apk("a").bytes())
+        atheris.Setup([*sys.argv, "-timeout=5", corpus], lambda data: run(target, data))
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""Why a test cannot run here."""
+
+import functools
+import importlib.util
+import os
+import subprocess
+import sys
+
+from tests import wine
+from tests.kit import ALPINE_DATA
+from twinbench.core import process
+
+_PROGRAMS = {
+    "apt": ["apt-get", "gpg"],
+    "qemu": ["qemu-system-x86_64", "mke2fs", "apt-get"],
+    "msi": ["wixl", "msiextract"],
+    "namespaces": ["unshare", "busybox"],
+}
+
+
+@functools.cache
+def lacking(thing):
+    if thing == "wine":
+        return wine.available()
+    if thing == "shared":
+        return None if ALPINE_DATA.is_dir() else f"{ALPINE_DATA} is absent"
+    if thing == "newest-python":
+        variable = "TWINBENCH_TEST_NEWEST_PYTHON"
+        return None if os.environ.get(variable) else f"{variable} names no Python with twinbench"
+    if thing == "scipy":
+        return None if importlib.util.find_spec("scipy") else "scipy is not installed"
+    if sys.platform != "linux":
+        return "this needs Linux"
+    if thing == "linux":
+        return None
+    if thing == "two-cpus":
+        return None if len(os.sched_getaffinity(0)) > 1 else "this needs two processors"
+    for program in _PROGRAMS.get(thing, [thing]):
+        if not process.find(program):
+            return f"{program} is not installed"
+    if thing == "namespaces" and subprocess.run(["unshare", "-Urmpfn", "true"]).returncode:
+        return "user namespaces are forbidden"
+    return None

@@ -1,0 +1,97 @@
+"""The real Debian environment, from the host's own apt mirror, with real perf, gcc and Go."""
+
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.kit import ROOT, go, runs, write
+from tests.kit import cli as commands
+from tests.model.test_suite import NAMES
+
+pytestmark = [pytest.mark.needs("namespaces", "apt-get"), pytest.mark.slow]
+
+
+@pytest.fixture(scope="module")
+def shared_home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("real")
+    yield home
+    commands.run("clean", "--all", "--yes", env=os.environ | {"TWINBENCH_HOME": str(home)})
+
+
+@pytest.fixture(autouse=True)
+def debian(shared_home, monkeypatch):
+    monkeypatch.setenv("TWINBENCH_HOME", str(shared_home))
+
+
+def documented_commands():
+    """The lines of the manual's `sh` blocks. Other blocks need Windows, or a file of the user's."""
+    for page in sorted(ROOT.glob("docs/*.md")):
+        for block in re.findall(r"(?ms)^```sh\n(.*?)^```", page.read_text("utf-8")):
+            yield from (shlex.split(line, comments=True) for line in block.splitlines())
+
+
+@pytest.mark.needs("two-cpus", "pyspdxtools")
+def test_the_manuals_commands_work(cli):
+    lines = list(documented_commands())
+    assert len(lines) > 10
+    for program, *arguments in lines:
+        assert program == "twinbench"
+        if "RUN" in arguments:
+            arguments[arguments.index("RUN")] = runs.saved()[-1].folder
+        cli(*arguments)
+    subprocess.run(["pyspdxtools", "-i", "debian.spdx.json"], check=True)
+    measured = {run.suite.name: run for run in runs.saved()[::-1] if "only" not in run.plan.flags}
+    assert {sample.benchmark for sample in measured["standard"].samples} == set(NAMES)
+    assert {s.benchmark for s in measured["workloads"].samples} == {
+        "sqlite/memory",
+        "redis/get",
+        "spawn/processes",
+    }
+    found = measured["standard"].boots[1].fingerprint
+    assert found["libc"].startswith("glibc 2.")
+    assert all(len(found[f"tool.{name}"]) == 64 for name in ("perf", "go", "gcc", "tb-memcpy"))
+
+
+@pytest.mark.needs("qemu")
+def test_known_answers_for_page_table_isolation(cli, monkeypatch):
+    monkeypatch.setenv("TWINBENCH_QEMU_ACCEL", "tcg")
+    # A busy CI machine must not turn its own noise into a claim, so the band is wide.
+    band = ("--threshold", 25)
+    cli(
+        "bench",
+        "--env",
+        "debian",
+        "--sides",
+        "pti",
+        "--quick",
+        "--only",
+        "perf/syscall,perf/memcpy",
+        *band,
+    )
+    syscall, memcpy = cli("compare", "--format", "json", *band).json()["comparisons"]
+    assert (syscall["verdict"], memcpy["verdict"] in ("same", "unsure")) == ("slower", True)
+    found = cli("explain", "--run", runs.saved()[0].folder, "--format", "json", *band).json()
+    assert [(cause["benchmark"], cause["setting"]) for cause in found["causes"]] == [
+        ("perf/syscall", "pti=on")
+    ]
+    assert len(found["switched"]) == 4
+
+
+@pytest.mark.needs("go")
+def test_a_real_go_1_27_builds_cmd_go_and_a_module_with_no_network(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("TWINBENCH_GO_MIRROR", str(tmp_path / "go"))
+    monkeypatch.setenv("GOPROXY", go.proxy(tmp_path / "proxy").as_uri())
+    write("env.yaml", "base: {debian: bookworm}\n" + go.real_toolchain(tmp_path / "go") + go.app())
+    cli("bench", "--env", "env.yaml", "--only", "go/,app/", "--rounds", 1)
+    [run] = runs.saved()
+    assert len([sample for sample in run.samples if sample.value]) == 6
+    assert run.boots[1].fingerprint["go.version"].startswith(f"go{go.REAL_VERSION} ")
+    asked = commands.run(
+        "shell", "--env", "env.yaml", stdin=b"go env GOTOOLCHAIN CGO_ENABLED GOTELEMETRY\n"
+    )
+    assert asked.out.split() == ["local", "0", "off"]
+    assert not Path("go").exists()

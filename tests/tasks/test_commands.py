@@ -1,0 +1,100 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.kit import ROOT, runs, write
+from tests.kit import cli as commands
+from twinbench import __version__
+from twinbench.tasks import ns
+
+INVOKE = [sys.executable, "-m", "invoke", "--search-root", str(ROOT)]
+CONTRACT = "build-env lock bench compare explain wslconfig keep"
+CONTRACT += " bundle verify diff sbom doctor shell test clean"
+
+
+def test_both_entry_points_have_the_contracts_commands(cli):
+    listed = commands.run("--list", command=INVOKE).out
+    assert set(ns.tasks) == set(CONTRACT.split())
+    assert all(f"  {name} " in listed and f"  {name} " in cli("--help").out for name in ns.tasks)
+    assert cli("--version").out == f"twinbench {__version__}\n"
+
+
+@pytest.mark.parametrize("name", CONTRACT.split())
+def test_help_has_an_example_and_only_our_flags(cli, name):
+    text = cli(name, "--help").out
+    assert "Example: " in text
+    assert not [flag for flag in ("--pty", "--prompt-for-sudo-password", " -r") if flag in text]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("bench --rounds abc", "--rounds: 'abc' will not do"),
+        ("bench --rounds=-1", "from 1 to 1000"),
+        ("bench --rounds 5 --max-rounds 4", "less than the 5 rounds"),
+        ("bench --vm mine", "--vm"),
+        ("bench -r 5", "-r"),
+        ("bench --round 5", "Did you mean '--rounds'?"),
+        ("bench --rounds", "--help"),
+        ("build_env", "Did you mean 'build-env'?"),
+        ("build-env --env debain", "Did you mean 'debian'?"),
+        ("build-env --mirror alpin=x", "Did you mean 'alpine'?"),
+        ("build-env --env debian --bundle b", "do not go together"),
+        ("build-env --bundle absent", "absent"),
+        ("compare --format htm", "Did you mean 'html'?"),
+        ("compare --threshold nan", "--threshold"),
+        ("bundle", "--output is required"),
+        ("explain", "--run is required"),
+        ("keep --version ../x", "not a WSL version"),
+        ("wslconfig --sides cpus --side one", "no side 'one'"),
+    ],
+)
+def test_a_bad_flag_is_refused_with_a_remedy(cli, arguments, expected):
+    assert expected in cli.refuses(*arguments.split())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"), [("--rounds abc", "will not do"), ("-e", "long flags only")]
+)
+def test_invoke_gives_the_same_errors(arguments, expected):
+    assert expected in commands.run("bench", *arguments.split(), command=INVOKE, status=2).err
+
+
+def test_dry_changes_nothing_in_any_command(cli, alpine, home):
+    env = "--env env.yaml"
+    cli("build-env", *env.split())
+    run = runs.make({"a": [1, 1, 1], "b": [2, 2, 2]}).folder.as_posix()
+    write("new.yaml", alpine.manifest(name="new.yaml").read_text())
+    lines = [
+        *(
+            "build-env --env new.yaml --output x",
+            "lock --env new.yaml",
+            f"bench {env}",
+            f"bench --resume {run}",
+        ),
+        *("compare --output x", f"explain --run {run}", "wslconfig", "keep --version 2.6.3"),
+        *(
+            f"bundle {env} --output x",
+            f"verify {env}",
+            "diff --old env.lock.json --new env.lock.json",
+        ),
+        *(f"sbom {env} --output x", f"shell {env}", "test", "clean --all --yes", f"doctor {env}"),
+    ]
+    assert {line.split()[0] for line in lines} == set(ns.tasks)
+    before = commands.files_under(".", home)
+    for line in lines:
+        cli(*line.split(), "--dry", status=None if "doctor" in line else 0)
+    commands.run("clean", "--dry", command=INVOKE)
+    assert commands.files_under(".", home) == before
+
+
+def test_doctor_gives_a_remedy_for_a_missing_mirror(cli, alpine):
+    assert "ok alpine mirror" in cli("doctor", "--env", "env.yaml", status=None).words
+    assert "--mirror go=URL" in cli("doctor", status=None).words
+
+
+def test_listing_the_commands_imports_no_heavy_library():
+    heavy = "{'requests', 'jinja2', 'tqdm', 'msgspec', 'filelock'}"
+    code = f"import sys, twinbench.tasks; print({heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], input=b"").strip() == b"set()"
