@@ -1,0 +1,54 @@
+"""Timing whole commands, in a folder and a home of their own."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+class Bench:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.home = folder / "home"
+
+    def timed(self, command: list[str]) -> tuple[float, float]:
+        """Seconds, and the peak memory in MB of the largest process, apt included."""
+        os.sync()  # so that no command pays for the writes of the one before
+        env = os.environ | {"TWINBENCH_HOME": str(self.home)}
+        log, peak = self.folder / "log", self.folder / "peak"
+        with log.open("wb") as output:
+            started = time.perf_counter()
+            # A child of ours would inherit our own peak, so GNU time stands in between.
+            measured = ["/usr/bin/time", "-f", "%M", "-o", str(peak), *command]
+            status = subprocess.call(
+                measured, cwd=self.folder, env=env, stdout=output, stderr=output
+            )
+            seconds = time.perf_counter() - started
+        if status:
+            sys.exit(f"{command} failed:\n{log.read_text()}")
+        return seconds, int(peak.read_text()) * 1024 / 1e6
+
+    def run(self, *arguments: str) -> tuple[float, float]:
+        return self.timed([sys.executable, "-m", "twinbench", *arguments])
+
+
+def median_pair(
+    one: Callable[[], float], other: Callable[[], float], repeats: int
+) -> tuple[float, float]:
+    """Takes turns, so that a drifting machine favours neither."""
+    first, second = zip(*((one(), other()) for _ in range(repeats)), strict=True)
+    return statistics.median(first), statistics.median(second)
+
+
+def report(measure: str, measured: str, result: float, sense: str, target: float) -> None:
+    met = result >= target if sense == ">=" else result <= target
+    row(measure, measured, f"{result:.3g}", f"{sense} {target:g}", met=met)
+
+
+def row(*cells: str, met: bool) -> None:
+    print("|", " | ".join(cells), "|", "met" if met else "MISSED", "|", flush=True)
