@@ -95,20 +95,13 @@ def test_the_whole_upgrade_story_with_a_kill_in_mid_run(tiny, tmp_path):
         assert "back as it was" in resumed.err
         assert "NOT saved" in resumed.out
 
-        wsl.upgrade("2.7.0.0")
-        publish_installer(wsl, tmp_path / "releases")
         wsl.upgrade(NEW)
         assert f"{NEW} against {OLD}" in windows("bench", "--rounds", "3", env=env).out
-        windows(
-            "keep",
-            "--version",
-            "2.7.0",
-            "--mirror",
-            f"wsl={wine.windows_path(tmp_path / 'releases')}",
-            env=env,
-        )
+        publish_installer(wsl, tmp_path / "releases")
+        mirror = f"wsl={wine.windows_path(tmp_path / 'releases')}"
+        assert "msiexec /i" in windows("keep", "--mirror", mirror, env=env).out
         kept = windows("bench", "--rounds", "1", "--sides", "kept-kernel", env=env)
-        assert "kernel 6.6.114.1" in kept.words
+        assert "kernel 6.6.87.2" in kept.words
         assert runs.saved()[0].boots[1].fingerprint["host.os"].startswith("Windows 10.")
 
         wsl.boot_error = "HCS/HCS_E_CONNECTION_TIMEOUT"  # exit status 4294967295
