@@ -26,6 +26,11 @@ def test_only_base_is_required_and_vm_defaults_key_by_key():
     assert read.vm == {"processors": 8, "memory": "4GB", "networkingMode": "nat", "firewall": True}
 
 
+def test_a_name_may_hold_joined_emoji_but_no_control_code():
+    assert manifest.load(write("m.yaml", f"name: 👩\u200d🔧\n{BASE}")).name == "👩\u200d🔧"
+    assert "no control codes" in refusal(f'name: "\\e[31m"\n{BASE}')
+
+
 def test_numbers_stay_text():
     read = manifest.load(
         write("m.yaml", f"name: 3.20\n{BASE}  sha256: {'0' * 64}\npackages: [no, 010]\n")

@@ -22,8 +22,9 @@ CLEAN = HEAD + "旧,1,build,1234.5,s\n新,1,build,0.25,s\n"
         CLEAN.replace(HEAD, HEAD.upper()).replace("build,0.25,s", "BUILD,0.25,S"),
         CLEAN.replace("1234.5", '"1,234.5"').replace(",1,", ", 1.0 ,"),
         "unit,value,note,benchmark,round,side\ns,1.2345E3,x,build,1,旧\ns,.25,,build,1,新\n",
+        CLEAN.replace("build,0.25", "ｂｕｉｌｄ.,０．２５"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_spreadsheets_file_reads_like_a_clean_one(saved):
     assert samples_csv.load(write("s.csv", saved)) == [

@@ -61,13 +61,15 @@ def test_known_answers_for_page_table_isolation(cli, monkeypatch):
     monkeypatch.setenv("TWINBENCH_QEMU_ACCEL", "tcg")
     # A busy CI machine must not turn its own noise into a claim, so the band is wide.
     band = ("--threshold", 25)
+    brief = "{samples: 1, sizes: {LOOPS: 100000}}\n  perf/memcpy: {samples: 1, sizes: {SIZE: 64MB}}"
+    write("s.yaml", f"extends: standard\nbenchmarks:\n  perf/syscall: {brief}\n")
     cli(
         "bench",
         "--env",
         "debian",
         "--sides",
         "pti",
-        "--quick",
+        "--suite=s.yaml",
         "--only",
         "perf/syscall,perf/memcpy",
         *band,

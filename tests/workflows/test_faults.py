@@ -42,19 +42,21 @@ def seconds_for(*arguments):
 @pytest.mark.slow
 def test_a_kill_at_fifty_random_moments(cli, bulky, home):
     jobs = [("build-env", *ENV), ("bundle", *ENV, "--output", "a.bundle"), BENCH]
-    start_up, spans = seconds_for("--version"), [seconds_for(*job) for job in jobs]
+    spans = [seconds_for(*job) for job in jobs]
     built, locked = cli(*jobs[0]).last, Path("env.lock.json").read_bytes()
     bundled = files.sha256_of(Path("a.bundle"))
     rng, killed = random.Random(50), 0
-    for turn in range(50):
+    while killed < 50:
+        turn = killed
         cli("clean", *("--all", "--yes") * (turn % 3 == 0))
         if turn % 6 == 0:
             Path("env.lock.json").unlink()
         before = commands.files_under("results")
         with commands.spawn(*jobs[turn % 3]) as child:
-            time.sleep(rng.uniform(start_up, spans[turn % 3]))
+            time.sleep(rng.uniform(0.3, 1) * spans[turn % 3])  # the first part is start-up
             child.kill()
         killed += child.returncode == -9
+        spans[turn % 3] *= 1.02 if child.returncode == -9 else 0.9  # too late: aim earlier
         assert before.items() <= commands.files_under("results").items()
         assert files.sha256_of(Path("a.bundle")) == bundled
         assert cli("build-env", *ENV, "--output", "image.tar").last == built
@@ -67,7 +69,6 @@ def test_a_kill_at_fifty_random_moments(cli, bulky, home):
             [1] * 4
         ] * 2 + [[2] * 3] * 2
         assert not list(home.glob("scratch/*"))
-    assert killed >= 25
 
 
 def on_a_small_disk(folder, size, script):

@@ -1,7 +1,9 @@
 """Streaming decompression with a cap on memory and on expansion."""
 
 import bz2
+import contextlib
 import lzma
+import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO
@@ -12,6 +14,7 @@ from twinbench.core.errors import ArchiveError
 GZIP_MAGIC = b"\x1f\x8b"
 _INPUT = 128 * limits.KIB
 _OUTPUT = 512 * limits.KIB
+_LARGE_DICTIONARY = threading.Lock()
 
 
 def expansion_limit(size: int) -> int:
@@ -83,6 +86,19 @@ def _framed(
         raise ArchiveError("the compressed data is cut short")
 
 
+def _xz(file: IO[bytes], size: int) -> Iterator[bytes]:
+    """Streams with a larger dictionary than xz's default take turns, to bound our memory."""
+    start = file.read(limits.KIB)
+    file.seek(-len(start), 1)
+    turn: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+    try:
+        lzma.LZMADecompressor(memlimit=10 * limits.MIB).decompress(start, 1)
+    except lzma.LZMAError:
+        turn = _LARGE_DICTIONARY
+    with turn:
+        yield from _framed(file, size, lambda: lzma.LZMADecompressor(memlimit=limits.XZ_MEMORY))
+
+
 def expand(file: IO[bytes], size: int, suffix: str) -> Iterator[bytes]:
     """The next `size` bytes of a file, decompressed as its name's `suffix` says."""
     match suffix:
@@ -91,7 +107,7 @@ def expand(file: IO[bytes], size: int, suffix: str) -> Iterator[bytes]:
         case "gz":
             return gzip_members(file, size)
         case "xz":
-            return _framed(file, size, lambda: lzma.LZMADecompressor(memlimit=limits.XZ_MEMORY))
+            return _xz(file, size)
         case "bz2":
             return _framed(file, size, bz2.BZ2Decompressor)
     raise ArchiveError(f"'{suffix}' compression is not supported")

@@ -16,10 +16,12 @@ from twinbench.core.errors import TwinbenchError
 def read_capped(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(limit + 1)
+            # A pipe has no size to go by.
+            too_large = os.fstat(file.fileno()).st_size > limit
+            data = b"" if too_large else file.read(limit + 1)
     except OSError as error:
         raise TwinbenchError(f"cannot read {path}: {error.strerror}", "Check the path.") from None
-    if len(data) > limit:
+    if too_large or len(data) > limit:
         raise TwinbenchError(
             f"{path} is larger than the limit of {limits.show(limit)} for this kind of file",
             "Check that it is the file you meant.",

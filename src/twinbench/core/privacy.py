@@ -29,4 +29,6 @@ def hide_names(text: str) -> str:
 
 def printable(text: str) -> str:
     """Text that cannot move a terminal's cursor or reorder what it shows."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", "?", text)
+    return re.sub(
+        r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]", "?", text
+    )

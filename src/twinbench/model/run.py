@@ -152,7 +152,7 @@ def load(folder: Path) -> Run:
         boot = jsonfile.load(path, Boot)
         run.boots[boot.number] = boot
     decoder = msgspec.json.Decoder(Sample)
-    for line in files.read_capped(folder / _SAMPLES, limits.SAMPLES_BYTES).splitlines():
+    for line in files.read_capped(folder / _SAMPLES, limits.RUN_SAMPLES_BYTES).splitlines():
         try:
             sample = decoder.decode(line)
         except (msgspec.MsgspecError, RecursionError, UnicodeError):

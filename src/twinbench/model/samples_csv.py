@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -45,7 +46,7 @@ def parse(text: str, origin: str) -> list[HandSample]:
     for line, row in rows:
         try:
             side, benchmark = (
-                spellings.setdefault((column, name.casefold()), name)
+                spellings.setdefault((column, _folded(name)), name)
                 for column in ("side", "benchmark")
                 for name in [values.label(_FORMULA.sub("", row[column], count=1))]
             )
@@ -61,6 +62,11 @@ def parse(text: str, origin: str) -> list[HandSample]:
             _fail(origin, line, cause, "Convert its values to one unit.")
         samples.append(HandSample(side, number, benchmark, value or None, first))
     return samples
+
+
+def _folded(name: str) -> str:
+    """Equal for two spellings that only a slip of the keyboard tells apart."""
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".,")
 
 
 def _is_prefixed(*units: str) -> bool:
@@ -104,7 +110,11 @@ def _rows(
         row = dict(zip(header, cells, strict=False))
         if empty := [name for name in COLUMNS if not row.get(name)]:
             _fail(origin, line, f"the '{empty[0]}' cell is empty", "Fill it, or remove the row.")
-        yield line, row
+        # A Chinese input method types full-width digits.
+        yield (
+            line,
+            row | {key: unicodedata.normalize("NFKC", row[key]) for key in ("round", "value")},
+        )
 
 
 def _pattern(decimal: str) -> re.Pattern[str]:

@@ -7,6 +7,7 @@ from fractions import Fraction
 
 from twinbench.core import files
 from twinbench.core.errors import suggest
+from twinbench.core.privacy import printable
 
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 
@@ -71,9 +72,11 @@ def sha256(text: str) -> str:
 
 def label(text: str) -> str:
     """A name for people to read: any language, but one short line."""
-    if text.strip() and len(text) <= 200 and " ".join(text.split()).isprintable():
-        return " ".join(text.split())
-    raise ValueError(f"{text[:60]!r} is not a usable name", "Use one line of up to 200 characters.")
+    line = " ".join(text.split())
+    if 0 < len(line) <= 200 and printable(line) == line:
+        return line
+    hint = "Use from 1 to 200 characters, with no control codes."
+    raise ValueError(f"{text[:60]!r} is not a usable name", hint)
 
 
 def path_below(text: str) -> str:

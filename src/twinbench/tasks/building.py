@@ -33,7 +33,7 @@ def build_env(
     flags.exclusive(env=env, bundle=bundle)
     backend = flags.choice("backend", backend, BACKENDS)
     found = None if bundle else environment.find(env)
-    if session.would(f"build {found.in_force().name if found else bundle}"):
+    if session.would(f"build {found.manifest.name if found else bundle}"):
         return
     if found:
         locked = build.build(found, session.depot)

@@ -78,7 +78,7 @@ def shell(
 
     found, request = environment.find(env), pick(sides, side)
     backend = flags.choice("backend", backend, BACKENDS)
-    if session.would(f"open a shell in {found.in_force().name}"):
+    if session.would(f"open a shell in {found.manifest.name}"):
         return
     session.depot.home.claim()
     rig = Rig(session.depot, found.in_force())

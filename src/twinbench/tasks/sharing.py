@@ -96,7 +96,7 @@ def sbom(
     from twinbench.workflows import build, environment
 
     found = environment.find(env)
-    if session.would(f"describe {found.in_force().name}"):
+    if session.would(f"describe {found.manifest.name}"):
         return
     session.depot.home.claim()
     locked = build.build(found, session.depot)
