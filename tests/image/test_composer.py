@@ -19,7 +19,7 @@ def read(files):
 def composed(**packages):
     tree, out = Tree(), io.BytesIO()
     tree.install({name: read(files) for name, files in packages.items()}, lambda *_: None)
-    writer.write(tree.nodes, out)
+    writer.write(tree.nodes, out.write)
     return out.getvalue()
 
 

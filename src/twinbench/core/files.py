@@ -2,10 +2,12 @@
 
 import codecs
 import contextlib
+import errno
 import hashlib
 import os
 import stat
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -87,6 +89,40 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 def write_atomically(path: Path, data: bytes) -> None:
     with replacing(path) as file:
         file.write(data)
+
+
+@contextlib.contextmanager
+def bulk_writer(path: Path, about: int) -> Iterator[Callable[[memoryview], None]]:
+    """Writes a file of `about` that many bytes from page-aligned buffers.
+
+    On Linux they go past the page cache. Filling that costs more processor time than hashing, and
+    would leave the kernel writing it back during the benchmark that follows.
+    """
+
+    def bypass_cache(on: bool) -> None:
+        if sys.platform == "linux":
+            import fcntl
+
+            with contextlib.suppress(OSError):  # not every file system can
+                fcntl.fcntl(file, fcntl.F_SETFL, os.O_DIRECT * on)
+
+    def write(chunk: memoryview) -> None:
+        try:
+            chunk = chunk[file.write(chunk) :]
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # which is for the last chunk's odd size
+                raise
+        while chunk:
+            bypass_cache(False)
+            chunk = chunk[file.write(chunk) :]
+
+    with path.open("wb", buffering=0) as file:
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                os.posix_fallocate(file.fileno(), 0, about)
+        bypass_cache(True)
+        yield write
+        file.truncate()
 
 
 def remove_tree(path: Path) -> None:

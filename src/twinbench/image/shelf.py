@@ -39,8 +39,11 @@ class Shelf:
     def write(self, nodes: Entries) -> tuple[Image, Path]:
         """Writes a tar to a scratch file, for `keep` to put on the shelf."""
         partial = self._home.scratch("image")
-        total = sum(node.size + 768 for node in nodes.values())
-        with partial.open("wb") as out, self._reporter.progress("Writing", total) as advance:
+        total = sum(node.size + 768 for node in set(nodes.values()))  # near enough
+        with (
+            files.bulk_writer(partial, total) as out,
+            self._reporter.progress("Writing", total) as advance,
+        ):
             return writer.write(nodes, out, advance), partial
 
     def keep(self, image: Image, partial: Path) -> None:

@@ -15,6 +15,7 @@ from twinbench.store import mirrors
 from twinbench.store.depot import Depot
 
 _HELPER = "/usr/lib/apt/apt-helper"
+_NO_CACHE_YET = "-opkgCacheFile::Generate=false"  # writing the status would outdate it
 _RECORDED = [
     "Package",
     "Version",
@@ -104,7 +105,7 @@ class Apt:
                 )
                 (self._folder / "sources.list").write_text("".join(lines))
                 try:
-                    self._run("apt-get", "-qq", "update")
+                    self._run("apt-get", "-qq", "update", _NO_CACHE_YET)
                     return
                 except TwinbenchError as error:
                     if "NO_PUBKEY" in error.message or "Missing key" in error.message:

@@ -46,6 +46,9 @@ def read() -> HostApt:
 def _mirrors() -> dict[str, str]:
     """Tells Debian's own archives from the third parties' that also use its release names."""
     command = ["apt-get", "indextargets", "--no-release-info", "Created-By: Packages"]
+    # Shown no lists, apt does not spend a second on reading them.
+    command += ["-oDir::State::lists=/nonexistent", "-oDir::State::status=/dev/null"]
+    command += ["-oDir::Cache::pkgcache=", "-oDir::Cache::srcpkgcache="]
     suites: dict[str, set[str]] = {}
     for target in control.stanzas(process.run(command, hint=_HINT, env=environment())):
         if target.get("Component") == "main" and "ubuntu" not in target["Repo-URI"]:
