@@ -4,6 +4,8 @@ Both sizes are repacked with gzip, since xz would take half an hour to make them
 twinbench's own work a larger share of the time than it usually has.
 """
 
+import contextlib
+import os
 import sys
 import zlib
 from collections.abc import Iterator
@@ -15,7 +17,7 @@ from benchmarks.measuring import ROOT, Bench, report
 from twinbench.core import files, tar
 from twinbench.core.home import Home
 from twinbench.core.parallel import cores, for_each
-from twinbench.core.reporter import Reporter
+from twinbench.core.reporter import Advance, Reporter
 from twinbench.image.entries import Entries, Spool
 from twinbench.model import jsonfile, lock
 from twinbench.model.lock import Input, Package
@@ -53,7 +55,7 @@ def measure(bench: Bench, repeats: int) -> None:
     with Home(bench.home) as home:
         depot = Depot(home, Mirrors(home), Reporter())
         copies = for_each(lambda package: _copies(package, depot), locked.packages, cores())
-    found = []
+    found, profiles = [], []
     for times in (1, TIMES):
         packages = tuple(package for group in copies for package in group[:times])
         jsonfile.save(
@@ -64,6 +66,7 @@ def measure(bench: Bench, repeats: int) -> None:
             for _ in range(repeats)
         ]
         found.append(sorted(runs)[repeats // 2])
+        profiles.append(f"At {times} times, in the last run: {(bench.folder / 'log').read_text()}")
     (usual, usual_peak), (large, large_peak) = found
     report(
         "Ten times the files and bytes", f"{usual:.1f} s, {large:.1f} s", large / usual, "<=", 12
@@ -75,9 +78,21 @@ def measure(bench: Bench, repeats: int) -> None:
         "<=",
         200,
     )
+    print("".join(profiles), end="", file=sys.stderr)
     files.remove_tree(bench.home / "store")
+
+
+class _Profile(Reporter):
+    @contextlib.contextmanager
+    def progress(self, title: str, total: int | None, unit: str = "B") -> Iterator[Advance]:
+        before = os.times()
+        yield lambda amount: None
+        user, system, _, _, real = (
+            now - then for now, then in zip(os.times(), before, strict=True)
+        )
+        print(f"{title} {real:.1f} s (user {user:.1f}, system {system:.1f})")
 
 
 if __name__ == "__main__":
     with Home() as opened:
-        compose(lock.load(Path("scaled.json")), Depot(opened, Mirrors(opened), Reporter()))
+        compose(lock.load(Path("scaled.json")), Depot(opened, Mirrors(opened), _Profile()))

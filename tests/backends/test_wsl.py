@@ -66,6 +66,7 @@ def test_before_and_after_an_upgrade(cli, wsl, locale, utf16):
         "same value set another way: kernel argument page_reporting.page_reporting_order" in after
     )
     assert "cgroup.cpu.max" in after
+    assert "has not changed" not in after
     assert (
         len({boot.fingerprint["boot.id"] for run in runs.saved() for boot in run.boots.values()})
         == 7

@@ -81,6 +81,18 @@ def test_resume_refuses_when_something_changed(cli, tiny, changed):
 
 
 @guest
+def test_a_refused_resume_never_removes_the_run(cli, tiny):
+    write("s.yaml", SUITE)
+    cli(*BENCH, "--rounds", 1, "--only", "a")
+    [run] = runs.saved()
+    (run.folder / "boots/0001.json").unlink()
+    suite = run.folder / "suite.json"
+    write(suite, suite.read_text().replace('"needs": []', '"needs": ["absent"]'))
+    assert "lacks what the suite needs" in cli.refuses("bench", "--resume", run.folder)
+    assert runs.saved()[0].samples == run.samples
+
+
+@guest
 def test_a_strangers_run_cannot_append_to_our_files(cli, tiny):
     write("s.yaml", SUITE)
     cli(*BENCH, "--rounds", 1, "--only", "a")

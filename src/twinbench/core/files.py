@@ -3,10 +3,12 @@
 import codecs
 import contextlib
 import errno
+import glob
 import hashlib
 import os
 import stat
 import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
@@ -67,6 +69,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once it is whole and on disk, or not at all."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned(path)
         partial = path.with_name(f".{path.name}.{unique_name()}.partial")
         file = partial.open("xb")
     except OSError as error:
@@ -84,6 +87,14 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _remove_abandoned(path: Path) -> None:
+    """What a killed command left of this file. One that is still being written is never as old."""
+    for partial in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 12}.partial"):
+        with contextlib.suppress(OSError):
+            if time.time() - partial.stat().st_mtime > 600:
+                partial.unlink()
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -40,6 +40,7 @@ class Run:
     boots: dict[int, Boot] = field(default_factory=dict)
     samples: list[Sample] = field(default_factory=list)
     damaged_lines: int = 0
+    is_new: bool = False  # this very command made its folder
 
     def cells(self) -> dict[tuple[str, str], dict[int, Cell]]:
         """By side and row, then by round. A benchmark that was cut off has no cell."""
@@ -125,7 +126,7 @@ def create(
     for name, content in {_SAMPLES: b"", **more}.items():
         files.write_atomically(folder / name, content)
     jsonfile.save(folder / PLAN, plan)
-    return Run(folder, plan, locked, suite)
+    return Run(folder, plan, locked, suite, is_new=True)
 
 
 def folders(results: Path) -> list[Path]:

@@ -53,15 +53,15 @@ def before_upgrade(comparison: Comparison, run: Run, way_back: str, encoding: st
     """After a one-sided WSL run. More rounds of this version cannot be had once it is gone."""
     page = Page(encoding)
     upgraded = any(item.field == "wsl.version" for item in comparison.differences)
-    if len(comparison.runs_used) > 1 and not upgraded:
-        page.say("The WSL version has not changed since the earlier runs.")
+    side = next(side for side in comparison.sides if run.plan.id in side.runs)
+    if len(side.runs) > 1 or (len(comparison.runs_used) > 1 and not upgraded):
+        page.say("The WSL version has not changed since an earlier run.")
         page.gap()
-    if not upgraded:
-        page.say("Before you upgrade: the smallest change that this baseline is likely to detect")
-        latest = [m for m in comparison.measurements if m.side == comparison.sides[-1].name]
-        rows = [[item.benchmark, _reach(item, comparison.threshold)] for item in latest]
-        page.table([["benchmark", "change"], *rows])
-        page.gap()
+    page.say("For an upgrade: the smallest change that this baseline is likely to detect")
+    own = [item for item in comparison.measurements if item.side == side.name]
+    rows = [[item.benchmark, _reach(item, comparison.threshold)] for item in own]
+    page.table([["benchmark", "change"], *rows])
+    page.gap()
     page.say("For a second sitting, restart Windows and run:")
     page.say(command(run), "    ")
     page.say(way_back)

@@ -50,6 +50,7 @@ class SideSummary(msgspec.Struct, frozen=True):
     rounds: int
     description: str
     fixed: bool
+    runs: list[str]
 
 
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
@@ -151,7 +152,7 @@ def _summary(pool: Pool) -> SideSummary:
         own = f"the user's own settings: {pool.fact('cpu.count')} CPUs, {pool.fact('memory.total')}"
         parts.append(own if side.vm_current else vm.describe(side.vm))
     rounds = max(map(len, pool.rounds.values()))
-    return SideSummary(pool.name, rounds, "; ".join(parts), pool.fixed)
+    return SideSummary(pool.name, rounds, "; ".join(parts), pool.fixed, sorted(pool.runs))
 
 
 def _setup(pools: Sequence[Pool], runs: Sequence[Run]) -> dict[str, str]:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import msgspec
 
@@ -138,7 +138,9 @@ def _changed_since(run: Run, request: Request, rig: Rig) -> str:
     """Holds the run against the files that are named now, or else were when it began."""
 
     def named(flag: str, given: str | None) -> str | None:
-        recorded = run.plan.flags.get(flag)
+        recorded = run.plan.flags.get(flag, "")
+        if PureWindowsPath(recorded).anchor:  # we record none such; it could name a stranger's host
+            return given
         subfolder = {"env": "", "suite": "suites", "sides": "sides"}[flag]
         with contextlib.suppress(TwinbenchError):
             if not given and recorded and assets.find(recorded, flag, subfolder).is_file():
@@ -193,7 +195,7 @@ def resumable(run: Run, depot: Depot) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        if isinstance(error, TwinbenchError) and not run.boots and not run.plan.invalid:
+        if isinstance(error, TwinbenchError) and run.is_new and not (run.boots or run.plan.invalid):
             files.remove_tree(run.folder)
         elif not run.plan.invalid:
             depot.reporter.note(

@@ -128,8 +128,9 @@ class Rounds:
         self._steady_system(side)
         if talk.changed_boot():
             raise _restarted()
-        if talk.lost and missing(self.run, side, number, benchmarks) == list(benchmarks):
-            raise talk.lost
+        if missing(self.run, side, number, benchmarks) == list(benchmarks):
+            hint = f"Its output is in {self.run.log_path(boot.number)}"
+            raise talk.lost or TwinbenchError("the guest finished no benchmark", hint)
         if talk.lost:
             self._reporter.note(f"{talk.lost.message}\n{talk.lost.hint}")
 

@@ -73,11 +73,19 @@ class Client:
     def version(self) -> output.Version:
         return output.version(output.decode(self._attempt("--version").stdout))
 
+    def _names(self, which: str) -> list[str]:
+        try:
+            return output.decode(self._run("--list", "--quiet", which).stdout).split()
+        except TwinbenchError as error:
+            if "WSL_E_DEFAULT_DISTRO_NOT_FOUND" in error.message:  # how older WSL says "none"
+                return []
+            raise
+
     def distros(self) -> list[str]:
-        return output.decode(self._run("--list", "--quiet", "--all").stdout).split()
+        return self._names("--all")
 
     def running(self) -> list[str]:
-        return output.decode(self._run("--list", "--quiet", "--running").stdout).split()
+        return self._names("--running")
 
     def default_distro(self) -> str:
         """With no distros this list fails, which here just means that there is no default."""

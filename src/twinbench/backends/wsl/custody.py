@@ -18,7 +18,7 @@ from twinbench.core.reporter import Reporter
 
 
 def location() -> Path:
-    return Path(os.environ.get("TWINBENCH_WSLCONFIG") or Path.home() / ".wslconfig")
+    return Path(os.environ.get("TWINBENCH_WSLCONFIG") or os.path.expanduser("~/.wslconfig"))
 
 
 class Custody:
@@ -32,7 +32,7 @@ class Custody:
         return self.path.with_name(f"{self.path.name}.twinbench-{what}")
 
     def is_pending(self) -> bool:
-        return self._record.exists()
+        return os.path.exists(self._record)  # unlike Path's, it allows for a home we cannot read
 
     def set_aside_copies(self) -> list[Path]:
         return sorted(self.path.parent.glob(f"{self.path.name}.twinbench-yours-*"))
