@@ -1,3 +1,5 @@
+import inspect
+import re
 import subprocess
 import sys
 
@@ -24,6 +26,8 @@ def test_both_entry_points_have_the_contracts_commands(cli):
 def test_help_has_an_example_and_only_our_flags(cli, name):
     text = cli(name, "--help").out
     assert "Example: " in text
+    for flag in list(inspect.signature(ns[name].body).parameters)[1:]:
+        assert re.search(rf"(?m)^  --{flag.replace('_', '-')}( VALUE)?  +\S", text)
     assert not [flag for flag in ("--pty", "--prompt-for-sudo-password", " -r") if flag in text]
 
 
