@@ -37,7 +37,7 @@ class _Twinbench(Program):
     def print_task_help(self, name: str) -> None:
         rows = [
             (f"--{flag.names[0].replace('_', '-')}" + " VALUE" * flag.takes_value, flag.help or "")
-            for flag in self.parser.contexts[name].args.values()
+            for flag in ns[name].get_arguments()
         ]
         print(f"Usage: twinbench {name} [FLAGS]\n\n{inspect.getdoc(ns[name])}\n")
         print(_columns([*rows, ("--dry", "Change nothing.")]))

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from invoke.context import Context
 from invoke.exceptions import Exit
+from invoke.parser.argument import Argument
 from invoke.tasks import Task
 
 from twinbench.core.errors import TwinbenchError
@@ -65,6 +66,16 @@ class Session:
             self.console.document(text, output)
 
 
+class _Command(Task[Any]):
+    def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
+        """Invoke's own uses the help texts up, so that a second call finds none."""
+        texts = dict(self.help)
+        try:
+            return super().get_arguments(ignore_unknown_help)
+        finally:
+            self.help = texts
+
+
 def command(**own_help: str) -> Callable[[Callable[..., int | None]], "Task[Any]"]:
     """Makes a task of a function that takes a Session and its flags, and returns an exit status."""
 
@@ -76,7 +87,7 @@ def command(**own_help: str) -> Callable[[Callable[..., int | None]], "Task[Any]
             if status := _guarded(body, given, dry=bool(context.config.run.dry)):
                 raise Exit(code=status)
 
-        return Task(
+        return _Command(
             run,
             auto_shortflags=False,
             iterable=[name for name in names if name in flags.REPEATABLE],
