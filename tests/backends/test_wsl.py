@@ -100,6 +100,26 @@ def test_an_interrupted_import_recovers(cli, wsl, home):
     assert (len(wsl.distros), len(list(home.glob("distros/*")))) == (1, 1)
 
 
+def test_an_image_that_imports_but_has_no_shell_is_caught_at_once(cli, wsl, tiny):
+    del tiny.base["bin/sh"]
+    tiny.publish()
+    assert "needs /bin/sh and busybox" in cli.refuses(*BUILD)
+
+
+def test_a_folder_that_another_distro_uses_is_left_alone(cli, wsl, home):
+    def take_the_folder(line):
+        if "--import" in line:
+            wsl.before_call = None
+            wsl.add_distro("theirs", folder=next(home.glob("distros/*")) / "disk")
+
+    wsl.before_call = take_the_folder
+    assert output.REMEDIES["ERROR_FILE_EXISTS"] in cli.refuses(*BUILD)
+    cli(*BUILD)
+    cli("clean")
+    assert list(wsl.distros) == ["theirs"]
+    assert wsl.distros["theirs"].disk.exists()
+
+
 def test_a_distro_that_we_did_not_make_is_never_touched(cli, wsl):
     name = f"twinbench-{cli('build-env', *ENV).last[7:19]}"
     theirs = wsl.add_distro(name)

@@ -46,6 +46,7 @@ def test_a_spreadsheets_file_reads_like_a_clean_one(saved):
         (HEAD + "a,1,b,-1,s\n", "not a positive number"),
         (HEAD + "a,1,b,,s\n", "the 'value' cell is empty"),
         (HEAD, "no samples"),
+        (HEAD + "".join(f"{n},1,b,1,s\n" for n in range(33)), "s.csv:34: there are over 32 sides"),
         ("a,b\n1,2\n", "no header row"),
     ],
 )

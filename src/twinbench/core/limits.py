@@ -29,6 +29,7 @@ GUEST_LINE_BYTES = 256 * KIB
 GUEST_LOG_BYTES = 16 * KIB
 ROUNDS = 1000
 SIDES = 32
+BENCHMARKS = 1000  # in a samples CSV
 
 
 def show(size: int) -> str:

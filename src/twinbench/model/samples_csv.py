@@ -56,6 +56,9 @@ def parse(text: str, origin: str) -> list[HandSample]:
         except ValueError as error:
             _fail(origin, line, *error.args)
         first = units.setdefault(benchmark, unit)
+        if len(spellings) - len(units) > limits.SIDES or len(units) > limits.BENCHMARKS:
+            cause = f"there are over {limits.SIDES} sides or {limits.BENCHMARKS} benchmarks"
+            _fail(origin, line, cause, "Check that each column is under its own heading.")
         # Mb/s and MB/s are different units; OPS/S and ops/s are not.
         if first.casefold() != unit.casefold() or (first != unit and _is_prefixed(first, unit)):
             cause = f"{benchmark} is in '{unit}' here and in '{first}' above"

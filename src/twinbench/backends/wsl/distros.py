@@ -47,7 +47,9 @@ class Distros:
         found = []
         for folder in sorted(self._depot.home.distros.glob("twinbench-*.*")):
             claim = Claim(folder.stem, folder)
-            if claim.has_disk and claim.name in registered and not (folder / "released").exists():
+            if claim.has_disk and (folder / "released").exists():
+                continue  # another distro's disk
+            if claim.has_disk and claim.name in registered:
                 found.append(claim)
             elif claim.has_disk and claim.is_ready:
                 # Unregistering deletes the disk, so the user has adopted this one by another name.
@@ -80,7 +82,12 @@ class Distros:
         with self._depot.reporter.progress(f"Importing {name}", None, ""):
             archive = self._shelf.checked(image)
             folder.mkdir(parents=True)  # wsl.exe creates only the last part of a path
-            self._client.import_tar(name, folder / "disk", archive)
+            try:
+                self._client.import_tar(name, folder / "disk", archive)
+            except TwinbenchError as error:
+                if "ERROR_FILE_EXISTS" in error.message:
+                    (folder / "released").touch()
+                raise
             self._client.shell_output(name, "PATH=/usr/bin:/bin; busybox true")
         files.write_atomically(folder / "ready", image.sha256.encode())
         if self._client.default_distro() == name:
