@@ -345,7 +345,8 @@ _WXS = """<Wix xmlns="http://schemas.microsoft.com/wix/2006/wi">
 def publish_installer(wsl, mirror):
     """A real MSI of the model's present kernel, in the layout of WSL's releases."""
     target = write(mirror / wsl.version[:-2] / f"wsl.{wsl.version}.x64.msi", "")
-    source = write(mirror / "a.wxs", _WXS)
+    [disk] = wsl.install_dir.glob("tools/*.vhd")
+    source = write(mirror / "a.wxs", _WXS.replace("modules.vhd", disk.name))
     subprocess.run(["wixl", "-o", target, source], cwd=wsl.install_dir / "tools", check=True)
     return target
 
