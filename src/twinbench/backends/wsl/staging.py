@@ -1,11 +1,9 @@
 """Putting a side's kernel and modules disk where `.wslconfig` can name them."""
 
 import contextlib
-import ctypes
 import hashlib
 import os
 import shutil
-import sys
 from pathlib import Path
 
 from twinbench.backends.wsl import config
@@ -18,12 +16,8 @@ _NAMES = {"kernel": "kernel", "modules": "modules.vhd"}  # WSL goes by the disk'
 
 
 def folder(home: Home) -> Path:
-    """Under a profile with a Chinese name, that is its 8.3 name or else a shared folder."""
+    """Under a profile with a Chinese name, that is a shared folder: 8.3 names may be off."""
     root = str(home.root)
-    if sys.platform == "win32" and not config.can_name(root):
-        short = ctypes.create_unicode_buffer(1024)
-        if ctypes.windll.kernel32.GetShortPathNameW(root, short, len(short)):
-            root = short.value
     if not config.can_name(root) and (shared := os.environ.get("PROGRAMDATA")):
         owner = hashlib.sha256(os.fsencode(home.root)).hexdigest()[:12]
         return Path(shared, f"twinbench-{owner}")
