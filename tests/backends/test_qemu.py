@@ -77,6 +77,16 @@ def test_a_bad_boot_fails_with_the_log_and_a_remedy(cli, monkeypatch, side, log,
     assert remedy in message
 
 
+def test_a_kernel_that_finds_its_disks_in_any_order_boots(cli):
+    write(
+        "x.yaml", "sides: {a: {kernel: 'debian:linux-image-6.12-cloud-amd64', vm: {processors: 2}}}"
+    )
+    cli(*BENCH)
+    found = runs.saved()[0].boots[1].fingerprint
+    assert found["kernel.release"].startswith("6.12.")
+    assert "root=PARTUUID=" in found["kernel.cmdline"]
+
+
 def test_a_panic_fails_one_benchmark_and_the_rest_get_a_new_boot(cli):
     write("x.yaml", "sides: {a: {}}")
     write(

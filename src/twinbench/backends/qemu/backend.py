@@ -24,7 +24,7 @@ from twinbench.store.depot import Depot
 _QEMU = "qemu-system-x86_64"
 _BARE = ["-machine", "q35", "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"]
 # A missing disk driver panics after the delay; with `rootwait` it would wait for ever.
-_CMDLINE = f"console=ttyS0 root=/dev/nvme0n1 rw init={disk.INIT} panic=-1 rootdelay=1 quiet"
+_CMDLINE = f"console=ttyS0 root={disk.ROOT} rw init={disk.INIT} panic=-1 rootdelay=1 quiet"
 _PROBE_SECONDS = 8
 
 

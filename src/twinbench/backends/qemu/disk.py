@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import struct
 from pathlib import Path
 
 from twinbench.backends import unpacked
@@ -12,6 +13,10 @@ from twinbench.model.lock import Image
 from twinbench.store.depot import Depot
 
 INIT = "/.twinbench-init"
+# Newer kernels number NVMe disks in whatever order they answer, so the root goes by a partition id.
+_SIGNATURE = 0x74776221
+ROOT = f"PARTUUID={_SIGNATURE:08x}-01"
+_START = limits.MIB
 _FREE = 16 * limits.GIB  # sparse, so it costs nothing until a round writes there
 _HINT = "Free some disk space, or run `clean`."
 
@@ -27,10 +32,24 @@ def disk(image: Image, depot: Depot) -> Path:
     (folder / "init").write_bytes(init)
     with depot.reporter.progress("Making the disk", None, ""):
         with (folder / "disk").open("wb") as file:
-            file.truncate(2 * image.size + _FREE)
+            blocks = (2 * image.size + _FREE) // limits.KIB
+            file.truncate(_START + blocks * limits.KIB)
         # A table that is set up now is not zeroed by the guest's kernel while it is measured.
-        options = ["-q", "-t", "ext4", "-E", "lazy_itable_init=0,lazy_journal_init=0"]
-        mke2fs = [process.require("mke2fs", "e2fsprogs"), *options, "-d", str(tree), "disk"]
+        options = [
+            "-q",
+            "-t",
+            "ext4",
+            "-E",
+            f"lazy_itable_init=0,lazy_journal_init=0,offset={_START}",
+        ]
+        mke2fs = [
+            process.require("mke2fs", "e2fsprogs"),
+            *options,
+            "-d",
+            str(tree),
+            "disk",
+            f"{blocks}k",
+        ]
         process.run(["unshare", "--map-root-user", *mke2fs], cwd=folder, hint=_HINT)
         with shelf.opened(shelf.Shelf(depot.home, depot.reporter).path(image)) as entries:
             # Unpacking lost the owners, and with them perhaps a set-gid bit.
@@ -40,6 +59,9 @@ def disk(image: Image, depot: Depot) -> Path:
                 if node.uid or node.gid or node.mode & 0o6000
             }
         _set_inodes(folder, wanted | {INIT: (0, 0, 0o100755)})
+    with (folder / "disk").open("r+b") as file:
+        partition = struct.pack("<4xB3xII", 0x83, _START // 512, 2 * blocks)
+        file.write(struct.pack("<440xI2x64sH", _SIGNATURE, partition, 0xAA55))
     (folder / "disk").replace(target)
     return target
 
@@ -60,7 +82,7 @@ def _set_inodes(folder: Path, wanted: dict[str, tuple[int, int, int]]) -> None:
         commands += [f"sif {quoted} uid {uid}", f"sif {quoted} gid {gid}"]
         commands += [f"sif {quoted} mode 0{mode:o}", f"stat {quoted}"]
     output = process.run(
-        [process.require("debugfs", "e2fsprogs"), "-w", "-f", "-", "disk"],
+        [process.require("debugfs", "e2fsprogs"), "-w", "-f", "-", f"disk?offset={_START}"],
         stdin=tar.encode("\n".join(commands) + "\n"),
         cwd=folder,
         hint=_HINT,

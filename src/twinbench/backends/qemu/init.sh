@@ -11,8 +11,9 @@ busybox ln -s /proc/self/fd /dev/fd
 busybox ln -s fd/0 /dev/stdin
 busybox ln -s fd/1 /dev/stdout
 busybox ln -s fd/2 /dev/stderr
-until [ -b /dev/nvme0n2 ]; do busybox sleep 0.1; done
-busybox tr -d '\000' </dev/nvme0n2 >/dev/script
+until found=$(busybox grep -lx 2 /sys/block/nvme0n*/nsid); do busybox sleep 0.1; done
+found=${found%/nsid}
+busybox tr -d '\000' <"/dev/${found##*/}" >/dev/script
 busybox setsid -c /bin/sh /dev/script <>/dev/ttyS1 >&0
 busybox sleep 1
 busybox reboot -f
