@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from twinbench.backends.wsl import kept
-from twinbench.core import compression, files, limits
+from twinbench.core import files, limits
 from twinbench.core.errors import ArchiveError, TwinbenchError
 from twinbench.image.entries import Spool
 from twinbench.model.sides import BootFile, Side
@@ -100,8 +100,7 @@ class Kernels:
                 if path.suffix == ".deb":
                     self._from_deb(path, path.name)
                 elif files.sha256_of(path) == file.sha256:
-                    with path.open("rb") as stream:
-                        store.add(compression.stored(stream, path.stat().st_size))
+                    store.add_file(path)
             if not store.has(file.sha256):
                 version = file.name.removeprefix("kept:")
                 raise TwinbenchError(
