@@ -13,6 +13,7 @@ NAMING = re.compile(rf"(?i)^({NAMES})(\.\w+)?$|--backend ({NAMES})|\b({NAMES}) b
 NOT_A_BACKEND = {
     ("store/mirrors.py", "wsl"),  # the mirror of WSL's installers
     ("guest/script.py", "local"),  # GOTOOLCHAIN=local
+    ("image/scripts/reader.py", "local"),  # the shell's keyword
 }
 
 

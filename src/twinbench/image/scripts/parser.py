@@ -1,0 +1,296 @@
+"""From the text of a shell script to its syntax. It knows POSIX sh and a little of bash."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+from twinbench.image.scripts.syntax import (
+    UNKNOWN,
+    Block,
+    Case,
+    Chain,
+    Command,
+    For,
+    Function,
+    Group,
+    If,
+    Output,
+    Pipeline,
+    Redirection,
+    Simple,
+    Text,
+    Variable,
+    While,
+    Word,
+)
+
+_DEEPEST = 40
+_END = "the end"
+_CLOSERS = ("then", "elif", "else", "fi", "do", "done", "esac", "}", ")", ";;", _END)
+_BLANK = re.compile(r"(?:[ \t]|\\\n)*(?:#[^\n]*)?")
+_OPERATOR = re.compile(r"&&|\|\||;;|[;|()\n]|&(?!>)")
+_RESERVED = re.compile(
+    r"(?:if|then|elif|else|fi|for|in|while|until|do|done|case|esac|function|[{}!]|\[\[)"
+    r"(?=[ \t\n;&|()<>]|\Z)"
+)
+_REDIRECTION = re.compile(r"([0-9]*)(<<<|<<-?|&>>?|[<>]&|<>|>>|>\||[<>])")
+_FUNCTION = re.compile(r"([A-Za-z_][\w.:-]*)[ \t]*\([ \t]*\)", re.ASCII)
+_NAME = re.compile(r"[A-Za-z_]\w*|[0-9@*#?$!-]", re.ASCII)
+_BRACED = re.compile(r"\{(\w+|[@*#?$!-])(:?[-+=?]|##?|%%?|)", re.ASCII)
+_BARE = re.compile(r"""[^ \t\n;&|()<>\\'"$`]+""")
+_IN_QUOTES = re.compile(r'[^\\"$`]+')
+_IN_BRACES = re.compile(r"""[^}\\'"$`]+""")
+_SINGLE_QUOTED = re.compile(r"'([^']*)'")
+_BACKQUOTED = re.compile(r"`((?:[^\\`]|\\.)*)`", re.DOTALL)
+_ARITHMETIC = re.compile(r"\(\((?:[^()]|\([^()]*\))*\)\)")
+_BASH_TEST = re.compile(r".*?\]\]", re.DOTALL)
+_BASH_ARRAY = re.compile(r"(?<==)\([^)]*\)")
+
+
+class _UnreadableError(Exception):
+    pass
+
+
+def parse(text: str, depth: int = 0) -> Block:
+    """Like a shell, this keeps the commands that come before a fault in the syntax."""
+    found: Block = []
+    with contextlib.suppress(_UnreadableError):
+        for command in _Parser(text, depth).commands():
+            found.append(command)
+    return found
+
+
+class _Parser:
+    def __init__(self, text: str, depth: int) -> None:
+        self._text = text
+        self._at = 0
+        self._depth = depth
+        self._documents: list[str] = []  # the last line of each here-document that is to come
+
+    def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        if match := pattern.match(self._text, self._at):
+            self._at = match.end()
+        return match
+
+    def _need(self, pattern: re.Pattern[str]) -> re.Match[str]:
+        if match := self._take(pattern):
+            return match
+        raise _UnreadableError
+
+    def _peek(self) -> str:
+        """The operator or reserved word that comes next, or nothing before any other word."""
+        self._take(_BLANK)
+        if self._at >= len(self._text):
+            return _END
+        match = _OPERATOR.match(self._text, self._at) or _RESERVED.match(self._text, self._at)
+        return match[0] if match else ""
+
+    def _accept(self, *tokens: str) -> str:
+        token = self._peek()
+        if token not in tokens:
+            return ""
+        self._at += len(token)
+        while token == "\n" and self._documents:
+            last = re.compile(rf"(?m)^\t*{re.escape(self._documents.pop(0))}$\n?")
+            found = last.search(self._text, self._at)
+            self._at = found.end() if found else len(self._text)
+        return token
+
+    def _expect(self, token: str) -> None:
+        if not self._accept(token):
+            raise _UnreadableError
+
+    def _skip(self, *tokens: str) -> None:
+        while self._accept(*tokens):
+            pass
+
+    @contextlib.contextmanager
+    def _nested(self) -> Iterator[None]:
+        """A limit of our own, because Python's differs between its versions."""
+        self._depth += 1
+        if self._depth > _DEEPEST:
+            raise _UnreadableError
+        yield
+        self._depth -= 1
+
+    def commands(self) -> Iterator[Command]:
+        self._skip("\n")
+        while self._peek() not in _CLOSERS:
+            yield self._chain()
+            self._skip("\n", ";", "&")
+
+    def _block(self, closer: str) -> Block:
+        body = list(self.commands())
+        self._expect(closer)
+        return body
+
+    def _chain(self) -> Command:
+        first, rest = self._pipeline(), []
+        while operator := self._accept("&&", "||"):
+            self._skip("\n")
+            rest.append((operator, self._pipeline()))
+        return Chain(first, rest) if rest else first
+
+    def _pipeline(self) -> Command:
+        is_negated = bool(self._accept("!"))
+        stages = [self._command()]
+        while self._accept("|"):
+            self._skip("\n")
+            stages.append(self._command())
+        return Pipeline(stages, is_negated) if is_negated or stages[1:] else stages[0]
+
+    def _command(self) -> Command:
+        if not self._peek() and not _FUNCTION.match(self._text, self._at):
+            return self._simple()
+        with self._nested():
+            command = self._compound()
+        while self._redirection():
+            pass
+        return command
+
+    def _compound(self) -> Command:
+        match self._accept("if", "for", "while", "until", "case", "{", "(", "[[", "function"):
+            case "if":
+                return self._if()
+            case "for":
+                return self._for()
+            case "while" | "until":
+                return While(self._block("do"), self._block("done"))
+            case "case":
+                return self._case()
+            case "{":
+                return Group(self._block("}"), is_subshell=False)
+            case "(":
+                return Group(self._block(")"), is_subshell=True)
+            case "[[":
+                self._need(_BASH_TEST)
+                return Simple([[Text(UNKNOWN, True)]], None)
+            case "function":
+                self._peek()
+                declared = self._take(_FUNCTION)
+                name = declared[1] if declared else self._need(_BARE)[0]
+            case _:
+                name = self._need(_FUNCTION)[1]
+        self._skip("\n")
+        return Function(name, self._command())
+
+    def _if(self) -> If:
+        condition, body = self._block("then"), list(self.commands())
+        if self._accept("elif"):
+            with self._nested():
+                return If(condition, body, [self._if()])
+        self._accept("else")
+        return If(condition, body, self._block("fi"))
+
+    def _for(self) -> For:
+        self._peek()
+        name = self._need(_NAME)[0]
+        self._skip("\n")
+        words: list[Word] = [[Variable("@", "", [], True)]]
+        if self._accept("in"):
+            words = []
+            while self._peek() not in (";", "\n"):
+                words.append(self._word())
+        self._skip(";", "\n")
+        self._expect("do")
+        return For(name, words, self._block("done"))
+
+    def _case(self) -> Case:
+        case = Case(self._word(), [])
+        self._skip("\n")
+        self._expect("in")
+        self._skip("\n")
+        while not self._accept("esac"):
+            self._accept("(")
+            patterns = [self._word()]
+            while self._accept("|"):
+                patterns.append(self._word())
+            self._expect(")")
+            case.arms.append((patterns, list(self.commands())))
+            self._skip(";;", "\n")
+        return case
+
+    def _simple(self) -> Simple:
+        words, output = [], None
+        while self._peek() != _END and not _OPERATOR.match(self._text, self._at):
+            if redirection := self._redirection():
+                if redirection.operator.startswith((">", "&>")):
+                    output = redirection
+            else:
+                words.append(self._word())
+                if self._take(_BASH_ARRAY):
+                    words[-1].append(Text(UNKNOWN, True))
+        return Simple(words, output)
+
+    def _redirection(self) -> Redirection | None:
+        self._take(_BLANK)
+        if not (match := self._take(_REDIRECTION)):
+            return None
+        target: Word = [Text(UNKNOWN, True)]
+        if self._accept("("):  # bash's <(command)
+            with self._nested():
+                self._block(")")
+        elif not self._text.startswith("<(", self._at):
+            target = self._word()
+            if match[2] in ("<<", "<<-"):
+                self._documents.append("".join(p.text for p in target if isinstance(p, Text)))
+        return Redirection(match[0].removeprefix("1"), target)
+
+    def _word(self) -> Word:
+        self._take(_BLANK)
+        if word := self._parts(_BARE, is_quoted=False):
+            return word
+        raise _UnreadableError
+
+    def _parts(self, plain: re.Pattern[str], *, is_quoted: bool) -> Word:
+        parts: Word = []
+        while True:
+            if match := self._take(plain):
+                parts.append(Text(match[0], is_quoted))
+            first = self._text[self._at : self._at + 1]
+            if first == "\\":
+                parts += self._escaped(is_quoted)
+            elif first == "'":
+                parts.append(Text(self._need(_SINGLE_QUOTED)[1], True))
+            elif first == '"' and plain is not _IN_QUOTES:
+                self._at += 1
+                parts += self._parts(_IN_QUOTES, is_quoted=True) or [Text("", True)]
+                self._close('"')
+            elif first in ("$", "`"):
+                with self._nested():
+                    parts.append(self._expansion(is_quoted))
+            else:
+                return parts
+
+    def _close(self, character: str) -> None:
+        if not self._text.startswith(character, self._at):
+            raise _UnreadableError
+        self._at += 1
+
+    def _escaped(self, is_quoted: bool) -> Word:
+        character = self._text[self._at + 1 : self._at + 2]
+        self._at += 2
+        if character == "\n":
+            return []
+        keeps_backslash = is_quoted and character not in '$`"\\'
+        return [Text(f"\\{character}" if keeps_backslash else character, True)]
+
+    def _expansion(self, is_quoted: bool) -> Text | Variable | Output:
+        if self._text[self._at] == "`":
+            inner = re.sub(r"\\([$`\\])", r"\1", self._need(_BACKQUOTED)[1])
+            return Output(parse(inner, self._depth), is_quoted)
+        self._at += 1
+        if self._take(_ARITHMETIC):
+            return Text(UNKNOWN, True)
+        if self._text.startswith("(", self._at):
+            self._at += 1
+            return Output(self._block(")"), is_quoted)
+        if braced := self._take(_BRACED):
+            is_pattern = braced[2].startswith(("#", "%"))
+            operand = self._parts(_IN_BRACES, is_quoted=is_quoted and not is_pattern)
+            self._close("}")
+            if operand and not braced[2]:  # such as ${#name} or bash's ${name/a/b}
+                return Text(UNKNOWN, True)
+            return Variable(braced[1], braced[2], operand, is_quoted)
+        name = self._take(_NAME)
+        return Variable(name[0], "", [], is_quoted) if name else Text("$", True)

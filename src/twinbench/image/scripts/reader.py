@@ -1,0 +1,297 @@
+"""Following a script from top to bottom, and reporting each call of a program.
+
+A status is True, False, or None where only running the script could tell. Under such a condition
+every branch is followed, and its calls are marked as not certain.
+"""
+
+import contextlib
+import re
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from typing import NamedTuple, Protocol
+
+from twinbench.image.scripts import conditions, syntax
+from twinbench.image.scripts.parser import parse
+from twinbench.image.scripts.syntax import UNKNOWN, Block, Text, Word
+from twinbench.image.scripts.words import Scope
+
+_MOST_STEPS = 20_000
+_DEEPEST = 60
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=", re.ASCII)
+_DECLARATIONS = [[Text(name, False)] for name in ("local", "export", "readonly")]
+
+
+class Call(NamedTuple):
+    """Writing to a file is a call too: of `>` or `>>`, with the path and the text."""
+
+    program: str
+    words: list[str]
+    is_certain: bool
+
+
+class Listener(Protocol):
+    def answer(self, call: Call) -> bool | str | None:
+        """The call's status, or what it prints if it succeeds."""
+
+    def test_file(self, option: str, path: str) -> bool | None: ...
+
+    def sourced(self, path: str) -> str:
+        """The text of a file that the script includes."""
+
+
+class _Jump(Exception):
+    """`kind` is return, break, continue or exit; or failure, for an exit that reports one."""
+
+    def __init__(self, kind: str, status: bool | None = True) -> None:
+        self.kind = kind
+        self.status = status
+
+
+class _TooLongError(Exception):
+    pass
+
+
+def follow(text: str, arguments: list[str], variables: dict[str, str], listener: Listener) -> None:
+    with contextlib.suppress(_Jump, _TooLongError):
+        _Reader(arguments, variables, listener).block(parse(text))
+
+
+class _Reader:
+    def __init__(self, arguments: list[str], variables: dict[str, str], listener: Listener) -> None:
+        self._listener = listener
+        self._scope = Scope(dict(variables), arguments, self._output_of)
+        self._functions: dict[str, syntax.Command] = {}
+        self._hidden: dict[str, str] = {}  # the values that the current function's `local` hides
+        self._printed: list[str] = []
+        self._doubts = 0
+        self._possible_jumps: set[str] = set()
+        self._steps = 0
+        self._depth = 0
+
+    def block(self, block: Block) -> bool | None:
+        status: bool | None = True
+        self._depth += 1
+        try:
+            for command in block:
+                self._steps += 1
+                if self._steps > _MOST_STEPS or self._depth > _DEEPEST:
+                    raise _TooLongError
+                status = self._command(command)
+        finally:
+            self._depth -= 1
+        return status
+
+    def _perhaps(self, block: Block) -> bool | None:
+        """Follows a branch that may not be taken. The variables that it sets become unknown."""
+        before, printed = dict(self._scope.variables), len(self._printed)
+        self._doubts += 1
+        try:
+            return self.block(block)
+        except _Jump as jump:
+            if jump.kind != "failure":  # an installation is taken to succeed
+                self._possible_jumps.add(jump.kind)
+            return None
+        finally:
+            self._doubts -= 1
+            now = self._scope.variables
+            now |= {name: UNKNOWN for name in {*before, *now} if before.get(name) != now.get(name)}
+            if self._printed[printed:]:
+                self._printed[printed:] = [UNKNOWN]
+
+    def _command(self, command: syntax.Command) -> bool | None:
+        match command:
+            case syntax.Simple(words, None):
+                return self._simple(words)
+            case syntax.Simple(words, syntax.Redirection(operator, target)):
+                status, text = self._capturing(lambda: self._simple(words))
+                path = self._scope.text(target)
+                self._listener.answer(Call(operator, [path, text], self._is_certain()))
+                return status
+            case syntax.Pipeline([only], _):
+                return conditions.negated(self.block([only]))
+            case syntax.Pipeline(stages, _):
+                self._subshell(stages)
+                self._printed.append(UNKNOWN)
+                return None
+            case syntax.Chain():
+                return self._chain(command)
+            case syntax.If(condition, body, otherwise):
+                if (status := self.block(condition)) is not None:
+                    return self.block(body if status else otherwise)
+                self._perhaps(body)
+                self._perhaps(otherwise)
+            case syntax.Case():
+                return self._case(command)
+            case syntax.For(name, words, body):
+                self._for(name, self._scope.fields(words), body)
+            case syntax.While(condition, body):
+                self._perhaps([*condition, *body])
+                self._possible_jumps -= {"break", "continue"}
+            case syntax.Function(name, definition):
+                self._functions[name] = definition
+                return True
+            case syntax.Group(body, is_subshell):
+                return self._subshell(body) if is_subshell else self.block(body)
+        return None
+
+    def _chain(self, chain: syntax.Chain) -> bool | None:
+        status = self.block([chain.first])
+        for operator, command in chain.rest:
+            goes_on_after = operator == "&&"
+            if status is goes_on_after:
+                status = self.block([command])
+            elif status is None and self._perhaps([command]) is (not goes_on_after):
+                status = not goes_on_after  # whichever way the unknown command went
+        return status
+
+    def _case(self, case: syntax.Case) -> bool | None:
+        value, is_certain = self._scope.text(case.word), True
+        for words, body in case.arms:
+            matches = conditions.any_of(
+                None if UNKNOWN in value + pattern else fnmatchcase(value, pattern)
+                for pattern in map(self._scope.pattern, words)
+            )
+            if matches and is_certain:
+                return self.block(body)
+            if matches is not False:
+                is_certain = False
+                self._perhaps(body)
+        return True if is_certain else None
+
+    def _for(self, name: str, values: list[str], body: Block) -> None:
+        for value in values:
+            self._scope.variables[name] = value
+            try:
+                if UNKNOWN in value:
+                    self._perhaps(body)
+                else:
+                    self.block(body)
+            except _Jump as jump:
+                if jump.kind == "break":
+                    break
+                if jump.kind != "continue":
+                    raise
+            self._possible_jumps.discard("continue")
+        self._possible_jumps.discard("break")
+
+    def _subshell(self, block: Block) -> bool | None:
+        scope = self._scope
+        saved = dict(scope.variables), scope.arguments, set(self._possible_jumps)
+        try:
+            return self.block(block)
+        except _Jump as jump:
+            return jump.status
+        finally:
+            scope.variables, scope.arguments, self._possible_jumps = saved
+
+    def _is_certain(self) -> bool:
+        return not self._doubts and not self._possible_jumps
+
+    def _capturing(self, follow_body: Callable[[], bool | None]) -> tuple[bool | None, str]:
+        """The status, and what was printed."""
+        outer, self._printed = self._printed, []
+        try:
+            return follow_body(), "".join(self._printed)
+        finally:
+            self._printed = outer
+
+    def _output_of(self, block: Block) -> str:
+        return self._capturing(lambda: self._subshell(block))[1]
+
+    def _simple(self, words: list[Word]) -> bool | None:
+        if words and words[0] in _DECLARATIONS:
+            return self._declare(words[1:], is_local=words[0] == _DECLARATIONS[0])
+        start = next((at for at, word in enumerate(words) if not _assigned(word)), len(words))
+        if fields := self._scope.fields(words[start:]):
+            return self._call(fields[0], fields[1:])
+        self._declare(words[:start], is_local=False)
+        has_command = any(isinstance(part, syntax.Output) for word in words for part in word)
+        return None if has_command else True
+
+    def _declare(self, words: list[Word], *, is_local: bool) -> bool:
+        for word in words:
+            name = _assigned(word) or self._scope.text(word)
+            if is_local:
+                self._hidden.setdefault(name, self._scope.variables.get(name, ""))
+            if _assigned(word):
+                text = self._scope.text(word)
+                self._scope.variables[name] = text.removeprefix(f"{name}=")
+        return True
+
+    def _call(self, program: str, words: list[str]) -> bool | None:
+        if program in self._functions:
+            return self._returning(lambda: self._function(program, words))
+        scope = self._scope
+        match [program, *words]:
+            case [":" | "true" | "trap" | "umask", *_] | ["cat", "/dev/null"]:
+                pass
+            case ["false"]:
+                return False
+            case ["[", *operands, "]"] | ["test", *operands]:
+                return conditions.test(operands, self._listener.test_file)
+            case ["echo", *rest] if any("\\" in word for word in rest):  # shells differ on these
+                self._printed.append(UNKNOWN)
+            case ["echo", "-n", *rest]:
+                self._printed.append(" ".join(rest))
+            case ["echo", *rest]:
+                self._printed.append(" ".join(rest) + "\n")
+            case ["exit" | "return" | "break" | "continue", *rest]:
+                status = rest == ["0"] if rest and UNKNOWN not in rest[0] else None
+                raise _Jump("failure" if program == "exit" and status is False else program, status)
+            case ["set", "--", *rest]:
+                scope.arguments = rest
+            case ["shift", *rest]:
+                count = int(rest[0]) if re.fullmatch(r"[0-9]", "".join(rest[:1])) else 1
+                scope.arguments = scope.arguments[count:]
+            case ["unset", *names]:
+                scope.variables = {k: v for k, v in scope.variables.items() if k not in names}
+            case ["read" | "getopts", *names]:
+                scope.variables |= dict.fromkeys(names, UNKNOWN)
+                return None
+            case ["." | "source", path, *_]:
+                return self._returning(lambda: self.block(parse(self._listener.sourced(path))))
+            case ["eval", *rest]:
+                return self.block(parse(" ".join(rest)))
+            case _:
+                return self._program(program, words)
+        return True
+
+    def _program(self, program: str, words: list[str]) -> bool | None:
+        if program.startswith("db_"):  # a question to the user, through debconf
+            self._scope.variables["RET"] = UNKNOWN
+        answer = self._listener.answer(Call(program.rpartition("/")[2], words, self._is_certain()))
+        if isinstance(answer, str):
+            self._printed.append(f"{answer}\n")
+            return True
+        if answer is None:
+            self._printed.append(UNKNOWN)
+        return answer
+
+    def _function(self, name: str, arguments: list[str]) -> bool | None:
+        saved = self._scope.arguments, self._hidden
+        self._scope.arguments, self._hidden = arguments, {}
+        try:
+            return self.block([self._functions[name]])
+        finally:
+            self._scope.variables |= self._hidden
+            self._scope.arguments, self._hidden = saved
+
+    def _returning(self, follow_body: Callable[[], bool | None]) -> bool | None:
+        """Follows a function or an included file, as far as its `return`."""
+        outer = self._possible_jumps & {"return"}
+        try:
+            status = follow_body()
+        except _Jump as jump:
+            if jump.kind != "return":
+                raise
+            status = jump.status
+        may_have_returned = "return" in self._possible_jumps
+        self._possible_jumps = self._possible_jumps - {"return"} | outer
+        return None if may_have_returned else status
+
+
+def _assigned(word: Word) -> str:
+    """The name of the variable, if the word is an assignment."""
+    first = word[0]
+    found = isinstance(first, Text) and not first.is_quoted and _ASSIGNMENT.match(first.text)
+    return found[1] if found else ""
