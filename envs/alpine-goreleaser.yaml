@@ -7,7 +7,7 @@ base:
     x86_64: ce8f782f1628d046fb6360eff880b898e5205ed91106d9d14ff4fcb97431bbde
     aarch64: 5552106ac866be0c46fdff7a2991a1ed85c0464301a1ac87454c41739d5b6431
   repositories: [main, community]
-packages: [perf, gcc, musl-dev]
+packages: [perf, gcc, musl-dev, make]
 go:
   version: 1.27.1
   sha256:

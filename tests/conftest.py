@@ -1,9 +1,10 @@
+import compileall
 import os
 
 import pytest
 
+from tests.kit import ROOT, needs
 from tests.kit import memory as in_memory
-from tests.kit import needs
 from tests.kit.alpine import AlpineMirror
 from tests.kit.cli import Cli
 from tests.kit.server import Server
@@ -18,10 +19,18 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
 
 
+def pytest_sessionstart():
+    """Under PYTHONDONTWRITEBYTECODE, each twinbench that a test starts would compile the source."""
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        compileall.compile_dir(ROOT / "src", quiet=2)
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--slow"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    # The longest tests start first, so that no worker is left alone with them at the end.
+    items.sort(key=lambda item: item.path.parent.name != "real")
 
 
 @pytest.hookimpl(tryfirst=True)

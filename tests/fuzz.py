@@ -21,6 +21,7 @@ from twinbench.image import entries
 from twinbench.model.suite import READERS, Benchmark
 from twinbench.results import importing, pooling
 from twinbench.sources.alpine import index, package, solver
+from twinbench.sources.debian import control, distros, openpgp, record, source_lists, version
 
 
 def _with_checksums(data):
@@ -54,6 +55,27 @@ def apk_index(data):
         index.read_signed(data, {}, "fuzz")
     records = index.parse(data.decode(errors="replace"))
     solver.solve([record.name for record in records[:2]], [], records)
+
+
+def pgp(data):
+    keys = openpgp.read_keys(data)
+    with contextlib.suppress(TwinbenchError):
+        openpgp.read_clearsigned(data, keys, None)
+    openpgp.verify(b"text", data, keys, 0)
+    raise AssertionError("a signature was forged")
+
+
+def debian_text(data):
+    text = data.decode(errors="replace")
+    for name in ("a.list", "a.sources"):
+        source_lists.of_distro(source_lists.parse(name, text), "debian")
+    records = [record.Record(fields, "amd64") for fields in control.stanzas(text)]
+    for one in records:
+        for other in records:
+            order = version.compare(one.version, other.version)
+            assert order == -version.compare(other.version, one.version)
+            for group in (*one.depends, one.conflicts):
+                any(relation.matches(other) for relation in group)
 
 
 def perf(data):
@@ -107,6 +129,9 @@ TARGETS = {
     apk_index: b"C:1\nP:a\nV:1.0_rc1-r2\nD:so:b>=1 !c\n\n"
     b"C:2\nP:b\nV:2\np:so:b=1.5 sh\nk:5\ni:a~1\n\n"
     b"C:3\nP:c\nV:1\nD:sh\n",
+    pgp: distros.shipped_keyring("ubuntu"),
+    debian_text: b"Package: a\nVersion: 1:2~3-4\nDepends: b:any (>= 1) | c\nProvides: b (= 2)\n\n"
+    b"Types: deb\nURIs: file:/a\nSuites: sid\nComponents: main\ndeb [arch=a] file:/a sid main\n",
     perf: b"Total time: 1.5 [sec]\n0.71 usecs/op\n7.8 GB/sec\nreal 1\nuser 1\nsys 1\n"
     b"/proc/mounts:a / b\n/proc/meminfo:MemTotal: 5\na 5 b",
     quantity: b"ms/op\nt {} ms\nt nan 1,234.5k ops/s 1:02.5 5 MiB/s\r(usec) t 1m 30s\nt 12.5 us",

@@ -14,6 +14,7 @@ NOT_A_BACKEND = {
     ("store/mirrors.py", "wsl"),  # the mirror of WSL's installers
     ("guest/script.py", "local"),  # GOTOOLCHAIN=local
     ("image/scripts/reader.py", "local"),  # the shell's keyword
+    ("sources/folder/recognise.py", "wsl"),  # the ending of an exported image
 }
 
 

@@ -8,7 +8,7 @@ from invoke.parser import Parser
 
 from tests.kit import ROOT, write
 from twinbench.backends import REGISTRY
-from twinbench.model import manifest, sides, suite, vm
+from twinbench.model import manifest, sides, suite_file, vm
 from twinbench.store import mirrors
 from twinbench.tasks import ns
 
@@ -35,7 +35,7 @@ def test_every_documented_command_parses():
     [
         ("environments", manifest.load),
         ("sides", lambda path: sides.load(path, REGISTRY)),
-        ("suite", suite.load),
+        ("suite", suite_file.load),
     ],
 )
 def test_the_yaml_examples_load(page, load):

@@ -5,6 +5,9 @@ import shutil
 from pathlib import Path
 
 VARIABLE = "TWINBENCH_TEST_WINE"
+# Debian's Wine has no preloader. So a heap at a random address sometimes covers a page that Wine
+# needs, and about one start in 4,000 fails. Child processes inherit this setting.
+WINE = ("setarch", "--addr-no-randomize", "wine")
 
 
 def _folder():
@@ -31,7 +34,7 @@ def windows_path(path) -> str:
 
 
 def command(*args) -> list[str]:
-    return ["wine", str(_folder() / "python" / "python.exe"), *map(str, args)]
+    return [*WINE, str(_folder() / "python" / "python.exe"), *map(str, args)]
 
 
 def environment(**extra) -> dict:

@@ -1,12 +1,14 @@
 """Build one bit-identical environment, measure it on each side, and say what is real.
 
-`build`, `bench`, `compare` and `explain` do what the commands do: see docs/python.md.
+`build`, `bench`, `compare`, `explain` and `bisect` do what the commands do: see docs/python.md.
 """
 
 __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # every command starts here, so not even `typing` is imported yet
 if TYPE_CHECKING:
+    from twinbench.api.bisecting import Bisection as Bisection
+    from twinbench.api.bisecting import bisect as bisect
     from twinbench.api.building import Image as Image
     from twinbench.api.building import build as build
     from twinbench.api.measuring import bench as bench
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from twinbench.core.reporter import Reporter as Reporter
 else:
     _MODULES = {
+        "api.bisecting": ("Bisection", "bisect"),
         "api.building": ("Image", "build"),
         "api.measuring": ("bench", "compare", "explain"),
         "api.outcomes": ("BenchRun", "Comparison", "Explanation", "ResultError", "SlowerError"),

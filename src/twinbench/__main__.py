@@ -1,6 +1,7 @@
 """Where the `twinbench` script and `python -m twinbench` start."""
 
 import os
+import sys
 
 _INTERRUPTED = 130
 
@@ -13,6 +14,10 @@ def main() -> None:
         signal.signal(signal.SIGINT, lambda *_: os._exit(_INTERRUPTED))
     except KeyboardInterrupt:
         os._exit(_INTERRUPTED)
+    if sys.argv[1:2] == ["--as-host"]:
+        from twinbench import host_side
+
+        sys.exit(host_side.main(sys.argv[2:]))
     from twinbench.tasks import program
 
     program.main()

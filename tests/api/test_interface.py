@@ -20,6 +20,7 @@ PAGE = (ROOT / "docs/python.md").read_text("utf-8")
 EXAMPLES = "\n".join(re.findall(r"(?ms)^```python\n(.*?)^```", PAGE))
 FILES = {"env": "env.yaml", "suite": "s.yaml", "sides": "x.yaml"}
 COMMANDS = {"build": "build-env", "bench": "bench", "compare": "compare", "explain": "explain"}
+COMMANDS["bisect"] = "bisect"
 
 
 @pytest.fixture(autouse=True)
@@ -111,7 +112,9 @@ BAD_FOR = {"results": [None, 1, "a\0b"], "label": ["", "a\0b", "x" * 5000]}
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_bad_value_for_any_keyword_raises_only_twinbench_errors(memory, capfd, name):
     function, folder = getattr(twinbench, name), twinbench.bench(**FILES).folder
-    good = {"build": {"env": "env.yaml"}, "bench": FILES}.get(name, {"runs": folder})
+    good = {"build": {"env": "env.yaml"}, "bench": FILES, "bisect": FILES}.get(
+        name, {"runs": folder}
+    )
     for keyword, parameter in inspect.signature(function).parameters.items():
         if parameter.default is False:  # any value is true or false
             continue
@@ -125,6 +128,11 @@ def test_a_bad_value_for_any_keyword_raises_only_twinbench_errors(memory, capfd,
 
 def test_render_refuses_an_unknown_format(memory):
     run = twinbench.bench(**FILES)
-    for result in (run, run.comparison, twinbench.explain(runs=run.folder)):
+    for result in (
+        run,
+        run.comparison,
+        twinbench.explain(runs=run.folder),
+        twinbench.bisect(**FILES),
+    ):
         with pytest.raises(twinbench.TwinbenchError, match="format"):
             result.render("pdf")

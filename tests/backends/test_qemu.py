@@ -1,4 +1,4 @@
-"""Debian's cloud kernel, which the host's apt fetches, under a small image."""
+"""Debian's cloud kernel, from the mirror of the host's apt, under a small image."""
 
 import tarfile
 

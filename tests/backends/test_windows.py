@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from tests import wine
-from tests.backends.test_wsl import MINE, NEW, OLD, publish_installer
 from tests.kit import ROOT, go, runs, write
 from tests.kit import cli as commands
+from tests.kit.wsl import MINE, NEW, OLD, publish_installer
 from tests.wsl_model import Machine, installation
 
 pytestmark = [pytest.mark.needs("wine"), pytest.mark.slow]
@@ -59,7 +59,10 @@ def test_the_portable_tests_pass_on_windows():
     portable = ["-q", "-x", "-m", "not needs", "-p", "no:cacheprovider", "--ignore=tests/wsl_model"]
     # These only decide and compute, and they save thousands of boots, which is slow under Wine.
     slow_here = ["measure/test_error_rates", "measure/test_time", "measure/test_stopping"]
+    slow_here += ["measure/test_search_error_rates", "measure/test_bisect"]
     slow_here += ["measure/test_explain", "results/test_compare", "results/test_gate"]
+    slow_here += ["measure/test_own_work", "measure/test_order", "measure/test_uses"]
+    slow_here += ["measure/test_before_and_after", "results/test_hosts"]
     portable += [f"--ignore=tests/{name}.py" for name in slow_here]
     done = subprocess.run(
         wine.command("-m", "pytest", *portable),
@@ -93,6 +96,28 @@ def test_the_calls_that_only_windows_has(tiny, tmp_path):
         "wakefulness": [3, 0],
         "power": ["best performance", "off"],
     }
+
+
+@pytest.mark.needs("namespaces")
+def test_a_folder_from_windows_runs_in_wsl(tiny, tmp_path):
+    write("项目/数据/blob", bytes(range(256)) * 2000)
+    check = "#!/bin/sh\r\ntest $(busybox wc -c < 数据/blob) = 512000 && busybox sleep 0.02\r\n"
+    write("项目/check", check)
+    with Machine(tmp_path / "windows", wine=True) as wsl:
+        wsl.drops_partial_writes = True
+        flags = (
+            "--env",
+            "env.yaml",
+            "--work",
+            ".\\项目\\",
+            "--command",
+            "./check",
+            "--rounds",
+            "1",
+        )
+        windows("bench", *flags, env=environment(**wsl.environment()))
+    [run] = runs.saved()
+    assert (run.plan.sides[0].work.name, len(runs.values(run, "command"))) == ("项目", 3)
 
 
 @pytest.mark.needs("namespaces", "msi")

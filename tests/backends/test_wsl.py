@@ -1,53 +1,28 @@
 """The wsl backend against a model of wsl.exe, which really imports the image and runs the guest."""
 
-import hashlib
 import signal
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from tests.kit import cli as commands
 from tests.kit import runs, write
-from tests.wsl_model import Machine
-from twinbench.backends.wsl import client, installer, neighbours, output
+from tests.kit.wsl import (
+    BENCH,
+    BUILD,
+    ENV,
+    MINE,
+    NEW,
+    OLD,
+    ONCE,
+    before_the_runner,
+    imports,
+    profile,
+    suite,
+)
+from twinbench.backends.wsl import client, neighbours, output
+from twinbench.core.errors import TwinbenchError
 
 pytestmark = pytest.mark.needs("namespaces")
-ENV = ("--env", "env.yaml")
-BUILD = ("build-env", *ENV, "--backend", "wsl")
-BENCH = ("bench", *ENV, "--suite", "s.yaml", "--backend", "wsl")
-ONCE = (*BENCH, "--rounds", 1)
-OLD, NEW = "2.6.3.0", "3.0.2.0"
-MINE = "[wsl2]\r\n# 我的\r\nmemory=6GB\r\n".encode("utf-16")
-ORDER = "/sys/module/page_reporting/parameters/page_reporting_order"
-
-
-def suite(command):
-    write(
-        "s.yaml",
-        f"benchmarks:\n  a:\n    unit: ops/s\n    samples: 1\n    run: |\n      {command}\n",
-    )
-
-
-@pytest.fixture
-def wsl(tiny, tmp_path, monkeypatch):
-    suite("perf")
-    with Machine(tmp_path / "windows") as machine:
-        for name, value in machine.environment().items():
-            monkeypatch.setenv(name, value)
-        yield machine
-
-
-def profile(wsl):
-    return {path.name: path.read_bytes() for path in wsl.wslconfig.parent.iterdir()}
-
-
-def imports(wsl):
-    return [call for call in wsl.calls if "--import" in call]
-
-
-def before_the_runner(wsl, action):
-    wsl.before_call = lambda line: action() if line.endswith("/bin/sh -s") else None
 
 
 @pytest.mark.parametrize(("locale", "utf16"), [("en-US", False), ("zh-CN", True)])
@@ -192,6 +167,20 @@ def test_a_round_that_shared_the_vm_is_recorded_and_taken_again(cli, wsl):
     assert [cell.boot.number for rounds in run.cells().values() for cell in rounds.values()] == [2]
 
 
+def test_a_failed_look_at_the_distros_spoils_the_round_and_gives_its_cause(cli, wsl, monkeypatch):
+    failures = [TwinbenchError("cannot start wsl.exe: Internal error", "Try again.")]
+
+    def look(*_):
+        if failures:
+            raise failures.pop()
+        return []
+
+    monkeypatch.setattr(neighbours, "_sharing_the_vm", look)
+    assert "cannot start wsl.exe: Internal error" in cli(*ONCE).err
+    reasons = [boot.invalid for boot in runs.saved()[0].boots.values()]
+    assert reasons == ["WSL did not say which distros were running", ""]
+
+
 def test_a_distro_that_keeps_coming_back_stops_the_run_with_a_remedy(cli, wsl):
     start_again(wsl, "docker-desktop", 3)
     message = cli.refuses(*ONCE, "--yes")
@@ -305,97 +294,6 @@ def test_vm_current_leaves_their_file_in_force_and_records_it(cli, wsl):
     assert runs.saved()[0].boots[1].fingerprint["wslconfig.wsl2.memory"] == "6GB"
 
 
-@pytest.mark.parametrize(
-    ("fault", "expected"),
-    [
-        ({"ignore_wslconfig": True}, "memory: asked for 4GB, the guest has"),
-        ({"host_memory": 2 << 30}, "did not boot as asked"),
-        ({"inbox": True}, "wsl --update"),
-        ({"absent": True}, "WSL is not installed"),
-        ({"broken_networks": ["nat"]}, "networkingMode: asked for nat, the guest has virtioproxy"),
-        ({"boot_error": "HCS/ERROR_FILE_NOT_FOUND"}, "msiexec /fvamus"),
-        (
-            {"boot_error": "HCS/HCS_E_HYPERV_NOT_INSTALLED"},
-            output.REMEDIES["HCS_E_HYPERV_NOT_INSTALLED"],
-        ),
-    ],
-)
-def test_refuses_to_measure_and_gives_the_file_back(cli, wsl, fault, expected):
-    cli(*BUILD)
-    write(wsl.wslconfig, MINE)
-    wsl.restart_vm()
-    vars(wsl).update(fault)
-    assert expected in cli.refuses(*ONCE)
-    assert (profile(wsl), runs.samples_on_disk()) == ({".wslconfig": MINE}, 0)
-
-
-def test_a_shutdown_that_did_nothing_is_noticed(cli, wsl):
-    before_the_runner(wsl, lambda: setattr(wsl, "ignore_shutdown", True))
-    assert "would not be a fresh boot" in cli.refuses(*BENCH)
-    assert runs.samples_on_disk() == 1
-
-
-def test_a_changed_boot_id_is_noticed(cli, wsl):
-    before_the_runner(wsl, wsl.restart_vm)
-    assert "boot id changed" in cli.refuses(*ONCE)
-
-
-def test_an_update_in_mid_run_makes_the_run_invalid(cli, wsl):
-    before_the_runner(wsl, lambda: wsl.upgrade(NEW) if runs.samples_on_disk() else None)
-    assert f"from {OLD} to {NEW} in mid-run" in cli.refuses(*BENCH)
-    assert "in mid-run" in cli.refuses("compare")
-    assert "is invalid" in cli.refuses("bench", "--resume", runs.saved()[0].folder)
-
-
-def test_resume_refuses_after_an_upgrade_but_keeps_the_run(cli, wsl):
-    cli(*ONCE)
-    wsl.upgrade(NEW)
-    assert f"wsl.version was {OLD}" in cli.refuses(
-        "bench", "--resume", runs.saved()[0].folder, "--rounds", 2
-    )
-    cli("compare")
-
-
-def test_a_guest_clock_that_disagrees_is_reported(cli, wsl):
-    wsl.clock_rate = 3
-    suite("busybox sleep 1; echo 1")
-    assert "the guest's monotonic clock counted" in cli(*ONCE).words
-
-
-def test_a_key_that_this_version_ignores_is_recorded(cli, wsl, tiny):
-    tiny.manifest(more="vm: {processors: 1, isolateDistroCgroup: false}\n")
-    assert "did not enforce isolateDistroCgroup" in cli(*ONCE).words
-
-
-def test_mirrored_networking_that_falls_back_is_not_measured(cli, wsl):
-    sides = write("x.yaml", "sides: {a: {vm: {networkingMode: mirrored}}}")
-    wsl.broken_networks = ["mirrored"]
-    message = cli.refuses(*ONCE, "--sides", sides)
-    assert "asked for mirrored, the guest has nat" in message
-    assert "Mirrored networking mode is not supported" in message
-    assert runs.samples_on_disk() == 0
-
-
-def test_a_renamed_networking_mode_is_the_same_mode(cli, wsl):
-    wsl.upgrade(NEW)
-    cli(*ONCE, "--sides", write("x.yaml", "sides: {a: {vm: {networkingMode: virtioproxy}}}"))
-    assert runs.saved()[0].boots[1].fingerprint["wsl.networking"] == "consomme"
-
-
-def test_a_firewall_that_windows_lacks_is_recorded_as_not_enforced(cli, wsl):
-    wsl.hyper_v_firewall, wsl.locale = False, "zh-CN"
-    assert "firewall" not in cli(*ONCE).words
-    assert runs.saved()[0].boots[1].fingerprint["vm.not_enforced"] == "firewall"
-
-
-def test_page_reporting_is_set_through_sysfs_since_old_wsl_overwrites_the_argument(cli, wsl):
-    suite(f"busybox cat {ORDER}")
-    cli(*ONCE, "--sides", "page-reporting")
-    assert runs.values(runs.saved()[0], "a") == [5, 9]
-    write("x.yaml", "sides: {a: {kernel_args: [page_reporting.page_reporting_order=9]}}")
-    assert "set it with `sysfs`" in cli.refuses(*ONCE, "--sides", "x.yaml")
-
-
 def test_the_kept_kernel_boots_after_the_upgrade_even_from_a_chinese_profile(
     cli, wsl, tmp_path, monkeypatch
 ):
@@ -450,58 +348,3 @@ def test_from_inside_wsl_it_explains_where_to_run(cli, wsl, monkeypatch):
 
 def test_shell(wsl):
     assert commands.run("shell", *ENV, "--backend", "wsl", stdin=b"perf\n").out == "7\n"
-
-
-_WXS = """<Wix xmlns="http://schemas.microsoft.com/wix/2006/wi">
-<Product Name="Tests" Id="*" UpgradeCode="11111111-1111-1111-1111-111111111111" Language="1033"
-  Version="1.0.0" Manufacturer="Tests"><Package InstallerVersion="200" Compressed="yes"/>
-<Media Id="1" Cabinet="a.cab" EmbedCab="yes"/>
-<Directory Id="TARGETDIR" Name="SourceDir">
-<Directory Id="W" Name="WSL"><Directory Id="T" Name="tools">
-<Component Id="C" Guid="11111111-1111-1111-1111-111111111112">
-<File Id="K" Name="kernel" Source="kernel"/><File Id="M" Name="modules.vhd" Source="modules.vhd"/>
-</Component></Directory></Directory></Directory>
-<Feature Id="F" Level="1"><ComponentRef Id="C"/></Feature></Product></Wix>"""
-
-
-def publish_installer(wsl, mirror):
-    """A real MSI of the model's present kernel, in the layout of WSL's releases."""
-    target = write(mirror / wsl.version[:-2] / f"wsl.{wsl.version}.x64.msi", "")
-    [disk] = wsl.install_dir.glob("tools/*.vhd")
-    source = write(mirror / "a.wxs", _WXS.replace("modules.vhd", disk.name))
-    subprocess.run(["wixl", "-o", target, source], cwd=wsl.install_dir / "tools", check=True)
-    return target
-
-
-@pytest.mark.needs("msi")
-def test_keep_checks_the_installer_where_a_hash_is_known(cli, wsl, tmp_path, home, monkeypatch):
-    package = publish_installer(wsl, tmp_path / "releases")
-    monkeypatch.setenv("TWINBENCH_WSL_MIRROR", str(tmp_path / "releases"))
-    message = cli.refuses("keep")
-    assert "not 562c79ab" in message
-    assert "The kernel is kept" in message
-    assert not list(home.rglob("*.msi"))
-    monkeypatch.setitem(
-        installer.KNOWN_HASHES, package.name, hashlib.sha256(package.read_bytes()).hexdigest()
-    )
-    steps = cli("keep").out
-    assert f'msiexec /i "{home / "kept" / OLD / package.name}" /qn /norestart' in steps
-    assert "wsl.msi\n       msiexec /fvamus" in steps
-    assert "untested, and has failed for others" in steps
-    assert "The way back is saved" in cli(*ONCE).words
-    cli("clean")
-    assert len(list(home.glob("kept/*/*"))) == 4
-
-
-@pytest.mark.needs("msi")
-def test_keep_extracts_a_version_that_is_no_longer_installed(cli, wsl, tmp_path):
-    wsl.upgrade("2.7.0.0")
-    publish_installer(wsl, tmp_path / "releases")
-    wsl.upgrade(NEW)
-    assert (
-        "No hash is known"
-        in cli("keep", "--version", "2.7.0", "--mirror", f"wsl={tmp_path}/releases").out
-    )
-    cli(*ONCE, "--sides", write("x.yaml", "sides: {old: {kernel: 'kept:2.7.0'}}"))
-    assert runs.saved()[0].boots[1].fingerprint["kernel.release"].startswith("6.6.114.1")
-    assert not Path("kept").exists()

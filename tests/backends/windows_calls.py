@@ -18,7 +18,8 @@ from twinbench.core import process
 from twinbench.core.home import Home
 from twinbench.core.reporter import Reporter
 from twinbench.measure.testbed import Testbed
-from twinbench.model.manifest import Base, Manifest
+from twinbench.model.base import Base
+from twinbench.model.manifest import Manifest
 from twinbench.store.mirrors import Mirrors
 from twinbench.store.workspace import Workspace
 

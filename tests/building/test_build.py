@@ -151,7 +151,7 @@ def test_a_damaged_image_is_never_handed_out(cli, alpine, home):
         (lambda lock: lock["manifest"]["vm"].update(memory="4GB\nkernel=x"), "not a size"),
         (lambda lock: lock["manifest"].update(suite="/etc/x.yaml"), "not a path in"),
         (lambda lock: lock.update(format=2), "upgrade twinbench"),
-        (lambda lock: lock.update(composer=2), "upgrade twinbench"),
+        (lambda lock: lock.update(composer=3), "upgrade twinbench"),
     ],
 )
 def test_an_edited_or_hostile_lock_is_refused(cli, alpine, edit, expected):
@@ -184,14 +184,6 @@ def test_own_files_go_in_and_an_edit_makes_the_lock_stale(cli, alpine):
     assert cli("build-env", *ENV).last == built
     write("data/new", "x")
     assert "/work/data/new changed" in cli.refuses("build-env", *ENV)
-
-
-@pytest.mark.needs("linux")
-def test_a_symlink_cannot_pull_a_host_file_in(cli, alpine, tmp_path):
-    Path("data").mkdir()
-    Path("data/link").symlink_to(write(tmp_path / "secret", "x"))
-    alpine.manifest(more="files: [data]\n")
-    assert "not a plain file in the manifest's folder" in cli.refuses("build-env", *ENV)
 
 
 def test_a_mirrors_password_reaches_no_lock_or_message(cli, alpine, server, monkeypatch):

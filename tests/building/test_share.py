@@ -13,7 +13,7 @@ from tests.kit import cli as commands
 from tests.kit.alpine import Apk
 from tests.kit.archives import read_tar
 from twinbench.core.reporter import Reporter
-from twinbench.model import lock, manifest, sides, suite
+from twinbench.model import lock, manifest, sides, suite_file
 from twinbench.store import bundle
 
 ENV = ("--env", "env.yaml")
@@ -189,7 +189,7 @@ def test_format_1_files_open_whole(cli):
         {"V": "2"},
     ]
     [run] = runs.saved(FIXTURES / "results")
-    typed = suite.load(str(FIXTURES / "suite.yaml")).standard
+    typed = suite_file.load(str(FIXTURES / "suite.yaml")).standard
     assert [b.definition() for b in run.suite.benchmarks] == [b.definition() for b in typed]
     assert (len(run.boots), len(run.samples), run.damaged_lines) == (6, 18, 0)
     report = cli("compare", "--run", run.folder, "--format", "json").json()

@@ -1,6 +1,7 @@
 import bz2
 import io
 import lzma
+import sys
 import tarfile
 
 import pytest
@@ -8,6 +9,11 @@ import pytest
 from tests.kit import archives
 from twinbench.core import compression, limits, privacy, tar
 from twinbench.core.errors import ArchiveError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 LONG = "deep/" * 30 + "名字"
 
@@ -39,13 +45,17 @@ def test_a_damaged_tar_is_refused(damage):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "pack"), [("gz", archives.gz), ("xz", lzma.compress), ("bz2", bz2.compress)]
+    ("suffix", "pack"),
+    [("gz", archives.gz), ("xz", lzma.compress), ("bz2", bz2.compress), ("zst", zstd.compress)],
 )
 def test_expands_several_streams_and_notices_a_cut(suffix, pack):
     data = pack(b"a" * 3_000_000) + pack(b"b")
     assert (
         b"".join(compression.expand(io.BytesIO(data), len(data), suffix)) == b"a" * 3_000_000 + b"b"
     )
+    assert compression.suffix_of(data[:6]) == suffix
+    with pytest.raises(ArchiveError):
+        list(compression.expand(io.BytesIO(b"x" + data), len(data) + 1, suffix))
     with pytest.raises(ArchiveError, match="cut short"):
         list(compression.expand(io.BytesIO(data[:-4]), len(data) - 4, suffix))
 

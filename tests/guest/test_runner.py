@@ -1,14 +1,13 @@
 """The runner in a real guest: under each shell, and with and without its compiled helper."""
 
 import shutil
-import subprocess
 import tarfile
 from collections import defaultdict
 from pathlib import Path
 
 import pytest
 
-from tests.kit import ALPINE_DATA, ROOT
+from tests.kit import ALPINE_DATA, programs
 from tests.kit.archives import program, symlink
 from twinbench.backends.local import Local
 from twinbench.building import build, environment
@@ -19,23 +18,13 @@ from twinbench.model.suite import Benchmark
 pytestmark = pytest.mark.needs("namespaces")
 SIDE = Side(name="a", backend="local", env={"V": "1"})
 PARTNER = Side(name="b", backend="local", env={"V": "2"})
-# It hands out programs that the host has compiled, and marks each boot in which it has run.
-GCC = '#!/bin/sh\nname=${4##*/}\necho >> /compiled\nexec /bin/busybox cp "/built/${name%.c}" "$3"\n'
 
 
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("built")
-    for source in ROOT.glob("src/twinbench/guest/programs/*.c"):
-        subprocess.run(["gcc", "-O2", "-Wall", "-Werror", "-o", folder / source.stem, source])
-    return {f"built/{path.name}": program(path.read_bytes()) for path in folder.iterdir()}
-
-
-def installed(tiny, workspace, kind, request):
+def installed(tiny, workspace, kind):
     if kind == "dash":
         tiny.base["bin/dash"] = program(Path(shutil.which("dash")).read_bytes())
         tiny.base["bin/sh"] = symlink("dash")
-        tiny.base |= request.getfixturevalue("built") | {"usr/bin/gcc": program(GCC)}
+        tiny.base |= programs.stand_in_compiler()
     if kind == "alpine":
         with tarfile.open(next(ALPINE_DATA.glob("alpine-minirootfs-*"))) as archive:
             for name in ("bin/busybox", "lib/ld-musl-x86_64.so.1"):
@@ -53,12 +42,12 @@ def installed(tiny, workspace, kind, request):
     ]
 )
 def backend(request, tiny, workspace):
-    return installed(tiny, workspace, request.param, request)
+    return installed(tiny, workspace, request.param)
 
 
 @pytest.fixture
-def with_gcc(request, tiny, workspace):
-    return installed(tiny, workspace, "dash", request)
+def with_gcc(tiny, workspace):
+    return installed(tiny, workspace, "dash")
 
 
 def counting(name, run, **more):
@@ -198,6 +187,6 @@ def test_later_boots_compile_nothing_and_record_the_same_tools(with_gcc):
 @pytest.mark.needs("dash", "gcc")
 def test_the_libc_is_the_one_that_the_shell_runs_on(request, tiny, workspace):
     tiny.base["lib/ld-musl-x86_64.so.1"] = program("#!/bin/sh\necho musl libc; echo Version 1.2\n")
-    found = boot(installed(tiny, workspace, "dash", request), [counting("a", "echo 1")])[0]
+    found = boot(installed(tiny, workspace, "dash"), [counting("a", "echo 1")])[0]
     assert found["libc"].startswith("glibc 2.")
     assert "tool.libc" not in found  # released runs hold musl's hash there

@@ -41,7 +41,8 @@ class Apk:
         self.data = gz(tar({path: folder() for path in sorted(parents)} | files))
         datahash = hashlib.sha256(self.data).hexdigest()
         control = {".PKGINFO": f"# made by a test\npkgname = {name}\n{info}datahash = {datahash}\n"}
-        self.control = gz(tar(control | {f".{s}": "#!/bin/sh\n" for s in scripts}, end=False))
+        texts = scripts if isinstance(scripts, dict) else dict.fromkeys(scripts, "#!/bin/sh\n")
+        self.control = gz(tar(control | {f".{s}": text for s, text in texts.items()}, end=False))
         self.fields = {"C": q1(self.control), "P": name, "V": version, "A": "x86_64"}
         self.fields |= {"S": len(self.bytes()), "I": 1, "T": name, "U": "", "L": "MIT", "o": name}
         self.fields |= fields

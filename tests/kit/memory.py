@@ -15,7 +15,7 @@ class Memory(Backend):
     """Tests get a subclass of their own from the `memory` fixture, and set these attributes."""
 
     enforces = frozenset({"processors"})
-    honours = frozenset({"env", "kernel_args", "sysfs"})
+    honours = frozenset({"env", "kernel_args", "sysfs", "sysctl"})
     product, version_field, host_fields = "Model", "model.version", ("model.version",)
 
     facts: ClassVar = {"model.version": "1", "kernel.release": "6.6"}
@@ -40,7 +40,7 @@ class Memory(Backend):
     def install(self, lock):
         pass
 
-    def shell(self, side, script):
+    def shell(self, side, script, works=()):
         raise NotImplementedError
 
     @contextlib.contextmanager
@@ -68,7 +68,7 @@ class _Records:
                 for word in side.kernel_args
                 if parameter_path(word) and argument_field(word) not in facts
             },
-            **{sysfs_field(path): value for path, value in side.sysfs.items()},
+            **{sysfs_field(path): value for path, value in side.kernel_files().items()},
         }
 
     def steps(self):

@@ -63,8 +63,8 @@ def _repositories():
     driver = Path("/usr/bin/x86_64-linux-gnu-gcc")
     support = Path(_output(driver, "-print-libgcc-file-name").strip()).parent
     compiler = [driver, support / "cc1", support / "collect2", support / "liblto_plugin.so"]
-    assembler, linker, strings, perf = (
-        Path("/usr/bin", name) for name in ("as", "ld", "strings", "perf")
+    assembler, linker, strings, make, perf = (
+        Path("/usr/bin", name) for name in ("as", "ld", "strings", "make", "perf")
     )
     runtime = ["crtbeginS.o", "crtendS.o", "libgcc.a", "libgcc_eh.a"]
 
@@ -87,13 +87,14 @@ def _repositories():
 
     trace = hard_link("usr/bin/perf") | {"mode": 0o755}
 
-    libraries = _libraries_of(*compiler, assembler, linker, strings, perf)
+    libraries = _libraries_of(*compiler, assembler, linker, strings, make, perf)
     return {
         "main": [
             _package("glibc-libraries", libraries, p="so:libc.so.6=6"),
             # `strings` replaces one of busybox's links, which no package owns.
             _package("binutils", _copies(assembler, linker, strings), D="so:libc.so.6"),
             _package("gcc", gcc, scripts=["pre-deinstall"], D="binutils so:libc.so.6"),
+            _package("make", _copies(make), D="so:libc.so.6"),
             _package("musl", musl, version="1.2.5-r1", p="so:libc.musl-x86_64.so.1=1"),
             _package("musl-dev", musl_dev, D="musl=1.2.5-r1"),
         ],

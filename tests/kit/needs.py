@@ -8,9 +8,11 @@ import sys
 
 from tests import wine
 from tests.kit import ALPINE_DATA
-from twinbench.core import process
+from twinbench.core import process, user_ids
+from twinbench.core.errors import TwinbenchError
 
 _PROGRAMS = {
+    "sshd": ["sshd", "ssh", "ssh-keygen", "ssh-agent"],
     "apt": ["apt-get", "gpg"],
     "qemu": ["qemu-system-x86_64", "mke2fs", "apt-get"],
     "msi": ["wixl", "msiextract"],
@@ -27,12 +29,20 @@ def lacking(thing):
     if thing == "newest-python":
         variable = "TWINBENCH_TEST_NEWEST_PYTHON"
         return None if os.environ.get(variable) else f"{variable} names no Python with twinbench"
-    if thing in ("scipy", "mypy", "pyperf"):
+    if thing in ("scipy", "statsmodels", "mypy", "pyperf", "fabric"):
         return None if importlib.util.find_spec(thing) else f"{thing} is not installed"
     if sys.platform != "linux":
         return "this needs Linux"
     if thing == "linux":
         return None
+    if thing == "many-ids":
+        try:
+            user_ids.root_of_many()
+        except TwinbenchError as missing:
+            return missing.message
+        return None
+    if thing == "root":
+        return None if os.getuid() == 0 else "this needs root"
     if thing == "two-cpus":
         return None if len(os.sched_getaffinity(0)) > 1 else "this needs two processors"
     for program in _PROGRAMS.get(thing, [thing]):

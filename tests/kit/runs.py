@@ -4,8 +4,9 @@ import itertools
 from pathlib import Path
 
 from twinbench.model import vm
+from twinbench.model.base import Base
 from twinbench.model.lock import Image, Lock
-from twinbench.model.manifest import Base, Manifest
+from twinbench.model.manifest import Manifest
 from twinbench.model.run_data import Boot, Plan, Sample
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark, Selection, is_rate

@@ -16,8 +16,9 @@ from twinbench import backends
 from twinbench.core.reporter import Reporter
 from twinbench.measure import bench
 from twinbench.measure.testbed import Testbed
+from twinbench.model.base import Base
 from twinbench.model.lock import Image, Lock
-from twinbench.model.manifest import Base, Manifest
+from twinbench.model.manifest import Manifest
 from twinbench.model.run_data import Plan
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark, Selection
@@ -154,9 +155,9 @@ class Experiment:
             mock.patch.dict(backends.REGISTRY, _REGISTERED),
         ):
             testbed = Testbed(SimpleNamespace(reporter=Reporter()), _LOCK.manifest)
-            self._results = bench.finish(self.run, testbed).results
-        return [row.verdict for row in judging.judge(self._results, 4)]
+            self.results = bench.finish(self.run, testbed).results
+        return [row.verdict for row in judging.judge(self.results, 4)]
 
     def report(self):
         with mock.patch.dict(backends.REGISTRY, _REGISTERED):
-            return from_results.comparison(self._results, 4)
+            return from_results.comparison(self.results, 4)

@@ -45,6 +45,9 @@ def measure(cli, memory):
         (1.3, {"control": 1.2}, "unsure"),
         (1.0, {"control": 1.2}, "unsure"),
         (3.0, {"control": 1.2}, "slower"),
+        (1.3, {"control": 1 / 1.2}, "slower"),
+        (1 / 1.3, {"control": 1 / 1.2}, "unsure"),
+        (1.3, {"control": 1 / 1.2, "stolen": 0.2}, "unsure"),
         (1.3, {"control": 1.2, "control_kind": "another Python"}, "slower"),
         (1.3, {"stolen": 0.2}, "unsure"),
         (50, {"load": 1.0}, "unsure"),
@@ -100,6 +103,7 @@ def test_it_waits_briefly_for_a_busy_host_and_says_why(cli, memory, monkeypatch,
 
 def test_the_load_is_what_other_programs_used(monkeypatch):
     ticks = {"busy": iter([10.0, 10.5]), "own": iter([1.0, 1.1]), "wall": iter([5.0, 5.2, 5.2])}
+    monkeypatch.setattr(host_state, "_control", lambda: 0.2)
     monkeypatch.setattr(host_state, "_busy_seconds", lambda: next(ticks["busy"]))
     with monkeypatch.context() as patch:
         patch.setattr("time.process_time", lambda: next(ticks["own"]))

@@ -43,6 +43,10 @@ def test_six_rounds_find_60_percent_on_the_idle_recording():
 
 @pytest.mark.parametrize("change", [1.0, 1.1])
 def test_the_rounds_advised_settle_a_row_four_times_in_five(change):
-    right, given = verdicts.advice_right(Simulated(0.03), 80, change)
+    right, given = verdicts.advice_right(Simulated(0.03), 120, change)
     assert given > 30
     assert right >= 0.8
+
+
+def test_hosts_with_equal_sides_rarely_claim_anything_together():
+    assert verdicts.false_claims_over_hosts(Simulated(0.1), 40, hosts=3) <= 0.03

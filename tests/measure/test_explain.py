@@ -209,3 +209,10 @@ def test_many_suspects_need_stronger_evidence_than_one():
 def test_a_sysfs_value_that_an_upgrade_left_alone_is_not_switched(cli, memory):
     upgraded(cli, memory, {"transparent_hugepage": "never"}, {})
     assert explained(cli)["switched"] == []
+
+
+def test_runs_of_several_hosts_are_refused_as_such(cli):
+    sides = {"old": [1, 1.01, 0.99], "new": [2, 2.01, 1.99]}
+    made = [runs.make(sides, facts={"*": {"host.id": host}}) for host in "ab"]
+    named = [word for run in made for word in ("--run", run.folder)]
+    assert "these runs are from 2 hosts" in cli.refuses("explain", *named)

@@ -10,7 +10,7 @@ from tests.kit import cli as commands
 from tests.kit import runs, write
 from twinbench.backends.local import Local
 from twinbench.measure.leftovers import Leftovers
-from twinbench.model import suite
+from twinbench.model import suite_file
 
 needs_guest = pytest.mark.needs("namespaces")
 ENV = ("--env", "env.yaml")
@@ -86,7 +86,7 @@ def test_sides_share_a_boot_only_if_their_files_stay_apart(cli, tiny, file, is_s
 def test_a_side_with_one_processor_leaves_the_two_processor_row_out(cli, memory):
     said = cli("bench", *ENV, "--quick", "--sides", "cpus", "--rounds", 1).err
     assert "c/pipe-two-cpus is left out: it needs 2 processors, and side 'one-cpu' has 1" in said
-    every = {item.name for item in suite.load("standard").quick}
+    every = {item.name for item in suite_file.load("standard").quick}
     assert {b.name for b in runs.saved()[0].suite.benchmarks} == every - {"c/pipe-two-cpus"}
     assert "needs 2" in cli.refuses("bench", *ENV, "--sides", "cpus", "--only", "c/pipe-two")
 

@@ -91,7 +91,7 @@ def test_a_single_side_uses_all_its_time_and_serves_as_a_baseline(cli, clock, me
     memory.facts["model.version"] = "2"
     write("x.yaml", "sides: {new: {env: {V: 2}}}")
     cli(*BENCH, "--time", "30s")
-    assert (rounds_of("sure", "new"), rounds_of("noisy", "new")) == (3, 3)
+    assert clock[0] > 56  # the "after" is settled early, but must see as much drift
     assert (verdicts(cli)["sure"]["verdict"], verdicts(cli)["sure"]["paired"]) == ("slower", False)
 
 

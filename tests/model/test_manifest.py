@@ -5,7 +5,7 @@ import pytest
 from tests.kit import ROOT, write
 from twinbench.backends import REGISTRY
 from twinbench.core.errors import TwinbenchError
-from twinbench.model import manifest, sides, suite
+from twinbench.model import manifest, sides, suite_file
 
 BASE = "base:\n  alpine: 3.20.0\n"
 
@@ -114,8 +114,8 @@ def test_an_error_gives_file_line_cause_and_remedy(text, expected):
 def test_every_shipped_file_loads():
     envs = ROOT / "envs"
     for path in envs.glob("*.yaml"):
-        assert suite.load(manifest.load(path).suite).standard
-    assert all(len(sides.load(str(path), REGISTRY)) == 2 for path in envs.glob("sides/*.yaml"))
+        assert suite_file.load(manifest.load(path).suite).standard
+    assert all(len(sides.load(str(path), REGISTRY)) >= 2 for path in envs.glob("sides/*.yaml"))
     default = manifest.load(envs / "alpine.yaml")
     assert (default.base.version, default.go.version) == ("3.23.0", "1.27.1")
     assert set(default.base.sha256) == set(default.go.sha256) == {"x86_64", "aarch64"}

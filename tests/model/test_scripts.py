@@ -3,13 +3,13 @@ import pytest
 
 from tests.kit import write
 from twinbench.core.errors import TwinbenchError
-from twinbench.model import suite
+from twinbench.model import suite_file
 
 CLEAN = "benchmarks:\n  a:\n    unit: ops/s\n    sizes: {N: 5}\n    run: |\n      cd x\n      ls\n"
 
 
 def load(text):
-    [benchmark] = suite.load(str(write("s.yaml", text))).standard
+    [benchmark] = suite_file.load(str(write("s.yaml", text))).standard
     return benchmark
 
 

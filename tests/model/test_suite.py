@@ -2,7 +2,7 @@ import pytest
 
 from tests.kit import write
 from twinbench.core.errors import TwinbenchError
-from twinbench.model import suite
+from twinbench.model import suite_file
 from twinbench.model.manifest import Module
 
 NAMES = [
@@ -14,13 +14,13 @@ NAMES = [
 
 
 def rows(name="standard", modules=(), quick=False, only=()):
-    chosen = suite.load(name).select(modules, quick=quick, only=only)
+    chosen = suite_file.load(name).select(modules, quick=quick, only=only)
     return [metric.name for item in chosen.benchmarks for metric in item.metrics()]
 
 
 def test_quick_keeps_the_names_with_other_definitions():
     assert rows() == rows(quick=True) == NAMES
-    loaded = suite.load("standard")
+    loaded = suite_file.load("standard")
     assert not {b.definition() for b in loaded.standard} & {b.definition() for b in loaded.quick}
     assert [item.samples for item in loaded.standard] == [3] * 4 + [11] * 6 + [1]
 
@@ -43,7 +43,7 @@ def test_only_takes_prefixes_and_suggests():
 def test_a_suite_extends_another():
     text = "extends: standard\nbenchmarks:\n  perf/pipe: {sizes: {LOOPS: 5}}\n  a: ls\n"
     text += "  b: {run: x, unit: rows/sec}\n  c: {run: x, unit: points, better: higher}\n"
-    read = {item.name: item for item in suite.load(str(write("s.yaml", text))).standard}
+    read = {item.name: item for item in suite_file.load(str(write("s.yaml", text))).standard}
     assert (read["perf/pipe"].sizes, read["perf/pipe"].read) == ({"LOOPS": "5"}, "perf-ops")
     assert [(read[n].read, read[n].higher_is_better) for n in "abc"] == [
         ("time", False),
@@ -65,4 +65,4 @@ def test_a_suite_extends_another():
 )
 def test_a_bad_suite_is_refused(text, expected):
     with pytest.raises(TwinbenchError, match=expected):
-        suite.load(str(write("s.yaml", text)))
+        suite_file.load(str(write("s.yaml", text)))

@@ -16,19 +16,20 @@ import pytest
 import yaml
 
 from tests import wine
+from tests.backends import test_everyday
 from tests.backends.test_windows import environment
-from tests.kit import ROOT, cli, go, minirootfs, write
+from tests.kit import ROOT, cli, go, minirootfs, runs, write
 from tests.model.test_suite import NAMES
 from tests.wsl_model import Machine
 
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.needs("wine", "namespaces", "two-cpus", "shared", "x86_64-w64-mingw32-gcc"),
-    pytest.mark.needs("go", "perf", "x86_64-linux-gnu-gcc", "x86_64-linux-musl-gcc"),
+    pytest.mark.needs("go", "make", "perf", "x86_64-linux-gnu-gcc", "x86_64-linux-musl-gcc"),
 ]
 
 USERS_WSLCONFIG = "[wsl2]\r\n# 我的设置\r\nmemory=6GB\r\nprocessors=1\r\n".encode()
-ADDED_PACKAGES = {"binutils", "gcc", "glibc-libraries", "musl-dev", "perf"}
+ADDED_PACKAGES = {"binutils", "gcc", "glibc-libraries", "make", "musl-dev", "perf"}
 # How `apk audit` reports the modes of folders that a boot mounts other file systems on.
 MOUNTED_OVER = ("m dev/", "m proc/", "m run/", "m sys/")
 
@@ -57,9 +58,13 @@ def test_the_two_commands_measure_every_row_in_a_real_alpine(server, tmp_path):
         check_rows(run.parent, report.out)
         check_boots(run.parent, distro.tree)
 
+        wsl.drive, wsl.has_localhost = tmp_path, True
+        invoke("bench", "--suite=everyday", "--rounds=1", "--quick", "--results=everyday")
+        assert test_everyday.measured(runs.saved("everyday")[0]) == test_everyday.ROWS
+
         def in_guest(*command):
             arguments = ["--distribution", distro.name, "--exec", *command]
-            return cli.run(*arguments, command=["wine", wsl.exe], env=env).out
+            return cli.run(*arguments, command=[*wine.WINE, wsl.exe], env=env).out
 
         check_database(in_guest, distro.tree, server.root / "alpine")
         invoke("clean")
@@ -137,7 +142,7 @@ def check_database(in_guest, tree, mirror):
     write(tree / "usr/bin/as", "damaged")
     assert apk("audit", "--system") == "U usr/bin/as\n"
 
-    requested = ["perf", "gcc", "musl-dev"]
+    requested = ["perf", "gcc", "musl-dev", "make"]
     removal = apk("del", *requested)
     assert re.search(r"Executing gcc-\S+\.pre-deinstall", removal)
     assert re.search(r"Executing busybox-\S+\.trigger", removal)

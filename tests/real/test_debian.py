@@ -7,10 +7,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.kit import ROOT, go, runs, write
 from tests.kit import cli as commands
 from tests.model.test_suite import NAMES
+from tests.sources.test_go_projects import projects
 
 pytestmark = [pytest.mark.needs("namespaces", "apt-get"), pytest.mark.slow]
 
@@ -35,14 +37,17 @@ def documented_commands():
 
 
 @pytest.mark.needs("two-cpus", "pyspdxtools")
-def test_the_manuals_commands_work(cli):
+def test_the_manuals_commands_work(cli, monkeypatch):
     lines = list(documented_commands())
     assert len(lines) > 10
     for program, *arguments in lines:
         assert program == "twinbench"
         if "RUN" in arguments:
             arguments[arguments.index("RUN")] = runs.saved()[-1].folder
-        done = cli(*arguments, status=None)
+        with monkeypatch.context() as changed:
+            if arguments[0] == "init":  # it would take the tests' dead mirror as a wish for Alpine
+                changed.delenv("TWINBENCH_ALPINE_MIRROR")
+            done = cli(*arguments, status=None)
         # On a busy machine, the run before `explain` may honestly find no difference.
         is_excused = arguments[0] == "explain" and "none to explain" in done.err
         assert done.status == 0 or is_excused, done.err
@@ -66,18 +71,12 @@ def test_known_answers_for_page_table_isolation(cli, monkeypatch):
     band = ("--threshold", 25)
     brief = "{samples: 1, sizes: {LOOPS: 100000}}\n  perf/memcpy: {samples: 1, sizes: {SIZE: 64MB}}"
     write("s.yaml", f"extends: standard\nbenchmarks:\n  perf/syscall: {brief}\n")
-    cli(
-        "bench",
-        "--env",
-        "debian",
-        "--sides",
-        "pti",
-        "--suite=s.yaml",
-        "--rounds=4",
-        "--only",
-        "perf/syscall,perf/memcpy",
-        *band,
-    )
+    shipped = yaml.safe_load((ROOT / "envs/sides/pti.yaml").read_bytes())
+    for side in shipped["sides"].values():
+        side["vm"] = {"processors": 1, "memory": "512MB"}  # a small guest boots sooner
+    write("pti.yaml", yaml.safe_dump(shipped))
+    flags = "--env debian --sides pti.yaml --suite s.yaml --only perf/syscall,perf/memcpy"
+    cli("bench", *flags.split(), "--rounds=4", *band)
     syscall, memcpy = cli("compare", "--format", "json", *band).json()["comparisons"]
     assert (syscall["verdict"], memcpy["verdict"] in ("same", "unsure")) == ("slower", True)
     found = cli("explain", "--run", runs.saved()[0].folder, "--format", "json", *band).json()
@@ -87,14 +86,29 @@ def test_known_answers_for_page_table_isolation(cli, monkeypatch):
     assert len(found["switched"]) == 4
 
 
+@pytest.mark.needs("qemu")
+def test_bisect_finds_the_side_where_page_table_isolation_begins(cli, monkeypatch):
+    """On a busy machine the steps take more rounds. The wide band keeps its noise from counting."""
+    monkeypatch.setenv("TWINBENCH_QEMU_ACCEL", "tcg")
+    brief = "{samples: 3, sizes: {LOOPS: 5000}}"
+    write("s.yaml", f"extends: standard\nbenchmarks:\n  perf/syscall: {brief}\n")
+    flags = "--env debian --sides pti-steps --suite s.yaml --only perf/syscall --threshold 25"
+    report = cli("bisect", *flags.split(), "--time", "2h", "--format", "json").json()
+    assert len(report["sides"]) == 5
+    [change] = report["changes"]
+    assert (change["last_unchanged"], change["first_changed"]) == ("no-times", "pti-on")
+    assert change["ratio"] < 0.5
+
+
 @pytest.mark.needs("go")
-def test_a_real_go_1_27_builds_cmd_go_and_a_module_with_no_network(cli, tmp_path, monkeypatch):
+def test_a_real_go_1_27_builds_cmd_go_and_modules_with_no_network(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("TWINBENCH_GO_MIRROR", str(tmp_path / "go"))
     monkeypatch.setenv("GOPROXY", go.proxy(tmp_path / "proxy").as_uri())
-    write("env.yaml", "base: {debian: bookworm}\n" + go.real_toolchain(tmp_path / "go") + go.app())
-    cli("bench", "--env", "env.yaml", "--only", "go/,app/", "--rounds", 1)
+    toolchain = go.real_toolchain(tmp_path / "go")
+    write("env.yaml", "base: {debian: bookworm}\n" + toolchain + projects())
+    cli("bench", "--env", "env.yaml", "--only", "go/,app/,itself/,space/", "--rounds", 1)
     [run] = runs.saved()
-    assert len([sample for sample in run.samples if sample.value]) == 6
+    assert len([sample for sample in run.samples if sample.value]) == 12
     assert run.boots[1].fingerprint["go.version"].startswith(f"go{go.REAL_VERSION} ")
     asked = commands.run(
         "shell", "--env", "env.yaml", stdin=b"go env GOTOOLCHAIN CGO_ENABLED GOTELEMETRY\n"

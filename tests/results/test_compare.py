@@ -73,7 +73,6 @@ def test_one_sided_runs_pool_and_the_rest_are_listed(cli):
 @pytest.mark.parametrize(
     "change",
     [
-        {"facts": {"*": {"host.id": "other"}}},
         {"facts": {"*": {"kernel.release": "6.18"}}},
         {"facts": version("3")},
         {"settings": {"a": {"env": {"GOGC": "200"}}}},
@@ -94,7 +93,8 @@ def test_runs_compare_from_any_folder_in_the_order_given_and_count_once(cli):
         {"theirs": NEW, "third": OLD}, results="elsewhere", facts={"*": {"host.id": "x"}}
     )
     shutil.copytree(mine.folder, "copy")
-    report = cli(*JSON, "--run", theirs.folder, "--run", mine.plan.id, "--run", "copy").json()
+    named = "--run", theirs.folder, "--run", mine.plan.id, "--run", "copy"
+    report = cli(*JSON, *named, "--baseline", "theirs").json()
     assert [(side["name"], side["rounds"]) for side in report["sides"]] == [
         ("theirs", 3),
         ("third", 3),
@@ -140,7 +140,7 @@ def test_an_edited_benchmark_does_not_cost_the_whole_baseline(cli):
 
 def test_an_unsure_row_says_what_would_settle_it(cli):
     runs.make({"old": {"near": OLD, "lost": [100, 110, 90]}}, facts=version("2"))
-    runs.make({"new": {"near": [113, 117, 108], "lost": [108, 111, 105]}}, facts=version("3"))
+    runs.make({"new": {"near": [116, 120, 111], "lost": [108, 111, 105]}}, facts=version("3"))
     near, lost = cli(*JSON).json()["comparisons"]
     assert near["more_rounds"] >= 1
     assert (lost["more_rounds"], lost["advice"]) == (

@@ -4,7 +4,7 @@ import pytest
 
 import twinbench
 from tests.kit import runs, write
-from twinbench.model import suite
+from twinbench.model import suite_file
 
 SLOW, FAST = [100, 101, 102], [200, 201, 202]
 
@@ -60,7 +60,7 @@ def test_two_stated_directions_that_disagree_do_not_compare():
 def test_an_amendment_keeps_better_while_it_can_hold(first, amendment, higher):
     write("a.yaml", f"benchmarks: {{a: {{run: x, {first}, quick: {{{amendment}}}}}}}")
     write("b.yaml", f"extends: a.yaml\nbenchmarks: {{a: {{{amendment}}}}}")
-    amended = *suite.load("a.yaml").quick, *suite.load("b.yaml").standard
+    amended = *suite_file.load("a.yaml").quick, *suite_file.load("b.yaml").standard
     assert [item.metrics()[0][2:] for item in amended] == [(higher, False)] * 2
 
 

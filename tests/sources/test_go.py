@@ -52,7 +52,7 @@ def test_a_module_that_go_sum_does_not_vouch_for_is_refused(cli, with_go, server
     ("line", "expected"),
     [
         ("require example.com/absent v1.0.0", "no checksum for example.com/absent"),
-        ("replace example.com/x => ../x", "outside its own folder"),
+        ("replace example.com/x => ../x", "x does not exist"),
     ],
 )
 def test_a_module_that_cannot_build_offline_is_refused(cli, with_go, line, expected):

@@ -11,8 +11,8 @@ from twinbench import __version__
 from twinbench.tasks import ns
 
 INVOKE = [sys.executable, "-m", "invoke", "--search-root", str(ROOT)]
-CONTRACT = "build-env lock bench compare explain wslconfig keep"
-CONTRACT += " bundle verify diff sbom doctor shell test clean"
+CONTRACT = "build-env lock bench compare explain bisect wslconfig keep"
+CONTRACT += " bundle verify diff sbom doctor shell test clean init list"
 
 
 def test_both_entry_points_have_the_contracts_commands(cli):
@@ -85,6 +85,7 @@ def test_dry_changes_nothing_in_any_command(cli, memory, home):
             f"verify {env}",
             "diff --old env.lock.json --new env.lock.json",
         ),
+        *(f"bisect {env} --sides {sides} --output x", "init", "list", "clean --unused"),
         *(f"sbom {env} --output x", f"shell {env}", "test", "clean --all --yes", f"doctor {env}"),
     ]
     assert {line.split()[0] for line in lines} == set(ns.tasks)

@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
 import threading
 from pathlib import Path
 
+from . import localhost
 from .messages import Failure
 
 _NAMESPACES = "--user --map-root-user --mount --net --pid --uts --ipc --cgroup --fork --kill-child"
@@ -27,6 +29,8 @@ def run(machine, call, distro, *, argv=None, script="", login=False, user=None, 
             "release": vm.release,
             "perf": vm.perf,
             "network": vm.network,
+            "drive": machine.drive and str(machine.drive),
+            "drvfs": vm.drvfs,
             "mounted": machine.mounted,
             "started": vm.started,
             "clock_rate": machine.clock_rate,
@@ -40,7 +44,11 @@ def run(machine, call, distro, *, argv=None, script="", login=False, user=None, 
     call.on_hang_up = lambda: kill(process)
     if call.gone:
         kill(process)
-    threading.Thread(target=_feed, args=(call, process.stdin), daemon=True).start()
+    if machine.has_localhost and vm.is_reachable:
+        arguments = machine, process, vm.network
+        threading.Thread(target=localhost.forward, args=arguments, daemon=True).start()
+    feed = _feed_with_losses if machine.drops_partial_writes else _feed
+    threading.Thread(target=feed, args=(call, process.stdin), daemon=True).start()
     errors = threading.Thread(target=_relay, args=(process.stderr, call, b"2"), daemon=True)
     errors.start()
     _relay(process.stdout, call, b"1")
@@ -91,6 +99,15 @@ def _feed(call, pipe):
         for data in call.stdin():
             pipe.write(data)
             pipe.flush()
+
+
+def _feed_with_losses(call, pipe):
+    """A fault: WSL 2.6.3 would forget the rest of a short write, if it wrote over 4 KiB at once."""
+    with contextlib.suppress(OSError), pipe:
+        os.set_blocking(pipe.fileno(), False)
+        for data in call.stdin():
+            select.select([], [pipe], [])
+            os.write(pipe.fileno(), data)
 
 
 def _relay(pipe, call, stream):

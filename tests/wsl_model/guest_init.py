@@ -37,6 +37,19 @@ def write(path, text=""):
         file.write(text)
 
 
+def offer_drvfs(job):
+    """In WSL, /sbin/mount.drvfs is a link to /init."""
+    os.mkdir("/run/drive")
+    bind(HOST + job["drive"], "/run/drive", flags=0)
+    write("/run/drvfs", f"drive='{job['drive']}' kind={job['drvfs']}\n")
+    with open(f"{HOST}{os.path.dirname(__file__)}/mount.drvfs") as program:
+        write("/run/mount.drvfs", program.read())
+    os.chmod("/run/mount.drvfs", 0o755)
+    os.makedirs("/sbin", exist_ok=True)
+    if not os.path.lexists("/sbin/mount.drvfs"):
+        os.symlink("/run/mount.drvfs", "/sbin/mount.drvfs")
+
+
 def enter(job):
     """Make the tree the root. That comes first, so that its symlinks cannot lead to the host."""
     tree, boot = job["tree"], HOST + job["boot"]
@@ -72,6 +85,8 @@ def enter(job):
         write(tools + "/perf")
         for target in filter(os.path.exists, (tools + "/perf", "/usr/bin/perf")):
             bind(boot + "/perf", target)
+    if job["drive"]:
+        offer_drvfs(job)
     libc("umount2", HOST, DETACH)
     os.rmdir(HOST)
 

@@ -36,6 +36,11 @@ def takes_console_input(version):
     return _numbers(version) >= (2, 7, 1)
 
 
+def has_virtiofs_for_folders(version):
+    """Earlier versions use virtiofs for whole drives only, and 9p for a folder."""
+    return _numbers(version) >= (2, 7, 1)
+
+
 def proxy_network(version):
     """The name of the networking mode that runs in a process on the host."""
     return "consomme" if _numbers(version) >= (2, 9, 0) else "virtioproxy"

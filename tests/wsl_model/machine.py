@@ -30,7 +30,10 @@ class Machine:
     boot_error = None  # the end of the code with which every boot fails
     interrupt_import = False  # the next import fails and stays in the state Installing
     clock_rate = 1  # speed of the guest's /proc/uptime
+    drops_partial_writes = False  # of a guest's input, when its pipe is nearly full
     before_call = None  # called with each raw command line, in a thread of the server
+    drive = None  # a folder below which mount.drvfs works; it logs its mounts there, in drvfs.log
+    has_localhost = False  # the host can reach the guest's listeners, if the settings allow it
     host_memory = 32 * vm.GB
 
     def __init__(self, folder, version="2.6.3.0", locale="en-US", wine=False):
@@ -45,6 +48,7 @@ class Machine:
         self.calls = []  # raw command lines, program name included
         self.boots = []  # for each boot, the settings that wslconfig.parse gave
         self.mounted = []  # the names of the disks that `wsl --mount` attached
+        self.forwarded = []  # the networking mode of each connection to a guest
         self.killed = []  # the command lines of the calls that were killed after their command
         self.vm = None
         self.lock = threading.RLock()

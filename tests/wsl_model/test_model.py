@@ -125,6 +125,7 @@ def test_lists(m):
     assert m.default == "b"
 
 
+@pytest.mark.needs("busybox")
 def test_import_failures(m, image, tmp_path):
     taken = m.add_distro("taken").folder
     tarfile.open(tmp_path / "empty", "w").close()

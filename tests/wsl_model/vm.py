@@ -5,7 +5,7 @@ import time
 import uuid
 from pathlib import Path
 
-from . import installation, messages, wslconfig
+from . import installation, localhost, messages, wslconfig
 from .messages import Failure
 
 MB, GB = 2**20, 2**30
@@ -86,6 +86,9 @@ class Vm:
     def __init__(self, machine, settings, release, perf=False):
         self.release, self.perf = release, perf
         self.network = settings.get("wsl2.networkingmode", "wsl1")
+        self.is_reachable = localhost.is_reachable(settings)
+        has_virtiofs = installation.has_virtiofs_for_folders(machine.version)
+        self.drvfs = "virtiofs" if settings.get("wsl2.virtiofs") and has_virtiofs else "9p"
         self.started = time.monotonic()
         self.boot_id = str(uuid.uuid4())
         self.folder = machine.folder / "boots" / self.boot_id
@@ -97,7 +100,8 @@ class Vm:
         self.swap = settings.get("wsl2.swap", -(-memory // (4 * GB)) * GB)
         self.command_line = self._command_line(machine.new, settings)
 
-        files = self._arguments() | self._proc() | self._sys(machine.new, settings)
+        files = {"proc/sys/vm/swappiness": 60} | self._arguments()
+        files |= self._proc() | self._sys(machine.new, settings)
         for name, content in files.items():
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_text(f"{content}\n")

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from twinbench.api.outcomes import BenchRun, Comparison, ResultError, SlowerError
-from twinbench.results import damage
+from twinbench.results import damage, hosts
 from twinbench.results.pooling import Results
 
 CONDITIONS = ("slower", "maybe-slower")
+_NO_VERDICT = ("failed", "too-few-rounds")
 # The standard suite gained these after the first release. An older baseline cannot have them, and
 # must still be able to pass.
 _NEWER_ROWS = {"c/pipe-one-cpu", "c/pipe-two-cpus"}
@@ -19,6 +20,15 @@ def check(
     comparison = result.comparison if isinstance(result, BenchRun) else result
     prefixes = tuple(only) or ("",)
     rows = [row for row in comparison.comparisons if row.benchmark.startswith(prefixes)]
+    # A host's own row counts where it has no verdict, or where no mean can stand for it.
+    disputed = {row.benchmark for row in rows if row.hosts_disagree}
+    rows += [
+        row
+        for host in comparison.hosts
+        for row in host.comparisons
+        if row.benchmark.startswith(prefixes)
+        and (row.benchmark in disputed or row.verdict in _NO_VERDICT)
+    ]
     lacking = {name for run in results.runs for name in _NEWER_ROWS - run.suite.by_row().keys()}
     rows = [r for r in rows if not (r.benchmark in lacking and r.verdict == "too-few-rounds")]
 
@@ -29,17 +39,20 @@ def check(
         name = results.newer_unusable[-1]
         cause = f"the latest run, {name}, cannot be used: {results.left_out[name]}"
         raise refusal(cause, "Measure again, or name the runs to judge with --run.")
-    if slower := [row.benchmark for row in rows if row.verdict == "slower"]:
+    if slower := dict.fromkeys(row.benchmark for row in rows if row.verdict == "slower"):
         raise SlowerError(f"slower than the baseline: {', '.join(slower)}", "", result)
-    if results.runs:
-        latest = max(results.runs, key=lambda run: run.plan.started)
+    for runs in hosts.by_host(results.runs).values():
+        latest = max(runs, key=lambda run: run.plan.started)
         if gap := damage.first_gap(latest, prefixes):
             cause = f"run {latest.plan.id} is damaged or unfinished: {gap}"
             raise refusal(cause, "Finish it with `bench --resume`, or measure again.")
-    if not rows or any(row.verdict in ("failed", "too-few-rounds") for row in rows):
+    if alone := [host.host for host in comparison.hosts if not host.comparisons]:
+        hint = "Measure both sides on each host. To compare across hosts, add --baseline SIDE."
+        raise refusal(f"only one side was measured on {alone[0]}", hint)
+    if not rows or any(row.verdict in _NO_VERDICT for row in rows):
         cause = "a benchmark failed, or lacks three rounds on two sides"
         raise refusal(cause, "Measure it, or leave it out with --only.")
-    doubtful = [row.benchmark for row in rows if row.may_be_slower]
+    doubtful = dict.fromkeys(row.benchmark for row in rows if row.may_be_slower)
     if condition == "maybe-slower" and doubtful:
         message = f"a slowdown is not ruled out in {', '.join(doubtful)}"
         raise SlowerError(message, "More rounds, or --time, may settle it.", result)

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from twinbench import report
-from twinbench.api import gate, session
+from twinbench.api import gate, on_hosts, session
 from twinbench.api.outcomes import EXPLAIN_FORMATS, BenchRun, Comparison, Explanation, ResultError
 from twinbench.api.session import Name, Names
+from twinbench.building import results_bundle
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Reporter
 from twinbench.measure import bench as benching
@@ -27,6 +28,9 @@ def bench(
     env: Name | None = None,
     sides: Name | None = None,
     suite: Name | None = None,
+    command: str | None = None,
+    before: str | None = None,
+    work: Names = None,
     quick: bool = False,
     only: str | Iterable[str] | None = None,
     backend: str | None = None,
@@ -39,6 +43,7 @@ def bench(
     fail_on: str | None = None,
     bundle: Name | None = None,
     vm: str | None = None,
+    hosts: Names = None,
     offline: bool = False,
     mirror: Names = None,
     yes: bool = False,
@@ -47,17 +52,20 @@ def bench(
     """Measures each side and saves the run. Raises ResultError if any sample failed."""
     given = dict(locals())
     with session.opened(given) as workspace:
+        if on_hosts.applies(given, workspace):
+            return on_hosts.bench(given, workspace)
         request = Request.from_flags(given)
         condition = flags.choice("fail-on", fail_on, gate.CONDITIONS)
         if resume:
             [saved] = runs_on_disk.load_named([resume], request.results)
-            if saved.plan.kind == "explain":
-                raise TwinbenchError(f"{resume} is an `explain` run", "Resume it with `explain`.")
+            if (kind := saved.plan.kind) != "bench":
+                raise TwinbenchError(f"{resume} is a run of `{kind}`", f"Resume it with `{kind}`.")
             outcome = benching.go_on(saved, request, workspace)
         else:
             outcome = benching.start(request, workspace)
     run = outcome.run
-    done = BenchRun(run.folder, Comparison.of(outcome.results, run.plan.threshold), outcome)
+    comparison = Comparison.of(outcome.results, run.plan.threshold)
+    done = BenchRun(run.folder, comparison, outcome, (run.folder,))
     if failed := dict.fromkeys(s.benchmark for s in run.samples if s.value is None):
         hint = f"The logs are in {run.folder / 'boots'}"
         raise ResultError(f"samples failed in {', '.join(failed)}", hint, done)
@@ -77,10 +85,13 @@ def compare(
     threshold: float | None = None,
     fail_on: str | None = None,
     force: bool = False,
+    baseline: str | None = None,
+    bundle: Names = None,
     reporter: Reporter | None = None,
 ) -> Comparison:
     """Says which differences between sides are real. The first side is the baseline."""
     given = dict(locals())
+    given["bundles"] = given.pop("bundle")  # for other calls, `bundle` is one file to build from
     with session.opened(given) as workspace:
         return compare_with(given, workspace)
 
@@ -90,18 +101,23 @@ def compare_with(
 ) -> Comparison:
     names, output, force = flags.repeated(given["runs"]), given["output"], given["force"]
     paths = [Path(name) for name in flags.repeated(given["samples"])]
+    bundles = [Path(name) for name in flags.repeated(given.get("bundles"))]
+    baseline = flags.convert("baseline", given["baseline"], str)
     flags.exclusive(run=names, samples=paths)
+    flags.exclusive(bundle=bundles, samples=paths)
     form = flags.choice("format", given["format"], report.FORMATS) or report.format_for(output)
     condition = flags.choice("fail-on", given["fail_on"], gate.CONDITIONS)
     request = Request.from_flags(given)
-    session.check_output(output, paths, workspace)
+    session.check_output(output, [*paths, *bundles], workspace)
     if paths:
-        chosen = choosing.from_samples(paths, request.only)
-    elif names:
+        chosen = choosing.from_samples(paths, request.only, baseline=baseline)
+    elif names or bundles:
         named = runs_on_disk.load_named(names, request.results)
-        chosen = choosing.from_runs(named, request.only, force=force)
+        named += [run for path in bundles for run in results_bundle.runs_in(path, workspace)]
+        named = runs_on_disk.once_each(named)
+        chosen = choosing.from_runs(named, request.only, force=force, baseline=baseline)
     else:
-        chosen = choosing.from_folder(request.results, request.only, force=force)
+        chosen = choosing.from_folder(request.results, request.only, force=force, baseline=baseline)
     found = Comparison.of(chosen, request.threshold or THRESHOLD)
     if output and not dry:
         session.write(found.render(form), output, workspace)

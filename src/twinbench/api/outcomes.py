@@ -9,7 +9,7 @@ from twinbench import report
 from twinbench.core.errors import TwinbenchError
 from twinbench.measure import bench, explain
 from twinbench.model import flags
-from twinbench.report import comparison, explanation, exports, from_results, text
+from twinbench.report import across_hosts, comparison, explanation, exports, from_results, text
 from twinbench.results.pooling import Results
 
 EXPLAIN_FORMATS = ("text", "json")
@@ -24,7 +24,8 @@ class Comparison(comparison.Comparison, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, results: Results, threshold: float) -> "Comparison":
-        return cls(**msgspec.structs.asdict(from_results.comparison(results, threshold)))
+        make = across_hosts.comparison if results.hosts else from_results.comparison
+        return cls(**msgspec.structs.asdict(make(results, threshold)))
 
     def render(self, format: str = "text", encoding: str = "utf-8") -> str:
         """In the text format, letters that `encoding` lacks are escaped."""
@@ -49,6 +50,7 @@ class BenchRun:
     folder: Path
     comparison: Comparison
     _outcome: bench.Outcome = field(repr=False)
+    folders: tuple[Path, ...]  # with `hosts`, one for each host that finished; else `folder` alone
 
     def render(self, format: str = "text", encoding: str = "utf-8") -> str:
         """The comparison. As text, it is all that the `bench` command prints."""

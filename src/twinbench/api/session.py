@@ -19,7 +19,7 @@ Name = str | Path
 Names = Name | Iterable[Name] | None
 
 _ONE_NAME = ("env", "sides", "suite", "bundle", "results", "resume", "output")
-_SEVERAL_NAMES = ("runs", "samples", "only", "mirror")
+_SEVERAL_NAMES = ("runs", "samples", "bundles", "only", "mirror", "work", "hosts")
 
 
 def _check_keywords(given: dict[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 import abc
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
@@ -13,9 +13,12 @@ from twinbench.core.reporter import Reporter
 from twinbench.guest.records import RecordReader
 from twinbench.guest.script import Job
 from twinbench.image.entries import Entries
+from twinbench.model import uses
+from twinbench.model.bisect_plan import Release
 from twinbench.model.lock import Image, Lock
 from twinbench.model.run_data import Fingerprint, HostState
 from twinbench.model.sides import BootFile, Side
+from twinbench.model.work import Work
 from twinbench.store.workspace import Workspace
 
 
@@ -37,6 +40,8 @@ class Backend(abc.ABC):
     honours: ClassVar[frozenset[str]]  # a side's other keys
     default_kernel = ""
     is_portable = False  # a run repeats on this backend everywhere, not on the host's default one
+    # Values of `uses` that change the whole guest here, so their benchmarks get a boot apart.
+    boots_apart: ClassVar[frozenset[str]] = frozenset()
     record_suffix = ""  # of the file in which a run keeps each side's `record`
 
     # Where the backend runs on a product that users upgrade: its name, the fingerprint field
@@ -86,11 +91,14 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def boot(self, job: Job) -> contextlib.AbstractContextManager[Guest]:
-        """A fresh guest that does the job, and is gone afterwards."""
+        """A fresh guest that does the job, and is gone afterwards.
+
+        It must be shown the archives of the job's `work_copies`.
+        """
 
     @abc.abstractmethod
-    def shell(self, side: Side, script: str) -> None:
-        """Runs `script` in a guest, on the user's terminal."""
+    def shell(self, side: Side, script: str, works: Sequence[Work] = ()) -> None:
+        """Runs `script` in a guest that is shown these archives, on the user's terminal."""
 
     @contextlib.contextmanager
     def session(self, sides: list[Side]) -> Iterator[None]:
@@ -100,6 +108,10 @@ class Backend(abc.ABC):
     def processors(self, side: Side) -> int:
         """How many the side's guest will have."""
         return int(side.vm.get("processors", host.processors()))
+
+    def lacks(self, use: str, side: Side) -> str:
+        """Why this side cannot run a benchmark with this `uses`, or "" if `boot` provides it."""
+        return "" if use == uses.CONTAINERS else f"the {side.backend} backend has no `{use}`"
 
     def record(self, side: Side) -> str:
         """The text that a run should keep about this side's settings, if any."""
@@ -112,6 +124,15 @@ class Backend(abc.ABC):
     def way_back(self) -> str:
         """What to tell a user who has a baseline and is about to upgrade the product."""
         return ""
+
+    @classmethod
+    def releases(cls, typed: str, workspace: Workspace) -> list[Release]:
+        """For `bisect`: the product's releases in a range such as `2.4.12..3.0.1`, oldest first."""
+        raise TwinbenchError("this backend has no list of releases", "Use --sides.")
+
+    def fetch_kernel(self, release: Release) -> str:
+        """Gets the kernel of one of `releases`, and returns how a side names it."""
+        raise TwinbenchError("this backend cannot fetch a release's kernel", "Use --sides.")
 
     @classmethod
     def imports_on_build(cls, reporter: Reporter) -> bool:
@@ -134,7 +155,7 @@ class Backend(abc.ABC):
 
     @classmethod
     def rebuildable(cls, workspace: Workspace) -> list[Path]:
-        """What `clean` removes."""
+        """What `clean` removes. The name of whatever is made from an image starts with its hash."""
         return []
 
     @classmethod
@@ -143,6 +164,14 @@ class Backend(abc.ABC):
         return {}
 
     @classmethod
-    def uninstall(cls, workspace: Workspace) -> list[str]:
-        """Undoes each `install` that removing files does not undo. Returns what was removed."""
+    def imported(cls, workspace: Workspace, kept: Collection[str]) -> dict[str, Path]:
+        """The folder of each thing that `uninstall` would remove. This changes nothing."""
+        return {}
+
+    @classmethod
+    def uninstall(cls, workspace: Workspace, kept: Collection[str] = ()) -> list[str]:
+        """Undoes each `install` that removing files does not undo. Returns what was removed.
+
+        `kept` holds the hashes of the images that stay.
+        """
         return []

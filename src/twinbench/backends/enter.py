@@ -58,6 +58,7 @@ def _mount_kernel_folders() -> None:
             _mount("", entry.path, flags=_REMOUNT | _BIND | _READ_ONLY | _INERT)
     _mount("dev", "dev", "tmpfs", options="mode=755")
     os.mkdir("dev/shm")
+    os.chmod("dev/shm", 0o1777)
     for device in ("null", "zero", "full", "random", "urandom"):
         os.close(os.open(f"dev/{device}", os.O_CREAT))
         _mount(f"/dev/{device}", f"dev/{device}", flags=_BIND)
@@ -66,24 +67,73 @@ def _mount_kernel_folders() -> None:
         os.symlink(f"fd/{number}", f"dev/{name}")
 
 
+def _mount_archives() -> None:
+    """The folders of work that this boot unpacks."""
+    os.mkdir("dev/archives")
+    for name in os.listdir("../archives"):
+        target = f"dev/archives/{name}"
+        os.close(os.open(target, os.O_CREAT))
+        _mount(f"../archives/{name}", target, flags=_BIND)
+        _mount("", target, flags=_REMOUNT | _BIND | _READ_ONLY | _INERT)
+
+
 def _leave_the_host() -> None:
     _call("sethostname", b"twinbench", len("twinbench"))
     sys.path.clear()  # from here on, an import would load the image's files
     _call("pivot_root", b".", b".")
     _call("umount2", b".", _DETACH)
     os.chdir("/")
-    # In a further user namespace, the mounts above can be neither removed nor made writable.
+
+
+def _give_owners(listing: bytes) -> None:
+    """Each line has a uid, a gid, a mode and a path. Changing an owner clears a set-uid bit."""
+    for line in listing.split(b"\n")[:-1]:
+        uid, gid, mode, path = line.split(b" ", 3)
+        if os.path.lexists(path) and not path.startswith((b"/proc/", b"/sys/", b"/dev/")):
+            os.lchown(path, int(uid), int(gid))
+            if not os.path.islink(path):
+                os.chmod(path, int(mode))
+
+
+def _write(path: str, content: bytes) -> None:
+    with open(path, "wb") as file:
+        file.write(content)
+
+
+def _lock_the_mounts() -> None:
+    """In a further user namespace, the mounts above can be neither removed nor made writable."""
+    with open("/proc/self/uid_map", "rb") as file:
+        ranges = [line.split() for line in file]
+    same_ids = b"".join(b"%b %b %b\n" % (first, first, count) for first, _, count in ranges)
+    if len(ranges) == 1:
+        _call("unshare", _NEW_USER_MOUNT_AND_NETWORK)
+        for name, text in (("setgroups", b"deny"), ("uid_map", same_ids), ("gid_map", same_ids)):
+            _write(f"/proc/self/{name}", text)
+        return
+    # Only a process that stays outside the new namespace may map more than one id.
+    process, (waiting, signalling) = os.getpid(), os.pipe()
+    if not (helper := os.fork()):
+        os.read(waiting, 1)
+        for name in ("uid_map", "gid_map"):
+            _write(f"/proc/{process}/{name}", same_ids)
+        os._exit(0)
     _call("unshare", _NEW_USER_MOUNT_AND_NETWORK)
-    for name, text in (("setgroups", b"deny"), ("uid_map", b"0 0 1"), ("gid_map", b"0 0 1")):
-        with open(f"/proc/self/{name}", "wb") as file:
-            file.write(text)
+    os.write(signalling, b"!")
+    if os.waitpid(helper, 0)[1]:
+        sys.exit(1)
 
 
 if __name__ == "__main__":
+    os.umask(0o022)  # every account of the guest must get into the folders made here
     try:
+        with open("owners", "rb") as listing:
+            owners = listing.read()
         _make_root()
         _mount_kernel_folders()
+        _mount_archives()
         _leave_the_host()
+        _give_owners(owners)
+        _lock_the_mounts()
         for ignored in (_SIGPIPE, _SIGXFSZ):  # by Python, and the guest would inherit that
             _LIBC.signal(ignored, None)
         os.execv(sys.argv[1], sys.argv[1:])

@@ -56,6 +56,9 @@ def facts(home: Home) -> Fingerprint:
         if not made_up.exists():
             files.write_atomically(made_up, os.urandom(16).hex().encode())
         machine = made_up.read_text()
+    # Clones of one disk, and containers, have the same machine id.
+    if own := os.environ.get("TWINBENCH_HOST_ID"):
+        machine += f" {own!a}"
     found["host.id"] = hashlib.sha256(f"twinbench {machine}".encode()).hexdigest()[:12]
     found["host.booted"] = str(round(time.time() - booted))
     return {field: value or UNKNOWN for field, value in found.items()}

@@ -2,11 +2,13 @@
 
 import ctypes
 import functools
+import math
 import os
 import platform
 import sys
 import time
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 from twinbench.core import limits
@@ -14,9 +16,9 @@ from twinbench.model.run_data import HostState
 
 # The work is Python's, so its times compare only under one build of Python. Change the number
 # when the work changes.
-_CONTROL_KIND = f"1 {platform.python_implementation()} {sys.version}"
+_CONTROL_KIND = f"2 {platform.python_implementation()} {sys.version}"
 _COPY_BYTES = 24 * limits.MIB  # with its copy, more than most processors' caches hold
-_PASSES = 8
+_COPIES, _SORTS = 8, 24
 _LEAST_SECONDS = 0.1  # the system counts busy time in ticks of 10 or 16 ms
 
 
@@ -28,13 +30,25 @@ def _buffers() -> tuple[memoryview, memoryview, list[int]]:
     return source, target, scrambled
 
 
-def _control() -> None:
-    """Arithmetic alone is barely slowed by a neighbour, so this also works the memory."""
+def _timed(work: Callable[[], object], repeats: int) -> float:
+    started = time.perf_counter()
+    for _ in range(repeats):
+        work()
+    return time.perf_counter() - started
+
+
+def _control() -> float:
+    """The geometric mean of the seconds for copying and for sorting, so that both count alike.
+
+    A neighbour on the memory bus slows the copying. One on the other thread of the same core
+    slows the sorting, and can leave the copying alone.
+    """
     source, target, scrambled = _buffers()
-    for _ in range(_PASSES):
+
+    def copy() -> None:
         target[:] = source
-        zlib.adler32(target[: 4 * limits.MIB])
-        sorted(scrambled)
+
+    return math.sqrt(_timed(copy, _COPIES) * _timed(lambda: sorted(scrambled), _SORTS))
 
 
 def _busy_seconds() -> float:
@@ -51,9 +65,8 @@ def probe() -> HostState:
     """Takes about a tenth of a second."""
     _buffers()
     others, started = _busy_seconds() - time.process_time(), time.perf_counter()
-    _control()
-    control = time.perf_counter() - started
-    time.sleep(max(0.0, _LEAST_SECONDS - control))
+    control = _control()
+    time.sleep(max(0.0, _LEAST_SECONDS - (time.perf_counter() - started)))
     others = _busy_seconds() - time.process_time() - others
     return HostState(
         load=round(max(others, 0.0) / (time.perf_counter() - started), 2),

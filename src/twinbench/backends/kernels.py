@@ -8,8 +8,9 @@ from twinbench.core import files, limits
 from twinbench.core.errors import TwinbenchError, naming_archive
 from twinbench.image.entries import Spool
 from twinbench.model.sides import BootFile, Side
-from twinbench.sources.debian import control, deb
-from twinbench.sources.debian.apt import Apt
+from twinbench.sources.debian import control, deb, system
+from twinbench.sources.debian.download import Downloader
+from twinbench.sources.debian.resolver import Resolver
 from twinbench.store.workspace import Workspace
 
 
@@ -30,7 +31,7 @@ class Kernels:
         self._workspace = workspace
         self._arch = arch
         self._release = debian_release
-        self._apt: Apt | None = None
+        self._resolver: Resolver | None = None
         self._pinned: dict[str, BootFile] = {}
 
     def pin(self, name: str, folder: Path, installed: str) -> dict[str, BootFile]:
@@ -61,16 +62,17 @@ class Kernels:
         if not re.fullmatch(r"linux-image-[a-z0-9.+-]+", name):
             hint = "Write it like debian:linux-image-cloud-amd64."
             raise TwinbenchError(f"'{name}' is not a Debian kernel package", hint)
-        if self._apt is None:
-            self._apt = Apt(self._workspace, self._arch)
-            self._apt.update(self._release)
-        package = self._apt.newest(name)
+        if self._resolver is None:
+            debian = system.fresh("debian", self._release)
+            self._resolver = Resolver(debian, self._arch, self._workspace)
+        package = self._resolver.newest(name)
         depends = control.names(control.stanzas(package.record)[0].get("Depends", ""))
         if real := [item for item in depends if item.startswith("linux-image-")]:
-            package = self._apt.newest(real[0])
+            package = self._resolver.newest(real[0])
         if not self._workspace.store.has(package.input.sha256):
-            with self._workspace.reporter.progress(f"Downloading {package.name}", None, ""):
-                self._apt.download([package.input])
+            title = f"Downloading {package.name}"
+            with self._workspace.reporter.progress(title, package.input.size) as advance:
+                Downloader(self._workspace, self._arch).fetch([package], advance)
         return self._from_deb(self._workspace.store.path(package.input.sha256), package.input.name)
 
     def _from_deb(self, path: Path, name: str) -> BootFile:
@@ -82,7 +84,8 @@ class Kernels:
                     f"{name} holds no kernel", "Use the versioned linux-image package."
                 )
             sha256, _ = self._workspace.store.add(found[0].chunks())
-        return BootFile(name, sha256, release_of(self._workspace.store.path(sha256)))
+        package = self._workspace.store.add_file(path)
+        return BootFile(name, sha256, release_of(self._workspace.store.path(sha256)), package)
 
     def supply(self, side: Side) -> None:
         """Finds a recorded side's files. The record may be a stranger's, so only hashes count."""

@@ -7,10 +7,10 @@ import platform
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from twinbench.backends import unpacked
+from twinbench.backends import guest_ids, unpacked
 from twinbench.backends.base import Backend, Guest
 from twinbench.core import files, process
 from twinbench.core.errors import TwinbenchError
@@ -19,15 +19,25 @@ from twinbench.guest.channel import Channel
 from twinbench.guest.records import RecordReader
 from twinbench.guest.script import Job
 from twinbench.guest.toolbox import Toolbox
+from twinbench.guest.work_copies import archives_in
 from twinbench.image.entries import Entries
+from twinbench.model import uses
 from twinbench.model.lock import Image, Lock
 from twinbench.model.run_data import Fingerprint
 from twinbench.model.sides import BootFile, Side
+from twinbench.model.work import Work
 from twinbench.store.workspace import Workspace
 
+_SCRIPT_START = archives_in("/dev/archives")  # where enter.py shows them
 _ENVIRONMENT = {"PATH": "/usr/bin:/bin:/usr/sbin:/sbin", "LC_ALL": "C"}
 if "LD_LIBRARY_PATH" in os.environ:  # some Pythons cannot start without it
     _ENVIRONMENT["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
+
+_LACKS = {
+    uses.VM_START: "the local backend has no VM to start",
+    uses.SHARED_FOLDER: "on the local backend, the guest's disk is already a folder of the host",
+    uses.TCP: "the local backend has no network between host and guest",
+}
 
 
 class Local(Backend):
@@ -47,6 +57,7 @@ class Local(Backend):
     def install(self, lock: Lock) -> None:
         self._tree = unpacked.tree(lock.image, self._workspace)
         self._watch = unpacked.Watch(self._tree, lock.image)
+        self._ids = guest_ids.GuestIds(lock.image, self._workspace)
         self._toolbox = Toolbox()
 
     @contextlib.contextmanager
@@ -56,16 +67,22 @@ class Local(Backend):
         yield
 
     @contextlib.contextmanager
-    def _entered(self, side: Side, *command: str) -> Iterator[tuple[list[str], Path]]:
+    def _entered(
+        self, side: Side, works: Sequence[Work], *command: str
+    ) -> Iterator[tuple[list[str], Path]]:
         folder = self._workspace.home.scratch("round")
         folder.mkdir()
         (folder / "tree").symlink_to(self._tree)  # overlay options cannot quote a path
-        namespaces = ["--map-root-user", "--mount", "--pid", "--net", "--ipc", "--uts"]
+        self._ids.write_owners(folder)
+        (folder / "archives").mkdir()
+        for work in works:
+            (folder / "archives" / work.sha256).symlink_to(self._workspace.store.path(work.sha256))
+        namespaces = ["--mount", "--pid", "--net", "--ipc", "--uts"]
         try:
             yield (
                 [
                     *("taskset", "--cpu-list", _cpus(side)),
-                    *("unshare", *namespaces, "--fork", "--kill-child"),
+                    *(*self._ids.unshare, *namespaces, "--fork", "--kill-child"),
                     *(sys.executable, "-IS", str(Path(__file__).with_name("enter.py")), *command),
                 ],
                 folder,
@@ -76,18 +93,22 @@ class Local(Backend):
 
     @contextlib.contextmanager
     def boot(self, job: Job) -> Iterator[Guest]:
+        self._ids.warn_about(job)
         job = dataclasses.replace(job, toolbox=self._toolbox)
+        script, works = _SCRIPT_START.encode() + job.script(), job.work_copies().works()
         with (
-            self._entered(job.side, "/bin/sh", "-s") as (command, folder),
-            Channel(
-                command, _diagnose, stdin=job.script(), env=_ENVIRONMENT, cwd=folder
-            ) as channel,
+            self._entered(job.side, works, "/bin/sh", "-s") as (command, folder),
+            Channel(command, _diagnose, stdin=script, env=_ENVIRONMENT, cwd=folder) as channel,
         ):
             yield Guest(RecordReader(channel, job), _cgroup_limits())
 
-    def shell(self, side: Side, script: str) -> None:
+    def lacks(self, use: str, side: Side) -> str:
+        return _LACKS.get(use, "")
+
+    def shell(self, side: Side, script: str, works: Sequence[Work] = ()) -> None:
         env = _ENVIRONMENT | {"TERM": os.environ.get("TERM", "")}
-        with self._entered(side, "/bin/sh", "-c", script) as (command, folder):
+        script = _SCRIPT_START + script
+        with self._entered(side, works, "/bin/sh", "-c", script) as (command, folder):
             # Without our terminal as its own, the guest cannot type into it; so we relay Ctrl-C.
             child = subprocess.Popen(
                 process.tethered(command), env=env, cwd=folder, start_new_session=True
@@ -101,8 +122,12 @@ class Local(Backend):
                 child.kill()
 
     @classmethod
+    def checks(cls) -> dict[str, Callable[[], str]]:
+        return {"user ids": guest_ids.check} if sys.platform == "linux" else {}
+
+    @classmethod
     def rebuildable(cls, workspace: Workspace) -> list[Path]:
-        return files.matching(workspace.home.unpacked, r"[0-9a-f]{64}(\.stamp)?")
+        return files.matching(workspace.home.unpacked, r"[0-9a-f]{64}(\.owners)?(\.stamp)?")
 
     @classmethod
     def alterations(cls, image: Image, entries: Entries, workspace: Workspace) -> list[str]:

@@ -8,11 +8,11 @@ import sys
 import time
 from pathlib import Path
 
-from twinbench.core import files, privacy, process
+from twinbench.core import files, privacy, process, tar
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.home import file_mutex
 from twinbench.core.tar import Kind
-from twinbench.image.cache import ImageCache
+from twinbench.image.cache import ImageCache, image_entries
 from twinbench.image.entries import Entries, Node
 from twinbench.model.lock import Image
 from twinbench.model.run_data import Fingerprint
@@ -54,6 +54,26 @@ def tree(image: Image, workspace: Workspace) -> Path:
                 process.run(["tar", "-xpf", str(archive), *options], cwd=partial, hint=hint)
             keep(partial, target)
     return target
+
+
+def owners(image: Image, workspace: Workspace) -> list[tuple[int, int, int, bytes]]:
+    """The uid, gid, mode and path of each entry that is not root's. The tree cannot hold those."""
+    target = workspace.home.unpacked / f"{image.sha256}.owners"
+    with making(workspace):
+        if not is_intact(target):
+            discard(target, workspace)
+            archive = ImageCache(workspace.home, workspace.reporter).checked(image)
+            with image_entries(archive) as entries:
+                lines = [
+                    f"{node.uid} {node.gid} {node.mode} /{path}\n"
+                    for path, node in entries.items()
+                    if node.uid or node.gid
+                ]
+            partial = workspace.home.scratch("owners")
+            partial.write_bytes(tar.encode("".join(lines)))
+            keep(partial, target)
+        rows = [line.split(b" ", 3) for line in target.read_bytes().splitlines()]
+    return [(int(uid), int(gid), int(mode), path) for uid, gid, mode, path in rows]
 
 
 def making(workspace: Workspace, kind: str = "tree") -> contextlib.AbstractContextManager[bool]:

@@ -64,11 +64,20 @@ def _describe(locked: Lock) -> dict[str, str]:
     found = {
         "image": f"sha256:{locked.image.sha256}",
         "arch": locked.arch,
+        "composer": str(locked.composer),
         "base": f"{manifest.base.distro} {manifest.base.version}",
         "suite": manifest.suite,
     }
     if locked.base:
         found["base"] += f" ({locked.base.sha256[:12]})"
+    if imported := locked.imported:
+        found["base"] += f" ({(imported.manifest or imported.layers[0]).sha256[:12]})"
+        found |= {f"package {name}": f"{v} (in the base)" for name, v in imported.installed.items()}
+        if imported.config:
+            found["base settings"] = f"({imported.config.sha256[:12]})"
+            found |= {f"layer {n}": f"({i.sha256[:12]})" for n, i in enumerate(imported.layers, 1)}
+        if added := imported.busybox:
+            found["added busybox"] = f"{added.version} ({added.input.sha256[:12]})"
     if locked.go and manifest.go:
         found["toolchain go"] = f"{manifest.go.version} ({locked.go.sha256[:12]})"
     found |= {f"package {p.name}": f"{p.version} ({p.input.sha256[:12]})" for p in locked.packages}

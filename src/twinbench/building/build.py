@@ -12,8 +12,10 @@ from twinbench.store.workspace import Workspace
 def build(env: Environment, workspace: Workspace) -> Lock:
     """Locks if there is no lock, and makes sure that the image is in the cache."""
     locked = env.fresh_lock() or _first_lock(env, workspace)
+    env.note_what_it_lacks(locked, workspace.reporter)
     if not ImageCache(workspace.home, workspace.reporter).has_composed(locked):
         env.store_own_files(workspace.store)
+        env.store_base(locked, workspace)
         build_locked(locked, workspace)
     return locked
 

@@ -1,6 +1,7 @@
-"""Composer 1: from a lock's inputs to its tar.
+"""From a lock's inputs to its tar.
 
-What this yields for a given lock is frozen, down to the byte. To change it, add composer 2.
+What a released composer yields for a given lock is frozen, down to the byte. A change to that
+needs a new composer number.
 """
 
 from collections.abc import Callable
@@ -8,15 +9,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from twinbench.core import compression
+from twinbench.building import base_layers, laid_files
 from twinbench.core.errors import naming_archive
 from twinbench.core.parallel import cores, for_each
 from twinbench.core.tar import Kind
 from twinbench.image.cache import ImageCache
-from twinbench.image.entries import Node, Spool, clean_path, from_bytes
+from twinbench.image.entries import Spool, clean_path
+from twinbench.image.rules import finishing
 from twinbench.image.tree import Tree
-from twinbench.model.lock import File, Image, Input, Lock
-from twinbench.sources.catalog import DISTROS
+from twinbench.model.lock import Image, Input, Lock
 from twinbench.sources.fetcher import InputFetcher
 from twinbench.sources.go import modules, toolchain
 from twinbench.store.workspace import Workspace
@@ -33,35 +34,36 @@ class Composed(NamedTuple):
 
 
 def compose(lock: Lock, workspace: Workspace) -> Composed:
-    system = DISTROS[lock.manifest.base.distro]
-    jobs: dict[object, tuple[Input, Read]] = {}
-    if lock.base:
-        jobs["base"] = lock.base, lambda path, spool: spool.gzipped(path)
+    system = base_layers.distro(lock)
+    layers = dict(enumerate(base_layers.archives(lock)))
+    jobs: dict[object, tuple[Input, Read]] = {
+        number: (item, partial(base_layers.read, lock)) for number, item in layers.items()
+    }
     if lock.go and (go := lock.manifest.go):
         jobs["go"] = lock.go, lambda path, spool: toolchain.unpack(path, go.version, spool)
-    jobs |= {item: (item.input, partial(system.unpack, item)) for item in lock.packages}
+    if system:
+        jobs |= {item: (item.input, partial(system.unpack, item)) for item in lock.packages}
     jobs |= {item: (item.input, partial(modules.unpack, item)) for item in lock.go_modules}
-    jobs |= {item: (item.input, partial(_own_file, item)) for item in lock.files if item.input}
+    jobs |= {
+        item: (item.input, partial(laid_files.read, item)) for item in lock.files if item.input
+    }
 
     with Spool(workspace.home.claim()) as spool:
         read = _read_all(jobs, InputFetcher(lock, workspace), spool, workspace)
         packages = {item.name: read.pop(item) for item in lock.packages}
         skipped = {name: packages[name].skipped_scripts for name in sorted(packages)}
         tree = Tree()
-        tree.overlay(read.pop("base", {}))
-        system.install(tree, lock, packages)
+        base_layers.lay(tree, lock, [read.pop(number) for number in layers])
+        if system:
+            system.install(tree, lock, packages)
+        if lock.composer >= 2:
+            tree.owners.clear()  # a later file wins even if only its mode differs
         tree.overlay(read.pop("go", {}))
         for module in sorted(lock.go_modules, key=lambda item: item.input.path):
             tree.overlay({clean_path(path): node for path, node in read.pop(module).items()})
-        for own in (False, True):  # the user's files win
-            tree.overlay(
-                {
-                    clean_path(file.path.removeprefix("/")): read.get(file)
-                    or from_bytes((file.text or "").encode(), file.mode)
-                    for file in lock.files
-                    if file.own == own
-                }
-            )
+        laid_files.lay(tree, lock, {file: read[file] for file in lock.files if file.input})
+        if lock.composer >= 2:
+            finishing.finish(tree, lock)
         # Newer WSL mounts its own perf over /usr/bin/perf; this second name still reaches ours.
         if (perf := tree.get("usr/bin/perf")) and perf.kind is Kind.FILE:
             tree.overlay({"opt/twinbench/bin/perf": perf})
@@ -91,8 +93,3 @@ def _read_all(
         results = for_each(work, order, min(cores(), _MOST_THREADS))
         fetcher.finish()
     return dict(zip(order, results, strict=True))
-
-
-def _own_file(file: File, path: Path, spool: Spool) -> Node:
-    with path.open("rb") as stream:
-        return spool.file(compression.stored(stream, path.stat().st_size), file.mode)

@@ -1,19 +1,22 @@
 """What `--env` names: a manifest with the lock beside it, or a lock alone."""
 
-import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
 from twinbench.core import assets
 from twinbench.core.errors import TwinbenchError
-from twinbench.model import lock, manifest, suite
-from twinbench.model.lock import File, Lock
+from twinbench.core.reporter import Reporter
+from twinbench.model import base, lock, manifest, suite_file
+from twinbench.model.address import Address
+from twinbench.model.lock import COMPOSER, Lock
 from twinbench.model.manifest import Manifest
 from twinbench.model.suite import Suite
-from twinbench.sources import overlay
+from twinbench.sources.own import edits, notes
+from twinbench.sources.own.survey import Survey, survey
 from twinbench.store.store import Store
+from twinbench.store.workspace import Workspace
 
 DEFAULT = "alpine"
 
@@ -24,6 +27,7 @@ class Environment:
     lock_path: Path
     source: Path | None  # the manifest's file; None where only a lock was named
     built_in: bool = False
+    _surveys: dict[int, Survey] = field(default_factory=dict, compare=False)
 
     @property
     def folder(self) -> Path:
@@ -33,22 +37,44 @@ class Environment:
     def arch(self) -> str:
         return self.manifest.arch or manifest.host_arch()
 
-    @functools.cached_property
-    def own_files(self) -> dict[File, Path]:
-        """Read and hashed once. Only a manifest names files on the host; a lock never does."""
-        return overlay.own(self.manifest, self.folder) if self.source else {}
+    def own_files(self, composer: int) -> Survey:
+        """Listed and hashed once. Only a manifest names files on the host; a lock never does."""
+        if self.source is None:
+            return Survey(self.folder, composer)
+        if composer not in self._surveys:
+            self._surveys[composer] = survey(self.manifest, self.folder, composer)
+        return self._surveys[composer]
 
-    def store_own_files(self, store: Store) -> list[File]:
-        """Stores those that are too large to embed in a lock. Returns all of them."""
-        for file, path in self.own_files.items():
-            if file.input:
-                store.add_file(path)
-        return list(self.own_files)
+    def store_own_files(self, store: Store) -> None:
+        """Stores those that the saved lock names and is too small to embed."""
+        if locked := self.saved_lock():
+            edits.store_inputs(self.own_files(locked.composer), locked, store)
+
+    def note_what_it_lacks(self, locked: Lock, reporter: Reporter) -> None:
+        if note := notes.about_lock(self.own_files(locked.composer), locked):
+            reporter.note(note)
+
+    def base_address(self) -> Address | None:
+        """Where the manifest's file says that an imported base is."""
+        if self.source and self.manifest.base.is_imported:
+            return base.typed_address(self.source)
+        return None
+
+    def store_base(self, locked: Lock, workspace: Workspace) -> None:
+        """Only the manifest's file has an imported base's path or password."""
+        if address := self.base_address():
+            from twinbench.sources.imported import refetch
+
+            refetch.store_base(locked, address, workspace)
 
     def inputs(self) -> list[Path]:
         """The user's files that a command reads for this environment."""
         named = [self.source, self.lock_path, self.folder / self.manifest.suite]
-        return [*filter(None, named), *self.own_files.values()]
+        if address := self.base_address():
+            named.append(address.path)
+        locked = self.saved_lock()
+        own = self.own_files(locked.composer if locked else COMPOSER).items.values()
+        return [*filter(None, named), *(item.path for item in own)]
 
     def saved_lock(self) -> Lock | None:
         return lock.load(self.lock_path) if self.lock_path.exists() else None
@@ -61,8 +87,12 @@ class Environment:
         changes = [f"`{key}`" for key in now if now[key] != before[key]]
         if self.manifest.arch not in (None, locked.arch):
             changes.append("`arch`")
-        edited = self.own_files.keys() ^ {file for file in locked.files if file.own}
-        return changes + sorted({file.path for file in edited})
+        if not changes and (address := self.base_address()):
+            from twinbench.sources.imported import origins
+
+            if origins.has_changed(address, locked):
+                changes.append(f"the base {address.shareable}")
+        return changes + edits.edited(self.own_files(locked.composer), locked)
 
     def fresh_lock(self) -> Lock | None:
         """The saved lock, with the `vm` and `suite` that are in force now."""
@@ -82,7 +112,7 @@ class Environment:
         return locked.manifest if locked else self.manifest
 
     def suite(self) -> Suite:
-        return suite.load(self.in_force().suite, self.folder)
+        return suite_file.load(self.in_force().suite, self.folder)
 
     def required_lock(self) -> Lock:
         if locked := self.fresh_lock():

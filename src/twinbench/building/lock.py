@@ -1,7 +1,5 @@
 """From a manifest to a lock."""
 
-from collections.abc import Sequence
-
 import msgspec
 
 from twinbench.building.compose import compose
@@ -10,13 +8,16 @@ from twinbench.building.lock_check import refuse_if_inconsistent
 from twinbench.core.errors import TwinbenchError
 from twinbench.image.cache import ImageCache
 from twinbench.model import jsonfile
-from twinbench.model.lock import File, GoModule, Image, Lock
-from twinbench.model.manifest import Module
+from twinbench.model.lock import File, GoModule, Image, Lock, composer_for
 from twinbench.model.suite import MODULES
 from twinbench.sources import overlay
 from twinbench.sources.catalog import DISTROS
-from twinbench.sources.go import gomod, toolchain
+from twinbench.sources.distro import Resolution
+from twinbench.sources.go import gomod, project, toolchain
 from twinbench.sources.go.modules import Proxy
+from twinbench.sources.go.project import Project
+from twinbench.sources.imported import resolver as imported
+from twinbench.sources.own import notes, pins
 from twinbench.store.pace import download_each
 from twinbench.store.workspace import DOWNLOADS, Workspace
 
@@ -27,21 +28,39 @@ def _old_lock(env: Environment, update: bool) -> Lock | None:
     old = None if update else env.saved_lock()
     if old:
         refuse_if_inconsistent(old)
+        if old.composer == 1 and env.manifest.base.is_imported:  # which needs composer 2
+            return None
     return old if old and env.manifest.arch in (None, old.arch) else None
+
+
+def _note_what_is_left_out(env: Environment, old: Lock | None, workspace: Workspace) -> None:
+    for note in notes.about_folders(env.own_files(composer_for(old))):
+        workspace.reporter.note(note)
 
 
 def preview(env: Environment, workspace: Workspace, *, update: bool) -> dict[str, str]:
     """The packages that a lock would add to the base or replace in it. Leaves nothing behind."""
     old = _old_lock(env, update)
+    _note_what_is_left_out(env, old, workspace)
     if old and not env.changes_since(old):
         return {package.name: package.version for package in old.packages}
     with workspace.throwaway(workspace.reporter) as spare:
-        system = DISTROS[env.manifest.base.distro]
-        return system.resolve(env.manifest, old.arch if old else env.arch, spare, old).versions
+        return _resolve(env, spare, old).versions
+
+
+def _resolve(env: Environment, workspace: Workspace, old: Lock | None) -> Resolution:
+    """Chooses the base and the packages."""
+    manifest, arch = env.manifest, old.arch if old else env.arch
+    if address := env.base_address():
+        return imported.resolve(address, manifest, arch, workspace, old)
+    if old and (old.manifest.base, old.manifest.packages) == (manifest.base, manifest.packages):
+        return Resolution.of(old)
+    return DISTROS[manifest.base.distro].resolve(manifest, arch, workspace, old)
 
 
 def write(env: Environment, workspace: Workspace, *, update: bool = False) -> Lock:
     old = _old_lock(env, update)
+    _note_what_is_left_out(env, old, workspace)
     if old and not env.changes_since(old):
         locked = env.required_lock()
     else:
@@ -58,6 +77,7 @@ def write(env: Environment, workspace: Workspace, *, update: bool = False) -> Lo
             )
     if locked != old:
         jsonfile.save(env.lock_path, locked)
+    env.note_what_it_lacks(locked, workspace.reporter)
     return locked
 
 
@@ -65,25 +85,22 @@ def _draft(env: Environment, workspace: Workspace, old: Lock | None) -> Lock:
     """A lock that lacks only the image's hash."""
     manifest, arch = env.manifest, old.arch if old else env.arch
     workspace.home.claim()
-    own = env.store_own_files(workspace.store)
-    files = (*_shipped(env, old), *own)
-    builds = tuple(_with_package(module, files) for module in manifest.modules)
-    sums = {item for module in builds for item in _sums(module, files, env)}
+    own = env.own_files(composer_for(old))
+    files = (*_shipped(env, old), *pins.pin(own, workspace.store))
+    projects = [own.projects.get(m.name) or project.shipped(m, files) for m in manifest.modules]
+    builds = tuple(one.build([file.image_path for file in files]) for one in projects)
+    sums = {item for one in projects for item in _sums(one, env)}
 
-    if old and (old.manifest.base, old.manifest.packages) == (manifest.base, manifest.packages):
-        base, packages, removed = old.base, list(old.packages), old.removed
-    else:
-        base, _, removed, pin = DISTROS[manifest.base.distro].resolve(
-            manifest, arch, workspace, old
-        )
-        packages = pin()
+    chosen = _resolve(env, workspace, old)
     draft = Lock(
+        composer=composer_for(old),
         image=Image("0" * 64, 0),
         arch=arch,
         manifest=manifest,
-        base=base,
-        packages=tuple(sorted(packages, key=lambda package: package.name)),
-        removed=removed,
+        base=chosen.base,
+        imported_base=chosen.imported or msgspec.UNSET,
+        packages=tuple(sorted(chosen.pin(), key=lambda package: package.name)),
+        removed=chosen.removed,
         go=toolchain.pin(manifest.go, arch, workspace, old) if manifest.go else None,
         builds=builds,
         files=files,
@@ -107,33 +124,14 @@ def _shipped(env: Environment, old: Lock | None) -> list[File]:
     return embedded + [file for file in current if workload(file) not in map(workload, embedded)]
 
 
-def _text(module: Module, name: str, files: Sequence[File]) -> str | None:
-    path = f"{MODULES}/{module.name}/{name}"
-    return next((file.text or "" for file in files if file.path == path), None)
-
-
-def _with_package(module: Module, files: Sequence[File]) -> Module:
-    go_mod = _text(module, "go.mod", files)
-    if not go_mod:
-        raise TwinbenchError(f"{module.path} has no go.mod", "Name the folder that holds it.")
-    folder = f"{MODULES}/{module.name}/"
-    has_source = any(f.path.startswith(folder) and f.path.endswith(".go") for f in files)
-    tools = [words[0] for words in gomod.directives(go_mod, "tool") if words]
-    default = tools[0] if tools and not has_source else "./..."
-    return msgspec.structs.replace(module, package=module.package or default)
-
-
-def _sums(module: Module, files: Sequence[File], env: Environment) -> list[gomod.Sum]:
-    go_mod = _text(module, "go.mod", files) or ""
-    wanted = gomod.language_version(go_mod)
+def _sums(one: Project, env: Environment) -> list[gomod.Sum]:
+    wanted = one.language_version()
     if (go := env.manifest.go) and gomod.numbers(go.version) < wanted:
         raise TwinbenchError(
-            f"{module.name} needs Go {'.'.join(map(str, wanted))}, not {go.version}",
+            f"{one.module.name} needs Go {'.'.join(map(str, wanted))}, not {go.version}",
             "Raise `go.version`: twinbench never lets Go switch toolchains.",
         )
-    if _text(module, "vendor/modules.txt", files) is not None:
-        return []
-    return gomod.needed(go_mod, _text(module, "go.sum", files) or "", module.path or module.name)
+    return one.needed()
 
 
 def _go_modules(

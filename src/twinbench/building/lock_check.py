@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from twinbench.core.errors import TwinbenchError
-from twinbench.model.lock import EDITED_HINT, Lock
+from twinbench.model.lock import EDITED_HINT, ImportedBase, Lock
 
 
 def refuse_if_inconsistent(locked: Lock) -> None:
@@ -16,6 +16,8 @@ def refuse_if_inconsistent(locked: Lock) -> None:
 def _faults(locked: Lock) -> Iterator[str]:
     if edited := [file.path for file in locked.files if not file.is_intact()]:
         yield f"the lock's copy of {', '.join(edited)} was edited"
+    if locked.imported:
+        yield from _base_faults(locked, locked.imported)
     names = [f"the package {package.name}" for package in locked.packages]
     names += [f"the file {file.path}" for file in locked.files if file.own]
     names += [f"the shipped file {file.path}" for file in locked.files if not file.own]
@@ -25,3 +27,15 @@ def _faults(locked: Lock) -> Iterator[str]:
         stated = {line.partition(":")[2].strip() for line in package.record.split("\n")}
         if not {package.name, package.version} <= stated:
             yield f"{package.name} {package.version} does not agree with its own record"
+
+
+def _base_faults(locked: Lock, base: ImportedBase) -> Iterator[str]:
+    is_image = locked.manifest.base.distro == "oci"
+    if not base.layers or (len(base.layers) > 1 and not is_image):
+        yield f"its base has {len(base.layers)} layers"
+    if (bool(base.manifest), bool(base.config)) != (is_image, is_image):
+        yield "its base's manifest and config do not fit the kind of base"
+    if locked.packages and not base.distro:
+        yield "it has packages for a base that takes none"
+    if locked.composer == 1:
+        yield "composer 1 takes no such base"

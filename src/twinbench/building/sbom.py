@@ -7,11 +7,11 @@ from typing import Any
 from urllib.parse import quote
 
 from twinbench import __version__
-from twinbench.core.tar import Kind
 from twinbench.image.entries import Entries
+from twinbench.image.tree import Tree
+from twinbench.model.arch import ARCHES
 from twinbench.model.lock import Lock
-from twinbench.model.manifest import ARCHES
-from twinbench.sources.alpine import database, index
+from twinbench.sources.imported import contents
 
 _MODULE_CHECKSUM = "The checksum is of twinbench's plain tar of the module."
 # The common SPDX identifiers. Any other name that a package declares becomes a LicenseRef.
@@ -104,42 +104,69 @@ def _terms(declared: str, separator: str) -> list[str]:
     return [declared] if "(" in declared or "," in declared else re.split(separator, declared)
 
 
-def _read(image: Entries, path: str) -> str:
-    node = image.get(path)
-    return node.read().decode(errors="replace") if node and node.kind is Kind.FILE else ""
+def _add_base(document: _Document, lock: Lock, tree: Tree) -> None:
+    asked, imported = lock.manifest.base, lock.imported
+    if lock.base:
+        purl = _purl("generic", "alpine-minirootfs", asked.version, lock.arch)
+        document.add("alpine-minirootfs", asked.version, purl, [], lock.base.sha256)
+    if not imported:
+        return
+    whole = imported.manifest or imported.layers[0]
+    digest, name = f"sha256:{whole.sha256}", whole.name
+    if imported.manifest:
+        name = re.split("[:@]", asked.version.rpartition("/")[2])[0].lower()
+    purl = _purl("oci" if imported.manifest else "generic", name, digest)
+    system = contents.os_release(tree).get("PRETTY_NAME", "no named system")
+    document.add(name, digest, purl, [], whole.sha256)["comment"] = (
+        f"The base: {asked.version}, with {system}. Of its contents, only the packages that dpkg "
+        "or apk recorded are listed."
+    )
+    if added := imported.busybox:
+        purl = _purl("deb/debian", added.name, added.version, ARCHES[lock.arch])
+        document.add(added.name, added.version, purl, ["GPL-2"], added.input.sha256)
 
 
-def _add_alpine(document: _Document, lock: Lock, image: Entries) -> None:
+def _vendor(lock: Lock, tree: Tree, usual: str) -> str:
+    return lock.distro or quote(contents.os_release(tree).get("ID", usual), safe="")
+
+
+def _add_apks(document: _Document, lock: Lock, tree: Tree) -> None:
     pinned = {package.name: package.input.sha256 for package in lock.packages}
-    text = _read(image, database.INSTALLED) or _read(image, f"usr/{database.INSTALLED}")
-    for record in index.parse(text, installed=True):
-        purl = _purl("apk/alpine", record.name, record.version, lock.arch)
+    vendor = _vendor(lock, tree, "alpine")
+    for record in contents.apk_records(tree):
+        purl = _purl(f"apk/{vendor}", record.name, record.version, lock.arch)
         terms = _terms(record.fields.get("L", ""), r" AND |(?<!OR)(?<!WITH) (?!OR |WITH )")
         document.add(record.name, record.version, purl, terms, pinned.get(record.name))
 
 
-def _add_debian(document: _Document, lock: Lock, image: Entries) -> None:
+def _add_debs(document: _Document, lock: Lock, tree: Tree) -> None:
     """Only a machine-readable copyright file declares licences."""
+    listed: dict[tuple[str, str], tuple[str, str | None]] = {}
+    for record in contents.dpkg_records(tree) if lock.imported else ():
+        arch = record.get("Architecture", ARCHES[lock.arch])
+        listed[record["Package"], arch] = record["Version"], None
     for package in lock.packages:
-        folder = image.get(f"usr/share/doc/{package.name}")
-        owner = folder.link.rpartition("/")[2] if folder and folder.link else package.name
-        stated = re.findall(
-            r"(?m)^License: *(\S.*?)\s*$", _read(image, f"usr/share/doc/{owner}/copyright")
-        )
-        terms = [term for line in stated for term in _terms(line, r"(?i) and ")]
         arch = "all" if package.input.path.endswith("_all.deb") else ARCHES[lock.arch]
-        purl = _purl("deb/debian", package.name, package.version, arch)
-        document.add(package.name, package.version, purl, terms, package.input.sha256)
+        listed[package.name, arch] = package.version, package.input.sha256
+    vendor = _vendor(lock, tree, "debian")
+    for (name, arch), (version, sha256) in listed.items():
+        text = contents.text(tree, f"usr/share/doc/{name}/copyright")
+        stated = re.findall(r"(?m)^License: *(\S.*?)\s*$", text)
+        terms = [term for line in stated for term in _terms(line, r"(?i) and ")]
+        document.add(name, version, _purl(f"deb/{vendor}", name, version, arch), terms, sha256)
 
 
 def spdx(lock: Lock, image: Entries) -> dict[str, Any]:
     document, manifest, identity = _Document(), lock.manifest, lock.image.sha256
     purl = _purl("generic", manifest.name, identity)
     document.add(manifest.name, identity, purl, [], identity)
-    if lock.base:
-        purl = _purl("generic", "alpine-minirootfs", manifest.base.version, lock.arch)
-        document.add("alpine-minirootfs", manifest.base.version, purl, [], lock.base.sha256)
-    (_add_alpine if lock.base else _add_debian)(document, lock, image)
+    tree = Tree()
+    tree.nodes |= image
+    _add_base(document, lock, tree)
+    if lock.distro in ("alpine", ""):
+        _add_apks(document, lock, tree)
+    if lock.distro != "alpine":
+        _add_debs(document, lock, tree)
     if lock.go and manifest.go:
         purl = _purl("golang", "stdlib", manifest.go.version)
         document.add("go", manifest.go.version, purl, ["BSD-3-Clause"], lock.go.sha256)

@@ -11,14 +11,16 @@ import msgspec
 from twinbench import backends
 from twinbench.building import build
 from twinbench.core.errors import TwinbenchError
+from twinbench.core.home import Home
 from twinbench.core.privacy import printable
-from twinbench.model import FORMAT, jsonfile, lock
+from twinbench.model import FORMAT, jsonfile, lock, work
 from twinbench.model.lock import Lock
 from twinbench.model.suite import Suite
 from twinbench.results import comparable
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
 from twinbench.sources.fetcher import InputFetcher
+from twinbench.sources.work import WorkPacker, require_stored
 from twinbench.store import bundle
 from twinbench.store.workspace import Workspace
 
@@ -29,12 +31,18 @@ class Contents(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     runs: int
     recipient_supplies: list[str]
+    results_only: bool = False
 
 
 class Shared(NamedTuple):
     lock: Lock
     suite: Suite
     runs: list[Run]
+
+    def works(self) -> list[work.Work]:
+        sides = [side for run in self.runs for side in run.plan.sides]
+        benchmarks = [item for run in self.runs for item in run.suite.benchmarks]
+        return work.of([*sides, *benchmarks, *self.suite.standard, *self.suite.quick])
 
 
 def to_supply(runs: Sequence[Run]) -> list[str]:
@@ -55,8 +63,9 @@ def to_supply(runs: Sequence[Run]) -> list[str]:
 
 
 def of_runs(runs: Sequence[Run]) -> Shared:
-    if any(run.plan.kind == "explain" for run in runs) or len(runs) > _MOST_RUNS:
-        raise TwinbenchError("a bundle holds up to 99 `bench` runs", "Leave out `explain` runs.")
+    if any(run.plan.kind != "bench" for run in runs) or len(runs) > _MOST_RUNS:
+        hint = "Leave out `explain` and `bisect` runs."
+        raise TwinbenchError("a bundle holds up to 99 `bench` runs", hint)
     for run in runs:
         for mismatch in comparable.mismatches(run, runs[-1]):
             if mismatch.kind in ("sizes", "image"):
@@ -64,6 +73,12 @@ def of_runs(runs: Sequence[Run]) -> Shared:
     chosen = runs[-1].suite
     suite = Suite(name=chosen.name, standard=chosen.benchmarks, quick=())
     return Shared(runs[-1].lock, suite, list(runs))
+
+
+def of_environment(locked: Lock, suite: Suite, workspace: Workspace) -> Shared:
+    pack = WorkPacker(workspace).benchmark
+    standard, quick = tuple(map(pack, suite.standard)), tuple(map(pack, suite.quick))
+    return Shared(locked, msgspec.structs.replace(suite, standard=standard, quick=quick), [])
 
 
 def publish(shared: Shared, output: Path, workspace: Workspace) -> str:
@@ -77,14 +92,17 @@ def publish(shared: Shared, output: Path, workspace: Workspace) -> str:
         "lock.json": jsonfile.encode(shared.lock),
         "suite.json": jsonfile.encode(shared.suite),
     }
-    for number, run in enumerate(shared.runs, 1):
-        run.check_no_links()
-        names = {path.relative_to(run.folder).as_posix(): path for path in run.folder.rglob("*")}
-        members |= {
-            f"runs/{number}/{n}": names[n] for n in sorted(names) if runs_on_disk.is_run_file(n)
-        }
+    members |= run_members(shared.runs)
     for sha256 in sorted(item.sha256 for item in shared.lock.inputs()):
         members[f"inputs/{sha256}"] = workspace.store.path(sha256)
+    require_stored(shared.works(), workspace)
+    for one in shared.works():
+        members[f"inputs/{one.sha256}"] = workspace.store.path(one.sha256)
+        workspace.reporter.note(f"The bundle holds the folder '{one.name}' ({one.files} files).")
+    if shared.lock.imported:
+        workspace.reporter.note(
+            "The bundle holds the whole base, with any home folders, keys and variables in it."
+        )
     _mention(contents, "The recipient must supply", workspace)
     with workspace.home.output(output) as out:
         return bundle.write(out, members, workspace.reporter)
@@ -95,28 +113,57 @@ def receive(path: Path, workspace: Workspace) -> Shared:
     with path.open("rb") as file, workspace.reporter.progress(f"Checking {path.name}", None, ""):
         reader = bundle.Reader(file, path)
         contents = jsonfile.decode(reader.read("bundle.json"), Contents, path)
+        if contents.results_only:
+            raise TwinbenchError(
+                f"{path} holds results alone, so no image can be built from it",
+                "Read it with `compare --bundle`, or ask its author for a whole bundle.",
+            )
         locked = lock.decode(reader.read("lock.json"), f"the lock in {path}")
         suite = jsonfile.decode(reader.read("suite.json"), Suite, f"the suite in {path}")
-        wanted = [item for item in locked.inputs() if not workspace.store.has(item.sha256)]
-        for item in wanted:
-            digest = hashlib.sha256()
-            for chunk in reader.chunks(f"inputs/{item.sha256}"):
-                digest.update(chunk)
-            if digest.hexdigest() != item.sha256:
-                raise reader.refusal(f"{item.name} does not have the hash that the lock records")
-        folder = workspace.home.scratch("runs")
-        for name in reader.members:
-            match = re.fullmatch(r"runs/\d\d?/(.+)", name, re.ASCII)
-            if match and runs_on_disk.is_run_file(match[1]):
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                with (folder / name).open("wb") as out:
-                    out.writelines(reader.chunks(name))
-        numbers = range(1, min(contents.runs, _MOST_RUNS) + 1)
-        runs = [runs_on_disk.load(folder / "runs" / str(number)) for number in numbers]
-        for item in wanted:
-            workspace.store.add(reader.chunks(f"inputs/{item.sha256}"))
+        shared = Shared(locked, suite, read_runs(reader, contents, workspace.home))
+        named = {item.sha256: item.name for item in locked.inputs()}
+        named |= {one.sha256: f"the folder '{one.name}'" for one in shared.works()}
+        _store_inputs(reader, named, workspace)
     _mention(contents, "To repeat the author's runs exactly, you must supply", workspace)
-    return Shared(locked, suite, runs)
+    return shared
+
+
+def _store_inputs(reader: bundle.Reader, named: dict[str, str], workspace: Workspace) -> None:
+    """`named` has each input's name, by its hash. If one is wrong, none is stored."""
+    wanted = [sha256 for sha256 in named if not workspace.store.has(sha256)]
+    for sha256 in wanted:
+        digest = hashlib.sha256()
+        for chunk in reader.chunks(f"inputs/{sha256}"):
+            digest.update(chunk)
+        if digest.hexdigest() != sha256:
+            raise reader.refusal(f"{named[sha256]} does not have the hash that is recorded for it")
+    for sha256 in wanted:
+        workspace.store.add(reader.chunks(f"inputs/{sha256}"))
+
+
+def run_members(runs: Sequence[Run]) -> dict[str, Path]:
+    """The files of these runs, by their names in a bundle."""
+    members: dict[str, Path] = {}
+    for number, run in enumerate(runs, 1):
+        run.check_no_links()
+        names = {path.relative_to(run.folder).as_posix(): path for path in run.folder.rglob("*")}
+        members |= {
+            f"runs/{number}/{n}": names[n] for n in sorted(names) if runs_on_disk.is_run_file(n)
+        }
+    return members
+
+
+def read_runs(reader: bundle.Reader, contents: Contents, home: Home) -> list[Run]:
+    """Unpacks a bundle's runs into scratch folders. Only the files that a run has are written."""
+    folder = home.scratch("runs")
+    for name in reader.members:
+        match = re.fullmatch(r"runs/\d\d?/(.+)", name, re.ASCII)
+        if match and runs_on_disk.is_run_file(match[1]):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with (folder / name).open("wb") as out:
+                out.writelines(reader.chunks(name))
+    numbers = range(1, min(contents.runs, _MOST_RUNS) + 1)
+    return [runs_on_disk.load(folder / "runs" / str(number)) for number in numbers]
 
 
 def _mention(contents: Contents, lead: str, workspace: Workspace) -> None:

@@ -43,6 +43,10 @@ class NotOnMirrorError(TwinbenchError):
     """The mirror answered, and does not have the file."""
 
 
+class UnusableReleaseError(TwinbenchError):
+    """A published release lacks what it takes to boot its kernel."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A hint for a word that is not known: the nearest one, or else all of them."""
     by_folded = {name.casefold(): name for name in known}

@@ -2,13 +2,11 @@
 
 import codecs
 import contextlib
-import errno
 import glob
 import hashlib
 import os
 import re
 import stat
-import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -176,42 +174,18 @@ def write_atomically(path: Path, data: bytes) -> None:
         file.write(data)
 
 
-@contextlib.contextmanager
-def bulk_writer(path: Path, about: int) -> Iterator[Callable[[memoryview], None]]:
-    """Writes a file of `about` that many bytes from page-aligned buffers.
-
-    On Linux they go past the page cache. Filling that costs more processor time than hashing, and
-    would leave the kernel writing it back during the benchmark that follows.
-    """
-
-    def bypass_cache(on: bool) -> None:
-        if sys.platform == "linux":
-            import fcntl
-
-            with contextlib.suppress(OSError):  # not every file system can
-                fcntl.fcntl(file, fcntl.F_SETFL, os.O_DIRECT if on else 0)
-
-    def write(chunk: memoryview) -> None:
-        try:
-            chunk = chunk[file.write(chunk) :]
-        except OSError as error:
-            if error.errno != errno.EINVAL:  # which is for the last chunk's odd size
-                raise
-        while chunk:
-            bypass_cache(False)
-            chunk = chunk[file.write(chunk) :]
-
-    with path.open("wb", buffering=0) as file:
-        if sys.platform == "linux":
-            with contextlib.suppress(OSError):
-                os.posix_fallocate(file.fileno(), 0, about)
-        bypass_cache(True)
-        yield write
-        file.truncate()
-
-
 def remove_tree(path: Path) -> None:
     """Like `shutil.rmtree`, but also for read-only folders and overlayfs's work folder."""
+    try:
+        _remove_own_tree(path)
+    except PermissionError:
+        from twinbench.core import user_ids
+
+        if not user_ids.remove_tree(path):  # a guest's accounts may own some of it
+            raise
+
+
+def _remove_own_tree(path: Path) -> None:
     pending, folders = [path], []
     while pending:
         item = pending.pop()
@@ -231,8 +205,5 @@ def remove_tree(path: Path) -> None:
 
 def is_plain_relative(path: str) -> bool:
     """Whether `path` stays below whatever folder it is joined to, on Windows too."""
-    return (
-        path.isprintable()
-        and not {"\\", ":"} & set(path)
-        and all(part.strip(". ") for part in path.split("/"))
-    )
+    has_unsafe_character = re.search(r"[\\:\x00-\x1f\x7f-\x9f\ud800-\udfff]", path)
+    return not has_unsafe_character and all(part.strip(". ") for part in path.split("/"))

@@ -32,6 +32,7 @@ class Channel:
         cwd: Path | None = None,
         grace: float = 0,
     ) -> None:
+        self.started_at = time.monotonic()
         # Ctrl-C must reach only us: a guest that died of it would look like a failed benchmark.
         self._process = subprocess.Popen(
             process.tethered(command),

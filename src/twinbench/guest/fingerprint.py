@@ -7,6 +7,7 @@ from collections.abc import Collection
 from twinbench.core import limits, privacy
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest import kernel_args
+from twinbench.guest.access import FILESYSTEM_FIELD
 from twinbench.model import cmdline, values
 from twinbench.model.run_data import (
     SYSFS_FIELDS,
@@ -15,7 +16,7 @@ from twinbench.model.run_data import (
     effective_sysfs,
     sysfs_field,
 )
-from twinbench.model.sides import Side
+from twinbench.model.sides import Side, sysctl_path
 
 _PLAIN = {
     "kernel.release": "/proc/sys/kernel/osrelease",
@@ -64,7 +65,7 @@ def parse(facts: str) -> Fingerprint:
             found[sysfs_field(file)] = effective_sysfs(content[0])
         elif file.startswith("/proc/sys/") and file not in FILES:
             found[sysfs_field(file)] = " ".join(content[0].split())
-        elif file.startswith("tool."):
+        elif file.startswith("tool.") or file == FILESYSTEM_FIELD:
             found[file] = content[0][:64]
     return {field: privacy.printable(value)[:4096] or UNKNOWN for field, value in found.items()}
 
@@ -111,6 +112,9 @@ def read_back(
     for key, field in (("memory", "memory.total"), ("swap", "memory.swap")):
         if key in asked:
             expect(key, asked[key], field, _is_about(found[field], values.size(str(asked[key]))))
+    if "virtiofs" in asked and FILESYSTEM_FIELD in found:
+        wanted = "virtiofs" if asked["virtiofs"] else "9p"
+        expect("the shared folder", wanted, FILESYSTEM_FIELD, found[FILESYSTEM_FIELD] == wanted)
     if side.kernel and side.kernel.release:
         holds = is_release(found["kernel.release"], side.kernel.release)
         expect("kernel", side.kernel.release, "kernel.release", holds)
@@ -122,6 +126,10 @@ def read_back(
     for path, value in side.sysfs.items():
         holds = _plain(found.get(sysfs_field(path), UNKNOWN)) == _plain(value)
         expect(path, value, sysfs_field(path), holds)
+    for name, value in side.sysctl.items():
+        path = sysctl_path(name)
+        field = next((key for key, file in _PLAIN.items() if file == path), sysfs_field(path))
+        expect(f"sysctl {name}", value, field, kernel_args.agree(value, found.get(field, UNKNOWN)))
     if wrong:
         listed = "".join(f"\n    {line}" for line in wrong)
         raise TwinbenchError(

@@ -24,7 +24,7 @@ def mismatches(side: Side, found: Fingerprint, *, require_shown: bool) -> Iterat
     unchecked = [argument_name(name) for name in os.environ.get(_VARIABLE, "").split(",")]
     for name, argument in {argument_name(word): word for word in side.kernel_args}.items():
         path = run_data.parameter_path(argument)
-        if not path or path in side.sysfs or name in unchecked:
+        if not path or path in side.kernel_files() or name in unchecked:
             continue
         asked = cmdline.value(argument) if "=" in argument else "1"
         shown = found.get(run_data.argument_field(argument), UNKNOWN)
@@ -35,7 +35,7 @@ def mismatches(side: Side, found: Fingerprint, *, require_shown: bool) -> Iterat
                     f"asked for {argument}, the guest has no {path} (check the spelling, and that "
                     f"the module is loaded; for a parameter with no file, set {_VARIABLE}={name})"
                 )
-        elif not _agree(asked, shown) and not (
+        elif not agree(asked, shown) and not (
             asked in _LEFT_TO_THE_KERNEL and path.startswith("/sys/")
         ):
             # Older WSL shows such an argument in /proc/cmdline, and then overwrites its value.
@@ -43,7 +43,7 @@ def mismatches(side: Side, found: Fingerprint, *, require_shown: bool) -> Iterat
             yield f"asked for {argument}{advice}, the guest has {shown}"
 
 
-def _agree(asked: str, shown: str) -> bool:
+def agree(asked: str, shown: str) -> bool:
     """A list may be given in part, and the rest then keeps its values."""
     wanted, actual = (re.split(r"[\s,]+", text.strip().lower()) for text in (asked, shown))
     return len(wanted) <= len(actual) and all(

@@ -7,10 +7,12 @@ from typing import Literal, NamedTuple
 from twinbench.core import privacy, process
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest import fingerprint, readings, steps
+from twinbench.guest.access import LackingError
 from twinbench.guest.channel import Channel, GuestLostError
 from twinbench.guest.script import Job, Task
 from twinbench.guest.steps import StepRecord
 from twinbench.guest.toolbox import LIBC_FIELDS, Toolbox, tool_field
+from twinbench.model import uses
 from twinbench.model.run_data import UNKNOWN, Fingerprint
 from twinbench.model.suite import Benchmark
 
@@ -50,8 +52,9 @@ class _Clock(NamedTuple):
 class _Progress:
     """How far each side has come with one task."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, start_seconds: float = 0) -> None:
         self.task = task
+        self._start_seconds = start_seconds
         self.has_failed = False
         self.surveys: list[list[str]] = []
         self._wanted = Counter(task.order)
@@ -78,7 +81,9 @@ class _Progress:
         if record.name == "cleanup" or (record.name != "run" and not cause):
             return Step(item, log, record.elapsed, [], side=side)
         values: list[float | str] = [cause] * len(item.metrics())
-        if not cause:
+        if not cause and item.uses == uses.VM_START:
+            values = [self._start_seconds]
+        elif not cause:
             values = readings.read(item, record.output, record.times, record.elapsed)
         values = [record.with_full_disk(v) if isinstance(v, str) else v for v in values]
         position = self._taken[side]
@@ -154,10 +159,13 @@ class RecordReader:
                 if kind == "end":
                     return
                 if kind == "begin":
-                    progress = _Progress(tasks[int(fields[0])])
+                    progress = _Progress(tasks[int(fields[0])], self._start_seconds())
                     continue
                 if kind == "survey":
                     self._take_survey(progress, fields)
+                    continue
+                if kind == "listening" and self._job.access.tcp_peer:
+                    self._job.access.tcp_peer.guest_is_listening()
                     continue
                 if kind == "output":
                     printed = fields
@@ -170,6 +178,10 @@ class RecordReader:
             else:
                 yield step
         yield from progress.ended_by(self.lost)
+
+    def _start_seconds(self) -> float:
+        """From a stopped VM to its first command, by the host's clock."""
+        return self._job.access.start_seconds or self._clocks[0].host - self._channel.started_at
 
     def _take_survey(self, progress: _Progress, digests: list[str]) -> None:
         """There is one before the benchmark, and one after it."""
@@ -216,6 +228,14 @@ def _refusal(reason: str, subject: str, log: str) -> TwinbenchError:
             f"{steps.DISK_FULL}, so the guest cannot make its programs{detail}",
             "Free some disk space, or run `clean`.",
         )
+    if reason == "lacks":
+        return LackingError(subject, log)
+    if reason == "work":
+        return TwinbenchError(
+            f"the guest cannot unpack its copy of the work{detail}",
+            "Free some disk space, or leave files out with .twinbenchignore. A name can have at "
+            "most 255 bytes.",
+        )
     if reason == "sysfs":
         return TwinbenchError(
             f"the guest cannot set {subject}{detail}",
@@ -228,5 +248,5 @@ def _refusal(reason: str, subject: str, log: str) -> TwinbenchError:
     ]
     return TwinbenchError(
         f"the image lacks what the suite needs: {', '.join(named)}{detail}",
-        "Add the packages to the environment, or choose other benchmarks with --only or --suite.",
+        f"{steps.ADD_A_PACKAGE} Or choose other benchmarks with --only or --suite.",
     )

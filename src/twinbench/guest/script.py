@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from twinbench.core import files, limits
 from twinbench.guest import fingerprint, pipelines
+from twinbench.guest.access import Access, programs_for, with_access
 from twinbench.guest.toolbox import Toolbox, tool_field
+from twinbench.guest.work_copies import WorkCopies
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 
@@ -20,7 +22,8 @@ _RUNNER = f"{SCRATCH}/.runner"
 _PATH = f"{SCRATCH}/bin:/opt/twinbench/bin:/usr/local/go/bin:/usr/local/bin:/usr/bin:/bin"
 _PATH += ":/usr/sbin:/sbin"
 # Programs whose source is in `programs/`, and not in the image, so that any lock's image has them.
-_SUPPLIED = ("tb-pipe-pinned", "tb-step")
+_SUPPLIED = ("tb-pipe-pinned", "tb-step", "tb-files", "tb-sockets", "tb-containers")
+_HEADER = "measuring.h"
 
 
 def _environment(folder: str) -> dict[str, str]:
@@ -60,7 +63,7 @@ class Job:
     benchmarks: Sequence[Benchmark]
     watched: Collection[str]  # settings' files to record, beside those that every fingerprint has
     mark: str = field(default_factory=lambda: f"@{files.unique_name()}")  # starts each record
-    # Further sides that share this boot. They differ from `side` only in name and `env`.
+    # Further sides that share this boot. They differ from `side` only in name, `env` and `work`.
     partners: Sequence[Side] = ()
     # By a benchmark's name: its turns, each an order of the indexes into `sides`. Such a
     # benchmark takes one sample for each index, in place of its own number of samples.
@@ -69,6 +72,7 @@ class Job:
     earlier: Mapping[str, Sequence[Benchmark]] = field(default_factory=dict)
     surveyed: Collection[str] = ()  # the benchmarks for which to find out where they leave files
     toolbox: Toolbox | None = None  # a backend sets it if nothing can change its image
+    access: Access = field(default_factory=Access)  # a backend sets it, for what `uses` names
 
     @property
     def sides(self) -> tuple[Side, ...]:
@@ -91,6 +95,13 @@ class Job:
             found.append(Task(item, self.order(item)))
         return found
 
+    def uses(self) -> set[str]:
+        return {task.benchmark.uses for task in self.tasks()} - {""}
+
+    def work_copies(self) -> WorkCopies:
+        benchmarks = [task.benchmark for task in self.tasks()]
+        return WorkCopies(self.sides, _folders(self.sides), benchmarks)
+
     def hashed_tools(self) -> list[str]:
         timer = ["tb-timer"] if any(item.is_timed for item in self.benchmarks) else []
         needs = _needs([task.benchmark for task in self.tasks()])
@@ -99,9 +110,13 @@ class Job:
     def script(self) -> bytes:
         calls = ["clock hello", *self._set_up()]
         survey = shlex.join(["survey", *_folders(self.sides)])
+        copies = self.work_copies()
         for number, task in enumerate(self.tasks()):
+            calls += copies.switch(number)
             surveys = [survey] if task.benchmark.name in self.surveyed else []
-            calls += [*_begin(number, task), *surveys, *_takes(task), *surveys]
+            variables = self.access.variables(task.benchmark, number, self.mark)
+            takes = with_access(task.benchmark, number, len(self.sides), _takes(task))
+            calls += [*_begin(number, task, variables), *surveys, *takes, *surveys]
         body = _script(self.sides, [*calls, "clock end"], self.mark, bool(self.toolbox))
         # The shell reads all of a compound command before it runs any, so a cut one never runs.
         return f"{{\n{body}\nexit 0\n}} </dev/null\n".encode()
@@ -110,7 +125,8 @@ class Job:
         known, tools = self.toolbox or Toolbox(), self.hashed_tools()
         yield shlex.join(["set_up", *_folders(self.sides)])
         yield shlex.join(["write", f"{_RUNNER}/report", pipelines.REPORTER])
-        for path, value in self.side.sysfs.items():
+        yield from self.work_copies().unpack("stop work archive")
+        for path, value in self.side.kernel_files().items():
             yield shlex.join(["set_sysfs", path, value])
         if restored := [name for name in (*tools, "tb-step") if name in known.programs]:
             yield from (shlex.join(["restore", name, known.programs[name]]) for name in restored)
@@ -118,6 +134,7 @@ class Job:
         needs = _needs([task.benchmark for task in self.tasks()])
         yield from _supplies([name for name in (*needs, "tb-step") if name not in restored])
         yield shlex.join(["need", *needs])
+        yield from self.access.set_up(self.uses())
         if "tb-step" not in restored:
             yield "compile tb-step"
         if any(item.is_timed for item in self.benchmarks):
@@ -140,7 +157,7 @@ def _can_alternate(benchmark: Benchmark) -> bool:
 
 
 def _needs(benchmarks: Sequence[Benchmark]) -> list[str]:
-    return sorted({tool for benchmark in benchmarks for tool in benchmark.needs})
+    return sorted({tool for benchmark in benchmarks for tool in programs_for(benchmark)})
 
 
 def _folders(sides: Sequence[Side]) -> list[str]:
@@ -154,20 +171,23 @@ def _source(name: str) -> str:
 
 
 def _supplies(needs: Sequence[str]) -> Iterator[str]:
-    for name in needs:
-        if name in _SUPPLIED:
-            yield shlex.join(["write", f"{_RUNNER}/{name}.c", _source(f"programs/{name}.c")])
+    sources = [f"{name}.c" for name in needs if name in _SUPPLIED]
+    if any(_HEADER in _source(f"programs/{name}") for name in sources):
+        sources.append(_HEADER)
+    for name in sources:
+        yield shlex.join(["write", f"{_RUNNER}/{name}", _source(f"programs/{name}")])
 
 
 def _assignments(variables: Mapping[str, str]) -> str:
     return shlex.join(f"{name}={value}" for name, value in variables.items())
 
 
-def _sized(benchmark: Benchmark) -> str:
-    return f'sized() {{ side=$1; shift; "as_side_$side" {_assignments(benchmark.sizes)} "$@"; }}'
+def _sized(benchmark: Benchmark, more: str = "") -> str:
+    variables = f"{_assignments(benchmark.sizes)} {more}"
+    return f'sized() {{ side=$1; shift; "as_side_$side" {variables} "$@"; }}'
 
 
-def _begin(number: int, task: Task) -> list[str]:
+def _begin(number: int, task: Task, variables: str) -> list[str]:
     item = task.benchmark
     timer = '"$TIMER"' if item.is_timed and not task.serves else "''"
     idle = 0 if task.serves else round(item.idle, 3)
@@ -175,7 +195,8 @@ def _begin(number: int, task: Task) -> list[str]:
         pipelines.watched(getattr(item, step), f"{_RUNNER}/report", f"{_RUNNER}/{step}.failed")
         for step in STEPS
     ]
-    return [_sized(item), f"benchmark {number} {item.timeout} {idle:g} {timer} {shlex.join(steps)}"]
+    begin = f"benchmark {number} {item.timeout} {idle:g} {timer} {shlex.join(steps)}"
+    return [_sized(item, variables), begin]
 
 
 def _takes(task: Task) -> list[str]:
@@ -201,17 +222,27 @@ def _script(
     if mark:  # a shell takes no samples, and Windows limits the length of its script
         lines.append(_source("runner.sh"))
     for index, (side, folder) in enumerate(zip(sides, _folders(sides), strict=True)):
-        variables = _assignments(_environment(folder) | side.env)
-        if not side.env.get("GOMAXPROCS"):
-            variables += " GOMAXPROCS=$PROCESSORS"
-        lines.append(f'as_side_{index}() {{ cd {folder}/work && exec $ENTER {variables} "$@"; }}')
+        lines.append(_as_side(index, side, folder))
     return "\n".join([*lines, *calls])
+
+
+def _as_side(index: int, side: Side, folder: str) -> str:
+    """The side's variables win over the image's, and those win over the defaults."""
+    own = {name: value for name, value in side.env.items() if value or name != "GOMAXPROCS"}
+    defaults = f"{_assignments(_environment(folder))} GOMAXPROCS=$PROCESSORS"
+    steps = (
+        f'set -- {_assignments(own)} "$@"',
+        """eval "set -- $IMAGE_VARIABLES"' "$@"'""",
+        f'cd {folder}/work && exec $ENTER {defaults} "$@"',
+    )
+    return f"as_side_{index}() {{ {'; '.join(steps)}; }}"
 
 
 def for_shell(side: Side, benchmarks: Sequence[Benchmark] = ()) -> str:
     """A shell in the state in which the last of the benchmarks takes its first sample."""
     prompt = "PS1='twinbench:$PWD # ' TERM=\"${TERM:-vt100}\""
-    calls = [f"set_up {SCRATCH}"]
+    copies = WorkCopies([side], [SCRATCH], benchmarks)
+    calls = [f"set_up {SCRATCH}", *copies.unpack("$BB cat $T/log >&2")]
     if not benchmarks:
         return _script([side], [*calls, f"as_side_0 {prompt} /bin/sh +m"])
     needs = _needs(benchmarks)
@@ -220,8 +251,8 @@ def for_shell(side: Side, benchmarks: Sequence[Benchmark] = ()) -> str:
         calls.append(
             f"command -v {tool} >/dev/null || compile {tool} || echo {tool} is missing >&2"
         )
-    for item in benchmarks[:-1]:
-        calls += _in_view(item, STEPS)
+    for position, item in enumerate(benchmarks[:-1], 1):
+        calls += [*_in_view(item, STEPS), *copies.switch(position)]
     item = benchmarks[-1]
     calls += _in_view(item, ("prepare", "before"))
     calls.append(shlex.join(["write", f"{_RUNNER}/run", item.run]))

@@ -6,6 +6,13 @@ BB=/bin/busybox
 [ -x $BB ] || BB=/usr/bin/busybox
 ENTER="$BB env -i"
 CSRC=/opt/twinbench/csrc
+# An OCI image's PATH, and its other variables as quoted words.
+IMAGE_PATH= IMAGE_VARIABLES=
+[ ! -f /opt/twinbench/image.env ] || . /opt/twinbench/image.env
+if [ -n "$IMAGE_PATH" ]; then
+    GUEST_PATH=$SCRATCH/bin:/opt/twinbench/bin:$IMAGE_PATH:$GUEST_PATH
+    IMAGE_VARIABLES=$IMAGE_VARIABLES' "PATH=$GUEST_PATH"'
+fi
 export LC_ALL=C PATH="$GUEST_PATH"
 
 emit() {
@@ -49,11 +56,13 @@ set_up() {
     for old in $SCRATCH/* $SCRATCH/.[!.]*; do
         [ ! -e "$old" ] && [ ! -L "$old" ] || $BB rm -rf "$old"
     done
-    folders="$T $SCRATCH/bin $SCRATCH/tmp"
+    folders="$T $SCRATCH/bin $SCRATCH/tmp" temporary=
     for side; do
         folders="$folders $side/tmp $side/work $side/home/.config/go/telemetry"
+        temporary="$temporary $side/tmp"
     done
     $BB mkdir -p $folders || exit 1
+    $BB chmod 1777 $temporary # a server that drops root still inherits TMPDIR
     for side; do
         echo off >$side/home/.config/go/telemetry/mode
     done

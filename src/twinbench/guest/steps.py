@@ -10,6 +10,10 @@ from twinbench.guest.script import STEPS
 from twinbench.model.suite import Benchmark
 
 DISK_FULL = "the disk is full"
+ADD_A_PACKAGE = (
+    "Add the package to a manifest's `packages`, and run `lock`. For a built-in environment that "
+    "has gained it since you locked, run `lock --update`; the new image needs a new baseline."
+)
 NO_SPACE = re.compile(r"(?i)no space left on device|disk quota exceeded|disk is full")
 
 

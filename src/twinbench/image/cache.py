@@ -51,7 +51,7 @@ class ImageCache:
         partial = self._home.scratch("image")
         total = sum(node.size + 768 for node in set(nodes.values()))  # near enough
         with (
-            files.bulk_writer(partial, total) as out,
+            writer.to_disk(partial, total) as out,
             self._reporter.progress("Writing", total) as advance,
         ):
             return writer.write(nodes, out, advance), partial

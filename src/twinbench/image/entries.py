@@ -35,6 +35,13 @@ class Node:
             raise ArchiveError(f"a control file is larger than the limit of {limits.show(limit)}")
         return b"".join(self.chunks())
 
+    def part(self, start: int, size: int) -> bytes:
+        """Fewer bytes come back where the content ends sooner."""
+        if self.file is None or start >= self.size:
+            return b""
+        self.file.seek(self.offset + start)
+        return b"".join(compression.stored(self.file, min(size, self.size - start)))
+
     def digest(self, algorithm: str = "sha256") -> str:
         digest = hashlib.new(algorithm)
         for chunk in self.chunks():
@@ -104,7 +111,8 @@ class Spool:
         for file in list(self._files.values()):
             file.close()
 
-    def _append(self, chunks: Iterable[bytes]) -> tuple[IO[bytes], int, int]:
+    def append(self, chunks: Iterable[bytes]) -> tuple[IO[bytes], int, int]:
+        """Saves bytes, and returns the file that holds them, their start and their end."""
         thread = threading.current_thread()
         if thread not in self._files:
             self._files[thread] = tempfile.TemporaryFile(buffering=0, dir=self._folder)  # noqa: SIM115
@@ -119,7 +127,7 @@ class Spool:
     def members(self, chunks: Iterable[bytes], size: int) -> Iterator[tuple[str, Node, tar.Member]]:
         """Saves a tar that was `size` bytes when compressed, and lists its entries."""
         limited = compression.capped(chunks, compression.expansion_limit(size))
-        for member in members(*self._append(limited)):
+        for member in members(*self.append(limited)):
             self._count += 1
             if self._count > limits.ENTRIES:
                 raise ArchiveError(f"the image would have more than {limits.ENTRIES:,} entries")
@@ -135,5 +143,5 @@ class Spool:
             return self.entries(compression.gzip_members(file, size), size)
 
     def file(self, chunks: Iterable[bytes], mode: int = 0o644) -> Node:
-        file, start, end = self._append(chunks)
+        file, start, end = self.append(chunks)
         return Node(Kind.FILE, mode, size=end - start, file=file, offset=start)

@@ -1,4 +1,4 @@
-"""The image's file tree, merged in memory. Its rules are part of composer 1."""
+"""The image's file tree, merged in memory. Its rules are part of every composer."""
 
 from collections.abc import Callable, Iterable, Mapping
 
@@ -105,7 +105,9 @@ class Tree:
             if path in self.nodes:
                 raise _conflict(f"/{path} is a folder, but {owner or 'an input'} makes it a file")
         elif (rival := self.owners.get(path, owner)) != owner:
-            winner = referee(path, rival, owner) or (rival if _same(old, node) else None)
+            winner = referee(path, rival, owner)
+            if not winner and _same(old, node):
+                winner = rival
             if winner is None:
                 raise _conflict(f"both {rival} and {owner} hold /{path}")
             if winner == rival:

@@ -1,10 +1,13 @@
 """The one tar writer. Reading, hashing and writing overlap, in a few megabytes of memory."""
 
+import contextlib
 import hashlib
-import mmap
+import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, cast
 
 from twinbench.core import limits, tar
@@ -16,6 +19,7 @@ from twinbench.model.lock import Image
 
 _BUFFER = 2 * limits.MIB
 _BUFFERS = 5
+_UNSAVED = 256 * limits.MIB  # how far a disk may fall behind before its pages stay in memory
 
 
 def write(
@@ -36,31 +40,42 @@ def write(
     return Image(digest.hexdigest(), size)
 
 
-def _pieces(nodes: Entries) -> Iterator[Node]:
+def _in_byte_order(path: str) -> str:
+    """A key that sorts as the path's bytes do, and that costs no memory for most paths."""
+    return path if path.isascii() else tar.encode(path).decode("latin-1")
+
+
+def _pieces(nodes: Entries) -> Iterator[bytes | Node]:
     first_names: dict[Node, str] = {}
     pad = b""
-    for path in sorted(nodes, key=tar.encode):
+    for path in sorted(nodes, key=_in_byte_order):
         node = nodes[path]
         kind, size, link = node.kind, node.size, node.link
         if kind is Kind.FOLDER:
             path = f"{path or '.'}/"
         elif kind is Kind.FILE and (first := first_names.setdefault(node, path)) != path:
             kind, size, link = Kind.HARD_LINK, 0, first
-        yield from_bytes(pad + tar.header(path, kind, size, node.mode, (node.uid, node.gid), link))
+        yield pad + tar.header(path, kind, size, node.mode, (node.uid, node.gid), link)
         pad = bytes(tar.padding(size))
         if size:
             yield node
-    yield from_bytes(pad + tar.END)
+    yield pad + tar.END
 
 
 def _chunks(nodes: Entries) -> Iterator[memoryview]:
-    """Whole, page-aligned buffers, and then the rest.
+    """Whole buffers, and then the rest.
 
     They are reused in turn, so the caller must have finished with one before it comes up again.
     """
-    buffers = [memoryview(mmap.mmap(-1, _BUFFER)) for _ in range(_BUFFERS)]
+    buffers = [memoryview(bytearray(_BUFFER)) for _ in range(_BUFFERS)]
     used = 0
     for piece in _pieces(nodes):
+        if isinstance(piece, bytes):
+            if used + len(piece) <= _BUFFER:
+                buffers[0][used : used + len(piece)] = piece
+                used += len(piece)
+                continue
+            piece = from_bytes(piece)
         source, left = cast(Any, piece.file), piece.size
         source.seek(piece.offset)
         while left:
@@ -73,3 +88,26 @@ def _chunks(nodes: Entries) -> Iterator[memoryview]:
             used += count
             left -= count
     yield buffers[0][:used]
+
+
+@contextlib.contextmanager
+def to_disk(path: Path, about: int) -> Iterator[Callable[[memoryview], None]]:
+    """Writes a file of `about` that many bytes.
+
+    Linux is told to save each part at once and then to drop it from memory. Reusing a few pages
+    costs far less than filling the page cache, and little is left to save during a benchmark.
+    """
+
+    def write_chunk(chunk: memoryview) -> None:
+        file.write(chunk)
+        if sys.platform == "linux":
+            start = max(0, file.tell() - _UNSAVED)
+            with contextlib.suppress(OSError):  # not every file system can
+                os.posix_fadvise(file.fileno(), start, _UNSAVED, os.POSIX_FADV_DONTNEED)
+
+    with path.open("wb") as file:
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                os.posix_fallocate(file.fileno(), 0, about)
+        yield write_chunk
+        file.truncate()

@@ -71,6 +71,13 @@ class Anonymiser:
         return privacy.hide_names(_UUID.sub("<id>", text))
 
 
+def hide_contents(text: str) -> str:
+    """For a message about a private base, which may quote its hashes and the names of its files."""
+    text = re.sub(r"[0-9a-f]{64}", "<hash>", text)
+    text = re.sub(r"(\(\d+\)|but): .*", r"\1: <names>", text)
+    return re.sub(r"(?<!\w)'[^'\n]*'", "<name>", text)
+
+
 def _replaced(text: str, masks: dict[str, str]) -> str:
     """Only whole words are replaced, and the longest first."""
     if not masks:

@@ -1,11 +1,22 @@
 """Removing what twinbench made. Even in its own home, it removes only names that it knows."""
 
+import contextlib
 import itertools
+import os
+import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from twinbench import backends
 from twinbench.core import files, limits
+from twinbench.maintenance import named_images
 from twinbench.store.workspace import Workspace
+
+
+class Unused(NamedTuple):
+    sizes: dict[str, int]  # the bytes on disk of each thing, under its description for the user
+    kept: int  # the number of images that are still named
 
 
 def rebuildable(workspace: Workspace) -> list[Path]:
@@ -36,9 +47,51 @@ def clean(workspace: Workspace, *, everything: bool) -> list[str]:
             workspace.confirm(f"Mirrors may no longer have these:{listed}\nRemove them?")
         removed = [name for kind in backends.every() for name in kind.uninstall(workspace)]
         doomed = rebuildable(workspace)
-        for number, path in enumerate(itertools.chain(doomed, *precious.values())):
-            if path.is_relative_to(workspace.home.root):
-                # Renamed first, so that a kill never leaves half a tree under its real name.
-                path = path.rename(workspace.home.scratches / f"{number:012x}")
-            files.remove_tree(path)
+        _remove(itertools.chain(doomed, *precious.values()), workspace)
         return [*removed, *(str(path) for path in doomed if path.suffix != ".stamp"), *precious]
+
+
+def clean_unused(folder: Path, workspace: Workspace, *, dry: bool) -> Unused:
+    """Removes the images that nothing below `folder` names, and every backend's copies of them."""
+    if not workspace.home.root.exists():
+        return Unused({}, 0)
+    with contextlib.nullcontext() if dry else workspace.home.alone():
+        named = named_images.below(folder, workspace)
+        by_image: dict[str, list[Path]] = {}
+        for path in rebuildable(workspace):
+            if image := re.match(r"[0-9a-f]{64}", path.name):
+                by_image.setdefault(image[0], []).append(path)
+        sizes: dict[str, int] = {}
+        for kind in backends.every():
+            folders = kind.imported(workspace, named)
+            found = {name: _size_on_disk([folders[name]]) for name in folders}
+            removed = found if dry or not found else kind.uninstall(workspace, named)
+            sizes |= {name: found.get(name, 0) for name in removed}
+        doomed = {image: paths for image, paths in by_image.items() if image not in named}
+        sizes |= {f"the image sha256:{image}": _size_on_disk(doomed[image]) for image in doomed}
+        if not dry:
+            _remove(itertools.chain(*doomed.values()), workspace)
+        return Unused(sizes, len(by_image) - len(doomed))
+
+
+def _remove(paths: Iterable[Path], workspace: Workspace) -> None:
+    for number, path in enumerate(paths):
+        if path.is_relative_to(workspace.home.root):
+            # Renamed first, so that a kill never leaves half a tree under its real name.
+            path = path.rename(workspace.home.scratches / f"{number:012x}")
+        files.remove_tree(path)
+
+
+def _size_on_disk(tops: list[Path]) -> int:
+    """The holes in a sparse disk do not count, and a file with several names counts once."""
+    paths = [str(top) for top in tops]
+    for top in (top for top in tops if not top.is_symlink()):
+        for folder, subfolders, names in os.walk(top):
+            paths += [os.path.join(folder, name) for name in (*subfolders, *names)]
+    sizes = {}
+    for path in paths:
+        with contextlib.suppress(OSError):
+            status = os.lstat(path)
+            blocks: int | None = getattr(status, "st_blocks", None)  # Windows has none
+            sizes[status.st_ino or path] = status.st_size if blocks is None else 512 * blocks
+    return sum(sizes.values())

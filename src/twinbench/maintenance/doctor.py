@@ -15,7 +15,8 @@ from twinbench.core.privacy import hide_passwords
 from twinbench.core.reporter import Reporter
 from twinbench.model.manifest import Manifest, host_arch
 from twinbench.sources.alpine import base_path
-from twinbench.sources.debian.apt import Apt
+from twinbench.sources.debian import system
+from twinbench.sources.debian.index_reader import IndexReader
 from twinbench.sources.go import toolchain
 from twinbench.store.workspace import Workspace
 
@@ -29,8 +30,10 @@ class Finding(NamedTuple):
     blocks: bool = False  # `bench` cannot work like this
 
 
-def examine(real: Workspace, manifest: Manifest, backend: str | None = None) -> list[Finding]:
-    """Only `backend`, or else the default one, must work."""
+def examine(
+    real: Workspace, manifest: Manifest | None, backend: str | None = None
+) -> list[Finding]:
+    """Only `backend`, or else the default one, must work. Mirrors need a manifest."""
     home, offline = real.home, real.mirrors.offline
     with real.throwaway(Reporter()) as workspace:
         usual = backend or backends.default_name()
@@ -42,7 +45,7 @@ def examine(real: Workspace, manifest: Manifest, backend: str | None = None) -> 
         checks += [(*check, False) for kind in backends.every() for check in kind.checks().items()]
         checks += (
             []
-            if offline
+            if offline or manifest is None
             else [(name, check, False) for name, check in _mirrors(manifest, workspace)]
         )
         return for_each(lambda check: _finding(*check), checks, len(checks))
@@ -56,8 +59,8 @@ def _finding(subject: str, check: Callable[[], str], blocks: bool) -> Finding:
 
 
 def _backend(name: str, workspace: Workspace) -> str:
-    system = backends.named(name)(workspace).system()
-    return ", ".join(f"{field} {value}" for field, value in system.items())
+    facts = backends.named(name)(workspace).system()
+    return ", ".join(f"{field} {value}" for field, value in facts.items())
 
 
 def _disk(home: Home) -> str:
@@ -84,12 +87,14 @@ def _mirrors(manifest: Manifest, workspace: Workspace) -> Iterator[tuple[str, Ca
         return f"{mirror} has {path.rpartition('/')[2]}"
 
     def debian() -> str:
-        Apt(workspace, arch).update(manifest.base.version)
-        return f"apt reads the signed indexes of {manifest.base.version}"
+        base = manifest.base
+        reader = IndexReader(system.fresh(base.distro, base.version), arch, workspace)
+        suites = ", ".join(suite.release.suite for suite in reader.signed_suites())
+        return f"{reader.mirror} has signed indexes of {suites}"
 
     if manifest.base.distro == "alpine":
         yield "alpine mirror", partial(serves, "alpine", base_path(manifest.base.version, arch))
-    else:
-        yield "debian mirror", debian
+    elif not manifest.base.is_imported:
+        yield f"{manifest.base.distro} mirror", debian
     if manifest.go:
         yield "go mirror", partial(serves, "go", toolchain.archive_name(manifest.go.version, arch))

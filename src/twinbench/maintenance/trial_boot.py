@@ -13,7 +13,7 @@ from twinbench.core import assets, errors
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Advance, Reporter
 from twinbench.maintenance import doctor
-from twinbench.maintenance.anonymous import Anonymiser
+from twinbench.maintenance.anonymous import Anonymiser, hide_contents
 from twinbench.maintenance.doctor import Finding
 from twinbench.measure.rounds import Rounds
 from twinbench.measure.testbed import Testbed
@@ -32,6 +32,7 @@ _PROBE = Benchmark(
 )
 # An environment with one of these names tells nothing, and messages need the words.
 _ORDINARY_NAMES = {"", "env", "alpine", "debian", "ubuntu"}
+_IMPORTED_BASES = {"rootfs": "a root file system", "oci": "an OCI image"}
 # A fingerprint's other fields can identify a machine: its id, or a disk in its command line.
 _HOST_FIELDS = ("host.cpu", "host.power", "host.power_plan", "host.power_mode")
 _GUEST_FIELDS = (
@@ -83,8 +84,11 @@ class _Trial:
         self._manifest: Manifest | None = None
         self._found: list[Finding] = []
         self._stage = "environment"
+        self._has_private_base = False
 
     def _hide(self, text: str) -> str:
+        if self._has_private_base and self._stage in ("environment", "image"):
+            text = hide_contents(text)
         return self._anonymise(text, (self._names - _ORDINARY_NAMES) | self._backends_names())
 
     def findings(self) -> list[Finding]:
@@ -110,8 +114,14 @@ class _Trial:
             Finding(stage, f"{message} ({time.monotonic() - started:.1f} s)")
         )
 
+    def _learn_base(self, env: environment.Environment) -> None:
+        if env.manifest.base.is_imported:
+            self._has_private_base = True
+            self._names |= (env.base_address() or env.manifest.base.address()).private_words()
+
     def _try(self) -> None:
         env = environment.find(self._env)
+        self._learn_base(env)
         self._manifest = env.in_force()
         typed = self._manifest.vm
         self._names |= {self._manifest.name, *(str(typed[key]) for key in vm.NAMES if key in typed)}
@@ -124,7 +134,8 @@ class _Trial:
         with self._timed("image") as passed:
             lock = build.build(env, self._workspace)
             base = self._manifest.base
-            passed(f"{base.distro} {base.version}, {lock.arch}, sha256:{lock.image.sha256[:12]}")
+            kind = _IMPORTED_BASES.get(base.distro, f"{base.distro} {base.version}")
+            passed(f"{kind}, {lock.arch}, sha256:{lock.image.sha256[:12]}")
         with contextlib.ExitStack() as machine:
             with self._timed("install") as passed:
                 machine.enter_context(testbed.holding(lock, [side]))

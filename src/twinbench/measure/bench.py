@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from twinbench.core import limits
 from twinbench.core.errors import TwinbenchError
-from twinbench.measure import budget, resume, settling
+from twinbench.measure import budget, own_work, resume, settling
 from twinbench.measure.request import Request
 from twinbench.measure.rounds import Rounds, duration
 from twinbench.measure.testbed import Testbed
@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
     authors_results: Results | None = None  # from a bundle
 
 
-def _round_counts(request: Request, plan: Plan | None) -> tuple[int, int]:
+def round_counts(request: Request, plan: Plan | None) -> tuple[int, int]:
     """The rounds that every row gets, and the most that an open row gets."""
     if request.time:
         return MIN_ROUNDS, limits.ROUNDS
@@ -39,7 +39,7 @@ def _round_counts(request: Request, plan: Plan | None) -> tuple[int, int]:
 
 def preview(request: Request, run: Run | None, workspace: Workspace) -> str:
     """What a run would do. This changes nothing."""
-    rounds, _ = _round_counts(request, run.plan if run else None)
+    rounds, _ = round_counts(request, run.plan if run else None)
     if run:
         with workspace.throwaway(workspace.reporter) as spare:
             resume.check(run, run.plan.sides, request, spare)
@@ -47,14 +47,17 @@ def preview(request: Request, run: Run | None, workspace: Workspace) -> str:
     if request.bundle:
         return f"run the benchmarks of {request.bundle}"
     selection = request.selection(request.subject(workspace), None)
-    sides = [side.name or "the installed system" for side in request.side_requests()]
-    names = ", ".join(item.name for item in selection.benchmarks)
+    requests = request.side_requests()
+    sides = [side.name or "the installed system" for side in requests]
+    names = request.own.command or ", ".join(item.name for item in selection.benchmarks)
+    if copies := " and of ".join(own_work.preview(requests, selection, workspace)):
+        names += f" in a copy of {copies}"
     length = f"up to {duration(request.time)}" if request.time else f"{rounds} round(s)"
     return f"run {names} on {', '.join(sides)}, for {length}"
 
 
-def start(request: Request, workspace: Workspace) -> Outcome:
-    rounds, max_rounds = _round_counts(request, None)
+def start(request: Request, workspace: Workspace, run_id: str = "") -> Outcome:
+    rounds, max_rounds = round_counts(request, None)
     runs_on_disk.check_writable(request.results)
     workspace.home.claim()
     subject = request.subject(workspace)
@@ -65,6 +68,7 @@ def start(request: Request, workspace: Workspace) -> Outcome:
     locked = subject.build()
     selection = testbed.runnable(request.selection(subject, locked), sides)
     plan = runs_on_disk.new_plan(
+        run_id,
         sides=tuple(sides),
         rounds=rounds,
         max_rounds=max_rounds,
@@ -84,7 +88,7 @@ def start(request: Request, workspace: Workspace) -> Outcome:
 
 
 def go_on(run: Run, request: Request, workspace: Workspace) -> Outcome:
-    rounds, max_rounds = _round_counts(request, run.plan)
+    rounds, max_rounds = round_counts(request, run.plan)
     testbed = resume.reopen(run, run.plan.sides, request, workspace)
     with testbed.holding(run.lock, run.plan.sides):
         threshold, label = request.threshold or run.plan.threshold, request.label or run.plan.label
@@ -106,7 +110,9 @@ def _describe(plan: Plan, selection: Selection) -> str:
         if long := [item.name for item in selection.benchmarks if budget.is_presumed_long(item)]:
             text += f" Long rows come last, and get what the time allows: {', '.join(long)}."
         return text
-    text += f"{plan.rounds} round(s), {plan.rounds * len(plan.sides)} boot(s)"
+    text += f"{plan.rounds} round(s)"
+    if not any(item.uses for item in selection.benchmarks):  # some of those boot by themselves
+        text += f", {plan.rounds * len(plan.sides)} boot(s)"
     if plan.max_rounds > plan.rounds:
         text += f", then up to round {plan.max_rounds} for what is unsettled"
     lines = [f"{text}."]
@@ -124,10 +130,13 @@ def finish(run: Run, testbed: Testbed) -> Outcome:
     plan, rounds, reporter = run.plan, Rounds(run, testbed), testbed.workspace.reporter
     with resume.resumable(run, testbed.workspace):
         if plan.time:
+            rounds.skip_what_cannot_run(plan.sides)  # a question must not use up the time
             settling.within_time(run, rounds, reporter)
         else:
             rounds.measure(plan.sides, run.suite.by_row(), range(1, plan.rounds + 1))
             if plan.max_rounds > plan.rounds:
                 settling.up_to_max_rounds(run, rounds, reporter)
+    for note in own_work.notes_on_reuse(run):
+        reporter.note(note)
     way_back = testbed.backend(plan.sides[0].backend).way_back() if len(plan.sides) == 1 else ""
     return Outcome(run, choosing.from_folder(run.folder.parent, latest=run), way_back)

@@ -14,9 +14,8 @@ from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Reporter
 from twinbench.guest import fingerprint
 from twinbench.guest.channel import OutOfTimeError
-from twinbench.guest.records import Step
+from twinbench.guest.records import RecordReader, Step
 from twinbench.guest.script import Job
-from twinbench.measure import order
 from twinbench.measure.failures import FailureNotes
 from twinbench.measure.host_watch import HostWatch
 from twinbench.measure.leftovers import Leftovers
@@ -27,6 +26,7 @@ from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 from twinbench.results import comparable
 from twinbench.results.run import Run
+from twinbench.sources.work import require_stored
 
 _MOST_SPOILED_IN_A_ROW = 3
 
@@ -68,6 +68,10 @@ class BootRecorder:
             raise TwinbenchError(f"{reason}, so the run is marked invalid", hint)
         return now
 
+    def can_share(self, sides: Sequence[Side], benchmarks: Sequence[Benchmark]) -> bool:
+        """False once a boot has shown that these sides would meet each other's files."""
+        return not self._leftovers.writer_of_shared_files(sides, benchmarks)
+
     def boot(
         self,
         sides: Sequence[Side],
@@ -79,53 +83,20 @@ class BootRecorder:
         """Boots the first side, which the others share. Each of them gets a record of the boot.
 
         Raises unless a benchmark ends, well or badly, the deadline passes, or a spoiled boot may
-        be repeated. Sides that would meet each other's files get a boot each.
+        be repeated.
         """
-        if not self._leftovers.writer_of_shared_files(sides, benchmarks):
-            self._boot(sides, number, benchmarks, turns or {}, deadline)
-        if self._leftovers.writer_of_shared_files(sides, benchmarks):  # that boot may have shown it
-            for index in order.of(len(sides), number - 1, self._run.plan.seed):
-                own = {name: [[0]] * len(taken) for name, taken in (turns or {}).items()}
-                if time.monotonic() < deadline:
-                    self._boot([sides[index]], number, benchmarks, own, deadline)
-
-    def _boot(
-        self,
-        sides: Sequence[Side],
-        number: int,
-        benchmarks: Sequence[Benchmark],
-        turns: Mapping[str, Sequence[Sequence[int]]],
-        deadline: float,
-    ) -> None:
         run, side = self._run, sides[0]
         backend = self._testbed.backend(side.backend)
         system = self._steady_system(side)
-        if loose := [key for key in side.vm if key not in backend.enforces]:
-            system = system | {"vm.not_enforced": ", ".join(loose)}
-        watched = {path for other in run.plan.sides for path in other.sysfs}
-        watched |= {run_data.parameter_path(a) for s in run.plan.sides for a in s.kernel_args}
+        job = self._job(sides, benchmarks, turns or {})
+        require_stored(job.work_copies().works(), self._testbed.workspace)
         host = self._watch.before_boot(backend, interleaved=len(run.plan.sides) > 1)
         started, clock, earlier = time.time(), time.monotonic(), len(run.samples)
-        job = Job(
-            side,
-            benchmarks,
-            watched - {""},
-            partners=sides[1:],
-            turns=turns,
-            earlier=self._leftovers.earlier(sides, benchmarks),
-            surveyed=self._leftovers.to_survey(sides),
-        )
         with contextlib.ExitStack() as afterwards, backend.boot(job) as guest:
             records = guest.records
-            found = system | records.fingerprint() | guest.facts
-            self._steady_system(side)
-            _check_expected(guest, found, backend)
-            # `explain` copies the system's own arguments, which an older kernel may not know.
-            hint, is_typed = backend.mismatch_hint, run.plan.kind == "bench"
-            fingerprint.read_back(side, found, backend.enforces, hint, require_shown=is_typed)
+            found = self._checked_fingerprint(guest, sides, system)
             boots = []
             for index, one in enumerate(sides):
-                self.check_unchanged(one, found)
                 boots.append(
                     Boot(
                         number=run.next_boot(),
@@ -141,29 +112,12 @@ class BootRecorder:
             afterwards.callback(self._discard_if_spoiled, guest, boots)  # after Ctrl-C too
             records.cut_off_at(deadline)
             busy, by_benchmark = self._follow(guest, boots, job)
-            self._leftovers.learn(sides, records.leftovers)
-            if writer := self._leftovers.writer_of_shared_files(sides, benchmarks):
-                guest.spoiled = TwinbenchError(
-                    f"{writer.name} writes outside its side's own folders, so each side needs a "
-                    "boot of its own",
-                    "Let it write below its working folder, $HOME or $TMPDIR.",
-                )
+            self._learn_leftovers(guest, job)
         run.sync()
-        self._spoiled_in_a_row = self._spoiled_in_a_row + 1 if guest.spoiled else 0
+        self._count_spoiled(guest)
         if guest.spoiled:
-            if self._spoiled_in_a_row >= _MOST_SPOILED_IN_A_ROW:
-                message = f"{self._spoiled_in_a_row} boots in a row did not count"
-                raise TwinbenchError(f"{message}: {guest.spoiled.message}", guest.spoiled.hint)
             return
-        ending = {
-            "seconds": round(time.monotonic() - clock, 3),
-            "seconds_in_benchmarks": round(busy, 3),
-            "stolen": records.stolen(),
-            "clock_problem": records.clock_problem(),
-            "invalid": "the boot id changed in mid-round" if records.changed_boot() else "",
-        }
-        for boot, seconds in zip(boots, by_benchmark, strict=True):
-            run.save_boot(msgspec.structs.replace(boot, seconds_by_benchmark=seconds, **ending))
+        self._save_ending(records, boots, time.monotonic() - clock, busy, by_benchmark)
         self._steady_system(side)
         if records.changed_boot():
             raise _restarted(backend)
@@ -173,13 +127,85 @@ class BootRecorder:
         if records.lost:
             self._reporter.note(f"{records.lost.message}\n{records.lost.hint}")
 
+    def _job(
+        self,
+        sides: Sequence[Side],
+        benchmarks: Sequence[Benchmark],
+        turns: Mapping[str, Sequence[Sequence[int]]],
+    ) -> Job:
+        every = self._run.plan.sides
+        watched = {path for side in every for path in side.kernel_files()}
+        watched |= {run_data.parameter_path(word) for side in every for word in side.kernel_args}
+        return Job(
+            sides[0],
+            benchmarks,
+            watched - {""},
+            partners=sides[1:],
+            turns=turns,
+            earlier=self._leftovers.earlier(sides, benchmarks),
+            surveyed=self._leftovers.to_survey(sides),
+        )
+
+    def _checked_fingerprint(
+        self, guest: Guest, sides: Sequence[Side], system: Fingerprint
+    ) -> Fingerprint:
+        """Raises unless the guest is what these sides ask for, and like their earlier boots."""
+        side = sides[0]
+        backend = self._testbed.backend(side.backend)
+        if loose := [key for key in side.vm if key not in backend.enforces]:
+            system = system | {"vm.not_enforced": ", ".join(loose)}
+        found = system | guest.records.fingerprint() | guest.facts
+        self._steady_system(side)
+        _check_expected(guest, found, backend)
+        # `explain` copies the system's own arguments, which an older kernel may not know.
+        hint, is_typed = backend.mismatch_hint, self._run.plan.kind != "explain"
+        fingerprint.read_back(side, found, backend.enforces, hint, require_shown=is_typed)
+        for one in sides:
+            self.check_unchanged(one, found)
+        return found
+
+    def _learn_leftovers(self, guest: Guest, job: Job) -> None:
+        self._leftovers.learn(job.sides, guest.records.leftovers)
+        if writer := self._leftovers.writer_of_shared_files(job.sides, job.benchmarks):
+            guest.spoiled = TwinbenchError(
+                f"{writer.name} writes outside its side's own folders, so each side needs a "
+                "boot of its own",
+                "Let it write below its working folder, $HOME or $TMPDIR.",
+            )
+
+    def _count_spoiled(self, guest: Guest) -> None:
+        self._spoiled_in_a_row = self._spoiled_in_a_row + 1 if guest.spoiled else 0
+        if guest.spoiled and self._spoiled_in_a_row >= _MOST_SPOILED_IN_A_ROW:
+            message = f"{self._spoiled_in_a_row} boots in a row did not count"
+            raise TwinbenchError(f"{message}: {guest.spoiled.message}", guest.spoiled.hint)
+
+    def _save_ending(
+        self,
+        records: RecordReader,
+        boots: Sequence[Boot],
+        seconds: float,
+        busy: float,
+        by_benchmark: Sequence[dict[str, float]],
+    ) -> None:
+        ending = {
+            "seconds": round(seconds, 3),
+            "seconds_in_benchmarks": round(busy, 3),
+            "stolen": records.stolen(),
+            "clock_problem": records.clock_problem(),
+            "invalid": "the boot id changed in mid-round" if records.changed_boot() else "",
+        }
+        for boot, own in zip(boots, by_benchmark, strict=True):
+            self._run.save_boot(msgspec.structs.replace(boot, seconds_by_benchmark=own, **ending))
+
     def _discard_if_spoiled(self, guest: Guest, boots: Sequence[Boot]) -> None:
+        if not (spoiled := guest.spoiled):
+            return
         for boot in boots:
-            if guest.spoiled:
-                self._run.save_boot(msgspec.structs.replace(boot, invalid=guest.spoiled.message))
-                self._reporter.note(
-                    f"Round {boot.round}, {boot.side} does not count: {guest.spoiled.message}."
-                )
+            self._run.save_boot(msgspec.structs.replace(boot, invalid=spoiled.message))
+            self._reporter.note(
+                f"Round {boot.round}, {boot.side} does not count: {spoiled.message}."
+            )
+        self._reporter.note(spoiled.hint)
 
     def _follow(
         self, guest: Guest, boots: Sequence[Boot], job: Job

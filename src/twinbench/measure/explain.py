@@ -16,11 +16,12 @@ from twinbench.building import build
 from twinbench.core.errors import TwinbenchError
 from twinbench.measure import resume, switches
 from twinbench.measure.request import Request
-from twinbench.measure.rounds import Rounds
+from twinbench.measure.rounds import Rounds, Values
 from twinbench.measure.testbed import Testbed
 from twinbench.model import explain_plan, jsonfile
 from twinbench.model.explain_plan import Change, ExplainPlan
 from twinbench.model.run_data import MIN_ROUNDS, THRESHOLD
+from twinbench.model.sides import Side
 from twinbench.results import choosing, judging
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
@@ -92,6 +93,11 @@ def search(
 
 def _plan(runs: list[Run], request: Request, testbed: Testbed) -> ExplainPlan:
     results = choosing.from_runs(runs, request.only)
+    if results.hosts:
+        raise TwinbenchError(
+            f"these runs are from {len(results.hosts)} hosts, and `explain` measures on one",
+            "Run it on one of those hosts, and name only that host's runs.",
+        )
     if len(results.sides) != 2:
         raise TwinbenchError(
             f"`explain` needs exactly two sides, and these runs have {len(results.sides)}",
@@ -134,7 +140,8 @@ def _describe(plan: ExplainPlan, rounds: int) -> str:
 
 def _saved_plan(run: Run) -> ExplainPlan:
     if run.plan.kind != "explain":
-        raise TwinbenchError(f"{run.folder} is a `bench` run", "Use `bench --resume` for it.")
+        kind = run.plan.kind
+        raise TwinbenchError(f"{run.folder} is a `{kind}` run", f"Use `{kind} --resume` for it.")
     return jsonfile.load(run.folder / explain_plan.FILE, ExplainPlan)
 
 
@@ -185,16 +192,42 @@ def go_on(run: Run, request: Request, workspace: Workspace) -> Outcome:
         return _finish(run, plan, testbed)
 
 
+def recorded(run: Run) -> Outcome | None:
+    """What a run found, from its samples alone. Returns None if it is unfinished."""
+
+    def saved(sides: Sequence[Side], rows: Sequence[str], rounds: Sequence[int]) -> Values:
+        cells = run.cells()
+        keys = [(side.name, row) for side in sides for row in rows]
+        return {key: {number: cells[key][number].values for number in rounds} for key in keys}
+
+    try:
+        return _searched(run, _saved_plan(run), saved)
+    except KeyError:
+        return None
+
+
 def _finish(run: Run, plan: ExplainPlan, testbed: Testbed) -> Outcome:
     rounds = Rounds(run, testbed)
 
+    def take(sides: Sequence[Side], rows: Sequence[str], numbers: Sequence[int]) -> Values:
+        by_name = {side.name: side for side in (*run.plan.sides, *sides)}
+        run.update_plan(sides=tuple(by_name.values()))
+        return rounds.measure(sides, rows, numbers)
+
+    with resume.resumable(run, testbed.workspace):
+        return _searched(run, plan, take)
+
+
+def _searched(
+    run: Run,
+    plan: ExplainPlan,
+    take: Callable[[Sequence[Side], Sequence[str], Sequence[int]], Values],
+) -> Outcome:
     def measure(
         step: str, counts: Sequence[int], rows: Sequence[str], taken: int
     ) -> dict[int, dict[str, list[float]]]:
         sides = {count: plan.with_first(count, f"{step}: {count} switched") for count in counts}
-        by_name = {side.name: side for side in (*run.plan.sides, *sides.values())}
-        run.update_plan(sides=tuple(by_name.values()))
-        values = rounds.measure(list(sides.values()), rows, range(1, taken + 1))
+        values = take(list(sides.values()), rows, range(1, taken + 1))
         return {
             count: {
                 row: [statistics.median(one) for one in values[side.name, row].values() if one]
@@ -204,6 +237,5 @@ def _finish(run: Run, plan: ExplainPlan, testbed: Testbed) -> Outcome:
         }
 
     wholes = {c.benchmark: estimates.unpaired(c.baseline, c.side).value for c in plan.changes}
-    with resume.resumable(run, testbed.workspace):
-        found = search(len(plan.settings), wholes, run.plan.threshold, run.plan.rounds, measure)
+    found = search(len(plan.settings), wholes, run.plan.threshold, run.plan.rounds, measure)
     return Outcome(plan, found, run)

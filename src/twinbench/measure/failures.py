@@ -6,10 +6,11 @@ from pathlib import Path
 from twinbench.core import limits, privacy, process
 from twinbench.guest import printed
 from twinbench.guest.records import Step
-from twinbench.guest.steps import DISK_FULL
+from twinbench.guest.steps import ADD_A_PACKAGE, DISK_FULL
 from twinbench.store.workspace import Workspace
 
 _LINES = 5
+_NOT_FOUND = ("exited with status 127", "was not found")
 _NEARLY_FULL = 16 * limits.MIB
 
 
@@ -37,4 +38,6 @@ class FailureNotes:
             lines.append(f"The disk that holds {home} is full. Free some space, or run `clean`.")
         elif causes[0].startswith(DISK_FULL):
             lines.append("Free some disk space, or let the benchmarks remove their files.")
+        elif causes[0].endswith(_NOT_FOUND):
+            lines.append(f"The guest has only the image's programs. {ADD_A_PACKAGE}")
         self._workspace.reporter.note("\n".join(lines))

@@ -10,11 +10,15 @@ from collections.abc import Mapping, Sequence
 
 from twinbench.guest import steps
 from twinbench.guest.records import PLACES, Place
+from twinbench.model import uses
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 from twinbench.results.run import Run
 
-_TOUCHES_NO_FILE = re.compile(r"(perf bench|tb-(getppid|pipe|pipe-pinned|memcpy)) [\w $-]+")
+# These read no file that another benchmark left, and leave none.
+_TOUCHES_NO_FILE = re.compile(
+    r"(perf bench|tb-(getppid|pipe|pipe-pinned|memcpy|files|sockets|containers)|:) [\w .$-]+"
+)
 
 
 def _touches_no_file(item: Benchmark) -> bool:
@@ -23,18 +27,22 @@ def _touches_no_file(item: Benchmark) -> bool:
 
 
 def _may_read(item: Benchmark) -> set[Place]:
-    if _touches_no_file(item):
+    if _touches_no_file(item) or item.uses == uses.VM_START:
         return set()
     text = " ".join([item.prepare, item.before, item.run, *item.needs])
     uses_go_cache = re.search(r"\b(go|make)\b", text) and "go clean -cache" not in item.before
     return set(PLACES) if uses_go_cache else set(PLACES) - {"go-cache"}
 
 
+def _key(side: Side, benchmark: str) -> tuple[object, ...]:
+    """A side's variables and its work may change what a script does."""
+    return frozenset(side.env.items()), side.work, benchmark
+
+
 class Leftovers:
     def __init__(self, run: Run) -> None:
         self._run = run
-        # By the side's variables, which may change what a script does, and the benchmark's name.
-        self._places: dict[tuple[frozenset[tuple[str, str]], str], set[Place]] = {}
+        self._places: dict[tuple[object, ...], set[Place]] = {}
 
     def _suite(self) -> Sequence[Benchmark]:
         return self._run.suite.picked_from or self._run.suite.benchmarks
@@ -42,7 +50,7 @@ class Leftovers:
     def _known(self, side: Side, item: Benchmark) -> set[Place] | None:
         if _touches_no_file(item):
             return set()
-        return self._places.get((frozenset(side.env.items()), item.name))
+        return self._places.get(_key(side, item.name))
 
     def _may_leave(self, side: Side, item: Benchmark) -> set[Place]:
         cells = self._run.cells().get((side.name, item.metrics()[0].name), {})
@@ -77,7 +85,7 @@ class Leftovers:
     def learn(self, sides: Sequence[Side], surveyed: Mapping[str, set[Place]]) -> None:
         for side in sides:
             for name, places in surveyed.items():
-                self._places[frozenset(side.env.items()), name] = places
+                self._places[_key(side, name)] = places
 
     def writer_of_shared_files(
         self, sides: Sequence[Side], benchmarks: Sequence[Benchmark]

@@ -12,14 +12,14 @@ from twinbench import backends
 from twinbench.building import build, environment, share
 from twinbench.core import assets, privacy
 from twinbench.core.errors import TwinbenchError
+from twinbench.measure.own_work import OwnWork, with_authors_work
 from twinbench.measure.testbed import Testbed
-from twinbench.model import flags, values
+from twinbench.model import flags, suite_file, values
 from twinbench.model import sides as sides_file
-from twinbench.model import suite as suite_file
 from twinbench.model.lock import Lock
 from twinbench.model.manifest import Manifest
 from twinbench.model.sides import Side, SideRequest
-from twinbench.model.suite import Selection, Suite
+from twinbench.model.suite import Selection, Suite, narrow
 from twinbench.results.run import Run
 from twinbench.store.workspace import Workspace
 
@@ -51,6 +51,8 @@ class Request:
     quick: bool = False
     vm_current: bool = False
     only: list[str] = field(default_factory=list)
+    own: OwnWork = field(default_factory=OwnWork)
+    reads_files: bool = True  # False on a host, where the user's files are the controller's
 
     @classmethod
     def from_flags(cls, given: Mapping[str, Any], least_rounds: int = 1) -> "Request":
@@ -60,6 +62,7 @@ class Request:
             flags.exclusive(time=given.get("time"), **{name.replace("_", "-"): given.get(name)})
         named = {key: str(given[key]) for key in ("env", "sides", "suite") if given.get(key)}
         return cls(
+            own=OwnWork.from_flags(given),
             results=Path(given["results"]),
             rounds=flags.rounds("rounds", given.get("rounds"), least_rounds),
             max_rounds=flags.rounds("max-rounds", given.get("max_rounds")),
@@ -71,11 +74,12 @@ class Request:
             quick=bool(given.get("quick")),
             vm_current=bool(flags.choice("vm", given.get("vm"), ["current"])),
             only=flags.prefixes(given.get("only")),
+            reads_files=True,
             **named,
         )
 
     def subject(self, workspace: Workspace) -> Subject:
-        chosen = suite_file.load(self.suite) if self.suite else None
+        chosen = suite_file.load(self.suite) if self.suite else self.own.suite()
         if self.bundle:
             shared = share.receive(self.bundle, workspace)
             return Subject(
@@ -85,16 +89,20 @@ class Request:
                 lambda: build.build_locked(shared.lock, workspace),
             )
         env = environment.find(self.env)
+        if self.own.folders and not chosen and env.in_force().suite == "standard":
+            raise TwinbenchError(
+                "--work needs something to run there", "Add --command 'make', or a --suite."
+            )
         return Subject(
             env.in_force(), chosen or env.suite(), [], lambda: build.build(env, workspace)
         )
 
     def selection(self, subject: Subject, locked: Lock | None) -> Selection:
         """Without a lock, the modules' packages are not known yet, but every name is."""
-        if subject.authors_runs and not self.suite:
+        if subject.authors_runs and not (self.suite or self.own.command):
             theirs = subject.authors_runs[-1].suite
             if theirs.quick or not self.quick:
-                chosen = suite_file.narrow(theirs.benchmarks, self.only)
+                chosen = narrow(theirs.benchmarks, self.only)
                 return msgspec.structs.replace(theirs, benchmarks=chosen)
         modules = locked.builds if locked else subject.manifest.modules
         return subject.suite.select(modules, quick=self.quick, only=self.only)
@@ -105,15 +113,22 @@ class Request:
         )
         if self.label and len(requests) > 1:
             raise TwinbenchError("--label names a single side", "Name these in the sides file.")
-        return [msgspec.structs.replace(item, name=self.label or item.name) for item in requests]
+        named = [msgspec.structs.replace(item, name=self.label or item.name) for item in requests]
+        return self.own.sides(named)
+
+    def authors_sides(self, authors_runs: list[Run]) -> list[Side]:
+        """The sides of a bundle's run, unless there is none or the flags ask for others."""
+        if self.sides or self.vm_current or self.own.folders or not authors_runs:
+            return []
+        return list(authors_runs[-1].plan.sides)
 
     def resolved_sides(self, testbed: Testbed, authors_runs: list[Run]) -> list[Side]:
-        if self.sides or self.vm_current or not authors_runs:
-            requests = self.side_requests()
+        if not (theirs := self.authors_sides(authors_runs)):
+            requests = with_authors_work(self.side_requests(), authors_runs)
             return [
                 testbed.resolve(item, self.backend, vm_current=self.vm_current) for item in requests
             ]
-        theirs, sides = authors_runs[-1].plan.sides, []
+        sides = []
         for side in theirs:
             usual = side.backend if backends.named(side.backend).is_portable else None
             name = (self.label or "") if len(theirs) == 1 else side.name
@@ -131,6 +146,9 @@ class Request:
             "label": self.label,
             "only": ",".join(self.only),
             "vm": "current" if self.vm_current else None,
+            "work": "\n".join(_anonymous(str(folder)) for folder in self.own.folders),
+            "command": self.own.command,
+            "before": self.own.before,
         }
         return named | {flag: value for flag, value in plain.items() if value}
 

@@ -15,11 +15,13 @@ from twinbench.measure.boots import BootRecorder
 from twinbench.measure.request import Request
 from twinbench.measure.testbed import Testbed
 from twinbench.model import sides as sides_file
-from twinbench.model import suite as suite_file
+from twinbench.model import suite_file, work
 from twinbench.model.sides import Side
+from twinbench.model.suite import Suite, narrow
 from twinbench.results import comparable
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
+from twinbench.sources.work import require_stored
 from twinbench.store.workspace import Workspace
 
 _SUBFOLDERS = {"env": "", "suite": "suites", "sides": "sides"}
@@ -34,8 +36,8 @@ def resumable(run: Run, workspace: Workspace) -> Iterator[None]:
         if isinstance(error, TwinbenchError) and run.is_new and not (run.boots or run.plan.invalid):
             files.remove_tree(run.folder)
         elif not run.plan.invalid:
-            saved = f"What was measured is saved. Go on with: bench --resume {run.folder}"
-            workspace.reporter.note(saved)
+            command = f"{run.plan.kind} --resume {run.folder}"
+            workspace.reporter.note(f"What was measured is saved. Go on with: {command}")
         raise
     workspace.reporter.note(f"Saved in {run.folder}")
 
@@ -46,21 +48,27 @@ def check(run: Run, sides: Sequence[Side], request: Request, workspace: Workspac
         raise TwinbenchError(
             f"run {run.plan.id} is invalid: {run.plan.invalid}", "Start a new run."
         )
-    if flag := _contradiction(run, sides, request):
+    testbed = Testbed(workspace, run.lock.manifest)
+    if flag := _contradiction(run, sides, request) or _other_work(run, request, testbed):
         raise TwinbenchError(
             f"--{flag} contradicts how run {run.plan.id} began", "Leave it out, or start a new run."
         )
     run.check_no_links()
-    testbed = Testbed(workspace, run.lock.manifest)
     recorder = BootRecorder(run, testbed)
     for side in (*sides, *run.plan.sides):
         testbed.repeat(side, side.name, side.backend)
         recorder.check_unchanged(side, testbed.system(side))
-    if changed := _changed_work(run, request, workspace) or _changed_sides(run, request, testbed):
+    if not request.reads_files:
+        return testbed
+    if changed := _changed_subject(run, request, testbed) or _changed_sides(run, request, testbed):
         raise TwinbenchError(
             f"run {run.plan.id} cannot go on: {changed} changed since it began",
             "Undo that, or start a new run.",
         )
+    works = work.of([*sides, *run.suite.benchmarks])
+    require_stored(works, workspace)
+    if names := ", ".join(dict.fromkeys(one.name for one in works)):
+        workspace.reporter.note(f"The run goes on in its own copy of {names}, with no later edits.")
     return testbed
 
 
@@ -69,7 +77,7 @@ def reopen(run: Run, sides: Sequence[Side], request: Request, workspace: Workspa
     workspace.home.claim()
     testbed = check(run, sides, request, workspace)
     runs_on_disk.check_writable(run.folder)
-    if suite := _suite_now(run, request):
+    if request.reads_files and (suite := _suite_now(run, request)):
         run.update_suite(run.suite.with_directions_of(suite))
     build.build_locked(run.lock, workspace)
     return testbed
@@ -80,14 +88,14 @@ def _selects_the_same(run: Run, only: Sequence[str]) -> bool:
     if "only" in run.plan.flags:
         return set(only) == set(run.plan.flags["only"].split(","))
     try:
-        return suite_file.narrow(run.suite.benchmarks, only) == run.suite.benchmarks
+        return narrow(run.suite.benchmarks, only) == run.suite.benchmarks
     except TwinbenchError:  # it names a benchmark that the run lacks
         return False
 
 
 def _contradiction(run: Run, sides: Sequence[Side], request: Request) -> str | None:
     """Returns a flag that asks for something other than what the run measures, or None."""
-    plan, is_fixed = run.plan, run.plan.kind == "explain"
+    plan, is_fixed = run.plan, run.plan.kind != "bench"
     contradicts = {
         "only": request.only and not _selects_the_same(run, request.only),
         "backend": request.backend not in (None, plan.flags.get("backend"))
@@ -104,6 +112,15 @@ def _contradiction(run: Run, sides: Sequence[Side], request: Request) -> str | N
     return next((flag for flag, holds in contradicts.items() if holds), None)
 
 
+def _other_work(run: Run, request: Request, testbed: Testbed) -> str | None:
+    """Returns --command, --before or --work if it is not what the run measures, or None."""
+    if flag := request.own.contradiction(run):
+        return flag
+    measured = {one.content for one in work.of(run.plan.sides)}
+    is_same = all(testbed.packer.pack(folder).content in measured for folder in request.own.folders)
+    return None if is_same else "work"
+
+
 def _named(run: Run, flag: str, given: str | None) -> str | None:
     """The file that a flag names now, or else the one that it named when the run began."""
     recorded = run.plan.flags.get(flag, "")
@@ -117,23 +134,23 @@ def _named(run: Run, flag: str, given: str | None) -> str | None:
 
 def _environment_now(run: Run, request: Request) -> environment.Environment | None:
     name = _named(run, "env", request.env)
-    used_default = run.plan.kind == "bench" and not {"env", "bundle"} & run.plan.flags.keys()
+    used_default = run.plan.kind != "explain" and not {"env", "bundle"} & run.plan.flags.keys()
     return environment.find(name) if (name or used_default) and not request.bundle else None
 
 
-def _suite_now(run: Run, request: Request) -> suite_file.Suite | None:
+def _suite_now(run: Run, request: Request) -> Suite | None:
     """The run's suite as its file is today, or None if that file is not here."""
     if name := _named(run, "suite", request.suite):
         return suite_file.load(name)
-    env = None if "suite" in run.plan.flags else _environment_now(run, request)
+    env = None if {"suite", "command"} & run.plan.flags.keys() else _environment_now(run, request)
     return env.suite() if env else None
 
 
-def _changed_work(run: Run, request: Request, workspace: Workspace) -> str | None:
+def _changed_subject(run: Run, request: Request, testbed: Testbed) -> str | None:
     """Returns what has changed in the image or the suite since the run began, or None."""
     now = run
     if request.bundle:
-        now = dataclasses.replace(run, lock=share.receive(request.bundle, workspace).lock)
+        now = dataclasses.replace(run, lock=share.receive(request.bundle, testbed.workspace).lock)
     elif env := _environment_now(run, request):
         locked = env.fresh_lock()
         if request.env and not locked:
@@ -145,7 +162,13 @@ def _changed_work(run: Run, request: Request, workspace: Workspace) -> str | Non
             selection = suite.select(run.lock.builds, quick=run.suite.quick, only=names)
         except TwinbenchError:
             return "the suite"
-        now = dataclasses.replace(now, suite=selection)
+        copies = {item.name: item.work for item in run.suite.benchmarks}
+        packed = tuple(
+            testbed.packer.benchmark(item, run.plan.sides, copies[item.name])
+            for item in selection.benchmarks
+            if item.name in copies
+        )
+        now = dataclasses.replace(now, suite=msgspec.structs.replace(selection, benchmarks=packed))
     for mismatch in comparable.mismatches(run, now):
         return (
             f"the suite ({', '.join(mismatch.rows)})" if mismatch.rows else f"the {mismatch.kind}"
@@ -164,6 +187,10 @@ def _changed_sides(run: Run, request: Request, testbed: Testbed) -> str | None:
         kernel = item.kernel or testbed.backend(side.backend).default_kernel
         if side.kernel and kernel.startswith("debian:"):
             item = msgspec.structs.replace(item, pinned={"kernel": side.kernel})
+        if item.work:
+            item = msgspec.structs.replace(item, work=testbed.packer.work_of(item, side.work))
+        elif {"work", "bundle"} & run.plan.flags.keys():  # the side had its work from there
+            item = msgspec.structs.replace(item, work=side.work)
         now = testbed.resolve(item, side.backend, vm_current=side.vm_current)
         if now.settings() != side.settings():
             return "a side's kernel or settings"

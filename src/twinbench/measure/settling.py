@@ -8,6 +8,7 @@ from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Reporter
 from twinbench.measure import budget
 from twinbench.measure.rounds import Rounds, duration
+from twinbench.model import flags
 from twinbench.model.run_data import MIN_ROUNDS
 from twinbench.results import choosing, judging, pooling
 from twinbench.results.judging import Judgement
@@ -27,11 +28,12 @@ def _compared_with(run: Run) -> Sequence[Run]:
 def _open_rows(run: Run, compared: Sequence[Run]) -> set[str]:
     """The rows that were asked for, are not settled, and could be by more rounds of this run."""
     plan = run.plan
-    results = pooling.from_runs([run if other.plan.id == plan.id else other for other in compared])
-    prefixes = tuple(plan.flags.get("only", "").split(","))
+    prefixes = tuple(flags.prefixes(plan.flags.get("only"))) or ("",)
     wanted = {row for row in run.suite.by_row() if row.startswith(prefixes)}
-    if plan.time and len(results.sides) == 1:  # a baseline gets better with every round
-        return {row for row in wanted if results.sides[0].medians(row)}
+    if not plan.stops_when_settled:
+        cells = run.cells().items()
+        return wanted & {row for (_, row), own in cells if any(c.values for c in own.values())}
+    results = pooling.from_runs([run if other.plan.id == plan.id else other for other in compared])
 
     def is_measured(side: SideResults) -> bool:
         return plan.id in side.runs

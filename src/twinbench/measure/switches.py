@@ -83,7 +83,7 @@ def _imitation(
     backend = testbed.backend(here.backend)
     if here.backend != there.backend or here.vm_current != there.vm_current:
         not_switched.append("the backend or --vm current, and with it the kernel and VM settings")
-        return msgspec.structs.replace(here, env=there.env)
+        return msgspec.structs.replace(here, env=there.env, work=there.work)
     loose = {key for key in here.vm | there.vm if key not in backend.enforces}
     settings = {key: value for key, value in there.vm.items() if key not in loose}
     settings |= {key: value for key, value in here.vm.items() if key in loose}
@@ -154,7 +154,9 @@ def _settings(start: Side, target: Side, shown: Side) -> Iterator[Setting]:
         if tables[0].get(key) != tables[1].get(key):
             words = tables[2].get(key) or ("without", *(tables[0].get(key) or tables[1][key]))
             yield Setting(" ".join(words), "kernel_args", key)
-    for kind in ("sysfs", "vm", "env"):
+    if len({side.work.content if side.work else None for side in (start, target)}) > 1:
+        yield Setting(f"work={shown.work.name if shown.work else '(default)'}", "work")
+    for kind in ("sysfs", "sysctl", "vm", "env"):
         one, other, named = (getattr(side, kind) for side in (start, target, shown))
         for key in other | one:
             if one.get(key) != other.get(key):

@@ -12,21 +12,24 @@ from twinbench.backends.kernels import Kernels
 from twinbench.core import process
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest import script
+from twinbench.model import uses, work
 from twinbench.model.lock import Lock
 from twinbench.model.manifest import Manifest, host_arch
 from twinbench.model.run_data import Fingerprint
 from twinbench.model.sides import Side, SideRequest
 from twinbench.model.suite import Benchmark, Selection
+from twinbench.sources.work import WorkPacker
 from twinbench.store.workspace import Workspace
 
 
 class Testbed:
-    def __init__(self, workspace: Workspace, manifest: Manifest) -> None:
+    def __init__(self, workspace: Workspace, manifest: Manifest, arch: str = "") -> None:
         self.workspace = workspace
         self._manifest = manifest
         self._backends: dict[str, Backend] = {}
         release = manifest.base.version if manifest.base.distro == "debian" else "bookworm"
-        self.kernels = Kernels(workspace, host_arch(), release)
+        self.kernels = Kernels(workspace, arch or host_arch(), release)
+        self.packer = WorkPacker(workspace)
 
     def backend(self, name: str) -> Backend:
         if name not in self._backends:
@@ -66,6 +69,8 @@ class Testbed:
             env=request.env,
             kernel_args=request.kernel_args,
             sysfs=request.sysfs,
+            sysctl=request.sysctl,
+            work=self.packer.work_of(request),
             **pinned,
         )
         self.kernels.supply(side)
@@ -80,13 +85,15 @@ class Testbed:
             env=side.env,
             kernel_args=side.kernel_args,
             sysfs=side.sysfs,
+            sysctl=side.sysctl,
+            work=side.work,
             pinned=side.boot_files(),
         )
         resolved = self.resolve(request, backend, vm_current=side.vm_current)
         return msgspec.structs.replace(resolved, vm=side.vm)
 
     def _refuse_unhonoured(self, request: SideRequest, name: str) -> None:
-        keys = ("kernel", "initrd", "kernel_args", "sysfs")
+        keys = ("kernel", "initrd", "kernel_args", "sysfs", "sysctl")
         asked = [key for key in keys if getattr(request, key) or key in request.pinned]
 
         def refused(kind: type[Backend]) -> list[str]:
@@ -101,7 +108,8 @@ class Testbed:
             )
 
     def runnable(self, selection: Selection, sides: Sequence[Side]) -> Selection:
-        """Leaves out, for all sides, the benchmarks for which one has too few processors."""
+        """Leaves out, for all sides, the benchmarks for which one has too few processors. The
+        work of the others is packed."""
         count, name = min((self.backend(s.backend).processors(s), s.name) for s in sides)
         kept = tuple(item for item in selection.benchmarks if item.processors <= count)
         for item in selection.benchmarks:
@@ -111,7 +119,8 @@ class Testbed:
                     hint = "Raise `vm.processors`, or choose other benchmarks."
                     raise TwinbenchError(f"{item.name} {reason}", hint)
                 self.workspace.reporter.note(f"{item.name} is left out: it {reason}.")
-        return msgspec.structs.replace(selection, benchmarks=kept)
+        packed = tuple(self.packer.benchmark(item, sides) for item in kept)
+        return msgspec.structs.replace(selection, benchmarks=packed)
 
     def install(self, lock: Lock, name: str) -> Backend:
         if lock.arch != host_arch():
@@ -126,9 +135,18 @@ class Testbed:
 
     def shell(self, lock: Lock, side: Side, benchmarks: Sequence[Benchmark] = ()) -> None:
         """With benchmarks, it opens in the last one's prepared state."""
+        for item in benchmarks:
+            if item.uses not in ("", uses.CONTAINERS):
+                raise TwinbenchError(
+                    f"{item.name} uses `{item.uses}`, which a shell does not get",
+                    f"Try it with `bench --only {item.name} --rounds 1`, and read its log.",
+                )
         backend = self.install(lock, side.backend)
+        benchmarks = [self.packer.benchmark(item, [side]) for item in benchmarks]
+        if side.kernel_files():
+            self.workspace.reporter.note("A shell does not set the side's `sysfs` and `sysctl`.")
         with process.ignoring_ctrl_c():  # it is the shell's to handle
-            backend.shell(side, script.for_shell(side, benchmarks))
+            backend.shell(side, script.for_shell(side, benchmarks), work.of([side, *benchmarks]))
 
     @contextlib.contextmanager
     def holding(self, lock: Lock, sides: Sequence[Side]) -> Iterator[None]:

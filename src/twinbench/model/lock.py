@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import urllib.parse
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,14 +11,25 @@ import msgspec
 from twinbench.core import files, limits
 from twinbench.core.errors import TwinbenchError
 from twinbench.model import FORMAT, UPGRADE, jsonfile
-from twinbench.model.manifest import ARCHES, Manifest, Module
+from twinbench.model.arch import ARCHES
+from twinbench.model.manifest import Manifest, Module
 
-COMPOSER = 1
+COMPOSER = 2  # the newest; every earlier one still works
 EDITED_HINT = "Get an unedited copy of the lock, or write a new one with `lock --update`."
 
 Sha256 = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
 Size = Annotated[int, msgspec.Meta(ge=0)]
-Archive = Literal["alpine", "debian", "debian-security", "go", "goproxy", "own"]
+Archive = Literal[
+    "alpine",
+    "debian",
+    "debian-security",
+    "ubuntu",
+    "rootfs",
+    "oci",
+    "go",
+    "goproxy",
+    "own",
+]
 
 
 class Input(msgspec.Struct, frozen=True):
@@ -37,11 +49,30 @@ class Input(msgspec.Struct, frozen=True):
         return self.path if self.archive in ("goproxy", "own") else self.path.rpartition("/")[2]
 
 
-class Package(msgspec.Struct, frozen=True):
+class Package(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     version: str
     input: Input
     record: str  # its entry in the index, so that a later `lock` can keep this pin
+    # A time at which the publisher's snapshot service has it.
+    snapshot: Annotated[str, msgspec.Meta(pattern=r"^(\d{8}T\d{6}Z)?\Z")] = ""
+
+
+class ImportedBase(msgspec.Struct, frozen=True, kw_only=True):
+    """A `rootfs` or `oci` base. A root file system is one layer, with no manifest or config."""
+
+    layers: tuple[Input, ...]  # the lowest first
+    manifest: Input | None = None  # its hash is the OCI image's digest for this architecture
+    config: Input | None = None  # holds the image's variables, which may be secret
+    distro: Literal["alpine", "debian", "ubuntu", ""] = ""  # whose packages can go on top
+    busybox: Package | None = None  # a static one for the runner, if the image has no other
+    # The rest is for people, and does not affect the image.
+    installed: dict[str, str] = {}  # the version of each package that the base holds
+    left_out: dict[str, int] = {}  # how many entries of each kind no image can hold
+
+    def inputs(self) -> list[Input]:
+        busybox = self.busybox.input if self.busybox else None
+        return [item for item in (*self.layers, self.manifest, self.config, busybox) if item]
 
 
 class GoModule(msgspec.Struct, frozen=True):
@@ -55,7 +86,10 @@ class GoModule(msgspec.Struct, frozen=True):
 
 
 class File(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A file laid over the image: small text is here, anything else is an input."""
+    """A file laid over the image: small text is here, other content is an input.
+
+    From composer 2 on, it may also be a link or an empty folder.
+    """
 
     path: str
     mode: Annotated[int, msgspec.Meta(ge=0, le=0o7777)]
@@ -63,10 +97,24 @@ class File(msgspec.Struct, frozen=True, omit_defaults=True):
     text_sha256: str = ""  # so that an edit to the text can be named
     input: Input | None = None
     own: bool = False
+    link: Annotated[str, msgspec.Meta(pattern=r"^[^\x00-\x1f]{0,4095}\Z")] = ""
+    folder: bool = False
+    escaped: bool = False  # `path` and `link` are not UTF-8, so they are percent-encoded here
 
     def __post_init__(self) -> None:
-        if (self.text is None) == (self.input is None):
-            raise ValueError(f"{self.path!r} needs either text or an input")
+        if sum([self.text is not None, self.input is not None, bool(self.link), self.folder]) != 1:
+            raise ValueError(f"{self.path!r} needs one of text, input, link and folder")
+
+    @property
+    def image_path(self) -> str:
+        return self._unescape(self.path)
+
+    @property
+    def link_target(self) -> str:
+        return self._unescape(self.link)
+
+    def _unescape(self, name: str) -> str:
+        return urllib.parse.unquote(name, errors="surrogateescape") if self.escaped else name
 
     @classmethod
     def embedding(cls, path: str, mode: int, text: str, *, own: bool = False) -> "File":
@@ -76,7 +124,7 @@ class File(msgspec.Struct, frozen=True, omit_defaults=True):
         return (
             self.input.sha256
             if self.input
-            else hashlib.sha256((self.text or "").encode()).hexdigest()
+            else hashlib.sha256((self.text or self.link).encode()).hexdigest()
         )
 
     def is_intact(self) -> bool:
@@ -90,11 +138,12 @@ class Image(msgspec.Struct, frozen=True):
 
 class Lock(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
-    composer: int = COMPOSER
+    composer: int = 1
     image: Image
     arch: str
     manifest: Manifest
-    base: Input | None = None
+    base: Input | None = None  # Alpine's minirootfs
+    imported_base: ImportedBase | msgspec.UnsetType = msgspec.UNSET  # not saved if unset
     packages: tuple[Package, ...] = ()
     removed: tuple[str, ...] = ()  # packages of the base that had to go
     skipped_scripts: dict[str, tuple[str, ...]] = {}
@@ -106,20 +155,38 @@ class Lock(msgspec.Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.arch not in ARCHES:
             raise ValueError(f"{self.arch!r} is not a known architecture")
-        if (self.base is None) != (self.manifest.base.distro == "debian"):
+        asked = self.manifest.base
+        if (bool(self.base), bool(self.imported)) != (asked.distro == "alpine", asked.is_imported):
             raise ValueError("the base archive does not fit the distro")
+
+    @property
+    def imported(self) -> ImportedBase | None:
+        return self.imported_base if isinstance(self.imported_base, ImportedBase) else None
+
+    @property
+    def distro(self) -> str:
+        """Whose packages the image holds. It is empty for an imported base of any other kind."""
+        return self.imported.distro if self.imported else self.manifest.base.distro
 
     def recipe(self) -> str:
         """A digest of all that the image follows from."""
         parts = [self.composer, self.arch, self.manifest.image_keys(), self.base, self.packages]
         parts += [self.removed, self.go, self.go_modules, self.files]
+        if self.imported:
+            parts.append(self.imported)
         return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()
 
     def inputs(self) -> list[Input]:
         named = [self.base, self.go, *(file.input for file in self.files)]
+        named += self.imported.inputs() if self.imported else []
         named += [package.input for package in self.packages]
         named += [module.input for module in self.go_modules]
         return list({item.sha256: item for item in named if item}.values())
+
+
+def composer_for(old: Lock | None) -> int:
+    """The composer of the lock that follows `old`. Only a fresh lock moves to the newest."""
+    return old.composer if old else COMPOSER
 
 
 def decode(data: bytes, origin: object) -> Lock:
@@ -129,7 +196,7 @@ def decode(data: bytes, origin: object) -> Lock:
             "Two locks cannot be merged by line. Take one of them whole, and run `lock`.",
         )
     lock = jsonfile.decode(data, Lock, origin)
-    if lock.composer != COMPOSER:
+    if not 1 <= lock.composer <= COMPOSER:
         raise TwinbenchError(f"{origin} needs composer {lock.composer}", UPGRADE)
     return lock
 

@@ -19,7 +19,7 @@ Fingerprint = dict[str, str]
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     id: str
-    kind: Literal["bench", "explain"] = "bench"
+    kind: Literal["bench", "explain", "bisect"] = "bench"
     started: float
     twinbench: str
     sides: tuple[Side, ...]
@@ -31,6 +31,11 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     flags: dict[str, str] = {}  # --env, --sides, --suite and so on, without the user's name
     label: str = ""  # a one-sided run's new name, given when it was resumed
     invalid: str = ""  # why none of it can be trusted
+
+    @property
+    def stops_when_settled(self) -> bool:
+        """A lone side spends all its time: a few seconds would not show how the machine drifts."""
+        return self.max_rounds > self.rounds and not (self.time and len(self.sides) == 1)
 
 
 class HostState(msgspec.Struct, frozen=True):

@@ -1,5 +1,6 @@
 """Sides: what differs."""
 
+import os
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -10,8 +11,10 @@ from twinbench.core import assets, limits
 from twinbench.core.errors import TwinbenchError, suggest
 from twinbench.model import cmdline, values, vm, yamlfile
 from twinbench.model.lock import Sha256
+from twinbench.model.work import Work
 from twinbench.model.yamlfile import Field
 
+_DOTS_AND_SLASHES = str.maketrans("./", "/.")
 # Printable ASCII with no backslash or single quote. Only a whole value may be in double quotes.
 _ARGUMENT = r'[A-Za-z0-9_.](?:[!#-&(-\[\]-~]*|[\w.-]*="[ !#-&(-\[\]-~]*")'
 kernel_argument = values.matching(
@@ -21,6 +24,9 @@ kernel_argument = values.matching(
 )
 _sysfs_path = values.matching(
     r"/sys(/\w[\w.:@+-]*)+", "a file under /sys", "Write the whole path, starting with /sys/."
+)
+_sysctl_name = values.matching(
+    r"\w[\w-]*([./][\w@+-]+)+", "a sysctl's name", "Write it like vm.swappiness."
 )
 variable = values.matching(
     r"[A-Za-z_]\w*", "a variable's name", "Use letters, digits and '_', and start with a letter."
@@ -36,12 +42,24 @@ def argument_name(argument: str) -> str:
     return argument.partition("=")[0].replace("-", "_")
 
 
+def sysctl_path(name: str) -> str:
+    """In a dotted name, a slash stands for a dot in the file's name, as in eth0/100."""
+    return f"/proc/sys/{name.translate(_DOTS_AND_SLASHES)}"
+
+
+def _dotted(name: str) -> str:
+    """Like sysctl(8), this also takes a name that is written with slashes."""
+    name = _sysctl_name(name.removeprefix("/proc/sys/"))
+    return name.translate(_DOTS_AND_SLASHES) if re.match(r"[\w-]+/", name) else name
+
+
 class BootFile(msgspec.Struct, frozen=True):
     """A kernel, initrd or modules disk. `name` holds no folder, since runs get shared."""
 
     name: str
     sha256: Sha256
     release: str = ""  # of a kernel, where it is known
+    package: Sha256 | None = None  # the .deb that a kernel came from, which also holds its drivers
 
 
 class Side(msgspec.Struct, frozen=True, kw_only=True):
@@ -57,6 +75,8 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
     modules: BootFile | None = None
     kernel_args: tuple[str, ...] = ()
     sysfs: dict[str, str] = {}
+    sysctl: dict[str, str] = {}  # by dotted name
+    work: Work | None = None
 
     def __post_init__(self) -> None:
         values.label(self.name)
@@ -65,6 +85,8 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
             (kernel_argument, self.kernel_args),
             (_sysfs_path, self.sysfs),
             (values.label, self.sysfs.values()),
+            (_sysctl_name, self.sysctl),
+            (values.label, self.sysctl.values()),
             (variable, self.env),
         ):
             for word in words:
@@ -78,7 +100,18 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
         """Equal for two sides exactly when all but their names is."""
         hashes = {role: file.sha256 for role, file in self.boot_files().items()}
         parts = self.backend, self.vm, self.vm_current, self.env, self.kernel_args, self.sysfs
-        return msgspec.json.encode([*parts, hashes], order="sorted")
+        content = self.work.content if self.work else None
+        # A side without the newer keys keeps the value that the first release gave it.
+        newer = [self.sysctl, content] if self.sysctl or content else []
+        return msgspec.json.encode([*parts, hashes, *newer], order="sorted")
+
+    def guest_settings(self) -> bytes:
+        """Equal for sides that need no reboot between them."""
+        return msgspec.structs.replace(self, env={}, work=None).settings()
+
+    def kernel_files(self) -> dict[str, str]:
+        """What to write into /sys and /proc/sys after the boot, by path."""
+        return self.sysfs | {sysctl_path(name): value for name, value in self.sysctl.items()}
 
 
 class SideRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -92,6 +125,8 @@ class SideRequest(msgspec.Struct, frozen=True, kw_only=True):
     initrd: str = ""
     kernel_args: tuple[str, ...] = ()
     sysfs: dict[str, str] = {}
+    sysctl: dict[str, str] = {}
+    work: Path | Work | None = None  # a folder, or one that is already in the store
     pinned: dict[str, BootFile] = {}  # by role: files that a run has recorded by hash
     folder: Path = Path()  # what relative paths start from
 
@@ -137,7 +172,9 @@ def _file_name(text: str) -> str:
 
 
 def _read(name: str, field: Field, path: Path, backends: Collection[str]) -> SideRequest:
-    keys = field.entries(["backend", "kernel", "initrd", "kernel_args", "sysfs", "vm", "env"])
+    keys = field.entries(
+        ["backend", "kernel", "initrd", "kernel_args", "sysfs", "sysctl", "vm", "env", "work"]
+    )
     sysfs = keys["sysfs"].entries() if "sysfs" in keys else {}
     env = keys["env"].entries() if "env" in keys else {}
     arguments = [
@@ -156,5 +193,22 @@ def _read(name: str, field: Field, path: Path, backends: Collection[str]) -> Sid
         sysfs={
             item.check(_sysfs_path, key): item.parse(values.label) for key, item in sysfs.items()
         },
+        sysctl=_sysctl(keys["sysctl"]) if "sysctl" in keys else {},
+        work=_folder(keys["work"], path.parent) if "work" in keys else None,
         folder=path.parent,
     )
+
+
+def _sysctl(field: Field) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for key, item in field.entries().items():
+        name = item.check(_dotted, key)
+        if name in found:
+            item.fail(f"{name} is given twice", "Keep one of them.")
+        found[name] = item.parse(values.label)
+    return found
+
+
+def _folder(field: Field, start: Path) -> Path:
+    """A file that was written on Windows names the same folder on Linux."""
+    return start / os.path.expanduser(field.parse(_file_name).replace("\\", "/"))

@@ -1,18 +1,17 @@
 """A suite: the benchmarks, their sizes and their order."""
 
 import hashlib
-import re
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import msgspec
 
-from twinbench.core import assets
 from twinbench.core.errors import TwinbenchError, suggest
-from twinbench.model import FORMAT, shell_text, sides, units, values, yamlfile
+from twinbench.model import FORMAT, shell_text, sides, units, uses, values
 from twinbench.model.manifest import Module, go_package
-from twinbench.model.yamlfile import Field
+from twinbench.model.work import Work
 
 MODULES = "/opt/twinbench/gobench"
 
@@ -26,10 +25,12 @@ READERS = {
     "perf-rate": "GiB/s",
 }
 
-_name = values.matching(
+checked_name = values.matching(
     r"\w[\w.+/-]{0,79}", "a benchmark's name", "Use letters, digits and '-', such as sqlite/insert."
 )
-_tool = values.matching(r"[\w/][\w.+/-]*", "a program's name", "Write it like gcc or /usr/bin/gcc.")
+checked_tool = values.matching(
+    r"[\w/][\w.+/-]*", "a program's name", "Write it like gcc or /usr/bin/gcc."
+)
 
 
 class Metric(NamedTuple):
@@ -64,14 +65,25 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     needs: tuple[str, ...] = ()
     project: str = ""
     processors: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 1  # the least that a side must have
+    uses: str = ""  # one of model/uses.py
+    work: Work | None = None
+    # As a suite file names it, until it is packed into `work`. JSON can hold no Path, so neither
+    # can a run give the user's path away, nor a bundle name a folder to read.
+    work_folder: Path | None = None
 
     def __post_init__(self) -> None:
-        _name(self.name)
+        checked_name(self.name)
         values.choice(self.read, READERS)
         for name in self.sizes:
             sides.variable(name)
         for tool in self.needs:
-            _tool(tool)
+            checked_tool(tool)
+        if self.uses not in ("", *uses.ALL):
+            raise ValueError(f"{self.uses!r} is not something that a benchmark can use")
+        if self.uses == uses.VM_START and (self.read, self.samples) != ("time", 1):
+            raise ValueError(
+                "the start of a VM is one timed sample", "Give it `samples: 1`, and no `unit`."
+            )
 
     @property
     def is_timed(self) -> bool:
@@ -99,7 +111,7 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
         """Equal for two benchmarks that do the same work, whichever direction is better."""
         scripts = map(shell_text.essence, (self.run, self.prepare, self.before))
         work = *scripts, self.read, self.unit, self.pattern, self.sizes
-        shape = is_rate(self.unit), self.samples, self.idle
+        shape = is_rate(self.unit), self.samples, self.idle, *filter(None, [self.uses])
         return hashlib.sha256(msgspec.json.encode([*work, *shape], order="sorted")).hexdigest()
 
 
@@ -112,6 +124,7 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
     benchmarks: tuple[Benchmark, ...]
     # Where these were picked from another run: all of its benchmarks, whose files they may read.
     picked_from: tuple[Benchmark, ...] = ()
+    skipped: dict[str, str] = {}  # benchmarks that could not run, each with the reason
 
     def by_row(self) -> dict[str, Benchmark]:
         return {metric.name: item for item in self.benchmarks for metric in item.metrics()}
@@ -176,132 +189,26 @@ def matching(names: Sequence[str], only: Sequence[str]) -> list[str]:
 
 
 def _module_build(module: Module) -> Benchmark:
-    folder, package = f"{MODULES}/{module.name}", go_package(module.package or "./...")
+    folder = top = f"{MODULES}/{module.name}"
+    package = " ".join(map(go_package, (module.package or "./...").split(" ")))
+    if isinstance(module.inner, str):
+        folder += f"/{module.inner}"
+    enter = f"cd {shlex.quote(folder)}"
+    if isinstance(module.workspace, str):
+        go_work = f"{top}/{module.workspace}".removesuffix("/.") + "/go.work"
+        enter += f" && export GOWORK={shlex.quote(go_work)}"
+    # Other folders of the user's may have spaces in their names. A lone module's script is as it
+    # was released.
+    by_line = "" if enter == f"cd {top}" else "IFS='\n'\n"
     return Benchmark(
         name=f"{module.name}/build",
-        prepare=f"cd {folder}\nsources=$(go list -deps -f '{{{{.Dir}}}}' {package})\n"
+        prepare=f"{enter}\n{by_line}sources=$(go list -deps -f '{{{{.Dir}}}}' {package})\n"
         "busybox find $sources -maxdepth 1 -type f -exec busybox cat {} + >/dev/null",
         before="go clean -cache",
-        run=f"cd {folder} && go build -a -o /dev/null {package}",
+        run=f"{enter} && go build -a -o /dev/null {package}",
         read="times",
         samples=1,
         timeout=3600,
         needs=("go",),
         project=f"{module.name} ({package})",
     )
-
-
-_KEYS = [
-    "run",
-    "prepare",
-    "before",
-    "cleanup",
-    "read",
-    "unit",
-    "better",
-    "pattern",
-    "samples",
-    "idle",
-    "timeout",
-    "sizes",
-    "needs",
-    "project",
-    "processors",
-]
-
-
-def load(name: str, folder: Path = Path(), extending: tuple[Path, ...] = ()) -> Suite:
-    """`name` is a suite's name, or a path that starts from `folder`."""
-    path = folder / name if assets.is_path(name) else assets.find(name, "suite", "suites")
-    top = yamlfile.load(path)
-    keys = top.document(["name", "extends", "modules", "benchmarks"])
-    parent = Suite(name="", standard=(), quick=())
-    if "extends" in keys:
-        chain = (*extending, path.resolve())
-        if path.resolve() in extending or len(chain) > 16:
-            keys["extends"].fail("the suite extends itself", "Give one of the files another name.")
-        parent = load(keys["extends"].parse(values.path_below), path.parent, chain)
-    standard = {item.name: item for item in parent.standard}
-    quick = {item.name: item for item in parent.quick}
-    for key, field in (keys["benchmarks"].entries() if "benchmarks" in keys else {}).items():
-        given = {"run": field} if field.is_text else field.entries([*_KEYS, "quick"])
-        smaller = given.pop("quick").entries(_KEYS) if "quick" in given else {}
-        if key not in standard and "run" not in given:
-            field.fail("`run` is missing", "Give the command to measure.")
-        blank = Benchmark(name=field.check(_name, key), run="")
-        standard[key] = _amended(standard.get(key, blank), given, field)
-        quick[key] = _amended(_amended(quick.get(key, blank), given, field), smaller, field)
-    rows = [metric.name for item in standard.values() for metric in item.metrics()]
-    if not rows:
-        top.fail("the suite has no benchmarks", "List them under `benchmarks:`.")
-    if twice := [row for row in rows if rows.count(row) > 1]:
-        top.fail(f"two benchmarks give a row named {twice[0]}", "Rename one of them.")
-    modules = keys["modules"].parse(values.boolean) if "modules" in keys else parent.builds_modules
-    return Suite(
-        name=keys["name"].parse(values.label) if "name" in keys else path.stem,
-        standard=tuple(standard.values()),
-        quick=tuple(quick.values()),
-        builds_modules=modules,
-    )
-
-
-def _pattern(text: str) -> str:
-    if text.count("{}") == 1:
-        return text
-    raise ValueError(
-        "needs exactly one {} where the number stands", "Write it like '{} requests per second'."
-    )
-
-
-def _script(text: str) -> str:
-    """The runner ends every script with a line break, so the last one is not stored."""
-    return shell_text.checked(text).removesuffix("\n") if text.strip() else ""
-
-
-def _amended(old: Benchmark, given: dict[str, Field], whole: Field) -> Benchmark:
-    texts = ("run", "prepare", "before", "cleanup")
-    changes: dict[str, object] = {key: given[key].parse(_script) for key in texts if key in given}
-    readers: dict[str, Callable[[Field], object]] = {
-        "project": lambda field: field.parse(values.label),
-        "pattern": lambda field: field.parse(_pattern),
-        "samples": lambda field: field.integer(1, 1000),
-        "idle": lambda field: field.number(0, 3600),
-        "timeout": lambda field: field.integer(1, 86400),
-        "processors": lambda field: field.integer(1, 1024),
-        "needs": lambda field: tuple(field.words(_tool)),
-    }
-    changes |= {key: read(given[key]) for key, read in readers.items() if key in given}
-    if "sizes" in given:
-        sizes = given["sizes"].entries()
-        changes["sizes"] = old.sizes | {
-            item.check(sides.variable, key): item.text() for key, item in sizes.items()
-        }
-    if {"read", "unit", "pattern"} & given.keys():
-        read = given["read"].choice(READERS) if "read" in given else "number"
-        unit = given["unit"].parse(values.label) if "unit" in given else READERS[read]
-        if not unit and old.read == "number":
-            unit = old.unit
-        if not unit:
-            whole.fail("`unit` is missing", "Say what the printed number counts, such as ops/s.")
-        if READERS[read] not in ("", unit):
-            given["unit"].fail(f"`read: {read}` always gives {READERS[read]}", "Remove this key.")
-        changes |= {"read": read, "unit": re.sub(r"\s+", " ", unit)}
-    new = msgspec.structs.replace(old, **changes)
-    stated = old.stated_direction
-    if "better" in given:
-        stated = given["better"].choice(["higher", "lower"]) == "higher"
-    elif stated is not None and _measures_another_thing(old.unit, new.unit, stated):
-        stated = None
-    higher = units.direction(new.unit).higher_is_better if stated is None else stated
-    return msgspec.structs.replace(
-        new, higher_is_better=higher, direction_stated=stated is not None
-    )
-
-
-def _measures_another_thing(old: str, new: str, higher_is_better: bool) -> bool:
-    """Whether an amendment turns a rate into a cost or the like, so that `better` is outdated."""
-    before, after = units.direction(old), units.direction(new)
-    if after.assumed or after.higher_is_better == higher_is_better:
-        return False
-    becomes_time = units.parse(old).kind != units.parse(new).kind == "time"
-    return becomes_time or before == units.Direction(higher_is_better)

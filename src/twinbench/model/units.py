@@ -139,6 +139,7 @@ def is_rate(text: str) -> bool:
     return parse(text).period is not None or _names(text, _NAMED_RATES)
 
 
+@functools.lru_cache(maxsize=1024)  # asked for each sample
 def direction(text: str) -> Direction:
     """Which way is better when nobody has said. An unknown unit is taken as a cost."""
     unit = parse(text)

@@ -84,7 +84,7 @@ def path_below(text: str) -> str:
     path = text.replace("\\", "/").removeprefix("./").rstrip("/")
     if text in (".", "./", ".\\"):
         return "."
-    if files.is_plain_relative(path):
+    if files.is_plain_relative(path[:2] + path[2:].replace(":", "_")):  # a drive is refused
         return path
     raise ValueError(
         f"{text!r} is not a path in this file's folder or below it",

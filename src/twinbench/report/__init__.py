@@ -19,7 +19,7 @@ def render(comparison: Comparison, form: str, encoding: str = "utf-8") -> str:
     renderers = {
         "markdown": markdown.render,
         "html": html.render,
-        "json": exports.as_json,
+        "json": exports.comparison_json,
         "csv": exports.as_csv,
         "benchstat": exports.as_benchstat,
     }

@@ -12,7 +12,8 @@ from twinbench.stats.verdict import Verdict
 # - chance: its interval is beyond the band, but it does not stand out among all rows and looks.
 # - drift: its interval would settle it, but its rounds or sittings drifted together.
 # - machine: it would be settled, but the machine itself changed between the sides.
-Doubt = Literal["noise", "chance", "drift", "machine"]
+# - hosts: the hosts disagree, so it depends on the machine.
+Doubt = Literal["noise", "chance", "drift", "machine", "hosts"]
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -57,6 +58,8 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     paired: bool = False  # the ratio is from samples taken in turns
     direction_assumed: bool = False
     unsure_because: Doubt | None = None
+    hosts_counted: int = 0  # in a combined ratio
+    hosts_disagree: bool = False  # then the ratio is a mean that may hold for none of them
 
 
 class MachineChange(msgspec.Struct, frozen=True):
@@ -89,6 +92,33 @@ class SideSummary(msgspec.Struct, frozen=True):
     date: str = ""  # of its boots, in UTC
 
 
+class HostComparison(msgspec.Struct, frozen=True, kw_only=True):
+    """What one of several hosts found by itself."""
+
+    host: str
+    id: str
+    processor: str
+    sides: list[SideSummary]
+    combined_as: list[str]  # each side's name in the combined rows
+    comparisons: list[Row]
+    measurements: list[Measurement]
+    differences: list[Difference]
+
+
+class HostGroup(msgspec.Struct, frozen=True):
+    hosts: list[str]
+    ratio: float | None  # the geometric mean of theirs; None if a value is zero
+    facts: dict[str, list[str]]  # those that separate it from the other group
+
+
+class Disagreement(msgspec.Struct, frozen=True):
+    benchmark: str
+    baseline: str
+    side: str
+    higher_is_better: bool
+    groups: list[HostGroup]  # the hosts where the side does better, and then the rest
+
+
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     forced: list[str] = []  # what --force let through
@@ -108,3 +138,6 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     reproduce: list[str]
     commands: list[Command] = []
     next_steps: list[str] = []  # for the rows that are still open
+    # Only where the runs are from several hosts. Then `comparisons` holds the combined ratios.
+    hosts: list[HostComparison] = []
+    disagreements: list[Disagreement] = []

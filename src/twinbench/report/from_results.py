@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from twinbench.model import vm
+from twinbench.model import vm, work
 from twinbench.model.run_data import UNKNOWN, Boot
 from twinbench.report import cautions, machine, opening, rows, wording
 from twinbench.report.comparison import (
@@ -19,33 +19,40 @@ from twinbench.report.comparison import (
     SideSummary,
 )
 from twinbench.results import differences, judging
+from twinbench.results.judging import Judgement
 from twinbench.results.pooling import Results, SideResults
 from twinbench.results.run import Run
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
-def comparison(results: Results, threshold: float) -> Comparison:
+def comparison(
+    results: Results, threshold: float, without_advice: Sequence[Judgement] | None = None
+) -> Comparison:
+    """A caller that needs no advice for open rows, which is slow, passes them already judged."""
     sides, runs = results.sides, results.runs
     unequal = list(_differences(sides))
-    judged = [rows.of(row, threshold) for row in judging.judge(results, threshold)]
+    if without_advice is None:
+        judged = [rows.of(row, threshold) for row in judging.judge(results, threshold)]
+    else:
+        judged = [rows.of(row, threshold, advise=False) for row in without_advice]
     changes = list(machine.changes(sides))
     found = Comparison(
         forced=results.forced,
         machine_changes=changes,
         threshold=threshold,
-        setup=_setup(sides, runs),
+        setup=setup(sides, runs),
         sides=[_side(side) for side in sides],
         comparisons=judged,
         measurements=list(_measurements(results, judged)),
         differences=[item for item in unequal if not item.effective],
         same_values=[item for item in unequal if item.effective],
         warnings=[*(change.warning for change in changes), *cautions.about(results)],
-        notes=_notes(sides),
+        notes=[*_notes(sides), *skipped(runs)],
         runs_used=[run.plan.id for run in runs],
         runs_left_out=results.left_out,
         reproduce=list(dict.fromkeys(command(run) for run in runs)),
-        commands=_commands(results),
+        commands=commands(results),
         next_steps=list(rows.next_steps(results, judged)),
     )
     return msgspec.structs.replace(found, summary=opening.sentence(found))
@@ -99,7 +106,7 @@ def _measurements(results: Results, judged: Sequence[Row]) -> Iterator[Measureme
             )
 
 
-def _commands(results: Results) -> list[Command]:
+def commands(results: Results) -> list[Command]:
     """Under --force, one benchmark can have had several commands."""
     names = {metric.name for metric in results.metrics}
     found: list[Command] = []
@@ -141,7 +148,7 @@ def _date(boots: Sequence[Boot]) -> str:
     return f"{first} to {last.removeprefix(first[:11])} UTC"
 
 
-def _setup(sides: Sequence[SideResults], runs: Sequence[Run]) -> dict[str, str]:
+def setup(sides: Sequence[SideResults], runs: Sequence[Run]) -> dict[str, str]:
     benchmarks = [item for run in runs for item in run.benchmarks_by_row().values()]
     listed = {
         "date": [_date([boot for side in sides for boot in side.boots.values()])],
@@ -151,6 +158,10 @@ def _setup(sides: Sequence[SideResults], runs: Sequence[Run]) -> dict[str, str]:
         "go": (version for side in sides for version in side.facts("go.version")),
         "suite": (
             f"{r.suite.name}, at quick sizes" if r.suite.quick else r.suite.name for r in runs
+        ),
+        "work": (
+            f"{one.name} ({wording.counted(one.files, 'file')}, {one.content[:12]})"
+            for one in work.of([*(side.settings for side in sides if side.settings), *benchmarks])
         ),
         "project built": (item.project for item in benchmarks if item.project),
         "host": (f"{s.shown('host.cpu')}; {s.shown('host.os')}" for s in sides if s.boots),
@@ -171,11 +182,22 @@ def _notes(sides: Sequence[SideResults]) -> list[str]:
     ]
 
 
+def skipped(runs: Sequence[Run]) -> Iterator[str]:
+    by_reason: dict[str, dict[str, None]] = {}
+    for run in runs:
+        for name, reason in run.suite.skipped.items():
+            by_reason.setdefault(reason, {})[name] = None
+    for reason, names in by_reason.items():
+        yield f"Skipped {', '.join(names)}: {reason.rstrip('.')}."
+
+
 def command(run: Run) -> str:
     """What to type for another run like this one."""
     words = ["twinbench", "bench"]
     for flag, value in run.plan.flags.items():
-        words += [f"--{flag}", value]
+        if flag != "host":  # the user's label for the machine is no flag
+            for one in value.split("\n") if flag == "work" else [value]:
+                words += [f"--{flag}", one]
     if run.suite.quick:
         words.append("--quick")
     if run.plan.time:

@@ -3,52 +3,59 @@
 import re
 
 from twinbench.core.privacy import printable
-from twinbench.report import wording
+from twinbench.report import host_wording, wording
 from twinbench.report.comparison import Comparison
 from twinbench.report.wording import Table
 
 
-def _text(text: str) -> str:
+def escaped(text: str) -> str:
     flat = re.sub(r"\s", " ", printable(text))
-    escaped = re.sub(
+    marked = re.sub(
         r"[\\`*\[\]|~#!$@]|:(?=//)|(?<=www)\.|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", flat
     )
-    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return marked.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
-def _table(table: Table) -> str:
-    lines = ["| " + " | ".join(map(_text, row)) + " |" for row in table]
-    return "\n".join([lines[0], "|" + "---|" * len(table[0]), *lines[1:]])
+def table(rows: Table) -> str:
+    lines = ["| " + " | ".join(map(escaped, row)) + " |" for row in rows]
+    return "\n".join([lines[0], "|" + "---|" * len(rows[0]), *lines[1:]])
 
 
-def _bullets(items: list[str]) -> str:
-    return "\n".join(f"- {_text(item)}" for item in items)
+def bullets(items: list[str]) -> str:
+    return "\n".join(f"- {escaped(item)}" for item in items)
 
 
-def _code(lines: list[str]) -> str:
+def code(lines: list[str]) -> str:
     return "\n".join("    " + re.sub(r"\s", " ", printable(line)) for line in lines)
 
 
 def render(comparison: Comparison) -> str:
-    parts = [f"**{_text(alert)}**" for alert in wording.alerts(comparison)]
-    parts.append(_text(comparison.summary))
-    for title, table in wording.verdicts(comparison).items():
-        parts += [f"## {_text(title)}", _table(table)]
+    parts = [f"**{escaped(alert)}**" for alert in wording.alerts(comparison)]
+    parts.append(escaped(comparison.summary))
+    for lead, rows in host_wording.disagreements(comparison):
+        parts += [escaped(lead), table(rows)]
+    for title, rows in wording.verdicts(comparison).items():
+        parts += [f"## {escaped(title)}", table(rows)]
+    for title, rows in host_wording.tables(comparison):
+        parts += [f"### {escaped(title)}", table(rows)]
+    parts += map(escaped, comparison.next_steps)
     if comparison.comparisons:
-        parts += map(_text, [*comparison.next_steps, wording.method(comparison), *comparison.notes])
-    names = [side.name for side in comparison.sides]
-    parts.append("### Typical value, and the range of all samples")
-    parts.append(_table(wording.measurements(comparison, names)))
-    if comparison.differences:
-        parts += ["### What differed", _table(wording.differences(comparison))]
-    parts.append(_bullets(wording.same_values(comparison)))
+        parts.append(escaped(wording.method(comparison)))
+    parts += map(escaped, comparison.notes)
+    if not comparison.hosts:
+        names = [side.name for side in comparison.sides]
+        parts.append("### Typical value, and the range of all samples")
+        parts.append(table(wording.measurements(comparison, names)))
+    if len(differed := wording.differences(comparison)) > 1:
+        parts += ["### What differed", table(differed)]
+    parts.append(bullets(wording.same_values(comparison)))
     if warnings := wording.warnings(comparison):
-        parts += ["### Warnings", _bullets(warnings)]
+        parts += ["### Warnings", bullets(warnings)]
     setup = [f"{name}: {value}" for name, value in wording.setup(comparison)]
-    parts += ["### Setup", _bullets(setup + wording.runs(comparison))]
+    parts += ["### Setup", bullets(setup + wording.runs(comparison))]
     if comparison.reproduce:
-        parts += ["To reproduce it:", _code(comparison.reproduce)]
+        parts += ["To reproduce it:", code(comparison.reproduce)]
     if comparison.commands:
-        scripts = (_code([f"# {c.benchmark}", *wording.script(c)]) for c in comparison.commands)
+        scripts = (code([f"# {c.benchmark}", *wording.script(c)]) for c in comparison.commands)
         parts += ["### Commands", *scripts]
     return "\n\n".join(part for part in parts if part) + "\n"

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from twinbench.report import wording
+from twinbench.report import host_wording, wording
 from twinbench.report.comparison import Comparison, Difference, Row
 from twinbench.stats.verdict import OPEN, REAL
 
@@ -21,6 +21,32 @@ def sentence(comparison: Comparison) -> str:
         differed = _what_differed(comparison, baseline, side)
         clauses.append(f"side '{side}'{differed} {_findings(rows, comparison.threshold, most)}")
     return f"Against '{baseline}', {'; '.join(clauses)}."
+
+
+def over_hosts(comparison: Comparison) -> str:
+    """Where the hosts disagree, that comes first."""
+    hosts = wording.counted(len(comparison.hosts), "host")
+    if not comparison.comparisons:
+        return f"Each of the {hosts} measured only one side, so there is nothing to compare yet."
+    pairs: dict[tuple[str, str], list[Row]] = {}
+    for row in comparison.comparisons:
+        if not row.hosts_disagree:
+            pairs.setdefault((row.baseline, row.side), []).append(row)
+    clauses = []
+    for (baseline, side), rows in pairs.items():
+        where = wording.counted(max(row.hosts_counted for row in rows) or 1, "host")
+        found = _findings(rows, comparison.threshold, 3 if len(pairs) == 1 else 1)
+        clauses.append(f"over {where}, side '{side}' against '{baseline}' {found}")
+    said = "; ".join(clauses)
+    if not comparison.disagreements:
+        return f"{said[0].upper()}{said[1:]}."
+    first, *more = comparison.disagreements
+    changes = " and ".join(host_wording.change(first, group) for group in first.groups)
+    lead = f"It depends on the machine: in {first.benchmark}, side '{first.side}' is {changes}"
+    if more:
+        names = list(dict.fromkeys(item.benchmark for item in more))
+        lead += f", and the hosts also disagree in {wording.listed(names, 3)}"
+    return f"{lead}. In the other rows, {said}." if said else f"{lead}."
 
 
 def _one_side(comparison: Comparison) -> str:

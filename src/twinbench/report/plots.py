@@ -51,8 +51,9 @@ class Card(NamedTuple):
 
 
 def _by_row(comparison: Comparison) -> dict[str, list[Measurement]]:
+    """The values of several hosts are not plotted, because only their ratios compare."""
     found: dict[str, list[Measurement]] = {}
-    for item in comparison.measurements:
+    for item in () if comparison.hosts else comparison.measurements:
         found.setdefault(item.benchmark, []).append(item)
     return found
 
@@ -74,7 +75,8 @@ def scale(comparison: Comparison) -> Scale:
     def distances(ratios: Iterable[float | None]) -> list[float]:
         return sorted(abs(math.log(ratio)) for ratio in ratios if ratio) or [0.0]
 
-    rows, band = comparison.comparisons, math.log1p(comparison.threshold / 100)
+    rows = [*comparison.comparisons, *(r for host in comparison.hosts for r in host.comparisons)]
+    band = math.log1p(comparison.threshold / 100)
     centres = max(distances(row.ratio for row in rows)[-1], 2 * band, 0.06)
     ends = distances(end for row in rows for end in (row.low, row.high))[-1]
     samples = distances(

@@ -10,9 +10,11 @@ from twinbench.results import drift
 from twinbench.results.judging import Judgement
 from twinbench.results.pooling import Results
 from twinbench.stats import outlook, verdict
+from twinbench.stats.estimates import Estimate
+from twinbench.stats.verdict import Evidence
 
 
-def of(judged: Judgement, threshold: float) -> Row:
+def of(judged: Judgement, threshold: float, *, advise: bool = True) -> Row:
     estimate, evidence = judged.estimate, judged.evidence
     low, high = estimate.interval() if estimate and evidence else (None, None)
     more, advice = None, ""
@@ -22,7 +24,7 @@ def of(judged: Judgement, threshold: float) -> Row:
         advice = "not measured on both sides"
     elif judged.verdict == "too-few-rounds":
         advice = f"needs {MIN_ROUNDS} on each side"
-    elif judged.verdict == "unsure":
+    elif judged.verdict == "unsure" and advise:
         more, advice = _advice(judged, threshold)
     return Row(
         benchmark=judged.metric.name,
@@ -51,7 +53,7 @@ def _advice(judged: Judgement, threshold: float) -> tuple[int | None, str]:
         return None, "a change in the machine itself could explain this"
 
     def is_enough(more: int) -> bool:
-        return judged.chance_to_settle(more, threshold, lambda s: not s.fixed) >= outlook.LIKELY
+        return judged.chance_to_settle(more, threshold, lambda s: not s.fixed) >= outlook.ADVISABLE
 
     if more := next(filter(is_enough, outlook.STEPS), None):
         return more, f"{more} more {'round is' if more == 1 else 'rounds are'} likely to settle it"
@@ -65,11 +67,16 @@ def _doubt(judged: Judgement, threshold: float) -> Doubt | None:
         return None
     if judged.is_withheld:
         return "machine"
-    alone = judged.evidence._replace(chance=0.0, drift=0.0)
+    return doubt_about(judged.evidence, threshold, judged.estimate)
+
+
+def doubt_about(evidence: Evidence, threshold: float, shown: Estimate | None = None) -> Doubt:
+    """Why a row is unsure. `shown` is the estimate in the report, if it is not the one judged."""
+    alone = evidence._replace(chance=0.0, drift=0.0)
     if verdict.judge(alone, threshold) in verdict.REAL:
         return "chance"
-    shown = alone._replace(estimate=judged.estimate or alone.estimate)
-    return "noise" if verdict.judge(shown, threshold) == "unsure" else "drift"
+    as_shown = alone._replace(estimate=shown or alone.estimate)
+    return "noise" if verdict.judge(as_shown, threshold) == "unsure" else "drift"
 
 
 def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:

@@ -4,7 +4,7 @@ import statistics
 
 from twinbench import backends
 from twinbench.model.run_data import MIN_ROUNDS
-from twinbench.report import from_results, wording
+from twinbench.report import from_results, host_wording, wording
 from twinbench.report.comparison import Comparison, Measurement, Row
 from twinbench.report.explanation import Explanation
 from twinbench.report.layout import Page
@@ -20,22 +20,26 @@ def render(comparison: Comparison, encoding: str = "utf-8") -> str:
         page.say(paragraph)
         page.gap()
     names = [side.name for side in comparison.sides]
-    page.say("Typical value, and the range of all samples")
-    for start in range(0, len(names), _SIDES_ABREAST):
-        page.table(wording.measurements(comparison, names[start : start + _SIDES_ABREAST]))
-        page.gap()
-    for title, table in wording.verdicts(comparison).items():
+    if not comparison.hosts:
+        page.say("Typical value, and the range of all samples")
+        for start in range(0, len(names), _SIDES_ABREAST):
+            page.table(wording.measurements(comparison, names[start : start + _SIDES_ABREAST]))
+            page.gap()
+    for title, table in (
+        *host_wording.disagreements(comparison),
+        *wording.verdicts(comparison).items(),
+        *host_wording.tables(comparison),
+    ):
         page.say(title)
         page.table(table)
         page.gap()
-    if comparison.comparisons:
-        for paragraph in (*comparison.next_steps, wording.method(comparison)):
-            page.say(paragraph)
-            page.gap()
-    if comparison.differences:
+    method = [wording.method(comparison)] if comparison.comparisons else []
+    for paragraph in (*comparison.next_steps, *method):
+        page.say(paragraph)
+        page.gap()
+    if len(table := wording.differences(comparison)) > 1:
         page.say("What differed")
-        table = wording.differences(comparison)
-        for start in range(1, len(names) + 1, _SIDES_ABREAST + 1):
+        for start in range(1, len(table[0]), _SIDES_ABREAST + 1):
             page.table([[row[0], *row[start : start + _SIDES_ABREAST + 1]] for row in table])
             page.gap()
     for note in (*wording.same_values(comparison), *comparison.notes):

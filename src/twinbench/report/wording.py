@@ -2,6 +2,7 @@
 
 import math
 import shlex
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from twinbench.report.comparison import Command, Comparison, Measurement, Row
@@ -11,6 +12,7 @@ Table = list[list[str]]  # its first row is the heading
 
 NOT_SET = "(not set)"
 NOT_ENFORCED = "(not enforced)"
+DEPENDS = "it depends on the machine"
 _DOUBTS = {
     "chance": ", but may be chance",
     "drift": ", but the speed drifted while it was measured",
@@ -93,6 +95,12 @@ def values(row: Row) -> str:
 
 
 def verdict(row: Row, threshold: float) -> str:
+    if row.hosts_disagree:
+        return (
+            f"{row.verdict}, but by how much depends on the machine"
+            if row.verdict in REAL
+            else DEPENDS
+        )
     if row.verdict in REAL and row.ratio:
         return factor(row.ratio, row.higher_is_better)
     if row.verdict == "same" and row.ratio:
@@ -103,6 +111,13 @@ def verdict(row: Row, threshold: float) -> str:
     if row.low and row.high:
         said = known(row.low, row.high, row.higher_is_better, threshold)
     return f"{row.verdict}: {said}{_DOUBTS.get(row.unsure_because or '', '')}"
+
+
+def outcome(row: Row, threshold: float) -> list[str]:
+    """The cells for the ratio, its interval and the verdict. Hosts that disagree get no mean."""
+    if row.hosts_disagree:
+        return ["-", "-", verdict(row, threshold)]
+    return [ratio(row.ratio), interval(row.low, row.high), verdict(row, threshold)]
 
 
 def spread(item: Measurement) -> str:
@@ -130,6 +145,11 @@ def method(comparison: Comparison) -> str:
         "stands out among all rows, so that at most 3% of reports on equal, interleaved sides "
         "claim anything."
     ]
+    if comparison.hosts:
+        said.append(
+            "Each host's ratio is from its own sides, and its verdict is the one that it gets "
+            "alone. A combined ratio is the mean for hosts like these, by a random-effects model."
+        )
     if any(row.unsure_because == "chance" for row in rows):
         said.append(
             'A row that "may be chance" passes only the first test: with many rows, few rounds or '
@@ -200,13 +220,19 @@ def verdicts(comparison: Comparison) -> dict[str, Table]:
     tables: dict[str, Table] = {}
     for row in comparison.comparisons:
         heading = ["benchmark", "ratio", "95% interval", "verdict"]
-        cells = [ratio(row.ratio), interval(row.low, row.high), verdict(row, comparison.threshold)]
+        cells = outcome(row, comparison.threshold)
         title = f"{row.side} against {row.baseline}"
         tables.setdefault(title, [heading]).append([row.benchmark, *cells])
     return tables
 
 
 def differences(comparison: Comparison) -> Table:
+    """Over several hosts, each change comes once, with the number of hosts that had it."""
+    if comparison.hosts:
+        items = (item for host in comparison.hosts for item in host.differences)
+        counts = Counter((item.field, " to ".join(item.values.values())) for item in items)
+        changes = ([*change, str(count)] for change, count in sorted(counts.items()))
+        return [["what", "change", "hosts"], *changes]
     heading = ["what", *(side.name for side in comparison.sides)]
     return [heading, *([item.field, *item.values.values()] for item in comparison.differences)]
 

@@ -7,15 +7,17 @@ from pathlib import Path
 
 from twinbench.core.errors import TwinbenchError
 from twinbench.model import suite
-from twinbench.results import comparable, damage, importing, pooling
+from twinbench.results import comparable, damage, hosts, importing, pooling
 from twinbench.results import run as runs_on_disk
 from twinbench.results.pooling import Results
 from twinbench.results.run import Run
 
 
-def from_samples(paths: Sequence[Path], only: Sequence[str] = ()) -> Results:
+def from_samples(
+    paths: Sequence[Path], only: Sequence[str] = (), *, baseline: str | None = None
+) -> Results:
     read = importing.load(paths)
-    found = pooling.from_hand(*importing.combine(read))
+    found = hosts.with_baseline(pooling.from_hand(*importing.combine(read)), baseline)
     wanted = suite.matching([metric.name for metric in found.metrics], only)
     return dataclasses.replace(
         found,
@@ -24,70 +26,97 @@ def from_samples(paths: Sequence[Path], only: Sequence[str] = ()) -> Results:
     )
 
 
-def from_runs(runs: Sequence[Run], only: Sequence[str] = (), *, force: bool = False) -> Results:
+def from_runs(
+    runs: Sequence[Run],
+    only: Sequence[str] = (),
+    *,
+    force: bool = False,
+    baseline: str | None = None,
+) -> Results:
+    if searches := [run for run in runs if run.plan.kind == "bisect"]:
+        raise TwinbenchError(
+            f"{searches[0].folder} is a `bisect` run, whose sides did not all take turns",
+            f"For its report, run: bisect --resume {searches[0].folder}",
+        )
     rows = list(dict.fromkeys(row for run in runs for row in run.benchmarks_by_row()))
     unwanted = set(rows) - set(suite.matching(rows, only))
     runs = [run.without(unwanted) for run in runs]
     problems = [
         f"run {run.plan.id} is invalid: {run.plan.invalid}" for run in runs if run.plan.invalid
     ]
-    for one, other in itertools.combinations_with_replacement(runs, 2):
+    for one, other in itertools.combinations_with_replacement(comparable.distinct(runs), 2):
         for mismatch in comparable.mismatches(one, other):
             if not mismatch.can_be_forced:
                 message = f"runs {one.plan.id} and {other.plan.id}: {mismatch.reason}"
                 raise TwinbenchError(message, "Measure both the same way.")
             problems.append(mismatch.reason)
-    problems = list(dict.fromkeys(problems))
+    problems = list(dict.fromkeys([*problems, *hosts.unlike_experiments(runs)]))
     if problems and not force:
         raise TwinbenchError(
             f"these results are not comparable: {'; '.join(problems)}",
             "Measure every side with one lock and one suite, leave benchmarks out with --only, or "
             "add --force for a report that says so at the top.",
         )
-    found = pooling.from_runs(runs)
-    if not found.sides:
+    found = hosts.pool(runs, baseline)
+    if not (found.sides or found.hosts):
         raise TwinbenchError("no benchmark was finished in these runs", "Use `bench --resume RUN`.")
     return dataclasses.replace(found, forced=problems)
 
 
 def from_folder(
-    folder: Path, only: Sequence[str] = (), *, latest: Run | None = None, force: bool = False
+    folder: Path,
+    only: Sequence[str] = (),
+    *,
+    latest: Run | Sequence[Run] = (),
+    force: bool = False,
+    baseline: str | None = None,
 ) -> Results:
-    """The latest run alone if it has several sides; else the one-sided runs comparable with it."""
-    usable, left_out, unusable = _load_all(folder, latest)
-    if latest is None and not usable:
+    """On each host: the latest run alone if it has several sides, or else the one-sided runs.
+
+    They must be comparable with the latest run of all. With `latest`, only its hosts count.
+    """
+    given = [latest] if isinstance(latest, Run) else list(latest)
+    usable, left_out, unusable = _load_all(folder, given)
+    if not given and not usable:
         raise TwinbenchError(
             f"there are no runs to compare in {folder}"
             + "".join(f"\n    {name}: {why}" for name, why in left_out.items()),
             "Run `bench` first, or name runs with --run, --results or --samples.",
         )
-    used = [latest or usable.pop()]
+    used = list(given) or [usable.pop()]
+    kinds, newest = comparable.distinct(used), {hosts.host_id(run): run for run in used}
     for run in reversed(usable):  # where two runs disagree, the newer one stays
-        found = [mismatch for newer in used for mismatch in comparable.mismatches(run, newer)]
+        found = [mismatch for newer in kinds for mismatch in comparable.mismatches(run, newer)]
         found = [mismatch for mismatch in found if not (force and mismatch.can_be_forced)]
-        if reason := _unrelated(run, used[0]) or next((m.reason for m in found if not m.rows), ""):
+        if hosts.host_id(run) in newest:
+            reason = _unrelated(run, newest[hosts.host_id(run)])
+        elif given:
+            reason = "it is from another host; `compare` combines hosts"
+        else:
+            reason = _unrelated_host(run, used[0], force=force)
+        if reason := reason or next((m.reason for m in found if not m.rows), ""):
             left_out[run.plan.id] = reason
             continue
         edited = [row for mismatch in found for row in mismatch.rows]
         if names := dict.fromkeys(run.benchmarks_by_row()[row].name for row in edited):
             left_out[f"{', '.join(names)} of {run.plan.id}"] = "defined differently there"
         used.append(run.without(edited))
+        kinds = comparable.distinct([*kinds, used[-1]])
+        newest.setdefault(hosts.host_id(run), run)
     used.sort(key=lambda run: run.plan.started)
     newer = [path.name for path in unusable if damage.latest_start(path) >= used[-1].plan.started]
-    found_results = from_runs(used, only, force=force)
+    found_results = from_runs(used, only, force=force, baseline=baseline)
     return dataclasses.replace(
-        found_results, left_out=left_out, newer_unusable=[] if latest else newer
+        found_results, left_out=left_out, newer_unusable=[] if given else newer
     )
 
 
-def _load_all(folder: Path, loaded: Run | None) -> tuple[list[Run], dict[str, str], list[Path]]:
+def _load_all(folder: Path, loaded: Sequence[Run]) -> tuple[list[Run], dict[str, str], list[Path]]:
     """The usable runs beside `loaded`, oldest first; why each other is not; the spoilt ones."""
     unusable: list[Path] = []
-    usable: dict[str, Run] = {}
+    usable: list[Run] = []
     left_out: dict[str, str] = {}
-    for path in runs_on_disk.folders(folder):
-        if loaded and path == loaded.folder:
-            continue
+    for path in sorted({*runs_on_disk.folders(folder)} - {run.folder for run in loaded}):
         try:
             run = runs_on_disk.load(path)
         except TwinbenchError as error:
@@ -96,12 +125,24 @@ def _load_all(folder: Path, loaded: Run | None) -> tuple[list[Run], dict[str, st
             continue
         if run.plan.kind == "explain":
             left_out[path.name] = "it is an `explain` run"
+        elif run.plan.kind == "bisect":
+            left_out[path.name] = "it is a `bisect` run"
         elif run.plan.invalid or not run.cells():
             left_out[path.name] = run.plan.invalid or "it finished no benchmark"
             unusable.append(path)
-        elif not (loaded and run.plan.id == loaded.plan.id):
-            usable[run.plan.id] = run
-    return sorted(usable.values(), key=lambda run: run.plan.started), left_out, unusable
+        elif not any(run.is_copy_of(other) for other in loaded):
+            usable.append(run)
+    oldest_first = sorted(runs_on_disk.once_each(usable), key=lambda run: run.plan.started)
+    return oldest_first, left_out, unusable
+
+
+def _unrelated_host(run: Run, latest: Run, *, force: bool) -> str | None:
+    """For the newest usable run of a host other than the latest run's."""
+    if len(latest.plan.sides) == 1:
+        return _unrelated(run, latest)
+    if {side.name for side in run.plan.sides} != {side.name for side in latest.plan.sides}:
+        return "it is from another host, and has other sides than the latest run"
+    return None if force else next(iter(hosts.unlike_experiments([latest, run])), None)
 
 
 def _unrelated(run: Run, latest: Run) -> str | None:

@@ -1,17 +1,20 @@
 """The one rule for whether two results can be set side by side."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
+
+import msgspec
 
 from twinbench import backends
 from twinbench.model.run_data import Fingerprint
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
+from twinbench.results import same_work
 from twinbench.results.run import Run
 
 
 class Mismatch(NamedTuple):
-    kind: Literal["sizes", "machine", "image", "tools", "benchmarks"]
+    kind: Literal["sizes", "machine", "image", "tools", "benchmarks", "work"]
     reason: str
     rows: tuple[str, ...] = ()  # where only these rows are affected
 
@@ -51,6 +54,26 @@ def mismatches(one: Run, other: Run) -> Iterator[Mismatch]:
     if rows := [r for r in mine if r in theirs and _differ(mine[r], theirs[r])]:
         names = ", ".join(dict.fromkeys(mine[row].name for row in rows))
         yield Mismatch("benchmarks", f"the suites differ in {names}", tuple(rows))
+    shared = [row for row in mine if row in theirs]
+    if reasons := same_work.differences(one, other, shared):
+        some_rows = tuple(reasons) if len(reasons) < len(shared) else ()
+        yield Mismatch("work", next(iter(reasons.values())), some_rows)
+
+
+def distinct(runs: Sequence[Run]) -> list[Run]:
+    """One of each kind: the others have the same `mismatches`. Most of a fleet's runs are alike."""
+    watched = {field for kind in backends.every() for field in kind.never_mixed}
+    kinds: dict[bytes, Run] = {}
+    for run in runs:
+        facts = {
+            (field, value)
+            for boot in run.boots.values()
+            for field, value in boot.fingerprint.items()
+            if field in watched or is_tool(field)
+        }
+        kind = run.suite.quick, run.lock.image, run.benchmarks_by_row(), sorted(facts)
+        kinds.setdefault(msgspec.json.encode([kind, same_work.kind_of(run)]), run)
+    return list(kinds.values())
 
 
 def changed_field(side: Side, before: Fingerprint, now: Fingerprint) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from twinbench.model import cmdline, run_data, vm
-from twinbench.model.sides import argument_name
+from twinbench.model.sides import Side, argument_name, sysctl_path
 from twinbench.results import comparable
 from twinbench.results.pooling import SideResults
 
@@ -32,14 +32,20 @@ def arguments(words: Sequence[str]) -> dict[str, tuple[str, ...]]:
     return found
 
 
-def _settings(measured: SideResults) -> Table:
-    if not (side := measured.settings):
+def _settings(side: Side | None) -> Table:
+    if side is None:
         return {}
     found = {"backend": side.backend} | ({"vm": "the user's own"} if side.vm_current else {})
     found |= {f"vm.{key}": vm.show(value) for key, value in side.vm.items()}
     found |= {f"env.{key}": value for key, value in side.env.items()}
     found |= {role: f"{f.name} ({f.sha256[:12]})" for role, f in side.boot_files().items()}
+    if side.work:
+        found["work"] = f"{side.work.name} ({side.work.content[:12]})"
     return {name: (value,) for name, value in found.items()}
+
+
+def _sysctls(side: Side) -> Table:
+    return {run_data.sysfs_field(sysctl_path(name)): (v,) for name, v in side.sysctl.items()}
 
 
 def _facts(side: SideResults) -> Table:
@@ -56,7 +62,7 @@ def _arguments(side: SideResults) -> Table:
     }
 
 
-def _unequal(kind: Kind, tables: list[Table]) -> Iterator[Unequal]:
+def _unequal(kind: Kind, tables: Sequence[Table]) -> Iterator[Unequal]:
     for name in sorted(set().union(*tables)):
         values = [table.get(name, ()) for table in tables]
         # A tool is hashed only in a boot that needs it.
@@ -77,9 +83,32 @@ def _is_first_release(side: SideResults) -> bool:
 
 
 def between(sides: Sequence[SideResults]) -> Iterator[Unequal]:
-    yield from _unequal("setting", [_settings(side) for side in sides])
+    chosen = [side.settings for side in sides if side.settings]
+    works = {side.work.content if side.work else None for side in chosen}  # names do not count
+    settings = _unequal("setting", [_settings(side.settings) for side in sides])
+    yield from (item for item in settings if item.name != "work" or len(works) > 1)
+    # A sysctl is shown as it was read back, so a side that leaves it alone shows the default.
+    sysctls = {name for side in chosen for name in _sysctls(side)}
     facts = _unequal("fact", [_facts(side) for side in sides])
-    yield from (item for item in facts if fact_differs(item.name, sides))
+    for item in facts:
+        if fact_differs(item.name, sides):
+            yield item._replace(kind="setting") if item.name in sysctls else item
     for item in _unequal("argument", [_arguments(side) for side in sides]):
         effective = {side.facts(run_data.argument_field(item.name)) for side in sides}
         yield item._replace(effective=effective.pop()) if len(effective) == 1 else item
+
+
+def changed_settings(one: Side, other: Side) -> dict[str, object]:
+    """What the user chose differently for two sides, with both values."""
+    tables = [
+        {**_settings(side), **_sysctls(side), **arguments(side.kernel_args)}
+        for side in (one, other)
+    ]
+    return {item.name: item.values for item in _unequal("setting", tables)}
+
+
+def described(side: SideResults) -> dict[str, str]:
+    """All that is known of a side's system, apart from the hashes of its tools."""
+    known = {**_settings(side.settings), **_facts(side)}
+    known |= {f"kernel argument {name}": words for name, words in _arguments(side).items()}
+    return {name: " / ".join(v) for name, v in known.items() if v and not comparable.is_tool(name)}

@@ -10,7 +10,7 @@ from twinbench.stats import estimates
 _CONTROL_CHANGE = math.log(1.05)  # a smaller one is not worth a warning
 _CONTROL_JUMP = math.log(1.5)  # a larger one needs no statistics
 _STOLEN_CHANGE = 0.05
-# In recordings, rows moved by up to about twice as much as work like the control.
+# A neighbour may slow only one of the two halves of the control, and all of a row.
 _SENSITIVITY = 2
 
 
@@ -21,6 +21,12 @@ class Drift(NamedTuple):
     stolen: tuple[float, float] | None = None  # the share of the guest's processor time
     control: tuple[float, float] | None = None  # seconds for the fixed work
     allowance: float = 0.0  # in logs: how much of a difference this could explain
+    # The part of that which has a direction: above zero if the control became faster.
+    gain: float = 0.0
+
+    def against(self, is_faster: bool) -> float:
+        """The allowance for one claim. A machine that sped up explains no slowdown."""
+        return self.allowance if is_faster == (self.gain > 0) else self.allowance - abs(self.gain)
 
     @property
     def machine_changed(self) -> bool:
@@ -40,13 +46,12 @@ def between(baseline: SideResults, side: SideResults) -> Drift:
     found = Drift()
     if len({state.control_kind for state in (*before, *after)}) == 1:
         times = [state.control for state in before], [state.control for state in after]
-        control = statistics.median(times[0]), statistics.median(times[1])
-        change = abs(math.log(control[1] / control[0]))
+        control = statistics.geometric_mean(times[0]), statistics.geometric_mean(times[1])
+        gain = math.log(control[0] / control[1])
         is_sure = min(map(len, times)) > 1 and estimates.unpaired(*times).chance() < 0.05
-        if change > (_CONTROL_CHANGE if is_sure else _CONTROL_JUMP):
-            found = Drift(control=control, allowance=_SENSITIVITY * change)
-        else:
-            found = Drift(allowance=change)
+        if abs(gain) > (_CONTROL_CHANGE if is_sure else _CONTROL_JUMP):
+            found, gain = Drift(control=control), _SENSITIVITY * gain
+        found = found._replace(allowance=abs(gain), gain=gain)
     shares = [[b.stolen for b in s.boots.values() if b.stolen is not None] for s in sides]
     if all(shares):
         stolen = statistics.median(shares[0]), statistics.median(shares[1])

@@ -114,10 +114,16 @@ class _Pair(NamedTuple):
     def decided(self, row: Judgement, threshold: float, largest_chance: float) -> Judgement:
         if row.evidence is None:
             return row
-        said = verdict.judge(row.evidence, threshold, largest_chance)
-        steady = verdict.judge(row.evidence._replace(drift=0.0), threshold, largest_chance)
+        evidence = row.evidence
+        steady = verdict.judge(evidence._replace(drift=0.0), threshold, largest_chance)
         if steady == "same" and not self.drift.machine_changed:
-            said, row = steady, row._replace(evidence=row.evidence._replace(drift=0.0))
+            evidence = evidence._replace(drift=0.0)
+        elif steady in verdict.REAL and evidence.drift:
+            evidence = evidence._replace(drift=self.drift.against(steady == "faster"))
+        said, row = (
+            verdict.judge(evidence, threshold, largest_chance),
+            row._replace(evidence=evidence),
+        )
         limit = largest_chance * self._share(row.metric.name)
         return row._replace(verdict=said, is_withheld=said != steady, largest_chance=limit)
 
@@ -152,7 +158,7 @@ class _Pair(NamedTuple):
 
     def _share(self, row: str) -> float:
         """The share of the error rate that is left where runs stopped as soon as it was settled."""
-        adaptive = {plan.id: plan for plan in self.plans if plan.max_rounds > plan.rounds}
+        adaptive = {plan.id: plan for plan in self.plans if plan.stops_when_settled}
         if not adaptive:
             return 1.0
         sides = self.baseline, self.side

@@ -97,6 +97,19 @@ class Results:
     left_out: dict[str, str] = field(default_factory=dict)  # runs, each with the reason
     newer_unusable: Sequence[str] = ()  # those of them that are newer than all the runs used
     not_interleaved: bool = False  # another tool measured one side after the other
+    hosts: Sequence["Host"] = ()  # where the runs are from several; then `sides` is empty
+
+
+@dataclass(eq=False)
+class Host:
+    """One of several machines, with its own sides."""
+
+    id: str
+    name: str  # for reports: its processor, and its label if it has one
+    short_name: str  # to type: its label, or the start of its id
+    processor: str
+    results: Results
+    side_names: list[str]  # what each of its sides is called among all hosts
 
 
 def from_runs(runs: Sequence[Run]) -> Results:

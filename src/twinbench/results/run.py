@@ -15,7 +15,16 @@ import msgspec
 from twinbench import __version__, backends
 from twinbench.core import files, limits
 from twinbench.core.errors import TwinbenchError, suggest
-from twinbench.model import FORMAT, UPGRADE, explain_plan, flags, jsonfile, lock, values
+from twinbench.model import (
+    FORMAT,
+    UPGRADE,
+    bisect_plan,
+    explain_plan,
+    flags,
+    jsonfile,
+    lock,
+    values,
+)
 from twinbench.model.lock import Lock
 from twinbench.model.run_data import Boot, Plan, Sample
 from twinbench.model.suite import Benchmark, Selection
@@ -86,6 +95,9 @@ class Run:
         view.hidden_rows = self.hidden_rows.union(rows)
         return view
 
+    def is_copy_of(self, other: "Run") -> bool:
+        return (self.plan.id, self.plan.started) == (other.plan.id, other.plan.started)
+
     def facts(self, name: str) -> list[str]:
         """Every value that a fingerprint field had, in the order seen."""
         seen = (boot.fingerprint.get(name) for boot in self.boots.values())
@@ -151,20 +163,21 @@ def is_run_file(name: str) -> bool:
 def holds(path: Path) -> bool:
     """Whether `path` is one of the files of some run."""
     names = [path.relative_to(f).as_posix() for f in path.parents[:2] if (f / PLAN).is_file()]
-    return any(is_run_file(name) or name == explain_plan.FILE for name in names)
+    return any(is_run_file(name) or name in (explain_plan.FILE, bisect_plan.FILE) for name in names)
 
 
-def new_plan(**fields: Any) -> Plan:
+def new_plan(name: str = "", **fields: Any) -> Plan:
     seed = flags.variable("TWINBENCH_SEED", lambda text: values.integer(text, 0, 2**32 - 1))
     fields["seed"] = secrets.randbits(32) if seed is None else seed
-    name = f"{time.strftime(ID_TIME)}-{files.unique_name()[:4]}"
+    name = name or f"{time.strftime(ID_TIME)}-{files.unique_name()[:4]}"
     return Plan(id=name, started=time.time(), twinbench=__version__, **fields)
 
 
 def check_writable(results: Path) -> None:
-    probe = results / f".{files.unique_name()}.partial"
+    """Makes no folder, because a new one could count as a change to the user's own files."""
+    nearest = next(filter(os.path.lexists, (results, *results.parents)), results)
+    probe = nearest / f".{files.unique_name()}.partial"
     try:
-        results.mkdir(parents=True, exist_ok=True)
         probe.write_bytes(b"\n")
     except OSError as error:
         raise TwinbenchError(
@@ -209,9 +222,17 @@ def find(name: str, results: Path) -> Path:
 
 
 def load_named(names: Sequence[str | Path], results: Path) -> list[Run]:
-    """A run that is named twice, even as two copies, counts once."""
-    loaded = (load(find(str(name), results)) for name in names)
-    return list({run.plan.id: run for run in loaded}.values())
+    return once_each(load(find(str(name), results)) for name in names)
+
+
+def once_each(runs: Iterable[Run]) -> list[Run]:
+    """Of two copies of a run, the one that has got further stays."""
+    kept: dict[tuple[str, float], Run] = {}
+    for run in runs:
+        key = run.plan.id, run.plan.started
+        if key not in kept or len(run.samples) >= len(kept[key].samples):
+            kept[key] = run
+    return list(kept.values())
 
 
 def load_plan(folder: Path) -> Plan:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from twinbench.image.entries import Entries, Spool
 from twinbench.image.tree import Tree
-from twinbench.model.lock import Input, Lock, Package
+from twinbench.model.lock import ImportedBase, Input, Lock, Package
 from twinbench.model.manifest import Manifest
 from twinbench.store.workspace import Workspace
 
@@ -16,6 +16,13 @@ class Resolution(NamedTuple):
     versions: dict[str, str]  # of each package to add or replace
     removed: tuple[str, ...]
     pin: Callable[[], list[Package]]  # downloads them, if the index gives no SHA-256
+    imported: ImportedBase | None = None
+
+    @classmethod
+    def of(cls, lock: Lock) -> "Resolution":
+        """The choices that a lock has made."""
+        versions = {package.name: package.version for package in lock.packages}
+        return cls(lock.base, versions, lock.removed, lambda: list(lock.packages), lock.imported)
 
 
 class Unpacked(NamedTuple):

@@ -2,20 +2,20 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 from pathlib import Path
 
-from twinbench.core import limits
 from twinbench.core.errors import NotOnMirrorError, TwinbenchError
 from twinbench.core.parallel import Background, cores, for_each
 from twinbench.core.reporter import Advance
 from twinbench.model.lock import Input, Lock
-from twinbench.sources.debian.apt import Apt
+from twinbench.sources.debian import distros
+from twinbench.sources.debian.download import Downloader
 from twinbench.sources.go.gomod import Sum
 from twinbench.sources.go.modules import Proxy
+from twinbench.sources.imported import refetch
 from twinbench.store.pace import download_each
 from twinbench.store.workspace import DOWNLOADS, Workspace
-
-_APT_BATCH = 12 * limits.MIB  # starting apt costs about as much as fetching a small package
 
 
 class InputFetcher:
@@ -25,6 +25,7 @@ class InputFetcher:
         self._lock = lock
         self._workspace = workspace
         self._proxy = Proxy(workspace, lock)
+        refetch.store_base(lock, None, workspace)
         inputs = sorted(lock.inputs(), key=lambda item: -item.size)
         present = for_each(lambda item: workspace.store.has(item.sha256), inputs, cores())
         missing = [item for item, there in zip(inputs, present, strict=True) if not there]
@@ -35,6 +36,8 @@ class InputFetcher:
                     "Build from the manifest beside that file, or from the author's bundle.",
                 )
             workspace.mirrors.require_online(item.name)
+        if any(item.archive == "alpine" for item in missing):
+            refetch.prefer_own_alpine_mirror(lock, workspace)
         self._arrived = {item.sha256: threading.Event() for item in missing}
         self._downloads = Background(lambda: self._download(missing))
 
@@ -65,36 +68,33 @@ class InputFetcher:
                 raise
 
     def _jobs(self, missing: list[Input], advance: Advance) -> Iterator[Callable[[], None]]:
-        def job(items: list[Input], fetch: Callable[[list[Input]], None]) -> Callable[[], None]:
+        def job(items: list[Input], fetch: Callable[[], None]) -> Callable[[], None]:
             def run() -> None:
-                fetch(items)
+                fetch()
                 for item in items:
                     self._arrived[item.sha256].set()
 
             return run
 
-        def through_apt(items: list[Input]) -> None:
-            apt.download(items)
-            advance(sum(item.size for item in items))
-
-        for_apt = {
-            item
+        packages = {package.input: package for package in self._lock.packages}
+        if (imported := self._lock.imported) and imported.busybox:
+            packages[imported.busybox.input] = imported.busybox
+        debs = [
+            packages[item]
             for item in missing
-            if item.archive.startswith("debian")
-            and not self._workspace.mirrors.location(item.archive)
-        }
-        if for_apt:
-            apt = Apt(self._workspace, self._lock.arch)
-        batch: list[Input] = []
+            if item in packages and item.archive in distros.ARCHIVES
+        ]
+        own_apt = cache(partial(refetch.own_apt_config, self._lock, self._workspace))
+        downloader = Downloader(self._workspace, self._lock.arch, own_apt)
+        # A batch takes the place of its largest package.
+        batches = {batch[0].input: batch for batch in downloader.batches(debs)}
+        in_a_batch = {package.input for package in debs}
         for item in missing:
-            if item not in for_apt:
-                yield job([item], lambda items: self._fetch(items[0], advance))
-                continue
-            for_apt.remove(item)
-            batch.append(item)
-            if not for_apt or sum(member.size for member in batch) > _APT_BATCH:
-                yield job(batch, through_apt)
-                batch = []
+            if batch := batches.get(item):
+                items = [package.input for package in batch]
+                yield job(items, partial(downloader.fetch, batch, advance))
+            elif item not in in_a_batch:
+                yield job([item], partial(self._fetch, item, advance))
 
     def _fetch(self, item: Input, advance: Advance) -> None:
         module = next((module for module in self._lock.go_modules if module.input == item), None)

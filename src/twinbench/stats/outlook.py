@@ -9,6 +9,9 @@ from twinbench.stats import estimates, student, verdict
 from twinbench.stats.estimates import Estimate
 
 LIKELY = 0.8
+# Advice aims higher, to be right that often. A row gets a number of rounds more readily when its
+# scatter has looked small by luck.
+ADVISABLE = 0.9
 # Advice comes in these steps, since a few rounds cannot tell 40 from 45.
 STEPS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100, 150, 200)
 

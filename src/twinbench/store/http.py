@@ -4,9 +4,9 @@ import re
 import ssl
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import requests
 import requests.adapters
@@ -31,6 +31,27 @@ _PROXY_KINDS = ("http", "https", "socks4", "socks4a", "socks5", "socks5h")
 
 _sessions = threading.local()
 _answered: set[str] = set()
+
+
+class Extras(NamedTuple):
+    """What a request to a registry holds beside its address."""
+
+    headers: Mapping[str, str] = {}
+    authorization: str = ""  # it does not follow a redirect to another host
+    form: Mapping[str, str] | None = None  # makes the request a POST
+
+    def authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = self.authorization
+        return request
+
+
+class RefusedError(TwinbenchError):
+    """The server wants a login, or does not accept the one that it got."""
+
+    def __init__(self, message: str, status: int, challenge: str) -> None:
+        super().__init__(message, "It may need a user name and password in its address.")
+        self.status = status
+        self.challenge = challenge  # the WWW-Authenticate header
 
 
 class _PassingError(Exception):
@@ -78,11 +99,17 @@ def _session() -> requests.Session:
 
 
 def download(
-    url: str, target: Path, limit: int, advance: Advance, note: pace.Note, retry: bool
+    url: str,
+    target: Path,
+    limit: int,
+    advance: Advance,
+    note: pace.Note,
+    retry: bool,
+    extras: Extras | None = None,
 ) -> None:
     """Writes the file at `url` to `target`. The caller checks what it holds."""
     with target.open("w+b") as file:
-        transfer = _Transfer(url, file, limit, advance, note)
+        transfer = _Transfer(url, file, limit, advance, note, extras or Extras())
         transfer.finish(retry)
     if transfer.gzip_encoded:
         _undo_encoding(target, url, limit)
@@ -95,10 +122,17 @@ class _Transfer:
     """
 
     def __init__(
-        self, url: str, file: IO[bytes], limit: int, advance: Advance, note: pace.Note
+        self,
+        url: str,
+        file: IO[bytes],
+        limit: int,
+        advance: Advance,
+        note: pace.Note,
+        extras: Extras,
     ) -> None:
         self._url = url
-        self._shown = hide_passwords(url)
+        self._extras = extras
+        self._shown = hide_passwords(url).partition("?")[0]  # a query may hold a token
         self._site = "/".join(url.split("/")[:3])
         self._file = file
         self._limit = limit
@@ -147,7 +181,16 @@ class _Transfer:
         headers = {"Range": f"bytes={offset}-"} if offset else {}
         timeout = (CONNECT_SECONDS, READ_SECONDS)
         try:
-            return self._session.get(self._url, headers=headers, stream=True, timeout=timeout)
+            return self._session.request(
+                "POST" if self._extras.form else "GET",
+                self._url,
+                headers={**self._extras.headers, **headers},
+                data=self._extras.form,
+                auth=self._extras.authorize if self._extras.authorization else None,
+                allow_redirects=not self._extras.form,  # the form may hold a password
+                stream=True,
+                timeout=timeout,
+            )
         except (requests.ConnectionError, requests.Timeout) as error:
             if any(isinstance(link, ssl.SSLCertVerificationError) for link in _chain(error)):
                 raise TwinbenchError(
@@ -164,7 +207,12 @@ class _Transfer:
         status, headers = response.status_code, response.headers
         if status in (404, 410):
             raise NotOnMirrorError(f"{self._shown} is not on the mirror (HTTP {status})")
-        if status in (408, 429) or status >= 500:
+        if status in (403, 429) and headers.get("X-RateLimit-Remaining") == "0":
+            raise TwinbenchError(
+                f"cannot download {self._shown}: the server's limit on requests is used up",
+                f"Try again {_when(headers.get('X-RateLimit-Reset', ''))}.",
+            )
+        if status in (408, 429) or status >= 500 or (status == 403 and "Retry-After" in headers):
             wait = headers.get("Retry-After", "")
             raise _PassingError(f"HTTP {status}", min(int(wait), 20) if wait.isdecimal() else 0)
         offset = self._file.tell()
@@ -176,9 +224,10 @@ class _Transfer:
         if status in (206, 416):
             raise _PassingError("the server did not resume where it was asked to")
         if status != 200:
-            refused = status in (401, 403)
-            hint = "It may need a user name and password in its address." if refused else ""
-            raise TwinbenchError(f"cannot download {self._shown}: HTTP {status}", hint)
+            message = f"cannot download {self._shown}: HTTP {status}"
+            if status in (401, 403):
+                raise RefusedError(message, status, headers.get("WWW-Authenticate", ""))
+            raise TwinbenchError(message)
 
     def _receive(self, response: requests.Response) -> None:
         """Appends the body as it was sent."""
@@ -196,6 +245,13 @@ class _Transfer:
             raise _PassingError("the connection stalled") from None
         except (urllib3.exceptions.HTTPError, ssl.SSLError, ConnectionError):
             raise _PassingError("the connection was cut") from None
+
+
+def _when(reset: str) -> str:
+    """GitHub says when its limit starts anew, in seconds since 1970."""
+    if not re.fullmatch(r"[0-9]{1,10}", reset):
+        return "later"
+    return f"in {max(int((int(reset) - time.time()) / 60), 0) + 1} min"
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
@@ -222,7 +278,8 @@ def _undo_encoding(target: Path, url: str, limit: int) -> None:
                 compression.gzip_members(file, target.stat().st_size), limit
             )
             first = next(chunks, b"")
-            if url.endswith((".gz", ".apk")) and not first.startswith(compression.GZIP_MAGIC):
+            is_gzip = url.partition("?")[0].endswith((".gz", ".tgz", ".wsl", ".apk"))
+            if is_gzip and not first.startswith(compression.GZIP_MAGIC):
                 return
             out.write(first)
             out.writelines(chunks)

@@ -1,10 +1,11 @@
 """Where each archive is mirrored, and getting one file from there."""
 
+import contextlib
 import copy
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -19,14 +20,23 @@ VARIABLES = {
     "go": "TWINBENCH_GO_MIRROR",
     "debian": "TWINBENCH_DEBIAN_MIRROR",
     "debian-security": "TWINBENCH_DEBIAN_SECURITY_MIRROR",
+    "debian-snapshot": "TWINBENCH_DEBIAN_SNAPSHOT_MIRROR",
+    "ubuntu": "TWINBENCH_UBUNTU_MIRROR",
+    "ubuntu-snapshot": "TWINBENCH_UBUNTU_SNAPSHOT_MIRROR",
+    "rootfs": "TWINBENCH_ROOTFS_MIRROR",
+    "oci": "TWINBENCH_OCI_MIRROR",
     "wsl": "TWINBENCH_WSL_MIRROR",
+    "wsl-releases": "TWINBENCH_WSL_RELEASES",
     "goproxy": "GOPROXY",
 }
-# Debian's comes from the host's apt, and Go's module proxy from the toolchain's go.env.
+# Debian's and Ubuntu's come from apt's sources, and Go's module proxy from the toolchain's go.env.
 UPSTREAM = {
     "alpine": "https://dl-cdn.alpinelinux.org/alpine",
     "go": "https://dl.google.com/go",
+    "debian-snapshot": "https://snapshot.debian.org",
+    "ubuntu-snapshot": "https://snapshot.ubuntu.com",
     "wsl": "https://github.com/microsoft/WSL/releases/download",
+    "wsl-releases": "https://api.github.com/repos/microsoft/WSL/releases",
 }
 
 
@@ -38,11 +48,20 @@ def folder_of(mirror: str) -> Path | None:
     return None if "://" in mirror else Path(mirror).expanduser()
 
 
+def beside(mirror: str, name: str) -> str:
+    """The folder `name` that has the same parent as `mirror`."""
+    if folder := folder_of(mirror):
+        return str(folder.absolute().with_name(name))
+    parts = urlsplit(mirror)
+    return parts._replace(path=f"{parts.path.rpartition('/')[0]}/{name}").geturl()
+
+
 class Mirrors:
     def __init__(self, home: Home, flags: Sequence[str] = (), *, offline: bool = False) -> None:
         self.home = home
         self.offline = offline
         self._reporter = Reporter()
+        self._usual = UPSTREAM
         self._chosen = {name: url for name, key in VARIABLES.items() if (url := os.getenv(key))}
         for flag in flags:
             name, _, mirror = flag.partition("=")
@@ -65,15 +84,18 @@ class Mirrors:
         mirrors.home, mirrors._reporter = home, reporter
         return mirrors
 
+    def is_chosen(self, archive: str) -> bool:
+        return archive in self._chosen
+
+    def prefer(self, archive: str, mirror: str) -> None:
+        """Uses `mirror` in place of the publisher's server. The user's choice still wins."""
+        self._usual = self._usual | {archive: mirror}
+
     def location(self, archive: str) -> str | None:
         """The mirror that the user chose, else the publisher's own server if we know it."""
-        mirror = self._chosen.get(archive) or UPSTREAM.get(archive)
+        mirror = self._chosen.get(archive) or self._usual.get(archive)
         if mirror is None and archive == "debian-security" and (debian := self.location("debian")):
-            folder = folder_of(debian)
-            if folder:
-                return str(folder.absolute().with_name(archive))
-            parts = urlsplit(debian)
-            return parts._replace(path=f"{parts.path.rpartition('/')[0]}/{archive}").geturl()
+            return beside(debian, archive)
         return mirror.rstrip("/") if mirror else None
 
     def require_online(self, what: str) -> None:
@@ -98,21 +120,35 @@ class Mirrors:
         mirror = mirror or self.location(archive)
         if not mirror or not files.is_plain_relative(path):
             raise TwinbenchError(f"there is no mirror to get {path} from", ways_on(archive))
+        if folder := folder_of(mirror):
+            with self._receiving(archive, f"{mirror}/{path}") as target:
+                _copy(folder, path, target, limit, advance)
+            return target
+        url = f"{mirror}/{quote(path, safe='/!@+~')}"
+        return self.get_url(archive, url, limit=limit, advance=advance, retry=retry)
+
+    def get_url(
+        self, archive: str, url: str, *, limit: int, advance: Advance, retry: bool = True
+    ) -> Path:
+        """Like `get`, for a file that has an address of its own."""
+        from twinbench.store import http  # requests is slow to import
+
+        shown = hide_passwords(url).partition("?")[0]  # a query may hold a token
+        self.require_online(shown)
+        with self._receiving(archive, shown) as target:
+            http.download(url, target, limit + limits.MIB, advance, self._reporter.note, retry)
+        return target
+
+    @contextlib.contextmanager
+    def _receiving(self, archive: str, address: str) -> Iterator[Path]:
         target = self.home.scratch("download")
         try:
-            if folder := folder_of(mirror):
-                _copy(folder, path, target, limit, advance)
-            else:
-                from twinbench.store import http  # requests is slow to import
-
-                url = f"{mirror}/{quote(path, safe='/!@+~')}"
-                http.download(url, target, limit + limits.MIB, advance, self._reporter.note, retry)
-            _refuse_web_page(target, f"{hide_passwords(mirror)}/{path}")
+            yield target
+            refuse_web_page(target, hide_passwords(address))
         except TwinbenchError as error:
             target.unlink(missing_ok=True)
             error.hint = f"{error.hint} {ways_on(archive)}".strip()
             raise
-        return target
 
     def read(self, archive: str, path: str, limit: int) -> bytes:
         target = self.get(archive, path, limit=limit)
@@ -143,7 +179,7 @@ def _copy(folder: Path, path: str, target: Path, limit: int, advance: Advance) -
     advance(target.stat().st_size)
 
 
-def _refuse_web_page(target: Path, address: str) -> None:
+def refuse_web_page(target: Path, address: str) -> None:
     with target.open("rb") as file:
         start = file.read(512)
     if re.match(rb"(?i)(\xef\xbb\xbf)?\s*<(!|\?xml|html|head|body|script|meta|title|form)", start):

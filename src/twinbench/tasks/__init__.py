@@ -5,14 +5,17 @@ Listing them imports this package, so each command imports what it needs only wh
 
 from invoke.collection import Collection
 
-from twinbench.tasks import building, machine, measuring, sharing
+from twinbench.tasks import bisecting, building, machine, measuring, sharing, starting
 
 ns = Collection(
+    starting.init,
     building.build_env,
     building.lock,
     measuring.bench,
+    starting.list,
     measuring.compare,
     measuring.explain,
+    bisecting.bisect,
     machine.wslconfig,
     machine.keep,
     sharing.bundle,

@@ -1,9 +1,10 @@
 """`wslconfig`, `keep`, `doctor`, `shell`, `clean` and `test`."""
 
 import sys
+from pathlib import Path
 
 from twinbench import backends
-from twinbench.core import assets
+from twinbench.core import assets, limits
 from twinbench.core.errors import TwinbenchError
 from twinbench.model import flags
 from twinbench.tasks.wrapper import FAILED, Session, command
@@ -41,6 +42,7 @@ def keep(session: Session, version: str | None = None, mirror: list[str] | None 
     env="The environment whose mirrors to try, and whose image to boot (default: alpine).",
     offline="Try no mirror.",
     boot="Also boot the image once, and leave personal data out of the report.",
+    hosts="Check these SSH hosts instead, for `bench --hosts`: a,b,c or a file.",
 )
 def doctor(
     session: Session,
@@ -48,6 +50,7 @@ def doctor(
     offline: bool = False,
     mirror: list[str] | None = None,
     boot: bool = False,
+    hosts: str | None = None,
     backend: str | None = None,
     yes: bool = False,
 ) -> int:
@@ -63,7 +66,14 @@ def doctor(
     from twinbench.report.layout import Page
 
     backend = flags.choice("backend", backend, backends.REGISTRY)
-    if not boot:
+    flags.exclusive(boot=boot, hosts=hosts is not None)
+    if hosts is not None:
+        from twinbench.maintenance import doctor_hosts
+
+        if session.would("check each host"):
+            return 0
+        findings = doctor_hosts.examine(hosts, environment.find(env), backend)
+    elif not boot:
         findings = doctor.examine(session.workspace, environment.find(env).manifest, backend)
     elif session.would("build the image and boot it once"):
         return 0
@@ -85,6 +95,9 @@ def doctor(
     side=_SIDE,
     only="Open this benchmark's prepared state. If several are named, the earlier ones run first.",
     quick="Prepare the benchmark at its quick sizes.",
+    work="Open in a fresh copy of this folder.",
+    command="Instead of a suite: the command to try by hand.",
+    before="Run this first, as `bench` does before each sample of --command.",
 )
 def shell(
     session: Session,
@@ -95,6 +108,9 @@ def shell(
     suite: str | None = None,
     only: list[str] | None = None,
     quick: bool = False,
+    work: list[str] | None = None,
+    command: str | None = None,
+    before: str | None = None,
     mirror: list[str] | None = None,
 ) -> None:
     """Open a shell in the guest, with the variables that benchmarks get.
@@ -102,16 +118,21 @@ def shell(
     Example: twinbench shell --env debian
     """
     from twinbench.building import build, environment
+    from twinbench.measure import own_work
     from twinbench.measure.testbed import Testbed
-    from twinbench.model import suite as suite_file
+    from twinbench.model import suite_file
     from twinbench.model.sides import pick
 
-    found, request = environment.find(env), pick(sides, side, backends.REGISTRY)
+    own = own_work.OwnWork.from_flags(session.keywords)
+    if len(own.folders) > 1:
+        raise TwinbenchError("a shell opens in one folder", "Give --work once.")
+    found = environment.find(env)
+    [request] = own.sides([pick(sides, side, backends.REGISTRY)])
     backend = flags.choice("backend", backend, backends.REGISTRY)
-    names = flags.prefixes(only)
+    names = flags.prefixes(only) or ([own_work.NAME] if command else [])
     if (suite or quick) and not names:
         raise TwinbenchError("--suite and --quick need --only", "Name the benchmark to prepare.")
-    chosen = (suite_file.load(suite) if suite else found.suite()) if names else None
+    chosen = (suite_file.load(suite) if suite else own.suite() or found.suite()) if names else None
     if chosen:  # to refuse a wrong name before the long work
         chosen.named(found.in_force().modules, quick=quick, names=names)
     if session.would(f"open a shell in {found.manifest.name}"):
@@ -126,16 +147,21 @@ def shell(
 
 @command(
     all="Also remove stored inputs and kept WSL versions, which may be irreplaceable.",
+    unused="Remove only the images that no lock or run below this folder names.",
     yes="Do not ask.",
 )
-def clean(session: Session, all: bool = False, yes: bool = False) -> None:
+def clean(session: Session, all: bool = False, unused: bool = False, yes: bool = False) -> None:
     """Remove twinbench's distros, images and scratch files. Results are never removed.
 
-    Example: twinbench clean
+    Example: twinbench clean --unused
     """
     from twinbench.maintenance import clean as cleaning
 
+    flags.exclusive(all=all, unused=unused)
     workspace = session.workspace
+    if unused:
+        _clean_unused(session)
+        return
     if session.dry:
         doomed = [
             *map(str, cleaning.rebuildable(workspace)),
@@ -145,6 +171,17 @@ def clean(session: Session, all: bool = False, yes: bool = False) -> None:
         return
     removed = cleaning.clean(workspace, everything=all)
     session.console.result("\n".join(f"Removed {name}" for name in removed) or "Nothing to remove.")
+
+
+def _clean_unused(session: Session) -> None:
+    from twinbench.maintenance import clean as cleaning
+
+    sizes, kept = cleaning.clean_unused(Path(), session.workspace, dry=session.dry)
+    removed, freed = ("Would remove", "Would free") if session.dry else ("Removed", "Freed")
+    lines = [f"{removed} {name} ({limits.show(size)})" for name, size in sizes.items()]
+    total = f"{freed} {limits.show(sum(sizes.values()))}." if sizes else "Nothing to remove."
+    lines.append(f"{total} Images that a lock or run below this folder names: {kept}.")
+    session.console.result("\n".join(lines))
 
 
 @command(slow="Also build real images and boot real kernels.")

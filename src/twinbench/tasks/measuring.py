@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 
 import twinbench
+from twinbench.tasks import bisecting
 from twinbench.tasks.wrapper import DIFFERENT, Session, command
 
 
@@ -14,6 +15,7 @@ from twinbench.tasks.wrapper import DIFFERENT, Session, command
     max_rounds="Go on up to this many rounds, with the benchmarks that are still unsure.",
     time="Instead of rounds: take short turns until all is settled, for at most this long (5m).",
     vm="'current' keeps your own VM settings instead of the environment's.",
+    hosts="Measure on these SSH hosts at once: a,b,c or a file with one on each line.",
 )
 def bench(
     session: Session,
@@ -21,6 +23,9 @@ def bench(
     env: str | None = None,
     sides: str | None = None,
     suite: str | None = None,
+    command: str | None = None,
+    before: str | None = None,
+    work: list[str] | None = None,
     quick: bool = False,
     only: list[str] | None = None,
     backend: str | None = None,
@@ -33,6 +38,7 @@ def bench(
     fail_on: str | None = None,
     bundle: str | None = None,
     vm: str | None = None,
+    hosts: str | None = None,
     offline: bool = False,
     mirror: list[str] | None = None,
     yes: bool = False,
@@ -41,13 +47,23 @@ def bench(
 
     Example: twinbench bench --env debian --sides cpus --quick --rounds 3
     """
+    from twinbench.api import on_hosts
     from twinbench.measure import bench as benching
     from twinbench.measure.request import Request
     from twinbench.results import run as runs
 
     request = Request.from_flags(session.keywords)
-    if resume and runs.load_plan(runs.find(resume, request.results)).kind == "explain":
-        return _explain(session, "text", None)
+    if on_hosts.applies(session.keywords, session.workspace):
+        if session.dry:
+            session.would(on_hosts.preview(session.keywords, session.workspace))
+            return 0
+    elif resume:
+        kind = runs.load_plan(runs.find(resume, request.results)).kind
+        if kind == "explain":
+            return _explain(session, "text", None)
+        if kind == "bisect":
+            bisecting.search(session)
+            return 0
     if session.dry:
         saved = runs.load_named([resume], request.results)[0] if resume else None
         session.would(benching.preview(request, saved, session.workspace))
@@ -83,6 +99,8 @@ def _show(
     samples="A CSV of samples, or results of hyperfine, `go test -bench` or pyperf; repeatable.",
     format="text, markdown, html, json, csv or benchstat (default: by --output's name, or text).",
     force="Compare different images, suites or tools, and say so at the top.",
+    baseline="The side that the others are held against. One host's side compares across hosts.",
+    bundle="Read the runs in this bundle, without building or running anything; repeatable.",
 )
 def compare(
     session: Session,
@@ -95,6 +113,8 @@ def compare(
     threshold: str | None = None,
     fail_on: str | None = None,
     force: bool = False,
+    baseline: str | None = None,
+    bundle: list[str] | None = None,
 ) -> int:
     """Say which differences between sides are real. The first side is the baseline.
 

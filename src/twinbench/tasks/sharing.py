@@ -10,6 +10,7 @@ from twinbench.tasks.wrapper import DIFFERENT, Session, command
 @command(
     run="Add this run, with its suite, sides and results. Repeat it for a before and an after.",
     output="The file to write.",
+    results_only="Only the runs, for `compare --bundle`: small enough to send back.",
 )
 def bundle(
     session: Session,
@@ -19,28 +20,36 @@ def bundle(
     results: str = "results",
     offline: bool = False,
     mirror: list[str] | None = None,
+    results_only: bool = False,
 ) -> None:
     """Write one file with the lock and every input, for others to reproduce the setup.
 
     Example: twinbench bundle --env debian --output debian.bundle
     """
     from twinbench.api.session import check_output
-    from twinbench.building import build, environment, share
+    from twinbench.building import build, environment, results_bundle, share
     from twinbench.results import run as runs_on_disk
 
     target = Path(flags.required("output", output))
+    if results_only:
+        flags.exclusive(env=env, **{"results-only": True})
+        flags.required("run", run)
     runs = runs_on_disk.load_named(run or (), Path(results))
     found = environment.find(env) if env or not runs else None
     check_output(target, found.inputs() if found else (), session.workspace)
     if session.would(f"write {target}"):
         return
+    if results_only:
+        session.console.result(f"{results_bundle.write(runs, target, session.workspace)}  {target}")
+        return
     shared = share.of_runs(runs) if runs else None
     if found:
         locked = build.build(found, session.workspace)
         found.store_own_files(session.workspace.store)
+        found.store_base(locked, session.workspace)
         if shared and shared.lock.image != locked.image:
             raise TwinbenchError("the run is of another image than --env", "Leave out --env.")
-        shared = shared or share.Shared(locked, found.suite(), [])
+        shared = shared or share.of_environment(locked, found.suite(), session.workspace)
     assert shared
     session.console.result(f"{share.publish(shared, target, session.workspace)}  {target}")
 
@@ -60,6 +69,7 @@ def verify(
     if session.would(f"rebuild sha256:{locked.image.sha256}"):
         return 0
     found.store_own_files(session.workspace.store)
+    found.store_base(locked, session.workspace)
     differences = audit.verify(locked, session.workspace)
     session.console.result("\n".join(differences) or f"Verified: sha256:{locked.image.sha256}")
     return DIFFERENT if differences else 0

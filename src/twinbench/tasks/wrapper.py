@@ -24,23 +24,26 @@ if TYPE_CHECKING:
 
 FAILED, DIFFERENT, INTERRUPTED = 2, 3, 130
 
-_REPEATABLE = ("run", "samples", "only", "mirror")
 _HELP = {
     "env": "An environment's name, a manifest or a lock (default: alpine).",
     "sides": "A sides file's name or path (default: one side, the installed system).",
     "suite": "A suite's name or path (default: the environment's).",
+    "command": "Instead of a suite: time this shell command.",
+    "before": "An untimed command before each sample of --command, such as 'make clean'.",
+    "work": "Run in a fresh copy of this folder. Repeat it to make the folders the sides.",
     "only": "Only benchmarks whose names start with this. Repeat it, or use commas.",
     "backend": backends.HELP,
     "results": "The folder of runs (default: results).",
     "threshold": "Differences within this percentage count as none (default: 4).",
     "fail_on": "'slower' exits with status 3 if a benchmark is slower than the baseline; "
     "'maybe-slower' does unless that is ruled out for every benchmark.",
-    "mirror": "NAME=URL or NAME=FOLDER, for alpine, go, debian, debian-security, wsl or goproxy.",
+    "mirror": "NAME=URL or NAME=FOLDER, for alpine, go, debian, debian-security, wsl, "
+    "wsl-releases or goproxy.",
     "offline": "Make no request; fail if an input is not stored.",
     "bundle": "Take the lock and every input from this bundle.",
     "output": "Write to this file instead of standard output.",
     "resume": "Finish this interrupted run.",
-    "yes": "Do not ask before stopping other WSL distros.",
+    "yes": "Agree to stop other WSL distros, and to give benchmarks a shared folder or TCP.",
 }
 
 
@@ -65,16 +68,23 @@ class _Command(Task[Any]):
         """Invoke's own uses the help texts up, so that a second call finds none."""
         texts = dict(self.help)
         try:
-            return super().get_arguments(ignore_unknown_help)
+            arguments = super().get_arguments(ignore_unknown_help)
         finally:
             self.help = texts
+        # Invoke requires every positional argument, so NAME is one only if such a word was typed.
+        later = sys.argv[sys.argv.index(self.name) + 1 :] if self.name in sys.argv else []
+        for argument in arguments:
+            if argument.name == "name":
+                argument.positional = any(not word.startswith("-") for word in later)
+        return arguments
 
 
 def command(**own_help: str) -> Callable[[Callable[..., int | None]], "Task[Any]"]:
     """Makes a task of a function that takes a Session and its flags, and returns an exit status."""
 
     def decorate(body: Callable[..., int | None]) -> "Task[Any]":
-        names = list(inspect.signature(body).parameters)[1:]
+        parameters = inspect.signature(body).parameters
+        names = list(parameters)[1:]
 
         @functools.wraps(body)
         def run(context: Context, **given: Any) -> None:
@@ -84,7 +94,7 @@ def command(**own_help: str) -> Callable[[Callable[..., int | None]], "Task[Any]
         return _Command(
             run,
             auto_shortflags=False,
-            iterable=[name for name in names if name in _REPEATABLE],
+            iterable=[name for name in names if parameters[name].annotation == list[str] | None],
             help={name: own_help.get(name) or _HELP[name] for name in names},
         )
 
@@ -96,6 +106,8 @@ def _guarded(body: Callable[..., int | None], given: dict[str, Any], *, dry: boo
     sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE")) or dry
     console = Console()
     keywords = {"runs" if name == "run" else name: value for name, value in given.items()}
+    if isinstance(keywords.get("bundle"), list):  # `compare` reads any number of them
+        keywords["bundles"] = keywords.pop("bundle")
     keywords["reporter"] = console
     try:
         with guarding_streams(), process.handling([signal.SIGINT], signal.default_int_handler):

@@ -6,24 +6,25 @@ import functools
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar
 
 from twinbench.backends import unpacked
 from twinbench.backends.base import Backend, Guest
-from twinbench.backends.qemu import disk
+from twinbench.backends.qemu import access, archives, disk
 from twinbench.core import files, limits, process, tar
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest.channel import Channel
 from twinbench.guest.records import RecordReader
 from twinbench.guest.script import Job
 from twinbench.guest.toolbox import Toolbox
-from twinbench.model import vm
+from twinbench.model import uses, vm
 from twinbench.model.lock import Lock
 from twinbench.model.manifest import host_arch
 from twinbench.model.run_data import Fingerprint
 from twinbench.model.sides import BootFile, Side
+from twinbench.model.work import Work
 from twinbench.store.workspace import Workspace
 
 _QEMU = "qemu-system-x86_64"
@@ -35,9 +36,10 @@ _PROBE_SECONDS = 8
 
 class Qemu(Backend):
     enforces = frozenset({"processors", "memory"})
-    honours = frozenset({"env", "kernel", "initrd", "kernel_args", "sysfs"})
+    honours = frozenset({"env", "kernel", "initrd", "kernel_args", "sysfs", "sysctl"})
     default_kernel = "debian:linux-image-cloud-amd64"
     is_portable = True
+    boots_apart = frozenset({uses.SHARED_FOLDER})  # it makes all of the guest's memory shared
     host_fields = ("qemu.version",)
     never_mixed: ClassVar = {"accelerator": "KVM and emulated results are never compared"}
     remarks: ClassVar = {
@@ -55,6 +57,7 @@ class Qemu(Backend):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self._accelerator = _chosen_accelerator()
+        self._devices = access.Devices(workspace)
 
     @functools.cached_property
     def _version(self) -> str:
@@ -82,11 +85,14 @@ class Qemu(Backend):
         return int((vm.DEFAULTS | side.vm)["processors"])
 
     @contextlib.contextmanager
-    def _machine(self, side: Side, script: bytes) -> Iterator[tuple[list[str], Path]]:
+    def _machine(
+        self, side: Side, script: bytes, works: Sequence[Work]
+    ) -> Iterator[tuple[list[str], Path]]:
         """QEMU runs in a folder of short names, since its options cannot quote a path."""
         folder = self._workspace.home.scratch("round")
         folder.mkdir()
         (folder / "disk").symlink_to(self._disk)
+        script = archives.script_start(works).encode() + script
         (folder / "script").write_bytes(script + bytes(tar.padding(len(script))))
         settings = vm.DEFAULTS | side.vm
         accelerator = self.system(side.kernel)["accelerator"]
@@ -101,6 +107,7 @@ class Qemu(Backend):
             *("-drive", "if=none,id=script,format=raw,file=script"),
             *("-device", "nvme,serial=twinbench"),
             *("-device", "nvme-ns,drive=root,nsid=1", "-device", "nvme-ns,drive=script,nsid=2"),
+            *archives.attach(works, self._workspace.store, folder),
             *("-chardev", "stdio,id=records,signal=off"),
             *("-serial", "file:console.log", "-serial", "chardev:records"),
         ]
@@ -115,16 +122,22 @@ class Qemu(Backend):
 
     @contextlib.contextmanager
     def boot(self, job: Job) -> Iterator[Guest]:
-        job = dataclasses.replace(job, toolbox=self._toolbox)
-        with self._machine(job.side, job.script()) as (command, folder):
-            diagnose = functools.partial(_diagnose, folder / "console.log")
-            with Channel(command, diagnose, env=_environment(folder), cwd=folder) as channel:
-                yield Guest(RecordReader(channel, job))
+        with self._devices.provided(job.uses(), job.side) as equipment:
+            job = dataclasses.replace(job, toolbox=self._toolbox, access=equipment.access)
+            works = job.work_copies().works()
+            with self._machine(job.side, job.script(), works) as (command, folder):
+                command += equipment.options
+                diagnose = functools.partial(_diagnose, folder / "console.log")
+                with Channel(command, diagnose, env=_environment(folder), cwd=folder) as channel:
+                    yield Guest(RecordReader(channel, job))
 
-    def shell(self, side: Side, script: str) -> None:
+    def lacks(self, use: str, side: Side) -> str:
+        return access.lacks(use, self._workspace.home)
+
+    def shell(self, side: Side, script: str, works: Sequence[Work] = ()) -> None:
         if not sys.stdin.isatty():
             raise TwinbenchError("a QEMU guest's shell needs a terminal", "Use --backend local.")
-        with self._machine(side, f"exec 2>&1\n{script}\n".encode()) as (command, folder):
+        with self._machine(side, f"exec 2>&1\n{script}\n".encode(), works) as (command, folder):
             subprocess.run(process.tethered(command), env=_environment(folder), cwd=folder)
 
     @classmethod

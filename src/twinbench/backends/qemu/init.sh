@@ -6,7 +6,8 @@ busybox mkdir -p /proc /sys /dev
 busybox mount -t proc proc /proc
 busybox mount -t sysfs sysfs /sys
 busybox mount -t devtmpfs dev /dev
-busybox mkdir -p /dev/shm
+busybox hostname twinbench
+busybox mkdir -m 1777 /dev/shm
 busybox ln -s /proc/self/fd /dev/fd
 busybox ln -s fd/0 /dev/stdin
 busybox ln -s fd/1 /dev/stdout

@@ -1,24 +1,39 @@
 """Each round is a fresh boot of WSL's VM, under a `.wslconfig` of ours."""
 
 import contextlib
+import dataclasses
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from twinbench.backends.base import Backend, Guest
-from twinbench.backends.wsl import client, config, kept, neighbours, read_back, staging
+from twinbench.backends.wsl import (
+    access,
+    client,
+    config,
+    keep,
+    kept,
+    neighbours,
+    read_back,
+    releases,
+    staging,
+)
+from twinbench.backends.wsl.archives import Archives
 from twinbench.backends.wsl.backup import WslconfigBackup
-from twinbench.backends.wsl.distros import Distros
+from twinbench.backends.wsl.distros import Distros, claims
 from twinbench.core import files, privacy
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Reporter
 from twinbench.guest.records import RecordReader
 from twinbench.guest.script import Job
-from twinbench.model import vm
+from twinbench.model import uses, vm
+from twinbench.model.bisect_plan import Release
 from twinbench.model.lock import Lock
 from twinbench.model.run_data import UNKNOWN, Fingerprint
 from twinbench.model.sides import BootFile, Side
+from twinbench.model.work import Work
 from twinbench.store.workspace import Workspace
 
 # What these do by default depends on the WSL version. Users get the defaults, so they are recorded
@@ -33,7 +48,7 @@ _FIRST_COMMAND = (
 
 class Wsl(Backend):
     enforces = frozenset(vm.KEYS)
-    honours = frozenset({"env", "kernel", "kernel_args", "sysfs"})
+    honours = frozenset({"env", "kernel", "kernel_args", "sysfs", "sysctl"})
     record_suffix = "wslconfig"
     product = "WSL"
     version_field = "wsl.version"
@@ -44,13 +59,15 @@ class Wsl(Backend):
     update_hint = "The Microsoft Store can update WSL in the background. Start a new run."
     mismatch_hint = (
         "WSL caps processors and memory at the host's, and a company policy can override the rest. "
-        "If it reads .wslconfig from another folder, set TWINBENCH_WSLCONFIG."
+        "If it reads .wslconfig from another folder, set TWINBENCH_WSLCONFIG. Before WSL 2.7.1, "
+        "virtiofs serves only whole drives, and never twinbench's scratch folder."
     )
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self._client = client.Client()
         self._distros = Distros(self._client, workspace)
+        self._archives = Archives(self._client, workspace)
         self._backup = WslconfigBackup(workspace.reporter)
         self._agreed: set[str] = set()
         self._disks: list[str] = []
@@ -98,6 +115,7 @@ class Wsl(Backend):
 
     def _keep_kernel(self) -> None:
         saved = kept.Kept(self._workspace.home, self._version.wsl)
+        saved.mark(only_visited=False)
         if not saved.has("kernel"):
             try:
                 saved.add_tools(client.install_folder() / "tools", self._version.kernel_release)
@@ -139,9 +157,14 @@ class Wsl(Backend):
             self._backup.write(self._config(side).encode())
         return {f"wsl.{key}": vm.show(side.vm.get(key, "default")) for key in _DEFAULTS_DIFFER}
 
-    def _restart(self) -> tuple[str, str, list[str]]:
-        """Returns the new boot's id, its networking mode, and WSL's warnings."""
-        self._client.shutdown()
+    def _timed_start(self) -> tuple[float, list[str]]:
+        """Returns how long a command that does nothing takes, and WSL's warnings."""
+        started = time.perf_counter()
+        _, warnings = self._client.shell_output(self._name, ":")
+        return time.perf_counter() - started, warnings
+
+    def _identify_boot(self) -> tuple[str, str, list[str]]:
+        """Returns the id of a boot that must be new, its networking mode, and WSL's warnings."""
         printed, warnings = self._client.shell_output(self._name, _FIRST_COMMAND)
         boot_id, _, networking = printed.decode(errors="replace").strip().partition("\n")
         if boot_id in self._boot_ids:
@@ -157,7 +180,11 @@ class Wsl(Backend):
         side = job.side
         self._ask_before_stopping()
         facts = self._put_in_force(side)
-        boot_id, networking, warnings = self._restart()
+        script_start = self._archives.supply(self._name, job.work_copies().works())
+        self._client.shutdown()
+        seconds, warnings = self._timed_start() if uses.VM_START in job.uses() else (None, [])
+        boot_id, networking, later_warnings = self._identify_boot()
+        warnings += later_warnings
         read_back.check_networking(side, networking, warnings)
         facts["wsl.networking"] = networking
         if ignored := read_back.not_enforced(side.vm, warnings):
@@ -165,14 +192,25 @@ class Wsl(Backend):
         expected = {"boot.id": boot_id}
         if not (side.vm_current or side.kernel):
             expected["kernel.release"] = self._version.kernel_release
-        with self._client.open_channel(self._name, job.script()) as channel:
-            notes = tuple(map(privacy.hide_names, warnings))
-            guest = Guest(RecordReader(channel, job), facts, expected, notes)
-            with neighbours.watching(self._client, self._name, guest):
-                yield guest
+        with access.provided(job.uses(), self._workspace.home, seconds) as provided:
+            job = dataclasses.replace(job, access=provided)
+            script = script_start.encode() + job.script()
+            with self._client.open_channel(self._name, script) as channel:
+                notes = tuple(map(privacy.hide_names, warnings))
+                guest = Guest(RecordReader(channel, job), facts, expected, notes)
+                with neighbours.watching(self._client, self._name, guest):
+                    yield guest
 
-    def shell(self, side: Side, script: str) -> None:
+    def lacks(self, use: str, side: Side) -> str:
+        settings = {key: vm.show(value) for key, value in side.vm.items()}
+        if side.vm_current and self._backup.path.exists():
+            own = config.users_settings(self._backup.path.read_bytes())
+            settings = {key.rpartition(".")[2]: value for key, value in own.items()}
+        return access.lacks(use, settings, self._workspace.home)
+
+    def shell(self, side: Side, script: str, works: Sequence[Work] = ()) -> None:
         self._workspace.reporter.note("This shell runs under your own .wslconfig.")
+        script = self._archives.supply(self._name, works) + script
         command = self._client.command(self._name, "/bin/sh", "-c", script)
         subprocess.run(command, env=client.environment())
 
@@ -202,6 +240,13 @@ class Wsl(Backend):
         return f"The way back to WSL {saved.version} is NOT saved. {state}: run `keep` now."
 
     @classmethod
+    def releases(cls, typed: str, workspace: Workspace) -> list[Release]:
+        return releases.between(typed, workspace)
+
+    def fetch_kernel(self, release: Release) -> str:
+        return self.version_kernel.format(keep.keep_for_search(release, self._workspace).version)
+
+    @classmethod
     def imports_on_build(cls, reporter: Reporter) -> bool:
         if sys.platform == "win32" and not client.executable():
             reporter.note("The image was not imported, because WSL is absent.")
@@ -226,11 +271,15 @@ class Wsl(Backend):
         return {f"WSL {saved.version}, kept in {saved.folder}": [saved.folder] for saved in every}
 
     @classmethod
-    def uninstall(cls, workspace: Workspace) -> list[str]:
+    def imported(cls, workspace: Workspace, kept: Collection[str]) -> dict[str, Path]:
+        return {c.description: c.folder for c in claims(workspace) if not c.is_of(kept)}
+
+    @classmethod
+    def uninstall(cls, workspace: Workspace, kept: Collection[str] = ()) -> list[str]:
         if not any(workspace.home.distros.glob("twinbench-*")):
             return []
         distros = Distros(client.Client(), workspace)
-        claims = distros.ours()
-        for claim in claims:
+        doomed = [claim for claim in distros.ours() if not claim.is_of(kept)]
+        for claim in doomed:
             distros.remove(claim)
-        return [f"the distro {claim.name}" for claim in claims]
+        return [claim.description for claim in doomed]

@@ -6,6 +6,7 @@ alone proves nothing.
 
 import contextlib
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +35,24 @@ class Claim(NamedTuple):
     def is_ready(self) -> bool:
         return (self.folder / "ready").exists()
 
+    @property
+    def description(self) -> str:
+        return f"the distro {self.name}"
+
+    def is_of(self, images: Collection[str]) -> bool:
+        return any(self.name.startswith(_stem(sha256)) for sha256 in images)
+
+
+def _stem(sha256: str) -> str:
+    return f"twinbench-{sha256[:12]}"
+
+
+def claims(workspace: Workspace) -> list[Claim]:
+    """Without the folders that hold another distro's disk. This does not ask WSL."""
+    folders = sorted(workspace.home.distros.glob("twinbench-*.*"))
+    found = (Claim(folder.stem, folder) for folder in folders)
+    return [c for c in found if not (c.has_disk and (c.folder / "released").exists())]
+
 
 class Distros:
     def __init__(self, client: Client, workspace: Workspace) -> None:
@@ -45,24 +64,21 @@ class Distros:
         """Those that are registered. Claims that came to nothing are tidied away."""
         registered = {name.lower() for name in self._client.distros()}
         found = []
-        for folder in sorted(self._workspace.home.distros.glob("twinbench-*.*")):
-            claim = Claim(folder.stem, folder)
-            if claim.has_disk and (folder / "released").exists():
-                continue  # another distro's disk
+        for claim in claims(self._workspace):
             if claim.has_disk and claim.name in registered:
                 found.append(claim)
             elif claim.has_disk and claim.is_ready:
                 # Unregistering deletes the disk, so the user has adopted this one by another name.
-                (folder / "released").touch()
+                (claim.folder / "released").touch()
             else:
                 with contextlib.suppress(OSError):
-                    files.remove_tree(folder)
+                    files.remove_tree(claim.folder)
         return found
 
     def ensure(self, image: Image) -> str:
         """The name of the image's distro, imported now unless it is there and sound."""
         self._workspace.home.claim()
-        stem = f"twinbench-{image.sha256[:12]}"
+        stem = _stem(image.sha256)
         with file_mutex(self._workspace.home.root / "distros.lock", wait=True):
             for claim in self.ours():
                 if claim.name.startswith(stem):

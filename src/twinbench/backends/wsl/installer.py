@@ -5,9 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from twinbench.backends import kernels
 from twinbench.backends.wsl.kept import Kept
 from twinbench.core import files, process
-from twinbench.core.errors import TwinbenchError
+from twinbench.core.errors import TwinbenchError, UnusableReleaseError
 from twinbench.model.manifest import host_arch
 from twinbench.store.mirrors import ways_on
 from twinbench.store.workspace import Workspace
@@ -23,8 +24,13 @@ KNOWN_HASHES = {
 _MSI_MAGIC = bytes.fromhex("d0cf11e0a1b11ae1")
 
 
-def fetch(saved: Kept, workspace: Workspace) -> Path:
-    name = f"wsl.{saved.version}.{'x64' if host_arch() == 'x86_64' else 'arm64'}.msi"
+def file_name(version: str) -> str:
+    return f"wsl.{version}.{'x64' if host_arch() == 'x86_64' else 'arm64'}.msi"
+
+
+def fetch(saved: Kept, workspace: Workspace, listed_hash: str | None = None) -> Path:
+    """`listed_hash` is the one that the publisher's list of releases gives."""
+    name = file_name(saved.version)
     if not saved.is_sound(name):
         with workspace.reporter.progress(name, None) as advance:
             path = f"{saved.version.rpartition('.')[0]}/{name}"
@@ -32,10 +38,9 @@ def fetch(saved: Kept, workspace: Workspace) -> Path:
         with partial.open("rb") as file:
             is_installer = file.read(8) == _MSI_MAGIC
         found = files.sha256_of(partial)
-        if not is_installer or KNOWN_HASHES.get(name, found) != found:
-            problem = (
-                f"has sha256:{found}, not {KNOWN_HASHES[name]}" if is_installer else "is no MSI"
-            )
+        expected = KNOWN_HASHES.get(name) or listed_hash or found
+        if not is_installer or found != expected:
+            problem = f"has sha256:{found}, not {expected}" if is_installer else "is no MSI"
             raise TwinbenchError(
                 f"{name} from the mirror {problem}; it was not kept", ways_on("wsl")
             )
@@ -43,10 +48,21 @@ def fetch(saved: Kept, workspace: Workspace) -> Path:
     return saved.folder / name
 
 
-def extract_tools(installer: Path, workspace: Workspace) -> Path:
-    """Unpacks an installer into a scratch folder, and returns the folder with its kernel."""
+def keep_tools(saved: Kept, installer: Path, workspace: Workspace) -> None:
+    """Keeps an installer's kernel and modules disk. The rest is large, and is removed at once."""
     folder = workspace.home.scratch("msi")
     folder.mkdir()
+    _extract(installer, folder, workspace)
+    kernel = next(folder.glob("**/tools/kernel"), None)
+    if kernel:
+        saved.add_tools(kernel.parent, kernels.release_of(kernel))
+    files.remove_tree(folder)
+    if not kernel:
+        message = f"{installer.name} holds no tools/kernel"
+        raise UnusableReleaseError(message, "Choose a later WSL version.")
+
+
+def _extract(installer: Path, folder: Path, workspace: Workspace) -> None:
     hint = "Try from an administrator's terminal."
     with workspace.reporter.progress(f"Extracting {installer.name}", None, ""):
         if sys.platform == "win32":
@@ -61,9 +77,6 @@ def extract_tools(installer: Path, workspace: Workspace) -> Path:
         else:
             command = [process.require("msiextract", "msitools"), "-C", str(folder), str(installer)]
             process.run(command, hint=ways_on("wsl"))
-    for kernel in folder.glob("**/tools/kernel"):
-        return kernel.parent
-    raise TwinbenchError(f"{installer.name} holds no tools/kernel", "Choose a later WSL version.")
 
 
 def steps_back(saved: Kept, installer: Path) -> str:

@@ -1,8 +1,8 @@
 """Saving a way back to a WSL version."""
 
-from twinbench.backends import kernels
 from twinbench.backends.wsl import client, installer, kept
 from twinbench.core.errors import TwinbenchError
+from twinbench.model.bisect_plan import Release
 from twinbench.store.workspace import Workspace
 
 
@@ -13,9 +13,8 @@ def keep(version: str | None, workspace: Workspace) -> str:
     saved = kept.Kept(
         workspace.home, installed.wsl if installed else kept.full_version(version or "")
     )
-    has_tools = saved.has("kernel") and all(
-        saved.is_sound(name) for name in ("kernel", kept.MODULES) if name in saved.sha256
-    )
+    has_tools = saved.has_sound_tools()
+    saved.mark(only_visited=False)
     if installed and not has_tools:
         saved.add_tools(client.install_folder() / "tools", installed.kernel_release)
     try:
@@ -25,6 +24,15 @@ def keep(version: str | None, workspace: Workspace) -> str:
             error.message += f"\nThe kernel is kept in {saved.folder}, but not the installer."
         raise
     if not installed and not has_tools:
-        tools = installer.extract_tools(package, workspace)
-        saved.add_tools(tools, kernels.release_of(tools / "kernel"))
+        installer.keep_tools(saved, package, workspace)
     return installer.steps_back(saved, package)
+
+
+def keep_for_search(release: Release, workspace: Workspace) -> kept.Kept:
+    """Downloads nothing if the release's kernel is kept already."""
+    saved = kept.Kept(workspace.home, kept.full_version(release.version))
+    if not saved.has_sound_tools():
+        if not saved.sha256:
+            saved.mark(only_visited=True)
+        installer.keep_tools(saved, installer.fetch(saved, workspace, release.sha256), workspace)
+    return saved

@@ -12,6 +12,7 @@ from twinbench.core.home import Home
 from twinbench.model import FORMAT, jsonfile
 
 MODULES = "modules.vhd"
+VERSION = r"v?\d{1,5}(\.\d{1,5}){2,3}"
 _MODULE_DISKS = (MODULES, "artifacts.vhd")  # renamed with kernel 6.18.40.1
 
 
@@ -20,6 +21,7 @@ class Record(msgspec.Struct, kw_only=True):
     version: str
     kernel_release: str = ""
     sha256: dict[str, str] = {}  # by file name
+    only_visited: bool = False  # `bisect` fetched it, and the user neither ran nor kept it
 
 
 class Kept:
@@ -34,11 +36,26 @@ class Kept:
     def kernel_release(self) -> str:
         return self._record.kernel_release
 
+    @property
+    def only_visited(self) -> bool:
+        return self._record.only_visited
+
+    def mark(self, *, only_visited: bool) -> None:
+        """A version with no files yet has no record on disk, and gets this with its first file."""
+        if only_visited != self.only_visited:
+            self._record.only_visited = only_visited
+            if self.sha256:
+                jsonfile.save(self.folder / "kept.json", self._record)
+
     def has(self, name: str) -> bool:
         return name in self.sha256 and (self.folder / name).is_file()
 
     def is_sound(self, name: str) -> bool:
         return self.has(name) and files.sha256_of(self.folder / name) == self.sha256[name]
+
+    def has_sound_tools(self) -> bool:
+        tools = [name for name in ("kernel", MODULES) if name in self.sha256]
+        return "kernel" in tools and all(map(self.is_sound, tools))
 
     def paths(self) -> list[Path]:
         return [self.folder / name for name in self.sha256]
@@ -76,7 +93,7 @@ class Kept:
 
 
 def full_version(text: str) -> str:
-    if not re.fullmatch(r"v?\d{1,5}(\.\d{1,5}){2,3}", text, re.ASCII):
+    if not re.fullmatch(VERSION, text, re.ASCII):
         raise TwinbenchError(f"'{text}' is not a WSL version", "Write it like 2.6.3 or 2.6.3.0.")
     return ".".join([*text.removeprefix("v").split("."), "0"][:4])
 
@@ -90,7 +107,7 @@ def every(home: Home) -> list[Kept]:
 
 def find(home: Home, name: str, installed: str) -> Kept:
     usable = {saved.version: saved for saved in every(home) if saved.has("kernel")}
-    others = [version for version in usable if version != installed]
+    others = [v for v, saved in usable.items() if v != installed and not saved.only_visited]
     version = (others or [""])[-1] if name == "previous" else full_version(name)
     if version not in usable:
         raise TwinbenchError(

@@ -34,7 +34,9 @@ def watching(client: Client, name: str, guest: Guest) -> Iterator[None]:
         try:
             others = ", ".join(_sharing_the_vm(client, name))
         except TwinbenchError as error:
-            guest.spoiled = TwinbenchError("WSL did not say which distros were running", error.hint)
+            # The message is saved with the run. What WSL said may name the user, so it is not.
+            cause = f"{error.message}\n{error.hint}"
+            guest.spoiled = TwinbenchError("WSL did not say which distros were running", cause)
             return
         if others:
             guest.spoiled = TwinbenchError(

@@ -1,5 +1,6 @@
 """Alpine's packages, without apk."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from twinbench.core import limits
@@ -31,44 +32,60 @@ class Alpine:
         asked = release.Release(manifest.base.version, arch)
         archive = release.Wanted("alpine", path, asked, manifest.base.sha256.get(arch))
         base = release.pin(archive, old.base if old else None, _identify, workspace)
-        keys, installed, world = _read_base(base, workspace)
-
-        folders = [f"{branch}/{name}/{arch}" for name in manifest.base.repositories]
-        offered: dict[Record, str] = {}
-        for folder in folders:
-            name = f"{folder}/APKINDEX.tar.gz"
-            data = workspace.mirrors.read("alpine", name, limits.INDEX_BYTES)
-            offered |= dict.fromkeys(index.read_signed(data, keys, name), folder)
-        pins = {
-            record: pin
-            for pin in (old.packages if old else ())
-            if pin.input.path.rpartition("/")[0] in folders
-            for record in index.parse(pin.record)
-        }
-        wanted = database.world_with(world, manifest.packages)
-        chosen = solver.solve(wanted, installed, list(offered), list(pins))
-        added = [record for record in chosen if record not in installed]
-
-        def pin() -> list[Package]:
-            fresh = sorted((r for r in added if r not in pins), key=lambda r: -r.size)
-            total = sum(record.size for record in fresh)
-            with workspace.reporter.progress("Downloading", total) as advance:
-
-                def fetch(record: Record) -> Package:
-                    return _fetch(record, offered[record], workspace, advance)
-
-                fetched = download_each(fetch, fresh, DOWNLOADS)
-            return fetched + [pins[record] for record in added if record in pins]
-
-        gone = {record.name for record in installed} - {record.name for record in chosen}
-        versions = {record.name: record.version for record in added}
-        return Resolution(base, versions, tuple(sorted(gone)), pin)
+        tree = Tree()
+        with Spool(workspace.home.claim()) as spool:
+            with naming_archive(base.name):
+                tree.overlay(spool.gzipped(workspace.store.path(base.sha256)))
+            folders = [f"{branch}/{name}/{arch}" for name in manifest.base.repositories]
+            pinned = old.packages if old else ()
+            found = resolve_on(tree, folders, manifest.packages, workspace, pinned)
+        return found._replace(base=base)
 
     def unpack(self, pinned: Package, path: Path, spool: Spool, /) -> Unpacked:
         return package.unpack(path, index.parse_one(pinned.record), spool)
 
     def install(self, tree: Tree, lock: Lock, packages: dict[str, Unpacked]) -> None:
         database.install(tree, lock, packages)
+
+
+def resolve_on(
+    tree: Tree,
+    folders: Sequence[str],
+    requests: Sequence[str],
+    workspace: Workspace,
+    pinned: Sequence[Package],
+) -> Resolution:
+    """Chooses packages for a base from the mirror's `folders`, which the base's keys must sign."""
+    keys, installed, world = _read_base(tree)
+    offered: dict[Record, str] = {}
+    for folder in folders:
+        name = f"{folder}/APKINDEX.tar.gz"
+        data = workspace.mirrors.read("alpine", name, limits.INDEX_BYTES)
+        offered |= dict.fromkeys(index.read_signed(data, keys, name), folder)
+    pins = {
+        record: pin
+        for pin in pinned
+        if pin.input.path.rpartition("/")[0] in folders
+        for record in index.parse(pin.record)
+    }
+    wanted = database.world_with(world, requests)
+    chosen = solver.solve(wanted, installed, list(offered), list(pins))
+    added = [record for record in chosen if record not in installed]
+
+    def pin() -> list[Package]:
+        fresh = sorted((r for r in added if r not in pins), key=lambda r: -r.size)
+        total = sum(record.size for record in fresh)
+        with workspace.reporter.progress("Downloading", total) as advance:
+
+            def fetch(record: Record) -> Package:
+                return _fetch(record, offered[record], workspace, advance)
+
+            fetched = download_each(fetch, fresh, DOWNLOADS)
+        return fetched + [pins[record] for record in added if record in pins]
+
+    gone = {record.name for record in installed} - {record.name for record in chosen}
+    versions = {record.name: record.version for record in added}
+    return Resolution(None, versions, tuple(sorted(gone)), pin)
 
 
 def _fetch(record: Record, folder: str, workspace: Workspace, advance: Advance) -> Package:
@@ -96,20 +113,14 @@ def _identify(path: Path, workspace: Workspace) -> release.Release:
     return release.Release(*(release.first_line(found.get(name, b"")) for name in names))
 
 
-def _read_base(
-    base: Input, workspace: Workspace
-) -> tuple[dict[str, bytes], list[Record], list[str]]:
+def _read_base(tree: Tree) -> tuple[dict[str, bytes], list[Record], list[str]]:
     """The keys that the base trusts, its installed packages, and its world."""
-    tree = Tree()
-    with Spool(workspace.home.claim()) as spool:
-        with naming_archive(base.name):
-            tree.overlay(spool.gzipped(workspace.store.path(base.sha256)))
-        folder = tree.resolve("etc/apk/keys") + "/"
-        keys = {p.removeprefix(folder): tree.read(p) for p in tree.nodes if p.startswith(folder)}
-        if not keys or not tree.get(database.INSTALLED):
-            raise TwinbenchError(
-                f"{base.name} has no signing keys or no package database",
-                "The base must be an Alpine minirootfs.",
-            )
-        installed = index.parse(database.text(tree, database.INSTALLED), installed=True)
-        return keys, installed, database.text(tree, database.WORLD).split()
+    folder = tree.resolve("etc/apk/keys") + "/"
+    keys = {p.removeprefix(folder): tree.read(p) for p in tree.nodes if p.startswith(folder)}
+    if not keys or not tree.get(database.INSTALLED):
+        raise TwinbenchError(
+            "the base has no signing keys or no package database",
+            "It needs /etc/apk/keys and /lib/apk/db/installed, as Alpine's minirootfs has them.",
+        )
+    installed = index.parse(database.text(tree, database.INSTALLED), installed=True)
+    return keys, installed, database.text(tree, database.WORLD).split()

@@ -4,11 +4,13 @@ import base64
 import contextlib
 import hashlib
 import io
+import re
 from collections.abc import Iterator, Sequence
 
 from twinbench.core import compression, limits, tar
 from twinbench.core.tar import Kind
 from twinbench.image.entries import Node, from_bytes
+from twinbench.image.rules.setup import NewPackage, Script, set_up
 from twinbench.image.tree import Tree
 from twinbench.model.lock import Lock
 from twinbench.sources.alpine import index, package
@@ -50,6 +52,8 @@ def install(tree: Tree, lock: Lock, packages: dict[str, Unpacked]) -> None:
         {name: item.entries for name, item in packages.items()},
         lambda path, one, other: _referee(headers[one], headers[other]),
     )
+    if lock.composer >= 2:
+        set_up(tree, {name: _described(headers[name], item) for name, item in packages.items()})
     users, groups = _ids(tree, "etc/passwd"), _ids(tree, "etc/group")
     for item in packages.values():
         for node, (user, group) in item.details.owners.items():
@@ -68,6 +72,16 @@ def install(tree: Tree, lock: Lock, packages: dict[str, Unpacked]) -> None:
     nodes[_SCRIPTS] = from_bytes(_scripts(tree, dropped, packages))
     tree.remove([f"{_SCRIPTS}.gz"])
     tree.overlay(nodes)
+
+
+def _described(header: Record, item: Unpacked) -> NewPackage:
+    scripts = [
+        Script(item.control[kind], [header.version], {})
+        for kind in (".pre-install", ".post-install")
+        if kind in item.control
+    ]
+    needs, provides = (re.findall(r"(?:^| )([^ !<>=~]+)", header.fields.get(k, "")) for k in "Dp")
+    return NewPackage(list(item.entries), scripts, needs, provides)
 
 
 def _lines(record: Record) -> Iterator[tuple[str, str]]:

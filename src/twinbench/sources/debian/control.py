@@ -2,15 +2,21 @@
 
 import re
 
+_FIELD = re.compile(r"(?m)^([\w-]+):(.*(?:\n[ \t].*)*)")
+_BLANK_LINES = re.compile(r"\n(?:[ \t\r]*\n)+")
+
 
 def stanzas(text: str) -> list[dict[str, str]]:
-    """Continued lines are left out: no field that twinbench reads has any."""
-    blocks = (dict(re.findall(r"(?m)^([\w-]+): *(.*?)\s*$", block)) for block in text.split("\n\n"))
-    return [block for block in blocks if block]
+    """A value that goes on over several lines keeps its line breaks."""
+    return [found for block in _BLANK_LINES.split(text) if (found := fields(block))]
 
 
-def show(fields: dict[str, str]) -> str:
-    return "\n".join(f"{key}: {value}" for key, value in fields.items())
+def fields(stanza: str) -> dict[str, str]:
+    return {key: value.strip() for key, value in _FIELD.findall(stanza)}
+
+
+def show(stanza: dict[str, str]) -> str:
+    return "\n".join(f"{key}: {value}" for key, value in stanza.items())
 
 
 def names(relations: str) -> list[str]:

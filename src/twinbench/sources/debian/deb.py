@@ -1,15 +1,17 @@
 """A .deb file: an ar archive of a control tar and a data tar."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
 from twinbench.core import compression, limits, tar
 from twinbench.core.errors import ArchiveError
-from twinbench.image.entries import Spool
+from twinbench.image.entries import Entries, Spool
 from twinbench.sources.distro import Unpacked
 
 _AR_HEADER = 60
+_SCRIPTS = ("preinst", "postinst", "prerm", "postrm", "config")
 
 
 def parts(file: IO[bytes]) -> Iterator[tuple[str, int]]:
@@ -38,5 +40,14 @@ def unpack(path: Path, spool: Spool) -> Unpacked:
                     spool.entries(compression.expand(file, size, suffix), size),
                     {key: control[key] for key in ("control", "preinst") if key in control},
                     tuple(script for script in ("preinst", "postinst") if script in control),
+                    _for_the_database(control, spool),
                 )
     raise ArchiveError("the package has no data part")
+
+
+def _for_the_database(control: dict[str, bytes], spool: Spool) -> Entries:
+    return {
+        name: spool.file([content], 0o755 if name in _SCRIPTS else 0o644)
+        for name, content in control.items()
+        if re.fullmatch(r"[a-z0-9_-]{1,100}", name) and name not in ("control", "list")
+    }

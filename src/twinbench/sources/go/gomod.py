@@ -1,11 +1,13 @@
-"""What go.mod and go.sum say that a build needs."""
+"""What go.mod, go.work and their checksum files say that a build needs."""
 
 import re
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from twinbench.core.errors import TwinbenchError
 
 _SUM = re.compile(r"([\w.~/+-]+) (v[\w.+-]+?)(/go\.mod)? (h1:[\w+/]{43}=)", re.ASCII)
+_WORD = re.compile(r'//.*|"(?:[^"\\]|\\.)*"|`[^`]*`|[()]|(?:(?!//)[^\s()])+')
 
 
 class Sum(NamedTuple):
@@ -19,10 +21,10 @@ def directives(go_mod: str, verb: str) -> list[list[str]]:
     """The words after each use of `verb`, whether on its line or in a block."""
     found, block = [], ""
     for line in go_mod.splitlines():
-        words = [word.strip('"`') for word in line.partition("//")[0].replace("(", " (").split()]
+        words = [word.strip('"`') for word in _WORD.findall(line) if not word.startswith("//")]
         if words[1:] == ["("]:
             block = words[0]
-        elif words == [")"]:
+        elif words[-1:] == [")"]:
             block = ""
         elif words and (block or words.pop(0)) == verb:
             found.append(words)
@@ -38,28 +40,54 @@ def numbers(version: str) -> tuple[int, ...]:
     return tuple(int(part) for part in re.findall(r"(?:^|\.)(\d{1,9})", version))
 
 
-def needed(go_mod: str, go_sum: str, origin: str) -> list[Sum]:
-    """Every go.mod that go.sum lists, and the source of each module in the build list."""
+def replacements(text: str) -> list[tuple[str, tuple[str, ...]]]:
+    """Each replaced module, and its stand-in: a folder, or a module and its version."""
+    lines = (words for words in directives(text, "replace") if "=>" in words[1:-1])
+    return [(words[0], tuple(words[words.index("=>") + 1 :])) for words in lines]
+
+
+def checksums(text: str, origin: str) -> list[Sum]:
     sums = []
-    for number, line in enumerate(go_sum.splitlines(), 1):
+    for number, line in enumerate(text.splitlines(), 1):
         if match := _SUM.fullmatch(" ".join(line.split())):
             sums.append(Sum(match[1], match[2], "mod" if match[3] else "zip", match[4]))
         elif line.strip():
-            raise TwinbenchError(f"{origin}/go.sum:{number}: not a checksum", "Run `go mod tidy`.")
-    replacements = [words for words in directives(go_mod, "replace") if "=>" in words[:-1]]
-    listed = {tuple(words[words.index("=>") + 1 :]) for words in replacements}
-    for target in listed:
-        if len(target) == 1 and (not target[0].startswith("./") or ".." in target[0].split("/")):
-            raise TwinbenchError(
-                f"{origin}/go.mod replaces a module with {target[0]}, outside its own folder",
-                "Move that module inside, or run `go mod vendor`.",
-            )
-    replaced = {words[0] for words in replacements}
-    summed = {(item.path, item.version) for item in sums}
-    for words in directives(go_mod, "require"):
-        listed.add(tuple(words))
-        if tuple(words) not in summed and not replaced & set(words):
-            message = f"{origin}/go.sum has no checksum for {' '.join(words)}"
-            raise TwinbenchError(message, "Run `go mod tidy` in that folder.")
+            raise TwinbenchError(f"{origin}:{number}: not a checksum", "Run `go mod tidy`.")
+    return sums
+
+
+def needed(go_mod: str, go_sum: str, origin: str) -> list[Sum]:
+    """Every go.mod that go.sum lists, and the source of each module in the build list."""
+    sums = checksums(go_sum, f"{origin}/go.sum")
+    _require_checksums(go_mod, sums, {name for name, _ in replacements(go_mod)}, origin)
+    listed = _listed(go_mod)
     complete = language_version(go_mod) >= (1, 17)  # older files leave indirect modules out
     return [s for s in sums if s.part == "mod" or not complete or (s.path, s.version) in listed]
+
+
+def needed_by_workspace(go_work: str, go_mods: Mapping[str, str], sums: list[Sum]) -> list[Sum]:
+    """`go_mods` is by folder. `sums` is from go.work.sum and from each member's go.sum.
+
+    One member's dependencies can raise a version for another member, to one that no go.mod
+    states. So this takes the source of a listed module at each version that has a checksum.
+    """
+    texts = [go_work, *go_mods.values()]
+    exempt = {name for text in texts for name, _ in replacements(text)}
+    exempt |= {word for text in texts for words in directives(text, "module") for word in words}
+    for origin, go_mod in go_mods.items():
+        _require_checksums(go_mod, sums, exempt, origin)
+    listed = {name for text in texts for words in _listed(text) for name in words[:1]}
+    complete = all(language_version(go_mod) >= (1, 17) for go_mod in go_mods.values())
+    return [item for item in sums if item.part == "mod" or not complete or item.path in listed]
+
+
+def _listed(text: str) -> set[tuple[str, ...]]:
+    return {*map(tuple, directives(text, "require")), *(new for _, new in replacements(text))}
+
+
+def _require_checksums(go_mod: str, sums: list[Sum], exempt: set[str], origin: str) -> None:
+    summed = {(item.path, item.version) for item in sums}
+    for words in directives(go_mod, "require"):
+        if tuple(words) not in summed and not exempt & set(words):
+            message = f"{origin}/go.sum has no checksum for {' '.join(words)}"
+            raise TwinbenchError(message, "Run `go mod tidy` in that folder.")

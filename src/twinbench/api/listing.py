@@ -1,0 +1,91 @@
+"""The runs in a folder, each with what it found. One damaged run never hides the others."""
+
+import datetime
+from pathlib import Path
+
+from twinbench.core.errors import TwinbenchError, explaining_os_errors
+from twinbench.report import explanation, from_results, run_list
+from twinbench.report.run_list import Listed, RunList, State
+from twinbench.results import damage, judging, pooling
+from twinbench.results import run as runs_on_disk
+from twinbench.results.run import Run
+
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+
+
+def runs_in(results: Path) -> RunList:
+    if results.is_file():
+        raise TwinbenchError(f"{results} is not a folder", "Name the folder that holds the runs.")
+    listed = map(_listed, runs_on_disk.folders(results))
+    return RunList(runs=sorted(listed, key=lambda run: run.date))
+
+
+def _listed(folder: Path) -> Listed:
+    try:
+        with explaining_os_errors():
+            run = runs_on_disk.load(folder)
+            sides, state, conclusion = _findings(run)
+    except TwinbenchError as error:
+        return _damaged(folder, error)
+    if run.damaged_lines:
+        state = "damaged"
+        conclusion += f" Lines of its samples that cannot be read: {run.damaged_lines}."
+    return Listed(
+        id=folder.name,
+        folder=str(folder),
+        date=_date(run.plan.started),
+        kind=run.plan.kind,
+        sides=sides,
+        rounds=max(map(len, run.cells().values()), default=0),
+        state=state,
+        conclusion=conclusion,
+    )
+
+
+def _findings(run: Run) -> tuple[list[str], State, str]:
+    sides = [run.plan.label or side.name for side in run.plan.sides]
+    resume = f"`{run.plan.kind} --resume {run.folder}` finishes it."
+    if run.plan.invalid:
+        return sides, "invalid", f"It does not count: {run.plan.invalid}"
+    if run.plan.kind == "explain":
+        from twinbench.measure import explain
+
+        if (outcome := explain.recorded(run)) is None:
+            return [], "unfinished", resume
+        found = explanation.of(*outcome)
+        return [found.baseline, found.side], "finished", run_list.of_explanation(found)
+    if run.plan.kind == "bisect":
+        from twinbench.api import bisecting
+
+        sides, said = bisecting.conclusion(run)
+        return (sides, "finished", said) if said else (sides, "unfinished", resume)
+    if not run.cells():
+        return sides, "unfinished", f"No benchmark was finished. {resume}"
+    results, threshold = pooling.from_runs([run]), run.plan.threshold
+    # With the rows judged here, no time goes into advice for the open ones.
+    comparison = from_results.comparison(results, threshold, judging.judge(results, threshold))
+    if damage.first_gap(run, ("",)):
+        return sides, "unfinished", f"{comparison.summary} {resume}"
+    return sides, "finished", comparison.summary
+
+
+def _damaged(folder: Path, error: TwinbenchError) -> Listed:
+    try:
+        plan = runs_on_disk.load_plan(folder)
+    except TwinbenchError:
+        plan = None
+    return Listed(
+        id=folder.name,
+        folder=str(folder),
+        date=_date(damage.latest_start(folder)),
+        kind=plan.kind if plan else None,
+        sides=[plan.label or side.name for side in plan.sides] if plan else [],
+        rounds=None,
+        state="damaged",
+        conclusion=f"{error.message}. {error.hint}",
+    )
+
+
+def _date(seconds: float) -> str:
+    moment = _EPOCH + datetime.timedelta(seconds=min(max(seconds, 0), 1e11))
+    return f"{moment:%Y-%m-%dT%H:%M:%SZ}"

@@ -1,0 +1,77 @@
+"""The hosts that `--hosts` names, on the command line or in a file."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from twinbench.core import files, limits
+from twinbench.core.errors import TwinbenchError
+from twinbench.model import values
+
+# No part may start with a dash, or `ssh` would take it for a flag.
+_ADDRESS = re.compile(
+    r"(?:ssh://)?(?:(?P<user>\w[\w.@\\+-]*)@)?"
+    r"(?:(?P<bare>[0-9a-fA-F]*:[0-9a-fA-F]*:[\w:.%]*)"
+    r"|(?:\[(?P<bracketed>[\w:][\w:.%-]*)\]|(?P<name>\w[\w.+-]*))(?::(?P<port>\d{1,5}))?)"
+)
+_FORM = "Write each like name, user@name:port or label=name, with commas or lines between them."
+
+
+class Address(msgspec.Struct, frozen=True):
+    """What is not given here comes from the user's SSH settings."""
+
+    name: str
+    user: str = ""
+    port: int = 0
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        match = _ADDRESS.fullmatch(text)
+        if not match:
+            raise ValueError(f"{text!r} is not a host", _FORM)
+        port = values.integer(match["port"], 1, 65535) if match["port"] else 0
+        return cls(match["name"] or match["bracketed"] or match["bare"], match["user"] or "", port)
+
+
+class Host(msgspec.Struct, frozen=True):
+    name: str  # as typed, for messages. No shared file holds it
+    address: Address
+    label: str = ""  # the name that the user chose for shared files
+
+
+def parse(given: Sequence[str]) -> list[Host]:
+    """Each value is a file of hosts, or hosts with commas between them."""
+    hosts: list[Host] = []
+    for origin, line in (pair for value in given for pair in _lines(value)):
+        for entry in filter(str.strip, re.split("[,，]", line)):
+            try:
+                hosts.append(_host(entry, hosts))
+            except ValueError as error:
+                raise TwinbenchError(f"{origin}: {error.args[0]}", error.args[1]) from None
+    if not 0 < len(hosts) <= limits.HOSTS:
+        raise TwinbenchError(f"--hosts needs from 1 to {limits.HOSTS} hosts", _FORM)
+    return hosts
+
+
+def _lines(value: str) -> Iterator[tuple[str, str]]:
+    """Lines of hosts, each with where it came from."""
+    is_path = "=" not in value and "@" not in value and re.search(r"(?i)[/\\]|\.txt$", value)
+    if os.path.isfile(value) or (is_path and not value.startswith("ssh://")):
+        text = files.read_text(Path(value), limits.YAML_BYTES)
+        for number, line in enumerate(text.splitlines(), 1):
+            yield f"{value}:{number}", re.sub(r"(^|\s)#.*", "", line)
+    else:
+        yield "--hosts", value
+
+
+def _host(entry: str, earlier: Sequence[Host]) -> Host:
+    label, is_labelled, name = (part.strip() for part in entry.rpartition("="))
+    host = Host(name, Address.parse(name), values.label(label) if is_labelled else "")
+    if any(other.address == host.address for other in earlier):
+        raise ValueError(f"{name} is named twice", "Name each host once.")
+    if host.label and any(other.label == host.label for other in earlier):
+        raise ValueError(f"two hosts have the label '{host.label}'", "Give each its own.")
+    return host

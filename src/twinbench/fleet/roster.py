@@ -1,0 +1,76 @@
+"""Which host has which run: what `--resume` needs.
+
+It names hosts, so it is kept under TWINBENCH_HOME, apart from the results that get shared.
+"""
+
+import os
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from twinbench.core import files
+from twinbench.core.errors import TwinbenchError
+from twinbench.core.home import Home
+from twinbench.fleet import order, protocol
+from twinbench.fleet.hosts import Host
+from twinbench.fleet.order import Experiment, Length
+from twinbench.model import FORMAT
+from twinbench.results import run as runs_on_disk
+
+
+class Member(msgspec.Struct):
+    host: Host
+    run: protocol.RunId
+    host_id: str = ""  # empty until the host has answered
+    finished: Length | None = None  # set when all of that length is measured and collected
+
+
+class Roster(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    results: Path
+    keywords: dict[str, Any]  # those that chose the experiment
+    experiment: Experiment
+    length: Length
+    members: list[Member]
+
+    def path(self, home: Home) -> Path:
+        return _folder(home) / f"{self.members[0].run}.json"
+
+    def save(self, home: Home) -> None:
+        absolute = msgspec.structs.replace(self, results=Path(os.path.abspath(self.results)))
+        files.write_atomically(self.path(home), order.encode(absolute))
+
+
+def _folder(home: Home) -> Path:
+    return home.root / "rosters"
+
+
+def members(hosts: Sequence[Host], results: Path) -> list[Member]:
+    """The controller names the runs. Hosts that start in the same second could pick one name."""
+    now = time.strftime(runs_on_disk.ID_TIME)
+    names: set[str] = set()
+    while len(names) < len(hosts):
+        if not (results / (name := f"{now}-{files.unique_name()[:4]}")).exists():
+            names.add(name)
+    return [Member(host, name) for host, name in zip(hosts, sorted(names), strict=True)]
+
+
+def find(run: str | Path, home: Home) -> Roster | None:
+    """That of the experiment which this run is part of, if it was started here with --hosts."""
+    folder = Path(run)
+    if not re.fullmatch(protocol.RUN_ID, folder.name):
+        return None
+    for path in _folder(home).glob(f"{folder.name.rpartition('-')[0]}-*.json"):
+        try:
+            roster = order.decode(path.read_bytes(), Roster)
+        except msgspec.MsgspecError as error:
+            raise TwinbenchError(f"{path} is damaged: {error}", "Start a new run.") from None
+        if any(member.run == folder.name for member in roster.members):
+            if folder.is_dir():  # the results may have been moved
+                roster.results = folder.parent
+            return roster
+    return None

@@ -1,0 +1,118 @@
+"""A job's folder on a host, and the process that works on it apart from the SSH session."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+from twinbench.core import files, process
+from twinbench.core.errors import TwinbenchError
+from twinbench.core.home import Home, file_mutex
+from twinbench.core.parallel import Background
+from twinbench.core.reporter import Reporter
+from twinbench.fleet import protocol
+from twinbench.fleet.protocol import Ending, Message, Note
+
+_LOOK_SECONDS = 1.0
+
+
+class Job:
+    def __init__(self, home: Home, run: str) -> None:
+        self.run = run
+        self.folder = self.parent(home) / run
+        self.results = self.folder / "results"
+        self.notes = self.folder / "notes"
+        self.measured = self.folder / protocol.MEASURED_RUN
+        self.stop = self.folder / protocol.STOP
+
+    @staticmethod
+    def parent(home: Home) -> Path:
+        return home.root / "jobs"
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Waits for a worker that an earlier connection left at work."""
+        with file_mutex(self.folder / "lock", wait=True):
+            yield
+
+    def remove(self) -> None:
+        """The folder stays if a killed worker left a run that was never packed for collecting."""
+        with self.held():
+            if (self.results / self.run).exists() and not self.measured.exists():
+                return
+            (self.folder / protocol.ORDER).unlink()
+        files.remove_tree(self.folder)
+
+    def start_and_follow(self, say: Callable[[Message], None]) -> Ending:
+        """Passes on the notes of whichever worker has the job, until our own worker has ended."""
+        files.remove(self.stop)
+        self.notes.touch()
+        with (
+            self.notes.open("rb") as notes,
+            tempfile.TemporaryFile(dir=self.folder) as output,
+        ):
+            notes.seek(0, os.SEEK_END)
+            command = [sys.executable, "-P", "-m", "twinbench", protocol.FLAG, "work", self.run]
+            worker = Background(start_detached(command, output, self.folder).wait)
+            has_ended, pulse, pending = False, time.monotonic(), b""
+            while not has_ended:
+                has_ended = worker.finished_within(_LOOK_SECONDS)
+                *lines, pending = (pending + notes.read()).split(b"\n")
+                for note in filter(None, map(protocol.decode, lines)):
+                    say(note)
+                if time.monotonic() - pulse > protocol.PULSE_SECONDS:
+                    pulse = time.monotonic()
+                    say(Note())
+            output.seek(0)
+            printed = output.read()
+        for line in printed.splitlines():
+            if isinstance(ending := protocol.decode(line), Ending):
+                return ending
+        _recover()
+        said = process.last_lines(printed.decode(errors="replace"))
+        return Ending(
+            error=f"its twinbench died with status {worker.result()}\n{said}".rstrip(),
+            hint="What it measured is kept there.",
+        )
+
+
+def _recover() -> None:
+    """Puts back what a killed worker had changed, such as `.wslconfig`."""
+    from twinbench import backends
+
+    for kind in backends.every():
+        kind.recover(Reporter())
+
+
+def start_detached(
+    command: Sequence[str], output: IO[bytes], folder: Path
+) -> subprocess.Popen[bytes]:
+    """The process outlives the session, so it always gets to restore the machine.
+
+    Windows' sshd puts a session's processes in a job object, and all are killed when that closes.
+    It lets a process break away if that is asked for.
+    """
+    flags = 0
+    if sys.platform == "win32":
+        flags = subprocess.CREATE_BREAKAWAY_FROM_JOB | process.OWN_CONSOLE
+    try:
+        return subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd=folder,
+            start_new_session=True,
+            creationflags=flags,
+        )
+    except PermissionError:
+        raise TwinbenchError(
+            "its SSH server lets no process outlive the session, so a lost connection could leave "
+            ".wslconfig changed",
+            "Use the OpenSSH Server of a current Windows.",
+        ) from None

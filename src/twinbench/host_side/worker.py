@@ -1,0 +1,185 @@
+"""Carrying out a controller's order: an ordinary `bench`, with its inputs sent instead of found."""
+
+import contextlib
+import dataclasses
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+
+import msgspec
+
+from twinbench.api import session
+from twinbench.building import build
+from twinbench.core import files, process
+from twinbench.core.errors import TwinbenchError
+from twinbench.core.parallel import Background
+from twinbench.core.reporter import Reporter
+from twinbench.fleet import order as orders
+from twinbench.fleet import parcel, protocol
+from twinbench.fleet.order import Experiment, Order
+from twinbench.fleet.protocol import Ending, Note
+from twinbench.host_side.job import Job
+from twinbench.image.cache import ImageCache
+from twinbench.measure import bench
+from twinbench.measure.request import Request, Subject
+from twinbench.model.lock import Lock
+from twinbench.model.sides import Side, SideRequest
+from twinbench.model.suite import Selection, Suite
+from twinbench.results import run as runs_on_disk
+from twinbench.results.run import Run
+from twinbench.store.workspace import Workspace
+
+_LOOK_SECONDS = 0.5
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _SentRequest(Request):
+    """Answers from the order what an ordinary request reads from the user's files."""
+
+    order: Order
+
+    def subject(self, workspace: Workspace) -> Subject:
+        locked = self.order.experiment.lock
+        unused = Suite(name="", standard=(), quick=())
+        return Subject(locked.manifest, unused, [], lambda: build.build_locked(locked, workspace))
+
+    def selection(self, subject: Subject, locked: Lock | None) -> Selection:
+        return self.order.experiment.suite
+
+    def side_requests(self) -> list[SideRequest]:
+        return list(self.order.experiment.sides)
+
+    def authors_sides(self, authors_runs: list[Run]) -> list[Side]:
+        return list(self.order.experiment.authors_sides)
+
+    def recorded_flags(self) -> dict[str, str]:
+        return self.order.flags
+
+
+class _Notes(Reporter):
+    """Writes to the job's file, which is there whether or not a controller is listening."""
+
+    def __init__(self, job: Job, shown_as: str) -> None:
+        self._job = job
+        self._shown_as = shown_as
+
+    def shown(self, text: str) -> str:
+        """The user will find the run on the controller."""
+        return text.replace(str(self._job.results / self._job.run), self._shown_as)
+
+    def note(self, message: str) -> None:
+        with contextlib.suppress(OSError), self._job.notes.open("ab") as file:
+            file.write(protocol.encode(Note(self.shown(message))))
+
+
+def work(job: Job) -> Ending:
+    finished, measured = job.folder / "finished", job.measured
+    with job.held():
+        order = _read_order(job)
+        notes, length = _Notes(job, order.shown_as), orders.encode(order.length)
+        # Collecting must not depend on the machine, which may have been upgraded since.
+        if measured.exists() and finished.exists() and finished.read_bytes() == length:
+            return Ending()
+        files.remove(finished)
+        files.remove(measured)
+        ending = _attempt(job, order, notes)
+        if (job.results / job.run / runs_on_disk.PLAN).is_file():
+            parcel.pack([runs_on_disk.load(job.results / job.run)], measured)
+        if ending == Ending():
+            files.write_atomically(finished, length)
+        return ending
+
+
+def _read_order(job: Job) -> Order:
+    """A twinbench that knew fewer settings than the controller would measure something else."""
+    sent = (job.folder / protocol.ORDER).read_bytes()
+    with contextlib.suppress(msgspec.MsgspecError):
+        if orders.encode(order := orders.decode(sent, Order)) == sent:
+            return order
+    raise TwinbenchError(
+        "its twinbench does not understand all of the request",
+        "Install the same twinbench there as here.",
+    )
+
+
+def _attempt(job: Job, order: Order, notes: _Notes) -> Ending:
+    given = {"reporter": notes, "offline": True, "yes": order.yes}
+    try:
+        with _stoppable(job), session.opened(given) as workspace:
+            if lacking := _lacking(job, order.experiment, workspace):
+                return Ending(lacking=lacking)
+            _take_sent_runs(job, workspace)
+            _measure(job, order, workspace)
+    except KeyboardInterrupt:
+        return Ending(error="it was stopped")
+    except TwinbenchError as error:
+        return Ending(error=notes.shown(error.message), hint=notes.shown(error.hint))
+    return Ending()
+
+
+@contextlib.contextmanager
+def _stoppable(job: Job) -> Iterator[None]:
+    """The job's stop file acts like Ctrl-C."""
+    ended = threading.Event()
+
+    def watch() -> None:
+        while not ended.wait(_LOOK_SECONDS):
+            if job.stop.exists():
+                if sys.platform == "win32":
+                    signal.raise_signal(signal.SIGINT)
+                else:  # only a signal to the process wakes the main thread from a system call
+                    os.kill(os.getpid(), signal.SIGINT)
+                return
+
+    with process.handling([signal.SIGINT], signal.default_int_handler):
+        watcher = Background(watch)
+        try:
+            yield
+        finally:
+            ended.set()
+            watcher.result()
+
+
+def _lacking(job: Job, experiment: Experiment, workspace: Workspace) -> list[str]:
+    """Stores the inputs that were sent whole, and returns the hashes of those still missing."""
+    for path in job.folder.glob(f"{protocol.INPUT}*"):
+        sha256 = path.name.removeprefix(protocol.INPUT)
+        if files.sha256_of(path) == sha256:
+            workspace.store.adopt(path, sha256)
+        files.remove(path)
+    wanted = list(experiment.own_files)
+    if not ImageCache(workspace.home, workspace.reporter).has_composed(experiment.lock):
+        wanted += [item.sha256 for item in experiment.lock.inputs()]
+    return [sha256 for sha256 in wanted if not workspace.store.has(sha256)]
+
+
+def _take_sent_runs(job: Job, workspace: Workspace) -> None:
+    """A copy that is here already stays, since it may have samples that were never collected."""
+    sent = job.folder / protocol.SENT_RUNS
+    for run in parcel.unpack(sent, workspace.home) if sent.exists() else ():
+        name = run.plan.id if files.is_plain_relative(run.plan.id) else files.unique_name()
+        if not (job.results / name / runs_on_disk.PLAN).is_file():
+            parcel.place(run, job.results / name)
+    files.remove(sent)
+
+
+def _measure(job: Job, order: Order, workspace: Workspace) -> None:
+    experiment, folder = order.experiment, job.results / job.run
+    request = _SentRequest(
+        order=order,
+        results=job.results,
+        backend=experiment.backend,
+        vm_current=experiment.vm_current,
+        reads_files=False,
+        **msgspec.structs.asdict(order.length),
+    )
+    if (folder / runs_on_disk.PLAN).is_file():
+        outcome = bench.go_on(runs_on_disk.load(folder), request, workspace)
+    else:
+        files.remove_tree(folder)  # what a kill left of its creation
+        request = dataclasses.replace(request, label=experiment.label)
+        outcome = bench.start(request, workspace, job.run)
+    if outcome.way_back:
+        workspace.reporter.note(outcome.way_back)

@@ -1,0 +1,78 @@
+"""Small changes to the tree, by absolute path. None of them replaces a file of a package."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+
+from twinbench.core import limits, tar
+from twinbench.core.errors import TwinbenchError
+from twinbench.core.tar import Kind
+from twinbench.image.entries import Node, from_bytes
+from twinbench.image.tree import Tree
+
+_LARGEST_TEXT = 32 * limits.MIB  # dpkg's list of a package's files can be long
+# A path that is relative, partly unknown, or in a folder that a guest's kernel fills.
+_UNUSABLE = re.compile(r"^(?!/)|[\x00-\x1f]|^/+(dev|proc|sys)(/|$)")
+
+
+def text_of(tree: Tree, path: str) -> str:
+    node = tree.get(path)
+    return node.read(_LARGEST_TEXT).decode("utf-8", "surrogateescape") if node else ""
+
+
+def lines_of(tree: Tree, path: str) -> list[str]:
+    text = text_of(tree, path).removesuffix("\n")
+    return text.split("\n") if text else []
+
+
+def write(tree: Tree, path: str, text: str) -> None:
+    """A file that was there keeps its owner and mode."""
+    node = from_bytes(tar.encode(text))
+    if old := tree.get(path):
+        node.mode, node.uid, node.gid = old.mode, old.uid, old.gid
+    tree.overlay({tree.resolve(path) if old else path: node})
+
+
+def symlink(target: str) -> Node:
+    return Node(Kind.SYMLINK, 0o777, link=target)
+
+
+def below(tree: Tree, folder: str) -> list[str]:
+    """Every path below a folder, at any depth, in order."""
+    prefix = f"{tree.resolve(folder)}/"
+    return sorted(path for path in tree.nodes if path.startswith(prefix))
+
+
+def place(tree: Tree, path: str) -> str | None:
+    """Where an absolute path from a script lies in the tree, if that can be told."""
+    if _UNUSABLE.search(path) or len(path) > limits.PATH_BYTES // 2:
+        return None
+    try:
+        found = tree.locate(posixpath.normpath(path).lstrip("/"))
+        tree.resolve(found)
+    except TwinbenchError:  # a loop of symlinks
+        return None
+    return None if _UNUSABLE.search(f"/{found}") else found
+
+
+def find(tree: Tree, path: str) -> Node | None:
+    """What an absolute path leads to."""
+    found = place(tree, path)
+    return None if found is None else tree.get(found)
+
+
+def add(tree: Tree, path: str, node: Node) -> bool:
+    """Adds an entry if its place is free, and returns whether it did."""
+    found = place(tree, path)
+    if found is None or found in tree.nodes:
+        return False
+    parent = next(tree.nodes[folder] for folder in _parents(found) if folder in tree.nodes)
+    if parent.kind is Kind.FOLDER:
+        tree.overlay({found: node})
+    return parent.kind is Kind.FOLDER
+
+
+def _parents(path: str) -> Iterator[str]:
+    while path:
+        path = path.rpartition("/")[0]
+        yield path

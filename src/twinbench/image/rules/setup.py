@@ -1,0 +1,159 @@
+"""Setting packages up: the accounts, alternatives, folders and links that they ask for."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import NamedTuple
+
+from twinbench.image.rules import alternatives, edits, modules
+from twinbench.image.rules.accounts import SYSTEM_DOWNWARDS
+from twinbench.image.rules.file_commands import FileCommands
+from twinbench.image.rules.queries import Queries
+from twinbench.image.scripts import reader
+from twinbench.image.scripts.reader import Call
+from twinbench.image.scripts.syntax import UNKNOWN
+from twinbench.image.tree import Tree
+
+_SHELL = re.compile(rb"#! ?\S*(/| )(ba|da|a)?sh\b|(?!#!|\x7fELF)")
+_DECLARATIONS = re.compile(r"(?:usr/lib|lib|etc)/(sysusers|tmpfiles)\.d/[^/]+\.conf")
+_FIELD = re.compile(r""""([^"]*)"|'([^']*)'|([^ \t]+)""")
+
+_Command = Callable[[list[str]], None]
+
+
+class Script(NamedTuple):
+    content: bytes
+    arguments: list[str]
+    variables: dict[str, str]
+
+    def follow(self, listener: reader.Listener) -> None:
+        if _SHELL.match(self.content):
+            text = self.content.decode("utf-8", "surrogateescape")
+            reader.follow(text, self.arguments, self.variables, listener)
+
+
+class NewPackage(NamedTuple):
+    paths: list[str]
+    scripts: list[Script]
+    needs: list[str]
+    provides: list[str]
+
+
+def set_up(tree: Tree, packages: Mapping[str, NewPackage], dpkg_arch: str = "") -> None:
+    """The packages' files are in the tree already."""
+    system = _System(tree, dpkg_arch)
+    ordered = [packages[name] for name in _needed_first(packages)]
+    for package in ordered:
+        for fields in _declared(tree, package, "sysusers"):
+            system.declare_account(*fields[:6])
+        for script in package.scripts:
+            if system.may_be_changed_by(script):
+                script.follow(system)
+    for package in ordered:
+        for fields in _declared(tree, package, "tmpfiles"):
+            system.declare_folder(*fields[:5])
+    if any("php" in name for name in packages):
+        modules.enable_in_php(tree)
+    system.save()
+
+
+def _needed_first(packages: Mapping[str, NewPackage]) -> list[str]:
+    providers = {given: name for name in sorted(packages) for given in packages[name].provides}
+    providers |= {name: name for name in packages}
+    order: list[str] = []
+    seen: set[str] = set()
+    pending = [(name, False) for name in sorted(packages, reverse=True)]
+    while pending:
+        name, is_ready = pending.pop()
+        if is_ready:
+            order.append(name)
+        elif name not in seen:
+            seen.add(name)
+            needed = [providers[need] for need in packages[name].needs if need in providers]
+            pending += [(name, True), *((other, False) for other in reversed(needed))]
+    return order
+
+
+def _declared(tree: Tree, package: NewPackage, kind: str) -> Iterator[list[str]]:
+    """The lines of a package's files in sysusers.d or tmpfiles.d. A field left out is empty."""
+    for path in sorted(path for path in package.paths if f"/{kind}.d/" in path):
+        for line in edits.lines_of(tree, path) if _DECLARATIONS.fullmatch(path) else []:
+            fields = ["".join(forms) for forms in _FIELD.findall(line)]
+            yield ["" if field == "-" else field for field in fields] + [""] * 6
+
+
+class _System(Queries):
+    def __init__(self, tree: Tree, dpkg_arch: str) -> None:
+        super().__init__(tree, dpkg_arch)
+        accounts = self._accounts
+        self._files = files = FileCommands(tree, accounts)
+        # These do no harm in a branch that a real installation would not take.
+        self._harmless: dict[str, _Command] = {
+            "adduser": accounts.adduser,
+            "addgroup": accounts.addgroup,
+            "useradd": accounts.useradd,
+            "groupadd": accounts.groupadd,
+            "usermod": accounts.usermod,
+            "gpasswd": accounts.gpasswd,
+            "update-alternatives": partial(alternatives.update, tree),
+            "mkdir": files.mkdir,
+            "chown": files.chown,
+            "chgrp": files.chgrp,
+            "ucf": files.ucf,
+        }
+        self._commands: dict[str, _Command] = {
+            **self._harmless,
+            "chmod": files.chmod,
+            "dpkg-statoverride": files.dpkg_statoverride,
+            "install": files.install,
+            "cp": files.cp,
+            "ln": files.ln,
+            "touch": files.touch,
+            "a2enmod": partial(modules.enable_in_apache, tree, "mods"),
+            "a2enconf": partial(modules.enable_in_apache, tree, "conf"),
+            "a2ensite": partial(modules.enable_in_apache, tree, "sites"),
+        }
+        names = "|".join(sorted(self._commands.keys() - {"install"}))
+        pattern = rf"\b({names}|install +-|source)\b|\s\. +(?!/usr/share/debconf/)[/$\"]"
+        self._worth_reading = re.compile(pattern.encode())
+        self._commands |= {"rm": files.rm, "mv": files.mv}
+
+    def may_be_changed_by(self, script: Script) -> bool:
+        return bool(self._worth_reading.search(script.content))
+
+    def answer(self, call: Call) -> bool | str | None:
+        if call.program in (">", ">>"):
+            path, text = call.words
+            self._files.write(
+                path, text if call.is_certain else UNKNOWN, appends=call.program == ">>"
+            )
+        elif call.program == "mktemp":
+            return self._files.mktemp()
+        known = super().answer(call)
+        if known is not None or call.program not in self._commands:
+            return known
+        if call.is_certain or call.program in self._harmless:
+            self._commands[call.program](call.words)
+        is_question = call.program == "update-alternatives" and "--install" not in call.words
+        return None if is_question else True
+
+    def declare_account(
+        self, kind: str, name: str, number: str, comment: str, home: str, shell: str
+    ) -> None:
+        if kind == "g":
+            self._accounts.add_group(name, number, SYSTEM_DOWNWARDS)
+        elif kind == "m":
+            self._accounts.add_group(number, "", SYSTEM_DOWNWARDS)
+            self._accounts.join(name, number)
+        elif kind in ("u", "u!"):
+            uid, _, group = number.partition(":")
+            details = {"group": group or name, "comment": comment, "home": home or "/"}
+            self._accounts.add_user(name, uid, SYSTEM_DOWNWARDS, shell=shell, **details)
+
+    def declare_folder(self, kind: str, path: str, mode: str, user: str, group: str) -> None:
+        if kind in ("d", "D") and "%" not in path:
+            self._files.install(["-d", "-m", mode, "-o", user, "-g", group, "--", path])
+
+    def save(self) -> None:
+        self._files.remove_temporaries()
+        self._accounts.save()

@@ -1,0 +1,203 @@
+"""The search of `bisect`: the ends, then halves, then the pair that is left. It boots nothing.
+
+Each halving measures the range's start, middle and end in turns, so it needs no number from an
+earlier step, when the machine may have been faster or slower. Halving only leads to a suspect. That
+pair is measured anew, and only this result can name a side.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from twinbench.core.errors import TwinbenchError
+from twinbench.stats import bisection, estimates, verdict
+from twinbench.stats.bisection import Finding, Halves, Outcome, Round, Span
+from twinbench.stats.estimates import Estimate
+
+# A half that is not searched still has a part in the change, if it has this much of the other's.
+_PART = 1 / 3
+# Once a change has divided twice, a part with less than this share of it counts as gradual.
+_LEAST_SHARE = 0.3
+
+
+class Taken(NamedTuple):
+    """A row's rounds in one step. There are fewer than asked for if no more can be had."""
+
+    rounds: Sequence[Round]
+    failed_on: int | None = None  # the place of a side on which its samples keep failing
+
+
+# measure(places, rows, rounds, steps): `steps` is about how many are left, with this one.
+Measure = Callable[[tuple[int, ...], Sequence[str], int, int], dict[str, Taken]]
+
+
+class NothingToCompareError(TwinbenchError):
+    """Fewer than two of the sides can be measured."""
+
+
+@dataclass
+class _Trail:
+    """A row that is still searched."""
+
+    finding: Finding
+    whole: float  # its change from end to end, in logs
+    start: int
+    end: int
+    divisions: int = 0  # the steps in which both halves had a part in the change
+
+    def give_up(self) -> None:
+        usual: Outcome = "gradual" if self.divisions else "noise"
+        self.finding.outcome = _fault(self.finding, self.start, self.end) or usual
+
+
+def _fault(finding: Finding, start: int, end: int) -> Outcome | None:
+    """What keeps a row from being measured at the two ends of a range, if anything does."""
+    if finding.failed_on & {start, end}:
+        return "failed"
+    return "zero" if finding.has_zero else None
+
+
+class _Look(NamedTuple):
+    row: str
+    rounds: Sequence[Round]
+    share: float  # of the error rate
+
+
+@dataclass
+class Search:
+    count: int  # of the sides
+    rows: Sequence[str]
+    threshold: float
+    rounds: int  # the fewest in a step
+    max_rounds: int
+    measure: Measure
+    is_usable: Callable[[int], bool]  # asked only of a side that would be measured next
+
+    def run(self) -> dict[str, Finding]:
+        self._findings = {row: Finding() for row in self.rows}
+        self._trails: dict[str, _Trail] = {}
+        self._compare_ends()
+        suspects = len(self._trails)
+        while self._trails:
+            steps: dict[tuple[int, ...], list[str]] = defaultdict(list)
+            for row, trail in self._trails.items():
+                steps[self._next_places(trail)].append(row)
+            # The widest first, so that rows whose ways meet share their boots.
+            places = max(steps, key=lambda one: one[-1] - one[0])
+            left = sum(steps_for(one[-1] - one[0] + 1) - 1 for one in steps)
+            if len(places) == 2:
+                self._confirm(places, steps[places], left, verdict.ERROR_RATE / suspects)
+            else:
+                self._halve(places, steps[places], left, bisection.CERTAIN / suspects)
+        return self._findings
+
+    def _looks(self, places: tuple[int, ...], open_rows: list[str], left: int) -> Iterator[_Look]:
+        """Yields each row as its rounds grow, until the caller removes it from `open_rows`."""
+        ended: set[str] = set()
+        seen = dict.fromkeys(open_rows, self.rounds - 1)
+        for count, share in bisection.looks(self.rounds, self.max_rounds):
+            if not (rows := [row for row in open_rows if row not in ended]):
+                break
+            for row, (rounds, failed_on) in self.measure(places, rows, count, left).items():
+                if failed_on is not None:
+                    self._findings[row].failed_on.add(failed_on)
+                elif not all(value for one in rounds for side in one for value in side):
+                    self._findings[row].has_zero = True
+                elif len(rounds) > seen[row]:
+                    seen[row] = len(rounds)
+                    yield _Look(row, rounds, share)
+                if seen[row] < count:
+                    ended.add(row)
+        for row in seen:
+            self._findings[row].ran_out = row in open_rows
+
+    def _compare_ends(self) -> None:
+        first = next(filter(self.is_usable, range(self.count - 1)), self.count)
+        last = next(filter(self.is_usable, range(self.count - 1, first, -1)), None)
+        if last is None:
+            raise NothingToCompareError("fewer than two of the sides can be measured")
+        rows, edge = list(self.rows), verdict.band(self.threshold)
+        for row, rounds, share in self._looks((first, last), rows, steps_for(last - first + 1)):
+            finding, whole = self._findings[row], bisection.change(rounds)
+            finding.whole = Span(first, last, whole)
+            finding.levels = {first: Estimate(0.0, 0.0, 1), last: whole}
+            chance = verdict.ERROR_RATE / len(self.rows) * share
+            said = bisection.judge(whole, self.threshold, chance)
+            if said == "real":
+                finding.span = finding.whole
+                self._trails[row] = _Trail(finding, whole.value, first, last)
+            elif said == "same":
+                finding.outcome = "same"
+            # Showing that noisy ends are the same takes long, and there would be nothing to search.
+            is_slight = abs(whole.value) < edge and abs(whole.value) + whole.reach() < 2 * edge
+            if said != "unsure" or is_slight:
+                rows.remove(row)
+        for finding in (self._findings[row] for row in rows):
+            finding.outcome = _fault(finding, first, last) or "unsure"
+
+    def _next_places(self, trail: _Trail) -> tuple[int, ...]:
+        """The range with the usable side nearest its middle, or without one if none is left."""
+        start, end = trail.start, trail.end
+        between = set(range(start + 1, end)) - trail.finding.failed_on
+        by_distance = sorted(between, key=lambda place: (abs(2 * place - start - end), place))
+        middle = next(filter(self.is_usable, by_distance), None)
+        return (start, end) if middle is None else (start, middle, end)
+
+    def _halve(self, places: tuple[int, ...], rows: list[str], left: int, chance: float) -> None:
+        latest: dict[str, tuple[Halves, str]] = {}
+        open_rows = list(rows)
+        for row, rounds, _ in self._looks(places, open_rows, left):
+            halves = Halves.of(rounds)
+            latest[row] = halves, halves.choice(self._trails[row].whole, self.threshold)
+            if latest[row][1] != "unsure":
+                open_rows.remove(row)
+        for row in rows:
+            trail = self._trails[row]
+            if places[1] in trail.finding.failed_on:
+                continue  # another side takes the middle's place
+            if not (row in latest and self._narrow(trail, places, *latest[row], chance)):
+                self._trails.pop(row).give_up()
+
+    def _narrow(
+        self, trail: _Trail, places: tuple[int, ...], halves: Halves, choice: str, chance: float
+    ) -> bool:
+        """Takes in one halving. Returns whether the search goes on."""
+        (start, middle, end), finding = places, trail.finding
+        finding.levels[middle] = estimates.total([finding.levels[start], halves.earlier])
+        # A half becomes the range to report only now, when fresh rounds show a change in it too.
+        if not trail.divisions and bisection.is_likely(halves.whole, trail.whole):
+            finding.span = Span(start, end, halves.whole)
+        kept, dropped = Span(start, middle, halves.earlier), Span(middle, end, halves.later)
+        if choice == "later":
+            kept, dropped = dropped, kept
+        both_changed = all(bisection.is_likely(s.change, trail.whole) for s in (kept, dropped))
+        if both_changed and abs(dropped.change.value) > _PART * abs(kept.change.value):
+            trail.divisions += 1
+        is_gradual = trail.divisions > 1 and kept.change.value / trail.whole < _LEAST_SHARE
+        if is_gradual or choice not in ("earlier", "later"):
+            return False
+        if bisection.judge(dropped.change, self.threshold, chance) == "real":
+            finding.others.append(dropped)
+        trail.start, trail.end = kept.start, kept.end
+        return True
+
+    def _confirm(self, places: tuple[int, ...], rows: list[str], left: int, rate: float) -> None:
+        trails = {row: self._trails.pop(row) for row in rows}
+        for row, rounds, share in self._looks(places, rows, left):
+            step, trail = bisection.change(rounds), trails[row]
+            said = bisection.judge(step, self.threshold, rate * share)
+            if said == "real" and step.value * trail.whole > 0:
+                trail.finding.outcome = "found"
+                trail.finding.span = Span(trail.start, trail.end, step)
+                del trails[row]
+            if said != "unsure":
+                rows.remove(row)
+        for trail in trails.values():
+            trail.give_up()
+
+
+def steps_for(sides: int) -> int:
+    """The most steps for one row: the ends, the halvings, and the pair that is left."""
+    return math.ceil(math.log2(sides - 1)) + 2

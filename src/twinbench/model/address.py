@@ -1,0 +1,138 @@
+"""Where a root file system or an OCI image is. The readers raise ValueError(cause, hint)."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+_ELSEWHERE = re.compile(r"[/~]|\.\./|[A-Za-z]:/")
+_ONLY_A_PATH = re.compile(r"[/~.]|[A-Za-z]:/")
+_VERSION = r"(?::(?P<tag>\w[\w.-]{0,127}))?(?:@sha256:(?P<digest>[0-9a-f]{64}))?"
+_HOST = r"localhost(?::\d+)?|[\w-]+(?:\.[\w-]+)+(?::\d+)?|[\w-]+:\d+|\[[0-9a-fA-F:]+\](?::\d+)?"
+_WORD = r"[a-z0-9]+(?:[._-]+[a-z0-9]+)*"
+_REFERENCE = re.compile(
+    rf"(?:(?P<scheme>https?)://)?(?:(?P<host>{_HOST})/)?(?P<name>{_WORD}(?:/{_WORD})*){_VERSION}",
+    re.ASCII,
+)
+_LAYOUT = re.compile(rf"(?P<path>.+?){_VERSION}", re.ASCII)
+_LOGIN = re.compile(r"(?P<scheme>\w+://)?(?P<login>[^/:@]+:.*?)@(?=[^@/]+/)")
+
+
+class Login(NamedTuple):
+    user: str
+    password: str
+
+
+class Reference(NamedTuple):
+    """An image in a registry. The scheme and the host are empty if they were not typed."""
+
+    scheme: str
+    host: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Address:
+    """An OCI address such as `images/app` has both a path and a reference. A path that exists
+    wins."""
+
+    shareable: str  # for locks and runs: it has no password, token or path outside the folder
+    path: Path | None = None
+    url: str = ""  # of a root file system, as it was typed
+    reference: Reference | None = None
+    login: Login | None = None
+    tag: str = ""
+    digest: str = ""  # 64 hexadecimal digits
+
+    def beside(self, manifest: Path) -> "Address":
+        """A relative path starts at the manifest's folder."""
+        return replace(self, path=manifest.parent / self.path.expanduser()) if self.path else self
+
+    @property
+    def file_name(self) -> str:
+        last = self.shareable.rpartition("/")[2]
+        return unquote(last) if self.url else last
+
+    def private_words(self) -> set[str]:
+        """The parts by which a message may quote this address."""
+        words = {self.shareable, self.file_name, self.tag, self.digest, *(self.login or ())}
+        if self.path:
+            words |= {self.path.name, str(self.path)}
+        if self.reference:
+            host = self.reference.host
+            words |= {host, host.rpartition(":")[0], self.reference.name}
+        if self.url:
+            words.add(urlsplit(self.url).hostname or "")
+        return {word for word in words if len(word) > 2 or not word.isascii()}
+
+
+def of_rootfs(text: str) -> Address:
+    if not re.match(r"(?i)https?://", text):
+        path = _path(text)
+        return Address(_shareable_path(path), Path(path))
+    try:
+        parts = urlsplit(text)
+        _ = parts.port
+    except ValueError:  # the message must not quote a password
+        raise ValueError(
+            "this is not a usable URL",
+            "In a password, write '/', '?' and '#' as %2F, %3F and %23.",
+        ) from None
+    if not parts.hostname or not parts.path.rpartition("/")[2]:
+        raise ValueError("the URL names no file", "Give the whole address of the archive.")
+    return Address(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}", url=text)
+
+
+def of_image(text: str) -> Address:
+    """Also takes skopeo's prefixes `docker://`, `oci:` and `oci-archive:`."""
+    local = re.sub(r"^oci(-archive)?:(?!//)", "", text).replace("\\", "/")
+    if local == text and not _ONLY_A_PATH.match(text) and not text.startswith("file:"):
+        if found := _in_registry(text):
+            return found
+        if "://" in text or _LOGIN.match(text):
+            raise ValueError(
+                "this is not the name of an image",
+                "Write it like registry.example/team/app:1.2, with the name in lower case.",
+            )
+    path = _path(local)
+    parts = _LAYOUT.fullmatch(path)
+    if not parts:
+        raise ValueError(f"{text!r} is not a path", "Name the folder that holds index.json.")
+    tag, digest = parts["tag"] or "", parts["digest"] or ""
+    return Address(_shareable_path(path), Path(parts["path"]), tag=tag, digest=digest)
+
+
+def _in_registry(text: str) -> Address | None:
+    plain, login = re.sub(r"^(docker|oci)://", "", text), None
+    if typed := _LOGIN.match(plain):
+        login = Login(*map(unquote, typed["login"].split(":", 1)))
+        plain = (typed["scheme"] or "") + plain[typed.end() :]
+    parts = _REFERENCE.fullmatch(plain)
+    if not parts:
+        return None
+    reference = Reference(parts["scheme"] or "", parts["host"] or "", parts["name"])
+    may_be_path = plain == text and not reference.scheme and ":" not in reference.host
+    return Address(
+        plain,
+        Path(reference.host, reference.name) if may_be_path else None,
+        reference=reference,
+        login=login,
+        tag=parts["tag"] or "",
+        digest=parts["digest"] or "",
+    )
+
+
+def _path(text: str) -> str:
+    """With forward slashes, which every system takes."""
+    if text.startswith("file:"):
+        return re.sub(r"^/(?=[A-Za-z]:)", "", unquote(urlsplit(text).path))
+    if "://" in text:
+        raise ValueError("only http and https can be downloaded", "Name a copy on this machine.")
+    return text.replace("\\", "/").rstrip("/") or "/"
+
+
+def _shareable_path(path: str) -> str:
+    """A path outside the manifest's folder may hold the user's name."""
+    path = path.removeprefix("./")
+    return path.rpartition("/")[2] if _ELSEWHERE.match(path) else path

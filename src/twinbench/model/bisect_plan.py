@@ -1,0 +1,40 @@
+"""What a `bisect` run searches, and how far it has come. It is saved, so that it can be resumed."""
+
+from typing import Annotated
+
+import msgspec
+
+from twinbench.model import FORMAT
+from twinbench.model.lock import Sha256
+from twinbench.model.run_data import Count
+from twinbench.model.sides import Side
+
+FILE = "bisect.json"
+
+
+class Release(msgspec.Struct, frozen=True):
+    """A published version of the product that a backend runs on."""
+
+    version: Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,5}(\.[0-9]{1,5}){2,3}\Z")]
+    is_prerelease: bool = False
+    sha256: Sha256 | None = None  # of its download, where the publisher's list gives one
+    problem: str = ""  # why the list already shows that it cannot be measured
+
+
+class Step(msgspec.Struct, frozen=True):
+    """From this round up to the next step's first, these sides took turns."""
+
+    first_round: Count
+    sides: tuple[str, ...]
+
+
+class BisectPlan(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    sides: Annotated[list[str], msgspec.Meta(min_length=2)]  # their names, in order
+    # Where the sides are releases: each by its side's name, and the installed system. Such a side
+    # is that system with the release's kernel, and joins the run's own plan when it is visited.
+    releases: dict[str, Release] = {}
+    installed: Side | None = None
+    booted: list[str] = []  # the sides that are known to boot
+    skipped: dict[str, str] = {}  # those that cannot be measured, each with the reason
+    steps: list[Step] = []

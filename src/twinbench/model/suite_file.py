@@ -1,0 +1,154 @@
+"""Reading a suite's YAML file."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import msgspec
+
+from twinbench.core import assets
+from twinbench.model import shell_text, sides, units, uses, values, yamlfile
+from twinbench.model.suite import READERS, Benchmark, Suite, checked_name, checked_tool
+from twinbench.model.yamlfile import Field
+
+_KEYS = [
+    "run",
+    "prepare",
+    "before",
+    "cleanup",
+    "read",
+    "unit",
+    "better",
+    "pattern",
+    "samples",
+    "idle",
+    "timeout",
+    "sizes",
+    "needs",
+    "project",
+    "processors",
+    "uses",
+]
+
+
+def load(name: str, folder: Path = Path(), extending: tuple[Path, ...] = ()) -> Suite:
+    """`name` is a suite's name, or a path that starts from `folder`."""
+    path = folder / name if assets.is_path(name) else assets.find(name, "suite", "suites")
+    top = yamlfile.load(path)
+    keys = top.document(["name", "extends", "modules", "work", "benchmarks"])
+    parent = Suite(name="", standard=(), quick=())
+    if "extends" in keys:
+        chain = (*extending, path.resolve())
+        if path.resolve() in extending or len(chain) > 16:
+            keys["extends"].fail("the suite extends itself", "Give one of the files another name.")
+        parent = load(keys["extends"].parse(values.path_below), path.parent, chain)
+    standard = {item.name: item for item in parent.standard}
+    quick = {item.name: item for item in parent.quick}
+    work = _work_folder(keys["work"], path.parent) if "work" in keys else None
+    own_work: dict[str, Path] = {}
+    for key, field in (keys["benchmarks"].entries() if "benchmarks" in keys else {}).items():
+        given = {"run": field} if field.is_text else field.entries([*_KEYS, "quick", "work"])
+        if "work" in given:
+            own_work[key] = _work_folder(given["work"], path.parent)
+        smaller = given.pop("quick").entries(_KEYS) if "quick" in given else {}
+        if key not in standard and "run" not in given:
+            field.fail("`run` is missing", "Give the command to measure.")
+        blank = Benchmark(name=field.check(checked_name, key), run="")
+        standard[key] = _amended(standard.get(key, blank), given, field)
+        quick[key] = _amended(_amended(quick.get(key, blank), given, field), smaller, field)
+    rows = [metric.name for item in standard.values() for metric in item.metrics()]
+    if not rows:
+        top.fail("the suite has no benchmarks", "List them under `benchmarks:`.")
+    if twice := [row for row in rows if rows.count(row) > 1]:
+        top.fail(f"two benchmarks give a row named {twice[0]}", "Rename one of them.")
+    modules = keys["modules"].parse(values.boolean) if "modules" in keys else parent.builds_modules
+    return Suite(
+        name=keys["name"].parse(values.label) if "name" in keys else path.stem,
+        standard=tuple(_in_folder(b, own_work.get(b.name, work)) for b in standard.values()),
+        quick=tuple(_in_folder(b, own_work.get(b.name, work)) for b in quick.values()),
+        builds_modules=modules,
+    )
+
+
+def _work_folder(field: Field, start: Path) -> Path:
+    """A suite may be a stranger's, so it can have no files read but those beside it."""
+    folder = start / field.text().replace("\\", "/")
+    is_absolute = bool(PureWindowsPath(field.text()).anchor)
+    if is_absolute or not Path(os.path.realpath(folder)).is_relative_to(start.resolve()):
+        field.fail(
+            f"'{field.text()}' is not a relative path in this file's folder or below it",
+            "Move the suite above that folder, or name the folder with --work or in a sides file.",
+        )
+    return folder
+
+
+def _in_folder(item: Benchmark, folder: Path | None) -> Benchmark:
+    return msgspec.structs.replace(item, work_folder=folder) if folder else item
+
+
+def _pattern(text: str) -> str:
+    if text.count("{}") == 1:
+        return text
+    raise ValueError(
+        "needs exactly one {} where the number stands", "Write it like '{} requests per second'."
+    )
+
+
+def _script(text: str) -> str:
+    """The runner ends every script with a line break, so the last one is not stored."""
+    return shell_text.checked(text).removesuffix("\n") if text.strip() else ""
+
+
+def _amended(old: Benchmark, given: dict[str, Field], whole: Field) -> Benchmark:
+    texts = ("run", "prepare", "before", "cleanup")
+    changes: dict[str, Any] = {key: given[key].parse(_script) for key in texts if key in given}
+    readers: dict[str, Callable[[Field], object]] = {
+        "project": lambda field: field.parse(values.label),
+        "pattern": lambda field: field.parse(_pattern),
+        "samples": lambda field: field.integer(1, 1000),
+        "idle": lambda field: field.number(0, 3600),
+        "timeout": lambda field: field.integer(1, 86400),
+        "processors": lambda field: field.integer(1, 1024),
+        "uses": lambda field: field.choice(uses.ALL),
+        "needs": lambda field: tuple(field.words(checked_tool)),
+    }
+    changes |= {key: read(given[key]) for key, read in readers.items() if key in given}
+    if "sizes" in given:
+        sizes = given["sizes"].entries()
+        changes["sizes"] = old.sizes | {
+            item.check(sides.variable, key): item.text() for key, item in sizes.items()
+        }
+    if {"read", "unit", "pattern"} & given.keys():
+        read = given["read"].choice(READERS) if "read" in given else "number"
+        unit = given["unit"].parse(values.label) if "unit" in given else READERS[read]
+        if not unit and old.read == "number":
+            unit = old.unit
+        if not unit:
+            whole.fail("`unit` is missing", "Say what the printed number counts, such as ops/s.")
+        if READERS[read] not in ("", unit):
+            given["unit"].fail(f"`read: {read}` always gives {READERS[read]}", "Remove this key.")
+        changes |= {"read": read, "unit": re.sub(r"\s+", " ", unit)}
+    try:
+        new = Benchmark(**msgspec.structs.asdict(old) | changes)
+    except ValueError as error:  # keys that do not go together
+        whole.fail(*error.args)
+    stated = old.stated_direction
+    if "better" in given:
+        stated = given["better"].choice(["higher", "lower"]) == "higher"
+    elif stated is not None and _measures_another_thing(old.unit, new.unit, stated):
+        stated = None
+    higher = units.direction(new.unit).higher_is_better if stated is None else stated
+    return msgspec.structs.replace(
+        new, higher_is_better=higher, direction_stated=stated is not None
+    )
+
+
+def _measures_another_thing(old: str, new: str, higher_is_better: bool) -> bool:
+    """Whether an amendment turns a rate into a cost or the like, so that `better` is outdated."""
+    before, after = units.direction(old), units.direction(new)
+    if after.assumed or after.higher_is_better == higher_is_better:
+        return False
+    becomes_time = units.parse(old).kind != units.parse(new).kind == "time"
+    return becomes_time or before == units.Direction(higher_is_better)

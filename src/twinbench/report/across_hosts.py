@@ -1,0 +1,227 @@
+"""From the results of several hosts to one comparison."""
+
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
+
+from twinbench.report import from_results, opening, rows, wording
+from twinbench.report.comparison import (
+    Comparison,
+    Disagreement,
+    HostComparison,
+    HostGroup,
+    Measurement,
+    Row,
+    SideSummary,
+)
+from twinbench.results import across_hosts, judging
+from twinbench.results.across_hosts import Combined
+from twinbench.results.pooling import Host, Results
+from twinbench.stats import verdict
+
+
+def comparison(results: Results, threshold: float) -> Comparison:
+    judged = {host: judging.judge(host.results, threshold) for host in results.hosts}
+    own = {
+        host: from_results.comparison(host.results, threshold, judged[host])
+        for host in results.hosts
+    }
+    combined = across_hosts.judge(judged, threshold)
+    table = [_row(row, threshold) for row in combined]
+    found = Comparison(
+        forced=results.forced,
+        machine_changes=[
+            msgspec.structs.replace(change, warning=f"On {host.name}: {change.warning}")
+            for host, report in own.items()
+            for change in report.machine_changes
+        ],
+        threshold=threshold,
+        setup=_setup(results),
+        sides=list(_sides(own)),
+        comparisons=table,
+        measurements=list(_measurements(own, table)),
+        differences=[],
+        same_values=[],
+        warnings=[*_not_counted(results.hosts, combined), *_warnings(own)],
+        notes=list(dict.fromkeys(note for report in own.values() for note in report.notes)),
+        runs_used=[run.plan.id for run in results.runs],
+        runs_left_out=results.left_out,
+        reproduce=list(dict.fromkeys(line for r in own.values() for line in r.reproduce)),
+        commands=from_results.commands(results),
+        next_steps=list(_next_steps(results.hosts, table)),
+        hosts=[_host(host, report) for host, report in own.items()],
+        disagreements=[_disagreement(row) for row in combined if row.groups],
+    )
+    warnings = [*(change.warning for change in found.machine_changes), *found.warnings]
+    return msgspec.structs.replace(found, summary=opening.over_hosts(found), warnings=warnings)
+
+
+def _host(host: Host, report: Comparison) -> HostComparison:
+    return HostComparison(
+        host=host.name,
+        id=host.id,
+        processor=host.processor,
+        sides=report.sides,
+        combined_as=host.side_names,
+        comparisons=report.comparisons,
+        measurements=report.measurements,
+        differences=report.differences,
+    )
+
+
+def _row(row: Combined, threshold: float) -> Row:
+    named = {"baseline": row.baseline, "side": row.side, "hosts_counted": len(row.counted)}
+    if row.evidence is None:
+        # The one host that counts speaks for itself. With none, a failure is what matters most.
+        failed = [line for line in row.lines if line.row.verdict == "failed"]
+        line = (row.counted or failed or row.lines)[0]
+        return msgspec.structs.replace(rows.of(line.row, threshold), **named)
+    metric, estimate = row.lines[0].row.metric, row.evidence.estimate
+    values = [line.row.values for line in row.counted if line.row.values]
+    before, after = (statistics.fmean(column) for column in zip(*values, strict=True))
+    ratio = low = high = None
+    if all(line.row.estimate for line in row.counted):  # a zero has no ratio
+        ratio, (low, high) = estimate.ratio, estimate.interval()
+        before = statistics.geometric_mean(value for value, _ in values)
+        after = before * ratio
+    bounded = [line.row.evidence for line in row.counted] if row.groups else [row.evidence]
+    return Row(
+        benchmark=metric.name,
+        baseline=row.baseline,
+        side=row.side,
+        ratio=ratio,
+        low=low,
+        high=high,
+        verdict=row.verdict,
+        unit=metric.unit,
+        higher_is_better=metric.higher_is_better,
+        advice=wording.DEPENDS if row.groups else "",
+        baseline_value=before,
+        side_value=after,
+        may_be_slower=any(one.bounds()[0] < -verdict.band(threshold) for one in bounded if one),
+        paired=all(line.row.is_paired for line in row.counted),
+        direction_assumed=metric.direction_assumed,
+        unsure_because=(
+            None
+            if row.verdict != "unsure"
+            else "hosts"
+            if row.groups
+            else rows.doubt_about(row.evidence, threshold)
+        ),
+        hosts_counted=len(row.counted),
+        hosts_disagree=bool(row.groups),
+    )
+
+
+def _disagreement(row: Combined) -> Disagreement:
+    facts = dict(across_hosts.separating_facts(row.groups))
+    groups = []
+    for place, lines in enumerate(row.groups):
+        ratios = [line.row.estimate.ratio for line in lines if line.row.estimate]
+        groups.append(
+            HostGroup(
+                hosts=[line.host.name for line in lines],
+                ratio=statistics.geometric_mean(ratios) if len(ratios) == len(lines) else None,
+                facts={name: values[place] for name, values in facts.items()},
+            )
+        )
+    metric = row.lines[0].row.metric
+    return Disagreement(metric.name, row.baseline, row.side, metric.higher_is_better, groups)
+
+
+def _sides(own: dict[Host, Comparison]) -> Iterator[SideSummary]:
+    """The baseline of the first host that compares anything comes first."""
+    by_name: dict[str, list[SideSummary]] = {}
+    for host, report in sorted(own.items(), key=lambda item: not item[1].comparisons):
+        for name, side in zip(host.side_names, report.sides, strict=True):
+            by_name.setdefault(name, []).append(side)
+    for name, sides in by_name.items():
+        kinds = list(dict.fromkeys(side.description for side in sides))
+        yield SideSummary(
+            name,
+            sum(side.rounds for side in sides),
+            f"on {wording.counted(len(sides), 'host')}: {wording.listed(kinds, 3)}",
+            any(side.fixed for side in sides),
+            [run for side in sides for run in side.runs],
+        )
+
+
+def _measurements(own: dict[Host, Comparison], table: Sequence[Row]) -> Iterator[Measurement]:
+    """Over all hosts, each of which counts as one round."""
+    shown = {(row.benchmark, row.side): row.side_value for row in table}
+    shown |= {(row.benchmark, row.baseline): row.baseline_value for row in table}
+    by_row: dict[str, dict[str, list[Measurement]]] = {}
+    names = [side.name for side in _sides(own)]
+    for host, report in own.items():
+        shared = dict(zip((side.name for side in report.sides), host.side_names, strict=True))
+        for item in report.measurements:
+            sides = by_row.setdefault(item.benchmark, {name: [] for name in names})
+            sides[shared[item.side]].append(item)
+    for benchmark, sides in by_row.items():
+        sample = next(item for items in sides.values() for item in items)
+        for name, items in sides.items():
+            medians = [item.median for item in items if item.median is not None]
+            median = statistics.median(medians) if medians else None
+            yield msgspec.structs.replace(
+                sample,
+                side=name,
+                median=median,
+                min=min((item.min for item in items if item.min is not None), default=None),
+                max=max((item.max for item in items if item.max is not None), default=None),
+                failures=sum(item.failures for item in items),
+                rounds=[[value] for value in medians],
+                typical=shown.get((benchmark, name)) or median,
+            )
+
+
+def _setup(results: Results) -> dict[str, str]:
+    sides = [side for host in results.hosts for side in host.results.sides]
+    found = from_results.setup(sides, results.runs)
+    del found["host"]
+    return found | {"hosts": str(len(results.hosts))}
+
+
+def _on(hosts: Iterable[Host]) -> str:
+    return wording.listed([host.name for host in hosts], 3)
+
+
+def _warnings(own: dict[Host, Comparison]) -> Iterator[str]:
+    """Each warning comes once, with the hosts that it is for."""
+    affected: dict[str, list[Host]] = {}
+    for host, report in own.items():
+        for warning in wording.warnings(report):
+            affected.setdefault(warning, []).append(host)
+    for warning, hosts in affected.items():
+        yield f"On {'every host' if len(hosts) == len(own) else _on(hosts)}: {warning}"
+
+
+def _not_counted(hosts: Sequence[Host], combined: Sequence[Combined]) -> Iterator[str]:
+    if combined and (alone := [host for host in hosts if len(host.side_names) < 2]):
+        yield f"Only one side was measured on {_on(alone)}. Measure the other one there too."
+    lacking: dict[str, list[str]] = {}
+    for row in combined:
+        counted = {line.host for line in row.counted}
+        if counted and (others := [line.host for line in row.lines if line.host not in counted]):
+            lacking.setdefault(_on(others), []).append(row.lines[0].row.metric.name)
+    for names, benchmarks in lacking.items():
+        yield (
+            f"The combined ratio of {wording.listed(list(dict.fromkeys(benchmarks)))} leaves out "
+            f"{names}: too few rounds, or a machine that changed. Measure again there."
+        )
+
+
+def _next_steps(hosts: Sequence[Host], table: Sequence[Row]) -> Iterator[str]:
+    if not table:
+        side = hosts[0].side_names[0]
+        is_shared = any(side in host.side_names for host in hosts[1:])
+        name = f"{hosts[0].short_name}/{side}" if is_shared else side
+        yield (
+            "Measure a second side on each host, such as the same command after an upgrade. To "
+            f"compare the machines themselves, add --baseline '{name}'."
+        )
+    elif any(row.verdict == "unsure" and not row.hosts_disagree for row in table):
+        yield (
+            "To settle the open rows, add hosts, or narrow each host's interval with bench --time. "
+            "Two hosts seldom settle a row, because they say little about a third."
+        )

@@ -1,0 +1,191 @@
+"""What `bisect` found."""
+
+import math
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+
+from twinbench import backends
+from twinbench.model import FORMAT
+from twinbench.model.bisect_plan import BisectPlan
+from twinbench.model.suite import Metric
+from twinbench.report import cautions, from_results, wording
+from twinbench.results import pooling
+from twinbench.results.pooling import Results
+from twinbench.results.run import Run
+from twinbench.stats.bisection import Finding, Outcome, Span
+from twinbench.stats.estimates import Estimate
+
+
+class Change(msgspec.Struct, frozen=True):
+    """A step that fresh rounds confirmed. Its ratio is the later side over the earlier one."""
+
+    benchmark: str
+    last_unchanged: str
+    first_changed: str
+    ratio: float
+    low: float
+    high: float
+    share: float  # of the change from end to end, in logs
+    untested: list[str]  # between the two; the change may have come with any of them
+
+
+class Range(msgspec.Struct, frozen=True):
+    """A change from one side to a later one, which is not narrowed down any further."""
+
+    benchmark: str
+    start: str
+    end: str
+    ratio: float
+    low: float
+    high: float
+
+
+class Point(msgspec.Struct, frozen=True):
+    """A side over the first one that was measured."""
+
+    side: str
+    value: float
+    ratio: float
+    low: float
+    high: float
+
+
+class Row(msgspec.Struct, frozen=True):
+    benchmark: str
+    unit: str
+    higher_is_better: bool
+    outcome: Outcome
+    ends: Range | None  # None if they have too few rounds
+    points: list[Point]
+    other_changes: list[Range]
+    failed_on: list[str]
+
+
+class Bisection(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    changes: list[Change]
+    ranges: list[Range]  # what is left of each search that named no side
+    summary: str
+    rows: list[Row]
+    sides: list[str]
+    prereleases: list[str]
+    skipped: dict[str, str]
+    threshold: float
+    notes: list[str]
+    next_steps: list[str]
+    warnings: list[str]
+    setup: dict[str, str]
+    run: str
+
+
+def of(run: Run, plan: BisectPlan, findings: Mapping[str, Finding]) -> Bisection:
+    names, results = plan.sides, pooling.from_runs([run])
+    metrics = [metric for item in run.suite.benchmarks for metric in item.metrics()]
+    rows = [_row(metric, findings[metric.name], names, results) for metric in metrics]
+    changes, ranges = [], []
+    for row, finding in findings.items():
+        if finding.whole and (span := finding.span):
+            if finding.outcome != "found":
+                ranges.append(_range(row, span, names))
+                continue
+            pair, between = (names[span.start], names[span.end]), names[span.start + 1 : span.end]
+            share = span.change.value / finding.whole.change.value
+            changes.append(Change(row, *pair, *_numbers(span.change), share, between))
+    return Bisection(
+        summary=_summary(changes, ranges, rows),
+        changes=changes,
+        ranges=ranges,
+        rows=rows,
+        sides=names,
+        prereleases=[name for name, release in plan.releases.items() if release.is_prerelease],
+        skipped=plan.skipped,
+        threshold=run.plan.threshold,
+        notes=[*_notes(run, plan), *from_results.skipped([run])],
+        next_steps=list(_next_steps(run, findings)),
+        warnings=list(cautions.about_measuring(results, lambda _: "The sides were")),
+        setup=from_results.setup(results.sides, [run]) | _kernels(run, plan),
+        run=run.plan.id,
+    )
+
+
+def _numbers(estimate: Estimate) -> tuple[float, float, float]:
+    return estimate.ratio, *estimate.interval()
+
+
+def _range(row: str, span: Span, names: Sequence[str]) -> Range:
+    return Range(row, names[span.start], names[span.end], *_numbers(span.change))
+
+
+def _row(metric: Metric, finding: Finding, names: Sequence[str], results: Results) -> Row:
+    points, row = [], metric.name
+    if finding.whole:
+        first = next(side for side in results.sides if side.name == names[finding.whole.start])
+        typical = statistics.median(first.medians(row))
+        points = [
+            Point(names[place], typical * math.exp(level.value), *_numbers(level))
+            for place, level in sorted(finding.levels.items())
+        ]
+    return Row(
+        row,
+        metric.unit,
+        metric.higher_is_better,
+        finding.outcome,
+        _range(row, finding.whole, names) if finding.whole else None,
+        points,
+        [_range(row, span, names) for span in sorted(finding.others)],
+        [names[place] for place in sorted(finding.failed_on)],
+    )
+
+
+def _summary(changes: Sequence[Change], ranges: Sequence[Range], rows: Sequence[Row]) -> str:
+    by_place: dict[str, list[str]] = {}
+    for change in changes:
+        place = f"at {' or '.join([*change.untested, change.first_changed])}"
+        by_place.setdefault(place, []).append(change.benchmark)
+    gradual = {row.benchmark for row in rows if row.outcome == "gradual"}
+    for left in ranges:
+        how = "gradually" if left.benchmark in gradual else "somewhere"
+        place = f"{how} between {left.start} and {left.end}"
+        by_place.setdefault(place, []).append(left.benchmark)
+    said = [f"{wording.listed(names)} changed {place}." for place, names in by_place.items()]
+    if said:
+        return " ".join(said)
+    if all(row.outcome == "same" for row in rows):
+        return "The ends are the same in every row, so there was nothing to search for."
+    return "No row was shown to differ between the ends, so there was nothing to search for."
+
+
+def _notes(run: Run, plan: BisectPlan) -> Iterator[str]:
+    if plan.installed:
+        kind = backends.named(plan.installed.backend)
+        today = " / ".join(run.facts(kind.version_field)) or plan.installed.name
+        yield (
+            f"These are the releases' kernels under today's {kind.product}, {today}. Nothing was "
+            f"installed, so a change in any other part of {kind.product}, such as its init or its "
+            "networking, does not show here."
+        )
+
+
+def _kernels(run: Run, plan: BisectPlan) -> dict[str, str]:
+    """Several releases often have one kernel, and it is the kernel that was measured."""
+    return {
+        f"kernel of {side.name}": side.kernel.release
+        for side in run.plan.sides
+        if plan.installed and side.kernel and side.kernel.release
+    }
+
+
+def _next_steps(run: Run, findings: Mapping[str, Finding]) -> Iterator[str]:
+    still_open = {row: one for row, one in findings.items() if one.outcome in ("noise", "unsure")}
+    if unsettled := [row for row, one in still_open.items() if one.ran_out]:
+        yield (
+            f"More rounds may settle {wording.listed(unsettled)}: run `bisect --resume "
+            f"{run.plan.id}` with a higher --time or --max-rounds, best on a quiet machine."
+        )
+    if lost := [row for row, one in still_open.items() if one.span and not one.ran_out]:
+        yield (
+            "Fresh rounds did not show the change that the search followed in "
+            f"{wording.listed(lost)}. Start a new search, best on a quiet machine."
+        )

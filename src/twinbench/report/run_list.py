@@ -1,0 +1,53 @@
+"""What `list` shows."""
+
+from typing import Literal
+
+import msgspec
+
+from twinbench.model import FORMAT
+from twinbench.report import wording
+from twinbench.report.explanation import Explanation
+from twinbench.report.layout import Page
+
+State = Literal["finished", "unfinished", "invalid", "damaged"]
+
+
+class Listed(msgspec.Struct, frozen=True, kw_only=True):
+    id: str  # the name of its folder, which is what --run takes
+    folder: str
+    date: str  # when it started, in ISO 8601 and UTC
+    kind: str | None  # None, like `rounds`, where the run is too damaged to tell
+    sides: list[str]
+    rounds: int | None  # the most that any side has finished
+    state: State
+    conclusion: str
+
+
+class RunList(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    runs: list[Listed]
+
+
+def of_explanation(found: Explanation) -> str:
+    causes = [f"{cause.setting} ({cause.share:.0%} of {cause.benchmark})" for cause in found.causes]
+    opening = f"Why '{found.side}' differs from '{found.baseline}'"
+    return f"{opening}: {wording.listed(causes, 3) if causes else 'no setting showed an effect'}."
+
+
+def as_text(found: RunList, results: str, encoding: str) -> str:
+    page = Page(encoding)
+    for run in found.runs:
+        parts = [run.id, f"{run.date[:16].replace('T', ' ')} UTC"]
+        if run.kind not in ("bench", None):
+            parts.append(str(run.kind))
+        if run.sides:
+            parts.append(wording.listed(run.sides))
+        if run.rounds is not None:
+            parts.append(wording.counted(run.rounds, "round"))
+        if run.state != "finished":
+            parts.append(run.state.upper())
+        page.say(" | ".join(parts))
+        page.say(run.conclusion, "    ")
+    if not found.runs:
+        page.say(f"There are no runs in {results}. `bench` makes one.")
+    return str(page)

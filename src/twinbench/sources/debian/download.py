@@ -1,0 +1,92 @@
+"""Getting locked packages into the store. No index is read for that."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+
+from twinbench.core import limits
+from twinbench.core.errors import NotOnMirrorError, TwinbenchError
+from twinbench.core.reporter import Advance
+from twinbench.model.lock import Package
+from twinbench.sources.debian import distros
+from twinbench.sources.debian.apt_config import AptConfig
+from twinbench.sources.debian.mirror import Mirror, MirrorFinder, MirrorThroughApt
+from twinbench.sources.debian.snapshot import Snapshots
+from twinbench.store.mirrors import ways_on
+from twinbench.store.workspace import Workspace
+
+_APT_BATCH = 12 * limits.MIB  # starting apt costs about as much as fetching a small package
+
+
+class Downloader:
+    """`base` gives the base's own apt configuration. It is called only if that is needed."""
+
+    def __init__(
+        self, workspace: Workspace, arch: str, base: Callable[[], AptConfig | None] = lambda: None
+    ) -> None:
+        self._workspace = workspace
+        self._arch = arch
+        self._base = base
+        self._found: dict[str, list[Mirror]] = {}
+        self._finding = threading.Lock()
+        self._has_noted = False
+
+    def batches(self, packages: Sequence[Package]) -> Iterator[list[Package]]:
+        """Groups that are worth fetching together, in about the order given."""
+        filling: dict[str, list[Package]] = {}
+        for package in packages:
+            archive = package.input.archive
+            batch = filling.setdefault(archive, [])
+            batch.append(package)
+            needs_apt = any(isinstance(m, MirrorThroughApt) for m in self._mirrors(archive))
+            if not needs_apt or sum(member.input.size for member in batch) > _APT_BATCH:
+                yield filling.pop(archive)
+        yield from filling.values()
+
+    def fetch(self, packages: Sequence[Package], advance: Advance) -> None:
+        """The packages are of one archive."""
+        mirrors = self._mirrors(packages[0].input.archive)
+        failures = []
+        for mirror in mirrors:
+            try:
+                if missing := self._missing(packages):
+                    mirror.store([package.input for package in missing], advance)
+            except TwinbenchError as error:
+                failures.append(error)
+        missing = self._missing(packages)
+        if missing and failures:  # a mirror that is out of reach has not dropped anything
+            raise failures[0]
+        for package in missing:
+            self._from_snapshot(package, mirrors, advance)
+
+    def _missing(self, packages: Sequence[Package]) -> list[Package]:
+        return [item for item in packages if not self._workspace.store.has(item.input.sha256)]
+
+    def _mirrors(self, archive: str) -> list[Mirror]:
+        with self._finding:
+            if archive not in self._found:
+                distro = distros.ARCHIVES[archive]
+                finder = MirrorFinder(self._workspace, distro, self._arch, self._base)
+                self._found[archive] = finder.find(archive)
+            return self._found[archive]
+
+    def _from_snapshot(self, package: Package, mirrors: list[Mirror], advance: Advance) -> None:
+        archive, name = package.input.archive, package.input.name
+        snapshots = Snapshots(self._workspace, archive)
+        dropped = f"{name} is not on the mirror {mirrors[0]}" if mirrors else ""
+        if not snapshots.is_allowed:
+            raise NotOnMirrorError(
+                f"{dropped}\nSince you chose that mirror, no snapshot service was asked. "
+                f"To allow one, add --mirror {snapshots.site.name}={snapshots.site}"
+            )
+        if dropped and not self._has_noted:
+            self._has_noted = True
+            self._workspace.reporter.note(f"{dropped}; asking {snapshots.site} for such packages.")
+        try:
+            snapshots.store(package, self._arch, advance)
+        except TwinbenchError as error:
+            if dropped or isinstance(error, NotOnMirrorError):
+                raise NotOnMirrorError(f"{dropped or name}, and {error.message}") from None
+            error.hint = (
+                f"The snapshot service was asked since no mirror is set. {ways_on(archive)}"
+            )
+            raise

@@ -1,0 +1,198 @@
+"""The files, links and empty folders that are taken from a folder. Nothing here writes to it."""
+
+import enum
+import os
+import stat
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from twinbench.core import tar
+from twinbench.core.errors import TwinbenchError
+from twinbench.core.home import Home
+from twinbench.core.tar import Kind
+from twinbench.sources.folder import ignore_file, recognise
+from twinbench.sources.folder.ignore_file import IgnoreFile
+
+_VERSION_CONTROL = {".git", ".hg", ".svn"}
+_CACHE_FOLDERS = {".venv", "__pycache__", ".tox", ".nox", ".vs"}
+_CACHE_FILES = {".DS_Store", "Thumbs.db"}
+_CACHE_TAG = b"Signature: 8a477f597d28d172789f06886806bc55"
+_DEEPEST = 200
+_MOST_LISTED = 20  # for each reason
+
+
+class Reason(enum.Enum):
+    VERSION_CONTROL = "version control"
+    CACHE = "caches"
+    TWINBENCH = "twinbench's own files"
+    IGNORED = f"by {ignore_file.NAME}"
+    SPECIAL = "sockets, pipes and devices"
+
+
+class Entry(NamedTuple):
+    name: str  # below the walked folder, with `/`; for the folder itself, it is empty
+    kind: Kind  # FILE, SYMLINK, or FOLDER for one from which nothing is taken
+    path: str  # on this host
+    status: os.stat_result  # of the entry itself, never of a link's target
+    link: str = ""
+
+
+class LeftOut(NamedTuple):
+    name: str  # a folder's ends with `/`
+    reason: Reason
+
+
+class Listing(NamedTuple):
+    entries: list[Entry]  # in the order of their names' bytes
+    left_out: list[LeftOut]
+
+
+def walk(top: Path, *, root: Path | None = None, most: int = sys.maxsize) -> Listing:
+    """Ignore files count from `root` down. This stops once it has more than `most` entries."""
+    top = Path(os.path.realpath(top))
+    above = ignore_file.down_to(top, Path(os.path.realpath(root))) if root else []
+    walker = _Walker(most)
+    walker.take_folder(str(top), "", _children(str(top)), above)
+    walker.entries.sort(key=lambda entry: tar.encode(entry.name))
+    return Listing(walker.entries, walker.left_out)
+
+
+def describe(left_out: Iterable[LeftOut], origin: str) -> str:
+    """A note for the user, or an empty string if nothing was left out of `origin`."""
+    names: dict[Reason, list[str]] = {}
+    for item in left_out:
+        names.setdefault(item.reason, []).append(item.name)
+    if not names:
+        return ""
+    lines = [f"Left out of {origin} (a line like !NAME in {ignore_file.NAME} takes one in):"]
+    lines += [f"    {reason.value}: {listed(found)}" for reason, found in names.items()]
+    return "\n".join(lines)
+
+
+def listed(names: Sequence[str]) -> str:
+    rest = f" and {len(names) - _MOST_LISTED} more" if names[_MOST_LISTED:] else ""
+    return ", ".join(names[:_MOST_LISTED]) + rest
+
+
+class _Walker:
+    def __init__(self, most: int) -> None:
+        self.entries: list[Entry] = []
+        self.left_out: list[LeftOut] = []
+        self._most = most
+        self._home = os.path.realpath(Home().root)
+
+    def take_folder(
+        self,
+        path: str,
+        name: str,
+        children: dict[str, os.DirEntry[str]],
+        ignore_files: Sequence[IgnoreFile],
+    ) -> None:
+        if name.count("/") >= _DEEPEST:
+            raise TwinbenchError(
+                f"{path} lies more than {_DEEPEST} folders deep",
+                f"Name it in {ignore_file.NAME} to leave it out.",
+            )
+        if ignore_file.NAME in children:
+            ignore_files = [*ignore_files, IgnoreFile(Path(path))]
+        entries_before, left_out_before = len(self.entries), len(self.left_out)
+        for child in children.values():
+            if len(self.entries) > self._most:
+                return
+            last = _as_utf8(child.name)
+            self._visit(child, f"{name}/{last}" if name else last, ignore_files)
+        if len(self.entries) > entries_before:
+            return
+        reasons = {item.reason for item in self.left_out[left_out_before:]}
+        if name and Reason.TWINBENCH in reasons:  # such as results/, which a first run makes
+            self.left_out[left_out_before:] = [LeftOut(f"{name}/", Reason.TWINBENCH)]
+        else:
+            self.entries.append(Entry(name, Kind.FOLDER, path, os.stat(path)))
+
+    def _visit(
+        self, child: os.DirEntry[str], name: str, ignore_files: Sequence[IgnoreFile]
+    ) -> None:
+        status = child.stat(follow_symlinks=False)
+        kind = _kind(status)
+        is_folder = kind is Kind.FOLDER
+        ignored = ignore_file.leaves_out(ignore_files, child.path, is_folder=is_folder)
+        reason = Reason.IGNORED if ignored else Reason.SPECIAL if kind is None else None
+        if reason is None and ignored is None:
+            reason = _reason_by_name(child.name, kind)
+        children = _children(child.path) if is_folder and reason is None else {}
+        if reason is None and ignored is None:
+            reason = self._reason_by_content(child, kind, set(children))
+        if reason:
+            self.left_out.append(LeftOut(f"{name}/" if is_folder else name, reason))
+        elif is_folder:
+            self.take_folder(child.path, name, children, ignore_files)
+        elif kind is Kind.SYMLINK:
+            self.entries.append(Entry(name, kind, child.path, status, _link(child.path, name)))
+        else:
+            self.entries.append(Entry(name, Kind.FILE, child.path, status))
+
+    def _reason_by_content(
+        self, child: os.DirEntry[str], kind: Kind | None, names: set[str]
+    ) -> Reason | None:
+        if kind is Kind.FILE:
+            size = child.stat(follow_symlinks=False).st_size
+            is_ours = recognise.is_twinbench_file(child.path, child.name, size)
+            return Reason.TWINBENCH if is_ours else None
+        if kind is not Kind.FOLDER:
+            return None
+        if child.path == self._home or recognise.is_run(child.path, names):
+            return Reason.TWINBENCH
+        tag = os.path.join(child.path, "CACHEDIR.TAG")
+        is_tagged = "CACHEDIR.TAG" in names and recognise.head(tag).startswith(_CACHE_TAG)
+        is_virtual_environment = "pyvenv.cfg" in names and names & {"bin", "Scripts"}
+        return Reason.CACHE if is_tagged or is_virtual_environment else None
+
+
+def _children(folder: str) -> dict[str, os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as found:
+            return {child.name: child for child in sorted(found, key=lambda child: child.name)}
+    except OSError as error:
+        raise TwinbenchError(
+            f"cannot list {folder}: {error.strerror}",
+            f"Make it readable, or name it in {ignore_file.NAME} to leave it out.",
+        ) from None
+
+
+def _kind(status: os.stat_result) -> Kind | None:
+    # Windows' junctions and WSL's own links are reparse points that stand for another name.
+    if stat.S_ISLNK(status.st_mode) or getattr(status, "st_reparse_tag", 0) & 0x20000000:
+        return Kind.SYMLINK
+    if stat.S_ISDIR(status.st_mode):
+        return Kind.FOLDER
+    return Kind.FILE if stat.S_ISREG(status.st_mode) else None
+
+
+def _reason_by_name(name: str, kind: Kind | None) -> Reason | None:
+    if name in _VERSION_CONTROL:
+        return Reason.VERSION_CONTROL
+    if name in (_CACHE_FILES if kind is Kind.FILE else _CACHE_FOLDERS):
+        return Reason.CACHE
+    return Reason.TWINBENCH if name == ignore_file.NAME else None
+
+
+def _link(path: str, name: str) -> str:
+    """A link's target as Linux writes it. A drive means nothing there, so it must be taken off."""
+    hint = f"Replace it with a copy or a relative link, or name it in {ignore_file.NAME}."
+    try:
+        target = os.readlink(path)
+    except ValueError:
+        raise TwinbenchError(f"{path} is a kind of link that Windows cannot read", hint) from None
+    if os.path.splitdrive(target)[0]:
+        real = os.path.realpath(target.removeprefix("\\\\?\\"))
+        if not Path(real).is_relative_to(Path(path).parents[name.count("/")]):
+            raise TwinbenchError(f"{path} is a link to {real}, which the guest cannot reach", hint)
+        target = os.path.relpath(real, os.path.dirname(path))
+    return _as_utf8(target.replace(os.sep, "/"))
+
+
+def _as_utf8(name: str) -> str:
+    """The same text for the same bytes, whatever the host's locale is."""
+    return name if name.isascii() else os.fsencode(name).decode("utf-8", "surrogateescape")

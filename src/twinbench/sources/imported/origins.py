@@ -1,0 +1,228 @@
+"""The places that a base comes from. Each pins the base, and can store a pinned input again."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Protocol
+
+from twinbench.core import files, limits
+from twinbench.core.errors import TwinbenchError
+from twinbench.core.privacy import printable
+from twinbench.core.reporter import Advance
+from twinbench.model.address import Address
+from twinbench.model.base import Base
+from twinbench.model.lock import Archive, ImportedBase, Input, Lock
+from twinbench.sources.imported import documents
+from twinbench.sources.imported.documents import Descriptor, Manifest
+from twinbench.sources.imported.layout import Layout
+from twinbench.store.pace import download_each
+from twinbench.store.workspace import DOWNLOADS, Workspace
+
+
+class Origin(Protocol):
+    def pin(self, arch: str) -> ImportedBase:
+        """Names the base's inputs as they are now. It need not store them."""
+
+    def fetch(self, item: Input, advance: Advance) -> None:
+        """Stores one input, if it has its hash."""
+
+
+def of(base: Base, typed: Address | None, workspace: Workspace) -> Origin:
+    """`typed` is from the manifest's file. Without it, no file of the host is read."""
+    if base.distro == "rootfs":
+        if typed and typed.path:
+            return _File(base, typed, typed.path, workspace)
+        return _Url(base, typed or base.address(), workspace)
+    if typed and typed.path and (typed.path.exists() or not typed.reference):
+        return _InLayout(typed, typed.path, workspace)
+    return _InRegistry(typed or base.address(), workspace)
+
+
+def has_changed(typed: Address, lock: Lock) -> bool:
+    """Whether a base on this machine is no longer the locked one. A deleted one has not changed."""
+    base, path = lock.imported, typed.path
+    if not (base and path and path.exists()):
+        return False
+    if base.manifest:
+        data, _ = Layout(path).image(typed.tag, typed.digest, lock.arch)
+        return hashlib.sha256(data).hexdigest() != base.manifest.sha256
+    found = path.stat().st_size, files.sha256_of(path)
+    return [found] != [(layer.size, layer.sha256) for layer in base.layers]
+
+
+def store(origin: Origin, items: list[Input], workspace: Workspace) -> None:
+    """Fetches those of the inputs that the store lacks."""
+    missing = list({i.sha256: i for i in items if not workspace.store.has(i.sha256)}.values())
+    if missing:
+        total = sum(item.size for item in missing)
+        with workspace.reporter.progress("Getting the base", total) as advance:
+            download_each(lambda item: origin.fetch(item, advance), missing, DOWNLOADS)
+
+
+def _input(archive: Archive, path: str, sha256: str, size: int) -> Input:
+    if size > limits.DOWNLOAD_BYTES:
+        raise TwinbenchError(
+            f"{path} is larger than the limit of {limits.show(limits.DOWNLOAD_BYTES)}",
+            "Compress it, as `wsl --export NAME FILE --format tar.gz` does, or make it smaller.",
+        )
+    return Input(archive, path, sha256, size)
+
+
+def _plain_name(address: Address) -> str:
+    name = re.sub(r"[:\\/]", "_", address.file_name)
+    return name if files.is_plain_relative(name) else "base"
+
+
+def _check(name: str, expected: str | None, found: str, hint: str) -> None:
+    if expected not in (None, found):
+        raise TwinbenchError(
+            f"{name} has the wrong hash\n    expected {expected}\n    found    {found}", hint
+        )
+
+
+_STATED_HASH = "If you meant to change the base, replace or remove the manifest's `base.sha256`."
+_LOCKED_HASH = "Use the author's bundle, or run `lock --update` to take the base as it is now."
+
+
+class _File:
+    def __init__(self, base: Base, address: Address, path: Path, workspace: Workspace) -> None:
+        self._base, self._address, self._path, self._workspace = base, address, path, workspace
+
+    def _require(self) -> None:
+        if self._path.is_dir():
+            raise TwinbenchError(
+                f"the base {self._path} is a folder",
+                "Pack it with `tar -C FOLDER -cf FILE .`. For an OCI layout, write `oci` instead.",
+            )
+        if not self._path.exists():
+            raise TwinbenchError(
+                f"the base {self._path} does not exist",
+                "A relative path starts at the manifest's folder. "
+                "Put a Windows path in single quotes.",
+            )
+
+    def pin(self, arch: str) -> ImportedBase:
+        self._require()
+        found, size = files.sha256_of(self._path), self._path.stat().st_size
+        _check(str(self._path), self._base.sha256.get(arch), found, _STATED_HASH)
+        return ImportedBase(layers=(_input("own", _plain_name(self._address), found, size),))
+
+    def fetch(self, item: Input, advance: Advance) -> None:
+        self._require()
+        found = self._workspace.store.add_file(self._path)
+        _check(str(self._path), item.sha256, found, _LOCKED_HASH)
+        advance(item.size)
+
+
+class _Url:
+    def __init__(self, base: Base, address: Address, workspace: Workspace) -> None:
+        self._base, self._address, self._workspace = base, address, workspace
+        self._name = _plain_name(address)
+
+    def pin(self, arch: str) -> ImportedBase:
+        sha256 = self._base.sha256.get(arch)
+        if not (sha256 and self._workspace.store.has(sha256)):
+            with self._workspace.reporter.progress(self._name, None) as advance:
+                sha256 = self._download(sha256, advance, _STATED_HASH)
+        size = self._workspace.store.path(sha256).stat().st_size
+        return ImportedBase(layers=(_input("rootfs", self._name, sha256, size),))
+
+    def fetch(self, item: Input, advance: Advance) -> None:
+        self._download(item.sha256, advance, _LOCKED_HASH)
+
+    def _download(self, expected: str | None, advance: Advance, hint: str) -> str:
+        mirrors = self._workspace.mirrors
+        if mirrors.location("rootfs") or not self._address.url:
+            partial = mirrors.get("rootfs", self._name, advance=advance)
+        else:
+            partial = mirrors.get_url(
+                "rootfs", self._address.url, limit=limits.DOWNLOAD_BYTES, advance=advance
+            )
+        found = files.sha256_of(partial)
+        _check(self._address.shareable, expected, found, hint)
+        self._workspace.store.adopt(partial, found)
+        return found
+
+
+def _image(archive: Archive, data: bytes, manifest: Manifest, origin: str) -> ImportedBase:
+    def blob(item: Descriptor) -> Input:
+        return _input(archive, f"blobs/{item.sha256}", item.sha256, item.size)
+
+    if not manifest.config or not manifest.layers:
+        raise TwinbenchError(
+            f"{origin} is not a container image with layers",
+            "If it has Docker's old schema 1, push it again with a newer tool.",
+        )
+    for layer in manifest.layers:
+        if not re.search(r"(\.tar([.+](gzip|zstd))?|^)$", layer.media_type):
+            raise TwinbenchError(
+                printable(f"{origin} has a layer of the type {layer.media_type}"),
+                "Name a container image whose layers are tars, plain or with gzip or zstd.",
+            )
+    sha256 = hashlib.sha256(data).hexdigest()
+    return ImportedBase(
+        layers=tuple(map(blob, manifest.layers)),
+        manifest=Input(archive, f"manifests/{sha256}", sha256, len(data)),
+        config=blob(manifest.config),
+    )
+
+
+class _InLayout:
+    def __init__(self, address: Address, path: Path, workspace: Workspace) -> None:
+        self._address, self._path, self._workspace = address, path, workspace
+
+    def _layout(self) -> Layout:
+        if not self._path.exists():
+            raise TwinbenchError(
+                f"the base {self._path} does not exist, and is not the name of an image",
+                "Name an OCI layout, or write an image like registry.example/team/app:1.2.",
+            )
+        return Layout(self._path)
+
+    def pin(self, arch: str) -> ImportedBase:
+        found = self._layout().image(self._address.tag, self._address.digest, arch)
+        return _image("own", *found, str(self._path))
+
+    def fetch(self, item: Input, advance: Advance) -> None:
+        self._workspace.store.add(self._layout().blob(item.sha256))
+        advance(item.size)
+
+
+class _InRegistry:
+    def __init__(self, address: Address, workspace: Workspace) -> None:
+        from twinbench.sources.imported.registry import Registry  # requests is slow to import
+
+        if not address.reference:
+            raise TwinbenchError(
+                f"{address.shareable} is a layout of the author's, and the lock has only its hash",
+                "Build from the manifest beside it, or from the author's bundle.",
+            )
+        self._address, self._workspace = address, workspace
+        self._registry = Registry(address.reference, address.login, workspace)
+
+    def pin(self, arch: str) -> ImportedBase:
+        name, digest = self._address.shareable, self._address.digest
+        top = self._manifest(digest or None, self._address.tag or "latest")
+        found = documents.image_for(arch, top, lambda item: self._manifest(item.sha256), name)
+        return _image("oci", *found, name)
+
+    def _manifest(self, sha256: str | None, tag: str = "") -> bytes:
+        if not (sha256 and self._workspace.store.has(sha256)):
+            version = f"sha256:{sha256}" if sha256 else tag
+            partial = self._registry.get(f"manifests/{version}", documents.MOST_BYTES)
+            sha256 = self._accept(partial, sha256)
+        return files.read_capped(self._workspace.store.path(sha256), documents.MOST_BYTES)
+
+    def fetch(self, item: Input, advance: Advance) -> None:
+        if item.path.startswith("manifests/"):
+            advance(len(self._manifest(item.sha256)))
+        else:
+            partial = self._registry.get(f"blobs/sha256:{item.sha256}", item.size, advance)
+            self._accept(partial, item.sha256)
+
+    def _accept(self, partial: Path, expected: str | None) -> str:
+        found = files.sha256_of(partial)
+        hint = "The registry or a proxy is at fault. Try again, or use --mirror oci=URL."
+        _check(f"a part of {self._address.shareable}", expected, found, hint)
+        self._workspace.store.adopt(partial, found)
+        return found

@@ -1,0 +1,136 @@
+"""Locking an imported base, and the packages that go on top of it."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from twinbench.core import files
+from twinbench.core.errors import TwinbenchError
+from twinbench.image.tree import Tree
+from twinbench.model.address import Address
+from twinbench.model.lock import Lock, Package
+from twinbench.model.manifest import Manifest
+from twinbench.sources import alpine
+from twinbench.sources.alpine import repositories
+from twinbench.sources.debian import system
+from twinbench.sources.debian.resolver import Resolver
+from twinbench.sources.distro import Resolution
+from twinbench.sources.imported import contents, documents, guest_needs, origins, refetch, review
+from twinbench.sources.imported.documents import Config
+from twinbench.store.workspace import Workspace
+
+_STATIC_BUSYBOX = "busybox-static"
+
+
+def resolve(
+    typed: Address, manifest: Manifest, arch: str, workspace: Workspace, old: Lock | None
+) -> Resolution:
+    """Keeps the old lock's base, even if its tag or URL has moved on, unless it is a changed
+    file of the user's."""
+    if old and _still_fits(old, typed, manifest):
+        refetch.store_base(old, typed, workspace)
+        return Resolution.of(old)
+    origin = origins.of(manifest.base, typed, workspace)
+    before = old.imported if old and old.manifest.base == manifest.base else None
+    if old and before and origins.has_changed(typed, old):
+        base = origin.pin(arch)
+    else:
+        base = before or origin.pin(arch)
+    config = None
+    if base.manifest and base.config:  # the platform is checked before any layer is downloaded
+        origins.store(origin, [base.manifest, base.config], workspace)
+        data = files.read_capped(workspace.store.path(base.config.sha256), documents.MOST_BYTES)
+        config = documents.decode(data, Config, typed.shareable)
+        if not config.fits(arch):
+            raise documents.wrong_platform(typed.shareable, str(config), arch)
+    origins.store(origin, list(base.layers), workspace)
+
+    with contents.opened(base, workspace) as (tree, layers):
+        if not config:
+            review.check_rootfs(tree, typed.file_name, arch)
+        review.mention_settings(tree, config, workspace.reporter)
+        base = msgspec.structs.replace(
+            base,
+            distro=contents.distro(tree),
+            installed=contents.installed(tree),
+            left_out=review.left_out(layers, workspace.reporter),
+        )
+        on_top = _OnTop(tree, base.distro, manifest, arch, workspace)
+        found = on_top.packages(old.packages if old and before else ())
+        busybox = None
+        if on_top.lacks_busybox(found):
+            busybox = (before.busybox if before else None) or on_top.static_busybox()
+    return found._replace(imported=msgspec.structs.replace(base, busybox=busybox))
+
+
+def _still_fits(old: Lock, typed: Address, manifest: Manifest) -> bool:
+    """Whether only other things have changed, so that no index needs to be read."""
+    before, now = (
+        (item.base, item.packages, guest_needs.is_busybox_supplied(item))
+        for item in (old.manifest, manifest)
+    )
+    return before == now and not origins.has_changed(typed, old)
+
+
+class _OnTop:
+    def __init__(
+        self, tree: Tree, distro: str, manifest: Manifest, arch: str, workspace: Workspace
+    ) -> None:
+        self._tree, self._distro, self._manifest = tree, distro, manifest
+        self._arch, self._workspace = arch, workspace
+        self._resolver: Resolver | None = None
+
+    def _own_archive(self) -> Resolver:
+        if self._resolver is None:
+            own = system.of_base(self._tree, self._distro, self._manifest.base.repositories)
+            self._resolver = Resolver(own, self._arch, self._workspace)
+        return self._resolver
+
+    def packages(self, pins: Sequence[Package]) -> Resolution:
+        requests, chosen = self._manifest.packages, self._manifest.base.repositories
+        if not requests:
+            return Resolution(None, {}, (), list)
+        if not self._distro:
+            name = contents.os_release(self._tree).get("ID", "unnamed")
+            raise TwinbenchError(
+                "`packages` needs a base that is Alpine, Debian or Ubuntu and has its package "
+                f"database; this one is {name!r}, or has none",
+                "Install them when you make the base, and remove `packages`.",
+            )
+        if self._distro == "alpine":
+            folders = repositories.of_base(self._tree, chosen, self._arch, self._workspace)
+            return alpine.resolve_on(self._tree, folders, requests, self._workspace, pins)
+        added, removed = self._own_archive().choose(requests, pins)
+        return Resolution(None, {item.name: item.version for item in added}, removed, lambda: added)
+
+    def lacks_busybox(self, packages: Resolution) -> bool:
+        return not (
+            contents.has_file(self._tree, *guest_needs.BUSYBOX)
+            or {"busybox", _STATIC_BUSYBOX} & packages.versions.keys()
+            or guest_needs.is_busybox_supplied(self._manifest)
+        )
+
+    def static_busybox(self) -> Package | None:
+        """From the base's own distro if that has one, and else from Debian."""
+        note, by_hand = (
+            self._workspace.reporter.note,
+            "`files: [{from: busybox, to: /bin/busybox}]`",
+        )
+        if self._workspace.mirrors.offline:
+            note(
+                "The base has no busybox, and --offline forbids fetching one, so the image cannot "
+                f"run a suite. Run `lock --update` online, or add a static one with {by_hand}."
+            )
+            return None
+        note(f"The base has no busybox, which runs the suite: taking it from {_STATIC_BUSYBOX}.")
+        if self._distro in ("debian", "ubuntu"):
+            try:
+                return self._own_archive().newest(_STATIC_BUSYBOX)
+            except TwinbenchError as error:
+                note(f"The base's own archive gave none ({error.message}); trying Debian 12's.")
+        try:
+            debian = Resolver(system.fresh("debian", "bookworm"), self._arch, self._workspace)
+            return debian.newest(_STATIC_BUSYBOX)
+        except TwinbenchError as error:
+            error.hint += f" Or put busybox into the base, or add a static one with {by_hand}."
+            raise

@@ -1,0 +1,41 @@
+"""`init` and `list`."""
+
+from pathlib import Path
+
+from twinbench.model import flags
+from twinbench.tasks.wrapper import Session, command
+
+
+@command(name="What to call the three files (default: mine). `init NAME` says the same.")
+def init(session: Session, name: str | None = None) -> None:
+    """Write a commented manifest, suite and sides under envs/. Overwrites nothing.
+
+    Example: twinbench init mine
+    """
+    from twinbench.maintenance import starter
+
+    name = starter.DEFAULT_NAME if name is None else name
+    texts = starter.texts(name)
+    if session.would(f"write {', '.join(map(str, texts))}"):
+        return
+    starter.write(texts)
+    lines = [f"Wrote {path}" for path in texts]
+    lines.append(f"Run them as they are with: twinbench bench --env {name} --sides {name}")
+    session.console.result("\n".join(lines))
+
+
+@command(format="text or json (default: text).")
+def list(session: Session, results: str = "results", format: str | None = None) -> None:
+    """Show each run's date, sides, rounds and conclusion, the newest last.
+
+    Example: twinbench list --format json
+    """
+    from twinbench.api import listing
+    from twinbench.report import exports, run_list
+
+    format = flags.choice("format", format, ["text", "json"])
+    found = listing.runs_in(Path(results))
+    if format == "json":
+        session.console.document(exports.as_json(found))
+    else:
+        session.console.result(run_list.as_text(found, results, session.console.encoding))

@@ -1,0 +1,32 @@
+import pytest
+
+from tests.kit.oci import SMALL, Registry
+
+
+@pytest.fixture(autouse=True)
+def without_the_hosts_settings(tmp_path, monkeypatch):
+    for name in ("DOCKER_CONFIG", "XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "NETRC"):
+        monkeypatch.setenv(name, str(tmp_path / name.lower()))
+    monkeypatch.delenv("REGISTRY_AUTH_FILE", raising=False)
+    monkeypatch.setattr(
+        "twinbench.sources.imported.saved_settings._DAEMON_SETTINGS", tmp_path / "daemon.json"
+    )
+    monkeypatch.setenv("TWINBENCH_DEBIAN_MIRROR", str(tmp_path / "no-mirror"))
+    (tmp_path / "apt.conf").write_text(f'Dir::Etc "{tmp_path / "no-apt"}";')
+    monkeypatch.setenv("APT_CONFIG", str(tmp_path / "apt.conf"))
+    monkeypatch.setattr("twinbench.sources.debian.apt_helper.is_installed", lambda: False)
+    monkeypatch.setattr("twinbench.store.pace.PAUSES", ())
+
+
+@pytest.fixture
+def registry():
+    with Registry() as running:
+        running.images.add(SMALL, {"etc/version": "one"})
+        yield running
+
+
+@pytest.fixture
+def new_home(tmp_path, monkeypatch):
+    """Call it to become a user with an empty store."""
+    homes = (tmp_path / f"home-{number}" for number in range(100))
+    return lambda: monkeypatch.setenv("TWINBENCH_HOME", str(next(homes)))
