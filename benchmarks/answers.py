@@ -76,11 +76,11 @@ def _busy_loops(count):
             loop.wait()
 
 
-def _before_and_after(folder, factor, loops):
+def _before_and_after(folder, factor, loops, **plan):
     results = tempfile.mkdtemp(dir=folder)
-    _bench(results, {"before": _SIZE}, None)
+    _bench(results, {"before": _SIZE}, None, **plan)
     with _busy_loops(loops):
-        after = _bench(results, {"after": factor * _SIZE}, None)
+        after = _bench(results, {"after": factor * _SIZE}, None, **plan)
     return [row.verdict for row in after.comparisons]
 
 
@@ -89,8 +89,10 @@ def before_and_after(folder):
     quiet = sum(not {"faster", "slower"} & {*_before_and_after(folder, 1, n)} for n in counts)
     loops = f"{min(counts)} to {max(counts)} loops"
     report("Idle, then beside busy loops: reports with no claim, of 5", loops, quiet, ">=", 5)
-    said = [verdict for _ in range(5) for verdict in _before_and_after(folder, 1.6, 0)]
-    report("Idle, then 60% more work: rows found, of 10", "3 rounds", said.count("slower"), ">=", 9)
+    for plan, named in (({"rounds": 3}, "--rounds 3"), ({"time": "20s"}, "--time 20s")):
+        said = [verdict for _ in range(5) for verdict in _before_and_after(folder, 1.6, 0, **plan)]
+        measure = "Idle, then 60% more work: rows found, of 10"
+        report(measure, f"`{named}`", said.count("slower"), ">=", 9)
 
 
 if __name__ == "__main__":

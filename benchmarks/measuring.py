@@ -8,16 +8,30 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from twinbench.model import lock
+from twinbench.model.lock import Lock
+
 ROOT = Path(__file__).resolve().parent.parent
 
 
 class Bench:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, manifest: Path = ROOT / "envs/debian.yaml") -> None:
         self.folder = folder
         self.home = folder / "home"
+        self.env = "built.yaml"  # what the measures of building build
+        self.lock_path = folder / "built.lock.json"
+        (folder / self.env).write_bytes(manifest.read_bytes())
+
+    def lock(self) -> Lock:
+        if not self.lock_path.exists():
+            self.run("lock", "--env", self.env)
+        return lock.load(self.lock_path)
+
+    def stored(self, locked: Lock) -> list[Path]:
+        return [self.home / "store" / package.input.sha256 for package in locked.packages]
 
     def timed(self, command: list[str]) -> tuple[float, float]:
-        """Seconds, and the peak memory in MB of the largest process, apt included."""
+        """Seconds, and the peak memory in MB of the largest process."""
         os.sync()  # so that no command pays for the writes of the one before
         env = os.environ | {"TWINBENCH_HOME": str(self.home)}
         log, peak = self.folder / "log", self.folder / "peak"

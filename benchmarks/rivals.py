@@ -34,6 +34,7 @@ WORK = {
     "memory": ("tb-memcpy first-touch {}", 50),
     "awk": ("busybox awk 'BEGIN {{ for (i = 0; i < {}; i++) s += i }}'", 150_000),
 }
+TOOLS = ("hyperfine", "benchstat", "twinbench --time", "twinbench --max-rounds")
 
 
 def hyperfine(commands, seconds, folder):
@@ -112,6 +113,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--tries", type=int, default=21, help="for each true difference")
     parser.add_argument("--seconds", type=float, default=3, help="for each answer")
+    parser.add_argument("--more", type=int, nargs="+", default=[0, 6, 12], help="percentages")
+    parser.add_argument("--tools", default="", help="only those whose name starts with this")
     options = parser.parse_args()
     answers, took = defaultdict(Counter), defaultdict(list)
     with tempfile.TemporaryDirectory() as name:
@@ -119,15 +122,10 @@ def main():
         _host_programs(folder)
         for number in range(options.tries):
             template, size = list(WORK.values())[number % len(WORK)]
-            for percent in (0, 6, 12):
+            for percent in options.more:
                 sizes = size, size * (100 + percent) // 100
                 commands = [f"{folder}/{template.format(n)}" for n in sizes]
-                for tool in (
-                    "hyperfine",
-                    "benchstat",
-                    "twinbench --time",
-                    "twinbench --max-rounds",
-                ):
+                for tool in (tool for tool in TOOLS if tool.startswith(options.tools)):
                     started = time.perf_counter()
                     if tool == "twinbench --time":
                         said = _twinbench(template, sizes, folder, time=seconds)
@@ -141,11 +139,12 @@ def main():
                     answers[tool, percent][
                         said if said == "open" else "right" if is_right else "wrong"
                     ] += 1
-    print("| Tool | More work | Right | Wrong | Open | Median seconds |\n" + "|---" * 6 + "|")
+    print("| Tool | More work | Right | Wrong | Open | Median seconds | Seconds in all |")
+    print("|---" * 7 + "|")
     for (tool, percent), counts in sorted(answers.items()):
         cells = [counts[kind] for kind in ("right", "wrong", "open")]
-        middle = f"{statistics.median(took[tool, percent]):.1f}"
-        print("|", " | ".join(map(str, [f"`{tool}`", f"{percent}%", *cells, middle])), "|")
+        cells += [f"{how(took[tool, percent]):.1f}" for how in (statistics.median, sum)]
+        print("|", " | ".join(map(str, [f"`{tool}`", f"{percent}%", *cells])), "|")
 
 
 if __name__ == "__main__":

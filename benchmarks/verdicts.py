@@ -9,6 +9,8 @@ import statistics
 import sys
 
 from tests.kit.simulation import Experiment, Recorded, Simulated
+from twinbench.results import across_hosts, judging
+from twinbench.results.pooling import Host
 from twinbench.stats import verdict
 
 NOISES = {
@@ -56,6 +58,37 @@ def advice_right(noise, count, change, rounds=3):
     return statistics.fmean(outcomes or [0]), len(outcomes)
 
 
+def combined_reports(noise, count, changes, rounds=3):
+    """The combined rows of each report, for one host with each of these true changes."""
+    for seed in range(count):
+        judged = {}
+        for number, change in enumerate(changes):
+            experiment = Experiment(noise, seed * len(changes) + number, change=change)
+            experiment.measure(rounds)
+            host = Host(*[str(number)] * 4, experiment.results, ["s0", "s1"])
+            judged[host] = judging.judge(experiment.results, 4)
+        yield across_hosts.judge(judged, 4)
+
+
+def false_claims_over_hosts(noise, count, hosts):
+    """The share of reports on equal sides that claim a difference, or that the hosts disagree."""
+    return statistics.fmean(
+        any(row.verdict in verdict.REAL or row.groups for row in rows)
+        for rows in combined_reports(noise, count, [1.0] * hosts)
+    )
+
+
+def print_hosts(count):
+    print("\n| Noise | False claim, 3 hosts | 10 hosts | The two posts' disagreement found |")
+    print("|---" * 4 + "|")
+    for name in ("Idle recording", "Busy recording", "Simulated, 3%", "Simulated, 10%"):
+        noise = NOISES[name]()
+        rates = [false_claims_over_hosts(noise, count // n, n) for n in (3, 10)]
+        unlike = combined_reports(noise, count // 18, [1 / 1.04, 1 / 0.63], rounds=6)
+        rates.append(statistics.fmean(bool(row.groups) for rows in unlike for row in rows))
+        print("|", " | ".join([name, *(f"{rate:.1%}" for rate in rates)]), "|", flush=True)
+
+
 def _rates(job):
     name, plan, count = job
     noise, case = NOISES[name](), PLANS[plan]
@@ -81,10 +114,15 @@ def main():
             )
     found = share_called("slower", Recorded("idle"), count, change=1.6, rounds=6)
     print(f"\n+60% found at six rounds of the idle recording, in {count} reports: {found:.1%}")
+    print_advice(count)
+    print_hosts(count)
+
+
+def print_advice(count):
     print("\n| Noise | True change | Advice given | Right |\n|---|---|---|---|")
-    for name in ("Simulated, 3%", "Simulated, 10%"):
+    for name in ("Idle recording", "Simulated, 3%", "Simulated, 10%"):
         for change in (1.0, 1.08, 1.2):
-            right, given = advice_right(NOISES[name](), count // 6, change)
+            right, given = advice_right(NOISES[name](), count // 3, change)
             print(f"| {name} | {change - 1:+.0%} | {given} times | {right:.0%} |", flush=True)
 
 
