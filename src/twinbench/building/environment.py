@@ -28,6 +28,7 @@ class Environment:
     source: Path | None  # the manifest's file; None where only a lock was named
     built_in: bool = False
     _surveys: dict[int, Survey] = field(default_factory=dict, compare=False)
+    _base_changes: dict[tuple[object, ...], bool] = field(default_factory=dict, compare=False)
 
     @property
     def folder(self) -> Path:
@@ -87,12 +88,21 @@ class Environment:
         changes = [f"`{key}`" for key in now if now[key] != before[key]]
         if self.manifest.arch not in (None, locked.arch):
             changes.append("`arch`")
-        if not changes and (address := self.base_address()):
-            from twinbench.sources.imported import origins
-
-            if origins.has_changed(address, locked):
-                changes.append(f"the base {address.shareable}")
+        if not changes and self._has_base_changed(locked):
+            changes.append(f"the base {self.manifest.base.version}")
         return changes + edits.edited(self.own_files(locked.composer), locked)
+
+    def _has_base_changed(self, locked: Lock) -> bool:
+        """An imported base can be gigabytes, so it is hashed only once for each lock."""
+        if not locked.imported:
+            return False
+        from twinbench.sources.imported import origins
+
+        key = locked.arch, *locked.imported.inputs()
+        if key not in self._base_changes:
+            address = self.base_address()
+            self._base_changes[key] = bool(address and origins.has_changed(address, locked))
+        return self._base_changes[key]
 
     def fresh_lock(self) -> Lock | None:
         """The saved lock, with the `vm` and `suite` that are in force now."""

@@ -12,6 +12,7 @@ import pytest
 from tests.kit import write
 from tests.kit.archives import entry, folder, gz, hard_link, program, symlink, tar
 from tests.kit.oci import SMALL, built, manifest, sha256
+from twinbench.core import files
 
 try:
     from compression import zstd
@@ -152,6 +153,18 @@ def test_a_changed_file_makes_the_lock_stale_and_a_deleted_one_does_not(cli, new
     assert built(cli, "--offline")["etc/version"][1] == b"two"
     Path("a.tar").unlink()
     cli("verify", "--env", "env.yaml")
+
+
+def test_a_command_hashes_an_unchanged_base_once(cli, monkeypatch):
+    write("a.tar", BASE)
+    manifest("rootfs: a.tar")
+    cli(*LOCK)
+    hashed, usual = [], files.sha256_of
+    monkeypatch.setattr(files, "sha256_of", lambda path: hashed.append(path.name) or usual(path))
+    for command in (LOCK, ("bundle", "--env", "env.yaml", "--output", "b.bundle")):
+        hashed.clear()
+        cli(*command)
+        assert hashed.count("a.tar") == 1
 
 
 @pytest.mark.parametrize("is_absolute", [True, False])

@@ -27,15 +27,13 @@ def resolve(
 ) -> Resolution:
     """Keeps the old lock's base, even if its tag or URL has moved on, unless it is a changed
     file of the user's."""
-    if old and _still_fits(old, typed, manifest):
+    before = old.imported if old and old.manifest.base == manifest.base else None
+    is_kept = bool(old and before and not origins.has_changed(typed, old))
+    if old and is_kept and _has_the_same_on_top(old.manifest, manifest):
         refetch.store_base(old, typed, workspace)
         return Resolution.of(old)
     origin = origins.of(manifest.base, typed, workspace)
-    before = old.imported if old and old.manifest.base == manifest.base else None
-    if old and before and origins.has_changed(typed, old):
-        base = origin.pin(arch)
-    else:
-        base = before or origin.pin(arch)
+    base = before if before and is_kept else origin.pin(arch)
     config = None
     if base.manifest and base.config:  # the platform is checked before any layer is downloaded
         origins.store(origin, [base.manifest, base.config], workspace)
@@ -63,13 +61,10 @@ def resolve(
     return found._replace(imported=msgspec.structs.replace(base, busybox=busybox))
 
 
-def _still_fits(old: Lock, typed: Address, manifest: Manifest) -> bool:
-    """Whether only other things have changed, so that no index needs to be read."""
-    before, now = (
-        (item.base, item.packages, guest_needs.is_busybox_supplied(item))
-        for item in (old.manifest, manifest)
-    )
-    return before == now and not origins.has_changed(typed, old)
+def _has_the_same_on_top(old: Manifest, new: Manifest) -> bool:
+    """If so, no index needs to be read."""
+    before, now = ((item.packages, guest_needs.is_busybox_supplied(item)) for item in (old, new))
+    return before == now
 
 
 class _OnTop:
