@@ -66,9 +66,8 @@ def bench(
     run = outcome.run
     comparison = Comparison.of(outcome.results, run.plan.threshold)
     done = BenchRun(run.folder, comparison, outcome, (run.folder,))
-    if failed := dict.fromkeys(s.benchmark for s in run.samples if s.value is None):
-        hint = f"The logs are in {run.folder / 'boots'}"
-        raise ResultError(f"samples failed in {', '.join(failed)}", hint, done)
+    if failure := benching.sample_failure(run):
+        raise ResultError(failure.message, failure.hint, done)
     if condition:
         gate.check(condition, outcome.results, flags.prefixes(run.plan.flags.get("only")), done)
     return done

@@ -14,8 +14,7 @@ def build(env: Environment, workspace: Workspace) -> Lock:
     locked = env.fresh_lock() or _first_lock(env, workspace)
     env.note_what_it_lacks(locked, workspace.reporter)
     if not ImageCache(workspace.home, workspace.reporter).has_composed(locked):
-        env.store_own_files(workspace.store)
-        env.store_base(locked, workspace)
+        env.store_inputs(locked, workspace)
         build_locked(locked, workspace)
     return locked
 

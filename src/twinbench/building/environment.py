@@ -15,7 +15,6 @@ from twinbench.model.manifest import Manifest
 from twinbench.model.suite import Suite
 from twinbench.sources.own import edits, notes
 from twinbench.sources.own.survey import Survey, survey
-from twinbench.store.store import Store
 from twinbench.store.workspace import Workspace
 
 DEFAULT = "alpine"
@@ -46,11 +45,6 @@ class Environment:
             self._surveys[composer] = survey(self.manifest, self.folder, composer)
         return self._surveys[composer]
 
-    def store_own_files(self, store: Store) -> None:
-        """Stores those that the saved lock names and is too small to embed."""
-        if locked := self.saved_lock():
-            edits.store_inputs(self.own_files(locked.composer), locked, store)
-
     def note_what_it_lacks(self, locked: Lock, reporter: Reporter) -> None:
         if note := notes.about_lock(self.own_files(locked.composer), locked):
             reporter.note(note)
@@ -61,8 +55,9 @@ class Environment:
             return base.typed_address(self.source)
         return None
 
-    def store_base(self, locked: Lock, workspace: Workspace) -> None:
-        """Only the manifest's file has an imported base's path or password."""
+    def store_inputs(self, locked: Lock, workspace: Workspace) -> None:
+        """Stores those that only the manifest leads to: the user's files and an imported base."""
+        edits.store_inputs(self.own_files(locked.composer), locked, workspace.store)
         if address := self.base_address():
             from twinbench.sources.imported import refetch
 

@@ -167,11 +167,8 @@ def _carry_out(
     runs = []
     for member in filter(is_finished, roster.members):
         runs.append(run := runs_on_disk.load(roster.results / member.run))
-        if failed := dict.fromkeys(s.benchmark for s in run.samples if s.value is None):
-            hint = f"The logs are in {run.folder / 'boots'}"
-            errors[member.host.name] = TwinbenchError(
-                f"samples failed in {', '.join(failed)}", hint
-            )
+        if failure := benching.sample_failure(run):
+            errors[member.host.name] = failure
     unfinished = [m for m in roster.members if not is_finished(m)]
     for member in unfinished:
         errors.setdefault(member.host.name, TwinbenchError("it has not finished", ""))

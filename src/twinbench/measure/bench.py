@@ -24,6 +24,15 @@ class Outcome(NamedTuple):
     authors_results: Results | None = None  # from a bundle
 
 
+def sample_failure(run: Run) -> TwinbenchError | None:
+    """Names the rows in which samples failed, if there are any."""
+    failed = dict.fromkeys(sample.benchmark for sample in run.samples if sample.value is None)
+    if not failed:
+        return None
+    hint = f"The logs are in {run.folder / 'boots'}"
+    return TwinbenchError(f"samples failed in {', '.join(failed)}", hint)
+
+
 def round_counts(request: Request, plan: Plan | None) -> tuple[int, int]:
     """The rounds that every row gets, and the most that an open row gets."""
     if request.time:

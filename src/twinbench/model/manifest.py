@@ -7,12 +7,10 @@ from pathlib import Path
 import msgspec
 
 from twinbench.core.errors import TwinbenchError
-from twinbench.model import arch, base, values, vm, yamlfile
+from twinbench.model import base, values, vm, yamlfile
 from twinbench.model.arch import SPELLINGS, read_hashes
 from twinbench.model.base import Base
 from twinbench.model.yamlfile import Field
-
-ARCHES = arch.ARCHES
 
 _package = values.matching(
     r"!?[\w/][\w.+:/@<>=~-]*", "a package name", "Write names like gcc, or like python3=3.12.1-r0."

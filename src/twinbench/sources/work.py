@@ -18,6 +18,7 @@ from twinbench.model.sides import Side, SideRequest
 from twinbench.model.suite import Benchmark
 from twinbench.model.work import Work
 from twinbench.sources.folder import ignore_file, walk
+from twinbench.sources.folder.content import mode_of
 from twinbench.sources.folder.walk import Entry
 from twinbench.store.workspace import Workspace
 
@@ -136,8 +137,7 @@ def _leads_outside(entry: Entry) -> bool:
 
 
 def _some(names: list[str]) -> str:
-    rest = f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
-    return privacy.printable(", ".join(names[:_MOST_NAMED]) + rest)
+    return privacy.printable(walk.listed(names, _MOST_NAMED))
 
 
 class _Archive:
@@ -225,4 +225,4 @@ def _mode(entry: Entry, start: bytes) -> int:
     """Windows keeps no execute bits. So that a folder is the same work on any host, a script or a
     program gets one everywhere."""
     has_bit = os.name != "nt" and entry.status.st_mode & stat.S_IXUSR
-    return 0o755 if has_bit or start.startswith((b"#!", b"\x7fELF")) else 0o644
+    return 0o755 if has_bit else mode_of(start)

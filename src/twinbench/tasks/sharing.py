@@ -45,8 +45,7 @@ def bundle(
     shared = share.of_runs(runs) if runs else None
     if found:
         locked = build.build(found, session.workspace)
-        found.store_own_files(session.workspace.store)
-        found.store_base(locked, session.workspace)
+        found.store_inputs(locked, session.workspace)
         if shared and shared.lock.image != locked.image:
             raise TwinbenchError("the run is of another image than --env", "Leave out --env.")
         shared = shared or share.of_environment(locked, found.suite(), session.workspace)
@@ -68,8 +67,7 @@ def verify(
     locked = found.required_lock()
     if session.would(f"rebuild sha256:{locked.image.sha256}"):
         return 0
-    found.store_own_files(session.workspace.store)
-    found.store_base(locked, session.workspace)
+    found.store_inputs(locked, session.workspace)
     differences = audit.verify(locked, session.workspace)
     session.console.result("\n".join(differences) or f"Verified: sha256:{locked.image.sha256}")
     return DIFFERENT if differences else 0

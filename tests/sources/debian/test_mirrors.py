@@ -122,7 +122,7 @@ def test_the_user_comes_before_the_base_and_the_base_before_the_host(debian, ser
         server.requests.clear()
         with workspace.throwaway(workspace.reporter) as spare:
             own = Workspace(spare.home, mirrors.Mirrors(spare.home, flags), spare.reporter)
-            [package] = resolver.resolve(on, ["extra"], "x86_64", own).packages
+            [package] = resolver.Resolver(on, "x86_64", own).choose(["extra"]).packages
             Downloader(own, "x86_64", lambda: on.apt).fetch([package], lambda amount: None)
         return {path.split("/")[1] for path in server.paths}
 
@@ -134,7 +134,7 @@ def test_the_user_comes_before_the_base_and_the_base_before_the_host(debian, ser
 def test_a_base_trusts_its_own_keys_and_not_the_hosts(debian, workspace):
     other = base({"etc/apt/trusted.gpg.d/other.gpg": b"\x99 no key of this mirror"})
     with pytest.raises(TwinbenchError, match="not signed by a trusted key"):
-        resolver.resolve(other, ["extra"], "x86_64", workspace)
+        resolver.Resolver(other, "x86_64", workspace).choose(["extra"])
 
 
 def test_packages_go_on_top_of_those_in_a_base(debian, workspace):
@@ -148,7 +148,7 @@ def test_packages_go_on_top_of_those_in_a_base(debian, workspace):
         }.items()
     )
     on = base({"var/lib/dpkg/status": status.encode(), "etc/apt/trusted.gpg": signer().public_key})
-    added, removed = resolver.resolve(on, ["needy"], "x86_64", workspace)
+    added, removed = resolver.Resolver(on, "x86_64", workspace).choose(["needy"])
     assert [(item.name, item.version) for item in added] == [
         ("extra", "1.0"),
         ("libx", "1.1"),

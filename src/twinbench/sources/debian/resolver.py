@@ -24,20 +24,6 @@ class Choice(NamedTuple):
     removed: tuple[str, ...]
 
 
-def resolve(
-    system: System,
-    requests: Sequence[str],
-    arch: str,
-    workspace: Workspace,
-    pins: Sequence[Package] = (),
-) -> Choice:
-    return Resolver(system, arch, workspace).choose(requests, pins)
-
-
-def newest(system: System, name: str, arch: str, workspace: Workspace) -> Package:
-    return Resolver(system, arch, workspace).newest(name)
-
-
 class Resolver:
     """Reads the indexes once, and then answers any number of questions."""
 

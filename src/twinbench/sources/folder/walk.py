@@ -71,9 +71,9 @@ def describe(left_out: Iterable[LeftOut], origin: str) -> str:
     return "\n".join(lines)
 
 
-def listed(names: Sequence[str]) -> str:
-    rest = f" and {len(names) - _MOST_LISTED} more" if names[_MOST_LISTED:] else ""
-    return ", ".join(names[:_MOST_LISTED]) + rest
+def listed(names: Sequence[str], most: int = _MOST_LISTED) -> str:
+    rest = f" and {len(names) - most} more" if names[most:] else ""
+    return ", ".join(names[:most]) + rest
 
 
 class _Walker:

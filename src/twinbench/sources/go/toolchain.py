@@ -5,8 +5,9 @@ from pathlib import Path
 from twinbench.core.errors import ArchiveError
 from twinbench.core.tar import Kind
 from twinbench.image.entries import Entries, Node, Spool
+from twinbench.model.arch import ARCHES
 from twinbench.model.lock import Input, Lock
-from twinbench.model.manifest import ARCHES, Go
+from twinbench.model.manifest import Go
 from twinbench.sources import release
 from twinbench.store.workspace import Workspace
 
