@@ -9,7 +9,6 @@ import pytest
 from tests.kit import cli as commands
 from tests.kit import programs, runs, write
 from tests.kit.experiment import rounds_of
-from tests.wsl_model import Machine
 
 pytestmark = pytest.mark.needs("namespaces", "gcc")
 SUITE = ("bench", "--env", "env.yaml", "--suite", "everyday", "--quick")
@@ -34,12 +33,9 @@ def image(tiny):
 
 
 @pytest.fixture
-def wsl(tmp_path, monkeypatch):
-    with Machine(tmp_path / "windows") as machine:
-        machine.drive, machine.has_localhost, machine.drops_partial_writes = tmp_path, True, True
-        for name, value in machine.environment().items():
-            monkeypatch.setenv(name, value)
-        yield machine
+def wsl(wsl, tmp_path):
+    wsl.drive, wsl.has_localhost, wsl.drops_partial_writes = tmp_path, True, True
+    return wsl
 
 
 def measured(run):

@@ -9,7 +9,6 @@ import pytest
 
 from tests.kit import cli as commands
 from tests.kit import runs, write
-from tests.wsl_model import Machine
 
 pytestmark = pytest.mark.needs("namespaces")
 QEMU = pytest.param("qemu", marks=[pytest.mark.needs("qemu"), pytest.mark.slow])
@@ -17,13 +16,10 @@ NAMES = ["-n", "a b", "$(x) '\"\\", "源码/" + "长" * 80, "line\nbreak", "\udc
 
 
 @pytest.fixture
-def wsl(tiny, tmp_path, monkeypatch):
+def wsl(wsl, monkeypatch):
     monkeypatch.setenv("TWINBENCH_QEMU_ACCEL", "tcg")
-    with Machine(tmp_path / "windows") as machine:
-        machine.drops_partial_writes = True
-        for name, value in machine.environment().items():
-            monkeypatch.setenv(name, value)
-        yield machine
+    wsl.drops_partial_writes = True
+    return wsl
 
 
 def bench(backend, *more):

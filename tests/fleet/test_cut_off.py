@@ -9,10 +9,10 @@ import pytest
 
 from tests.kit import cli as commands
 from tests.kit import experiment, runs
+from tests.kit.wsl import MINE, profile
 from tests.wsl_model import Machine
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("sshd", "fabric", "namespaces")]
-MINE = "[wsl2]\r\n# 我的\r\nmemory=6GB\r\n".encode("utf-16")
 
 
 class MidRun:
@@ -48,8 +48,7 @@ class MidRun:
         return self.controller.returncode, said
 
     def is_restored(self):
-        profile = self.machine.wslconfig.parent
-        return {path.name: path.read_bytes() for path in profile.iterdir()} == {".wslconfig": MINE}
+        return profile(self.machine) == {".wslconfig": MINE}
 
     def assert_whole(self, rounds_begun):
         [run] = runs.saved()

@@ -4,12 +4,12 @@ import base64
 import hashlib
 import http.server
 import json
-import threading
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 from tests.kit import write
 from tests.kit.archives import folder, gz, program, read_tar, symlink, tar
+from tests.kit.server import InBackground
 
 OCI = "application/vnd.oci.image."
 DOCKER_TYPES = {
@@ -137,7 +137,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         return self._reply(200, registry.images.blobs[digest])
 
 
-class Registry(http.server.ThreadingHTTPServer):
+class Registry(InBackground, http.server.ThreadingHTTPServer):
     """`kind` is "basic", "bearer" or "open". Blobs are redirected to `storage`, if that is set."""
 
     def __init__(self, tls=None):
@@ -149,14 +149,3 @@ class Registry(http.server.ThreadingHTTPServer):
         self.kind, self.login, self.refresh_token = "bearer", None, None
         self.tokens, self.uses_of_a_token = {}, 1000
         self.storage = self.realm = None
-
-    def handle_error(self, *_):
-        pass  # a client that hangs up
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()

@@ -91,6 +91,21 @@ class Server:
         return [path for path, _ in self.requests]
 
 
+class InBackground:
+    """Makes a socketserver serve for as long as its `with` block lasts."""
+
+    def handle_error(self, *_):
+        pass  # a client that hangs up
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
 class _Relaying(socketserver.BaseRequestHandler):
     def handle(self):
         relay, client = self.server, self.request
@@ -114,7 +129,7 @@ class _Relaying(socketserver.BaseRequestHandler):
                     (behind if ready is client else client).sendall(data)
 
 
-class Relay(socketserver.ThreadingTCPServer):
+class Relay(InBackground, socketserver.ThreadingTCPServer):
     """Passes connections on to a `Server`, plainly or as a SOCKS 5 proxy.
 
     Each of `drops`, "reset" or "close", ends one connection after the client's first words.
@@ -127,17 +142,6 @@ class Relay(socketserver.ThreadingTCPServer):
         self.port_behind = urlsplit(server.url).port
         self.drops, self.socks, self.connections = list(drops), socks, 0
         self.address = f"127.0.0.1:{self.server_address[1]}"
-
-    def handle_error(self, *_):
-        pass  # a client that hangs up
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 def certified(folder):
