@@ -37,8 +37,8 @@ _HELP = {
     "threshold": "Differences within this percentage count as none (default: 4).",
     "fail_on": "'slower' exits with status 3 if a benchmark is slower than the baseline; "
     "'maybe-slower' does unless that is ruled out for every benchmark.",
-    "mirror": "NAME=URL or NAME=FOLDER, for alpine, go, debian, debian-security, wsl, "
-    "wsl-releases or goproxy.",
+    "mirror": "NAME=URL or NAME=FOLDER, for alpine, go, goproxy, debian, ubuntu, rootfs, oci, "
+    "wsl, wsl-releases, debian-security, debian-snapshot or ubuntu-snapshot.",
     "offline": "Make no request; fail if an input is not stored.",
     "bundle": "Take the lock and every input from this bundle.",
     "output": "Write to this file instead of standard output.",
