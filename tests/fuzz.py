@@ -15,7 +15,7 @@ from tests.kit import alpine, archives
 from twinbench.api.outcomes import Comparison
 from twinbench.backends.wsl import config, output
 from twinbench.core import files, tar
-from twinbench.core.errors import TwinbenchError
+from twinbench.core.errors import BadValueError, TwinbenchError
 from twinbench.guest import fingerprint, printed, readings
 from twinbench.image import entries
 from twinbench.model.suite import READERS, Benchmark
@@ -102,8 +102,7 @@ def quantity(data):
     benchmark = Benchmark(name="b", run="", read="number", unit=unit, pattern=pattern)
     try:
         _, value = printed.reading(output, pattern, unit)
-    except ValueError as error:
-        assert len(error.args) == 2, "a refusal has a cause and a hint"
+    except BadValueError:  # any other error is a crash
         return
     assert 0 <= value <= 1e30
     assert printed.number(repr(value), "", unit) == value

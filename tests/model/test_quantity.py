@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import pytest
 
-from twinbench.core.errors import TwinbenchError
+from twinbench.core.errors import BadValueError, TwinbenchError
 from twinbench.guest import printed
 from twinbench.model import quantity, units
 from twinbench.results import samples_csv
@@ -102,9 +102,9 @@ def test_a_token_is_never_read_in_part(read):
 
 @pytest.mark.parametrize("text", ["1e999", "1e-999", "9" * 5000, "1m1h", "1:75.0", "12,34.5"])
 def test_nonsense_is_refused_with_a_remedy(text):
-    with pytest.raises(ValueError) as caught:
+    with pytest.raises(BadValueError) as caught:
         quantity.value(quantity.whole(text), "s")
-    cause, hint = caught.value.args
+    cause, hint = caught.value.message, caught.value.hint
     assert text[:10] in cause and hint
 
 

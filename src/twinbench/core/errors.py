@@ -23,6 +23,15 @@ class TwinbenchError(Exception):
         self.hint = hint
 
 
+class BadValueError(ValueError):
+    """Some text is not a value of its kind. The caller knows where it stood, and says so."""
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+
 class ArchiveError(TwinbenchError):
     """An archive is malformed, or holds something that no image may."""
 

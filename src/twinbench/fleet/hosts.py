@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from twinbench.core import files, limits
-from twinbench.core.errors import TwinbenchError
+from twinbench.core.errors import BadValueError, TwinbenchError
 from twinbench.model import values
 
 # No part may start with a dash, or `ssh` would take it for a flag.
@@ -31,7 +31,7 @@ class Address(msgspec.Struct, frozen=True):
     def parse(cls, text: str) -> "Address":
         match = _ADDRESS.fullmatch(text)
         if not match:
-            raise ValueError(f"{text!r} is not a host", _FORM)
+            raise BadValueError(f"{text!r} is not a host", _FORM)
         port = values.integer(match["port"], 1, 65535) if match["port"] else 0
         return cls(match["name"] or match["bracketed"] or match["bare"], match["user"] or "", port)
 
@@ -49,8 +49,8 @@ def parse(given: Sequence[str]) -> list[Host]:
         for entry in filter(str.strip, re.split("[,，]", line)):
             try:
                 hosts.append(_host(entry, hosts))
-            except ValueError as error:
-                raise TwinbenchError(f"{origin}: {error.args[0]}", error.args[1]) from None
+            except BadValueError as error:
+                raise TwinbenchError(f"{origin}: {error.message}", error.hint) from None
     if not 0 < len(hosts) <= limits.HOSTS:
         raise TwinbenchError(f"--hosts needs from 1 to {limits.HOSTS} hosts", _FORM)
     return hosts
@@ -71,7 +71,7 @@ def _host(entry: str, earlier: Sequence[Host]) -> Host:
     label, is_labelled, name = (part.strip() for part in entry.rpartition("="))
     host = Host(name, Address.parse(name), values.label(label) if is_labelled else "")
     if any(other.address == host.address for other in earlier):
-        raise ValueError(f"{name} is named twice", "Name each host once.")
+        raise BadValueError(f"{name} is named twice", "Name each host once.")
     if host.label and any(other.label == host.label for other in earlier):
-        raise ValueError(f"two hosts have the label '{host.label}'", "Give each its own.")
+        raise BadValueError(f"two hosts have the label '{host.label}'", "Give each its own.")
     return host

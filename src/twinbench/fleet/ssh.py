@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import fabric
 import paramiko
 
-from twinbench.core.errors import TwinbenchError
+from twinbench.core.errors import BadValueError, TwinbenchError
 from twinbench.fleet.hosts import Address
 from twinbench.fleet.ssh_keys import KnownHostsOnly, UsersKeys
 from twinbench.fleet.ssh_settings import Settings
@@ -46,8 +46,8 @@ def _gateway(
         raise TwinbenchError("ProxyJump leads in a circle", "Correct it in ~/.ssh/config.")
     try:
         last = Settings(Address.parse(settings.expanded(jumps[-1])))
-    except ValueError as error:
-        raise TwinbenchError(f"ProxyJump: {error.args[0]}", "Write it as user@name:port.") from None
+    except BadValueError as error:
+        raise TwinbenchError(f"ProxyJump: {error.message}", "Write it as user@name:port.") from None
     gateway = _gateway(last, jumps[:-1], stack, depth + 1)
     with _logins_to_jump_hosts:
         return _log_in(last, gateway, stack)

@@ -1,9 +1,10 @@
-"""Finding the quantity that a benchmark printed. Refusals are ValueError(cause, hint)."""
+"""Finding the quantity that a benchmark printed. Refusals are BadValueError."""
 
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from twinbench.core.errors import BadValueError
 from twinbench.model import quantity, units
 from twinbench.model.quantity import Quantity
 
@@ -44,12 +45,12 @@ def reading(output: str, pattern: str, unit: str) -> tuple[Quantity, float]:
     match = _last_match(text, pattern, unit) if pattern else _on_last_line(text, unit)
     if not (found := match.found):
         line = _line(text, match.start)
-        raise ValueError(f"{line[:80]!r} holds no number where '{pattern}' has {{}}", "")
+        raise BadValueError(f"{line[:80]!r} holds no number where '{pattern}' has {{}}", "")
     _refuse_a_part(text, found, pattern)
     if "," in found.numeral and quantity.is_doubtful(found.numeral) and not _groups_digits(text):
-        raise ValueError(quantity.doubt(found.text).args[0], "Print it without separators.")
+        raise BadValueError(quantity.doubt(found.text).message, "Print it without separators.")
     if quantity.decimal_marks(found.numeral) == [","]:
-        raise ValueError(f"{found.text[:40]!r} is in another locale", "Print it with LC_ALL=C.")
+        raise BadValueError(f"{found.text[:40]!r} is in another locale", "Print it with LC_ALL=C.")
     value = quantity.value(found, unit, is_vouched=match.is_vouched)
     if heading := _unit_in_heading(text, found, unit):
         value = quantity.value(found._replace(numeral=repr(value), unit=heading, scale=""), unit)
@@ -91,12 +92,12 @@ def _refuse_a_part(text: str, found: Quantity, pattern: str) -> None:
         tail = re.match(r"(?: [0-9]{3}(?![0-9]))+", right)
     if head or tail:
         both = (head[0] if head else "") + found.numeral + (tail[0] if tail else "")
-        raise ValueError(f"{both[:40]!r} could be one number or several", _MORE_WORDS)
+        raise BadValueError(f"{both[:40]!r} could be one number or several", _MORE_WORDS)
     # A range, a power, a hexadecimal number, or Windows' way to print infinity.
     more = re.match(r"[-–^][0-9]\S*| ?[x×*] ?10\^\S*|x[0-9a-fA-F]+|\.#\w+", right)
     is_explained = (after.startswith("-") and right.startswith("-")) or found.is_flat_range
     if more and not is_explained:
-        raise ValueError(f"{(found.numeral + more[0])[:40]!r} is not one plain number", "")
+        raise BadValueError(f"{(found.numeral + more[0])[:40]!r} is not one plain number", "")
 
 
 def _on_last_line(text: str, unit: str) -> _Match:
@@ -107,7 +108,7 @@ def _on_last_line(text: str, unit: str) -> _Match:
     if len(plain) == 1 and plain[0].unit == unit:  # as in `1,234 rows in 5 s`
         found = plain
     if len(found) != 1:
-        raise ValueError(
+        raise BadValueError(
             f"its last line, {text[start:].strip()[:60]!r}, does not hold exactly one number",
             "Say where the number stands with `pattern`.",
         )
@@ -146,8 +147,8 @@ def _last_match(text: str, pattern: str, unit: str) -> _Match:
             if exact and not _could_be_scaled(match.found, after):
                 continue
             cause = f"{match.found.text[:40]!r} may be the number for '{pattern}', in another unit"
-            raise ValueError(cause, _MORE_WORDS)
-    raise ValueError(f"it printed no line like '{pattern}'", "")
+            raise BadValueError(cause, _MORE_WORDS)
+    raise BadValueError(f"it printed no line like '{pattern}'", "")
 
 
 def _could_be_scaled(found: Quantity, after: str) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 
+from twinbench.core.errors import BadValueError
 from twinbench.guest import printed
 from twinbench.model import quantity, units
 from twinbench.model.suite import Benchmark, Metric
@@ -17,8 +18,8 @@ def read(benchmark: Benchmark, output: str, times: str, elapsed: float) -> list[
     """
     try:
         values = _values(benchmark, output, times, elapsed)
-    except ValueError as error:
-        cause = ". ".join(filter(None, error.args)).removesuffix(".")
+    except BadValueError as error:
+        cause = ". ".join(filter(None, (error.message, error.hint))).removesuffix(".")
         return [cause] * len(benchmark.metrics())
     return [_checked(*pair) for pair in zip(benchmark.metrics(), values, strict=True)]
 
@@ -34,10 +35,10 @@ def _last(pattern: str, text: str, what: str) -> tuple[float, re.Match[str]]:
     """The number in the last match of a line that perf or the timer prints."""
     matches = list(re.finditer(pattern, text, re.ASCII))
     if not matches:
-        raise ValueError(f"it printed no {what}")
+        raise BadValueError(f"it printed no {what}")
     found = quantity.whole(matches[-1][1])
     if not re.fullmatch(r"[0-9.]+", found.text):
-        raise ValueError(f"its {what}, {found.text[:40]!r}, is not a plain number")
+        raise BadValueError(f"its {what}, {found.text[:40]!r}, is not a plain number")
     return quantity.value(found, ""), matches[-1]
 
 
@@ -53,7 +54,7 @@ def _values(benchmark: Benchmark, output: str, times: str, elapsed: float) -> li
         return [rate * _PERF_UNITS[match[2]]]
     total, _ = _last(r"Total time: (\S+) \[sec\]", output, "total time")
     if total > elapsed * 1.05 + 0.1:  # perf uses the wall clock, which can jump in a WSL guest
-        raise ValueError(f"perf counted {total:g} s in a command that ran for {elapsed:.2f} s")
+        raise BadValueError(f"perf counted {total:g} s in a command that ran for {elapsed:.2f} s")
     if benchmark.read == "perf-seconds" or total == 0:
         return [total]
     each, _ = _last(r"(?<!\S)(\S+) usecs/op", output, "time for each operation")

@@ -1,10 +1,12 @@
-"""Where a root file system or an OCI image is. The readers raise ValueError(cause, hint)."""
+"""Where a root file system or an OCI image is. The readers raise BadValueError."""
 
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
+
+from twinbench.core.errors import BadValueError
 
 _ELSEWHERE = re.compile(r"[/~]|\.\./|[A-Za-z]:/")
 _ONLY_A_PATH = re.compile(r"[/~.]|[A-Za-z]:/")
@@ -75,12 +77,12 @@ def of_rootfs(text: str) -> Address:
         parts = urlsplit(text)
         _ = parts.port
     except ValueError:  # the message must not quote a password
-        raise ValueError(
+        raise BadValueError(
             "this is not a usable URL",
             "In a password, write '/', '?' and '#' as %2F, %3F and %23.",
         ) from None
     if not parts.hostname or not parts.path.rpartition("/")[2]:
-        raise ValueError("the URL names no file", "Give the whole address of the archive.")
+        raise BadValueError("the URL names no file", "Give the whole address of the archive.")
     return Address(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}", url=text)
 
 
@@ -91,14 +93,14 @@ def of_image(text: str) -> Address:
         if found := _in_registry(text):
             return found
         if "://" in text or _LOGIN.match(text):
-            raise ValueError(
+            raise BadValueError(
                 "this is not the name of an image",
                 "Write it like registry.example/team/app:1.2, with the name in lower case.",
             )
     path = _path(local)
     parts = _LAYOUT.fullmatch(path)
     if not parts:
-        raise ValueError(f"{text!r} is not a path", "Name the folder that holds index.json.")
+        raise BadValueError(f"{text!r} is not a path", "Name the folder that holds index.json.")
     tag, digest = parts["tag"] or "", parts["digest"] or ""
     return Address(_shareable_path(path), Path(parts["path"]), tag=tag, digest=digest)
 
@@ -128,7 +130,7 @@ def _path(text: str) -> str:
     if text.startswith("file:"):
         return re.sub(r"^/(?=[A-Za-z]:)", "", unquote(urlsplit(text).path))
     if "://" in text:
-        raise ValueError("only http and https can be downloaded", "Name a copy on this machine.")
+        raise BadValueError("only http and https can be downloaded", "Name a copy on this machine.")
     return text.replace("\\", "/").rstrip("/") or "/"
 
 

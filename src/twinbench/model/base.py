@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from twinbench.core.errors import TwinbenchError
+from twinbench.core.errors import BadValueError, TwinbenchError
 from twinbench.model import address, values, yamlfile
 from twinbench.model.address import Address
 from twinbench.model.arch import read_hashes
@@ -40,8 +40,8 @@ class Base(msgspec.Struct, frozen=True):
             return (address.of_rootfs if self.distro == "rootfs" else address.of_image)(
                 self.version
             )
-        except ValueError as error:
-            raise TwinbenchError(f"the lock's base: {error.args[0]}", error.args[1]) from None
+        except BadValueError as error:
+            raise TwinbenchError(f"the lock's base: {error.message}", error.hint) from None
 
 
 def read(field: Field) -> Base:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from twinbench.core import limits
-from twinbench.core.errors import TwinbenchError
+from twinbench.core.errors import BadValueError, TwinbenchError
 from twinbench.model import values
 
 T = TypeVar("T")
@@ -16,16 +16,16 @@ T = TypeVar("T")
 def convert(flag: str, given: object, parse: Callable[[str], T]) -> T | None:
     try:
         return None if given is None else parse(str(given))
-    except ValueError as error:
-        raise TwinbenchError(f"--{flag}: {error.args[0]}", error.args[1]) from None
+    except BadValueError as error:
+        raise TwinbenchError(f"--{flag}: {error.message}", error.hint) from None
 
 
 def variable(name: str, parse: Callable[[str], T]) -> T | None:
     """A setting from the environment."""
     try:
         return parse(os.environ[name]) if os.environ.get(name) else None
-    except ValueError as error:
-        raise TwinbenchError(f"{name}: {error.args[0]}", error.args[1]) from None
+    except BadValueError as error:
+        raise TwinbenchError(f"{name}: {error.message}", error.hint) from None
 
 
 def rounds(flag: str, given: object, least: int = 1) -> int | None:
@@ -46,7 +46,7 @@ def _seconds(text: str) -> float:
         )
         if 1 <= total <= 7 * 24 * 3600:
             return total
-    raise ValueError(
+    raise BadValueError(
         f"'{text}' will not do", "Give from 1s to 168h with a unit, like 90s, 5m or 2h."
     )
 

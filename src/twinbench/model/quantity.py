@@ -1,7 +1,7 @@
 """The one grammar of a quantity, for a benchmark's output and for files of samples.
 
 A quantity is a numeral or a duration, with the scale and the unit that follow it. It is read
-whole or refused: every refusal is a ValueError(cause, hint) that quotes the text.
+whole or refused: every refusal is a BadValueError that quotes the text.
 """
 
 import itertools
@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
+from twinbench.core.errors import BadValueError
 from twinbench.model import units
 from twinbench.model.units import Unit
 
@@ -130,8 +131,8 @@ def whole(text: str) -> Quantity:
     return found._replace(text=text, is_attached=True)
 
 
-def _unreadable(text: str) -> ValueError:
-    return ValueError(
+def _unreadable(text: str) -> BadValueError:
+    return BadValueError(
         f"{text[:40]!r} is not a positive number", "Write it like 1234.5, 12.3k or 1m30s."
     )
 
@@ -148,8 +149,8 @@ def is_doubtful(numeral: str) -> bool:
     return len(decimal_marks(numeral)) == 2 and bool(re.search("[.,]", numeral))
 
 
-def doubt(text: str) -> ValueError:
-    return ValueError(
+def doubt(text: str) -> BadValueError:
+    return BadValueError(
         f"{text[:40]!r} could be a decimal or a thousand times as much",
         "Write values without thousands separators, or add a zero to a decimal: 1.2340.",
     )
@@ -174,7 +175,7 @@ def value(found: Quantity, unit: str, decimal: str = ".", *, is_vouched: bool = 
         raise _unreadable(found.text)
     if exact and not SMALLEST <= exact <= LARGEST:
         hint = f"Use a unit in which it lies between {SMALLEST:g} and {LARGEST:g}."
-        raise ValueError(f"{found.text[:40]!r} is out of range", hint)
+        raise BadValueError(f"{found.text[:40]!r} is out of range", hint)
     return float(exact)
 
 
@@ -192,7 +193,7 @@ def _seconds(found: Quantity) -> Fraction:
         raise _unreadable(found.text)
     if len(rest) == 1 and "." not in clock and not stated:
         hint = "Write it like 1m30s, 1:30.0 or 0:01:30."
-        raise ValueError(f"{found.text[:40]!r} could be minutes or hours", hint)
+        raise BadValueError(f"{found.text[:40]!r} could be minutes or hours", hint)
     for part in rest:
         first = first * 60 + part
     return first + int(days or 0) * 86400
@@ -274,8 +275,8 @@ def _conversion(printed: Unit, wanted: Unit, is_bare_scale: bool) -> Fraction | 
     return periods * bits * printed.size / wanted.size
 
 
-def _unconvertible(found: Quantity, declared: str) -> ValueError:
+def _unconvertible(found: Quantity, declared: str) -> BadValueError:
     hint = "Set `unit` to the one that is printed."
     if units.parse(declared).is_binary and units.parse(found.unit).kind == "data":
         hint = "An MB may be 1000 kB or 1024 KiB: set `unit` to the one that is printed."
-    return ValueError(f"{found.text[:40]!r} cannot be converted to {declared} for certain", hint)
+    return BadValueError(f"{found.text[:40]!r} cannot be converted to {declared} for certain", hint)

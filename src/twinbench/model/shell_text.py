@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from twinbench.core.errors import BadValueError
+
 _BLANKS = " \t"
 _TOKEN = re.compile(
     r"""\\.|(?<![^\s;&|(])#.*|\$?\(\([^()]*\)\)|<<<|'[^']*'|"(?:[^"\\]|\\.)*"|(?P<open>['"])"""
@@ -66,5 +68,5 @@ def checked(script: str) -> str:
             cause = "starts with a no-break space, which the shell takes as part of a word"
         else:
             continue
-        raise ValueError(f"line {number} of the script {cause}", "Remove that character.")
+        raise BadValueError(f"line {number} of the script {cause}", "Remove that character.")
     return script

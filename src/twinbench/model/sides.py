@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from twinbench.core import assets, limits
-from twinbench.core.errors import TwinbenchError, suggest
+from twinbench.core.errors import BadValueError, TwinbenchError, suggest
 from twinbench.model import cmdline, values, vm, yamlfile
 from twinbench.model.lock import Sha256
 from twinbench.model.work import Work
@@ -164,7 +164,7 @@ def pick(sides: str | None, name: str | None, backends: Collection[str]) -> Side
 
 def _file_name(text: str) -> str:
     if re.search(r"[\x00-\x1f]", text):
-        raise ValueError(
+        raise BadValueError(
             f"{text!r} holds a control character",
             "In double quotes a backslash is an escape: put a Windows path in single quotes.",
         )

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from twinbench.core.errors import TwinbenchError, suggest
+from twinbench.core.errors import BadValueError, TwinbenchError, suggest
 from twinbench.model import FORMAT, shell_text, sides, units, uses, values
 from twinbench.model.manifest import Module, go_package
 from twinbench.model.work import Work
@@ -79,9 +79,9 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
         for tool in self.needs:
             checked_tool(tool)
         if self.uses not in ("", *uses.ALL):
-            raise ValueError(f"{self.uses!r} is not something that a benchmark can use")
+            raise BadValueError(f"{self.uses!r} is not something that a benchmark can use")
         if self.uses == uses.VM_START and (self.read, self.samples) != ("time", 1):
-            raise ValueError(
+            raise BadValueError(
                 "the start of a VM is one timed sample", "Give it `samples: 1`, and no `unit`."
             )
 

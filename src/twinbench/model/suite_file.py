@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from twinbench.core import assets
+from twinbench.core.errors import BadValueError
 from twinbench.model import shell_text, sides, units, uses, values, yamlfile
 from twinbench.model.suite import READERS, Benchmark, Suite, checked_name, checked_tool
 from twinbench.model.yamlfile import Field
@@ -91,7 +92,7 @@ def _in_folder(item: Benchmark, folder: Path | None) -> Benchmark:
 def _pattern(text: str) -> str:
     if text.count("{}") == 1:
         return text
-    raise ValueError(
+    raise BadValueError(
         "needs exactly one {} where the number stands", "Write it like '{} requests per second'."
     )
 
@@ -132,8 +133,8 @@ def _amended(old: Benchmark, given: dict[str, Field], whole: Field) -> Benchmark
         changes |= {"read": read, "unit": re.sub(r"\s+", " ", unit)}
     try:
         new = Benchmark(**msgspec.structs.asdict(old) | changes)
-    except ValueError as error:  # keys that do not go together
-        whole.fail(*error.args)
+    except BadValueError as error:  # keys that do not go together
+        whole.fail(error.message, error.hint)
     stated = old.stated_direction
     if "better" in given:
         stated = given["better"].choice(["higher", "lower"]) == "higher"

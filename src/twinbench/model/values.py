@@ -1,4 +1,4 @@
-"""Typed text to values, for files and flags alike. Each raises ValueError(cause, hint)."""
+"""Typed text to values, for files and flags alike. Each raises BadValueError."""
 
 import math
 import re
@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from fractions import Fraction
 
 from twinbench.core import files
-from twinbench.core.errors import suggest
+from twinbench.core.errors import BadValueError, suggest
 from twinbench.core.privacy import printable
 
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
@@ -17,7 +17,7 @@ def integer(text: str, low: int, high: int) -> int:
         value = int(text.replace("_", ""))
         if low <= value <= high:
             return value
-    raise ValueError(f"'{text}' will not do", f"Give a whole number from {low} to {high}.")
+    raise BadValueError(f"'{text}' will not do", f"Give a whole number from {low} to {high}.")
 
 
 def number(text: str, low: float, high: float) -> float:
@@ -27,7 +27,7 @@ def number(text: str, low: float, high: float) -> float:
         value = math.nan
     if math.isfinite(value) and low <= value <= high:
         return value
-    raise ValueError(f"'{text}' will not do", f"Give a number from {low:g} to {high:g}.")
+    raise BadValueError(f"'{text}' will not do", f"Give a number from {low:g} to {high:g}.")
 
 
 def boolean(text: str) -> bool:
@@ -35,21 +35,21 @@ def boolean(text: str) -> bool:
         return True
     if text.lower() in ("false", "no", "n", "off", "0"):
         return False
-    raise ValueError(f"'{text}' is neither true nor false", "Write true or false.")
+    raise BadValueError(f"'{text}' is neither true nor false", "Write true or false.")
 
 
 def choice(text: str, options: Collection[str]) -> str:
     for option in options:
         if option.casefold() == text.casefold():
             return option
-    raise ValueError(f"'{text}' is not known", suggest(text, options))
+    raise BadValueError(f"'{text}' is not known", suggest(text, options))
 
 
 def size(text: str) -> int:
     """Bytes. As for WSL, a GB is 1024 MB."""
     match = re.fullmatch(r"(\d{1,15}(?:\.\d{1,9})?)\s*(?:([KMGT])I?)?B?", text.strip().upper())
     if not match:
-        raise ValueError(f"'{text}' is not a size", "Write it like 4GB or 512MB.")
+        raise BadValueError(f"'{text}' is not a size", "Write it like 4GB or 512MB.")
     return int(Fraction(match[1]) * _UNITS[match[2] or ""])
 
 
@@ -57,7 +57,7 @@ def matching(pattern: str, what: str, hint: str) -> Callable[[str], str]:
     def check(text: str) -> str:
         if re.fullmatch(pattern, text, re.ASCII):
             return text
-        raise ValueError(f"{text!r} is not {what}", hint)
+        raise BadValueError(f"{text!r} is not {what}", hint)
 
     return check
 
@@ -76,7 +76,7 @@ def label(text: str) -> str:
     if 0 < len(line) <= 200 and printable(line) == line:
         return line
     hint = "Use from 1 to 200 characters, with no control codes."
-    raise ValueError(f"{text[:60]!r} is not a usable name", hint)
+    raise BadValueError(f"{text[:60]!r} is not a usable name", hint)
 
 
 def path_below(text: str) -> str:
@@ -86,7 +86,7 @@ def path_below(text: str) -> str:
         return "."
     if files.is_plain_relative(path[:2] + path[2:].replace(":", "_")):  # a drive is refused
         return path
-    raise ValueError(
+    raise BadValueError(
         f"{text!r} is not a path in this file's folder or below it",
         "Move it there, and name it by a relative path without '..'.",
     )

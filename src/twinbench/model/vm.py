@@ -9,6 +9,7 @@ import ipaddress
 import re
 from collections.abc import Callable
 
+from twinbench.core.errors import BadValueError
 from twinbench.core.limits import GIB, MIB
 from twinbench.model import values
 from twinbench.model.yamlfile import Field
@@ -23,7 +24,7 @@ def _size(smallest: int) -> Callable[[str], str]:
     def parse(text: str) -> str:
         size = values.size(text)
         if size < smallest or 0 < size < MIB:
-            raise ValueError(
+            raise BadValueError(
                 f"'{text}' is too small; a bare number counts bytes", "Write it like 4GB or 512MB."
             )
         return f"{size // GIB}GB" if size % GIB == 0 else f"{size // MIB}MB"
@@ -48,7 +49,7 @@ def _address(text: str) -> str:
     try:
         return str(ipaddress.IPv4Address(text))
     except ValueError:
-        raise ValueError(f"{text!r} is not an IPv4 address", "Write it like 10.1.2.3.") from None
+        raise BadValueError(f"{text!r} is not an IPv4 address", "Write it like 10.1.2.3.") from None
 
 
 _switch_name = values.matching(
@@ -93,9 +94,9 @@ def check(settings: Settings) -> None:
     """For settings that were stored rather than typed."""
     for key, value in settings.items():
         if key not in KEYS:
-            raise ValueError(f"{key!r} is not a WSL key that twinbench sets")
+            raise BadValueError(f"{key!r} is not a WSL key that twinbench sets")
         if show(KEYS[key](show(value))) != show(value):
-            raise ValueError(f"{value!r} is not how {key} is written")
+            raise BadValueError(f"{value!r} is not how {key} is written")
 
 
 def show(value: Value) -> str:

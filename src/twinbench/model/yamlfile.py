@@ -9,7 +9,7 @@ from typing import NoReturn, TypeVar
 import yaml
 
 from twinbench.core import files, limits
-from twinbench.core.errors import TwinbenchError, suggest
+from twinbench.core.errors import BadValueError, TwinbenchError, suggest
 from twinbench.model import FORMAT, UPGRADE, values
 
 T = TypeVar("T")
@@ -49,14 +49,14 @@ class Field:
         return text
 
     def parse(self, convert: Callable[[str], T]) -> T:
-        """Converts the text. `convert` raises ValueError(cause, hint) to refuse it."""
+        """Converts the text. `convert` raises BadValueError to refuse it."""
         return self.check(convert, self.text())
 
     def check(self, convert: Callable[[str], T], text: str) -> T:
         try:
             return convert(text)
-        except ValueError as error:
-            self.fail(*error.args)
+        except BadValueError as error:
+            self.fail(error.message, error.hint)
 
     def integer(self, low: int, high: int) -> int:
         return self.parse(lambda text: values.integer(text, low, high))

@@ -2,6 +2,7 @@
 
 import re
 
+from twinbench.core.errors import BadValueError
 from twinbench.guest import printed
 from twinbench.model import quantity, values
 from twinbench.results.samples_file import FileSample, fail
@@ -38,7 +39,7 @@ class _Reader:
             self._add(FileSample("", number, name, None, "", error="Go reported FAIL", line=number))
             self._has_named_failure = True
         elif re.fullmatch(rf"{_NAME}\s+[0-9]+(\s+[0-9.]+)?", line):
-            raise ValueError(
+            raise BadValueError(
                 "the result is cut off", "Run the benchmark again, or remove the line."
             )
         elif begun := re.match(rf"{_NAME}\s", line + " "):
@@ -46,26 +47,30 @@ class _Reader:
         elif re.match(r"FAIL\s+\S", line):
             if not self._has_named_failure:
                 hint = "Repair what failed, and run `go test -bench` again."
-                raise ValueError("`go test` failed here, so benchmarks may be missing", hint)
+                raise BadValueError("`go test` failed here, so benchmarks may be missing", hint)
             self._has_named_failure = False
         elif stated := re.match(r"Unit\s+(\S+).*\sbetter=(\S+)", line):
             higher = values.choice(stated[2], ["higher", "lower"]) == "higher"
             if self.directions.setdefault(stated[1], higher) != higher:
-                raise ValueError(f"{stated[1]} has the other direction above", "Keep one of them.")
+                raise BadValueError(
+                    f"{stated[1]} has the other direction above", "Keep one of them."
+                )
         elif setting := re.fullmatch(r"([a-z][^\sA-Z:]*):(?:\s+(.*))?", line):
             self._settings[setting[1]] = setting[2] or ""
 
     def _add_result(self, number: int, name: str, rest: str) -> None:
         fields = rest.split()
         if len(fields) % 2:
-            raise ValueError(f"{fields[-1][:40]!r} has no unit", "Repair the line, or remove it.")
+            raise BadValueError(
+                f"{fields[-1][:40]!r} has no unit", "Repair the line, or remove it."
+            )
         self._check_one_setting(name)
         for text, unit in zip(fields[::2], map(values.label, fields[1::2]), strict=True):
             sample = FileSample("", number, values.label(name), None, unit, line=number)
             try:
                 self._add(sample._replace(value=_value(text, unit)))
-            except ValueError as error:
-                self._add(sample._replace(error=error.args[0]))
+            except BadValueError as error:
+                self._add(sample._replace(error=error.message))
 
     def _check_one_setting(self, name: str) -> None:
         """Results that were appended under another `commit:`, say, are not rounds of one side."""
@@ -75,7 +80,7 @@ class _Reader:
         )
         for key in first:
             if first[key] != now[key]:
-                raise ValueError(
+                raise BadValueError(
                     f"{name} was measured with '{key}: {first[key][:40]}' above, and with "
                     f"'{key}: {now[key][:40]}' here",
                     "Put each side in a file of its own, or below a line like `side: old`.",
@@ -100,8 +105,8 @@ def parse(text: str, origin: str) -> list[FileSample]:
     for number, line in enumerate(printed.visible(text).split("\n"), 1):
         try:
             reader.read(number, line.rstrip().lstrip("\ufeff"))
-        except ValueError as error:
-            fail(origin, number, *error.args)
+        except BadValueError as error:
+            fail(origin, number, error.message, error.hint)
     if not reader.found:
         fail(origin, 1, "it holds no benchmark results", "Run `go test -bench . -count 10`.")
     packages: dict[str, set[str]] = {}

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from twinbench.core import limits
+from twinbench.core.errors import BadValueError
 from twinbench.model import quantity, units
 from twinbench.results.samples_file import FileSample, fail
 
@@ -47,7 +48,7 @@ def _by_unit(name: str, located: list[Located]) -> dict[str, list[Located]]:
         if sample.unit not in scales:
             try:
                 alike = [(unit, f) for unit in by_unit if (f := _factor(sample.unit, unit))]
-            except ValueError as error:
+            except BadValueError as error:
                 fail(origin, sample.line, f"{name} is {error}", "Convert its values to one unit.")
             scales[sample.unit] = alike[0] if alike else (sample.unit, 1.0)
             if len(scales) > limits.UNITS:
@@ -64,7 +65,7 @@ def _by_unit(name: str, located: list[Located]) -> dict[str, list[Located]]:
 def _factor(unit: str, first: str) -> float | None:
     """What turns `unit` into `first`, or None if the two measure different things."""
     one, other = units.parse(unit), units.parse(first)
-    doubt = ValueError(f"in '{unit}' here and in '{first}' above")
+    doubt = BadValueError(f"in '{unit}' here and in '{first}' above")
     if unit.casefold() == first.casefold():
         # Mb/s for MB/s may be meant, or be a slip of the keyboard. OPS/S is ops/s.
         if one.power and {one.is_bits, other.is_bits} in ({True, False}, {True, None}):

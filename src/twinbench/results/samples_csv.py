@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Iterator
 
 from twinbench.core import limits
-from twinbench.core.errors import TwinbenchError
+from twinbench.core.errors import BadValueError, TwinbenchError
 from twinbench.model import quantity, values
 from twinbench.results.samples_file import FileSample, fail
 
@@ -32,8 +32,8 @@ def parse(text: str, origin: str, *, needs_sides: bool = True) -> list[FileSampl
     for line, row in rows:
         try:
             quantities.append(quantity.whole(row["value"]))
-        except ValueError as error:
-            fail(origin, line, *error.args)
+        except BadValueError as error:
+            fail(origin, line, error.message, error.hint)
     decimal = _decimal_mark(rows, quantities, delimiter, origin)
     sides: dict[str, str] = {}
     benchmarks: dict[str, str] = {}
@@ -46,8 +46,8 @@ def parse(text: str, origin: str, *, needs_sides: bool = True) -> list[FileSampl
             unit = values.label(row["unit"])
             value = quantity.value(found, unit, decimal)
             higher = _is_higher(row.get("better", ""))
-        except ValueError as error:
-            fail(origin, line, *error.args)
+        except BadValueError as error:
+            fail(origin, line, error.message, error.hint)
         if len(sides) > limits.SIDES or len(benchmarks) > limits.BENCHMARKS:
             cause = f"there are over {limits.SIDES} sides or {limits.BENCHMARKS} benchmarks"
             fail(origin, line, cause, "Check that each column is under its own heading.")
@@ -149,5 +149,6 @@ def _decimal_mark(
     for line, text, measure in [] if proof else doubts:
         # Commas between the cells speak for a decimal point, unless 1.231 stands beside 981.
         if delimiter != "," or "," in text or measure in with_hundreds:
-            fail(origin, line, *quantity.doubt(text).args)
+            doubt = quantity.doubt(text)
+            fail(origin, line, doubt.message, doubt.hint)
     return next(iter(proof), ".")

@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from twinbench.core import files, limits
-from twinbench.core.errors import TwinbenchError
+from twinbench.core.errors import BadValueError, TwinbenchError
 from twinbench.model.lock import File
 from twinbench.model.manifest import Module, go_package
 from twinbench.model.suite import MODULES
@@ -111,9 +111,9 @@ class Project:
         below = [member for member in self.members if _holds(self.folder, member)]
         try:
             return " ".join(go_package(f"./{_relative(path, self.folder)}/...") for path in below)
-        except ValueError as error:
+        except BadValueError as error:
             hint = "Give the module a `package`, by its import path."
-            raise TwinbenchError(f"{self.module.name}: {error.args[0]}", hint) from None
+            raise TwinbenchError(f"{self.module.name}: {error.message}", hint) from None
 
     def language_version(self) -> tuple[int, ...]:
         texts = filter(None, [self._go_work, *self._go_mods().values()])
