@@ -111,7 +111,6 @@ def memory(tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
     kind = in_memory.Memory
     own = type("Memory", (kind,), {"facts": dict(kind.facts), "jobs": [], "mirror": mirror})
-    monkeypatch.setattr(in_memory, "Memory", own)
-    monkeypatch.setitem(backends.REGISTRY, in_memory.NAME, "tests.kit.memory:Memory")
     monkeypatch.setattr(backends, "default_name", lambda: in_memory.NAME)
-    return own
+    with in_memory.in_force(own):
+        yield own

@@ -7,7 +7,6 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # every command starts here, so not even `typing` is imported yet
 if TYPE_CHECKING:
-    from twinbench.api.bisecting import Bisection as Bisection
     from twinbench.api.bisecting import bisect as bisect
     from twinbench.api.building import Image as Image
     from twinbench.api.building import build as build
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
     from twinbench.api.measuring import compare as compare
     from twinbench.api.measuring import explain as explain
     from twinbench.api.outcomes import BenchRun as BenchRun
+    from twinbench.api.outcomes import Bisection as Bisection
     from twinbench.api.outcomes import Comparison as Comparison
     from twinbench.api.outcomes import Explanation as Explanation
     from twinbench.api.outcomes import ResultError as ResultError
@@ -23,10 +23,17 @@ if TYPE_CHECKING:
     from twinbench.core.reporter import Reporter as Reporter
 else:
     _MODULES = {
-        "api.bisecting": ("Bisection", "bisect"),
+        "api.bisecting": ("bisect",),
         "api.building": ("Image", "build"),
         "api.measuring": ("bench", "compare", "explain"),
-        "api.outcomes": ("BenchRun", "Comparison", "Explanation", "ResultError", "SlowerError"),
+        "api.outcomes": (
+            "BenchRun",
+            "Bisection",
+            "Comparison",
+            "Explanation",
+            "ResultError",
+            "SlowerError",
+        ),
         "core.errors": ("TwinbenchError",),
         "core.reporter": ("Reporter",),
     }

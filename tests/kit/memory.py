@@ -3,8 +3,11 @@
 import contextlib
 from collections import Counter
 from typing import ClassVar
+from unittest import mock
 
-from twinbench.backends.base import Backend, Guest
+from twinbench import backends
+from twinbench.backends import host, host_state
+from twinbench.backends.base import Backend, Fields, Guest
 from twinbench.guest.records import Step
 from twinbench.model.run_data import HostState, argument_field, parameter_path, sysfs_field
 
@@ -16,7 +19,7 @@ class Memory(Backend):
 
     enforces = frozenset({"processors"})
     honours = frozenset({"env", "kernel_args", "sysfs", "sysctl"})
-    product, version_field, host_fields = "Model", "model.version", ("model.version",)
+    fields = Fields("Model", "model.version", ("model.version",))
 
     facts: ClassVar = {"model.version": "1", "kernel.release": "6.6"}
     host = HostState(load=0.0, processors=2, control=0.05, control_kind="k")
@@ -47,6 +50,18 @@ class Memory(Backend):
     def boot(self, job):
         self.jobs.append(job)
         yield Guest(_Records(self, job))
+
+
+@contextlib.contextmanager
+def in_force(kind):
+    """Makes this subclass the `memory` backend, and lets it speak for the host too."""
+    with (
+        mock.patch(f"{__name__}.Memory", kind),
+        mock.patch.dict(backends.REGISTRY, {NAME: f"{__name__}:Memory"}),
+        mock.patch.object(host, "facts", lambda home: kind.host_facts(kind)),
+        mock.patch.object(host_state, "probe", lambda: kind.host_state(kind)),
+    ):
+        yield kind
 
 
 class _Records:

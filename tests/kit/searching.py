@@ -12,7 +12,6 @@ import msgspec
 
 from tests.kit import memory
 from tests.kit.simulation import BOOT_SECONDS, SAMPLE_SECONDS, Experiment, fake_clock
-from twinbench import backends
 from twinbench.core.reporter import Reporter
 from twinbench.measure import bisect, explain
 from twinbench.measure.testbed import Testbed
@@ -42,12 +41,11 @@ def bisected(noise, seed, factors, rows=1):
     Backend.jobs = []
     with (
         fake_clock() as now,
-        mock.patch.object(memory, "Memory", Backend),
-        mock.patch.dict(backends.REGISTRY, {memory.NAME: "tests.kit.memory:Memory"}),
+        memory.in_force(Backend),
         mock.patch("twinbench.model.jsonfile.save", lambda path, value: None),
         mock.patch.object(units, "direction", functools.cache(units.direction)),  # for speed
     ):
-        testbed = Testbed(SimpleNamespace(reporter=Reporter()), run.lock.manifest)
+        testbed = Testbed(SimpleNamespace(reporter=Reporter(), home=None), run.lock.manifest)
         outcome = bisect.finish(run, BisectPlan(sides=names, booted=names), testbed)
     return list(outcome.findings.values()), len(run.boots)
 

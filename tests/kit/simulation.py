@@ -151,10 +151,9 @@ class Experiment:
         )
         with (
             fake_clock() as now,
-            mock.patch.object(memory, "Memory", Backend),
-            mock.patch.dict(backends.REGISTRY, _REGISTERED),
+            memory.in_force(Backend),
         ):
-            testbed = Testbed(SimpleNamespace(reporter=Reporter()), _LOCK.manifest)
+            testbed = Testbed(SimpleNamespace(reporter=Reporter(), home=None), _LOCK.manifest)
             self.results = bench.finish(self.run, testbed).results
         return [row.verdict for row in judging.judge(self.results, 4)]
 

@@ -115,7 +115,7 @@ def test_after_an_upgrade_it_overrides_the_systems_arguments_but_cannot_remove_o
 
 
 def test_it_names_all_that_the_backend_cannot_switch(cli, memory):
-    memory.honours, memory.version_kernel = frozenset({"env"}), "kept:{}"
+    memory.honours = frozenset({"env"})
     upgraded(
         cli,
         memory,
@@ -125,7 +125,7 @@ def test_it_names_all_that_the_backend_cannot_switch(cli, memory):
     booted(memory)
     report = explained(cli)
     _, kernel, sysfs, argument = report["not_switched"]
-    assert kernel.startswith("the kernel 6.6: ")
+    assert kernel == "the kernel 6.6"
     assert (sysfs, argument) == (HUGE_PAGES, "the system's own kernel argument pti")
     assert not (report["switched"] or report["causes"] or memory.jobs)
 

@@ -3,35 +3,21 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import msgspec
-
 from twinbench import backends, report
 from twinbench.api import session
+from twinbench.api.outcomes import Bisection
 from twinbench.api.session import Name, Names
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Reporter
 from twinbench.measure import bisect as bisecting
-from twinbench.measure.bisect import Outcome, Releases
+from twinbench.measure.bisect import Releases
 from twinbench.measure.request import Request
 from twinbench.model import flags
 from twinbench.model.run_data import MIN_ROUNDS
-from twinbench.report import bisection, bisection_pages
 from twinbench.report.bisection_pages import FORMATS
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
 from twinbench.store.workspace import Workspace
-
-
-class Bisection(bisection.Bisection, frozen=True, kw_only=True):
-    """Has the fields of the JSON output of `bisect`."""
-
-    @classmethod
-    def of(cls, outcome: Outcome) -> "Bisection":
-        return cls(**msgspec.structs.asdict(bisection.of(*outcome)))
-
-    def render(self, format: str = "text", encoding: str = "utf-8") -> str:
-        form = flags.choice("format", format, FORMATS) or "text"
-        return bisection_pages.render(self, form, encoding)
 
 
 def bisect(
@@ -71,7 +57,7 @@ def bisect_with(given: Mapping[str, Any], workspace: Workspace) -> Bisection:
         outcome = bisecting.go_on(saved, request, releases, workspace)
     else:
         outcome = bisecting.start(request, releases, workspace)
-    found = Bisection.of(outcome)
+    found = Bisection.of(*outcome)
     if not found.ranges and all(row.outcome == "failed" for row in found.rows):
         message = "\n".join(["every benchmark failed at the ends", *found.warnings])
         raise TwinbenchError(message, f"The logs are in {outcome.run.folder / 'boots'}")
@@ -90,7 +76,7 @@ def preview(given: Mapping[str, Any], workspace: Workspace) -> str:
 def conclusion(run: Run) -> tuple[list[str], str | None]:
     """For `list`: a saved run's sides, and its report's summary unless it is unfinished."""
     outcome = bisecting.saved_outcome(run)
-    return bisecting.saved_plan(run).sides, Bisection.of(outcome).summary if outcome else None
+    return bisecting.saved_plan(run).sides, Bisection.of(*outcome).summary if outcome else None
 
 
 def format_of(given: Mapping[str, Any]) -> str:

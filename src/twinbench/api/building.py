@@ -6,6 +6,7 @@ from pathlib import Path
 from twinbench import backends
 from twinbench.api import session
 from twinbench.api.session import Name, Names
+from twinbench.backends.abilities import Resident
 from twinbench.building import build as builder
 from twinbench.building import environment
 from twinbench.core.reporter import Reporter
@@ -57,7 +58,8 @@ def build(
 def _importing_backend(locked: Lock, reporter: Reporter) -> str | None:
     """An image is worth building even where the default backend cannot take it."""
     name = backends.default_name()
-    if not backends.named(name).imports_on_build(reporter):
+    kind = backends.named(name)
+    if not (issubclass(kind, Resident) and kind.imports_on_build(reporter)):
         return None
     if locked.arch != host_arch():
         reporter.note(f"The image was not imported, because it is for {locked.arch}.")

@@ -65,7 +65,9 @@ def bench(
             outcome = benching.start(request, workspace)
     run = outcome.run
     comparison = Comparison.of(outcome.results, run.plan.threshold)
-    done = BenchRun(run.folder, comparison, outcome, (run.folder,))
+    done = BenchRun(
+        run.folder, comparison, (run.folder,), run, outcome.way_back, outcome.authors_results
+    )
     if failure := benching.sample_failure(run):
         raise ResultError(failure.message, failure.hint, done)
     if condition:
@@ -148,9 +150,9 @@ def explain(
 def explain_with(given: Mapping[str, Any], workspace: Workspace) -> Explanation:
     named, request, resuming = _to_explain(given, workspace)
     if resuming:
-        found = Explanation.of(explaining.go_on(named[0], request, workspace))
+        found = Explanation.of(*explaining.go_on(named[0], request, workspace))
     else:
-        found = Explanation.of(explaining.start(named, request, workspace))
+        found = Explanation.of(*explaining.start(named, request, workspace))
     if given.get("output"):
         session.write(found.render(given["format"]), given["output"], workspace)
     return found

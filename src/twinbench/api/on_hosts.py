@@ -6,7 +6,6 @@ from typing import Any
 from twinbench.api import gate
 from twinbench.api.outcomes import BenchRun, Comparison, ResultError
 from twinbench.core.errors import TwinbenchError
-from twinbench.measure.bench import Outcome
 from twinbench.measure.request import Request
 from twinbench.model import flags
 from twinbench.results import choosing
@@ -44,9 +43,11 @@ def bench(given: Mapping[str, Any], workspace: Workspace) -> BenchRun:
         raise failure
     results = choosing.from_folder(runs[0].folder.parent, latest=runs)
     theirs = choosing.from_runs(authors_runs, force=True) if authors_runs else None
-    plan, outcome = runs[0].plan, Outcome(runs[0], results, "", theirs)
+    plan = runs[0].plan
     comparison = Comparison.of(results, request.threshold or plan.threshold)
-    done = BenchRun(runs[0].folder, comparison, outcome, tuple(run.folder for run in runs))
+    done = BenchRun(
+        runs[0].folder, comparison, tuple(run.folder for run in runs), runs[0], "", theirs
+    )
     if failure:
         raise ResultError(failure.message, failure.hint, done)
     if condition:

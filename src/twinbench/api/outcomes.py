@@ -1,5 +1,6 @@
-"""What `bench`, `compare` and `explain` return."""
+"""What `bench`, `compare`, `explain` and `bisect` return."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -7,10 +8,23 @@ import msgspec
 
 from twinbench import report
 from twinbench.core.errors import TwinbenchError
-from twinbench.measure import bench, explain
 from twinbench.model import flags
-from twinbench.report import across_hosts, comparison, explanation, exports, from_results, text
+from twinbench.model.bisect_plan import BisectPlan
+from twinbench.model.explain_plan import ExplainPlan
+from twinbench.report import (
+    across_hosts,
+    bisection,
+    bisection_pages,
+    comparison,
+    explanation,
+    exports,
+    from_results,
+    text,
+)
 from twinbench.results.pooling import Results
+from twinbench.results.run import Run
+from twinbench.stats.bisection import Finding
+from twinbench.stats.estimates import Estimate
 
 EXPLAIN_FORMATS = ("text", "json")
 
@@ -36,8 +50,10 @@ class Explanation(explanation.Explanation, frozen=True, kw_only=True):
     """Has the fields of the JSON output of `explain`."""
 
     @classmethod
-    def of(cls, outcome: explain.Outcome) -> "Explanation":
-        return cls(**msgspec.structs.asdict(explanation.of(*outcome)))
+    def of(
+        cls, plan: ExplainPlan, effects: dict[tuple[int, str], Estimate], run: Run | None
+    ) -> "Explanation":
+        return cls(**msgspec.structs.asdict(explanation.of(plan, effects, run)))
 
     def render(self, format: str = "text", encoding: str = "utf-8") -> str:
         if _format(format, EXPLAIN_FORMATS) == "json":
@@ -45,24 +61,35 @@ class Explanation(explanation.Explanation, frozen=True, kw_only=True):
         return text.explanation(self, encoding)
 
 
+class Bisection(bisection.Bisection, frozen=True, kw_only=True):
+    """Has the fields of the JSON output of `bisect`."""
+
+    @classmethod
+    def of(cls, run: Run, plan: BisectPlan, findings: Mapping[str, Finding]) -> "Bisection":
+        return cls(**msgspec.structs.asdict(bisection.of(run, plan, findings)))
+
+    def render(self, format: str = "text", encoding: str = "utf-8") -> str:
+        return bisection_pages.render(self, _format(format, bisection_pages.FORMATS), encoding)
+
+
 @dataclass(frozen=True)
 class BenchRun:
     folder: Path
     comparison: Comparison
-    _outcome: bench.Outcome = field(repr=False)
     folders: tuple[Path, ...]  # with `hosts`, one for each host that finished; else `folder` alone
+    _run: Run = field(repr=False)
+    _way_back: str = field(repr=False)  # empty unless this run may be the "before" of an upgrade
+    _authors_results: Results | None = field(repr=False)  # from a bundle
 
     def render(self, format: str = "text", encoding: str = "utf-8") -> str:
         """The comparison. As text, it is all that the `bench` command prints."""
         format = _format(format, report.FORMATS)
-        parts, outcome = [self.comparison.render(format, encoding)], self._outcome
-        if format == "text" and outcome.authors_results:
-            author = Comparison.of(outcome.authors_results, self.comparison.threshold)
+        parts = [self.comparison.render(format, encoding)]
+        if format == "text" and self._authors_results:
+            author = Comparison.of(self._authors_results, self.comparison.threshold)
             parts.append(text.beside(author, self.comparison, encoding))
-        if format == "text" and outcome.way_back:
-            parts.append(
-                text.before_upgrade(self.comparison, outcome.run, outcome.way_back, encoding)
-            )
+        if format == "text" and self._way_back:
+            parts.append(text.before_upgrade(self.comparison, self._run, self._way_back, encoding))
         return "\n".join(parts)
 
 

@@ -49,7 +49,7 @@ def opened(given: dict[str, Any], *, dry: bool = False) -> Iterator[Workspace]:
     reporter = given.get("reporter") or Reporter()
     with errors.explaining_os_errors(), process.stopping_cleanly(), Home() as home:
         if not dry:
-            for kind in backends.every():
+            for kind in backends.residents():
                 kind.recover(reporter)
         offline = bool(given.get("offline") or given.get("bundle"))
         mirrors = Mirrors(home, flags.repeated(given.get("mirror")), offline=offline)

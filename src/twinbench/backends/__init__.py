@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from twinbench.core.errors import TwinbenchError, suggest
 
 if TYPE_CHECKING:  # listing the commands imports this module, so it must stay light
+    from twinbench.backends.abilities import Resident
     from twinbench.backends.base import Backend
     from twinbench.model.manifest import Manifest
     from twinbench.model.sides import SideRequest
@@ -30,6 +31,12 @@ def named(name: str) -> "type[Backend]":
 
 def every() -> "list[type[Backend]]":
     return [named(name) for name in REGISTRY]
+
+
+def residents() -> "list[type[Resident]]":
+    from twinbench.backends.abilities import Resident
+
+    return [kind for kind in every() if issubclass(kind, Resident)]
 
 
 def default_name() -> str:

@@ -20,9 +20,8 @@ from twinbench.guest.records import RecordReader
 from twinbench.guest.script import Job
 from twinbench.guest.toolbox import Toolbox
 from twinbench.guest.work_copies import archives_in
-from twinbench.image.entries import Entries
 from twinbench.model import uses
-from twinbench.model.lock import Image, Lock
+from twinbench.model.lock import Lock
 from twinbench.model.run_data import Fingerprint
 from twinbench.model.sides import BootFile, Side
 from twinbench.model.work import Work
@@ -128,10 +127,6 @@ class Local(Backend):
     @classmethod
     def rebuildable(cls, workspace: Workspace) -> list[Path]:
         return files.matching(workspace.home.unpacked, r"[0-9a-f]{64}(\.owners)?(\.stamp)?")
-
-    @classmethod
-    def alterations(cls, image: Image, entries: Entries, workspace: Workspace) -> list[str]:
-        return unpacked.alterations(image, entries, workspace)
 
 
 def _cpus(side: Side) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from twinbench import backends
+from twinbench.backends import unpacked
 from twinbench.building.compose import compose
 from twinbench.building.lock_check import refuse_if_inconsistent
 from twinbench.core import files
@@ -54,8 +54,7 @@ def verify(locked: Lock, workspace: Workspace) -> list[str]:
             found.append("The next `build-env` replaces the stored image.")
     if image == locked.image:
         with image_entries(rebuilt) as entries:
-            for kind in backends.every():
-                found += kind.alterations(image, entries, workspace)
+            found += unpacked.alterations(image, entries, workspace)
     return found
 
 

@@ -46,12 +46,12 @@ class Shared(NamedTuple):
 
 
 def to_supply(runs: Sequence[Run]) -> list[str]:
-    kinds = [kind for kind in backends.every() if kind.product]
+    kinds = [kind for kind in backends.every() if kind.fields.product]
     needs = [
-        f"{kind.product} {version}"
+        f"{kind.fields.product} {version}"
         for kind in kinds
         for run in runs
-        for version in run.facts(kind.version_field)
+        for version in run.facts(kind.fields.version)
     ]
     needs += [
         f"the {role} {file.name} (sha256:{file.sha256})"

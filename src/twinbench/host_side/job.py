@@ -85,7 +85,7 @@ def _recover() -> None:
     """Puts back what a killed worker had changed, such as `.wslconfig`."""
     from twinbench import backends
 
-    for kind in backends.every():
+    for kind in backends.residents():
         kind.recover(Reporter())
 
 

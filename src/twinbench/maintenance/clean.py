@@ -27,7 +27,7 @@ def rebuildable(workspace: Workspace) -> list[Path]:
 def irreplaceable(workspace: Workspace) -> dict[str, list[Path]]:
     """Returns the paths, under a description of each group for the user."""
     found: dict[str, list[Path]] = {}
-    for kind in backends.every():
+    for kind in backends.residents():
         found |= kind.irreplaceable(workspace)
     if inputs := files.matching(workspace.home.store, r"[0-9a-f]{64}"):
         size = limits.show(sum(path.stat().st_size for path in inputs))
@@ -45,7 +45,7 @@ def clean(workspace: Workspace, *, everything: bool) -> list[str]:
         if precious:
             listed = "".join(f"\n    {name}" for name in precious)
             workspace.confirm(f"Mirrors may no longer have these:{listed}\nRemove them?")
-        removed = [name for kind in backends.every() for name in kind.uninstall(workspace)]
+        removed = [name for kind in backends.residents() for name in kind.uninstall(workspace)]
         doomed = rebuildable(workspace)
         _remove(itertools.chain(doomed, *precious.values()), workspace)
         return [*removed, *(str(path) for path in doomed if path.suffix != ".stamp"), *precious]
@@ -62,7 +62,7 @@ def clean_unused(folder: Path, workspace: Workspace, *, dry: bool) -> Unused:
             if image := re.match(r"[0-9a-f]{64}", path.name):
                 by_image.setdefault(image[0], []).append(path)
         sizes: dict[str, int] = {}
-        for kind in backends.every():
+        for kind in backends.residents():
             folders = kind.imported(workspace, named)
             found = {name: _size_on_disk([folders[name]]) for name in folders}
             removed = found if dry or not found else kind.uninstall(workspace, named)

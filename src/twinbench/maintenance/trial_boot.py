@@ -8,6 +8,7 @@ from pathlib import Path
 
 from twinbench import __version__, backends
 from twinbench.backends import host
+from twinbench.backends.abilities import Resident
 from twinbench.building import build, environment
 from twinbench.core import assets, errors
 from twinbench.core.errors import TwinbenchError
@@ -129,7 +130,8 @@ class _Trial:
             self._names.clear()
         self._stage = f"{self._backend} backend"
         testbed = Testbed(self._workspace, self._manifest)
-        self._backends_names = testbed.backend(self._backend).private_names
+        if isinstance(backend := testbed.backend(self._backend), Resident):
+            self._backends_names = backend.private_names
         side = testbed.resolve(SideRequest(name="trial"), self._backend, vm_current=False)
         with self._timed("image") as passed:
             lock = build.build(env, self._workspace)
@@ -171,7 +173,7 @@ def _read_back(boot: Boot, side: Side) -> Iterator[Finding]:
         return "; ".join(f"{field} {found.get(field, UNKNOWN)}" for field in fields)
 
     yield Finding("host", listed(_HOST_FIELDS))
-    yield Finding("guest", listed((*_GUEST_FIELDS, *kind.guest_fields)))
+    yield Finding("guest", listed((*_GUEST_FIELDS, *kind.fields.public)))
     loose = found.get("vm.not_enforced", "")
     shown = {key: value for key, value in side.vm.items() if key not in loose.split(", ")}
     yield Finding("settings", f"booted with {vm.describe(shown) or 'none'}")

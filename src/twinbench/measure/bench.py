@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from twinbench.backends.abilities import Resident, Upgradable
 from twinbench.core import limits
 from twinbench.core.errors import TwinbenchError
 from twinbench.measure import budget, own_work, resume, settling
@@ -90,7 +91,8 @@ def start(request: Request, workspace: Workspace, run_id: str = "") -> Outcome:
         records = {
             f"side-{number}.{backend.record_suffix}": text.encode()
             for number, side in enumerate(sides, 1)
-            if (text := (backend := testbed.backend(side.backend)).record(side))
+            if isinstance(backend := testbed.backend(side.backend), Resident)
+            and (text := backend.record(side))
         }
         run = runs_on_disk.create(request.results, plan, locked, selection, records)
         return finish(run, testbed)._replace(authors_results=theirs)
@@ -147,5 +149,8 @@ def finish(run: Run, testbed: Testbed) -> Outcome:
                 settling.up_to_max_rounds(run, rounds, reporter)
     for note in own_work.notes_on_reuse(run):
         reporter.note(note)
-    way_back = testbed.backend(plan.sides[0].backend).way_back() if len(plan.sides) == 1 else ""
+    backend = testbed.backend(plan.sides[0].backend)
+    way_back = (
+        backend.way_back() if len(plan.sides) == 1 and isinstance(backend, Upgradable) else ""
+    )
     return Outcome(run, choosing.from_folder(run.folder.parent, latest=run), way_back)

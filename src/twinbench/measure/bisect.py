@@ -5,6 +5,7 @@ import dataclasses
 from typing import NamedTuple
 
 from twinbench import backends
+from twinbench.backends.abilities import Upgradable
 from twinbench.core.errors import TwinbenchError
 from twinbench.measure import bisect_search, resume
 from twinbench.measure.bisect_search import NothingToCompareError, Search
@@ -32,8 +33,9 @@ class Releases(NamedTuple):
     typed: str
 
     def listed(self, workspace: Workspace) -> dict[str, Release]:
-        found = backends.named(self.backend).releases(self.typed, workspace)
-        return {release.version: release for release in found}
+        kind = backends.named(self.backend)
+        assert issubclass(kind, Upgradable)
+        return {release.version: release for release in kind.releases(self.typed, workspace)}
 
 
 class Outcome(NamedTuple):

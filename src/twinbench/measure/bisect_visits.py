@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import msgspec
 
+from twinbench.backends.abilities import Upgradable
 from twinbench.core import privacy
 from twinbench.core.errors import NotOnMirrorError, TwinbenchError, UnusableReleaseError
 from twinbench.measure.boots import BootRecorder
@@ -57,7 +58,9 @@ class Visits:
     def _fetch(self, name: str) -> Side:
         installed, testbed = self._plan.installed, self._testbed
         assert installed, "only releases are missing from the run's own plan"
-        kernel = testbed.backend(installed.backend).fetch_kernel(self._plan.releases[name])
+        backend = testbed.backend(installed.backend)
+        assert isinstance(backend, Upgradable)
+        kernel = backend.fetch_kernel(self._plan.releases[name])
         request = SideRequest(name=name, kernel=kernel)
         files = testbed.resolve(request, installed.backend, vm_current=False).boot_files()
         side = msgspec.structs.replace(installed, name=name, **files)

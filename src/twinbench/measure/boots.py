@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from twinbench.backends.abilities import Upgradable
 from twinbench.backends.base import Backend, Guest
 from twinbench.core import privacy
 from twinbench.core.errors import TwinbenchError
@@ -64,7 +65,8 @@ class BootRecorder:
         if field := comparable.changed_field(side, first, now):
             reason = f"{field} changed from {first[field]} to {now[field]} in mid-run"
             self._run.update_plan(invalid=reason)
-            hint = self._testbed.backend(side.backend).update_hint
+            backend = self._testbed.backend(side.backend)
+            hint = backend.update_hint if isinstance(backend, Upgradable) else "Start a new run."
             raise TwinbenchError(f"{reason}, so the run is marked invalid", hint)
         return now
 
@@ -90,7 +92,7 @@ class BootRecorder:
         system = self._steady_system(side)
         job = self._job(sides, benchmarks, turns or {})
         require_stored(job.work_copies().works(), self._testbed.workspace)
-        host = self._watch.before_boot(backend, interleaved=len(run.plan.sides) > 1)
+        host = self._watch.before_boot(interleaved=len(run.plan.sides) > 1)
         started, clock, earlier = time.time(), time.monotonic(), len(run.samples)
         with contextlib.ExitStack() as afterwards, backend.boot(job) as guest:
             records = guest.records
@@ -120,7 +122,7 @@ class BootRecorder:
         self._save_ending(records, boots, time.monotonic() - clock, busy, by_benchmark)
         self._steady_system(side)
         if records.changed_boot():
-            raise _restarted(backend)
+            raise _restarted(guest)
         if not any(sample.last for sample in run.samples[earlier:]) and time.monotonic() < deadline:
             hint = f"Its output is in {run.log_path(boots[0].number)}"
             raise records.lost or TwinbenchError("the guest finished no benchmark", hint)
@@ -254,13 +256,13 @@ def _samples(step: Step, boot: Boot) -> list[Sample]:
 
 def _check_expected(guest: Guest, found: Fingerprint, backend: Backend) -> None:
     if guest.expected.get("boot.id", found["boot.id"]) != found["boot.id"]:
-        raise _restarted(backend)
+        raise _restarted(guest)
     release = guest.expected.get("kernel.release")
     if release and not fingerprint.is_release(found["kernel.release"], release):
         message = f"the guest runs kernel {found['kernel.release']}, not the installed {release}"
         raise TwinbenchError(message, backend.mismatch_hint)
 
 
-def _restarted(backend: Backend) -> TwinbenchError:
+def _restarted(guest: Guest) -> TwinbenchError:
     message = "the boot id changed: something restarted the VM in mid-round, so it does not count"
-    return TwinbenchError(message, backend.restart_hint)
+    return TwinbenchError(message, guest.restart_hint)

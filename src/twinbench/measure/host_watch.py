@@ -2,7 +2,7 @@
 
 import time
 
-from twinbench.backends.base import Backend
+from twinbench.backends import host_state
 from twinbench.core.reporter import Reporter
 from twinbench.model import flags, values
 from twinbench.model.run_data import HostState
@@ -23,18 +23,18 @@ class HostWatch:
         self._latest: tuple[float, HostState] | None = None
         self._may_wait_at = 0.0
 
-    def before_boot(self, backend: Backend, *, interleaved: bool) -> HostState:
+    def before_boot(self, *, interleaved: bool) -> HostState:
         """Interleaved sides need no control, so their short boots may share one look."""
         if interleaved and self._latest and time.monotonic() - self._latest[0] < _FRESH_SECONDS:
             return self._latest[1]
-        state = backend.host_state()
+        state = host_state.probe()
         if state.is_busy and self._patience and time.monotonic() >= self._may_wait_at:
-            state = self._wait(backend)
+            state = self._wait()
         self._latest = time.monotonic(), state
         return state
 
-    def _wait(self, backend: Backend) -> HostState:
-        started, state = time.monotonic(), backend.host_state()
+    def _wait(self) -> HostState:
+        started, state = time.monotonic(), host_state.probe()
         if state.is_busy:  # and not just for a moment
             self._reporter.note(
                 f"Other programs keep {state.load:.1f} of {state.processors} processors busy, "
@@ -42,7 +42,7 @@ class HostWatch:
             )
         while state.is_busy and time.monotonic() - started < self._patience:
             time.sleep(0.25)
-            state = backend.host_state()
+            state = host_state.probe()
         if state.is_busy:
             self._reporter.note("The host is still busy. Going on, and recording its load.")
         self._may_wait_at = time.monotonic() + (time.monotonic() - started) / _MOST_WAITING

@@ -130,7 +130,7 @@ class Request:
             ]
         sides = []
         for side in theirs:
-            usual = side.backend if backends.named(side.backend).is_portable else None
+            usual = side.backend if backends.named(side.backend).default_kernel else None
             name = (self.label or "") if len(theirs) == 1 else side.name
             sides.append(
                 testbed.repeat(side, name, self.backend or usual or backends.default_name())

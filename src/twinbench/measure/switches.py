@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from twinbench.backends.abilities import Upgradable
 from twinbench.core.errors import TwinbenchError
 from twinbench.measure.testbed import Testbed
 from twinbench.model import run_data, sides, vm
@@ -38,9 +39,7 @@ def plan(
         )
     other = side if start is baseline else baseline
     assert start.settings and other.settings
-    fields = dict.fromkeys(
-        (*baseline.backend.host_fields, *side.backend.host_fields, *_HOST_FIELDS)
-    )
+    fields = dict.fromkeys((*baseline.fields.of_host, *side.fields.of_host, *_HOST_FIELDS))
     not_switched = [
         f"{field} ({baseline.shown(field)} to {side.shown(field)})"
         for field in fields
@@ -108,10 +107,11 @@ def _imitation(
 def _with_kept_kernel(
     target: Side, start: SideResults, other: SideResults, testbed: Testbed, not_switched: list[str]
 ) -> Side:
-    versions, why = other.facts(other.backend.version_field), ""
-    if versions and not target.vm_current:
+    versions, why = other.facts(other.fields.version), ""
+    backend = testbed.backend(target.backend)
+    if versions and isinstance(backend, Upgradable) and not target.vm_current:
         try:
-            name = other.backend.version_kernel.format(versions[0])
+            name = backend.version_kernel.format(versions[0])
             return msgspec.structs.replace(target, **testbed.kernels.pin(name, Path(), ""))
         except TwinbenchError as error:
             why = f": {error.message}. {error.hint}"

@@ -37,8 +37,7 @@ class Testbed:
         return self._backends[name]
 
     def system(self, side: Side) -> Fingerprint:
-        backend = self.backend(side.backend)
-        return backend.host_facts() | backend.system(side.kernel)
+        return host.facts(self.workspace.home) | self.backend(side.backend).system(side.kernel)
 
     def resolve(self, request: SideRequest, default: str | None, *, vm_current: bool) -> Side:
         """Makes a side that can be measured here, or says why it cannot be.
@@ -54,7 +53,7 @@ class Testbed:
                 f"side '{request.name}' changes the VM, which --vm current forbids",
                 "Leave out --vm current.",
             )
-        version, pinned = system.get(backend.version_field, ""), dict(request.pinned)
+        version, pinned = system.get(backend.fields.version, ""), dict(request.pinned)
         if "kernel" not in pinned and (wanted := request.kernel or backend.default_kernel):
             pinned |= self.kernels.pin(wanted, request.folder, version)
         if "initrd" not in pinned and request.initrd:

@@ -159,8 +159,8 @@ def _summary(changes: Sequence[Change], ranges: Sequence[Range], rows: Sequence[
 
 def _notes(run: Run, plan: BisectPlan) -> Iterator[str]:
     if plan.installed:
-        kind = backends.named(plan.installed.backend)
-        today = " / ".join(run.facts(kind.version_field)) or plan.installed.name
+        kind = backends.named(plan.installed.backend).fields
+        today = " / ".join(run.facts(kind.version)) or plan.installed.name
         yield (
             f"These are the releases' kernels under today's {kind.product}, {today}. Nothing was "
             f"installed, so a change in any other part of {kind.product}, such as its init or its "

@@ -69,7 +69,7 @@ def about_measuring(
     battery = "measured on battery. Plug the machine in and measure again."
     warnings = {("host.power", "battery"): battery}
     for kind in backends.every():
-        warnings |= {fact: text for fact, (_, text) in kind.remarks.items() if text}
+        warnings |= {fact: text for fact, (_, text) in kind.fields.remarks.items() if text}
     for (field, value), text in warnings.items():
         if affected := [side for side in results.sides if value in side.facts(field)]:
             yield f"{subject(affected)} {text}"

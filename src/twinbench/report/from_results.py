@@ -59,7 +59,7 @@ def comparison(
 
 
 def _differences(sides: Sequence[SideResults]) -> Iterator[Difference]:
-    versions = {side.backend.version_field for side in sides}
+    versions = {side.fields.version for side in sides}
     idle = {side.name: [f"vm.{key}" for key in cautions.not_enforced(side)] for side in sides}
     for item in differences.between(sides):
         absent = UNKNOWN if item.kind == "fact" else wording.NOT_SET
@@ -121,10 +121,10 @@ def commands(results: Results) -> list[Command]:
 def _side(side: SideResults) -> SideSummary:
     parts = ["samples from a file"]
     if settings := side.settings:
-        kind = side.backend
+        kind = side.fields
         words = [word for (f, value), (word, _) in kind.remarks.items() if value in side.facts(f)]
         parts = [f"{settings.backend} backend" + "".join(f" ({word})" for word in words)]
-        parts += [f"{kind.product} {version}" for version in side.facts(kind.version_field)]
+        parts += [f"{kind.product} {version}" for version in side.facts(kind.version)]
         parts.append(f"kernel {side.shown('kernel.release')}")
         own = (
             f"the user's own settings: {side.shown('cpu.count')} CPUs, {side.shown('memory.total')}"
@@ -171,8 +171,8 @@ def setup(sides: Sequence[SideResults], runs: Sequence[Run]) -> dict[str, str]:
 
 
 def _notes(sides: Sequence[SideResults]) -> list[str]:
-    versioned = [side for side in sides if side.facts(side.backend.version_field)]
-    versions = {(s.backend.product, s.shown(s.backend.version_field)) for s in versioned}
+    versioned = [side for side in sides if side.facts(side.fields.version)]
+    versions = {(s.fields.product, s.shown(s.fields.version)) for s in versioned}
     if len(versions) != 1 or len({s.settings.kernel for s in versioned if s.settings}) == 1:
         return []
     product, version = versions.pop()

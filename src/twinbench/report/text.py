@@ -70,10 +70,10 @@ def before_upgrade(comparison: Comparison, run: Run, way_back: str, encoding: st
     """After a one-sided run. More rounds of this version cannot be had once it is gone."""
     kind = backends.named(run.plan.sides[0].backend)
     page = Page(encoding)
-    upgraded = any(item.field == kind.version_field for item in comparison.differences)
+    upgraded = any(item.field == kind.fields.version for item in comparison.differences)
     side = next(side for side in comparison.sides if run.plan.id in side.runs)
     if len(side.runs) > 1 or (len(comparison.runs_used) > 1 and not upgraded):
-        page.say(f"The {kind.product} version has not changed since an earlier run.")
+        page.say(f"The {kind.fields.product} version has not changed since an earlier run.")
         page.gap()
     page.say("For an upgrade: the smallest change that this baseline is likely to detect")
     own = [item for item in comparison.measurements if item.side == side.name]

@@ -43,7 +43,9 @@ def mismatches(one: Run, other: Run) -> Iterator[Mismatch]:
     if one.suite.quick != other.suite.quick:
         yield Mismatch("sizes", "quick and standard results are never compared")
     for kind in backends.every():
-        yield from (Mismatch("machine", why) for f, why in kind.never_mixed.items() if varies(f))
+        yield from (
+            Mismatch("machine", why) for f, why in kind.fields.never_mixed.items() if varies(f)
+        )
     tools = {field for boot in one.boots.values() for field in boot.fingerprint if is_tool(field)}
     if one.lock.image != other.lock.image:
         hashes = ", ".join(run.lock.image.sha256[:12] for run in (one, other))
@@ -62,7 +64,7 @@ def mismatches(one: Run, other: Run) -> Iterator[Mismatch]:
 
 def distinct(runs: Sequence[Run]) -> list[Run]:
     """One of each kind: the others have the same `mismatches`. Most of a fleet's runs are alike."""
-    watched = {field for kind in backends.every() for field in kind.never_mixed}
+    watched = {field for kind in backends.every() for field in kind.fields.never_mixed}
     kinds: dict[bytes, Run] = {}
     for run in runs:
         facts = {
@@ -78,5 +80,5 @@ def distinct(runs: Sequence[Run]) -> list[Run]:
 
 def changed_field(side: Side, before: Fingerprint, now: Fingerprint) -> str | None:
     """Returns a field which shows that two boots of a side are not of one system, or None."""
-    fields = (*backends.named(side.backend).identity_fields(), *filter(is_tool, now))
+    fields = (*backends.named(side.backend).fields.identity(), *filter(is_tool, now))
     return next((f for f in fields if f in before and f in now and before[f] != now[f]), None)

@@ -85,7 +85,7 @@ def _is_upgrade(sides: Sequence[SideResults]) -> bool:
         len(sides) == 2
         and drift.is_before_and_after(*sides)
         and all(
-            side.name in (*side.facts(side.backend.version_field), *side.facts("kernel.release"))
+            side.name in (*side.facts(side.fields.version), *side.facts("kernel.release"))
             for side in sides
         )
     )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from twinbench import backends
-from twinbench.backends.base import Backend
+from twinbench.backends.base import Fields
 from twinbench.core.errors import TwinbenchError
 from twinbench.model import units
 from twinbench.model.run_data import UNKNOWN, Boot
@@ -40,8 +40,8 @@ class SideResults:
     fixed: bool = False  # no longer installed, so it can have no more rounds
 
     @property
-    def backend(self) -> type[Backend]:
-        return backends.named(self.settings.backend) if self.settings else Backend
+    def fields(self) -> Fields:
+        return backends.named(self.settings.backend).fields if self.settings else Fields()
 
     @functools.cached_property
     def runs(self) -> set[str]:
@@ -119,7 +119,7 @@ def from_runs(runs: Sequence[Run]) -> Results:
         rows = run.benchmarks_by_row()
         for side in run.plan.sides:
             name, settings = run.plan.label or side.name, side.settings()
-            fields = backends.named(side.backend).identity_fields()
+            fields = backends.named(side.backend).fields.identity()
             for row in rows:
                 for number, cell in sorted(run.cells().get((side.name, row), {}).items()):
                     system = [cell.boot.fingerprint.get(field, UNKNOWN) for field in fields]
@@ -155,7 +155,7 @@ def _mark_fixed(sides: list[SideResults]) -> None:
     by_age = sorted(sides, key=lambda side: max(boot.started for boot in side.boots.values()))
     for side in sides:
         newest = by_age[-1]
-        fields = ["host.id", side.backend.version_field, newest.backend.version_field]
+        fields = ["host.id", side.fields.version, newest.fields.version]
         if not any(item.settings and item.settings.kernel for item in (side, newest)):
             fields.append("kernel.release")
         side.fixed = any(side.facts(name) != newest.facts(name) for name in fields)

@@ -155,7 +155,7 @@ class Run:
 
 def is_run_file(name: str) -> bool:
     """No other name is read from a run's folder, or written into one."""
-    records = "|".join(kind.record_suffix for kind in backends.every() if kind.record_suffix)
+    records = "|".join(kind.record_suffix for kind in backends.residents())
     pattern = rf"(run|lock|suite)\.json|samples\.jsonl|side-\d+\.({records})|boots/\d+\.(json|log)"
     return bool(re.fullmatch(pattern, name, re.ASCII))
 

@@ -36,7 +36,7 @@ def kind_of(run: Run) -> list[object]:
 
 
 def _system_fields(side: Side) -> tuple[str, ...]:
-    return backends.named(side.backend).identity_fields()
+    return backends.named(side.backend).fields.identity()
 
 
 def _difference(one: Run, item: Benchmark, other: Run, other_item: Benchmark) -> str | None:

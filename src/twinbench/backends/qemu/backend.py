@@ -8,10 +8,9 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import ClassVar
 
 from twinbench.backends import unpacked
-from twinbench.backends.base import Backend, Guest
+from twinbench.backends.base import Backend, Fields, Guest
 from twinbench.backends.qemu import access, archives, disk
 from twinbench.core import files, limits, process, tar
 from twinbench.core.errors import TwinbenchError
@@ -38,18 +37,19 @@ class Qemu(Backend):
     enforces = frozenset({"processors", "memory"})
     honours = frozenset({"env", "kernel", "initrd", "kernel_args", "sysfs", "sysctl"})
     default_kernel = "debian:linux-image-cloud-amd64"
-    is_portable = True
     boots_apart = frozenset({uses.SHARED_FOLDER})  # it makes all of the guest's memory shared
-    host_fields = ("qemu.version",)
-    never_mixed: ClassVar = {"accelerator": "KVM and emulated results are never compared"}
-    remarks: ClassVar = {
-        ("accelerator", "kvm"): ("KVM", ""),
-        ("accelerator", "tcg"): (
-            "emulated",
-            "emulated, so the ratios describe QEMU's emulator and not real hardware. Use a host "
-            "with working KVM for those.",
-        ),
-    }
+    fields = Fields(
+        of_host=("qemu.version",),
+        never_mixed={"accelerator": "KVM and emulated results are never compared"},
+        remarks={
+            ("accelerator", "kvm"): ("KVM", ""),
+            ("accelerator", "tcg"): (
+                "emulated",
+                "emulated, so the ratios describe QEMU's emulator and not real hardware. Use a "
+                "host with working KVM for those.",
+            ),
+        },
+    )
     mismatch_hint = "Check that the side's kernel arguments do not undo its other settings."
 
     _watch: unpacked.Watch | None = None

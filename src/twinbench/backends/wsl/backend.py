@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
-from twinbench.backends.base import Backend, Guest
+from twinbench.backends.abilities import Resident, Upgradable
+from twinbench.backends.base import Backend, Fields, Guest
 from twinbench.backends.wsl import (
     access,
     client,
@@ -44,18 +45,15 @@ _FIRST_COMMAND = (
     "PATH=/usr/bin:/bin; read -r id </proc/sys/kernel/random/boot_id; echo $id; "
     "busybox timeout 5 /bin/wslinfo --networking-mode 2>/dev/null; exit 0"
 )
+_RESTART_HINT = "Quit whatever else manages WSL, such as Docker Desktop."
 
 
-class Wsl(Backend):
+class Wsl(Backend, Upgradable, Resident):
     enforces = frozenset(vm.KEYS)
     honours = frozenset({"env", "kernel", "kernel_args", "sysfs", "sysctl"})
     record_suffix = "wslconfig"
-    product = "WSL"
-    version_field = "wsl.version"
+    fields = Fields("WSL", "wsl.version", ("wsl.version", "wsl.windows"), ("wsl.networking",))
     version_kernel = "kept:{}"
-    host_fields = ("wsl.version", "wsl.windows")
-    guest_fields = ("wsl.networking",)
-    restart_hint = "Quit whatever else manages WSL, such as Docker Desktop."
     update_hint = "The Microsoft Store can update WSL in the background. Start a new run."
     mismatch_hint = (
         "WSL caps processors and memory at the host's, and a company policy can override the rest. "
@@ -197,7 +195,9 @@ class Wsl(Backend):
             script = script_start.encode() + job.script()
             with self._client.open_channel(self._name, script) as channel:
                 notes = tuple(map(privacy.hide_names, warnings))
-                guest = Guest(RecordReader(channel, job), facts, expected, notes)
+                guest = Guest(
+                    RecordReader(channel, job), facts, expected, notes, restart_hint=_RESTART_HINT
+                )
                 with neighbours.watching(self._client, self._name, guest):
                     yield guest
 
