@@ -41,7 +41,9 @@ class Comparison(comparison.Comparison, frozen=True, kw_only=True):
         make = across_hosts.comparison if results.hosts else from_results.comparison
         return cls(**msgspec.structs.asdict(make(results, threshold)))
 
-    def render(self, format: str = "text", encoding: str = "utf-8") -> str:
+    def render(
+        self, format: str = "text", encoding: str = "utf-8", *, verbose: bool = False
+    ) -> str:
         """In the text format, letters that `encoding` lacks are escaped."""
         return report.render(self, _format(format, report.FORMATS), encoding)
 
@@ -55,7 +57,9 @@ class Explanation(explanation.Explanation, frozen=True, kw_only=True):
     ) -> "Explanation":
         return cls(**msgspec.structs.asdict(explanation.of(plan, effects, run)))
 
-    def render(self, format: str = "text", encoding: str = "utf-8") -> str:
+    def render(
+        self, format: str = "text", encoding: str = "utf-8", *, verbose: bool = False
+    ) -> str:
         if _format(format, EXPLAIN_FORMATS) == "json":
             return exports.as_json(self)
         return text.explanation(self, encoding)
@@ -68,7 +72,9 @@ class Bisection(bisection.Bisection, frozen=True, kw_only=True):
     def of(cls, run: Run, plan: BisectPlan, findings: Mapping[str, Finding]) -> "Bisection":
         return cls(**msgspec.structs.asdict(bisection.of(run, plan, findings)))
 
-    def render(self, format: str = "text", encoding: str = "utf-8") -> str:
+    def render(
+        self, format: str = "text", encoding: str = "utf-8", *, verbose: bool = False
+    ) -> str:
         return bisection_pages.render(self, _format(format, bisection_pages.FORMATS), encoding)
 
 
@@ -81,7 +87,9 @@ class BenchRun:
     _way_back: str = field(repr=False)  # empty unless this run may be the "before" of an upgrade
     _authors_results: Results | None = field(repr=False)  # from a bundle
 
-    def render(self, format: str = "text", encoding: str = "utf-8") -> str:
+    def render(
+        self, format: str = "text", encoding: str = "utf-8", *, verbose: bool = False
+    ) -> str:
         """The comparison. As text, it is all that the `bench` command prints."""
         format = _format(format, report.FORMATS)
         parts = [self.comparison.render(format, encoding)]
