@@ -57,6 +57,11 @@ def reading(output: str, pattern: str, unit: str) -> tuple[Quantity, float]:
     return found, value
 
 
+def line_of(output: str, found: Quantity) -> str:
+    """The line in which `reading` found this quantity."""
+    return _line(visible(output), found.start)
+
+
 def _line(text: str, position: int) -> str:
     return (_left_of(text, position) + text[position:].partition("\n")[0]).strip()
 
