@@ -19,6 +19,29 @@ def test_a_killed_run_resumes_and_each_side_has_its_own_values(cli, flags):  # n
     assert {(sample.side, sample.value) for sample in run.samples} == {("a", 1), ("b", 2)}
 
 
+def test_sides_that_share_a_boot_never_meet_each_others_files(cli, flags):  # noqa: F811
+    places = "/ /run /tmp /usr/local/share /dev /dev/shm /var/twinbench /var/twinbench/bin ."
+    write(
+        "s.yaml",
+        f"""benchmarks:
+  a:
+    unit: n
+    run: |
+      busybox mkdir -p {places}
+      for d in {places}; do [ -e $d/c ] || echo $V > $d/c; read c < $d/c; [ $c = $V ]; done
+      [ -e /etc/group ] || [ -e mine ]
+      busybox rm -f /etc/group; : > mine
+      [ $(busybox stat -c %d .) != $(busybox stat -c %d /) ] # the disk itself, and no overlay
+      echo $V
+""",
+    )
+    cli(*flags, "--sides", write("x.yaml", SIDES), "--time", "1h")
+    [run] = runs.saved()
+    assert {(sample.side, sample.value) for sample in run.samples} == {("a", 1), ("b", 2)}
+    assert not [boot for boot in run.boots.values() if boot.invalid]
+    assert len({boot.started for boot in run.boots.values()}) == len(run.boots) / 2
+
+
 def test_a_sample_that_outlasts_the_time_is_cut_off_and_is_no_failure(cli, flags):  # noqa: F811
     write("s.yaml", "benchmarks: {endless: busybox sleep 500}")
     assert "the time was over before any benchmark had ended" in cli.refuses(*flags, "--time", "1s")

@@ -76,6 +76,43 @@ def test_times_are_judged_one_by_one():
     assert "no measurement" in real
 
 
+@pytest.mark.parametrize(
+    ("how", "unit", "line", "step"),
+    [
+        ("perf-seconds", "s", "Total time: 0.051 [sec]", 0.001),
+        ("perf-rate", "GiB/s", "512.00 MB/sec", 0.01 / 1024),
+        ("number", "ms", "real 0.05s", 10),
+        ("number", "s", "real 1m2.50s", 0.01),
+        ("number", "s", "1:02.5", 0.1),
+        ("number", "ns/op", "1.5e3", 100),
+        ("number", "ops/s", "12.3k ops/s", 100),
+        ("number", "ops/s", "1,234.5", 0.1),
+        ("number", "points", "1.25", 0.01),
+        ("number", "requests", "12", 0),
+        ("number", "MiB", "1.5 MiB", 0),
+    ],
+)
+def test_a_reading_knows_its_line_and_what_its_last_digit_is_worth(how, unit, line, step):
+    benchmark = Benchmark(name="b", run="", read=how, unit=unit)
+    [found] = readings.in_full(benchmark, f"start\n  \x1b[1m{line}\n", "", 8.0)
+    assert (found.resolution, found.line) == (pytest.approx(step), line)
+
+
+@pytest.mark.parametrize(
+    ("times", "value", "step"),
+    [
+        ("real 0.253117", 0.253117, 1e-6),
+        ("real 0.25\nnanoseconds 253117000", 0.253117, 1e-6),
+        ("real 0.25\nnanoseconds 9253117000", 0.25, 0.01),  # the wall clock jumped
+        ("real 0.25\nnanoseconds -9253117000", 0.25, 0.01),
+        ("real 0.25\nnanoseconds 3117000", 0.25, 0.01),
+    ],
+)
+def test_a_time_knows_its_clock(times, value, step):
+    [found] = readings.in_full(Benchmark(name="b", run=""), "", times, 8.0)
+    assert found == (value, pytest.approx(step), "")
+
+
 def test_a_fingerprint_says_unknown_for_what_is_missing():
     found = fingerprint.parse(
         "/proc/cpuinfo:CPU part\t: 0xd0c\n/proc/meminfo:MemTotal:  4020000 kB\nnproc:2\n"

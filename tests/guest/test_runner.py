@@ -107,6 +107,89 @@ def test_a_failure_inside_a_pipeline_fails_the_sample_and_nothing_else_does(back
     assert found[-1] == "its prepare step failed: in a pipeline, `absent` was not found"
 
 
+def test_a_pipeline_that_fails_late_in_a_loop_or_in_a_later_sample_is_noticed(backend):
+    late = "for n in 1 2 3 4 5; do busybox test $n != 5 | :; done; echo 7"
+    second = "for n in 1 2 3; do busybox test $(busybox wc -l <f) -lt 3 | :; done; echo 7"
+    items = [
+        counting("late", late, samples=2),
+        counting("second", second, samples=2, before="echo >>f"),
+    ]
+    found = samples(boot(backend, items)[1])
+    cause = "in a pipeline, `busybox test $n != 5` exited with status 1, when the script ran once"
+    assert [(value[: len(cause)], last) for _, value, last in found["late"]] == [
+        (cause, False),
+        (cause, True),
+    ]
+    assert found["second"][0][1] == 7
+    assert "exited with status 1" in found["second"][1][1]
+
+
+def test_traps_start_no_more_processes_in_a_long_loop_than_in_a_short_one(backend):
+    loop = "first=$(/bin/sh -c 'echo $$'); for n in $(busybox seq 50); do busybox true | :; done"
+    loop += "; echo $(($(/bin/sh -c 'echo $$') - first))"
+    items = [counting("loop", loop), counting("once", "echo 1 | busybox cat")]
+    started, trials = {}, {}
+    for traps in ("none", "first", "all"):
+        steps = boot(backend, items, traps=traps)[1]
+        started[traps] = samples(steps)["loop"][0][1]
+        trials[traps] = [step.benchmark.name for step in steps if ": trial," in step.log]
+    # The runner's own helpers may still be starting: its watchdog starts one `sleep`.
+    assert started["first"] - started["none"] in (1, 2, 3)
+    assert started["all"] - started["none"] in (49, 50, 51)
+    assert trials == {"none": ["loop", "once"], "first": ["loop"], "all": []}
+
+
+@pytest.mark.parametrize(
+    "clock", [pytest.param("timer_list", marks=pytest.mark.needs("root")), "adjtimex", "hundredths"]
+)
+def test_an_image_without_gcc_is_timed_finely(backend, monkeypatch, clock):
+    monkeypatch.setattr("twinbench.guest.script._CLOCKS", f"false {clock}")
+    monkeypatch.setattr("twinbench.guest.readings._STOPWATCH_SECONDS", 600)
+    items = [
+        Benchmark(name="nap", run="busybox sleep 0.013", read="times", samples=3),
+        Benchmark(name="bad", run="exit 3", samples=1),
+    ]
+    found, steps, _ = boot(backend, items, times_in_hundredths=clock == "hundredths")
+    *naps, bad = steps
+    assert found["timer"] == clock
+    assert bad.readings == ["it exited with status 3"]
+    for nap in naps:
+        assert nap.resolutions == [0.01 if clock == "hundredths" else 1e-6, 0.01, 0.01]
+        assert nap.readings[0] >= (0.01 if clock == "hundredths" else 0.013)
+    is_whole = [nap.readings[0] == round(nap.readings[0], 2) for nap in naps]
+    assert all(is_whole) == (clock == "hundredths")
+
+
+@pytest.mark.parametrize("partners", [[], [PARTNER]])
+def test_the_survey_sees_a_file_wherever_it_is_left(backend, partners):
+    places = ["/run", "/usr/local/share", "/lib", "/dev", "/dev/shm", "$HOME/.."]
+    items = [
+        counting(f"s{n}", f"busybox mkdir -p {place}; : >{place}/f; echo 1")
+        for n, place in enumerate(places)
+    ]
+    items.append(counting("cache", "busybox mkdir $GOCACHE; echo 1"))
+    items.append(
+        counting("tidy", ": >/run/g; busybox rm /run/g; echo 1 | busybox cat >/dev/stdout")
+    )
+    names = [item.name for item in items]
+    reader = boot(backend, items, partners=partners, surveyed=names)[2]
+    assert list(reader.leftovers.values()) == [{"own"}] * len(places) + [{"go-cache"}, set()]
+
+
+def test_a_guest_that_cannot_keep_sides_apart_says_so_and_takes_no_sample(backend, monkeypatch):
+    monkeypatch.setattr("twinbench.backends.local._SCRIPT_START", "PLAIN_ROOT=/absent\n")
+    items = [counting("a", "echo 1")]
+    _, steps, reader = boot(backend, items, partners=[PARTNER])
+    assert (steps, reader.keeps_sides_apart, reader.lost) == ([], False, None)
+    assert "mount" in reader.why_not_apart
+    assert boot(backend, items)[2].keeps_sides_apart
+
+
+def test_the_guest_has_an_address_by_which_glibc_counts_ipv4_as_configured(backend):
+    run = "busybox ip -4 -o addr | busybox grep -vc ' 127.0.0.1/'"
+    assert boot(backend, [counting("a", run)])[1][0].readings == [1]
+
+
 def test_sides_take_turns_with_their_own_variables_and_folders(backend):
     tally = 'for d in . $HOME $TMPDIR; do echo >> $d/f; done; echo $V$(busybox cat f "$HOME/f" '
     tally += "$TMPDIR/f | busybox wc -l)"

@@ -8,6 +8,7 @@ import pytest
 from tests.building.test_faults import on_a_small_disk
 from tests.kit import cli as commands
 from tests.kit import runs, write
+from tests.kit.archives import program, symlink
 from twinbench.backends.local import Local
 from twinbench.measure.leftovers import Leftovers
 from twinbench.model import suite_file
@@ -69,18 +70,23 @@ def test_the_standard_rows_need_nothing_repeated(cli, memory):
 
 
 @needs_guest
-@pytest.mark.parametrize(("file", "is_shared"), [("f", True), ("/tmp/f", False)])
-def test_sides_share_a_boot_only_if_their_files_stay_apart(cli, tiny, file, is_shared):
-    run = f"[ -e {file} ] || echo $V > {file}; busybox cat {file}"
+@pytest.mark.parametrize("has_views", [True, False])
+def test_sides_share_a_boot_only_if_the_guest_can_keep_them_apart(cli, tiny, has_views):
+    if not has_views:
+        tiny.base["real/busybox"] = tiny.base["bin/busybox"]
+        tiny.base["bin/sh"] = symlink("/real/busybox")
+        lacking = '#!/bin/sh\n[ "$1" != unshare ] && exec /real/busybox "$@"\n'
+        tiny.base["bin/busybox"] = program(lacking)
+        tiny.publish()
+    run = "[ -e /tmp/f ] || echo $V > /tmp/f; busybox cat /tmp/f"
     write("s.yaml", f"benchmarks: {{a: {{run: '{run}', unit: n}}}}")
     write("x.yaml", "sides: {a: {env: {V: 1}}, b: {env: {V: 9}}}")
-    said = cli(*BENCH, "--sides", "x.yaml", "--time", "5m").err
+    cli(*BENCH, "--sides", "x.yaml", "--time", "5m")
     [run] = runs.saved()
     for side, value in (("a", 1), ("b", 9)):
         assert {v for cell in run.cells()[side, "a"].values() for v in cell.values} == {value}
     started = [boot.started for boot in run.boots.values() if not boot.invalid]
-    assert (len(set(started)) < len(started)) == is_shared
-    assert ("writes outside its side's own folders" in said) != is_shared
+    assert (len(set(started)) < len(started)) == has_views
 
 
 def test_a_side_with_one_processor_leaves_the_two_processor_row_out(cli, memory):

@@ -77,6 +77,13 @@ def _mount_archives() -> None:
         _mount("", target, flags=_REMOUNT | _BIND | _READ_ONLY | _INERT)
 
 
+def _mount_plain_root() -> None:
+    """For sides that share the boot. No overlay can lie on a folder with locked mounts below it."""
+    if os.path.isdir("../shared-boot"):
+        os.mkdir("dev/plain-root")
+        _mount(".", "dev/plain-root", flags=_BIND)
+
+
 def _leave_the_host() -> None:
     _call("sethostname", b"twinbench", len("twinbench"))
     sys.path.clear()  # from here on, an import would load the image's files
@@ -131,6 +138,7 @@ if __name__ == "__main__":
         _make_root()
         _mount_kernel_folders()
         _mount_archives()
+        _mount_plain_root()
         _leave_the_host()
         _give_owners(owners)
         _lock_the_mounts()

@@ -27,7 +27,7 @@ from twinbench.model.sides import BootFile, Side
 from twinbench.model.work import Work
 from twinbench.store.workspace import Workspace
 
-_SCRIPT_START = archives_in("/dev/archives")  # where enter.py shows them
+_SCRIPT_START = archives_in("/dev/archives") + "PLAIN_ROOT=/dev/plain-root\n"  # see enter.py
 _ENVIRONMENT = {"PATH": "/usr/bin:/bin:/usr/sbin:/sbin", "LC_ALL": "C"}
 if "LD_LIBRARY_PATH" in os.environ:  # some Pythons cannot start without it
     _ENVIRONMENT["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
@@ -95,11 +95,11 @@ class Local(Backend):
         self._ids.warn_about(job)
         job = dataclasses.replace(job, toolbox=self._toolbox)
         script, works = _SCRIPT_START.encode() + job.script(), job.work_copies().works()
-        with (
-            self._entered(job.side, works, "/bin/sh", "-s") as (command, folder),
-            Channel(command, _diagnose, stdin=script, env=_ENVIRONMENT, cwd=folder) as channel,
-        ):
-            yield Guest(RecordReader(channel, job), _cgroup_limits())
+        with self._entered(job.side, works, "/bin/sh", "-s") as (command, folder):
+            if job.partners:
+                (folder / "shared-boot").mkdir()
+            with Channel(command, _diagnose, stdin=script, env=_ENVIRONMENT, cwd=folder) as channel:
+                yield Guest(RecordReader(channel, job), _cgroup_limits())
 
     def lacks(self, use: str, side: Side) -> str:
         return _LACKS.get(use, "")

@@ -116,8 +116,9 @@ def is_intact(path: Path) -> bool:
 def discard(path: Path, workspace: Workspace) -> None:
     if not path.exists():
         return
-    if _stamp_path(path).exists():  # the first release made none
-        workspace.reporter.note(f"{path} was altered, so it is made anew from the image.")
+    workspace.reporter.note(
+        f"{path} was altered or cannot be checked, so it is made anew from the image."
+    )
     files.remove_tree(path.rename(workspace.home.scratch("altered")))
 
 

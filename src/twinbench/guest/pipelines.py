@@ -3,14 +3,21 @@
 The shell reports only the last command's status. Debian's dash has no `pipefail`, and ash's fails
 `yes | head`. So each earlier command gets an exit trap, which writes down a bad status. The rest of
 the script, and every line's number, stay as they are. A script with no pipeline is not touched.
+
+A trap costs a process each time, which would show in a loop. So in a sample, a command has its trap
+only the first two times that it runs. If any ran that often, an untimed trial with every trap
+follows the side's first sample. It does not come before, where it could change that sample's work.
 """
 
 import functools
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from twinbench.guest import shell_syntax
-from twinbench.guest.shell_syntax import Command
+from twinbench.model import shell_syntax
+from twinbench.model.shell_syntax import Command
+
+# Which runs of a command have a trap.
+Traps = Literal["first", "all", "none"]
 
 _SIGPIPE = 141
 _NOT_RUN = (126, 127)
@@ -35,15 +42,12 @@ fi"""
 class _Outline(NamedTuple):
     commands: list[Command]
     lenient: set[int]  # the indexes of the commands under `set +e`
-    problem: str = ""
+    problem: str
 
 
 @functools.lru_cache(maxsize=256)
 def _outline(script: str) -> _Outline:
-    try:
-        commands = shell_syntax.commands(script)
-    except shell_syntax.ShellSyntaxError as error:
-        return _Outline([], set(), str(error))
+    commands, _, _, problem = shell_syntax.scan(script)
     # What a function does is tested too, if a call of that function is.
     called: set[str] = set()
     while more := {c.words[0] for c in commands if c.is_tested and c.words} - called:
@@ -56,7 +60,7 @@ def _outline(script: str) -> _Outline:
             is_lenient = match[1] == "+"
         if is_lenient:
             lenient.add(index)
-    return _Outline(commands, lenient)
+    return _Outline(commands, lenient, problem)
 
 
 def _fine_statuses(command: Command) -> tuple[int, ...]:
@@ -66,21 +70,25 @@ def _fine_statuses(command: Command) -> tuple[int, ...]:
     return (0, _SIGPIPE, *answers, *(_STOPPED if command.is_background else ()))
 
 
-def watched(script: str, reporter: str, failures: str) -> str:
+def watched(script: str, reporter: str, failures: str, traps: Traps = "all") -> str:
     """The script to run. `reporter` is the path of REPORTER, which writes to `failures`."""
     commands, lenient, _ = _outline(script)
     insertions = []
     for index, command in enumerate(commands):
-        if not command.is_piped or command.is_tested:
+        if not command.is_piped or command.is_tested or traps == "none":
             continue
         if index in lenient:
             cases = f"{'|'.join(map(str, _NOT_RUN))})"
         else:
             cases = f"{'|'.join(map(str, _fine_statuses(command)))}) ;; *)"
-        trap = f"set -- $? {index} {failures}; case $1 in {cases} . {reporter} ;; esac"
+        trap = f"trap 'set -- $? {index} {failures}; case $1 in {cases} . {reporter} ;; esac' EXIT"
+        if traps == "first":  # the command runs in a subshell, so only a file can count its runs
+            once, twice = f"{failures}.{index}.once", f"{failures}.{index}.twice"
+            count = f"[ ! -s {once} ] || echo >>{twice}; echo >>{once}"
+            trap = f"[ -s {twice} ] || {{ {count}; {trap}; }}"
         # A loop often ends on a false test, which is no failure. `sh -e` stops it at a real one.
         is_loop = command.keyword in ("for", "while", "until")
-        insertions.append((command.start, f"{{ trap '{trap}' EXIT; "))
+        insertions.append((command.start, f"{{ {trap}; "))
         insertions.append((command.end, "; :; }" if is_loop else "; }"))
     for position, text in sorted(insertions, reverse=True):
         script = script[:position] + text + script[position:]

@@ -1,7 +1,8 @@
 """Following one boot's records, from its first word to its end marker."""
 
+import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from twinbench.core import privacy, process
@@ -9,7 +10,8 @@ from twinbench.core.errors import TwinbenchError
 from twinbench.guest import fingerprint, readings, steps
 from twinbench.guest.access import LackingError
 from twinbench.guest.channel import Channel, GuestLostError
-from twinbench.guest.script import Job, Task
+from twinbench.guest.readings import Reading
+from twinbench.guest.script import TRIAL, Job, Task
 from twinbench.guest.steps import StepRecord
 from twinbench.guest.toolbox import LIBC_FIELDS, Toolbox, tool_field
 from twinbench.model import uses
@@ -22,10 +24,12 @@ GRACE_SECONDS = 60.0
 _NO_OUTPUT = ["=", "="]
 _STEAL = 7  # its place in /proc/stat; the numbers after it are counted in earlier ones too
 
-# Where a benchmark can leave files: in its side's own folders, in that side's Go cache, or in a
-# place that all sides of a boot share.
+TIMER_FIELD = "timer"  # in the fingerprint of a boot that has timed rows and no tb-timer
+
+# Where a benchmark can leave files: in Go's caches, or anywhere else. They are "shared" only in a
+# guest that cannot keep its sides apart.
 Place = Literal["own", "go-cache", "shared"]
-PLACES: tuple[Place, ...] = ("own", "go-cache", "shared")
+PLACES: tuple[Place, ...] = ("own", "go-cache")
 
 
 class Step(NamedTuple):
@@ -39,6 +43,9 @@ class Step(NamedTuple):
     last: bool = False  # of its side's samples
     side: int = 0  # an index into the job's `sides`
     errors: str = ""  # the end of its standard error
+    # For each reading, in its unit: the step of the clock or of the printed digits, or 0 for none.
+    resolutions: Sequence[float] = ()
+    line: str = ""  # of the output, from which the value was read
 
 
 class _Clock(NamedTuple):
@@ -61,6 +68,7 @@ class _Progress:
         self._taken: Counter[int] = Counter()
         self._unfinished = dict.fromkeys(task.order)
         self._logged: set[int] = set()
+        self._failed_trials: dict[int, str] = {}  # by side
 
     def _heading(self, side: int) -> str:
         if side in self._logged:
@@ -68,11 +76,22 @@ class _Progress:
         self._logged.add(side)
         return steps.commands_log(self.task.benchmark)
 
+    def tried(self, sample: StepRecord, trial: StepRecord) -> list[Step]:
+        """A sample, and the trial after it. A failure there fails the side's samples from now."""
+        item = self.task.benchmark
+        self._failed_trials[trial.side] = trial.failure_in_trial(item)
+        if self._failed_trials[trial.side]:
+            sample = sample._replace(errors=trial.errors)
+        log = trial.log(item.name)
+        return [self.step(sample), Step(item, log, trial.elapsed, [], side=trial.side)]
+
     def step(self, record: StepRecord) -> Step:
         item, side = self.task.benchmark, record.side
-        if side not in self._wanted:
+        if side not in self._wanted or record.name == TRIAL:
             raise ValueError(side)
         cause = record.failure(item)
+        if record.name == "run":
+            cause = cause or self._failed_trials.get(side, "")
         self.has_failed |= bool(cause)
         if served := self.task.serves:
             log = record.log(f"{item.name}, unmeasured, for the files that {served.name} may read")
@@ -80,19 +99,20 @@ class _Progress:
         log = self._heading(side) + record.log(item.name)
         if record.name == "cleanup" or (record.name != "run" and not cause):
             return Step(item, log, record.elapsed, [], side=side)
-        values: list[float | str] = [cause] * len(item.metrics())
+        found = [Reading(cause)] * len(item.metrics())
         if not cause and item.uses == uses.VM_START:
-            values = [self._start_seconds]
+            found = [Reading(self._start_seconds, time.get_clock_info("monotonic").resolution)]
         elif not cause:
-            values = readings.read(item, record.output, record.times, record.elapsed)
-        values = [record.with_full_disk(v) if isinstance(v, str) else v for v in values]
+            found = readings.in_full(item, record.output, record.times, record.elapsed)
+        values = [record.with_full_disk(v) if isinstance(v, str) else v for v, *_ in found]
         position = self._taken[side]
         self._taken[side] += 1
         last = position + 1 == self._wanted[side] or record.name != "run" or record.status == 137
         if last:
             self._unfinished.pop(side, None)
         seconds = record.elapsed + item.idle
-        return Step(item, log, seconds, values, position, last, side, record.errors)
+        step = Step(item, log, seconds, values, position, last, side, record.errors)
+        return step._replace(resolutions=[one.resolution for one in found], line=found[0].line)
 
     def ended_by(self, lost: GuestLostError) -> Iterator[Step]:
         """A last, failed sample for each side that has not had its last."""
@@ -102,7 +122,9 @@ class _Progress:
         for side in self._unfinished:
             failures: list[float | str] = [cause] * len(item.metrics())
             log = f"{self._heading(side)}{lost.message}\n"
-            yield Step(item, log, 0, failures, self._taken[side], True, side)
+            yield Step(
+                item, log, 0, failures, self._taken[side], True, side, "", [0] * len(failures)
+            )
 
 
 class RecordReader:
@@ -113,6 +135,9 @@ class RecordReader:
         self._clocks: list[_Clock] = []
         self.lost: GuestLostError | None = None
         self.leftovers: dict[str, set[Place]] = {}  # of the job's `surveyed` benchmarks, so far
+        # Valid after `fingerprint`. If it is false, the boot has ended and takes no sample.
+        self.keeps_sides_apart = True
+        self.why_not_apart = ""  # what the guest's programs said
 
     def _next(self, seconds: float) -> list[str]:
         (kind, uptime, *fields), arrived = self._channel.record(self._job.mark.encode(), seconds)
@@ -124,7 +149,7 @@ class RecordReader:
 
     def fingerprint(self) -> Fingerprint:
         """That of the job's first side."""
-        known, kind = self._toolbox, ""
+        known, kind, timer = self._toolbox, "", {}
         self._next(BOOT_SECONDS)
         while kind != "facts":
             kind, *fields = self._next(SET_UP_SECONDS)
@@ -132,7 +157,14 @@ class RecordReader:
                 raise _refusal(fields[0], fields[1], steps.unpacked(fields[2]))
             if kind == "program":
                 known.programs[fields[0]] = fields[1][1:]
-            if kind == "go":
+            if kind == "timer":
+                timer = {TIMER_FIELD: fields[0]}
+            if kind == "together":
+                self.keeps_sides_apart = False
+                said = privacy.hide_names(steps.unpacked(fields[0]))
+                self.why_not_apart = privacy.printable(process.last_lines(said, 1).strip())
+                self.leftovers = {item.name: {"shared"} for item in self._job.benchmarks}
+            if kind == "go" and self.keeps_sides_apart:
                 version = " ".join(steps.unpacked(fields[1]).split()).removeprefix("go version ")
                 key = known.go_key(self._job.sides[int(fields[0])])
                 known.go_versions[key] = privacy.printable(version)[:4096] or UNKNOWN
@@ -140,7 +172,7 @@ class RecordReader:
         for name in (*LIBC_FIELDS, *map(tool_field, self._job.hashed_tools())):
             if name in known.facts or name in found:
                 found[name] = known.facts.setdefault(name, found.get(name, UNKNOWN))
-        return found | self.side_facts(0) | {"boot.id": self._clocks[0].boot_id}
+        return found | timer | self.side_facts(0) | {"boot.id": self._clocks[0].boot_id}
 
     def side_facts(self, side: int) -> Fingerprint:
         """The part of the fingerprint that may differ between the sides that share the boot."""
@@ -149,9 +181,12 @@ class RecordReader:
 
     def steps(self) -> Iterator[Step]:
         """If the guest is lost in a benchmark, that one fails, and the steps end there."""
+        if not self.keeps_sides_apart:
+            return
         tasks = self._job.tasks()
         progress = _Progress(tasks[0]._replace(order=[]))
         printed = _NO_OUTPUT
+        held: list[StepRecord] | None = None  # a sample waits here for its trial
         while not self.lost:
             item = progress.task.benchmark
             try:
@@ -170,13 +205,22 @@ class RecordReader:
                 if kind == "output":
                     printed = fields
                     continue
-                step, printed = progress.step(StepRecord.parse(fields, printed)), _NO_OUTPUT
+                if kind == "trial":
+                    held = []
+                    continue
+                record, printed = StepRecord.parse(fields, printed), _NO_OUTPUT
+                if held is None:
+                    ended = [progress.step(record)]
+                elif held:
+                    ended, held = progress.tried(held[0], record), None
+                else:
+                    ended, held = [], [record]
             except (ValueError, TypeError, IndexError):  # a benchmark wrote to our channel
                 self.lost = GuestLostError("the guest sent a record that makes no sense")
             except GuestLostError as error:
                 self.lost = error
             else:
-                yield step
+                yield from ended
         yield from progress.ended_by(self.lost)
 
     def _start_seconds(self) -> float:
@@ -189,7 +233,7 @@ class RecordReader:
         if len(progress.surveys) == 2:
             pairs = zip(PLACES, *progress.surveys, strict=True)
             changed = {place for place, before, after in pairs if before != after}
-            if "shared" in changed or not progress.has_failed:  # else it may leave more next time
+            if not progress.has_failed:  # else it may leave more next time
                 self.leftovers[progress.task.benchmark.name] = changed
 
     def cut_off_at(self, deadline: float) -> None:

@@ -2,7 +2,7 @@
 # step starts no process that it can do without.
 #
 # The host defines these. Each replaces the shell that calls it.
-#   as_side_N COMMAND...   runs a command in the folder of side N, with only its variables
+#   as_side_N COMMAND...   runs a command in the view and folder of side N, with only its variables
 #   sized SIDE COMMAND...  does the same, and adds the benchmark's sizes
 
 list_processes() {
@@ -116,12 +116,13 @@ finish() {
         emit output $packed
         packed=
     fi
-    if [ -s $T/times ]; then
-        while read -r name seconds; do
-            case $name in real | user | sys) times=$times$name:$seconds, ;; esac
-        done <$T/times
-        : >$T/times
-    fi
+    for file in $T/times $T/fine; do
+        [ -s $file ] || continue
+        while read -r name amount; do
+            case $name in real | user | sys | nanoseconds) times=$times$name:$amount, ;; esac
+        done <$file
+        : >$file
+    done
     [ $outcome = passed ] || disk=,$($BB stat -f -c %a,%S,%d,%c $SCRATCH)
     pack $T/$step.failed $T/late
     [ ! -s $T/late ] || : >$T/late
@@ -150,10 +151,32 @@ sample() {
         finish
         [ $outcome = passed ] || return 1
     fi
+    for file in $T/run.failed.*; do
+        [ ! -s $file ] || : >$file
+    done
     [ "$idle" = 0 ] || $BB sleep "$idle"
     start run "$1" $timer
-    finish
-    [ "$status" != 137 ] # out of time or memory: the next sample would be too
+    if needs_trial "$1"; then
+        tried="$tried$1 "
+        emit trial
+        finish
+        start trial "$1"
+        finish
+    else
+        finish
+        [ "$status" != 137 ] # out of time or memory: the next sample would be too
+    fi
+}
+
+# Whether the sample may have run pipelines unwatched, and this side has had no trial yet.
+needs_trial() {
+    [ $outcome = passed ] && [ -s $T/watched ] || return 1
+    case $tried in *" $1 "*) return 1 ;; esac
+    [ "$TRAPS" != none ] || return 0
+    for file in $T/run.failed.*.twice; do
+        [ ! -s $file ] || return 0
+    done
+    return 1
 }
 
 # script STEP TEXT
@@ -161,14 +184,17 @@ script() {
     if [ -n "$2" ]; then write $T/$1 "$2"; else : >$T/$1; fi
 }
 
-# benchmark NUMBER TIMEOUT IDLE TIMER PREPARE BEFORE RUN CLEANUP
+# benchmark NUMBER TIMEOUT IDLE TIMER PREPARE BEFORE RUN CLEANUP WATCHED
+# WATCHED is RUN with every trap, for the trial.
 benchmark() {
     emit begin "$1"
-    limit=$2 idle=$3 timer=$4
+    limit=$2 idle=$3 timer=$4 tried=' '
     script prepare "$5"
     script before "$6"
     write $T/run "$7"
     script cleanup "$8"
+    script watched "$9"
+    write $T/trial "/bin/sh -e $T/before; exec /bin/sh -e $T/watched"
 }
 
 # take SIDE...: one sample for each word. With `prepare` or `cleanup`, all name the same side.
@@ -192,27 +218,24 @@ take() {
     wait $dog 2>/dev/null
 }
 
-# A digest of the names, sizes and times of the files in some folders.
+# digest VIEW PATH... [TEST...]: of the names, sizes and times of the files that `find` lists.
 digest() {
-    $BB find "$@" -xdev \( -path $SCRATCH -o -path /opt/twinbench/gomod \) -prune -o \
-        -type d -print -o -exec $BB stat -c '%n %s %z' {} + 2>/dev/null | $BB md5sum
+    view=$1
+    shift
+    $view $BB find "$@" \( -type f -o -type l \) -exec $BB stat -c '%n %s %z' {} + -o -print \
+        2>/dev/null | $BB md5sum
 }
 
-# survey FOLDER...: digests of the sides' own files, of their Go caches, and of the shared places
-# that a benchmark is likely to write to.
+# survey SIDE...: digests of Go's caches, and of every other file on disk or in memory.
 survey() {
-    own= caches=
-    for folder; do
-        own="$own $folder/work $folder/home $folder/tmp $folder/go"
-        caches="$caches $folder/go-cache"
+    others= caches=
+    for side; do
+        eval "view=\$VIEW_$side"
+        in_memory=$($view $BB awk -v T=$T '$3 ~ /tmpfs/ && $2 != T { print $2 }' /proc/mounts)
+        others=$others$(digest "$view" / $SCRATCH $in_memory -xdev \
+            \( -path $T -o -path $SCRATCH/go-cache -o -path $GO_MODULES \) -prune -o)
+        caches=$caches$(digest "$view" $SCRATCH/go-cache $GO_MODULES)
     done
-    set -- $SCRATCH/bin /dev/shm /usr/local/bin /usr/local/lib
-    for top in /*; do
-        case $top in
-        /bin | /sbin | /lib* | /usr | /proc | /sys | /dev | /run | /mnt | /init) ;;
-        *) set -- "$@" "$top" ;;
-        esac
-    done
-    own=$(digest $own) caches=$(digest $caches) shared=$(digest "$@")
-    emit survey "${own%% *}" "${caches%% *}" "${shared%% *}"
+    others=$(echo "$others" | $BB md5sum) caches=$(echo "$caches" | $BB md5sum)
+    emit survey "${others%% *}" "${caches%% *}"
 }

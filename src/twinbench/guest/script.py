@@ -18,33 +18,33 @@ from twinbench.model.suite import Benchmark
 
 SCRATCH = "/var/twinbench"
 STEPS = ("prepare", "before", "run", "cleanup")
+TRIAL = "trial"  # the untimed step that pipelines.py describes
 _RUNNER = f"{SCRATCH}/.runner"
 _PATH = f"{SCRATCH}/bin:/opt/twinbench/bin:/usr/local/go/bin:/usr/local/bin:/usr/bin:/bin"
 _PATH += ":/usr/sbin:/sbin"
 # Programs whose source is in `programs/`, and not in the image, so that any lock's image has them.
 _SUPPLIED = ("tb-pipe-pinned", "tb-step", "tb-files", "tb-sockets", "tb-containers")
 _HEADER = "measuring.h"
-
-
-def _environment(folder: str) -> dict[str, str]:
-    return {
-        "PATH": _PATH,
-        "HOME": f"{folder}/home",
-        "TMPDIR": f"{folder}/tmp",
-        "LC_ALL": "C",
-        "TZ": "UTC",
-        "GOCACHE": f"{folder}/go-cache",
-        "GOPATH": f"{folder}/go",
-        "GOMODCACHE": "/opt/twinbench/gomod",
-        "GOTOOLCHAIN": "local",
-        "CGO_ENABLED": "0",
-        "GOFLAGS": "-buildvcs=false",
-        "GOAMD64": "v1",
-        "GOENV": "off",
-        "GOWORK": "off",
-        "GOPROXY": "off",
-        "GOSUMDB": "off",
-    }
+_GO_MODULES = "/opt/twinbench/gomod"
+_CLOCKS = "timer_list adjtimex"  # those of stopwatch.sh, the better one first
+_ENVIRONMENT = {
+    "PATH": _PATH,
+    "HOME": f"{SCRATCH}/home",
+    "TMPDIR": f"{SCRATCH}/tmp",
+    "LC_ALL": "C",
+    "TZ": "UTC",
+    "GOCACHE": f"{SCRATCH}/go-cache",
+    "GOPATH": f"{SCRATCH}/go",
+    "GOMODCACHE": _GO_MODULES,
+    "GOTOOLCHAIN": "local",
+    "CGO_ENABLED": "0",
+    "GOFLAGS": "-buildvcs=false",
+    "GOAMD64": "v1",
+    "GOENV": "off",
+    "GOWORK": "off",
+    "GOPROXY": "off",
+    "GOSUMDB": "off",
+}
 
 
 class Task(NamedTuple):
@@ -71,6 +71,9 @@ class Job:
     # By a benchmark's name: those to run before it, unmeasured, for the files that they leave.
     earlier: Mapping[str, Sequence[Benchmark]] = field(default_factory=dict)
     surveyed: Collection[str] = ()  # the benchmarks for which to find out where they leave files
+    # These two let a run measure as its baseline did.
+    traps: pipelines.Traps = "first"  # in the pipelines of a sample
+    times_in_hundredths: bool = False  # in an image without gcc
     toolbox: Toolbox | None = None  # a backend sets it if nothing can change its image
     access: Access = field(default_factory=Access)  # a backend sets it, for what `uses` names
 
@@ -109,14 +112,14 @@ class Job:
 
     def script(self) -> bytes:
         calls = ["clock hello", *self._set_up()]
-        survey = shlex.join(["survey", *_folders(self.sides)])
+        survey = shlex.join(["survey", *map(str, range(len(self.sides)))])
         copies = self.work_copies()
         for number, task in enumerate(self.tasks()):
             calls += copies.switch(number)
             surveys = [survey] if task.benchmark.name in self.surveyed else []
             variables = self.access.variables(task.benchmark, number, self.mark)
             takes = with_access(task.benchmark, number, len(self.sides), _takes(task))
-            calls += [*_begin(number, task, variables), *surveys, *takes, *surveys]
+            calls += [*_begin(number, task, variables, self.traps), *surveys, *takes, *surveys]
         body = _script(self.sides, [*calls, "clock end"], self.mark, bool(self.toolbox))
         # The shell reads all of a compound command before it runs any, so a cut one never runs.
         return f"{{\n{body}\nexit 0\n}} </dev/null\n".encode()
@@ -138,7 +141,11 @@ class Job:
         if "tb-step" not in restored:
             yield "compile tb-step"
         if any(item.is_timed for item in self.benchmarks):
-            yield "find_timer"
+            yield shlex.join(["write", f"{_RUNNER}/stopwatch", _source("stopwatch.sh")])
+            yield "find_timer" if self.times_in_hundredths else f"find_timer {_CLOCKS}"
+        if self.partners:
+            yield from (_source("views.sh"), self.access.before_views)
+            yield shlex.join(["keep_apart", *_folders(self.sides)])
         yield shlex.join(["hash_tools", *(t for t in tools if tool_field(t) not in known.facts)])
         if hashed := [tool for tool in tools if tool_field(tool) in known.facts]:
             yield shlex.join(["read_tools", *hashed])
@@ -148,11 +155,13 @@ class Job:
             if known.go_key(side) not in known.go_versions:
                 yield f"go_version {index}"
         yield shlex.join(["facts", *sorted({*fingerprint.FILES, *self.watched})])
+        yield '[ -z "$TOGETHER" ] || exit 0'
+        yield f"TRAPS={self.traps}"
 
 
 def _can_alternate(benchmark: Benchmark) -> bool:
-    """What `prepare` or `cleanup` does, such as starting a server, may reach beyond a side's own
-    folders. So the sides of such a benchmark run one after the other."""
+    """A server that `prepare` starts takes ports and processor time from every side. So the sides
+    of such a benchmark run one after the other."""
     return not (benchmark.prepare or benchmark.cleanup)
 
 
@@ -161,7 +170,7 @@ def _needs(benchmarks: Sequence[Benchmark]) -> list[str]:
 
 
 def _folders(sides: Sequence[Side]) -> list[str]:
-    """Their names are equally long, since the size of the environment can change a result."""
+    """As the runner sees them. Each side sees its own at SCRATCH."""
     return [f"{SCRATCH}/{i:02}" for i in range(len(sides))] if len(sides) > 1 else [SCRATCH]
 
 
@@ -187,16 +196,20 @@ def _sized(benchmark: Benchmark, more: str = "") -> str:
     return f'sized() {{ side=$1; shift; "as_side_$side" {variables} "$@"; }}'
 
 
-def _begin(number: int, task: Task, variables: str) -> list[str]:
+def _begin(number: int, task: Task, variables: str, traps: pipelines.Traps) -> list[str]:
     item = task.benchmark
     timer = '"$TIMER"' if item.is_timed and not task.serves else "''"
     idle = 0 if task.serves else round(item.idle, 3)
-    steps = [
-        pipelines.watched(getattr(item, step), f"{_RUNNER}/report", f"{_RUNNER}/{step}.failed")
-        for step in STEPS
-    ]
-    begin = f"benchmark {number} {item.timeout} {idle:g} {timer} {shlex.join(steps)}"
-    return [_sized(item, variables), begin]
+    scripts = {step: _watched(getattr(item, step), step) for step in STEPS}
+    scripts[TRIAL] = ""
+    if traps != "all" and not task.serves and scripts["run"] != item.run:
+        scripts |= {"run": _watched(item.run, "run", traps), TRIAL: _watched(item.run, TRIAL)}
+    steps = shlex.join(scripts.values())
+    return [_sized(item, variables), f"benchmark {number} {item.timeout} {idle:g} {timer} {steps}"]
+
+
+def _watched(script: str, step: str, traps: pipelines.Traps = "all") -> str:
+    return pipelines.watched(script, f"{_RUNNER}/report", f"{_RUNNER}/{step}.failed", traps)
 
 
 def _takes(task: Task) -> list[str]:
@@ -214,6 +227,7 @@ def _script(
         "SCRATCH": SCRATCH,
         "T": _RUNNER,
         "GUEST_PATH": _PATH,
+        "GO_MODULES": _GO_MODULES,
         "LOG_BYTES": str(limits.GUEST_LOG_BYTES),
         "SEND_PROGRAMS": "yes" if send_programs else "",
     }
@@ -221,19 +235,21 @@ def _script(
     lines.append(_source("set_up.sh"))
     if mark:  # a shell takes no samples, and Windows limits the length of its script
         lines.append(_source("runner.sh"))
-    for index, (side, folder) in enumerate(zip(sides, _folders(sides), strict=True)):
-        lines.append(_as_side(index, side, folder))
+    lines += [_as_side(index, side, len(sides) > 1) for index, side in enumerate(sides)]
     return "\n".join([*lines, *calls])
 
 
-def _as_side(index: int, side: Side, folder: str) -> str:
+def _as_side(index: int, side: Side, has_view: bool) -> str:
     """The side's variables win over the image's, and those win over the defaults."""
     own = {name: value for name, value in side.env.items() if value or name != "GOMAXPROCS"}
-    defaults = f"{_assignments(_environment(folder))} GOMAXPROCS=$PROCESSORS"
+    defaults = f"{_assignments(_ENVIRONMENT)} GOMAXPROCS=$PROCESSORS"
+    enter = f"cd {SCRATCH}/work && exec"
+    if has_view:
+        enter = f'[ -n "$VIEW_{index}" ] && exec $VIEW_{index} -w$ROOT_{index}{SCRATCH}/work'
     steps = (
         f'set -- {_assignments(own)} "$@"',
         """eval "set -- $IMAGE_VARIABLES"' "$@"'""",
-        f'cd {folder}/work && exec $ENTER {defaults} "$@"',
+        f'{enter} $ENTER {defaults} "$@"',
     )
     return f"as_side_{index}() {{ {'; '.join(steps)}; }}"
 

@@ -69,6 +69,9 @@ set_up() {
     # The runner's own files are in memory, so that it can still report when the disk is full.
     $BB mount -t tmpfs -o size=16m runner $T 2>/dev/null
     $BB ip link set lo up 2>/dev/null
+    # With no address but 127.0.0.1, glibc finds no IPv4 address for any name, not even localhost.
+    { read -r _ && read -r _; } 2>/dev/null </proc/net/route ||
+        $BB ip addr add 127.0.0.2/8 dev lo 2>/dev/null
     PROCESSORS=$($BB nproc)
     cd $SCRATCH || exit 1
 }
@@ -107,14 +110,23 @@ need() {
     [ -z "$missing" ] || stop missing "$missing"
 }
 
-# Without gcc there is no timer of ours, and busybox's counts only hundredths of a second.
+# find_timer CLOCK...: tb-timer, or without gcc the first of these clocks of the stopwatch that
+# works. busybox's `time` then gives the user and system time, in hundredths of a second.
 find_timer() {
+    TIMER="$SCRATCH/bin/tb-timer $T/times"
+    [ ! -x $SCRATCH/bin/tb-timer ] && ! compile tb-timer || return 0
+    ! $BB grep -qs 'No space left on device' $T/log || stop missing tb-timer
     TIMER="$BB time -p -o $T/times"
-    if [ -x $SCRATCH/bin/tb-timer ] || compile tb-timer; then
-        TIMER="$SCRATCH/bin/tb-timer $T/times"
-    elif $BB grep -qs 'No space left on device' $T/log; then
-        stop missing tb-timer
-    fi
+    for clock; do
+        stopwatch="/bin/sh $T/stopwatch $BB $clock $T/fine"
+        if $stopwatch true 2>/dev/null && $BB grep -q ' [1-9]' $T/fine; then
+            TIMER="$TIMER $stopwatch"
+            : >$T/fine
+            emit timer $clock
+            return
+        fi
+    done
+    emit timer hundredths
 }
 
 hash_tool() {

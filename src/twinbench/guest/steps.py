@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from twinbench.core import limits
 from twinbench.guest import pipelines
-from twinbench.guest.script import STEPS
+from twinbench.guest.script import STEPS, TRIAL
 from twinbench.model.suite import Benchmark
 
 DISK_FULL = "the disk is full"
@@ -39,7 +39,7 @@ class StepRecord(NamedTuple):
         """`printed` are the fields of the `output` record before it."""
         name, side, outcome, status, began, ended, times, disk, *packed = fields
         output, errors, failed_stages, processes = map(unpacked, [*printed, *packed])
-        if name not in STEPS:
+        if name not in (*STEPS, TRIAL):
             raise ValueError(name)
         return cls(
             name=name,
@@ -77,6 +77,11 @@ class StepRecord(NamedTuple):
             return "" if self.has_passed else f"{subject} failed: {stage}"
         missing = pipelines.missing_program(script, self.errors)
         return stage or (f"`{missing}` was not found" if missing else "")
+
+    def failure_in_trial(self, benchmark: Benchmark) -> str:
+        """A trial only looks into pipelines. Any other failure shows in the samples themselves."""
+        stage = pipelines.failure(benchmark.run, self.failed_stages, self.errors)
+        return f"{stage}, when the script ran once more to check its pipelines" if stage else ""
 
     def with_full_disk(self, cause: str) -> str:
         """The cause of a failure, and the full disk if that is behind it."""

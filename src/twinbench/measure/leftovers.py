@@ -43,6 +43,7 @@ class Leftovers:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._places: dict[tuple[object, ...], set[Place]] = {}
+        self._can_keep_apart = True
 
     def _suite(self) -> Sequence[Benchmark]:
         return self._run.suite.picked_from or self._run.suite.benchmarks
@@ -78,23 +79,21 @@ class Leftovers:
         return {name: items for name, items in found.items() if items}
 
     def to_survey(self, sides: Sequence[Side]) -> set[str]:
-        """Nothing can read the last benchmark's files, unless sides share the boot."""
-        items = self._suite() if len(sides) > 1 else self._suite()[:-1]
+        """Nothing can read the last benchmark's files."""
+        items = self._suite()[:-1]
         return {item.name for item in items if any(self._known(s, item) is None for s in sides)}
 
     def learn(self, sides: Sequence[Side], surveyed: Mapping[str, set[Place]]) -> None:
-        for side in sides:
-            for name, places in surveyed.items():
-                self._places[_key(side, name)] = places
+        for name, places in surveyed.items():
+            if "shared" in places:
+                self._can_keep_apart = False
+            else:
+                self._places |= {_key(side, name): places for side in sides}
 
     def writer_of_shared_files(
         self, sides: Sequence[Side], benchmarks: Sequence[Benchmark]
     ) -> Benchmark | None:
         """A benchmark through whose files these sides would affect each other in one boot."""
-        if len(sides) == 1:
+        if len(sides) == 1 or self._can_keep_apart:
             return None
-        repeated = [item for items in self.earlier(sides, benchmarks).values() for item in items]
-        for item in (*benchmarks, *repeated):
-            if any("shared" in (self._known(side, item) or ()) for side in sides):
-                return item
-        return None
+        return next(iter(benchmarks), None)

@@ -5,43 +5,20 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from twinbench.core.errors import BadValueError
-
-_BLANKS = " \t"
-_TOKEN = re.compile(
-    r"""\\.|(?<![^\s;&|(])#.*|\$?\(\([^()]*\)\)|<<<|'[^']*'|"(?:[^"\\]|\\.)*"|(?P<open>['"])"""
-    r"""|<<(?P<dash>-?)[ \t]*(?P<word>[^\s;&|<>()]+)"""
-)
-_CLOSING = {"'": re.compile(r"[^']*'"), '"': re.compile(r'(?:[^"\\]|\\.)*"')}
+from twinbench.model import shell_syntax
 
 
 class _Line(NamedTuple):
     text: str
     ends_in_data: bool  # in a here-document or between quotes
-    spoilt_end: bool = False  # it would end a here-document, but for blanks after it
+    spoilt_end: bool  # it would end a here-document, but for blanks after it
 
 
 def _lines(script: str) -> Iterator[_Line]:
-    quote = ""
-    documents: list[tuple[str, str]] = []  # the word that ends each, and what may stand before it
+    found, end = shell_syntax.scan(script), -1
     for line in script.split("\n"):
-        if documents and not quote:
-            word, indent = documents[0]
-            if line.lstrip(indent) == word:
-                documents.pop(0)
-                yield _Line(line, False)
-            else:
-                yield _Line(line, True, line.lstrip(indent).rstrip(_BLANKS) == word)
-            continue
-        closed = _CLOSING[quote].match(line) if quote else None
-        if closed or not quote:
-            quote = ""
-            for token in _TOKEN.finditer(line, closed.end() if closed else 0):
-                if quote := token["open"] or "":
-                    break
-                if token["word"]:
-                    word = re.sub(r"""['"\\]""", "", token["word"])
-                    documents.append((word, "\t" if token["dash"] else ""))
-        yield _Line(line, bool(quote))
+        end += len(line) + 1
+        yield _Line(line, any(end in data for data in found.data), end in found.spoilt_ends)
 
 
 def essence(script: str) -> str:

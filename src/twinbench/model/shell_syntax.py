@@ -1,4 +1,4 @@
-"""Where the commands of a shell script are, and what the script does with their exit statuses.
+"""Where a shell script has commands and where data, and what it does with exit statuses.
 
 This follows the POSIX grammar, with the additions that busybox's ash accepts. It does not check a
 script: the guest's shell does that.
@@ -6,6 +6,7 @@ script: the guest's shell does that.
 
 import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 _BLANK = re.compile(r"(?:[ \t]|\\\n)*(?:#[^\n]*)?")
 _REDIRECTION = re.compile(r"\d*(<<<|<<-?|[<>]&|<>|>>|>\||[<>](?!\())")
@@ -16,7 +17,7 @@ _CLOSERS = ("then", "elif", "else", "fi", "do", "done", "esac", "}", ")", ";;", 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 
 
-class ShellSyntaxError(ValueError):
+class _NotUnderstoodError(ValueError):
     pass
 
 
@@ -34,23 +35,36 @@ class Command:
     is_background: bool = False
 
 
-def commands(script: str) -> list[Command]:
-    """In the order in which they start. Those in backquotes or here-documents are not found."""
-    parser = _Parser(script)
-    try:
-        parser.sequence("")
-    except RecursionError:
-        raise ShellSyntaxError("it is nested too deeply") from None
-    return parser.found
+class Scan(NamedTuple):
+    # In the order in which they start. Those in backquotes or here-documents are not found.
+    commands: list[Command]
+    data: list[range]  # quotations and here-documents, and all that follows a problem
+    spoilt_ends: list[int]  # of lines that would end a here-document, but for blanks after the word
+    problem: str  # why the script is not understood; it then has no `commands`
+
+
+def scan(script: str) -> Scan:
+    return _Parser(script).scan()
 
 
 class _Parser:
     def __init__(self, text: str) -> None:
         self.found: list[Command] = []
+        self._data: list[range] = []
+        self._spoilt_ends: list[int] = []
         self._text = text
         self._at = 0
         self._function = ""
-        self._documents: list[re.Pattern[str]] = []  # the last line of each one that is to come
+        self._documents: list[str] = []  # a pattern for the last line of each one that is to come
+
+    def scan(self) -> Scan:
+        try:
+            self.sequence("")
+        except (_NotUnderstoodError, RecursionError) as error:
+            problem = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
+            rest = range(self._at, len(self._text) + 1)
+            return Scan([], [*self._data, rest], self._spoilt_ends, problem)
+        return Scan(self.found, self._data, self._spoilt_ends, "")
 
     def _take(self, pattern: re.Pattern[str] | str) -> str:
         match = re.compile(pattern).match(self._text, self._at)
@@ -71,18 +85,27 @@ class _Parser:
             return ""
         self._at += len(token)
         while token == "\n" and self._documents:
-            last_line = self._documents.pop(0).search(self._text, self._at)
-            self._at = last_line.end() if last_line else len(self._text)
+            self._document(self._documents.pop(0))
         return token
+
+    def _document(self, last_line: str) -> None:
+        start, end = self._at, len(self._text) + 1
+        for line in re.compile(rf"(?m)^{last_line}([ \t]*)$").finditer(self._text, start):
+            if not line[1]:
+                end = line.end()
+                break
+            self._spoilt_ends.append(line.end())
+        self._data.append(range(start, end))
+        self._at = min(end + 1, len(self._text))
 
     def _expect(self, *tokens: str) -> str:
         if self._peek() not in tokens:
             raise self._error()
         return self._accept(*tokens)
 
-    def _error(self) -> ShellSyntaxError:
+    def _error(self) -> _NotUnderstoodError:
         line = self._text.count("\n", 0, self._at) + 1
-        return ShellSyntaxError(f"line {line} is not understood")
+        return _NotUnderstoodError(f"line {line} is not understood")
 
     def _skip_line_breaks(self) -> None:
         while self._accept("\n"):
@@ -159,7 +182,7 @@ class _Parser:
         if re.fullmatch(r"\d*<<-?", redirection):
             indent = r"\t*" if redirection.endswith("-") else ""
             last = re.escape(re.sub(r"""['"\\]""", "", word))
-            self._documents.append(re.compile(rf"(?m)^{indent}{last}$\n?"))
+            self._documents.append(indent + last)
         elif not redirection and (command.words or not _ASSIGNMENT.match(word)):
             command.words.append(word)
 
@@ -231,9 +254,14 @@ class _Parser:
 
     def _piece(self, *, is_quoted: bool) -> None:
         """One character of a word, or one whole quotation or expansion."""
-        if self._take(r"(?s)\\.|\$\$|`(?:[^`\\]|\\.)*`"):
+        start = self._at
+        if self._take(r"(?s)\\.|\$\$"):
             return
-        if not is_quoted and self._take(r"'[^']*'"):
+        if backquoted := self._take(r"(?s)`(?:[^`\\]|\\.)*`"):
+            inner = scan(backquoted[1:-1]).data
+            self._data += [
+                range(start + 1 + one.start, min(start + 1 + one.stop, self._at)) for one in inner
+            ]
             return
         if self._take(r"\$\(\("):
             self._up_to(")", is_quoted=True, opener="(")
@@ -243,7 +271,12 @@ class _Parser:
         elif self._take(r"\$\{"):
             self._up_to("}", is_quoted=is_quoted)
         elif self._take('"'):
+            self._data.append(range(start, len(self._text) + 1))  # if it is never closed
+            index = len(self._data) - 1
             self._up_to('"', is_quoted=True)
+            self._data[index] = range(start, self._at)
+        elif not is_quoted and self._take(r"'[^']*'"):
+            self._data.append(range(start, self._at))
         elif not self._take(r"[^`]" if is_quoted else r"[^`']"):
             raise self._error()
 

@@ -1,0 +1,33 @@
+# stopwatch BUSYBOX CLOCK FILE COMMAND...: runs a command, and writes the nanoseconds that it took to
+# FILE. It stands in for tb-timer in an image without gcc. The command inherits this shell's
+# variables, so those set here have unlikely names.
+tb_busybox=$1 tb_clock=$2 tb_file=$3
+shift 3
+
+# The kernel's monotonic clock. Reading it starts no process, but only the real root may.
+timer_list() {
+    { read -r _ && read -r _ && read -r _ _ "$1" _; } </proc/timer_list
+}
+
+# The wall clock, for everyone else.
+adjtimex() {
+    $tb_busybox adjtimex >"$tb_file.$1"
+}
+
+from_adjtimex() {
+    while read -r tb_name tb_value _; do
+        case $tb_name in
+        status:) tb_scale=$((tb_value & 8192 ? 1 : 1000)) ;; # STA_NANO
+        time.tv_sec:) tb_seconds=$tb_value ;;
+        time.tv_usec:) : $(($1 = tb_seconds * 1000000000 + tb_value * tb_scale)) ;;
+        esac
+    done <"$tb_file.$1"
+}
+
+$tb_clock tb_began || exit
+"$@"
+tb_status=$?
+$tb_clock tb_ended || exit
+[ $tb_clock = timer_list ] || { from_adjtimex tb_began && from_adjtimex tb_ended; }
+echo "nanoseconds $((tb_ended - tb_began))" >"$tb_file"
+exit $tb_status
