@@ -24,6 +24,12 @@ GNU_TIME = "0.25user 0.00system 1:02.50elapsed 0%CPU (0avgtext+0avgdata 1380maxr
 HYPERFINE = (
     "  Time (\x1b[1;32mmean\x1b[0m ± \x1b[32mσ\x1b[0m):  \x1b[1;32m 11.5 ms\x1b[0m ± 0.1 ms\n"
 )
+GOOGLE = "BM_Sha 140 ns 139 ns 5000\nBM_Sha256 910 ns 908 ns 770\nBM_Sha/64 7 ns 6 ns 9\n"
+CRITERION = """parse     time:   [998.20 µs 1.0100 ms 1.0300 ms]
+     change:
+          time:   [-1.2000% +0.3000% +1.9000%] (p = 0.70 > 0.05)
+"""
+FIO_RATE = "   bw (  KiB/s): min=1024, max=4096, per=100.00%, avg=2048.00, stdev= 4.62\n"
 
 
 def read(output, pattern, unit):
@@ -48,11 +54,14 @@ def read(output, pattern, unit):
         (WRK, "Latency {}", "ms", 0.5815),
         (WRK, "99% {}us", "us", 2560),
         (WRK, "Req/Sec {}", "req/s", 1600),
-        (WRK, "Transfer/sec: {}", "MB/s", 0.3262),
+        (WRK, "Transfer/sec: {}", "KB/s", 326.2),
+        (WRK, "Transfer/sec: {}", "MB/s (1024)", 326.2 / 1024),
+        ("Transfer/sec: 1.00GB", "Transfer/sec: {}MB", "MiB/s (1024)", 1024),
+        (DD, "s, {}", "MiB/s", 23.8e9 / 2**20),
         (DD, "s, {}", "MB/s", 23_800),
         (DD, "s, {} MB/s", "MB/s", 23_800),
         (DD, "copied, {} s", "ms", 8.82234),
-        ("9 bytes copied, 1 s, 900 MB/s\r90 bytes copied, 2 s, 1.4 GB/s", "{} MB/s", "MB/s", 1400),
+        ("copied, 1 s, 900 MB/s\rcopied, 2 s, 1.4 GB/s", "{} MB/s", "MB/s (1000)", 1400),
         (IPERF, "{} Mbits/sec receiver", "Mbps", 17_600),
         (IPERF, "{} Gbits/sec", "MB/s", 2200),
         (GO, "{} ns/op", "us/op", 0.04077),
@@ -65,7 +74,7 @@ def read(output, pattern, unit):
         ("real\t1m 0.10s\n", "real {}s", "ms", 60_100),
         ("Elapsed (wall clock) time (h:mm:ss or m:ss): 1:00:02", "m:ss): {}", "s", 3602),
         ("sha256         1018103.21k\n", "sha256 {}", "kB/s", 1018103.21),
-        ("sha256         1018103.21k\n", "sha256 {}k", "MB/s", 1018.10321),
+        ("sha256         1018103.21k\n", "sha256 {}k", "MB/s (1000)", 1018.10321),
         ("Time per request:   0.727 [ms] (mean)", "request: {}", "us", 727),
         ("Requests per second:  1375.44 [#/sec] (mean)", "second: {}", "req/s", 1375.44),
         ("    total time:       0.0174s\n", "total time: {}", "s", 0.0174),
@@ -88,6 +97,35 @@ def read(output, pattern, unit):
         ("10%\r50%\r\x1b[K\x1b[32m42\x1b[0m\r\n\x1b[?25h", "", "ops/s", 42),
         ("12\x1b[1G345", "", "ops/s", 345),
         ("12 ms\nall times are in ms", "{} ms", "ms", 12),
+        (GOOGLE, "BM_Sha {}", "ns", 140),
+        (GOOGLE, "BM_Sha {_} {}", "ns", 139),
+        ("read 5 ms\nthread 7 ms", "read {}", "ms", 5),
+        (" 99% 5ms\n 99.99% 7ms", "99% {}", "ms", 5),
+        ("took 5 ms\nsent 12 msgs", "{} ms", "ms", 5),
+        ("took 5 seconds", "{} sec", "ms", 5000),
+        ("耗时12ms", "耗时 {}", "ms", 12),
+        ("410.2 ± 7.1 ops/s", "{} ops/s", "ops/s", 410.2),
+        ("410.2 ± 7.1 ops/ms", "", "ops/s", 410_200),
+        ("410.2 ± 7.1 ops/s", "± {}", "ops/s", 7.1),
+        ("410.2 ±(99.9%) 7.1 ops/s [Average]", "{} ops/s [Average]", "ops/s", 410.2),
+        ("410.2 ±(99.9%) 7.1 ops/ms", "{} ±", "ops/s", 410_200),
+        ("B.sum  thrpt  6  410.2 ?   7.1  ops/s", "{} ops/s", "ops/s", 410.2),
+        ("12.3k ± 0.4k ops/s", "{} ops/s", "ops/s", 12_300),
+        ("Mean +- std dev: 31.5 ms +- 0.4 ms", "{} ms", "ms", 31.5),
+        ("31.5 ms ± 400 µs per loop", "{} ms per loop", "ms", 31.5),
+        ("1.5 +- 0.1 seconds time elapsed  ( +- 6.67% )", "", "s", 1.5),
+        ("bench: 234 ns/iter (+/- 56)", "", "ns/iter", 234),
+        (CRITERION, "time: [{}", "us", 998.2),
+        (CRITERION, "time: [{_} {}", "ms", 1.01),
+        (CRITERION, "{} ms]", "ms", 1.03),
+        ("0m1.50s 0m0.25s", "{}s {_}", "s", 1.5),
+        ("used 95%", "used {}", "%", 95),
+        (FIO_RATE, "avg={}", "MiB/s", 2),
+        ("Time(s): 1.5", ": {}", "ms", 1500),
+        ("3 file(s), took 12", "took {}", "ms", 12),
+        ("Rate [ops/ms] 5", "] {}", "ops/s", 5000),
+        ("Memory (GiB): 2", "): {}", "MiB", 2048),
+        ("Rate (MB/s): 2", "(MB/s): {}", "MiB/s", 2),
     ],
 )
 def test_the_whole_quantity_is_read_in_the_declared_unit(output, pattern, unit, value):
@@ -117,6 +155,14 @@ def test_the_whole_quantity_is_read_in_the_declared_unit(output, pattern, unit, 
         ("12 ms", "", "latency", "'12 ms'"),
         ("12m", "", "ops/s", "'12m'"),
         ("100 MB/s", "", "MiB/s", "1024 KiB"),
+        ("Transfer/sec: 1.00GB", "Transfer/sec: {}", "MB/s", "`MB/s (1024)`"),
+        ("7.84 GB/sec", "{} GB/sec", "MiB/s", "1024 KiB"),
+        ("bw (KB/s): avg=2048", "avg={}", "MB/s", "1024 KiB"),
+        ("BM_Sha256 910 ns", "BM_Sha {}", "ns", "no line like"),
+        ("Latency 94.43%", "Latency {}", "ms", "94.43%"),
+        ("speed 1.5x", "", "ops/s", "1.5x"),
+        ("took 1m1h", "took {}", "s", "1m1h"),
+        ("B.sum ≈ 10⁻⁷ s/op", "≈ {}", "s/op", "10⁻⁷"),
         ("0x1F", "", "count", "0x1F"),
         ("took 10-20 ms", "took {}", "ms", "10-20"),
         ("1.5 x 10^6", "{} x", "ops/s", "10^6"),

@@ -13,7 +13,7 @@ from twinbench.results import samples_csv
 
 SIZES = [
     {"ns": 1, "µs": 10**3, "usec": 10**3, "ms": 10**6, "s": 10**9, "min": 60 * 10**9},
-    {"bit/s": 1, "Mbps": 10**6, "B/s": 8, "kB/s": 8000, "GB/sec": 8 * 10**9},
+    {"bit/s": 1, "Mbps": 10**6, "B/s": 8, "KiB/s": 8 * 2**10, "Gbits/sec": 10**9},
     {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30},
     {"ops/min": 1, "ops/s": 60, "kops/s": 60_000, "ops/ms": 60_000, "Mops/s": 60 * 10**6},
 ]

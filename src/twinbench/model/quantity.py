@@ -11,13 +11,10 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from twinbench.core.errors import BadValueError
-from twinbench.model import units
-from twinbench.model.units import Unit
+from twinbench.model import conversion, units
 
 SMALLEST, LARGEST = 1e-30, 1e30
 
-_ZERO, _ONE = Fraction(0), Fraction(1)
-_PREFIXES = {"": 1, "k": 10**3, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 _GROUPING = "'’_\u00a0\u2009\u202f"
 _GAP = "[ \t\u00a0\u2009\u202f]"
 _DECIMAL = r"[0-9]{1,20}(?:\.[0-9]{1,20})?"
@@ -28,13 +25,15 @@ _CLOCK = r"(?:[0-9]{1,3}-)?[0-9]{1,9}(?::[0-9]{2}){1,2}(?:\.[0-9]{1,20})?(?![0-9
 # More than a valid numeral, so that 1.2.3 or 12,34 is seen whole and refused whole.
 _NUMERAL = rf"(?:[0-9]|\.[0-9])(?:[0-9]|[.,{_GROUPING}](?=[0-9]))*(?:\.?[eE][+-]?[0-9]+)?"
 _NOT_A_NUMBER = r"(?i:nan|inf(?:inity)?)(?![^\W\d])|∞"
+# The second form is how a program prints ± in a locale that lacks it.
+PLUS_OR_MINUS = r"(?:Â?±|\+/?[-−]|(?<=[0-9] )[?\ufffd]{1,2})(?:\([0-9.]+%\))?"
 _BODY = re.compile(
     rf"(?P<sign>[-+−<]?)(?:(?P<duration>{_DURATION})|(?P<clock>{_CLOCK})"
     rf"|(?P<numeral>{_NUMERAL})|{_NOT_A_NUMBER})"
 )
 _WORD = r"(?:[^\W\d_]+|[%#])"
 _UNIT = re.compile(
-    rf"(?P<gap>{_GAP}*(?:(?:±|\+/?-){_GAP}*{_DECIMAL}{_GAP}*)?[\[(]?)"
+    rf"(?P<gap>{_GAP}*(?:{PLUS_OR_MINUS}{_GAP}*{_DECIMAL}{_GAP}*)?[\[(]?)"
     rf"(?P<unit>(?:per )?{_WORD}(?:(?:/| per ){_WORD}){{0,2}}|/{_WORD}|)"
 )
 _NUMERALS = {
@@ -65,13 +64,15 @@ def at(text: str, start: int) -> Quantity | None:
     """The quantity that starts exactly here, if one does."""
     if not (body := _BODY.match(text, start)):
         return None
+    if body["duration"] and (gap := _between_two_times(text, body)):
+        body = _BODY.match(text, start, gap) or body
     scale, end = "", body.end()
     repeated = re.compile("-([0-9.]+)").match(text, end)
     is_flat_range = bool(repeated and repeated[1] == body[0])
     if is_flat_range:
         end += 1 + len(body[0])
     after = _unit_at(text, end)
-    if _is_scale(after["unit"]):
+    if units.is_scale(after["unit"]):
         following = _unit_at(text, after.end())
         is_word = after["unit"].lower() in units.SCALE_WORDS
         if is_word or (following["gap"] == " " and units.parse(following["unit"]).period):
@@ -93,14 +94,21 @@ def at(text: str, start: int) -> Quantity | None:
     )
 
 
+def _between_two_times(text: str, body: re.Match[str]) -> int | None:
+    """Where the first of several times ends: `8.1 ms 8.2 ms` is two, and `1m 30s` is one."""
+    parts = re.compile(_PART).finditer(text, *body.span("duration"))
+    for one, other in itertools.pairwise(parts):
+        if one.end() < other.start():
+            size, smaller = units.parse(one[2]).size, units.parse(other[2]).size
+            goes_on = "." not in one[1] and max(smaller, Fraction(other[1]) * smaller) < size
+            return None if goes_on else one.end()
+    return None
+
+
 def _unit_at(text: str, start: int) -> re.Match[str]:
     match = _UNIT.match(text, start)
     assert match  # every part of it is optional
     return match
-
-
-def _is_scale(word: str) -> bool:
-    return bool(re.fullmatch("[kKMGT]i?", word)) or word.lower() in units.SCALE_WORDS
 
 
 def _is_label(word: str, text: str, end: int) -> bool:
@@ -156,21 +164,29 @@ def doubt(text: str) -> BadValueError:
     )
 
 
-def value(found: Quantity, unit: str, decimal: str = ".", *, is_vouched: bool = False) -> float:
+def value(
+    found: Quantity,
+    unit: str,
+    decimal: str = ".",
+    *,
+    is_vouched: bool = False,
+    base: int | None = None,
+) -> float:
     """The quantity in `unit`.
 
     `is_vouched` says that the user's own pattern spells out what follows the number, so that it
-    is the same in every sample and the user has seen it.
+    is the same in every sample and the user has seen it. `base` is 1000 where the text shows that
+    its MB is 1000 kB.
     """
     if found.sign not in ("", "+"):
         raise _unreadable(found.text)
     if decimal == "." and not (found.scale or found.unit) and _PLAIN.fullmatch(found.numeral):
         return float(found.numeral)
     if found.duration:
-        exact = _seconds(found) * _factor(found._replace(unit="s", scale=""), unit, False)
+        exact = _seconds(found) * conversion.factor(found._replace(unit="s", scale=""), unit)
     elif decimal in decimal_marks(found.numeral):
         digits = re.sub(rf"[^0-9eE+\-{decimal}]", "", found.numeral).replace(",", ".")
-        exact = Fraction(digits) * _factor(found, unit, is_vouched)
+        exact = Fraction(digits) * conversion.factor(found, unit, is_vouched, base)
     else:
         raise _unreadable(found.text)
     if exact and not SMALLEST <= exact <= LARGEST:
@@ -185,7 +201,9 @@ def _seconds(found: Quantity) -> Fraction:
         sizes = [units.parse(name).size for _, name in parts]
         if sizes != sorted(set(sizes), reverse=True):
             raise _unreadable(found.text)
-        return sum((Fraction(n) * size for (n, _), size in zip(parts, sizes, strict=True)), _ZERO)
+        return sum(
+            (Fraction(n) * size for (n, _), size in zip(parts, sizes, strict=True)), Fraction()
+        )
     days, _, clock = found.duration.rpartition("-")
     first, *rest = map(Fraction, clock.split(":"))
     stated = units.seconds_in(found.unit)
@@ -197,86 +215,3 @@ def _seconds(found: Quantity) -> Fraction:
     for part in rest:
         first = first * 60 + part
     return first + int(days or 0) * 86400
-
-
-def _factor(found: Quantity, declared: str, is_vouched: bool) -> Fraction:
-    """What the numeral is multiplied by to be in the declared unit."""
-    wanted, printed = units.parse(declared), units.parse(f"{found.scale} {found.unit}")
-    if not found.scale and found.unit in ("", declared):
-        return _ONE
-    if not found.scale and not {printed.kind, wanted.kind} & {"time", "data"}:
-        if found.unit.lower() == declared.lower():
-            return _ONE
-        if factor := _between_prefixes(found.unit, declared):
-            return factor
-    if found.scale and printed.kind in ("time", "data"):
-        raise _unconvertible(found, declared)
-    if found.unit == "m" and wanted.kind != "time":  # metres, milli or million
-        if is_vouched:
-            return _ONE
-        raise _unconvertible(found, declared)
-    is_bare_scale = _is_scale(re.split("/| per ", found.unit)[0])
-    if is_bare_scale and wanted.kind == "data":  # openssl's 12.3k is 12.3 kB
-        printed = printed._replace(kind="data")
-    is_own_prefix = is_bare_scale or found.scale
-    if (
-        is_own_prefix
-        and wanted.kind == "unknown"
-        and declared[:1] == (found.scale or found.unit)[0]
-    ):
-        raise _unconvertible(found, declared)  # the M of `Mwidgets` may or may not be a prefix
-    if printed.kind == "unknown" and not printed.period:
-        is_known = found.unit in ("x", "X", "%") or declared.lower().startswith(found.unit.lower())
-        is_no_suffix = re.fullmatch("(?!k|mill|bill)[a-z]{5,}", found.unit)  # as in 0.25elapsed
-        if found.is_attached and not (is_known or is_no_suffix or is_vouched):
-            raise _unconvertible(found, declared)
-        return _ONE
-    factor = _conversion(printed, wanted, is_bare_scale)
-    if factor is None and not is_vouched:
-        raise _unconvertible(found, declared)
-    return factor or _ONE
-
-
-def _between_prefixes(printed: str, declared: str) -> Fraction | None:
-    """Converts Mwidgets/s to widgets/s, though we know nothing of widgets."""
-    for (one, size), (other, other_size) in itertools.product(_PREFIXES.items(), repeat=2):
-        stem = printed.removeprefix(one)
-        if stem and printed.startswith(one) and declared == other + stem:
-            return Fraction(size, other_size)
-    return None
-
-
-def _conversion(printed: Unit, wanted: Unit, is_bare_scale: bool) -> Fraction | None:
-    if printed.period and not wanted.period:
-        # A declared name such as `throughput` or `points` does not say what its period is.
-        if wanted.kind in ("time", "data") or printed.period != 1:
-            return None
-        printed = printed._replace(period=None)
-    periods = wanted.period / printed.period if wanted.period and printed.period else _ONE
-    measures = {printed.kind, wanted.kind} & {"time", "data"}
-    if not measures:
-        # In `5 requests` for a unit of Mreq/s, only an explicit rate or prefix converts.
-        is_explicit = printed.kind == "count" and (printed.size > 1 or printed.period)
-        return periods * (printed.size / wanted.size if is_explicit else _ONE)
-    if printed.kind != wanted.kind:
-        if is_bare_scale and not printed.period:  # fio's 2958.0k nanoseconds
-            return printed.size
-        # A word such as `iterations` after a time only starts the next phrase.
-        return _ONE if printed == Unit("count") else None
-    if wanted.kind == "time":
-        return printed.size / wanted.size if printed.period == wanted.period else None
-    if printed.power and not printed.is_binary and wanted.is_binary:
-        # Tools print MB for both 1000 kB and 1024 KiB. Only Linux's kB is known to be a KiB.
-        is_kernels = printed.power == 1 and not wanted.period
-        return 1024 / wanted.size if is_kernels else None
-    bits = _ONE
-    if printed.is_bits is not None and wanted.is_bits is not None:
-        bits = Fraction(8) ** (wanted.is_bits - printed.is_bits)
-    return periods * bits * printed.size / wanted.size
-
-
-def _unconvertible(found: Quantity, declared: str) -> BadValueError:
-    hint = "Set `unit` to the one that is printed."
-    if units.parse(declared).is_binary and units.parse(found.unit).kind == "data":
-        hint = "An MB may be 1000 kB or 1024 KiB: set `unit` to the one that is printed."
-    return BadValueError(f"{found.text[:40]!r} cannot be converted to {declared} for certain", hint)

@@ -51,6 +51,16 @@ class Unit(NamedTuple):
     power: int = 0  # of the prefix: 1 for kilo, 2 for mega
     is_binary: bool = False
     is_bits: bool | None = None  # None for `mb` and the like, which people write for both
+    base: int | None = None  # 1000 or 1024, where the unit says what MB means: `MB/s (1024)`
+
+    @property
+    def has_either_base(self) -> bool:
+        """Programs print MB for both 1000 kB and 1024 KiB. A megabit is always a million bits."""
+        return self.kind == "data" and self.power > 0 and not (self.is_binary or self.is_bits)
+
+    def with_base(self, base: int) -> "Unit":
+        size = Fraction(base) ** self.power if self.has_either_base else self.size
+        return self._replace(size=size, base=base)
 
 
 class Direction(NamedTuple):
@@ -69,6 +79,10 @@ def seconds_in(word: str) -> Fraction | None:
         return None
     word = word.lower()
     return _SECONDS.get(word) or (_SECONDS.get(word.removesuffix("s")) if len(word) > 3 else None)
+
+
+def is_scale(word: str) -> bool:
+    return bool(re.fullmatch("[kKMGT]i?", word)) or word.lower() in SCALE_WORDS
 
 
 def _prefixed(kind: Literal["data", "count"], prefix: str) -> Unit:
@@ -111,6 +125,8 @@ def _halves(text: str) -> list[str]:
 @functools.lru_cache(maxsize=1024)
 def parse(text: str) -> Unit:
     """Words that only describe, as in `sys-sec/op` or `ms (p99)`, are passed over."""
+    if stated := re.fullmatch(r"(.*)\((1000|1024)\)", text):
+        return parse(stated[1]).with_base(int(stated[2]))
     above, *below = map(_words, _halves(text))
     known = [unit for word in above if (unit := _word(word))]
     # In `min ms`, the first word means the minimum.

@@ -1,15 +1,17 @@
-"""Values that the first release stored without their scale or unit, as 12.3 for `12.3k`.
+"""Stored values that their own output does not give by today's rules, as 12.3 for `12.3k`.
 
-A stored run is never changed. Its logs hold what was printed, so a report can warn of these.
+A stored run is never changed. Its logs hold what was printed, so they are read again.
 """
 
 import contextlib
+import itertools
+import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from twinbench.core import files, limits
-from twinbench.core.errors import TwinbenchError
+from twinbench.core.errors import BadValueError, TwinbenchError
 from twinbench.guest import printed
 from twinbench.model.suite import Benchmark
 from twinbench.results.run import Cell, Run
@@ -17,32 +19,55 @@ from twinbench.results.run import Cell, Run
 
 class Misread(NamedTuple):
     row: str
-    text: str  # as it was printed
+    text: str  # as it was printed; or, where that is now refused, the cause
     stored: float
-    right: float
+    right: float  # NaN where the output is now refused
+
+    @property
+    def cause(self) -> str:
+        if math.isnan(self.right):
+            return f"an older twinbench stored {self.stored:g}, although {self.text}"
+        values = f"as {self.stored:g} instead of {self.right:g}"
+        return f"an older twinbench stored {self.text!r} {values}"
 
 
 def in_run(run: Run) -> Iterator[Misread]:
     """The first such value of each row."""
     for row, benchmark in run.benchmarks_by_row().items():
-        if benchmark.read == "number" and benchmark.direction_stated is None:
-            rounds = (by_round for (_, name), by_round in run.cells().items() if name == row)
-            cells = (cell for by_round in rounds for cell in by_round.values())
-            if first := next((m for cell in cells for m in _in_cell(run, benchmark, cell)), None):
-                yield first
+        if benchmark.read != "number" or row != benchmark.name:
+            continue
+        rounds = (by_round for (_, name), by_round in run.cells().items() if name == row)
+        cells = (cell for by_round in rounds for cell in by_round.values())
+        forms: dict[str, tuple[str, float]] = {}
+        for output, stored in (pair for cell in cells for pair in _logged(run, row, cell)):
+            # Outputs that differ only in their digits are read alike.
+            forms.setdefault(re.sub("[0-9]+| +", "", output), (output, stored))
+        if first := next((m for pair in forms.values() if (m := _check(benchmark, *pair))), None):
+            yield first
 
 
-def _in_cell(run: Run, benchmark: Benchmark, cell: Cell) -> Iterator[Misread]:
-    path = run.log_path(cell.boot.number)
+def _logged(run: Run, name: str, cell: Cell) -> Iterator[tuple[str, float]]:
+    """Each value with its output, if the log has one output for each sample."""
     try:
-        log = files.read_text(path, limits.SAMPLES_BYTES) if path.is_file() else ""
+        log = files.read_text(run.log_path(cell.boot.number), limits.SAMPLES_BYTES)
     except TwinbenchError:
         return
-    step = rf"(?ms)^== {re.escape(benchmark.name)}: run, exit status 0[^\n]*\n(.*?)(?=^== |\Z)"
-    for output in re.findall(step, log):
-        with contextlib.suppress(ValueError):
-            found, right = printed.reading(output, benchmark.pattern, benchmark.unit)
-            parts = map(float, re.findall(r"[0-9]+\.?[0-9]*", found.text))
-            stored = next((part for part in parts if part in cell.values), None)
-            if stored is not None and right not in cell.values:
-                yield Misread(benchmark.name, found.text, stored, right)
+    step = rf"(?ms)^== {re.escape(name)}: run, exit status [^\n]*\n(.*?)(?=^== \S[^\n]*, exit |\Z)"
+    if len(outputs := re.findall(step, log)) == len(cell.samples):
+        for output, sample in zip(outputs, cell.samples, strict=True):
+            if sample.value is not None:
+                yield output, sample.value
+
+
+def _check(benchmark: Benchmark, logged: str, stored: float) -> Misread | None:
+    # A log does not mark where the standard output ends and the standard error starts.
+    lines = logged.splitlines(keepends=True)
+    for output in itertools.chain([logged], lines, itertools.accumulate(lines)):
+        with contextlib.suppress(BadValueError):
+            if math.isclose(printed.number(output, benchmark.pattern, benchmark.unit), stored):
+                return None
+    try:
+        found, right = printed.reading(logged, benchmark.pattern, benchmark.unit)
+    except BadValueError as error:
+        return Misread(benchmark.name, error.message, stored, math.nan)
+    return Misread(benchmark.name, found.text, stored, right)
