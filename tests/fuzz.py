@@ -113,7 +113,7 @@ def quantity(data):
 
 def samples(data):
     read = importing.parse(files.decode_text(data, "fuzz"), Path("fuzz"))
-    Comparison.of(pooling.from_hand(*importing.combine([read])), 4)
+    Comparison.of(pooling.from_hand(*importing.combine(read)), 4)
 
 
 TARGETS = {

@@ -7,22 +7,41 @@ from pathlib import Path
 
 from twinbench.core.errors import TwinbenchError
 from twinbench.model import suite
-from twinbench.results import comparable, damage, hosts, importing, pooling
+from twinbench.results import comparable, damage, hosts, importing, pooling, sample_doubts
 from twinbench.results import run as runs_on_disk
 from twinbench.results.pooling import Results
 from twinbench.results.run import Run
 
 
 def from_samples(
-    paths: Sequence[Path], only: Sequence[str] = (), *, baseline: str | None = None
+    paths: Sequence[Path],
+    only: Sequence[str] = (),
+    *,
+    force: bool = False,
+    baseline: str | None = None,
 ) -> Results:
     read = importing.load(paths)
-    found = hosts.with_baseline(pooling.from_hand(*importing.combine(read)), baseline)
-    wanted = suite.matching([metric.name for metric in found.metrics], only)
+    sides, samples = importing.combine(read)
+    wanted = set(suite.matching(list(dict.fromkeys(s.benchmark for s in samples)), only))
+    samples = [sample for sample in samples if sample.benchmark in wanted]
+    if (problems := sample_doubts.unlike(samples)) and not force:
+        raise TwinbenchError(
+            f"these results are not comparable: {'; '.join(problems)}",
+            "Measure every side on one machine and into a file of its own, or add --force for a "
+            "report that says so at the top.",
+        )
+    is_from_tool = not all(file.is_csv for file in read)
+    few = sample_doubts.rows_of_few_processes(samples) if is_from_tool else set()
+    if few and force:
+        samples = list(sample_doubts.as_rounds(samples, few))
+        problems.append(
+            "repetitions in one process count as rounds, so the intervals are too narrow"
+        )
     return dataclasses.replace(
-        found,
-        metrics=[metric for metric in found.metrics if metric.name in wanted],
-        not_interleaved=any(file.kind != "csv" for file in read),
+        hosts.with_baseline(pooling.from_hand(sides, samples), baseline),
+        forced=problems,
+        left_out={"repetitions as rounds": sample_doubts.ONE_PROCESS} if few and not force else {},
+        not_interleaved=is_from_tool,
     )
 
 

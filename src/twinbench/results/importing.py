@@ -1,21 +1,25 @@
 """Reading files of samples: which tool wrote each, and what its sides are."""
 
+import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from twinbench.core import files, limits
-from twinbench.core.errors import TwinbenchError
+from twinbench.core import compression, files, limits
+from twinbench.core.errors import ArchiveError, TwinbenchError
 from twinbench.core.privacy import printable
-from twinbench.results import go_benchmarks, sample_rows, samples_csv, tool_json
+from twinbench.results import go_benchmarks, hyperfine, sample_rows, samples_csv, tool_json
 from twinbench.results.samples_file import FileSample
 
-_HYPERFINE = "Run hyperfine with --export-json FILE, and compare that file."
 # What a summary looks like, whose it is, and what to use instead.
 _SUMMARIES = [
-    (r"command\W+mean\W+stddev|Command[ |]+Mean \[|Time \(.*mean.*±", "hyperfine", _HYPERFINE),
+    (r"command\W+mean\W+stddev|Command[ |]+Mean \[|Time \(.*mean.*±", "hyperfine", hyperfine.HINT),
     (r"Mean \+- std dev", "pyperf", "Run pyperf with --output FILE.json, and compare that file."),
+    (r"Time +CPU +Iterations", "Google Benchmark", "Run it with --benchmark_out=FILE.json."),
+    (r"Name \(time in \w+\) +Min", "pytest-benchmark", "Run it with --benchmark-json FILE.json."),
+    (r'# JMH version|Mode +Cnt +Score|"Mode","Threads"', "JMH", "Run it with -rf json."),
+    (r"BenchmarkDotNet[ =]v|Method[,;]Job[,;]", "BenchmarkDotNet", "Add --exporters fulljson."),
     (
         r"vs base|old time/op|(sec|B|allocs)/op *(│|,CI)",
         "benchstat",
@@ -30,39 +34,64 @@ _SUMMARIES = [
 
 
 class SamplesFile(NamedTuple):
-    path: Path
-    kind: Literal["csv", "go", "hyperfine", "pyperf"]
-    samples: list[FileSample]
+    """What one run of a tool wrote."""
+
+    path: Path  # as the user named it, which may be a folder of such files
+    origin: str
+    content: list[FileSample] | hyperfine.Export
+    is_csv: bool = False
 
 
 def load(paths: Sequence[Path]) -> list[SamplesFile]:
-    if len({path.resolve() for path in paths}) < len(paths):
+    named = [(path, file) for path in paths for file in _files_in(path)]
+    if len({file.resolve() for _, file in named}) < len(named):
         raise TwinbenchError("--samples names one file twice", "Name each file once.")
     return [
-        parse(files.read_text(path, limits.SAMPLES_BYTES), path, is_alone=len(paths) == 1)
-        for path in paths
+        found._replace(path=path)
+        for path, file in named
+        for found in parse(_text(file), file, is_alone=len(paths) == 1)
     ]
 
 
-def parse(text: str, path: Path, *, is_alone: bool = True) -> SamplesFile:
+def _files_in(path: Path) -> list[Path]:
+    """Tools put summaries beside their JSON, so where a folder has JSON, only that is read."""
+    if not path.is_dir():
+        return [path]
+    every = [file for file in files.matching(path, r"[^.].*") if file.is_file()]
+    if not every:
+        raise TwinbenchError(f"{path}: the folder holds no files", "Name the one that does.")
+    return [file for file in every if file.name.lower().endswith((".json", ".json.gz"))] or every
+
+
+def _text(path: Path) -> str:
+    data = files.read_capped(path, limits.SAMPLES_BYTES)
+    if data.startswith(compression.GZIP_MAGIC):  # as pyperf writes it for a name that ends in .gz
+        try:
+            chunks = compression.gzip_members(io.BytesIO(data), len(data))
+            data = b"".join(compression.capped(chunks, limits.SAMPLES_BYTES))
+        except ArchiveError as error:
+            raise TwinbenchError(f"{path}: {error}", "Export it again.") from None
+    return files.decode_text(data, path)
+
+
+def parse(text: str, path: Path, *, is_alone: bool = True) -> list[SamplesFile]:
     origin = str(path)
     if not text.strip():
         raise TwinbenchError(f"{origin}: the file is empty", "Check the command that wrote it.")
     if re.match(r'\s*\{[^\n]*"Action":', text[:1000]):
-        return SamplesFile(path, "go", go_benchmarks.parse(tool_json.go_text(text, origin), origin))
-    if re.match(r'\s*(\[\s*)?\{\s*["}]', text):
-        export = tool_json.decode(text, origin)
-        if export.results:
-            return SamplesFile(path, "hyperfine", tool_json.hyperfine(export, origin))
-        return SamplesFile(path, "pyperf", tool_json.pyperf(export, origin))
-    try:
-        return SamplesFile(path, "csv", samples_csv.parse(text, origin, needs_sides=is_alone))
-    except samples_csv.NoHeaderError:
-        if not go_benchmarks.has_results(text):
-            _refuse_a_summary(text, origin)
-            if not go_benchmarks.has_heading(text):
-                raise
-    return SamplesFile(path, "go", go_benchmarks.parse(text, origin))
+        text = tool_json.go_text(text, origin)
+    elif re.match(r'\s*((\[\s*)?\{\s*["}]|\[\s*\]\s*$)', text):
+        return [SamplesFile(path, origin, found) for found in tool_json.parse(text, origin)]
+    else:
+        try:
+            samples = samples_csv.parse(text, origin, needs_sides=is_alone)
+            return [SamplesFile(path, origin, samples, is_csv=True)]
+        except samples_csv.NoHeaderError:
+            if not go_benchmarks.has_results(text):
+                _refuse_a_summary(text, origin)
+                if not go_benchmarks.has_heading(text):
+                    raise
+    return [SamplesFile(path, origin, go_benchmarks.parse(text, origin))]
 
 
 def _refuse_a_summary(text: str, origin: str) -> None:
@@ -70,19 +99,20 @@ def _refuse_a_summary(text: str, origin: str) -> None:
         if re.search(pattern, text[:4000]):
             cause = f"this is a summary by {tool}, without the samples that a verdict needs"
             raise TwinbenchError(f"{origin}: {cause}", hint) from None
-    if re.search(r'"(results|benchmarks)": *\[', text[:4000]):
+    if re.search(r'"(results|[bB]enchmarks|rawData)" *: *\[', text[:4000]):
         raise TwinbenchError(f"{origin}:1: other text stands before the JSON", "Remove it.")
 
 
 def combine(read: Sequence[SamplesFile]) -> tuple[list[str], list[FileSample]]:
     """The sides, and all samples, each with its side, its row and a round of its own file."""
-    read = _with_hyperfines_sides(read)
+    paths = list(dict.fromkeys(file.path for file in read))
+    names = dict(zip(paths, _names(paths), strict=True))
     located: list[sample_rows.Located] = []
     taken: set[tuple[str, str, int]] = set()
-    for file, name in zip(read, _names([file.path for file in read]), strict=True):
-        samples = [sample._replace(side=sample.side or name) for sample in file.samples]
+    for file, found in zip(read, _samples(read, can_be_sides=len(paths) > 1), strict=True):
+        samples = [sample._replace(side=sample.side or names[file.path]) for sample in found]
         unused = max((number for _, _, number in taken), default=0) + 1
-        if file.kind != "csv":
+        if not file.is_csv:
             # Rounds with one number on two sides count as a pair, which these are not.
             numbers: dict[tuple[str, int], int] = {}
             for sample in samples:
@@ -91,46 +121,38 @@ def combine(read: Sequence[SamplesFile]) -> tuple[list[str], list[FileSample]]:
         elif any((s.side, s.benchmark, s.round) in taken for s in samples):
             samples = [sample._replace(round=unused + sample.round) for sample in samples]
         taken |= {(sample.side, sample.benchmark, sample.round) for sample in samples}
-        located += [(str(file.path), sample) for sample in samples]
+        located += [(file.origin, sample) for sample in samples]
     sides = list(dict.fromkeys(sample.side for _, sample in located))
     if len(sides) > limits.SIDES:
         raise TwinbenchError(f"there are over {limits.SIDES} sides", "Compare fewer at a time.")
     arranged = sample_rows.arrange(located)
-    if len(read) > 1:
+    if len(paths) > 1:
         _check_something_shared(arranged, sides)
     return sides, arranged
 
 
-def _with_hyperfines_sides(read: Sequence[SamplesFile]) -> list[SamplesFile]:
-    """Commands that several files have in common are rows. Otherwise they are what differs."""
-    commands = [{s.benchmark for s in file.samples} for file in read if file.kind == "hyperfine"]
-    if not commands or (len(commands) > 1 and set.intersection(*commands)):
-        return list(read)
-    are_files_sides = len(read) > 1 and all(len(names) == 1 for names in commands)
-    return [
-        file._replace(
-            samples=[
-                sample._replace(side="" if are_files_sides else sample.benchmark, benchmark="time")
-                for sample in file.samples
-            ]
-        )
-        if file.kind == "hyperfine"
-        else file
-        for file in read
-    ]
+def _samples(read: Sequence[SamplesFile], *, can_be_sides: bool) -> Iterator[list[FileSample]]:
+    exports = [file.content for file in read if isinstance(file.content, hyperfine.Export)]
+    placed = hyperfine.samples(exports, can_be_sides=can_be_sides)
+    for file in read:
+        yield file.content if isinstance(file.content, list) else next(placed)
 
 
 def _names(paths: Sequence[Path]) -> list[str]:
     """The shortest names that tell the files apart. A whole path could show the user's name."""
     for names in (
-        [path.stem for path in paths],
+        [_stem(path) for path in paths],
         [path.name for path in paths],
-        [f"{path.resolve().parent.name}/{path.stem}" for path in paths],
-        [f"{path.stem} ({number})" for number, path in enumerate(paths, 1)],
+        [f"{path.resolve().parent.name}/{_stem(path)}" for path in paths],
+        [f"{_stem(path)} ({number})" for number, path in enumerate(paths, 1)],
     ):
         if len(set(names)) == len(paths):
             break
     return [printable(name) for name in names]
+
+
+def _stem(path: Path) -> str:
+    return path.resolve().name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem
 
 
 def _check_something_shared(samples: Sequence[FileSample], sides: Sequence[str]) -> None:

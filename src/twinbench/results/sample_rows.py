@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from twinbench.core import limits
 from twinbench.core.errors import BadValueError
 from twinbench.model import quantity, units
+from twinbench.model.run_data import MIN_ROUNDS
 from twinbench.results.samples_file import FileSample, fail
 
 Located = tuple[str, FileSample]  # with the name of its file
@@ -15,6 +16,7 @@ _USUAL_UNIT = "ns/op"  # of a Go benchmark that never gave a result
 
 def arrange(found: Sequence[Located]) -> list[FileSample]:
     """A benchmark with several measures, such as ns/op and B/op, gets a row for each."""
+    found = _with_distinct_names(found)
     by_benchmark: dict[str, list[Located]] = defaultdict(list)
     # Go leaves the number of processors out of the name of a benchmark that fails at once.
     names = {sample.benchmark for _, sample in found if sample.unit}
@@ -35,8 +37,34 @@ def arrange(found: Sequence[Located]) -> list[FileSample]:
             if len(rows) > limits.BENCHMARKS:
                 cause = f"there are over {limits.BENCHMARKS} rows"
                 fail(origin, first.line, cause, "Compare fewer benchmarks at a time.")
-            arranged += _row(row, unit, samples)
+            arranged += _with_exact_values_repeated(list(_row(row, unit, samples)))
     return arranged
+
+
+def _with_distinct_names(found: Sequence[Located]) -> list[Located]:
+    """Where one side has two benchmarks of one name, every side uses their full names."""
+    full_names: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for _, sample in found:
+        full_names[sample.side, sample.benchmark].add(sample.full_name)
+    vague = {name for (_, name), full in full_names.items() if len(full - {""}) > 1}
+    return [
+        (origin, s._replace(benchmark=s.full_name) if s.benchmark in vague and s.full_name else s)
+        for origin, s in found
+    ]
+
+
+def _with_exact_values_repeated(row: list[FileSample]) -> list[FileSample]:
+    """An exact measure would be the same in every round, so one result is enough for a verdict."""
+    if not any(sample.is_exact for sample in row):
+        return row
+    unused = max(sample.round for sample in row) + 1
+    for side in dict.fromkeys(sample.side for sample in row):
+        own = [sample for sample in row if sample.side == side]
+        if len({sample.value for sample in own}) == 1 and own[0].value is not None:
+            for _ in range(len(own), MIN_ROUNDS):
+                row.append(own[0]._replace(round=unused))
+                unused += 1
+    return row
 
 
 def _by_unit(name: str, located: list[Located]) -> dict[str, list[Located]]:

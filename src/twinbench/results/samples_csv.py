@@ -16,6 +16,7 @@ from twinbench.results.samples_file import FileSample, fail
 
 COLUMNS = ("side", "round", "benchmark", "value", "unit")
 _FORMULA = re.compile(r"'(?=[=+\-@\t\r'])")
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 
 _Rows = list[tuple[int, dict[str, str]]]  # each with its line
 
@@ -91,8 +92,8 @@ def _table(text: str, origin: str, needed: tuple[str, ...]) -> tuple[str, _Rows]
             fail(origin, 1, f"this is not CSV ({error})", "Save the sheet as 'CSV UTF-8'.")
     raise NoHeaderError(
         f"{origin}:1: no header row names the columns {', '.join(COLUMNS)}",
-        "Put those five names above the samples, in any order. Or give hyperfine's JSON, pyperf's "
-        "JSON or the output of `go test -bench`.",
+        "Put those five names above the samples, in any order. Or give a benchmark tool's "
+        "JSON, or the output of `go test -bench`.",
     )
 
 
@@ -120,10 +121,7 @@ def _rows(
         if empty := [name for name in COLUMNS if name in header and not row.get(name)]:
             fail(origin, line, f"the '{empty[0]}' cell is empty", "Fill it, or remove the row.")
         # A Chinese input method types full-width digits.
-        yield (
-            line,
-            row | {key: unicodedata.normalize("NFKC", row[key]) for key in ("round", "value")},
-        )
+        yield line, row | {key: row[key].translate(_FULL_WIDTH) for key in ("round", "value")}
 
 
 def _decimal_mark(
