@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.kit import ROOT, go, runs, write
+from tests.kit import ROOT, experiment, go, runs, write
 from tests.kit import cli as commands
 from tests.kit.alpine import Apk
 from tests.kit.archives import read_tar
+from twinbench.building import results_bundle
 from twinbench.core.reporter import Reporter
 from twinbench.model import lock, manifest, sides, suite_file
 from twinbench.store import bundle
@@ -88,6 +89,22 @@ def test_a_published_run_is_repeated_beside_the_authors(cli, tiny, tmp_path, mon
     monkeypatch.setenv("TWINBENCH_HOME", "home")
     both = "b 2.000 (2.000 to 2.000) 2.00x slower 2.000 (2.000 to 2.000) 2.00x slower"
     assert both in cli("bench", "--bundle", "a.bundle").words
+
+
+@pytest.mark.parametrize("flags", [(), ("--results-only",)])
+def test_a_bundles_copy_of_a_bisect_run_gives_its_report(cli, memory, workspace, flags):
+    experiment.suite(a={})
+    experiment.sides(**{f"v{n}": {"env": {"V": 1 + n // 2, "KEY": "k"}} for n in range(3)})
+    bisect = "bisect", "--format", "json"
+    found = cli(*bisect, *experiment.TWO_SIDED[1:]).json()["changes"]
+    assert [change["first_changed"] for change in found] == ["v2"]
+    search = "--run", runs.saved()[0].folder
+    cli("bundle", *search, *flags, "--output", "b.bundle")
+    [copy] = results_bundle.runs_in(Path("b.bundle"), workspace)
+    assert cli(*bisect, "--resume", copy.folder).json()["changes"] == found
+    cli(*experiment.BENCH)
+    both = *search, "--run", runs.saved()[1].folder
+    assert "or one `bisect` run" in cli.refuses("bundle", *both, *flags, "--output", "c.bundle")
 
 
 def test_verify_names_the_files_that_differ(cli, alpine, home):

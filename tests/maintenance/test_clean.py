@@ -1,10 +1,12 @@
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.kit import cli as commands
-from tests.kit import experiment, write
+from tests.kit import experiment, runs, write
+from tests.kit.archives import tar
 from tests.wsl_model import Machine
 
 ENV = ("--env", "env.yaml")
@@ -71,3 +73,34 @@ def test_the_copies_that_backends_made_go_with_their_image(cli, tiny, home, tmp_
         assert f"Removed the distro twinbench-{old[:12]}" in cli("clean", "--unused").out
         assert set(wsl.distros) == {f"twinbench-{new[:12]}", "twinbench-0123456789ab"}
         assert images(home / "unpacked") == images(home / "images") == {new}
+
+
+def test_a_copy_of_work_goes_when_no_run_names_it(cli, memory, home, monkeypatch):
+    experiment.suite(a={})
+    copies = {}
+    for name in ("gone", "kept"):
+        write(f"{name}/file", name)
+        cli(*experiment.BENCH, "--work", name, "--results", f"runs-{name}", "--rounds", 1)
+        copies[name] = home / "store" / runs.saved(f"runs-{name}")[0].plan.sides[0].work.sha256
+    shutil.rmtree("runs-gone")
+    write(home / "store" / ("a" * 64), tar({"./an-input": "x"}))
+    before = set((home / "store").iterdir())
+    monkeypatch.chdir("kept")  # the runs are not below this folder
+    assert f"Removed the copy of work sha256:{copies['gone'].name}" in cli("clean", "--unused").out
+    assert set((home / "store").iterdir()) == before - {copies["gone"]}
+
+
+def test_rosters_and_jobs_go_unless_a_run_or_uncollected_samples_need_them(cli, home, tmp_path):
+    gone, elsewhere, moved, second, measured = (f"20260101-120000-000{n}" for n in range(5))
+    for members in ([gone], [elsewhere], [moved, second]):
+        roster = {"results": str(tmp_path / "far"), "members": [{"run": run} for run in members]}
+        write(home / f"rosters/{members[0]}.json", json.dumps(roster))
+        write(home / f"rosters/{members[0]}.lock", "")
+    (tmp_path / "far" / elsewhere).mkdir(parents=True)
+    write(f"here/{second}/run.json", "{}")
+    for run, samples in ((gone, ""), (moved, ""), (measured, "{}\n")):
+        write(home / f"jobs/{run}/results/{run}/samples.jsonl", samples)
+    write(home / "jobs/mine/notes", "")
+    assert "may not have been collected" in cli("clean", "--unused").err
+    assert {path.stem for path in (home / "rosters").iterdir()} == {elsewhere, moved}
+    assert {path.name for path in (home / "jobs").iterdir()} == {moved, measured, "mine"}

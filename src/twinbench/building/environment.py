@@ -46,7 +46,7 @@ class Environment:
         return self._surveys[composer]
 
     def note_what_it_lacks(self, locked: Lock, reporter: Reporter) -> None:
-        if note := notes.about_lock(self.own_files(locked.composer), locked):
+        for note in notes.about_lock(self.own_files(locked.composer), locked):
             reporter.note(note)
 
     def base_address(self) -> Address | None:

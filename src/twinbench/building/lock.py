@@ -2,6 +2,7 @@
 
 import msgspec
 
+from twinbench.building import provenance
 from twinbench.building.compose import compose
 from twinbench.building.environment import Environment
 from twinbench.building.lock_check import refuse_if_inconsistent
@@ -34,7 +35,8 @@ def _old_lock(env: Environment, update: bool) -> Lock | None:
 
 
 def _note_what_is_left_out(env: Environment, old: Lock | None, workspace: Workspace) -> None:
-    for note in notes.about_folders(env.own_files(composer_for(old))):
+    kept = old if old and not env.changes_since(old) else None
+    for note in notes.about_folders(env.own_files(composer_for(old)), kept):
         workspace.reporter.note(note)
 
 
@@ -70,6 +72,8 @@ def write(env: Environment, workspace: Workspace, *, update: bool = False) -> Lo
         images = ImageCache(workspace.home, workspace.reporter)
         images.keep(image, tar)
         images.note_composed(locked)
+        if old is None or provenance.is_vouched_for(old, workspace.home):  # its pins were kept
+            provenance.vouch_for(locked, workspace.home)
         if skipped:
             workspace.reporter.note(
                 f"{len(skipped)} packages have install scripts, which were not run; "

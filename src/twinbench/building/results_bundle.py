@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, cast
 
-from twinbench.building import share
+from twinbench.building import share, shared_runs
 from twinbench.core import compression, limits
 from twinbench.core.errors import TwinbenchError, naming_archive
 from twinbench.core.reporter import Reporter
@@ -23,9 +23,10 @@ def write(runs: Sequence[Run], output: Path, workspace: Workspace) -> str:
     share.of_runs(runs)  # refuses runs that do not belong together
     contents = share.Contents(runs=len(runs), recipient_supplies=[], results_only=True)
     heading = {"bundle.json": jsonfile.encode(contents)}
+    members = shared_runs.masked(share.run_members(runs), runs) | shared_runs.without_files(runs)
     packed = workspace.home.scratch("results")
     with lzma.open(packed, "wb") as out:
-        bundle.write(cast(IO[bytes], out), {**heading, **share.run_members(runs)}, Reporter())
+        bundle.write(cast(IO[bytes], out), {**heading, **members}, Reporter())
     with workspace.home.output(output) as file:
         return bundle.write(file, {**heading, _RUNS: packed}, Reporter())
 

@@ -1,30 +1,35 @@
 """Making a bundle, and taking one in."""
 
+import dataclasses
 import hashlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from twinbench import backends
-from twinbench.building import build
+from twinbench.building import build, shared_runs, shared_work
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.home import Home
 from twinbench.core.privacy import printable
 from twinbench.model import FORMAT, jsonfile, lock, work
 from twinbench.model.lock import Lock
-from twinbench.model.suite import Suite
+from twinbench.model.sides import Side
+from twinbench.model.suite import Benchmark, Suite
 from twinbench.results import comparable
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
 from twinbench.sources.fetcher import InputFetcher
-from twinbench.sources.work import WorkPacker, require_stored
+from twinbench.sources.folder import secret_files, walk
+from twinbench.sources.work import WorkPacker
 from twinbench.store import bundle
 from twinbench.store.workspace import Workspace
 
 _MOST_RUNS = 99
+
+User = TypeVar("User", Side, Benchmark)  # of a folder of work
 
 
 class Contents(msgspec.Struct, kw_only=True):
@@ -38,6 +43,7 @@ class Shared(NamedTuple):
     lock: Lock
     suite: Suite
     runs: list[Run]
+    lacking: Sequence[work.Work] = ()  # the folders of which a bundle holds only the hash
 
     def works(self) -> list[work.Work]:
         sides = [side for run in self.runs for side in run.plan.sides]
@@ -63,9 +69,12 @@ def to_supply(runs: Sequence[Run]) -> list[str]:
 
 
 def of_runs(runs: Sequence[Run]) -> Shared:
-    if any(run.plan.kind != "bench" for run in runs) or len(runs) > _MOST_RUNS:
-        hint = "Leave out `explain` and `bisect` runs."
-        raise TwinbenchError("a bundle holds up to 99 `bench` runs", hint)
+    kinds = [run.plan.kind for run in runs]
+    if (set(kinds) != {"bench"} and kinds != ["bisect"]) or len(runs) > _MOST_RUNS:
+        raise TwinbenchError(
+            f"a bundle holds up to {_MOST_RUNS} `bench` runs, or one `bisect` run",
+            "Leave out `explain` runs, and make a bundle for each `bisect` run.",
+        )
     for run in runs:
         for mismatch in comparable.mismatches(run, runs[-1]):
             if mismatch.kind in ("sizes", "image"):
@@ -81,31 +90,41 @@ def of_environment(locked: Lock, suite: Suite, workspace: Workspace) -> Shared:
     return Shared(locked, msgspec.structs.replace(suite, standard=standard, quick=quick), [])
 
 
-def publish(shared: Shared, output: Path, workspace: Workspace) -> str:
+def publish(shared: Shared, output: Path, workspace: Workspace, *, with_work: bool) -> str:
     """Returns the bundle's SHA-256."""
     workspace.home.claim()
+    held, lacking = (shared.works(), []) if with_work else ([], shared.works())
+    shared_work.check_and_list(held, workspace)
     build.build_locked(shared.lock, workspace)  # or else no recipient could
     InputFetcher(shared.lock, workspace).finish()
-    contents = Contents(runs=len(shared.runs), recipient_supplies=to_supply(shared.runs))
+    needs = [*to_supply(shared.runs), *map(shared_work.described, lacking)]
+    needs += [f"a value for {name}" for name in shared_runs.secret_names(shared.runs)]
+    contents = Contents(runs=len(shared.runs), recipient_supplies=needs)
     members: dict[str, bytes | Path] = {
         "bundle.json": jsonfile.encode(contents),
         "lock.json": jsonfile.encode(shared.lock),
         "suite.json": jsonfile.encode(shared.suite),
+        **shared_runs.masked(run_members(shared.runs), shared.runs),
     }
-    members |= run_members(shared.runs)
-    for sha256 in sorted(item.sha256 for item in shared.lock.inputs()):
-        members[f"inputs/{sha256}"] = workspace.store.path(sha256)
-    require_stored(shared.works(), workspace)
-    for one in shared.works():
-        members[f"inputs/{one.sha256}"] = workspace.store.path(one.sha256)
-        workspace.reporter.note(f"The bundle holds the folder '{one.name}' ({one.files} files).")
-    if shared.lock.imported:
+    hashes = sorted(item.sha256 for item in shared.lock.inputs()) + [one.sha256 for one in held]
+    members |= {f"inputs/{sha256}": workspace.store.path(sha256) for sha256 in hashes}
+    _mention_what_the_image_holds(shared.lock, workspace)
+    _mention(contents, "The recipient must supply", workspace)
+    if lacking:
+        workspace.reporter.note("Of the work, only its hash goes in; --with-work adds its files.")
+    with workspace.home.output(output) as out:
+        return bundle.write(out, members, workspace.reporter)
+
+
+def _mention_what_the_image_holds(locked: Lock, workspace: Workspace) -> None:
+    if locked.imported:
         workspace.reporter.note(
             "The bundle holds the whole base, with any home folders, keys and variables in it."
         )
-    _mention(contents, "The recipient must supply", workspace)
-    with workspace.home.output(output) as out:
-        return bundle.write(out, members, workspace.reporter)
+    own = (file for file in locked.files if file.own and (file.text or file.input))
+    if names := [f.path for f in own if secret_files.secret_part(f.path, (f.text or "").encode())]:
+        said = f"The lock holds these secrets, and so does the bundle: {walk.listed(names)}"
+        workspace.reporter.note(printable(said))
 
 
 def receive(path: Path, workspace: Workspace) -> Shared:
@@ -121,11 +140,46 @@ def receive(path: Path, workspace: Workspace) -> Shared:
         locked = lock.decode(reader.read("lock.json"), f"the lock in {path}")
         suite = jsonfile.decode(reader.read("suite.json"), Suite, f"the suite in {path}")
         shared = Shared(locked, suite, read_runs(reader, contents, workspace.home))
+        held = [one for one in shared.works() if f"inputs/{one.sha256}" in reader.members]
         named = {item.sha256: item.name for item in locked.inputs()}
-        named |= {one.sha256: f"the folder '{one.name}'" for one in shared.works()}
+        named |= {one.sha256: f"the folder '{one.name}'" for one in held}
         _store_inputs(reader, named, workspace)
     _mention(contents, "To repeat the author's runs exactly, you must supply", workspace)
-    return shared
+    return shared._replace(lacking=[one for one in shared.works() if one not in held])
+
+
+def with_work(shared: Shared, folders: Sequence[Path], workspace: Workspace) -> Shared:
+    """A bundle as if it had held its work. `folders` must have the content that it names.
+
+    Their file times may differ from the author's, so the sides and benchmarks get other archives.
+    """
+    copies = shared_work.stand_ins(shared.lacking, folders, workspace)
+    replace = msgspec.structs.replace
+
+    def supplied(item: User) -> User:
+        if not item.work or item.work.content not in copies:
+            return item
+        return replace(item, work=replace(item.work, sha256=copies[item.work.content].sha256))
+
+    def each(items: Sequence[User]) -> tuple[User, ...]:
+        return tuple(map(supplied, items))
+
+    runs = [
+        dataclasses.replace(
+            run,
+            plan=replace(run.plan, sides=each(run.plan.sides)),
+            suite=replace(
+                run.suite,
+                benchmarks=each(run.suite.benchmarks),
+                picked_from=each(run.suite.picked_from),
+            ),
+        )
+        for run in shared.runs
+    ]
+    suite = shared.suite
+    return Shared(
+        shared.lock, replace(suite, standard=each(suite.standard), quick=each(suite.quick)), runs
+    )
 
 
 def _store_inputs(reader: bundle.Reader, named: dict[str, str], workspace: Workspace) -> None:
@@ -142,15 +196,15 @@ def _store_inputs(reader: bundle.Reader, named: dict[str, str], workspace: Works
 
 
 def run_members(runs: Sequence[Run]) -> dict[str, Path]:
-    """The files of these runs, by their names in a bundle."""
-    members: dict[str, Path] = {}
+    """The files of these runs as they are, by their names in a bundle."""
+    found: dict[str, Path] = {}
     for number, run in enumerate(runs, 1):
         run.check_no_links()
         names = {path.relative_to(run.folder).as_posix(): path for path in run.folder.rglob("*")}
-        members |= {
+        found |= {
             f"runs/{number}/{n}": names[n] for n in sorted(names) if runs_on_disk.is_run_file(n)
         }
-    return members
+    return found
 
 
 def read_runs(reader: bundle.Reader, contents: Contents, home: Home) -> list[Run]:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from twinbench import backends
 from twinbench.core import files, limits
-from twinbench.maintenance import named_images
+from twinbench.maintenance import named, unused_records
+from twinbench.sources import stored_work
 from twinbench.store.workspace import Workspace
 
 
@@ -32,7 +33,9 @@ def irreplaceable(workspace: Workspace) -> dict[str, list[Path]]:
     if inputs := files.matching(workspace.home.store, r"[0-9a-f]{64}"):
         size = limits.show(sum(path.stat().st_size for path in inputs))
         receipts = files.matching(workspace.store.receipts, r"[0-9a-f]{64}")
-        found[f"{len(inputs)} stored inputs ({size}) in {workspace.home.store}"] = inputs + receipts
+        origins = [stored_work.origin_path(path.name, workspace.home) for path in inputs]
+        paths = [*inputs, *receipts, *filter(Path.exists, origins)]
+        found[f"{len(inputs)} stored inputs ({size}) in {workspace.home.store}"] = paths
     return found
 
 
@@ -52,26 +55,29 @@ def clean(workspace: Workspace, *, everything: bool) -> list[str]:
 
 
 def clean_unused(folder: Path, workspace: Workspace, *, dry: bool) -> Unused:
-    """Removes the images that nothing below `folder` names, and every backend's copies of them."""
+    """Removes the images that nothing below `folder` names, every backend's copies of them, and
+    what the home keeps for runs that are gone."""
     if not workspace.home.root.exists():
         return Unused({}, 0)
     with contextlib.nullcontext() if dry else workspace.home.alone():
-        named = named_images.below(folder, workspace)
+        in_use = named.below(folder, workspace)
         by_image: dict[str, list[Path]] = {}
         for path in rebuildable(workspace):
             if image := re.match(r"[0-9a-f]{64}", path.name):
                 by_image.setdefault(image[0], []).append(path)
         sizes: dict[str, int] = {}
         for kind in backends.residents():
-            folders = kind.imported(workspace, named)
+            folders = kind.imported(workspace, in_use.images)
             found = {name: _size_on_disk([folders[name]]) for name in folders}
-            removed = found if dry or not found else kind.uninstall(workspace, named)
+            removed = found if dry or not found else kind.uninstall(workspace, in_use.images)
             sizes |= {name: found.get(name, 0) for name in removed}
-        doomed = {image: paths for image, paths in by_image.items() if image not in named}
-        sizes |= {f"the image sha256:{image}": _size_on_disk(doomed[image]) for image in doomed}
+        unused = [image for image in by_image if image not in in_use.images]
+        doomed = {f"the image sha256:{image}": by_image[image] for image in unused}
+        doomed |= unused_records.find(in_use, workspace)
+        sizes |= {name: _size_on_disk(paths) for name, paths in doomed.items()}
         if not dry:
             _remove(itertools.chain(*doomed.values()), workspace)
-        return Unused(sizes, len(by_image) - len(doomed))
+        return Unused(sizes, len(by_image) - len(unused))
 
 
 def _remove(paths: Iterable[Path], workspace: Workspace) -> None:

@@ -2,10 +2,13 @@
 
 import contextlib
 
+from twinbench.building import provenance
 from twinbench.core import assets
 from twinbench.core.errors import TwinbenchError
-from twinbench.model import suite_file
+from twinbench.core.home import Home
+from twinbench.model import manifest, suite_file
 from twinbench.model.lock import Lock
+from twinbench.model.manifest import Manifest
 from twinbench.results.run import Run
 from twinbench.sources import overlay
 
@@ -21,6 +24,11 @@ def foreign_part(run: Run) -> str:
         return "The image comes from a lock alone"
     if not _holds_only_published_files(run.lock):
         return "The image holds files from neither its distro nor twinbench"
+    if not provenance.is_vouched_for(run.lock, Home()):
+        return "The lock is not known to have been made on this machine"
+    shipped = map(manifest.load, (assets.ROOT / "envs").glob("*.yaml"))
+    if _own_hashes(run.lock.manifest).difference(*map(_own_hashes, shipped)):
+        return "The manifest chooses an archive by a hash of its own"
     if any(side.work for side in run.plan.sides):
         return "A side brings a folder of work"
     built_in = suite_file.load(str(assets.ROOT / "envs" / "suites" / "everyday.yaml"))
@@ -28,6 +36,11 @@ def foreign_part(run: Run) -> str:
     if any(item not in known for item in (*run.suite.benchmarks, *run.suite.picked_from)):
         return "The suite is not the built-in `everyday`"
     return ""
+
+
+def _own_hashes(read: Manifest) -> set[str]:
+    """An archive that is stored under such a hash is used without asking its publisher."""
+    return {*read.base.sha256.values(), *(read.go.sha256.values() if read.go else ())}
 
 
 def _holds_only_published_files(locked: Lock) -> bool:

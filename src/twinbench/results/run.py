@@ -157,13 +157,14 @@ def is_run_file(name: str) -> bool:
     """No other name is read from a run's folder, or written into one."""
     records = "|".join(kind.record_suffix for kind in backends.residents())
     pattern = rf"(run|lock|suite)\.json|samples\.jsonl|side-\d+\.({records})|boots/\d+\.(json|log)"
-    return bool(re.fullmatch(pattern, name, re.ASCII))
+    is_search_plan = name in (explain_plan.FILE, bisect_plan.FILE)
+    return is_search_plan or bool(re.fullmatch(pattern, name, re.ASCII))
 
 
 def holds(path: Path) -> bool:
     """Whether `path` is one of the files of some run."""
     names = [path.relative_to(f).as_posix() for f in path.parents[:2] if (f / PLAN).is_file()]
-    return any(is_run_file(name) or name in (explain_plan.FILE, bisect_plan.FILE) for name in names)
+    return any(map(is_run_file, names))
 
 
 def new_plan(name: str = "", **fields: Any) -> Plan:

@@ -17,6 +17,7 @@ from twinbench.core.tar import Kind
 from twinbench.model.sides import Side, SideRequest
 from twinbench.model.suite import Benchmark
 from twinbench.model.work import Work
+from twinbench.sources import stored_work
 from twinbench.sources.folder import ignore_file, walk
 from twinbench.sources.folder.content import mode_of
 from twinbench.sources.folder.walk import Entry
@@ -44,6 +45,8 @@ class WorkPacker:
             archive = _Archive(real, entries)
             with reporter.progress(f"Packing {name_of(folder)}", None, ""):
                 sha256, _ = store.add(archive.chunks())
+            taken = (entry.name for entry in entries if entry.kind is not Kind.FOLDER)
+            stored_work.record(sha256, real, taken, self._workspace.home)
             if archive.converted:
                 names = _some(archive.converted)
                 reporter.note(f"In the copy of {folder}, these scripts get LF line ends: {names}")
@@ -70,7 +73,7 @@ def require_stored(works: Iterable[Work], workspace: Workspace) -> None:
             raise TwinbenchError(
                 f"the run's copy of the folder '{work.name}' is not in {workspace.home.store}",
                 "Use the TWINBENCH_HOME that the run was made with, or start a new run. "
-                "`bench --resume` also takes the unchanged folder as --work, or a --bundle.",
+                "`bench` also takes the unchanged folder as --work.",
             )
 
 

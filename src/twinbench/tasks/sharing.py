@@ -11,6 +11,7 @@ from twinbench.tasks.wrapper import DIFFERENT, Session, command
     run="Add this run, with its suite, sides and results. Repeat it for a before and an after.",
     output="The file to write.",
     results_only="Only the runs, for `compare --bundle`: small enough to send back.",
+    with_work="Also the folders of work, unless they hold secrets or files that git ignores.",
 )
 def bundle(
     session: Session,
@@ -21,6 +22,7 @@ def bundle(
     offline: bool = False,
     mirror: list[str] | None = None,
     results_only: bool = False,
+    with_work: bool = False,
 ) -> None:
     """Write one file with the lock and every input, for others to reproduce the setup.
 
@@ -33,6 +35,7 @@ def bundle(
     target = Path(flags.required("output", output))
     if results_only:
         flags.exclusive(env=env, **{"results-only": True})
+        flags.exclusive(**{"with-work": with_work, "results-only": True})
         flags.required("run", run)
     runs = runs_on_disk.load_named(run or (), Path(results))
     found = environment.find(env) if env or not runs else None
@@ -50,7 +53,8 @@ def bundle(
             raise TwinbenchError("the run is of another image than --env", "Leave out --env.")
         shared = shared or share.of_environment(locked, found.suite(), session.workspace)
     assert shared
-    session.console.result(f"{share.publish(shared, target, session.workspace)}  {target}")
+    sha256 = share.publish(shared, target, session.workspace, with_work=with_work)
+    session.console.result(f"{sha256}  {target}")
 
 
 @command()

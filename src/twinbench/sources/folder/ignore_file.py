@@ -1,5 +1,6 @@
 """`.twinbenchignore`, in which the user changes what is left out. Its syntax is .gitignore's."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ class IgnoreFile:
     def __init__(self, folder: Path) -> None:
         import pathspec  # slow to import, and most folders have no such file
 
+        self.folder = folder
         path = folder / NAME
         self._start = len(str(path)) - len(NAME)
         self._patterns = pathspec.GitIgnoreSpec([])
@@ -35,6 +37,13 @@ class IgnoreFile:
         """`path` starts with this file's folder. None means that no pattern fits."""
         inner = path[self._start :] + ("/" if is_folder else "")
         return self._patterns.check_file(inner).include
+
+    def asks_for(self, path: str, *, is_folder: bool) -> bool:
+        """Whether a `!` line takes this very path, and not just everything beside it."""
+        inner, end = path[self._start :], "/" if is_folder else ""
+        beside = os.path.join(os.path.dirname(inner), "\0")
+        own, other = (self._patterns.check_file(name + end) for name in (inner, beside))
+        return own.include is False and own.index != other.index
 
 
 def down_to(folder: Path, root: Path) -> list[IgnoreFile]:

@@ -27,6 +27,7 @@ class Reason(enum.Enum):
     VERSION_CONTROL = "version control"
     CACHE = "caches"
     TWINBENCH = "twinbench's own files"
+    SECRET = "secrets"
     IGNORED = f"by {ignore_file.NAME}"
     SPECIAL = "sockets, pipes and devices"
 

@@ -24,6 +24,18 @@ def skipped(found: Survey, locked: Lock) -> list[Item]:
     return [item for item in _absent(found, locked) if _was_skipped(item, locked)]
 
 
+def unwanted_secrets(found: Survey, locked: Lock) -> list[Item]:
+    """What this lock holds, and a new one would leave out as a secret."""
+    held = {file.image_path for file in locked.files if file.own} - found.items.keys()
+    secrets = (
+        found.file(place, name)
+        for place, left_out in found.left_out.items()
+        for name, reason in left_out
+        if reason is Reason.SECRET
+    )
+    return [item for item in secrets if item.target in held]
+
+
 def store_inputs(found: Survey, locked: Lock, store: Store) -> None:
     for file, item in _origins(found, locked).items():
         if file.input and item and _is_unchanged(file, item):

@@ -11,11 +11,14 @@ from twinbench.sources.own import edits
 from twinbench.sources.own.survey import Item, Survey
 
 
-def about_folders(found: Survey) -> Iterator[str]:
+def about_folders(found: Survey, kept: Lock | None) -> Iterator[str]:
+    """`kept` is a lock that stays as it is, with whatever it holds."""
+    held = {file.image_path for file in kept.files} if kept else set()
     left_out = {
         item._replace(name=posixpath.join(place.source, item.name).removeprefix("./")): None
         for place, items in found.left_out.items()
         for item in items
+        if posixpath.join(place.target, item.name) not in held
     }
     if left_out:
         yield walk.describe(left_out, "the image")
@@ -24,15 +27,19 @@ def about_folders(found: Survey) -> Iterator[str]:
         yield f"These links leave your files, so the image must hold their targets: {listed}"
 
 
-def about_lock(found: Survey, locked: Lock) -> str:
+def about_lock(found: Survey, locked: Lock) -> Iterator[str]:
     names = [_shown(item) for item in edits.skipped(found, locked)]
     names += [f"the use of {posixpath.normpath(name)}" for name in found.unused_workspaces]
-    if not names:
-        return ""
-    return (
-        f"This lock keeps composer 1, and its image lacks: {walk.listed(names)}\n"
-        "`lock --update` takes them in. Its results will not compare with this image's."
-    )
+    if names:
+        yield (
+            f"This lock keeps composer 1, and its image lacks: {walk.listed(names)}\n"
+            "`lock --update` takes them in. Its results will not compare with this image's."
+        )
+    if secrets := [item.name for item in edits.unwanted_secrets(found, locked)]:
+        yield (
+            f"This lock holds secrets, so do not share it: {walk.listed(secrets)}\n"
+            "`lock --update` leaves them out. Its results will not compare with this image's."
+        )
 
 
 def _shown(item: Item) -> str:

@@ -11,9 +11,9 @@ from twinbench.core import limits
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.tar import Kind
 from twinbench.model.manifest import Manifest, OwnFiles
-from twinbench.sources.folder import ignore_file, walk
+from twinbench.sources.folder import ignore_file, recognise, secret_files, walk
 from twinbench.sources.folder.content import Content
-from twinbench.sources.folder.walk import LeftOut
+from twinbench.sources.folder.walk import LeftOut, Reason
 from twinbench.sources.go import project
 from twinbench.sources.go.project import Project
 
@@ -95,8 +95,25 @@ def _add(found: Survey, place: OwnFiles) -> None:
         # Composer 1 has no links. It takes a copy of the file that one leads to.
         if not (found.composer == 1 and entry.link and found.holds_file(item.path)):
             item = item._replace(kind=entry.kind, link=entry.link)
-        if item.target != "/" and not (item.kind is Kind.FOLDER and item.target in found.items):
+        if item.kind is Kind.FILE and _is_unwanted_secret(item, found.folder):
+            listing.left_out.append(LeftOut(entry.name, Reason.SECRET))
+        elif item.target != "/" and not (item.kind is Kind.FOLDER and item.target in found.items):
             found.items[item.target] = item
+
+
+def _is_unwanted_secret(item: Item, root: Path) -> bool:
+    """People commit their locks, so a secret goes in only if they named it or its login folder."""
+    part = secret_files.secret_part(item.name, recognise.head(str(item.path)))
+    levels_up = item.name.count("/") - part.count("/")
+    if not part or levels_up > item.inner.count("/"):  # the manifest names its folder
+        return False
+    rules = ignore_file.down_to(item.path, Path(os.path.realpath(root)))
+    return not any(
+        rule.asks_for(str(path), is_folder=path != item.path)
+        for path in (item.path, *item.path.parents[:levels_up])
+        for rule in rules
+        if path.is_relative_to(rule.folder) and path != rule.folder
+    )
 
 
 def too_many_files() -> TwinbenchError:
