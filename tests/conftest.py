@@ -35,9 +35,10 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    for marker in item.iter_markers("needs"):
-        for reason in filter(None, map(needs.lacking, marker.args)):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    things = [thing for marker in item.iter_markers("needs") for thing in marker.args]
+    for thing in sorted(filter(needs.lacking, things), key=needs.OPTIONAL.__contains__):
+        is_fault = os.environ.get("CI") and thing not in needs.OPTIONAL
+        (pytest.fail if is_fault else pytest.skip)(needs.lacking(thing))
 
 
 @pytest.fixture(autouse=True)

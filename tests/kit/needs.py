@@ -18,6 +18,9 @@ _PROGRAMS = {
     "msi": ["wixl", "msiextract"],
     "namespaces": ["unshare", "busybox"],
 }
+_VARIABLES = {"newest-python": "TWINBENCH_TEST_NEWEST_PYTHON", "gcc-15": "TWINBENCH_TEST_GCC_15"}
+# Alpine's reference data is no part of the project, so not even CI can count on it.
+OPTIONAL = {"shared"}
 
 
 @functools.cache
@@ -26,9 +29,9 @@ def lacking(thing):
         return wine.available()
     if thing == "shared":
         return None if ALPINE_DATA.is_dir() else f"{ALPINE_DATA} is absent"
-    if thing == "newest-python":
-        variable = "TWINBENCH_TEST_NEWEST_PYTHON"
-        return None if os.environ.get(variable) else f"{variable} names no Python with twinbench"
+    if thing in _VARIABLES:
+        variable = _VARIABLES[thing]
+        return None if os.environ.get(variable) else f"{variable} is not set; .ci/run sets it"
     if thing in ("scipy", "statsmodels", "mypy", "pyperf", "fabric"):
         return None if importlib.util.find_spec(thing) else f"{thing} is not installed"
     if sys.platform != "linux":

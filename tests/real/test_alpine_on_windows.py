@@ -52,14 +52,15 @@ def test_the_two_commands_measure_every_row_in_a_real_alpine(server, tmp_path):
         [distro] = wsl.distros.values()
 
         report = invoke("bench", "--rounds", "3", "--quick", "--yes")
-        assert image in report.words
-        assert "libc musl 1.2.5" in report.words
+        setup = invoke("compare", "--format", "json").json()["setup"]
+        assert (setup["image"], setup["libc"]) == (image, "musl 1.2.5")
         [run] = Path("results").glob("*/run.json")
         check_rows(run.parent, report.out)
         check_boots(run.parent, distro.tree)
 
         wsl.drive, wsl.has_localhost = tmp_path, True
-        invoke("bench", "--suite=everyday", "--rounds=1", "--quick", "--results=everyday")
+        # This manifest has hashes of its own, so its guest reaches the host only with consent.
+        invoke("bench", "--suite=everyday", "--rounds=1", "--quick", "--results=everyday", "--yes")
         assert test_everyday.measured(runs.saved("everyday")[0]) == test_everyday.ROWS
 
         def in_guest(*command):
@@ -92,7 +93,7 @@ def check_rows(run, table):
         rounds[sample["benchmark"]].add(sample["round"])
     assert rounds == {name: {1, 2, 3} for name in NAMES}
     for name in NAMES:
-        assert re.search(rf"(?m)^{name} +\S+ +\d", table), table
+        assert re.search(rf"(?m)^ *{name} +\d[\d.,]* ?[^\d.,\s]", table), table
 
 
 def check_boots(run, tree):

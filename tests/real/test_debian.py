@@ -36,6 +36,14 @@ def documented_commands():
             yield from (shlex.split(line, comments=True) for line in block.splitlines())
 
 
+def run_with_a_known_cause(cli):
+    """On a busy machine, the manual's own run may honestly find nothing to explain."""
+    write("known/s.yaml", "benchmarks: {perf/messaging: {run: echo $V, unit: s, samples: 1}}")
+    write("known/x.yaml", "sides: {a: {env: {V: 1}}, b: {env: {V: 2, OTHER: 1}}}")
+    cli("bench", "--env=debian", "--suite=known/s.yaml", "--sides=known/x.yaml", "--results=known")
+    return runs.saved("known")[-1].folder
+
+
 @pytest.mark.needs("two-cpus", "pyspdxtools")
 def test_the_manuals_commands_work(cli, monkeypatch):
     lines = list(documented_commands())
@@ -43,14 +51,16 @@ def test_the_manuals_commands_work(cli, monkeypatch):
     for program, *arguments in lines:
         assert program == "twinbench"
         if "RUN" in arguments:
-            arguments[arguments.index("RUN")] = runs.saved()[-1].folder
+            is_explain = arguments[0] == "explain"
+            folder = run_with_a_known_cause(cli) if is_explain else runs.saved()[-1].folder
+            arguments[arguments.index("RUN")] = folder
         with monkeypatch.context() as changed:
             if arguments[0] == "init":  # it would take the tests' dead mirror as a wish for Alpine
                 changed.delenv("TWINBENCH_ALPINE_MIRROR")
-            done = cli(*arguments, status=None)
-        # On a busy machine, the run before `explain` may honestly find no difference.
-        is_excused = arguments[0] == "explain" and "none to explain" in done.err
-        assert done.status == 0 or is_excused, done.err
+            cli(*arguments)
+    explained = [run.folder for run in runs.saved() if run.plan.kind == "explain"]
+    causes = cli("explain", "--resume", explained[0], "--format", "json").json()["causes"]
+    assert [cause["setting"] for cause in causes] == ["env.V=2"]
     subprocess.run(["pyspdxtools", "-i", "debian.spdx.json"], check=True)
     measured = {run.suite.name: run for run in runs.saved()[::-1] if "only" not in run.plan.flags}
     assert {sample.benchmark for sample in measured["standard"].samples} == set(NAMES)
@@ -78,7 +88,8 @@ def test_known_answers_for_page_table_isolation(cli, monkeypatch):
     flags = "--env debian --sides pti.yaml --suite s.yaml --only perf/syscall,perf/memcpy"
     cli("bench", *flags.split(), "--rounds=4", *band)
     syscall, memcpy = cli("compare", "--format", "json", *band).json()["comparisons"]
-    assert (syscall["verdict"], memcpy["verdict"] in ("same", "unsure")) == ("slower", True)
+    assert syscall["verdict"] == "slower"
+    assert syscall["ratio"] < 0.5 < memcpy["ratio"] < 2
     found = cli("explain", "--run", runs.saved()[0].folder, "--format", "json", *band).json()
     assert [(cause["benchmark"], cause["setting"]) for cause in found["causes"]] == [
         ("perf/syscall", "pti=on")
