@@ -14,7 +14,7 @@ from twinbench.measure.bisect import Releases
 from twinbench.measure.request import Request
 from twinbench.model import flags
 from twinbench.model.run_data import MIN_ROUNDS
-from twinbench.report.bisection_pages import FORMATS
+from twinbench.report import PAGE_FORMATS as FORMATS
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
 from twinbench.store.workspace import Workspace

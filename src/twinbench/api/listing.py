@@ -4,7 +4,7 @@ import datetime
 from pathlib import Path
 
 from twinbench.core.errors import TwinbenchError, explaining_os_errors
-from twinbench.report import explanation, from_results, run_list
+from twinbench.report import explanation, from_results
 from twinbench.report.run_list import Listed, RunList, State
 from twinbench.results import damage, judging, pooling
 from twinbench.results import run as runs_on_disk
@@ -53,7 +53,7 @@ def _findings(run: Run) -> tuple[list[str], State, str]:
         if (outcome := explain.recorded(run)) is None:
             return [], "unfinished", resume
         found = explanation.of(*outcome)
-        return [found.baseline, found.side], "finished", run_list.of_explanation(found)
+        return [found.baseline, found.side], "finished", found.summary
     if run.plan.kind == "bisect":
         from twinbench.api import bisecting
 

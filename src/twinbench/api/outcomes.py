@@ -13,20 +13,28 @@ from twinbench.model.bisect_plan import BisectPlan
 from twinbench.model.explain_plan import ExplainPlan
 from twinbench.report import (
     across_hosts,
+    bench_parts,
     bisection,
-    bisection_pages,
+    bisection_parts,
     comparison,
+    comparison_parts,
     explanation,
+    explanation_parts,
     exports,
+    formats,
     from_results,
-    text,
 )
 from twinbench.results.pooling import Results
 from twinbench.results.run import Run
 from twinbench.stats.bisection import Finding
 from twinbench.stats.estimates import Estimate
 
-EXPLAIN_FORMATS = ("text", "json")
+EXPLAIN_FORMATS = report.PAGE_FORMATS
+_EXPORTS = {
+    "json": exports.comparison_json,
+    "csv": exports.as_csv,
+    "benchstat": exports.as_benchstat,
+}
 
 
 def _format(name: str | None, known: tuple[str, ...]) -> str:
@@ -44,8 +52,10 @@ class Comparison(comparison.Comparison, frozen=True, kw_only=True):
     def render(
         self, format: str = "text", encoding: str = "utf-8", *, verbose: bool = False
     ) -> str:
-        """In the text format, letters that `encoding` lacks are escaped."""
-        return report.render(self, _format(format, report.FORMATS), encoding)
+        """`encoding` and `verbose` are for text: letters that the encoding lacks are escaped."""
+        if (form := _format(format, report.FORMATS)) in _EXPORTS:
+            return _EXPORTS[form](self)
+        return formats.render(comparison_parts.of(self), form, encoding, verbose)
 
 
 class Explanation(explanation.Explanation, frozen=True, kw_only=True):
@@ -60,9 +70,9 @@ class Explanation(explanation.Explanation, frozen=True, kw_only=True):
     def render(
         self, format: str = "text", encoding: str = "utf-8", *, verbose: bool = False
     ) -> str:
-        if _format(format, EXPLAIN_FORMATS) == "json":
+        if (form := _format(format, EXPLAIN_FORMATS)) == "json":
             return exports.as_json(self)
-        return text.explanation(self, encoding)
+        return formats.render(explanation_parts.of(self), form, encoding, verbose)
 
 
 class Bisection(bisection.Bisection, frozen=True, kw_only=True):
@@ -75,7 +85,9 @@ class Bisection(bisection.Bisection, frozen=True, kw_only=True):
     def render(
         self, format: str = "text", encoding: str = "utf-8", *, verbose: bool = False
     ) -> str:
-        return bisection_pages.render(self, _format(format, bisection_pages.FORMATS), encoding)
+        if (form := _format(format, report.PAGE_FORMATS)) == "json":
+            return exports.as_json(self)
+        return formats.render(bisection_parts.of(self), form, encoding, verbose)
 
 
 @dataclass(frozen=True)
@@ -91,14 +103,12 @@ class BenchRun:
         self, format: str = "text", encoding: str = "utf-8", *, verbose: bool = False
     ) -> str:
         """The comparison. As text, it is all that the `bench` command prints."""
-        format = _format(format, report.FORMATS)
-        parts = [self.comparison.render(format, encoding)]
-        if format == "text" and self._authors_results:
-            author = Comparison.of(self._authors_results, self.comparison.threshold)
-            parts.append(text.beside(author, self.comparison, encoding))
-        if format == "text" and self._way_back:
-            parts.append(text.before_upgrade(self.comparison, self._run, self._way_back, encoding))
-        return "\n".join(parts)
+        found, theirs = self.comparison, self._authors_results
+        if (form := _format(format, report.FORMATS)) in _EXPORTS:
+            return found.render(form)
+        author = Comparison.of(theirs, found.threshold) if theirs else None
+        parts = bench_parts.of(found, self._run, self._way_back, author)
+        return formats.render(parts, form, encoding, verbose)
 
 
 class ResultError(TwinbenchError):

@@ -2,13 +2,16 @@
 
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import msgspec
 
 from twinbench.report import from_results, opening, rows, wording
+from twinbench.report.cautions import Caution, Kind
 from twinbench.report.comparison import (
     Comparison,
     Disagreement,
+    Doubt,
     HostComparison,
     HostGroup,
     Measurement,
@@ -29,6 +32,8 @@ def comparison(results: Results, threshold: float) -> Comparison:
     }
     combined = across_hosts.judge(judged, threshold)
     table = [_row(row, threshold) for row in combined]
+    cautions = [*_not_counted(results.hosts, combined), *_cautions(own)]
+    cautions.sort(key=lambda caution: caution.weight != "alert")
     found = Comparison(
         forced=results.forced,
         machine_changes=[
@@ -43,7 +48,8 @@ def comparison(results: Results, threshold: float) -> Comparison:
         measurements=list(_measurements(own, table)),
         differences=[],
         same_values=[],
-        warnings=[*_not_counted(results.hosts, combined), *_warnings(own)],
+        warnings=list(map(str, cautions)),
+        cautions=cautions,
         notes=list(dict.fromkeys(note for report in own.values() for note in report.notes)),
         runs_used=[run.plan.id for run in results.runs],
         runs_left_out=results.left_out,
@@ -53,8 +59,7 @@ def comparison(results: Results, threshold: float) -> Comparison:
         hosts=[_host(host, report) for host, report in own.items()],
         disagreements=[_disagreement(row) for row in combined if row.groups],
     )
-    warnings = [*(change.warning for change in found.machine_changes), *found.warnings]
-    return msgspec.structs.replace(found, summary=opening.over_hosts(found), warnings=warnings)
+    return msgspec.structs.replace(found, summary=opening.over_hosts(found))
 
 
 def _host(host: Host, report: Comparison) -> HostComparison:
@@ -71,7 +76,12 @@ def _host(host: Host, report: Comparison) -> HostComparison:
 
 
 def _row(row: Combined, threshold: float) -> Row:
-    named = {"baseline": row.baseline, "side": row.side, "hosts_counted": len(row.counted)}
+    named: dict[str, Any] = {
+        "baseline": row.baseline,
+        "side": row.side,
+        "hosts_counted": len(row.counted),
+    }
+    named |= rows.counts([line.row for line in row.lines])
     if row.evidence is None:
         # The one host that counts speaks for itself. With none, a failure is what matters most.
         failed = [line for line in row.lines if line.row.verdict == "failed"]
@@ -86,10 +96,9 @@ def _row(row: Combined, threshold: float) -> Row:
         before = statistics.geometric_mean(value for value, _ in values)
         after = before * ratio
     bounded = [line.row.evidence for line in row.counted] if row.groups else [row.evidence]
+    doubt: Doubt = "hosts" if row.groups else rows.doubt_about(row.evidence, threshold)
     return Row(
         benchmark=metric.name,
-        baseline=row.baseline,
-        side=row.side,
         ratio=ratio,
         low=low,
         high=high,
@@ -102,15 +111,9 @@ def _row(row: Combined, threshold: float) -> Row:
         may_be_slower=any(one.bounds()[0] < -verdict.band(threshold) for one in bounded if one),
         paired=all(line.row.is_paired for line in row.counted),
         direction_assumed=metric.direction_assumed,
-        unsure_because=(
-            None
-            if row.verdict != "unsure"
-            else "hosts"
-            if row.groups
-            else rows.doubt_about(row.evidence, threshold)
-        ),
-        hosts_counted=len(row.counted),
+        unsure_because=doubt if row.verdict == "unsure" else None,
         hosts_disagree=bool(row.groups),
+        **named,
     )
 
 
@@ -186,29 +189,23 @@ def _on(hosts: Iterable[Host]) -> str:
     return wording.listed([host.name for host in hosts], 3)
 
 
-def _warnings(own: dict[Host, Comparison]) -> Iterator[str]:
-    """Each warning comes once, with the hosts that it is for."""
-    affected: dict[str, list[Host]] = {}
-    for host, report in own.items():
-        for warning in wording.warnings(report):
-            affected.setdefault(warning, []).append(host)
-    for warning, hosts in affected.items():
-        yield f"On {'every host' if len(hosts) == len(own) else _on(hosts)}: {warning}"
+def _cautions(own: dict[Host, Comparison]) -> Iterator[Caution]:
+    """Each comes once, with the hosts that it is for."""
+    pairs = ((caution, host) for host, report in own.items() for caution in report.cautions)
+    for caution, hosts in wording.grouped(pairs).items():
+        yield caution.on("every host" if len(hosts) == len(own) else _on(hosts))
 
 
-def _not_counted(hosts: Sequence[Host], combined: Sequence[Combined]) -> Iterator[str]:
+def _not_counted(hosts: Sequence[Host], combined: Sequence[Combined]) -> Iterator[Caution]:
     if combined and (alone := [host for host in hosts if len(host.side_names) < 2]):
-        yield f"Only one side was measured on {_on(alone)}. Measure the other one there too."
-    lacking: dict[str, list[str]] = {}
+        yield Kind.ONE_SIDED_HOSTS(hosts=_on(alone))
+    lacking: dict[str, dict[str, None]] = {}
     for row in combined:
         counted = {line.host for line in row.counted}
         if counted and (others := [line.host for line in row.lines if line.host not in counted]):
-            lacking.setdefault(_on(others), []).append(row.lines[0].row.metric.name)
+            lacking.setdefault(_on(others), {})[row.lines[0].row.metric.name] = None
     for names, benchmarks in lacking.items():
-        yield (
-            f"The combined ratio of {wording.listed(list(dict.fromkeys(benchmarks)))} leaves out "
-            f"{names}: too few rounds, or a machine that changed. Measure again there."
-        )
+        yield Kind.HOSTS_LEFT_OUT(rows=wording.listed(list(benchmarks)), hosts=names)
 
 
 def _next_steps(hosts: Sequence[Host], table: Sequence[Row]) -> Iterator[str]:

@@ -10,10 +10,13 @@ from twinbench import backends
 from twinbench.model import FORMAT
 from twinbench.model.bisect_plan import BisectPlan
 from twinbench.model.suite import Metric
-from twinbench.report import cautions, from_results, wording
+from twinbench.report import checks, from_results, wording
+from twinbench.report.cautions import Caution
+from twinbench.report.comparison import Command
 from twinbench.results import pooling
 from twinbench.results.pooling import Results
 from twinbench.results.run import Run
+from twinbench.sources.folder import mark
 from twinbench.stats.bisection import Finding, Outcome, Span
 from twinbench.stats.estimates import Estimate
 
@@ -65,6 +68,7 @@ class Row(msgspec.Struct, frozen=True):
 
 class Bisection(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
+    generator: str = mark.GENERATOR
     changes: list[Change]
     ranges: list[Range]  # what is left of each search that named no side
     summary: str
@@ -76,6 +80,8 @@ class Bisection(msgspec.Struct, frozen=True, kw_only=True):
     notes: list[str]
     next_steps: list[str]
     warnings: list[str]
+    cautions: list[Caution]
+    commands: list[Command]
     setup: dict[str, str]
     run: str
 
@@ -93,6 +99,7 @@ def of(run: Run, plan: BisectPlan, findings: Mapping[str, Finding]) -> Bisection
             pair, between = (names[span.start], names[span.end]), names[span.start + 1 : span.end]
             share = span.change.value / finding.whole.change.value
             changes.append(Change(row, *pair, *_numbers(span.change), share, between))
+    cautions = list(checks.of_measuring(results, "The sides were"))
     return Bisection(
         summary=_summary(changes, ranges, rows),
         changes=changes,
@@ -104,8 +111,10 @@ def of(run: Run, plan: BisectPlan, findings: Mapping[str, Finding]) -> Bisection
         threshold=run.plan.threshold,
         notes=[*_notes(run, plan), *from_results.skipped([run])],
         next_steps=list(_next_steps(run, findings)),
-        warnings=list(cautions.about_measuring(results, lambda _: "The sides were")),
-        setup=from_results.setup(results.sides, [run]) | _kernels(run, plan),
+        warnings=list(map(str, cautions)),
+        cautions=cautions,
+        commands=from_results.commands(results),
+        setup=from_results.setup_of_search(results) | _kernels(run, plan),
         run=run.plan.id,
     )
 

@@ -1,10 +1,12 @@
-"""The one value that every report format renders."""
+"""What `compare` found. Its JSON is this value, field for field."""
 
-from typing import Literal
+from typing import Literal, Protocol
 
 import msgspec
 
 from twinbench.model import FORMAT
+from twinbench.report.cautions import Caution, Kind
+from twinbench.sources.folder import mark
 from twinbench.stats.verdict import Verdict
 
 # Why a row is unsure:
@@ -14,6 +16,17 @@ from twinbench.stats.verdict import Verdict
 # - machine: it would be settled, but the machine itself changed between the sides.
 # - hosts: the hosts disagree, so it depends on the machine.
 Doubt = Literal["noise", "chance", "drift", "machine", "hosts"]
+
+
+class Ratio(Protocol):
+    """One value over another, with its 95% interval."""
+
+    @property
+    def ratio(self) -> float | None: ...
+    @property
+    def low(self) -> float | None: ...
+    @property
+    def high(self) -> float | None: ...
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -58,6 +71,10 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     paired: bool = False  # the ratio is from samples taken in turns
     direction_assumed: bool = False
     unsure_because: Doubt | None = None
+    baseline_samples: int = 0  # with those that failed
+    baseline_failures: int = 0
+    side_samples: int = 0
+    side_failures: int = 0
     hosts_counted: int = 0  # in a combined ratio
     hosts_disagree: bool = False  # then the ratio is a mean that may hold for none of them
 
@@ -121,6 +138,7 @@ class Disagreement(msgspec.Struct, frozen=True):
 
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
+    generator: str = mark.GENERATOR
     forced: list[str] = []  # what --force let through
     machine_changes: list[MachineChange] = []
     summary: str = ""
@@ -131,7 +149,8 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     measurements: list[Measurement]
     differences: list[Difference]
     same_values: list[Difference]
-    warnings: list[str]
+    warnings: list[str]  # `cautions`, each as one text
+    cautions: list[Caution]
     notes: list[str]
     runs_used: list[str]
     runs_left_out: dict[str, str] = {}
@@ -141,3 +160,7 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     # Only where the runs are from several hosts. Then `comparisons` holds the combined ratios.
     hosts: list[HostComparison] = []
     disagreements: list[Disagreement] = []
+
+    def all_cautions(self) -> list[Caution]:
+        forced = [Kind.FORCED(reasons="; ".join(self.forced))] if self.forced else []
+        return [*forced, *self.cautions]

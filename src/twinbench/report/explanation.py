@@ -3,10 +3,14 @@
 import msgspec
 
 from twinbench.model import FORMAT
-from twinbench.model.explain_plan import ExplainPlan
-from twinbench.report import cautions
+from twinbench.model.explain_plan import Change, ExplainPlan
+from twinbench.model.run_data import THRESHOLD
+from twinbench.report import checks, from_results, wording
+from twinbench.report.cautions import Caution
+from twinbench.report.comparison import Command
 from twinbench.results import pooling
 from twinbench.results.run import Run
+from twinbench.sources.folder import mark
 from twinbench.stats import estimates
 from twinbench.stats.estimates import Estimate
 
@@ -25,34 +29,44 @@ class Effect(msgspec.Struct, frozen=True):
 
 class Explanation(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
+    generator: str = mark.GENERATOR
     baseline: str
     side: str
+    summary: str = ""
     causes: list[Effect] = []
     changes: list[Effect] = []
     unexplained: list[Effect] = []
     switched: list[str] = []
     not_switched: list[str] = []
     warnings: list[str] = []
+    cautions: list[Caution] = []
+    threshold: float
+    setup: dict[str, str]
+    commands: list[Command]
     run: str = ""
 
 
 def of(plan: ExplainPlan, found: dict[tuple[int, str], Estimate], run: Run | None) -> Explanation:
     """`found` has the real effects, by the setting's index and the row."""
     results = pooling.from_runs([run] if run else [])
+    cautions = list(checks.of_measuring(results, "The variants were"))
     answer = Explanation(
         baseline=plan.baseline,
         side=plan.side,
         switched=[setting.name for setting in plan.settings],
         not_switched=plan.not_switched,
-        warnings=list(cautions.about_measuring(results, lambda _: "The variants were")),
+        warnings=list(map(str, cautions)),
+        cautions=cautions,
+        threshold=run.plan.threshold if run else THRESHOLD,
+        setup=from_results.setup_of_search(results),
+        commands=from_results.commands(results),
         run=run.plan.id if run else "",
     )
-    for change in plan.changes:
-        whole = estimates.unpaired(change.baseline, change.side)
+    for benchmark, higher_is_better, whole in map(_whole, plan.changes):
         parts = {
             plan.settings[index].name: -part if plan.backwards else part
             for (index, row), part in sorted(found.items())
-            if row == change.benchmark
+            if row == benchmark
         }
         rest = estimates.total([whole, *(-part for part in parts.values())])
         for effects, named in (
@@ -62,5 +76,13 @@ def of(plan: ExplainPlan, found: dict[tuple[int, str], Estimate], run: Run | Non
         ):
             for name, part in named.items():
                 numbers = part.ratio, *part.interval(), part.value / whole.value
-                effects.append(Effect(change.benchmark, name, *numbers, change.higher_is_better))
-    return answer
+                effects.append(Effect(benchmark, name, *numbers, higher_is_better))
+    causes = [f"{one.setting} ({one.share:.0%} of {one.benchmark})" for one in answer.causes]
+    said = wording.listed(causes, 3) if causes else "no setting showed an effect"
+    summary = f"Why '{plan.side}' differs from '{plan.baseline}': {said}."
+    return msgspec.structs.replace(answer, summary=summary)
+
+
+def _whole(change: Change) -> tuple[str, bool, Estimate]:
+    whole = estimates.unpaired(change.baseline, change.side)
+    return change.benchmark, change.higher_is_better, whole

@@ -8,10 +8,15 @@ import statistics
 
 import msgspec
 
-from twinbench.core.privacy import printable
-from twinbench.report import host_wording, wording
+from twinbench.report import comparison_parts, host_parts, wording
 from twinbench.report.comparison import Comparison, HostComparison
+from twinbench.report.layout import flat
+from twinbench.sources.folder import mark
 
+_COLUMNS = mark.CSV_START + (
+    "unit,baseline_median,side_median,note,baseline_value,side_value,better,"
+    "{host}baseline_failures,side_failures"
+)
 # benchstat scales only its own base units.
 _BASE_UNITS = {
     "s": ("sec/op", 1.0),
@@ -40,64 +45,63 @@ def _cell(value: object) -> object:
     )
 
 
-def _csv_rows(comparison: Comparison | HostComparison, note: str) -> list[list[object]]:
-    medians = {(item.benchmark, item.side): item.median for item in comparison.measurements}
+def _csv_rows(found: Comparison | HostComparison, note: str, *host: str) -> list[list[object]]:
+    medians = {(item.benchmark, item.side): item.median for item in found.measurements}
     return [
         [
             *(row.benchmark, row.baseline, row.side, row.ratio, row.low, row.high, row.verdict),
             *(row.unit, medians[row.benchmark, row.baseline], medians[row.benchmark, row.side]),
-            f"{note} {row.advice}".strip(),
-            *(row.baseline_value, row.side_value, wording.better(row)),
+            "; ".join(filter(None, (note, row.advice, *wording.failures(row)))),
+            *(row.baseline_value, row.side_value, wording.better(row), *host),
+            *(row.baseline_failures, row.side_failures),
         ]
-        for row in comparison.comparisons
+        for row in found.comparisons
     ] or [
         [
             *(item.benchmark, item.side, *[None] * 5, item.unit, item.median, None, note),
-            *(item.typical, None, wording.better(item)),
+            *(item.typical, None, wording.better(item), *host, item.failures, None),
         ]
-        for item in comparison.measurements
+        for item in found.measurements
     ]
 
 
-def as_csv(comparison: Comparison) -> str:
-    rows = _csv_rows(comparison, " ".join(wording.alerts(comparison)))
-    heading = "benchmark baseline side ratio low high verdict unit baseline_median side_median note"
-    heading += " baseline_value side_value better"
-    if comparison.hosts:
-        heading += " host"
-        rows = [[*row, host_wording.ALL_HOSTS] for row in rows]
-        rows += [[*row, host.host] for host in comparison.hosts for row in _csv_rows(host, "")]
+def as_csv(found: Comparison) -> str:
+    alerts = " ".join(str(one) for one in found.all_cautions() if one.weight == "alert")
+    rows = _csv_rows(found, alerts, *([host_parts.ALL_HOSTS] if found.hosts else []))
+    rows += [row for host in found.hosts for row in _csv_rows(host, "", host.host)]
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [heading.split(), *(map(_cell, r) for r in rows)]
-    )
-    # Without the mark, Excel reads Chinese labels in the local code page.
+    text.write(_COLUMNS.format(host="host," if found.hosts else "") + "\n")
+    csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
+    # Without the BOM, Excel reads Chinese labels in the local code page.
     return ("" if text.getvalue().isascii() else "\ufeff") + text.getvalue()
 
 
 def _word(text: str) -> str:
-    return re.sub(r"\s", "_", printable(text))
+    return flat(text).replace(" ", "_")
 
 
 def as_benchstat(comparison: Comparison) -> str:
     """One line for each boot. The setup is in comments: as keys, it would split the table."""
-    comments = [*wording.alerts(comparison), "Read with: benchstat -col side FILE"]
-    if comparison.hosts:
-        comments.append(comparison.summary)
-    comments += [f"{name}: {value}" for name, value in wording.setup(comparison)]
-    comments += [f"Differed: {', '.join(row)}" for row in wording.differences(comparison)[1:]]
-    comments += [f"Warning: {warning}" for warning in wording.warnings(comparison)]
+    comments = [*map(str, comparison.all_cautions()), "To read it: benchstat -col side FILE"]
+    comments.append(comparison.summary)
+    facts = comparison.setup | comparison_parts.systems(comparison)
+    comments += [f"{name}: {value}" for name, value in facts.items()]
+    comments += [
+        f"Differed: {', '.join(row)}" for row in comparison_parts.differences(comparison)[1:]
+    ]
     directions: dict[str, bool] = {}
     results: list[str] = []
     for host in comparison.hosts:  # benchstat makes a table for each
-        results += ["", "host: " + re.sub(r"\s", " ", printable(host.host))]
+        results += ["", f"host: {flat(host.host)}"]
         results += _benchstat_results(host, directions)
     results = results or _benchstat_results(comparison, directions)
-    lines = ["# " + re.sub(r"\s", " ", printable(comment)) for comment in comments]
+    lines = [f"# {flat(comment)}" for comment in comments]
     lines += [
         f"Unit {unit} better={'higher' if up else 'lower'}" for unit, up in directions.items()
     ]
-    return "\n".join([*lines, *results]) + "\n"
+    if any(item.failures for item in comparison.measurements):
+        lines.append("Unit failed-samples better=lower assume=exact")
+    return mark.signed("\n".join([*lines, *results]) + "\n", "# {}")
 
 
 def _benchstat_results(
@@ -105,6 +109,7 @@ def _benchstat_results(
 ) -> list[str]:
     """Adds the units that it uses to `directions`."""
     results: dict[str, list[str]] = {side.name: [] for side in comparison.sides}
+    failing = {item.benchmark for item in comparison.measurements if item.failures}
     for item in comparison.measurements:
         unit, scale = _BASE_UNITS.get(item.unit, (_word(item.unit), 1.0))
         if directions.setdefault(unit, item.higher_is_better) != item.higher_is_better:
@@ -114,4 +119,6 @@ def _benchstat_results(
         for values in filter(None, item.rounds):
             median = statistics.median(values) * scale
             results[item.side].append(f"Benchmark{name} 1 {median:.9g} {unit}")
+        if item.benchmark in failing:  # benchstat shows no comments, so this is a table
+            results[item.side].append(f"Benchmark{name} 1 {item.failures} failed-samples")
     return [line for side, measured in results.items() for line in ("", f"side: {side}", *measured)]

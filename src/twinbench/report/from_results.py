@@ -1,7 +1,6 @@
 """From results to the comparison that every format renders."""
 
 import datetime
-import shlex
 import statistics
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +8,7 @@ import msgspec
 
 from twinbench.model import vm, work
 from twinbench.model.run_data import UNKNOWN, Boot
-from twinbench.report import cautions, machine, opening, rows, wording
+from twinbench.report import advice, checks, opening, rows, wording
 from twinbench.report.comparison import (
     Command,
     Comparison,
@@ -32,14 +31,13 @@ def comparison(
     """A caller that needs no advice for open rows, which is slow, passes them already judged."""
     sides, runs = results.sides, results.runs
     unequal = list(_differences(sides))
-    if without_advice is None:
-        judged = [rows.of(row, threshold) for row in judging.judge(results, threshold)]
-    else:
-        judged = [rows.of(row, threshold, advise=False) for row in without_advice]
-    changes = list(machine.changes(sides))
+    advise = without_advice is None
+    judgements = judging.judge(results, threshold) if without_advice is None else without_advice
+    judged = [rows.of(row, threshold, advise=advise) for row in judgements]
+    cautions = list(checks.of_comparison(results))
     found = Comparison(
         forced=results.forced,
-        machine_changes=changes,
+        machine_changes=list(checks.machine_changes(sides)),
         threshold=threshold,
         setup=setup(sides, runs),
         sides=[_side(side) for side in sides],
@@ -47,20 +45,21 @@ def comparison(
         measurements=list(_measurements(results, judged)),
         differences=[item for item in unequal if not item.effective],
         same_values=[item for item in unequal if item.effective],
-        warnings=[*(change.warning for change in changes), *cautions.about(results)],
+        warnings=list(map(str, cautions)),
+        cautions=cautions,
         notes=[*_notes(sides), *skipped(runs)],
         runs_used=[run.plan.id for run in runs],
         runs_left_out=results.left_out,
-        reproduce=list(dict.fromkeys(command(run) for run in runs)),
+        reproduce=list(dict.fromkeys(advice.command(run) for run in runs)),
         commands=commands(results),
-        next_steps=list(rows.next_steps(results, judged)),
+        next_steps=list(advice.next_steps(results, judged)),
     )
     return msgspec.structs.replace(found, summary=opening.sentence(found))
 
 
 def _differences(sides: Sequence[SideResults]) -> Iterator[Difference]:
     versions = {side.fields.version for side in sides}
-    idle = {side.name: [f"vm.{key}" for key in cautions.not_enforced(side)] for side in sides}
+    idle = {side.name: [f"vm.{key}" for key in checks.not_enforced(side)] for side in sides}
     for item in differences.between(sides):
         absent = UNKNOWN if item.kind == "fact" else wording.NOT_SET
         values = {s.name: " / ".join(v) or absent for s, v in zip(sides, item.values, strict=True)}
@@ -129,7 +128,7 @@ def _side(side: SideResults) -> SideSummary:
         own = (
             f"the user's own settings: {side.shown('cpu.count')} CPUs, {side.shown('memory.total')}"
         )
-        idle = cautions.not_enforced(side)
+        idle = checks.not_enforced(side)
         enforced = {key: value for key, value in settings.vm.items() if key not in idle}
         parts.append(own if settings.vm_current else vm.describe(enforced))
     rounds = max(map(len, side.rounds.values()))
@@ -165,9 +164,17 @@ def setup(sides: Sequence[SideResults], runs: Sequence[Run]) -> dict[str, str]:
         ),
         "project built": (item.project for item in benchmarks if item.project),
         "host": (f"{s.shown('host.cpu')}; {s.shown('host.os')}" for s in sides if s.boots),
+        "twinbench": (run.plan.twinbench for run in runs),
     }
     joined = {name: " / ".join(dict.fromkeys(values)) for name, values in listed.items()}
     return {name: text for name, text in joined.items() if text}
+
+
+def setup_of_search(results: Results) -> dict[str, str]:
+    """For `explain` and `bisect`, whose reports describe no side."""
+    systems = list(dict.fromkeys(_side(side).description for side in results.sides))
+    found = setup(results.sides, results.runs)
+    return found | {"system": wording.listed(systems, 3)} if systems else found
 
 
 def _notes(sides: Sequence[SideResults]) -> list[str]:
@@ -183,26 +190,6 @@ def _notes(sides: Sequence[SideResults]) -> list[str]:
 
 
 def skipped(runs: Sequence[Run]) -> Iterator[str]:
-    by_reason: dict[str, dict[str, None]] = {}
-    for run in runs:
-        for name, reason in run.suite.skipped.items():
-            by_reason.setdefault(reason, {})[name] = None
-    for reason, names in by_reason.items():
-        yield f"Skipped {', '.join(names)}: {reason.rstrip('.')}."
-
-
-def command(run: Run) -> str:
-    """What to type for another run like this one."""
-    words = ["twinbench", "bench"]
-    for flag, value in run.plan.flags.items():
-        if flag != "host":  # the user's label for the machine is no flag
-            for one in value.split("\n") if flag == "work" else [value]:
-                words += [f"--{flag}", one]
-    if run.suite.quick:
-        words.append("--quick")
-    if run.plan.time:
-        return shlex.join([*words, "--time", f"{run.plan.time:g}s"])
-    words += ["--rounds", str(run.plan.rounds)]
-    if run.plan.max_rounds > run.plan.rounds:
-        words += ["--max-rounds", str(run.plan.max_rounds)]
-    return shlex.join(words)
+    pairs = dict.fromkeys((why, name) for run in runs for name, why in run.suite.skipped.items())
+    for why, names in wording.grouped(pairs).items():
+        yield f"Skipped {', '.join(names)}: {wording.plain(why).rstrip('.')}."

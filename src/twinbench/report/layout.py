@@ -2,13 +2,18 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from twinbench.core.privacy import printable
-from twinbench.report.wording import Table
+from twinbench.sources.folder import mark
 
 COLUMNS = 100
 _GAP = "  "
+
+
+def flat(text: str) -> str:
+    """As one line, which cannot move a terminal's cursor."""
+    return re.sub(r"\s", " ", printable(text))
 
 
 def width(text: str) -> int:
@@ -39,21 +44,24 @@ class Page:
 
     def __init__(self, encoding: str = "utf-8") -> None:
         self._encoding = encoding
-        self._lines: list[str] = []
+        self.lines: list[str] = []
 
     def _fit(self, text: str) -> str:
-        plain = re.sub(r"\s", " ", printable(text))
-        return plain.encode(self._encoding, "backslashreplace").decode(self._encoding)
+        return flat(text).encode(self._encoding, "backslashreplace").decode(self._encoding)
 
     def gap(self) -> None:
-        if self._lines and self._lines[-1]:
-            self._lines.append("")
+        if self.lines and self.lines[-1]:
+            self.lines.append("")
 
     def say(self, text: str, bullet: str = "") -> None:
         for number, line in enumerate(_wrapped(self._fit(text), COLUMNS - len(bullet))):
-            self._lines.append((" " * len(bullet) if number else bullet) + line)
+            self.lines.append((" " * len(bullet) if number else bullet) + line)
 
-    def table(self, table: Table, *, heading: bool = True) -> None:
+    def code(self, lines: Iterable[str]) -> None:
+        """Never wrapped, so that it can be copied."""
+        self.lines += (f"    {self._fit(line)}".rstrip() for line in lines)
+
+    def table(self, table: list[list[str]], *, heading: bool = True) -> None:
         cells = [[self._fit(cell) for cell in row] for row in table]
         widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
         while sum(widths) + len(_GAP) * (len(widths) - 1) > COLUMNS:
@@ -67,7 +75,7 @@ class Page:
                 padded = (
                     t + " " * (room - width(t)) for t, room in zip(texts, widths, strict=True)
                 )
-                self._lines.append(_GAP.join(padded).rstrip())
+                self.lines.append(_GAP.join(padded).rstrip())
 
     def __str__(self) -> str:
-        return "\n".join(self._lines).rstrip("\n") + "\n"
+        return mark.signed("\n".join(self.lines).rstrip("\n") + "\n")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from twinbench.report import host_wording, wording
+from twinbench.report import wording
 from twinbench.report.comparison import Comparison, Difference, Row
 from twinbench.stats.verdict import OPEN, REAL
 
@@ -28,10 +28,8 @@ def over_hosts(comparison: Comparison) -> str:
     hosts = wording.counted(len(comparison.hosts), "host")
     if not comparison.comparisons:
         return f"Each of the {hosts} measured only one side, so there is nothing to compare yet."
-    pairs: dict[tuple[str, str], list[Row]] = {}
-    for row in comparison.comparisons:
-        if not row.hosts_disagree:
-            pairs.setdefault((row.baseline, row.side), []).append(row)
+    agreed = (row for row in comparison.comparisons if not row.hosts_disagree)
+    pairs = wording.grouped(((row.baseline, row.side), row) for row in agreed)
     clauses = []
     for (baseline, side), rows in pairs.items():
         where = wording.counted(max(row.hosts_counted for row in rows) or 1, "host")
@@ -41,7 +39,11 @@ def over_hosts(comparison: Comparison) -> str:
     if not comparison.disagreements:
         return f"{said[0].upper()}{said[1:]}."
     first, *more = comparison.disagreements
-    changes = " and ".join(host_wording.change(first, group) for group in first.groups)
+    changes = " and ".join(
+        f"{wording.group_change(first, group)} on "
+        + (f"{len(group.hosts)} hosts" if group.hosts[1:] else group.hosts[0])
+        for group in first.groups
+    )
     lead = f"It depends on the machine: in {first.benchmark}, side '{first.side}' is {changes}"
     if more:
         names = list(dict.fromkeys(item.benchmark for item in more))
@@ -88,7 +90,8 @@ def _findings(rows: Sequence[Row], threshold: float, most: int) -> str:
         return [row.benchmark for row in rows if row.verdict in verdicts]
 
     same, total = named("same"), len(rows)
-    if rows and len(same) == total:
+    partial = [r.benchmark for r in rows if wording.failures(r) and r.verdict != "failed"]
+    if rows and len(same) == total and not partial:
         return f"is the same within {threshold:g}% in {_rows(same, total, most)}"
     claims = [list(_claims(rows, verdict, most)) for verdict in REAL]
     if any(claims):
@@ -103,6 +106,7 @@ def _findings(rows: Sequence[Row], threshold: float, most: int) -> str:
             ([name for name in named(*OPEN) if name not in one_sided], "still open"),
             (one_sided, "not measured on both sides"),
             (named("failed"), "failing"),
+            (partial, "failing in some samples"),
         )
         if names
     ]
@@ -117,7 +121,8 @@ def _claims(rows: Sequence[Row], verdict: str, most: int) -> Iterator[str]:
         if row.ratio:
             yield f"{wording.factor(row.ratio, row.higher_is_better)} in {row.benchmark}"
         else:
-            yield f"{verdict} in {row.benchmark} ({wording.values(row)})"
+            values = wording.values(row.baseline_value, row.side_value, row.unit)
+            yield f"{verdict} in {row.benchmark} ({values})"
     if found[most:]:
         yield f"{verdict} in {wording.counted(len(found) - most, 'more row')}"
 

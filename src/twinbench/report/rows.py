@@ -1,14 +1,11 @@
-"""A report's rows, and what would settle those that are still open."""
+"""A report's row, from its judgement."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 from twinbench.model.run_data import MIN_ROUNDS
-from twinbench.report import wording
 from twinbench.report.comparison import Doubt, Row
-from twinbench.results import drift
 from twinbench.results.judging import Judgement
-from twinbench.results.pooling import Results
 from twinbench.stats import outlook, verdict
 from twinbench.stats.estimates import Estimate
 from twinbench.stats.verdict import Evidence
@@ -44,7 +41,20 @@ def of(judged: Judgement, threshold: float, *, advise: bool = True) -> Row:
         paired=judged.is_paired,
         direction_assumed=judged.metric.direction_assumed,
         unsure_because=_doubt(judged, threshold),
+        **counts([judged]),
     )
+
+
+def counts(judged: Sequence[Judgement]) -> dict[str, Any]:
+    """The fields that count one row's samples, on one host or on several."""
+    before = [one for row in judged for one in row.baseline.of(row.metric.name)]
+    after = [one for row in judged for one in row.side.of(row.metric.name)]
+    return {
+        "baseline_failures": sum(len(one.errors) for one in before),
+        "baseline_samples": sum(len(one.errors) + len(one.values) for one in before),
+        "side_failures": sum(len(one.errors) for one in after),
+        "side_samples": sum(len(one.errors) + len(one.values) for one in after),
+    }
 
 
 def _advice(judged: Judgement, threshold: float) -> tuple[int | None, str]:
@@ -77,39 +87,3 @@ def doubt_about(evidence: Evidence, threshold: float, shown: Estimate | None = N
         return "chance"
     as_shown = alone._replace(estimate=shown or alone.estimate)
     return "noise" if verdict.judge(as_shown, threshold) == "unsure" else "drift"
-
-
-def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
-    """Each piece of advice comes once, however many rows it is for."""
-    baseline, *others = results.sides
-    interleaved = {side.name for side in others if side.runs & baseline.runs}
-    if any(row.verdict in verdict.OPEN and row.side in interleaved for row in rows):
-        if spent := max(run.plan.time for run in results.runs):
-            yield (
-                "To settle the open rows, allow more time, such as bench --time "
-                f"{math.ceil(4 * spent / 60)}m. Four times as long halves an interval."
-            )
-        else:
-            yield (
-                "To settle the open rows, use bench --time 5m in place of --rounds. It takes "
-                "short paired turns, which cancel much of the noise."
-            )
-    for side in others:
-        if drift.between(baseline, side).machine_changed:
-            continue
-        own = (row for row in rows if row.side == side.name and not row.paired)
-        unsure = [row for row in own if row.verdict == "unsure"]
-        where = f" of {side.name}" if len(others) > 1 else ""
-        if counts := [
-            f"{row.more_rounds} for {row.benchmark}" for row in unsure if row.more_rounds
-        ]:
-            yield (
-                f"This many more rounds would settle a row{where}, four times in five: "
-                f"{wording.listed(counts, 12)}."
-            )
-        slow = [row.benchmark for row in unsure if not row.more_rounds]
-        if slow and side.name not in interleaved:
-            yield (
-                f"Even {outlook.STEPS[-1]} more rounds may not settle {wording.listed(slow)}"
-                f"{where}. Measure the sides together with bench --sides and --time, if you can."
-            )

@@ -6,8 +6,8 @@ import msgspec
 
 from twinbench.model import FORMAT
 from twinbench.report import wording
-from twinbench.report.explanation import Explanation
 from twinbench.report.layout import Page
+from twinbench.sources.folder import mark
 
 State = Literal["finished", "unfinished", "invalid", "damaged"]
 
@@ -25,13 +25,8 @@ class Listed(msgspec.Struct, frozen=True, kw_only=True):
 
 class RunList(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
+    generator: str = mark.GENERATOR
     runs: list[Listed]
-
-
-def of_explanation(found: Explanation) -> str:
-    causes = [f"{cause.setting} ({cause.share:.0%} of {cause.benchmark})" for cause in found.causes]
-    opening = f"Why '{found.side}' differs from '{found.baseline}'"
-    return f"{opening}: {wording.listed(causes, 3) if causes else 'no setting showed an effect'}."
 
 
 def as_text(found: RunList, results: str, encoding: str) -> str:

@@ -1,15 +1,19 @@
-"""The words and tables that the text, Markdown and HTML reports share."""
+"""Numbers and changes in words."""
 
 import math
-import shlex
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
-from twinbench.report.comparison import Command, Comparison, Measurement, Row
+from twinbench.model.suite import Metric
+from twinbench.report.comparison import Disagreement, HostGroup, Measurement, Ratio, Row
 from twinbench.stats.verdict import REAL
 
-Table = list[list[str]]  # its first row is the heading
+_Key = TypeVar("_Key")
+_Item = TypeVar("_Item")
 
+# The one figure that users are told: the share of reports on equal sides that claim anything.
+PROMISED_ERROR_RATE = 0.03
+CHANGE = "change (95% interval)"
 NOT_SET = "(not set)"
 NOT_ENFORCED = "(not enforced)"
 DEPENDS = "it depends on the machine"
@@ -25,7 +29,7 @@ def number(value: float) -> str:
         return "0"
     if not 1e-4 <= value < 1e12:
         return f"{value:.3e}"
-    return f"{value:,.{max(0, 3 - math.floor(math.log10(value)))}f}"
+    return f"{value:,.{max(0, 3 - math.floor(math.log10(float(f"{value:.4g}"))))}f}"
 
 
 def _brief(value: float) -> str:
@@ -43,26 +47,32 @@ def listed(items: Sequence[str], most: int = 5) -> str:
     return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
 
 
-def sides_were(names: Sequence[str]) -> str:
-    quoted = ", ".join(f"'{name}'" for name in names)
-    return f"Side {quoted} was" if len(names) == 1 else f"Sides {quoted} were"
+def grouped(pairs: Iterable[tuple[_Key, _Item]]) -> dict[_Key, list[_Item]]:
+    found: dict[_Key, list[_Item]] = {}
+    for key, item in pairs:
+        found.setdefault(key, []).append(item)
+    return found
 
 
-def ratio(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:.3f}" if 0.01 <= value < 100 else f"{value:.3g}"
+def plain(message: str) -> str:
+    """One of twinbench's messages for a terminal, as part of a report."""
+    return message.replace("`", "'")
 
 
-def interval(low: float | None, high: float | None) -> str:
-    return "-" if low is None else f"{ratio(low)} to {ratio(high)}"
+def way(ratio: float, higher_is_better: bool) -> str:
+    return "faster" if (ratio > 1) == higher_is_better else "slower"
 
 
-def factor(value: float, higher_is_better: bool) -> str:
+def factor(ratio: float, higher_is_better: bool) -> str:
     """Such as `1.61x faster`, the right way round for rates and for times."""
-    size = max(value, 1 / value)
-    word = "faster" if (value > 1) == higher_is_better else "slower"
-    return f"{size:.{2 if size < 3 else 1}f}x {word}"
+    return f"{_times(max(ratio, 1 / ratio), round)} {way(ratio, higher_is_better)}"
+
+
+def _times(size: float, rounded: Callable[[float], int]) -> str:
+    if size >= 1e6:
+        return f"{size:.3g}x"
+    digits = 2 if size < 3 else 1
+    return f"{rounded(round(size * 10**digits, 6)) / 10**digits:.{digits}f}x"
 
 
 def _size(times: float, rounded: Callable[[float], int], threshold: float) -> str:
@@ -75,170 +85,82 @@ def _size(times: float, rounded: Callable[[float], int], threshold: float) -> st
     return f"{rounded(round((times - 1) * 100 * steps, 6)) / steps:g}%"
 
 
-def known(low: float, high: float, higher_is_better: bool, threshold: float) -> str:
+def known(item: Ratio, higher_is_better: bool, threshold: float) -> str:
     """An interval in words. It is rounded outwards, so it never says more than is known."""
+    low, high = item.low or 0, item.high or 0
     worst, best = (low, high) if higher_is_better else (1 / high, 1 / low)
     if worst < 1 < best:
         slower, faster = (_size(end, math.ceil, threshold) for end in (1 / worst, best))
         return f"between {slower} slower and {faster} faster"
     least, most, word = (worst, best, "faster") if worst >= 1 else (1 / best, 1 / worst, "slower")
     ends = _size(least, math.floor, threshold), _size(most, math.ceil, threshold)
-    return f"between {ends[0]} and {ends[1]} {word}"
+    return "unchanged" if ends[1] == "0%" else f"between {ends[0]} and {ends[1]} {word}"
 
 
-def values(row: Row) -> str:
-    if row.baseline_value is None or row.side_value is None:
-        return row.unit
-    if row.baseline_value == row.side_value:
-        return f"{number(row.side_value)} {row.unit} on both sides"
-    return f"from {number(row.baseline_value)} to {number(row.side_value)} {row.unit}"
+def change(item: Ratio, higher_is_better: bool, threshold: float) -> str:
+    """Such as `1.61x faster (1.53x to 1.69x)`; or only the interval, if that has no direction."""
+    if not (item.ratio and item.low and item.high) or item.low <= 1 <= item.high:
+        return known(item, higher_is_better, threshold)
+    least, most = sorted(max(end, 1 / end) for end in (item.low, item.high))
+    ends = f"{_times(least, math.floor)} to {_times(most, math.ceil)}"
+    return f"{factor(item.ratio, higher_is_better)} ({ends})"
+
+
+def values(before: float | None, after: float | None, unit: str) -> str:
+    if before is None or after is None:
+        return ""
+    if before == after:
+        return f"{number(after)} {unit} on both sides"
+    return f"from {number(before)} to {number(after)} {unit}"
 
 
 def verdict(row: Row, threshold: float) -> str:
+    """All that a table or a plot says of a row's change. What stands beside it is added here."""
+    return "; ".join([_verdict(row, threshold), *failures(row)])
+
+
+def _verdict(row: Row, threshold: float) -> str:
     if row.hosts_disagree:
-        return (
-            f"{row.verdict}, but by how much depends on the machine"
-            if row.verdict in REAL
-            else DEPENDS
-        )
-    if row.verdict in REAL and row.ratio:
-        return factor(row.ratio, row.higher_is_better)
-    if row.verdict == "same" and row.ratio:
-        return f"same within {threshold:g}%"
+        real = f"{row.verdict}, but by how much depends on the machine"
+        return real if row.verdict in REAL else DEPENDS
     if row.verdict in ("failed", "too-few-rounds"):
         return f"{row.verdict}: {row.advice}"
-    said = values(row)  # a zero has no ratio
-    if row.low and row.high:
-        said = known(row.low, row.high, row.higher_is_better, threshold)
+    if not row.low:  # a zero has no ratio
+        said = values(row.baseline_value, row.side_value, row.unit)
+    elif row.verdict in REAL:
+        return change(row, row.higher_is_better, threshold)
+    else:
+        said = known(row, row.higher_is_better, threshold)
     return f"{row.verdict}: {said}{_DOUBTS.get(row.unsure_because or '', '')}"
 
 
-def outcome(row: Row, threshold: float) -> list[str]:
-    """The cells for the ratio, its interval and the verdict. Hosts that disagree get no mean."""
-    if row.hosts_disagree:
-        return ["-", "-", verdict(row, threshold)]
-    return [ratio(row.ratio), interval(row.low, row.high), verdict(row, threshold)]
+def failures(row: Row) -> list[str]:
+    sides = (
+        (row.baseline_failures, row.baseline_samples, row.baseline),
+        (row.side_failures, row.side_samples, row.side),
+    )
+    return ["{} of {} samples failed on {}".format(*side) for side in sides if side[0]]
+
+
+def group_change(item: Disagreement, group: HostGroup) -> str:
+    if group.ratio is None:
+        return "better" if group is item.groups[0] else "worse"
+    is_level = round(max(group.ratio, 1 / group.ratio), 2) == 1
+    return "unchanged" if is_level else factor(group.ratio, item.higher_is_better)
+
+
+def typical(item: Measurement, *, failures: bool = False) -> str:
+    if item.typical is None:
+        return "failed" if item.failures else "-"
+    failed = f"; {counted(item.failures, 'sample')} failed" if failures and item.failures else ""
+    return f"{number(item.typical)} {item.unit}{failed}"
 
 
 def spread(item: Measurement) -> str:
     if item.typical is None or item.min is None or item.max is None:
-        return "failed" if item.failures else "-"
+        return typical(item)
     return f"{number(item.typical)} ({_brief(item.min)} - {_brief(item.max)})"
 
 
-def better(item: Measurement | Row) -> str:
-    word = "higher" if item.higher_is_better else "lower"
-    return f"{word} (assumed)" if item.direction_assumed else word
-
-
-def method(comparison: Comparison) -> str:
-    rows = comparison.comparisons
-    ways = {
-        "samples that the sides took in turns" if row.paired else "each round's median"
-        for row in rows
-        if row.ratio
-    }
-    source = f", from {' or from '.join(sorted(ways))}" if ways else ""
-    said = [
-        f"A ratio is the side's typical value over the baseline's{source}. A difference is "
-        f"claimed only if its whole 95% interval is beyond {comparison.threshold:g}% and it also "
-        "stands out among all rows, so that at most 3% of reports on equal, interleaved sides "
-        "claim anything."
-    ]
-    if comparison.hosts:
-        said.append(
-            "Each host's ratio is from its own sides, and its verdict is the one that it gets "
-            "alone. A combined ratio is the mean for hosts like these, by a random-effects model."
-        )
-    if any(row.unsure_because == "chance" for row in rows):
-        said.append(
-            'A row that "may be chance" passes only the first test: with many rows, few rounds or '
-            "repeated looks, noise alone gives such an interval now and then."
-        )
-    if any(row.ratio is None and row.side_value is not None for row in rows):
-        said.append("A row with a zero has no ratio, so the difference of its means is judged.")
-    return " ".join(said)
-
-
-def alerts(comparison: Comparison) -> list[str]:
-    """What a reader must know before any number."""
-    changes = [change.warning for change in comparison.machine_changes]
-    return [forced(comparison), *changes] if comparison.forced else changes
-
-
-def warnings(comparison: Comparison) -> list[str]:
-    """Those that are not among the alerts."""
-    return [warning for warning in comparison.warnings if warning not in alerts(comparison)]
-
-
-def script(command: Command) -> list[str]:
-    """The lines of a benchmark's command, as they would be typed."""
-    sizes = " ".join(f"{name}={shlex.quote(value)}" for name, value in command.sizes.items())
-    lines = [f"export {sizes}"] if sizes else []
-    if command.prepare or command.before:
-        for when, text in ("once a round", command.prepare), ("before each sample", command.before):
-            if text:
-                lines += [f"# not measured, {when}:", *text.splitlines()]
-        lines.append("# measured:")
-    elif len(command.run.splitlines()) == 1:
-        return ["; ".join([*lines, command.run])]
-    return [*lines, *command.run.splitlines()]
-
-
-def forced(comparison: Comparison) -> str:
-    return f"FORCED, so these sides are not like for like: {'; '.join(comparison.forced)}."
-
-
-def setup(comparison: Comparison) -> list[tuple[str, str]]:
-    are_apart = len({tuple(side.runs) for side in comparison.sides}) > 1
-    sides = []
-    for side in comparison.sides:
-        when = f", {side.date}" if are_apart and side.date else ""
-        rounds = counted(side.rounds, "round")
-        sides.append((f"side {side.name}", f"{rounds}{when}; {side.description}"))
-    return [*comparison.setup.items(), *sides]
-
-
-def runs(comparison: Comparison) -> list[str]:
-    used = [f"Runs used: {', '.join(comparison.runs_used)}"] if comparison.runs_used else []
-    return used + [f"Left out {name}: {why}" for name, why in comparison.runs_left_out.items()]
-
-
-def measurements(comparison: Comparison, sides: Sequence[str]) -> Table:
-    rows: dict[str, list[Measurement]] = {}
-    for item in comparison.measurements:
-        if item.side in sides:
-            rows.setdefault(item.benchmark, []).append(item)
-    return [
-        ["benchmark", "unit", *sides, "better"],
-        *([name, its[0].unit, *map(spread, its), better(its[0])] for name, its in rows.items()),
-    ]
-
-
-def verdicts(comparison: Comparison) -> dict[str, Table]:
-    """One table for each side against the baseline, by its title."""
-    tables: dict[str, Table] = {}
-    for row in comparison.comparisons:
-        heading = ["benchmark", "ratio", "95% interval", "verdict"]
-        cells = outcome(row, comparison.threshold)
-        title = f"{row.side} against {row.baseline}"
-        tables.setdefault(title, [heading]).append([row.benchmark, *cells])
-    return tables
-
-
-def differences(comparison: Comparison) -> Table:
-    """Over several hosts, each change comes once, with the number of hosts that had it."""
-    if comparison.hosts:
-        items = (item for host in comparison.hosts for item in host.differences)
-        counts = Counter((item.field, " to ".join(item.values.values())) for item in items)
-        changes = ([*change, str(count)] for change, count in sorted(counts.items()))
-        return [["what", "change", "hosts"], *changes]
-    heading = ["what", *(side.name for side in comparison.sides)]
-    return [heading, *([item.field, *item.values.values()] for item in comparison.differences)]
-
-
-def same_values(comparison: Comparison) -> list[str]:
-    return [
-        f"The same value set another way: {item.field} is {item.effective} on every side."
-        for item in comparison.same_values
-    ]
+def better(item: Measurement | Row | Metric, if_assumed: str = " (assumed)") -> str:
+    return ("higher" if item.higher_is_better else "lower") + if_assumed * item.direction_assumed

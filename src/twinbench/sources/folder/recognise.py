@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 from twinbench.core import files, limits, tar
 from twinbench.core.errors import TwinbenchError
+from twinbench.sources.folder import mark, unmarked
 
 _HEAD_BYTES = 32 * limits.KIB
 _PARTIAL = re.compile(r"\.(.+\.)?[0-9a-f]{12}\.partial")
@@ -19,22 +20,10 @@ _RUN_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
 
 _LOCK = re.compile(r'\{\s*"format": ?\d+,\s*"composer": ?\d+,\s*"image": ?\{')
 _PLAN = re.compile(r'\{\s*"format": ?\d+,\s*"id":.*"twinbench":', re.DOTALL)
-_JSON_REPORT = re.compile(
-    r'\{\s*"format": \d+,\s*("forced": \[|"threshold": [\d.]+,\s*"setup"|"baseline": .*\s*"side")'
-    r'|\{\s*"format": \d+,\s*"changes": \[(\],\s*"ranges"|\s*\{\s*"benchmark")'
-    r'|"documentNamespace": "\S+/twinbench-'
-)
-# These must fit from the first letter on: a text that quotes a report is the user's.
-_TEXT_REPORT = re.compile(
-    r"(Against '|Only side '|Over \d+ host|Each of the \d+ hosts|It depends on the machine: "
-    r"|(\*\*)?(FORCED, so |The machine itself changed ))"
-    r".*(\n(### )?Typical value, and the range of all samples|\n(- )?image:? +sha256:)"
-    r"|(# [^\n]*\n)*# Read with: benchstat -col side FILE"
-    r"|(# )?twinbench bisect: "
-    r"|benchmark,baseline,side,ratio,low,high,verdict,"
-    r"|\s*<!doctype html>.*<title>twinbench: ",
-    re.DOTALL,
-)
+_SBOM = re.compile(r'"documentNamespace": "\S+/twinbench-')
+_TAIL_BYTES = 256
+# A report is looked for under these endings, and under none.
+_REPORT_SUFFIXES = {"", "txt", "md", "markdown", "html", "htm", "json", "log", "out", "bench"}
 _TOP_KEY = re.compile(r"^([A-Za-z][\w-]*)[ \t]*:", re.MULTILINE)
 # Each kind of YAML file: what it must hold, and the top-level keys that it may have.
 _FIRST_KEY = r"[ \t]*:(?:\s|#[^\n]*\n)*+\{?\s*"
@@ -64,10 +53,30 @@ def is_twinbench_file(path: str, name: str, size: int) -> bool:
     _, dot, suffix = name.rpartition(".")
     if suffix == "partial":
         return bool(_PARTIAL.fullmatch(name))
-    check = _CHECKS.get(suffix.lower()) if dot else None
+    suffix = suffix.lower() if dot else ""
+    check = _CHECKS.get(suffix)
     if check is None and size and size % tar.BLOCK == 0:  # a tar may have any name
         check = _is_bundle_or_image
-    return bool(check and check(head(path)))
+    if check is None and suffix not in _REPORT_SUFFIXES:
+        return False
+    start = head(path)
+    if check and check(start):
+        return True
+    text = _text(start)
+    if suffix in _REPORT_SUFFIXES and (mark.starts_json(text) or _is_signed(path, size)):
+        return True
+    return unmarked.is_report(suffix, text)
+
+
+def _is_signed(path: str, size: int) -> bool:
+    """Without its zero bytes, the mark reads the same in UTF-16 as in any code page."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        file.seek(max(0, size - _TAIL_BYTES))
+        lines = mark.lines_signed(file.read(_TAIL_BYTES).replace(b"\0", b"").decode("latin-1"))
+        if lines and size <= limits.SAMPLES_BYTES:
+            file.seek(0)
+            return _text(file.read()).rstrip().count("\n") + 1 == lines
+    return False
 
 
 def head(path: str) -> bytes:
@@ -89,12 +98,12 @@ def is_lock(start: bytes) -> bool:
     return bool(_LOCK.match(_text(start)))
 
 
-def _is_lock_or_report(start: bytes) -> bool:
-    return is_lock(start) or bool(_JSON_REPORT.search(_text(start), 0, limits.KIB))
+def _is_lock_or_sbom(start: bytes) -> bool:
+    return is_lock(start) or bool(_SBOM.search(_text(start), 0, limits.KIB))
 
 
-def _is_report(start: bytes) -> bool:
-    return bool(_TEXT_REPORT.match(_text(start)))
+def _is_csv_report(start: bytes) -> bool:
+    return _text(start).startswith(mark.CSV_START)
 
 
 def _is_settings(start: bytes) -> bool:
@@ -117,8 +126,8 @@ def _is_bundle_or_image(start: bytes) -> bool:
 
 
 _CHECKS: dict[str, Callable[[bytes], bool]] = {
-    "json": _is_lock_or_report,
-    **dict.fromkeys(("html", "htm", "md", "csv", "txt"), _is_report),
+    "json": _is_lock_or_sbom,
+    **dict.fromkeys(("html", "htm", "md", "csv", "txt"), _is_csv_report),
     **dict.fromkeys(("yaml", "yml"), _is_settings),
     **dict.fromkeys(("wsl", "gz", "tgz"), _is_bundle_or_image),
 }

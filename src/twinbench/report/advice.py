@@ -1,0 +1,59 @@
+"""What to type next. Only this file reads how a run was asked for: its flags, rounds and time."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from twinbench.report import wording
+from twinbench.report.comparison import Row
+from twinbench.results import drift
+from twinbench.results.pooling import Results
+from twinbench.results.run import Run
+from twinbench.stats import outlook, verdict
+
+
+def command(run: Run) -> str:
+    """For another run like this one."""
+    words = ["twinbench", "bench"]
+    for flag, value in run.plan.flags.items():
+        if flag != "host":  # the user's label for the machine is no flag
+            for one in value.split("\n") if flag == "work" else [value]:
+                words += [f"--{flag}", one]
+    if run.suite.quick:
+        words.append("--quick")
+    if run.plan.time:
+        return shlex.join([*words, "--time", f"{run.plan.time:.12g}s"])
+    words += ["--rounds", str(run.plan.rounds)]
+    if run.plan.max_rounds > run.plan.rounds:
+        words += ["--max-rounds", str(run.plan.max_rounds)]
+    return shlex.join(words)
+
+
+def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
+    """Each piece of advice comes once, however many rows it is for. The best comes first."""
+    baseline, *others = results.sides
+    interleaved = {side.name for side in others if side.runs & baseline.runs}
+    if any(row.verdict in verdict.OPEN and row.side in interleaved for row in rows):
+        if spent := max(run.plan.time for run in results.runs):
+            longer = f"{4 * spent / 60:.12g}m" if 4 * spent % 60 == 0 else f"{4 * spent:.12g}s"
+            yield f"To settle the open rows, allow four times as long: bench --time {longer}."
+        else:
+            yield "To settle the open rows, use bench --time 5m, which takes short paired turns."
+    for side in others:
+        if drift.between(baseline, side).machine_changed:
+            continue
+        own = (row for row in rows if row.side == side.name and not row.paired)
+        unsure = [row for row in own if row.verdict == "unsure"]
+        where = f" of {side.name}" if len(others) > 1 else ""
+        if counts := [
+            f"{row.more_rounds} for {row.benchmark}" for row in unsure if row.more_rounds
+        ]:
+            yield (
+                f"This many more rounds would settle a row{where}, four times in five: "
+                f"{wording.listed(counts, 12)}."
+            )
+        slow = [row.benchmark for row in unsure if not row.more_rounds]
+        if slow and side.name not in interleaved:
+            yield (
+                f"Even {outlook.STEPS[-1]} more rounds may not settle {wording.listed(slow)}"
+                f"{where}. Measure the sides together with bench --sides and --time, if you can."
+            )

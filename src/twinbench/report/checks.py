@@ -1,0 +1,131 @@
+"""Which warnings hold for some results."""
+
+import itertools
+import statistics
+from collections.abc import Iterator, Sequence
+
+from twinbench import backends
+from twinbench.model import vm
+from twinbench.report import wording
+from twinbench.report.cautions import Caution, Kind
+from twinbench.report.comparison import MachineChange
+from twinbench.results import drift, misread
+from twinbench.results.pooling import Results, SideResults
+from twinbench.stats import estimates
+
+
+def machine_changes(sides: Sequence[SideResults]) -> dict[MachineChange, Caution]:
+    changes = {}
+    for side in sides[1:]:
+        if (found := drift.between(sides[0], side)).machine_changed:
+            figures = "; ".join(_figures(found))
+            alert = Kind.MACHINE_CHANGED(baseline=sides[0].name, side=side.name, figures=figures)
+            numbers = found.load, found.stolen, found.control
+            changes[MachineChange(sides[0].name, side.name, *numbers, str(alert))] = alert
+    return changes
+
+
+def _figures(found: drift.Drift) -> Iterator[str]:
+    if found.load:
+        yield "other programs kept {:.1f} processors busy, then {:.1f}".format(*found.load)
+    if found.stolen:
+        yield "{:.0%} of the guest's processor time was stolen, then {:.0%}".format(*found.stolen)
+    if found.control:
+        before, after = (wording.number(1000 * seconds) for seconds in found.control)
+        yield f"the control (fixed work on the host) took {before} ms, then {after} ms"
+
+
+def of_comparison(results: Results) -> Iterator[Caution]:
+    """In the order in which they are shown, so the alerts come first."""
+    sides, booted = results.sides, [side for side in results.sides if side.boots]
+    yield from machine_changes(sides).values()
+    if any(not one.runs & other.runs for one, other in itertools.combinations(booted, 2)):
+        yield Kind.MEASURED_APART()
+    if results.not_interleaved and len(sides) > 1:
+        yield Kind.NOT_INTERLEAVED()
+    if len({side.facts("host.id") for side in booted}) > 1:
+        yield Kind.OTHER_HOSTS()
+    yield from _of_host(sides)
+    yield from of_measuring(results)
+    assumed = (
+        ((m.unit, wording.better(m, "")), m.name) for m in results.metrics if m.direction_assumed
+    )
+    for (unit, better), rows in wording.grouped(assumed).items():
+        kind = Kind.ASSUMED_DIRECTION if results.runs else Kind.ASSUMED_DIRECTION_IN_FILE
+        yield kind(better=better, unit=unit, rows=wording.listed(rows))
+    chosen = (key for side in booted for key in not_enforced(side) if _is_chosen(key, booted))
+    if keys := ", ".join(dict.fromkeys(chosen)):
+        yield Kind.NOT_ENFORCED(keys=keys)
+    for note in dict.fromkeys(n for side in booted for b in side.boots.values() for n in b.notes):
+        yield Kind.BACKEND_NOTE(note=note)
+    if far := [m.name for m in results.metrics if any(_has_far_round(s, m.name) for s in sides)]:
+        yield Kind.FAR_ROUND(rows=wording.listed(far))
+    for run in results.runs:
+        yield from (Kind.MISREAD(run=run.plan.id, wrong=wrong) for wrong in misread.in_run(run))
+        if run.damaged_lines:
+            yield Kind.DAMAGED_LINES(run=run.plan.id, count=run.damaged_lines)
+
+
+def _of_host(sides: Sequence[SideResults]) -> Iterator[Caution]:
+    """Interleaved sides get none of these: they share the host, and their intervals take it in."""
+    apart = [side for side in sides[1:] if drift.is_before_and_after(sides[0], side)]
+    apart = [sides[0], *apart] if apart else []
+    states = {side: [boot.host for boot in side.boots.values() if boot.host] for side in sides}
+    if unknown := [side for side in apart if not states[side]]:
+        yield Kind.NO_HOST_RECORD(sides_were=_were(unknown))
+    elif len({state.control_kind for side in apart for state in states[side]}) > 1:
+        yield Kind.OTHER_CONTROLS()
+    told = {name for one in machine_changes(sides) if one.load for name in (one.baseline, one.side)}
+    for side in sides if len(sides) == 1 else apart:
+        if states[side] and side.name not in told:
+            load, last = statistics.median(state.load for state in states[side]), states[side][-1]
+            if load > last.busy_load:
+                yield Kind.BUSY_HOST(side=side.name, load=load, processors=last.processors)
+    if brief := [side for side in apart if max(side.sittings.values()) == 1]:
+        yield Kind.ONE_SITTING(sides_were=_were(brief))
+
+
+def of_measuring(results: Results, sides_were: str = "") -> Iterator[Caution]:
+    """Those that `explain` and `bisect` have too. `sides_were` stands for the sides' names."""
+
+    def having(field: str, value: str) -> str:
+        affected = [side for side in results.sides if value in side.facts(field)]
+        return (sides_were or _were(affected)) if affected else ""
+
+    if were := having("host.power", "battery"):
+        yield Kind.ON_BATTERY(sides_were=were)
+    for kind in backends.every():
+        for fact, (_, remark) in kind.fields.remarks.items():
+            if remark and (were := having(*fact)):
+                yield Kind.BACKEND_REMARK(sides_were=were, remark=remark)
+    for side in results.sides:
+        if problems := [boot.clock_problem for boot in side.boots.values() if boot.clock_problem]:
+            yield Kind.WRONG_CLOCK(side=side.name, problem=problems[0])
+        errors = {metric.name: side.errors(metric.name) for metric in results.metrics}
+        remedy = "The output is in the run's boots/*.log." if side.boots else "Measure it again."
+        for error, rows in wording.grouped((e[0], row) for row, e in errors.items() if e).items():
+            count, names = sum(len(errors[row]) for row in rows), wording.listed(rows)
+            yield Kind.FAILED_SAMPLES(
+                rows=names, side=side.name, count=count, error=error, remedy=remedy
+            )
+
+
+def not_enforced(side: SideResults) -> list[str]:
+    """The side's `vm` keys that had no effect in some boot."""
+    lists = side.facts("vm.not_enforced")
+    return list(dict.fromkeys(key for keys in lists for key in keys.split(", ")))
+
+
+def _is_chosen(key: str, sides: Sequence[SideResults]) -> bool:
+    """Whether some side asks for more than twinbench's own default."""
+    default = vm.DEFAULTS.get(key)
+    return any(side.settings.vm.get(key, default) != default for side in sides if side.settings)
+
+
+def _were(sides: Sequence[SideResults]) -> str:
+    quoted = ", ".join(f"'{side.name}'" for side in sides)
+    return f"Side {quoted} was" if len(sides) == 1 else f"Sides {quoted} were"
+
+
+def _has_far_round(side: SideResults, row: str) -> bool:
+    return estimates.has_far_out([one.values for one in side.of(row) if one.values])

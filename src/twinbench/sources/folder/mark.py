@@ -1,0 +1,30 @@
+"""The fixed marks by which twinbench knows its own reports. A released mark never changes.
+
+A text ends with a line that counts the lines above it. So a post or a note that holds a report,
+with anything before or after it, is not taken for one. The marks are ASCII, which survives any
+shell's redirection.
+"""
+
+import re
+
+GENERATOR = "twinbench"  # in JSON, the value of the key that follows `format`
+CSV_START = "benchmark,baseline,side,ratio,low,high,verdict,"
+
+_JSON_START = re.compile(rf'\{{\s*"format": ?\d+,\s*"generator": ?"{GENERATOR}"')
+_LAST_LINE = re.compile(r"\(twinbench report, (\d{1,9}) lines\)(?: -->)?\s*\Z")
+
+
+def signed(text: str, comment: str = "{}") -> str:
+    """`text` with the mark as its last line. `comment` is how its format hides a line."""
+    lines = text.count("\n") + 1
+    return text + comment.format(f"(twinbench report, {lines} lines)") + "\n"
+
+
+def starts_json(head: str) -> bool:
+    return bool(_JSON_START.match(head))
+
+
+def lines_signed(tail: str) -> int | None:
+    """How many lines the report has that ends in `tail`, or None if no report does."""
+    found = _LAST_LINE.search(tail)
+    return int(found[1]) if found else None
