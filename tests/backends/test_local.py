@@ -80,7 +80,7 @@ def test_the_shipped_cpus_sides(cli, tiny):
 
 def test_lists_only_what_it_enforces_and_refuses_what_it_cannot_honour(cli, tiny):
     measures(cli, "echo 1")
-    report = cli("compare").words
+    report = cli("compare", "--format", "markdown").words
     assert "processors=" in report
     assert not [word for word in ("enforce", "memory", "firewall") if word in report]
     for side, expected in [

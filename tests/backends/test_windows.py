@@ -148,7 +148,7 @@ def test_the_whole_upgrade_story_with_a_kill_in_mid_run(tiny, tmp_path):
         assert "NOT saved" in resumed.out
 
         wsl.upgrade(NEW)
-        assert f"{NEW} against {OLD}" in windows("bench", "--rounds", "3", env=env).out
+        assert f"Against '{OLD}', side '{NEW}'" in windows("bench", "--rounds", "3", env=env).out
         publish_installer(wsl, tmp_path / "releases")
         mirror = f"wsl={wine.windows_path(tmp_path / 'releases')}"
         assert "msiexec /i" in windows("keep", "--mirror", mirror, env=env).out

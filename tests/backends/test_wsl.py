@@ -1,5 +1,6 @@
 """The wsl backend against a model of wsl.exe, which really imports the image and runs the guest."""
 
+import re
 import signal
 
 import pytest
@@ -23,27 +24,26 @@ from twinbench.backends.wsl import client, neighbours, output
 from twinbench.core.errors import TwinbenchError
 
 pytestmark = pytest.mark.needs("namespaces")
+POST = ("compare", "--format", "markdown")
 
 
 @pytest.mark.parametrize(("locale", "utf16"), [("en-US", False), ("zh-CN", True)])
 def test_before_and_after_an_upgrade(cli, wsl, locale, utf16):
     wsl.locale, wsl.ignore_utf8 = locale, utf16
     before = cli(*BENCH).words
-    assert "baseline is likely to detect benchmark change --------- ------ a 4%" in before
+    assert re.search("likely to detect [- ]+ a 7.000 ops/s higher 4%", before)
     assert "restart Windows and run: twinbench bench --env env.yaml" in before
     assert "way back to WSL 2.6.3.0 is NOT saved" in before
     assert "has not changed" not in before
     assert "The WSL version has not changed" in cli(*ONCE).words
     wsl.upgrade(NEW)
     after = cli(*BENCH).words
-    assert (
-        f"a ops/s 7.000 (7.000 - 7.000) 7.000 (7.000 - 7.000) higher {NEW} against {OLD}" in after
-    )
-    assert (
-        "same value set another way: kernel argument page_reporting.page_reporting_order" in after
-    )
-    assert "cgroup.cpu.max" in after
+    assert "a 7.000 ops/s 7.000 ops/s same: unchanged" in after
     assert "has not changed" not in after
+    post = cli(*POST).words
+    assert f"{NEW} against {OLD}" in post
+    assert "same value set another way: kernel argument page_reporting.page_reporting_order" in post
+    assert "cgroup.cpu.max" in post
     assert (
         len({boot.fingerprint["boot.id"] for run in runs.saved() for boot in run.boots.values()})
         == 7
@@ -289,7 +289,8 @@ def test_their_edits_are_never_overwritten(cli, wsl):
 
 def test_vm_current_leaves_their_file_in_force_and_records_it(cli, wsl):
     write(wsl.wslconfig, MINE)
-    assert "the user's own settings" in cli(*ONCE, "--vm", "current").words
+    cli(*ONCE, "--vm", "current")
+    assert "the user's own settings" in cli(*POST).words
     assert wsl.boots[-1] == {"wsl2.memory": 6 << 30}
     assert runs.saved()[0].boots[1].fingerprint["wslconfig.wsl2.memory"] == "6GB"
 
@@ -334,9 +335,9 @@ def test_explain_switches_back_from_the_installed_side(cli, wsl):
 
 def test_a_quoted_kernel_argument_is_read_back_and_compared_as_one(cli, wsl):
     sides = """sides: {a: {kernel_args: 'x="0 1"'}, b: {kernel_args: '"x=0 /home/me" pti=on'}}"""
-    words = cli(*ONCE, "--sides", write("x.yaml", sides)).words
+    cli(*ONCE, "--sides", write("x.yaml", sides))
     assert wsl.boots[-1]["wsl2.kernelcommandline"] == 'x="0 /home/me" pti=on'
-    assert 'kernel argument x x="0 1" x="0 /home/<user>"' in words
+    assert 'kernel argument x | x="0 1" | x="0 /home/&lt;user&gt;"' in cli(*POST).words
 
 
 def test_from_inside_wsl_it_explains_where_to_run(cli, wsl, monkeypatch):

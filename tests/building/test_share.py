@@ -87,7 +87,7 @@ def test_a_published_run_is_repeated_beside_the_authors(cli, tiny, tmp_path, mon
     shutil.rmtree(tiny.root)
     monkeypatch.chdir(tmp_path / "theirs")
     monkeypatch.setenv("TWINBENCH_HOME", "home")
-    both = "b 2.000 (2.000 to 2.000) 2.00x slower 2.000 (2.000 to 2.000) 2.00x slower"
+    both = "b 2.00x slower (2.00x to 2.00x) 2.00x slower (2.00x to 2.00x)"
     assert both in cli("bench", "--bundle", "a.bundle").words
 
 

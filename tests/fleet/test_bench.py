@@ -28,7 +28,7 @@ def test_one_experiment_runs_on_every_host_and_no_shared_file_names_one(cli, tin
     assert len({run.facts("host.id")[0] for run in saved}) == 2
     assert {run.plan.flags.get("host") for run in saved} == {None, "the old one"}
     assert f"2 host(s) built and measured the image sha256:{saved[0].lock.image.sha256}" in done.err
-    assert "the old one" in done.out
+    assert "the old one" in cli("compare", "--format", "markdown").out
 
     shared = b"".join(filter(None, files_under("results").values())).decode() + done.out
     assert AWKWARD in shared
@@ -87,7 +87,7 @@ def test_the_same_command_after_an_upgrade_gives_before_and_after(cli, tiny, fle
     for machine in machines:
         machine.upgrade("3.0.2.0")
     after = cli(*command, "--max-rounds", 9)
-    assert "3.0.2.0 against 2.6.3.0" in after.words
+    assert "side '3.0.2.0' against '2.6.3.0'" in after.words
     found = cli("compare", "--format", "json").json()
     for part in (found, *found["hosts"]):
         assert [(r["baseline"], r["side"]) for r in part["comparisons"]] == [("2.6.3.0", "3.0.2.0")]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import twinbench
 from tests.kit import cli as commands
 from tests.kit import runs, write
 from twinbench.report import layout, wording
@@ -34,9 +35,10 @@ def test_text_fits_and_lines_up_with_chinese_labels(cli):
     runs.make(
         {"旧版": SLOW, "new": FAST, long: SLOW, "d": SLOW}, facts={"new": {"cpu.model": "x" * 300}}
     )
-    lines = cli("compare").out.splitlines()
+    lines = twinbench.compare().render(verbose=True).splitlines()
     assert max(map(layout.width, lines)) <= 100
-    heading, _, row = lines[lines.index("Typical value, and the range of all samples") + 1 :][:3]
+    ranges = lines[lines.index("Typical values, and the range of the samples") :]
+    heading, row = ranges[1], next(line for line in ranges if line.startswith("perf/pipe"))
     assert layout.width(heading.partition("new")[0]) == row.index("161.0")
 
 
@@ -57,7 +59,7 @@ def test_markdown_has_the_setup_and_keeps_labels_as_text(cli):
     text = cli("compare", "--format", "markdown").out
     assert all(
         part in text
-        for part in ("sha256:" + "a" * 64, "3 rounds", "musl 1.2.5", "| 1.61x faster |")
+        for part in ("sha256:" + "a" * 64, "3 rounds", "musl 1.2.5", "| 1.61x faster (")
     )
     assert "    twinbench bench --env debian --sides 'my sides.yaml' --rounds 3" in text
     assert r"=cmd\|&lt;script&gt;alert(1)&lt;/script&gt; \*b\* \[x\](http\://a)" in text
@@ -161,9 +163,9 @@ def test_csv_keeps_its_columns_and_adds_the_values_and_the_direction(cli):
     heading, row = cli("compare", "--format", "csv").out.splitlines()
     assert heading == (
         "benchmark,baseline,side,ratio,low,high,verdict,unit,baseline_median,side_median,note,"
-        "baseline_value,side_value,better"
+        "baseline_value,side_value,better,baseline_failures,side_failures"
     )
-    assert re.search(r",100.0,161.0,,99.98\d+,160.99\d+,higher$", row)
+    assert re.search(r",100.0,161.0,,99.98\d+,160.99\d+,higher,0,0$", row)
 
 
 _MEASURE = """<iframe id=f style="width:{}px;border:0" src="report.html"></iframe><script>

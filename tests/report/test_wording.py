@@ -2,10 +2,12 @@
 
 import html
 import re
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 
+import twinbench
 from tests.kit import runs, write
 from twinbench.model import vm
 from twinbench.model.run_data import HostState
@@ -17,9 +19,9 @@ FOR_PEOPLE = ["text", "markdown", "html"]
 STEADY, FAST, WIDE = [100, 101, 99], [161, 163, 159], [96, 104, 109]
 
 
-def read(cli, form, *flags):
+def read(form, **options):
     """The report's words, without the marks of its format."""
-    text = cli("compare", "--format", form, *flags).out
+    text = twinbench.compare(**options).render(form, verbose=True)
     if form == "html":
         text = html.unescape(re.sub(r"<[^>]*>", " ", text.partition("<body>")[2]))
     return " ".join(re.sub(r"[\\*#|]", "", text).split())
@@ -40,16 +42,16 @@ def test_it_opens_with_one_sentence_and_has_the_date_commands_and_direction(cli,
     run = runs.make({"old": old, "new": new}, settings={"new": {"env": {"GOGC": "200"}}})
     for boot in list(run.boots.values()):
         run.save_boot(msgspec.structs.replace(boot, started=1_700_000_000 + 60 * boot.number))
-    text = read(cli, form)
-    assert text.startswith(
+    text = read(form)
+    assert text.removeprefix("Benchmarks: new against old ").startswith(
         "Against 'old', side 'new' (env.GOGC set to 200) is 1.61x faster in up, and 2.00x slower "
         "in down, with level the same within 4%, noisy still open and broken failing."
     )
     assert "unsure: between 14% slower and 21% faster" in text
-    assert text.count("bench --time") == 1
+    assert text.count("bench --time") == (form != "markdown")
     assert "2023-11-14 22:14 to 22:19 UTC" in text
     assert "noisy work 1" in text
-    assert re.search(r"99.00 - 101.0\) .*higher", text)
+    assert re.search(r"higher .*99.00 - 101.0\)", text)
 
 
 def test_the_sentence_stays_short_and_names_the_largest_changes(cli):
@@ -73,7 +75,7 @@ def test_the_sentence_stays_short_and_names_the_largest_changes(cli):
     ],
 )
 def test_an_interval_in_words(low, high, is_rate, said):
-    assert wording.known(low, high, is_rate, 4) == said
+    assert wording.known(SimpleNamespace(low=low, high=high), is_rate, 4) == said
 
 
 def test_the_values_shown_give_the_ratio_with_three_sides(cli):
@@ -81,7 +83,7 @@ def test_the_values_shown_give_the_ratio_with_three_sides(cli):
     report = cli(*JSON).json()
     a, b, c, _ = (item["typical"] for item in report["measurements"])
     assert [row["ratio"] for row in report["comparisons"][:2]] == pytest.approx([b / a, c / a])
-    assert "16.39 (10.00 - 40.00) 5.646 (2.000 - 10.00)" in cli("compare").words
+    assert "16.39 (10.00 - 40.00) 5.646 (2.000 - 10.00)" in read("text")
 
 
 def test_a_row_beyond_the_band_that_does_not_stand_out_says_so(cli):
@@ -91,24 +93,26 @@ def test_a_row_beyond_the_band_that_does_not_stand_out_says_so(cli):
     assert "unsure: between 7% and 23% faster, but may be chance" in cli("compare").words
 
 
-def test_paired_turns_are_named_and_the_advice_is_for_more_time(cli):
-    runs.make({"a": STEADY, "b": WIDE}, time=300)
-    text = cli("compare").words
+@pytest.mark.parametrize(("seconds", "longer"), [(300, "20m"), (100, "400s")])
+def test_paired_turns_are_named_and_durations_are_exact(seconds, longer):
+    runs.make({"a": STEADY, "b": WIDE}, time=seconds)
+    text = read("text")
     assert "from samples that the sides took in turns" in text
-    assert "such as bench --time 20m" in text
+    assert f"four times as long: bench --time {longer}." in text
+    assert f"twinbench bench --time {seconds}s" in text
 
 
 @pytest.mark.parametrize("form", FOR_PEOPLE)
 def test_a_row_that_reaches_zero(cli, form):
     runs.make({"a": [2] * 3, "b": [0] * 3}, unit="allocs/op")
-    assert "faster: from 2.000 to 0 allocs/op" in read(cli, form)
+    assert "faster: from 2.000 to 0 allocs/op" in read(form)
 
 
 @pytest.mark.parametrize("form", [*FOR_PEOPLE, "benchstat", "csv"])
 def test_a_changed_machine_comes_first_with_its_figures(cli, form):
     alone("old", FAST)
     alone("new", STEADY, load=3.2, control=0.02, stolen=0.3)
-    text = read(cli, form)
+    text = read(form)
     said = (
         "The machine itself changed between 'old' and 'new': other programs kept 0.0 processors "
         "busy, then 3.2; 0% of the guest's processor time was stolen, then 30%; the control "
@@ -121,8 +125,8 @@ def test_a_changed_machine_comes_first_with_its_figures(cli, form):
 
 
 def test_forced_comes_before_a_changed_machine(cli):
-    named = ["--run", alone("a", FAST).folder, "--run", alone("b", FAST, load=3, image="b").folder]
-    assert re.match(r"FORCED.*\. The machine itself", read(cli, "text", *named, "--force"))
+    named = [alone("a", FAST).folder, alone("b", FAST, load=3, image="b").folder]
+    assert re.match(r"FORCED.*\. The machine itself", read("text", runs=named, force=True))
 
 
 def test_a_pair_with_no_record_of_the_host_cannot_be_checked(cli):
@@ -145,10 +149,10 @@ def test_a_busy_host_is_a_warning_unless_the_sides_took_turns(cli):
 def test_a_setting_that_was_not_enforced_is_not_listed_and_warns_only_if_it_was_chosen(cli):
     facts = {"*": {"vm.not_enforced": "memory, firewall"}}
     runs.make({"a": STEADY, "b": FAST}, facts=facts)
-    assert not re.search("memory|firewall|Warning", cli("compare").out)
+    assert not re.search("memory|firewall|Warning", read("text"))
     larger = {"b": {"vm": vm.DEFAULTS | {"memory": "8GB"}}}
     runs.make({"a": STEADY, "b": FAST}, facts=facts, settings=larger)
-    text = cli("compare").words
+    text = read("text")
     assert "did not enforce memory." in text
     assert "8GB" not in text
 
@@ -169,11 +173,11 @@ def test_only_a_round_that_misleads_is_far_out(rounds, expected):
 @pytest.mark.parametrize("form", [*FOR_PEOPLE, "benchstat", "json"])
 def test_an_assumed_direction_is_stated_with_the_way_to_set_it(cli, form):
     runs.make({"a": STEADY, "b": FAST}, unit="widgets")
-    text = read(cli, form)
+    text = read(form)
     assert "assumed that lower is better for the unit 'widgets' (perf/pipe)" in text
-    assert "write 'better: higher' or 'better: lower'" in text
+    assert ("write 'better: higher' or 'better: lower'" in text) == (form != "markdown")
     write("s.csv", "side,round,benchmark,value,unit\na,1,x,5,widgets\n")
-    assert "add a column 'better'" in read(cli, form, "--samples", "s.csv")
+    assert ("add a column 'better'" in read(form, samples="s.csv")) == (form != "markdown")
 
 
 def test_a_row_that_the_baseline_lacks_is_not_called_open(cli):

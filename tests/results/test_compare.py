@@ -170,7 +170,10 @@ def test_lists_what_differed_but_not_the_same_value_set_another_way(cli):
         "mitigation.mds",
         "kernel argument pti",
     ]
-    assert f"The same value set another way: kernel argument {order} is 5" in cli("compare").words
+    assert (
+        f"The same value set another way: kernel argument {order} is 5"
+        in cli("compare", "--format", "markdown").words
+    )
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def test_the_name_may_be_a_word_or_a_flag_also_under_invoke(cli):
 
 def test_list_gives_each_runs_date_sides_rounds_and_conclusion(cli):
     assert "There are no runs in results" in cli("list").out
-    assert cli("list", "--format", "json").json() == {"format": 1, "runs": []}
+    assert cli("list", "--format", "json").json()["runs"] == []
     shutil.copytree(ROOT / "tests/fixtures/format1/results", "results")
     run = runs.make({"old": [100, 101, 99], "新": [200, 202, 198]})
     summary = cli("compare", "--run", run.folder, "--format", "json").json()["summary"]

@@ -33,7 +33,7 @@ class Kind(enum.Enum):
         "alert",
     )
     MEASURED_APART = (
-        "The sides were measured at different times, so this can show a change, not what caused it.",
+        "The sides were measured at different times, which can show a change, not what caused it.",
         "Interleave them with --sides, or let `explain` switch settings one by one.",
         "detail",
     )

@@ -29,7 +29,8 @@ def number(value: float) -> str:
         return "0"
     if not 1e-4 <= value < 1e12:
         return f"{value:.3e}"
-    return f"{value:,.{max(0, 3 - math.floor(math.log10(float(f"{value:.4g}"))))}f}"
+    power = math.floor(math.log10(float(f"{value:.4g}")))  # 99.996 is shown as 100.0
+    return f"{value:,.{max(0, 3 - power)}f}"
 
 
 def _brief(value: float) -> str:
