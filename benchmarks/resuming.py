@@ -5,6 +5,7 @@ import msgspec
 from benchmarks.measuring import Bench, median_pair, report
 from twinbench.core import limits
 from twinbench.model import jsonfile
+from twinbench.model.budget import Budget
 from twinbench.results import run as runs
 
 _ROWS = 11  # about as many as in the standard suite
@@ -36,7 +37,7 @@ def _lengthen(run: runs.Run, rounds: int) -> None:
             for sample in run.samples
         ]
     run.add(lines)
-    run.update_plan(rounds=rounds, max_rounds=rounds)
+    run.update_plan(budget=Budget(rounds=rounds, max_rounds=rounds))
 
 
 def measure(bench: Bench, repeats: int) -> None:

@@ -1,7 +1,7 @@
 """How often verdicts are wrong: `python -m benchmarks.verdicts [REPORTS]`.
 
 The product's own loops run on the in-memory backend, on the two recordings of equal sides in
-../shared/data/noise and on simulated noise. Every report is seeded.
+recordings/ and on simulated noise. Every report is seeded.
 """
 
 import multiprocessing

@@ -12,6 +12,9 @@ NAMES = "|".join(backends.REGISTRY)
 NAMING = re.compile(rf"(?i)^({NAMES})(\.\w+)?$|--backend ({NAMES})|\b({NAMES}) backend|^(kvm|tcg)$")
 NOT_A_BACKEND = {
     ("store/mirrors.py", "wsl"),  # the mirror of WSL's installers
+    ("api/options.py", "wsl"),  # the flag of `bisect`
+    ("model/migration.py", "wsl"),  # what releases stored
+    ("model/migration.py", "qemu"),
     ("guest/script.py", "local"),  # GOTOOLCHAIN=local
     ("image/scripts/reader.py", "local"),  # the shell's keyword
     ("sources/folder/recognise.py", "wsl"),  # the ending of an exported image

@@ -7,11 +7,11 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # every command starts here, so not even `typing` is imported yet
 if TYPE_CHECKING:
-    from twinbench.api.bisecting import bisect as bisect
     from twinbench.api.building import Image as Image
     from twinbench.api.building import build as build
+    from twinbench.api.comparing import compare as compare
     from twinbench.api.measuring import bench as bench
-    from twinbench.api.measuring import compare as compare
+    from twinbench.api.measuring import bisect as bisect
     from twinbench.api.measuring import explain as explain
     from twinbench.api.outcomes import BenchRun as BenchRun
     from twinbench.api.outcomes import Bisection as Bisection
@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from twinbench.core.reporter import Reporter as Reporter
 else:
     _MODULES = {
-        "api.bisecting": ("bisect",),
         "api.building": ("Image", "build"),
-        "api.measuring": ("bench", "compare", "explain"),
+        "api.comparing": ("compare",),
+        "api.measuring": ("bench", "bisect", "explain"),
         "api.outcomes": (
             "BenchRun",
             "Bisection",

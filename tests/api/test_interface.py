@@ -38,7 +38,7 @@ def test_the_manuals_examples_run(memory, capfd):
     assert "perf/messaging slower 2.0" in printed
     assert "vm.processors=1 2.0" in printed
     assert "2.00x slower" in printed
-    assert "Round 7, one-cpu" in printed
+    assert "Round 7, two-cpus, one-cpu" in printed
     assert "perf/messaging" in Path("report.html").read_text("utf-8")
 
 

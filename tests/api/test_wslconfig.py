@@ -12,7 +12,7 @@ from tests.wsl_model import Machine
 
 pytestmark = pytest.mark.needs("namespaces")
 MINE = "[wsl2]\r\n# 我的\r\nmemory=6GB\r\n".encode("utf-16")
-ONCE = {"env": "env.yaml", "suite": "s.yaml", "backend": "wsl", "rounds": 1}
+ONCE = {"env": "env.yaml", "suite": "s.yaml", "backend": "wsl", "rounds": 1, "verbose": True}
 
 
 @pytest.fixture
@@ -34,11 +34,10 @@ def test_it_is_back_after_a_return_and_after_any_exception(wsl):
         def __init__(self, error):
             self.error = error
 
-        def progress(self, title, total, unit="B"):
-            if title.startswith("Round"):
+        def note(self, message):
+            if message.startswith("Round"):
                 assert wsl.wslconfig.read_bytes() != MINE
                 raise self.error
-            return super().progress(title, total, unit)
 
     twinbench.bench(**ONCE)
     assert wsl.boots[-1]["wsl2.memory"] == 4 << 30

@@ -26,7 +26,7 @@ def test_one_experiment_runs_on_every_host_and_no_shared_file_names_one(cli, tin
     saved = runs.saved()
     assert [sorted(runs.values(run, "a")) for run in saved] == [[1, 1, 1, 2, 2, 2]] * 2
     assert len({run.facts("host.id")[0] for run in saved}) == 2
-    assert {run.plan.flags.get("host") for run in saved} == {None, "the old one"}
+    assert {run.plan.host_label for run in saved} == {"", "the old one"}
     assert f"2 host(s) built and measured the image sha256:{saved[0].lock.image.sha256}" in done.err
     assert "the old one" in cli("compare", "--format", "markdown").out
 

@@ -5,11 +5,13 @@ from pathlib import Path
 
 from twinbench.model import vm
 from twinbench.model.base import Base
+from twinbench.model.budget import Budget
+from twinbench.model.choice import Choice
 from twinbench.model.lock import Image, Lock
 from twinbench.model.manifest import Manifest
 from twinbench.model.run_data import Boot, Plan, Sample
 from twinbench.model.sides import Side
-from twinbench.model.suite import Benchmark, Selection, is_rate
+from twinbench.model.suite import Benchmark, Selection
 from twinbench.results import run as runs
 
 _clock = itertools.count(1_700_000_000, 100)
@@ -29,12 +31,15 @@ def make(sides, *, results="results", unit="ops/s", facts=None, image="a", quick
             run=f"work {loops.get(name, 1)}",
             read="number",
             unit=unit,
-            higher_is_better=is_rate(unit),
+            higher_is_better=unit.endswith("/s"),
         )
         for name in dict.fromkeys(name for rows in sides.values() for name in rows)
     )
     manifest = Manifest(name="tests", base=Base("debian", "bookworm"), vm=vm.DEFAULTS)
     settings = plan.pop("settings", {})
+    if seconds := plan.pop("time", None):
+        plan |= {"budget": Budget(max_rounds=1000, seconds=seconds), "method": "turns"}
+    plan["choice"] = Choice(**plan.pop("flags", {}))
     started = next(_clock)
     described = tuple(
         Side(name=n, **{"backend": "wsl", "vm": vm.DEFAULTS} | settings.get(n, {})) for n in sides
@@ -46,9 +51,7 @@ def make(sides, *, results="results", unit="ops/s", facts=None, image="a", quick
             started=started,
             twinbench="0",
             sides=described,
-            rounds=3,
-            max_rounds=3,
-            **plan,
+            **{"method": "whole"} | plan,
         ),
         Lock(image=Image(image * 64, 1), arch="x86_64", manifest=manifest),
         Selection(name="tests", quick=quick, benchmarks=benchmarks),

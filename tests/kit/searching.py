@@ -1,38 +1,36 @@
 """`bisect` and `explain` on made-up or recorded noise, with no disk and no waiting."""
 
+import contextlib
 import functools
-import itertools
 import math
 import random
-import statistics
-from types import SimpleNamespace
 from unittest import mock
 
 import msgspec
 
 from tests.kit import memory
-from tests.kit.simulation import BOOT_SECONDS, SAMPLE_SECONDS, Experiment, fake_clock
-from twinbench.core.reporter import Reporter
-from twinbench.measure import bisect, explain
-from twinbench.measure.testbed import Testbed
+from tests.kit.simulation import BOOT_SECONDS, SAMPLE_SECONDS, Experiment, bare_testbed, fake_clock
+from twinbench.measure import bisect, explain, steps
 from twinbench.model import units
 from twinbench.model.bisect_plan import BisectPlan
+from twinbench.model.budget import Limits
+from twinbench.model.explain_plan import Change, ExplainPlan, Setting
+from twinbench.model.sides import Side
 
 SIDES = 16
 
 
-def bisected(noise, seed, factors, rows=1):
-    """Each row's finding, and the number of boots. `factors` has the truth of each side."""
+@contextlib.contextmanager
+def _searching(noise, seed, kind, truth, **shape):
+    """Yields an empty run of a search. `truth(side)` multiplies that side's noise."""
     source = noise.source(random.Random(f"noise {seed}"))
-    run = Experiment(noise, seed, rows=rows, sides=len(factors), reboot=True).run
-    run.plan = msgspec.structs.replace(run.plan, kind="bisect", max_rounds=bisect.MOST_ROUNDS)
-    names = [side.name for side in run.plan.sides]
-    truth = dict(zip(names, factors, strict=True))
+    run = Experiment(noise, seed, reboot=True, **shape).run
+    run.update_plan(kind=kind, budget=steps.USUAL_BUDGET, method="turns")
 
     class Backend(memory.Memory):
         def value(self, side, row):
             now[0] += SAMPLE_SECONDS
-            return source(int(row[1:]), len(run.boots)) * truth[side.name]
+            return source(int(row[1:]), len(run.boots)) * truth(side)
 
         def boot(self, job):
             now[0] += BOOT_SECONDS
@@ -45,25 +43,50 @@ def bisected(noise, seed, factors, rows=1):
         mock.patch("twinbench.model.jsonfile.save", lambda path, value: None),
         mock.patch.object(units, "direction", functools.cache(units.direction)),  # for speed
     ):
-        testbed = Testbed(SimpleNamespace(reporter=Reporter(), home=None), run.lock.manifest)
-        outcome = bisect.finish(run, BisectPlan(sides=names, booted=names), testbed)
-    return list(outcome.findings.values()), len(run.boots)
+        yield run
+
+
+def bisected(noise, seed, factors, rows=1):
+    """Each row's finding, and the number of boots. `factors` has the truth of each side."""
+
+    def truth(side):
+        return factors[int(side.name[1:])]
+
+    with _searching(noise, seed, "bisect", truth, rows=rows, sides=len(factors)) as run:
+        names = [side.name for side in run.plan.sides]
+        _, _, findings = bisect.finish(run, BisectPlan(sides=names, booted=names), bare_testbed())
+    return list(findings.values()), len(run.boots)
+
+
+def effects(noise, seed, settings, speed, rows=1, **limits):
+    """What `explain` finds, and its boots. `speed(n)` is the truth with n settings switched."""
+    words = tuple(f"setting{n}=on" for n in range(settings))
+
+    def truth(side):
+        return speed(len(side.kernel_args))
+
+    with _searching(noise, seed, "explain", truth, rows=rows) as run:
+        start = Side(name="start", backend=memory.NAME)
+        run.update_plan(sides=(), budget=Limits(**limits).over(run.plan.budget))
+        # A false claim is most likely just beyond the band, which makes the most suspects.
+        whole = math.log(max(speed(settings) / speed(0), 1.1)), 0, 1
+        plan = ExplainPlan(
+            baseline="old",
+            side="new",
+            changes=[Change(row, False, whole) for row in run.suite.by_row()],
+            start=start,
+            target=msgspec.structs.replace(start, kernel_args=words),
+            backwards=False,
+            settings=[Setting(word, "kernel_args", word.partition("=")[0]) for word in words],
+            not_switched=[],
+        )
+        return explain.finish(run, plan, bare_testbed())[1], len(run.boots)
 
 
 def explained(noise, seed, settings, cause, size, rows=1):
     """The settings that `explain` names, where number `cause` multiplies every row by `size`."""
-    source, boots, medians = noise.source(random.Random(seed)), itertools.count(), {}
 
-    def median(row, count):
-        boot, factor = next(boots), size if cause is not None and count > cause else 1
-        return factor * statistics.median(source(int(row), boot) for _ in range(3))
+    def speed(count):
+        return size if cause is not None and count > cause else 1
 
-    def measure(step, counts, wanted, taken):
-        for count, row in itertools.product(counts, wanted):
-            known = medians.setdefault((step, count, row), [])
-            known += [median(row, count) for _ in range(taken - len(known))]
-        return {n: {row: medians[step, n, row][:taken] for row in wanted} for n in counts}
-
-    # A false claim is most likely just beyond the band, which makes suspects of the most settings.
-    wholes = dict.fromkeys(map(str, range(rows)), math.log(max(size, 1.1)))
-    return {index for index, _ in explain.search(settings, wholes, 4, 3, measure)}
+    return {index for index, _ in effects(noise, seed, settings, speed, rows, max_rounds=20)[0]}

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import functools
+import lzma
 import math
 import random
 import time
@@ -11,22 +12,25 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+import msgspec
+
 from tests.kit import ROOT, memory
 from twinbench import backends
 from twinbench.core.reporter import Reporter
 from twinbench.measure import bench
 from twinbench.measure.testbed import Testbed
 from twinbench.model.base import Base
+from twinbench.model.budget import Budget
 from twinbench.model.lock import Image, Lock
 from twinbench.model.manifest import Manifest
 from twinbench.model.run_data import Plan
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark, Selection
 from twinbench.report import from_results
-from twinbench.results import judging
+from twinbench.results import judging, pooling
 from twinbench.results.run import Run
 
-RECORDINGS = ROOT.parent / "shared/data/noise"
+RECORDINGS = ROOT / "benchmarks/recordings"
 SAMPLE_SECONDS, BOOT_SECONDS = 0.05, 0.25
 _REGISTERED = {memory.NAME: "tests.kit.memory:Memory"}
 _LOCK = Lock(
@@ -60,7 +64,7 @@ class Recorded:
 
     def __init__(self, name):
         boots = defaultdict(lambda: defaultdict(list))
-        with (RECORDINGS / f"{name}.csv").open(newline="") as file:
+        with lzma.open(RECORDINGS / f"{name}.csv.xz", "rt", newline="") as file:
             for line in csv.DictReader(file):
                 boots[line["benchmark"]][int(line["boot"])].append(float(line["value"]))
         self.rows = [[by_boot[number] for number in sorted(by_boot)] for by_boot in boots.values()]
@@ -82,6 +86,9 @@ class Recorded:
 
 
 class _UnsavedRun(Run):
+    def update_plan(self, **changes):
+        self.plan = msgspec.structs.replace(self.plan, **changes)
+
     def save_boot(self, boot):
         self.boots[boot.number] = boot
 
@@ -93,6 +100,10 @@ class _UnsavedRun(Run):
 
     def sync(self):
         pass
+
+
+def bare_testbed():
+    return Testbed(SimpleNamespace(reporter=Reporter(), home=None, detail=id), _LOCK.manifest)
 
 
 @contextlib.contextmanager
@@ -123,9 +134,7 @@ class Experiment:
             Side(name=f"s{n}", backend=memory.NAME, kernel_args=(f"side={n}",) if reboot else ())
             for n in range(sides)
         )
-        plan = Plan(
-            id="run", started=0, twinbench="0", sides=described, rounds=3, max_rounds=3, seed=seed
-        )
+        plan = Plan(id="run", started=0, twinbench="0", sides=described, method="whole", seed=seed)
         selection = Selection(name="simulated", quick=False, benchmarks=benchmarks)
         self.run = _UnsavedRun(Path("nowhere/run"), plan, _LOCK, selection)
 
@@ -145,16 +154,14 @@ class Experiment:
 
         Backend.jobs = jobs
         most = 1000 if time else max(rounds, max_rounds)
-        changes = {"rounds": rounds, "max_rounds": most, "time": time}
-        self.run.plan = Plan(
-            **{f: getattr(self.run.plan, f) for f in Plan.__struct_fields__} | changes
-        )
+        budget = Budget(rounds=rounds, max_rounds=most, seconds=time or None)
+        self.run.update_plan(budget=budget, method=bench.usual_method(budget))
         with (
             fake_clock() as now,
             memory.in_force(Backend),
         ):
-            testbed = Testbed(SimpleNamespace(reporter=Reporter(), home=None), _LOCK.manifest)
-            self.results = bench.finish(self.run, testbed).results
+            bench.finish(self.run, bare_testbed())
+            self.results = pooling.from_runs([self.run])
         return [row.verdict for row in judging.judge(self.results, 4)]
 
     def report(self):

@@ -76,7 +76,7 @@ def test_rounds_of_one_sitting_do_not_count_as_several(measure):
     assert (row["timed"]["verdict"], row["timed"]["low"] > 1.1) == ("slower", True)
 
 
-def test_the_interval_of_older_runs_stays_but_their_sittings_bear_on_the_verdict(cli):
+def test_a_restart_of_the_host_begins_a_new_sitting(cli):
     for version, value in (("1", 100), ("1", 110), ("2", 120), ("2", 130)):
         facts = {"*": {"wsl.version": version, "host.booted": str(2**31 + value)}}
         run = runs.make({version: [value, value + 0.1, value - 0.1]}, facts=facts)
@@ -84,7 +84,7 @@ def test_the_interval_of_older_runs_stays_but_their_sittings_bear_on_the_verdict
             boot.fingerprint["host.booted"] = "0"
             run.save_boot(boot)
     [row] = cli("compare", "--format", "json").json()["comparisons"]
-    assert (row["verdict"], round(row["low"], 2)) == ("unsure", 1.12)
+    assert (row["verdict"], row["low"] < 1) == ("unsure", True)
 
 
 @pytest.mark.parametrize("busy_looks", [3, 1000])

@@ -9,6 +9,8 @@ import pytest
 from tests.kit import experiment, runs, write
 from tests.kit.experiment import BENCH, TWO_SIDED, booted, rounds_of
 from twinbench import backends
+from twinbench.model.budget import Budget
+from twinbench.model.choice import Choice
 
 
 @pytest.fixture(autouse=True)
@@ -28,9 +30,9 @@ def scatter(memory, *noisy_rows):
 
 def test_each_round_boots_each_side_once_before_the_next_round_starts(cli, memory):
     experiment.sides(x={}, y={}, z={})
-    said = cli(*TWO_SIDED, "--rounds", 4).err
-    assert "Plan: 2 benchmark(s) of 's' on x, y, z; 4 round(s), 12 boot(s)." in said
-    assert said.count(" left") == 11
+    said = cli(*TWO_SIDED, "--rounds", 4, "--verbose").err
+    assert "Plan: 2 benchmark(s) of 's' on x, y, z, for 4 round(s)." in said
+    assert said.count("Round ") == 4
     assert Counter(booted(memory)) == {(side, "a", "b"): 4 for side in "xyz"}
     [run] = runs.saved()
     assert [boot.round for boot in run.boots.values()] == [1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4]
@@ -40,15 +42,15 @@ def test_each_round_boots_each_side_once_before_the_next_round_starts(cli, memor
 def test_the_flags_reach_the_run_and_the_report(cli, memory):
     cli(*TWO_SIDED, "--only", "a", "--threshold", 75, "--backend", "memory", "--vm", "current")
     [run] = runs.saved()
-    assert (run.plan.rounds, run.plan.max_rounds, run.plan.threshold) == (3, 3, 75)
-    assert run.plan.flags == {
-        "env": "env.yaml",
-        "suite": "s.yaml",
-        "sides": "x.yaml",
-        "only": "a",
-        "backend": "memory",
-        "vm": "current",
-    }
+    assert run.plan.budget == Budget(rounds=3, max_rounds=3, threshold=75)
+    assert run.plan.choice == Choice(
+        env="env.yaml",
+        suite="s.yaml",
+        sides="x.yaml",
+        only=("a",),
+        backend="memory",
+        vm_current=True,
+    )
     assert [(side.vm_current, side.vm) for side in run.plan.sides] == [(True, {})] * 2
     assert set(booted(memory)) == {("old", "a"), ("new", "a")}
 

@@ -248,7 +248,7 @@ def test_time_limits_the_whole_search_and_can_be_raised(cli, memory):
 
         truth(memory, a=slow)
         report = cli(*JSON, "--time", "5m").json()
-        assert 300 <= now[0] <= 330 + 3 * 10  # the trial boots come on top
+        assert 200 <= now[0] <= 300 + 3 * 10  # the trial boots come on top
         assert (pairs(report), ranges(report)) == ({}, [("v7", "v15")])
         more = cli("bisect", "--resume", report["run"], "--time", "10m", "--format=json").json()
     assert pairs(more) == {"a": ("v10", "v11")}

@@ -5,10 +5,9 @@ import pytest
 from benchmarks import verdicts
 from tests.kit.simulation import Recorded, Simulated
 
-shared = pytest.mark.needs("shared")
 NOISES = [
-    pytest.param(lambda: Recorded("idle"), marks=shared, id="idle"),
-    pytest.param(lambda: Recorded("busy"), marks=shared, id="busy"),
+    pytest.param(lambda: Recorded("idle"), id="idle"),
+    pytest.param(lambda: Recorded("busy"), id="busy"),
     pytest.param(lambda: Simulated(0.1), id="10%"),
     pytest.param(lambda: Simulated(0.4), id="40%"),
 ]
@@ -36,7 +35,6 @@ def test_a_change_of_8_percent_is_not_called_the_same(plan):
     assert verdicts.share_called("same", Simulated(0.03), 60, change=1.08, **plan) <= 0.01
 
 
-@shared
 def test_six_rounds_find_60_percent_on_the_idle_recording():
     assert verdicts.share_called("slower", Recorded("idle"), 150, change=1.6, rounds=6) >= 0.9
 

@@ -2,12 +2,15 @@
 
 import math
 import random
+from pathlib import Path
 
 import pytest
 
-from tests.kit import experiment, runs
+from tests.kit import experiment, runs, searching
 from tests.kit.experiment import BENCH, TWO_SIDED, booted
+from tests.kit.simulation import Simulated, fake_clock
 from twinbench.measure import explain
+from twinbench.measure.steps import Look
 
 HUGE_PAGES = "/sys/kernel/mm/transparent_hugepage/enabled"
 
@@ -46,7 +49,7 @@ def test_it_names_the_variable_and_measures_only_the_row_that_moved(cli, memory)
     assert report["switched"] == ["env.A=1", "env.C=3", "env.D=1"]
     assert causes(report) == {"env.C=3": 3}
     assert [row["ratio"] for row in report["unexplained"]] == pytest.approx([1])
-    assert [job[1:] for job in booted(memory)] == [("moved",)] * (4 * 4 + 2 * 4)
+    assert [job[1:] for job in booted(memory)] == [("moved",)] * (4 + 4)  # variables need no reboot
     assert (report["warnings"], report["not_switched"]) == ([], [])
 
 
@@ -57,7 +60,7 @@ def test_it_resumes_without_measuring_again(cli, memory, command):
     cli(*flags, status=130)
     booted(memory)
     assert "env.C=3 3.000" in cli(command, "--resume", runs.saved()[1].folder).words
-    assert len(booted(memory)) == 18 - 14
+    assert len(booted(memory)) == 2  # the round that was cut off, and the last one
 
 
 def test_its_rounds_and_threshold_are_fixed_once_it_has_begun(cli, memory):
@@ -158,20 +161,10 @@ def test_dry_refuses_what_a_real_run_refuses(cli, memory, dry):
     assert "cannot go on" in cli.refuses("explain", "--resume", runs.saved()[1].folder, *dry)
 
 
-def searched(count, speed, noise=0.02):
+def searched(count, speed, noise=0.02, **more):
     """`speed(n)` is the truth with the first n settings switched."""
-    rng, boots = random.Random(0), {}
-
-    def measure(step, counts, rows, taken):
-        for n in counts:
-            medians = boots.setdefault((step, n), [])
-            medians += [
-                speed(n) * rng.lognormvariate(0, noise) for _ in range(taken - len(medians))
-            ]
-        return {n: {"row": boots[step, n][:taken]} for n in counts}
-
-    found = explain.search(count, {"row": math.log(speed(count) / speed(0))}, 4, 3, measure)
-    return {index: part.ratio for (index, _), part in found.items()}, sum(map(len, boots.values()))
+    found, boots = searching.effects(Simulated(noise), 0, count, speed, **more)
+    return {index: part.ratio for (index, _), part in found.items()}, boots
 
 
 def test_it_bisects_many_settings():
@@ -188,12 +181,27 @@ def test_it_splits_a_change_between_two_causes():
 def confirmed(ratio, scatter, rows=1, threshold=4):
     """Whether one setting is found, if three rounds are all that can be had."""
 
-    def measure(step, counts, wanted, taken):
-        medians = [1 / scatter, 1, scatter]
-        return {n: {row: [m * ratio**n for m in medians] for row in wanted} for n in counts}
+    def looks(title, counts, open_rows, steps_left):
+        rounds = [[[1], [ratio * error]] for error in (1 / scatter, 1, scatter)]
+        return [Look(row, rounds, 1.0, True) for row in open_rows]
 
     wholes = dict.fromkeys(map(str, range(rows)), math.log(ratio))
-    return bool(explain.search(1, wholes, threshold, 3, measure))
+    return bool(explain.search(1, wholes, threshold, looks))
+
+
+def test_its_variants_take_paired_turns_within_the_time_given(cli, memory):
+    flags, rng = measured(cli, memory), random.Random(0)
+
+    def value(side, row):
+        now[0] += 1
+        return (3 if "C" in side.env else 1) * rng.lognormvariate(0, 3)
+
+    experiment.answer(memory, value)
+    with fake_clock() as now:
+        cli(*flags, "--time", "1m", "--output", "why.html")
+    assert 30 < now[0] <= 60
+    assert min(len(job.sides) for job in memory.jobs) == 2
+    assert Path("why.html").read_text().startswith("<!doctype html>")
 
 
 def test_a_cause_must_exceed_the_threshold():

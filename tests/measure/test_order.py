@@ -20,10 +20,6 @@ def test_every_order_is_equally_likely():
     assert min(seen.values()) > 160
 
 
-def test_a_run_without_a_seed_goes_on_in_alternate_order():
-    assert [order.of(2, position, None) for position in range(3)] == [[0, 1], [1, 0], [0, 1]]
-
-
 def test_the_recorded_seed_gives_the_order_again(cli, memory, monkeypatch):
     write("s.yaml", "benchmarks: {a: {run: x, unit: s, samples: 1}}")
     bench = "bench --env env.yaml --suite s.yaml --sides aa --rounds 40"

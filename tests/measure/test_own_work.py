@@ -10,7 +10,6 @@ from tests.kit import cli as commands
 from tests.kit import experiment, runs, write
 from tests.kit import memory as in_memory
 from tests.kit.experiment import BENCH, TWO_SIDED
-from twinbench.model.sides import Side
 
 ENV = ("bench", "--env", "env.yaml")
 COMMAND = (*ENV, "--command", "./build -j2")
@@ -240,11 +239,6 @@ def test_a_suite_cannot_name_a_folder_outside_its_own(cli, folder):
 def test_a_sysctl_needs_a_proper_name(cli, name):
     experiment.sides(a={"sysctl": {name: 1}})
     assert "is not a sysctl's name" in cli.refuses(*COMMAND, "--sides", "x.yaml")
-
-
-def test_a_side_without_the_newer_keys_keeps_its_identity():
-    side = Side(name="a", backend="local", env={"A": "1"})
-    assert side.settings() == b'["local",{},false,{"A":"1"},[],{},{}]'
 
 
 @pytest.mark.parametrize(("shown", "status"), [("4096 16384", 0), ("4096 65536", 2)])

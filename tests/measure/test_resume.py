@@ -10,6 +10,7 @@ import pytest
 from tests.kit import ROOT, experiment, runs, write
 from tests.kit.experiment import BENCH, TWO_SIDED, booted, rounds_of
 from twinbench import backends
+from twinbench.model.budget import Budget
 
 RELEASED = ROOT / "tests/fixtures/format1"
 
@@ -48,7 +49,7 @@ def test_a_finished_run_boots_nothing_until_it_is_given_more_rounds(cli, memory)
     assert booted(memory) == [("1", "a", "b")] * 2
     cli(*resume())
     plan = runs.saved()[0].plan
-    assert (plan.rounds, plan.max_rounds, plan.label, plan.threshold) == (3, 3, "新", 9)
+    assert (plan.budget, plan.label) == (Budget(rounds=3, max_rounds=3, threshold=9), "新")
     assert [side["name"] for side in cli("compare", "--format", "json").json()["sides"]] == ["新"]
 
 

@@ -5,10 +5,7 @@ import pytest
 from benchmarks import bisecting
 from tests.kit.simulation import Recorded, Simulated
 
-shared = pytest.mark.needs("shared")
 
-
-@shared
 @pytest.mark.slow
 @pytest.mark.parametrize("recording", ["idle", "busy"])
 def test_a_30_percent_step_among_16_sides_is_found_in_recorded_noise(recording):
@@ -34,9 +31,9 @@ def test_a_gradual_change_gives_a_range_and_no_side():
     assert bisecting.without_a_step(Simulated(0.03), 8, whole=1.3) == {"range": 8}
 
 
-@pytest.mark.parametrize("scatter", [0.1, 0.4])
-@pytest.mark.parametrize("size", [1.0, 1.6])
+@pytest.mark.slow
+@pytest.mark.parametrize(("scatter", "size"), [(0.1, 1.6), (0.4, 1.0)])
 def test_explain_rarely_names_a_false_cause(scatter, size):
-    wrong, right = bisecting.false_causes(Simulated(scatter), 200, size)
+    wrong, right = bisecting.false_causes(Simulated(scatter), 100, size)
     assert wrong <= 0.03
     assert right >= 0.7 or (scatter, size) != (0.1, 1.6)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.kit import runs, write
 from tests.kit.simulation import fake_clock
-from twinbench.measure import budget
+from twinbench.measure import tally
 from twinbench.model.run_data import HostState
 
 BENCH = ("bench", "--env", "env.yaml", "--suite", "s.yaml", "--sides", "x.yaml")
@@ -40,20 +40,17 @@ def verdicts(cli):
 
 
 def test_it_stops_as_soon_as_everything_is_settled(cli, clock):
-    result = cli(*BENCH, "--only", "sure", "--time", "5m")
-    assert "Nothing is left to settle" in result.err
+    cli(*BENCH, "--only", "sure", "--time", "5m")
     assert (rounds_of("sure"), clock[0] < 5) == (3, True)
     row = verdicts(cli)["sure"]
     assert (row["verdict"], row["paired"], round(row["ratio"], 2)) == ("slower", True, 2)
 
 
 def test_open_rows_get_the_time_and_no_more_than_that(cli, clock):
-    result = cli(*BENCH, "--time", "1m")
+    cli(*BENCH, "--time", "1m")
     assert rounds_of("sure") == 3
     assert rounds_of("noisy") > 50
     assert 57 < clock[0] < 60.1
-    assert "1 of 2 row(s) still open" in result.err
-    assert "--time 120s" in result.err
     assert cli("compare", "--format", "json").json()["reproduce"][0].endswith("--time 60s")
 
 
@@ -77,9 +74,8 @@ def test_sides_that_need_a_reboot_take_many_short_boots(cli, clock, memory):
 def test_a_long_row_gets_what_the_budget_allows(cli, clock, memory, seconds, rounds):
     write("s.yaml", SUITE + BUILD)
     memory.seconds["build"] = seconds
-    said = cli(*BENCH, "--time", "2m").err
+    said = cli(*BENCH, "--time", "2m", "--verbose").err
     assert "get what the time allows: build" in said.partition("Measuring")[0]
-    assert f"build takes {2 * seconds} s a round" in said
     assert ("did not allow 3 rounds of: build" in said) == (rounds < 3)
     assert (rounds_of("build"), rounds_of("noisy") > 30, clock[0] < 120.1) == (rounds, True, True)
     assert all("build" not in job.turns for job in memory.jobs[:3])
@@ -110,9 +106,9 @@ def test_it_resumes_with_the_time_that_is_left(cli, clock, memory, monkeypatch):
     cli("bench", "--resume", cut.folder)
     [run] = runs.saved()
     assert run.samples[: len(cut.samples)] == cut.samples
-    assert 28 < budget.seconds_spent(run.boots.values()) < 30.1
+    assert 28 < tally.seconds_spent(run.boots.values()) < 30.1
     cli("bench", "--resume", cut.folder, "--time", "45s")
-    assert 43 < budget.seconds_spent(runs.saved()[0].boots.values()) < 45.1
+    assert 43 < tally.seconds_spent(runs.saved()[0].boots.values()) < 45.1
     assert "--rounds contradicts" in cli.refuses("bench", "--resume", cut.folder, "--rounds", 9)
 
 
@@ -134,7 +130,7 @@ def test_a_row_that_always_fails_does_not_use_up_the_time(cli, clock, memory):
 )
 def test_lengths_of_time(cli, clock, typed, seconds):
     cli(*BENCH, "--only", "sure", "--time", typed)
-    assert runs.saved()[0].plan.time == seconds
+    assert runs.saved()[0].plan.budget.seconds == seconds
 
 
 @pytest.mark.parametrize("flags", ["--time 5", "--time 0s", "--time 5ms", "--time 1m --rounds 3"])

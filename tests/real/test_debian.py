@@ -62,7 +62,7 @@ def test_the_manuals_commands_work(cli, monkeypatch):
     causes = cli("explain", "--resume", explained[0], "--format", "json").json()["causes"]
     assert [cause["setting"] for cause in causes] == ["env.V=2"]
     subprocess.run(["pyspdxtools", "-i", "debian.spdx.json"], check=True)
-    measured = {run.suite.name: run for run in runs.saved()[::-1] if "only" not in run.plan.flags}
+    measured = {run.suite.name: run for run in runs.saved()[::-1] if not run.plan.choice.only}
     assert {sample.benchmark for sample in measured["standard"].samples} == set(NAMES)
     assert {s.benchmark for s in measured["workloads"].samples} == {
         "sqlite/memory",

@@ -78,9 +78,21 @@ def test_a_row_with_zeros_has_a_verdict_and_no_ratio(cli, unit, baseline, side, 
     assert (row["verdict"], row["ratio"], row["low"]) == (expected, None, None)
 
 
-@pytest.mark.parametrize(("added", "status"), [("c/pipe-one-cpu", 0), ("mine", 2)])
-def test_a_baseline_from_before_the_pinned_pipes_can_pass(cli, added, status):
+def test_a_row_that_the_baseline_lacks_is_not_held_against_it(cli):
     runs.make({"a": {"c/pipe": STEADY}})
-    runs.make({"b": {"c/pipe": STEADY, added: STEADY}})
-    cli("compare", "--fail-on", "slower", status=status)
-    cli("compare", "--fail-on", "slower", "--only", added, status=2)
+    runs.make({"b": {"c/pipe": STEADY, "added": STEADY}})
+    cli("compare", "--fail-on", "slower")
+    cli("compare", "--fail-on", "slower", "--only", "added", status=2)
+
+
+def test_a_row_that_only_the_baseline_has_does_not_pass(cli):
+    runs.make({"a": {"c/pipe": STEADY, "dropped": STEADY}})
+    runs.make({"b": {"c/pipe": STEADY}})
+    cli("compare", "--fail-on", "slower", status=2)
+
+
+def test_failed_samples_fail_the_gate_even_if_the_rest_give_a_verdict(cli):
+    rows = {"sound": STEADY, "flaky": [[value, None] for value in STEADY]}
+    runs.make({"a": {"sound": STEADY, "flaky": STEADY}, "b": rows})
+    assert "3 sample(s) of flaky failed on 'b'" in cli.refuses("compare", "--fail-on", "slower")
+    cli("compare", "--fail-on", "slower", "--only", "sound")

@@ -163,7 +163,7 @@ def test_a_host_that_failed_or_changed_is_named_and_left_out_of_the_mean(cli):
     assert (row["verdict"], row["hosts_counted"], row["ratio"]) == ("faster", 3, pytest.approx(1.2))
     assert any(f"leaves out {XEON} and Other" in warning for warning in report["warnings"])
     assert report["warnings"][0].startswith(f"On {XEON}: The machine itself changed")
-    assert "a benchmark failed" in cli.refuses("compare", "--fail-on", "slower")
+    assert "3 sample(s) of perf/pipe failed" in cli.refuses("compare", "--fail-on", "slower")
 
 
 def test_rows_with_zeros_combine_without_a_ratio(cli):
@@ -176,7 +176,7 @@ def test_rows_with_zeros_combine_without_a_ratio(cli):
 
 @pytest.mark.parametrize("form", ["text", "markdown", "html", "json", "csv", "benchstat"])
 def test_every_format_has_each_host_as_text(cli, form):
-    interleaved("a", 100, 1.2, "=<b>chip", flags={"host": "desk"})
+    interleaved("a", 100, 1.2, "=<b>chip", host_label="desk")
     interleaved("b", 100, 0.7, XEON)
     out = cli("compare", "--format", form).out
     assert XEON in out

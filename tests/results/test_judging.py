@@ -3,6 +3,7 @@
 import pytest
 
 from tests.kit import runs
+from twinbench.model.budget import Budget
 from twinbench.results import judging, pooling
 from twinbench.stats import verdict
 
@@ -17,7 +18,7 @@ def chance(*taken):
 def test_a_run_that_could_stop_when_it_liked_needs_stronger_evidence():
     before, after = runs.make({"old": OLD}), runs.make({"new": NEW})
     fixed = chance(before, after)
-    after.update_plan(max_rounds=10)
-    share = verdict.share_of_look(len(NEW), 3, 10)
+    after.update_plan(budget=Budget(max_rounds=10))
+    share = dict(verdict.looks(3, 10, are_short=False))[len(NEW)]
     assert share < 0.5
     assert chance(before, after) == pytest.approx(fixed / share)

@@ -93,9 +93,12 @@ def test_the_cutoff_counts_the_rows(chances, expected):
 
 
 @pytest.mark.parametrize(("first", "last"), [(3, 3), (3, 4), (5, 1000)])
-def test_the_looks_spend_the_error_rate_exactly_once(first, last):
-    shares = [verdict.share_of_look(rounds, first, last) for rounds in range(first, last + 1)]
-    assert sum(shares) == pytest.approx(1)
+def test_the_looks_spend_the_error_rate_at_most_once(first, last):
+    long, short = (dict(verdict.looks(first, last, are_short=s)) for s in (False, True))
+    assert list(long) == list(range(first, last + 1))
+    assert sum(long.values()) == pytest.approx(1)
+    assert (min(short), max(short)) == (first, last)
+    assert 1 - first / last <= sum(short.values()) < 1
 
 
 def test_the_luck_of_sittings_is_what_their_rounds_do_not_explain():

@@ -11,6 +11,7 @@ from tests.kit import cli as commands
 from tests.tasks.test_commands import INVOKE
 from twinbench.backends import REGISTRY
 from twinbench.model import manifest, sides, suite_file
+from twinbench.model.budget import Budget
 
 
 @pytest.mark.needs("namespaces", "two-cpus")
@@ -69,7 +70,7 @@ def test_a_damaged_run_is_listed_with_its_cause_beside_the_others(cli):
     made = [runs.make({"a": [1, 1, 1]}) for _ in range(5)]
     write(made[0].folder / "boots/0001.json", "{")
     made[1].update_plan(invalid="the kernel changed")
-    made[2].update_plan(rounds=4)
+    made[2].update_plan(budget=Budget(rounds=4, max_rounds=4))
     with (made[3].folder / "samples.jsonl").open("a") as file:
         file.write("rot\n")
     (made[4].folder / "run.json").unlink()

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from twinbench import backends
-from twinbench.api import session
-from twinbench.api.session import Name, Names
+from twinbench.api import options, session
+from twinbench.api.options import Name, Names
 from twinbench.backends.abilities import Resident
 from twinbench.building import build as builder
 from twinbench.building import environment
@@ -33,17 +33,21 @@ def build(
     reporter: Reporter | None = None,
 ) -> Image:
     """Builds an environment's image, like `build-env`. It locks first if there is no lock."""
-    with session.opened(locals()) as workspace:
-        flags.exclusive(env=env, bundle=bundle)
-        backend = flags.choice("backend", backend, backends.REGISTRY)
+    env, bundle = options.name("env", env), options.name("bundle", bundle)
+    output = options.name("output", output)
+    flags.exclusive(env=env, bundle=bundle)
+    backend = flags.choice("backend", backend, backends.REGISTRY)
+    with session.opened(reporter, mirror, offline=offline or bool(bundle)) as workspace:
         if bundle:
             from twinbench.building import share
 
             session.check_output(output, [bundle], workspace)
+            workspace.stop_dry_run(f"build {bundle}")
             locked = builder.build_locked(share.receive(Path(bundle), workspace).lock, workspace)
         else:
-            found = environment.find(str(env) if env else None)
+            found = environment.find(env or None)
             session.check_output(output, found.inputs() if output else (), workspace)
+            workspace.stop_dry_run(f"build {found.manifest.name}")
             locked = builder.build(found, workspace)
         images = ImageCache(workspace.home, workspace.reporter)
         if output:

@@ -8,9 +8,14 @@ from twinbench.results.pooling import Results
 
 CONDITIONS = ("slower", "maybe-slower")
 _NO_VERDICT = ("failed", "too-few-rounds")
-# The standard suite gained these after the first release. An older baseline cannot have them, and
-# must still be able to pass.
-_NEWER_ROWS = {"c/pipe-one-cpu", "c/pipe-two-cpus"}
+
+
+def _new_rows(results: Results) -> set[str]:
+    found: set[str] = set()
+    for own in [host.results for host in results.hosts] or [results]:
+        if runs := [run for run in own.runs if run.plan.id in own.sides[0].runs]:
+            found |= {m.name for m in own.metrics} - {r for run in runs for r in run.suite.by_row()}
+    return found
 
 
 def check(
@@ -29,8 +34,9 @@ def check(
         if row.benchmark.startswith(prefixes)
         and (row.benchmark in disputed or row.verdict in _NO_VERDICT)
     ]
-    lacking = {name for run in results.runs for name in _NEWER_ROWS - run.suite.by_row().keys()}
-    rows = [r for r in rows if not (r.benchmark in lacking and r.verdict == "too-few-rounds")]
+    # A row that a suite has gained since the baseline was measured has nothing to be held against.
+    new_rows = _new_rows(results)
+    rows = [row for row in rows if row.benchmark not in new_rows]
 
     def refusal(cause: str, hint: str) -> ResultError:
         return ResultError(f"--fail-on cannot pass: {cause}", hint, result)
@@ -49,6 +55,11 @@ def check(
     if alone := [host.host for host in comparison.hosts if not host.comparisons]:
         hint = "Measure both sides on each host. To compare across hosts, add --baseline SIDE."
         raise refusal(f"only one side was measured on {alone[0]}", hint)
+    gated = {row.benchmark for row in rows}
+    if failing := [m for m in comparison.measurements if m.failures and m.benchmark in gated]:
+        first = failing[0]  # the samples that survived may be the fast ones
+        cause = f"{first.failures} sample(s) of {first.benchmark} failed on '{first.side}'"
+        raise refusal(cause, "Put that right and measure again, or leave it out with --only.")
     if not rows or any(row.verdict in _NO_VERDICT for row in rows):
         cause = "a benchmark failed, or lacks three rounds on two sides"
         raise refusal(cause, "Measure it, or leave it out with --only.")

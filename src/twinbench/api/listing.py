@@ -4,7 +4,7 @@ import datetime
 from pathlib import Path
 
 from twinbench.core.errors import TwinbenchError, explaining_os_errors
-from twinbench.report import explanation, from_results
+from twinbench.report import bisection, explanation, from_results
 from twinbench.report.run_list import Listed, RunList, State
 from twinbench.results import damage, judging, pooling
 from twinbench.results import run as runs_on_disk
@@ -55,10 +55,12 @@ def _findings(run: Run) -> tuple[list[str], State, str]:
         found = explanation.of(*outcome)
         return [found.baseline, found.side], "finished", found.summary
     if run.plan.kind == "bisect":
-        from twinbench.api import bisecting
+        from twinbench.measure import bisect
 
-        sides, said = bisecting.conclusion(run)
-        return (sides, "finished", said) if said else (sides, "unfinished", resume)
+        sides = bisect.saved_plan(run).sides
+        if (searched := bisect.recorded(run)) is None:
+            return sides, "unfinished", resume
+        return sides, "finished", bisection.of(*searched).summary
     if not run.cells():
         return sides, "unfinished", f"No benchmark was finished. {resume}"
     results, threshold = pooling.from_runs([run]), run.plan.threshold

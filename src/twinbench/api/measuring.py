@@ -1,25 +1,31 @@
-"""`twinbench.bench`, `twinbench.compare` and `twinbench.explain`."""
+"""`twinbench.bench`, `twinbench.explain` and `twinbench.bisect`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from twinbench import report
-from twinbench.api import gate, on_hosts, session
-from twinbench.api.outcomes import EXPLAIN_FORMATS, BenchRun, Comparison, Explanation, ResultError
-from twinbench.api.session import Name, Names
-from twinbench.building import results_bundle
+from twinbench.api import gate, listing, options, session
+from twinbench.api.options import Name, Names
+from twinbench.api.outcomes import (
+    BenchRun,
+    Bisection,
+    Comparison,
+    Explanation,
+    ResultError,
+)
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Reporter
+from twinbench.fleet import bench as fleet
+from twinbench.fleet import hosts as host_lists
+from twinbench.fleet import roster
 from twinbench.measure import bench as benching
+from twinbench.measure import bisect as bisecting
 from twinbench.measure import explain as explaining
-from twinbench.measure.request import Request
+from twinbench.measure import lifetime
 from twinbench.model import flags
-from twinbench.model.run_data import MIN_ROUNDS, THRESHOLD
+from twinbench.model.budget import MIN_ROUNDS
 from twinbench.results import choosing
 from twinbench.results import run as runs_on_disk
-from twinbench.results.run import Run
-from twinbench.store.workspace import Workspace
 
 
 def bench(
@@ -36,7 +42,7 @@ def bench(
     backend: str | None = None,
     label: str | None = None,
     results: Name = "results",
-    resume: Name | None = None,
+    resume: Name | bool | None = None,
     max_rounds: int | None = None,
     time: float | str | None = None,
     threshold: float | None = None,
@@ -47,127 +53,148 @@ def bench(
     offline: bool = False,
     mirror: Names = None,
     yes: bool = False,
+    verbose: bool = False,
     reporter: Reporter | None = None,
 ) -> BenchRun:
     """Measures each side and saves the run. Raises ResultError if any sample failed."""
-    given = dict(locals())
-    with session.opened(given) as workspace:
-        if on_hosts.applies(given, workspace):
-            return on_hosts.bench(given, workspace)
-        request = Request.from_flags(given)
-        condition = flags.choice("fail-on", fail_on, gate.CONDITIONS)
-        if resume:
-            [saved] = runs_on_disk.load_named([resume], request.results)
-            if (kind := saved.plan.kind) != "bench":
-                raise TwinbenchError(f"{resume} is a run of `{kind}`", f"Resume it with `{kind}`.")
-            outcome = benching.go_on(saved, request, workspace)
+    choice = options.choice(
+        env=env, bundle=bundle, suite=suite, command=command, before=before, only=only,
+        quick=quick, sides=sides, work=work, backend=backend, label=label, vm=vm,
+    )  # fmt: skip
+    limits = options.limits(rounds=rounds, max_rounds=max_rounds, time=time, threshold=threshold)
+    condition = flags.choice("fail-on", fail_on, gate.CONDITIONS)
+    folder = options.folder("results", results)
+    named_hosts = [] if hosts is None else host_lists.parse(options.names("hosts", hosts))
+    saved = to_resume(resume, folder, "bench")
+    is_offline = offline or bool(choice.bundle)
+    with session.opened(
+        reporter, mirror, offline=is_offline, yes=yes, verbose=verbose
+    ) as workspace:
+        if saved and (begun := roster.find(saved, workspace.home)):
+            outcome = fleet.go_on(begun, named_hosts, choice, limits, workspace)
+        elif saved and named_hosts:
+            raise TwinbenchError(
+                f"{saved} is not a run that `bench --hosts` began on this machine",
+                "Name any one of its runs, with the same TWINBENCH_HOME as then; or leave out "
+                "--hosts.",
+            )
+        elif saved:
+            [run] = runs_on_disk.load_named([saved], folder)
+            lifetime.require_kind(run, "bench")
+            budget = benching.longer_budget(limits, run.plan.budget, run.plan.id)
+            outcome = benching.go_on(run, choice, budget, workspace)
+        elif named_hosts:
+            outcome = fleet.start(named_hosts, choice, limits, folder, workspace)
         else:
-            outcome = benching.start(request, workspace)
-    run = outcome.run
-    comparison = Comparison.of(outcome.results, run.plan.threshold)
-    done = BenchRun(
-        run.folder, comparison, (run.folder,), run, outcome.way_back, outcome.authors_results
-    )
-    if failure := benching.sample_failure(run):
-        raise ResultError(failure.message, failure.hint, done)
+            outcome = benching.start(choice, limits, folder, workspace)
+    if outcome.failure and not outcome.runs:
+        raise outcome.failure
+    run, folders = outcome.runs[0], tuple(run.folder for run in outcome.runs)
+    compared = choosing.from_folder(run.folder.parent, latest=outcome.runs)
+    theirs = choosing.from_runs(outcome.authors_runs, force=True) if outcome.authors_runs else None
+    comparison = Comparison.of(compared, limits.threshold or run.plan.threshold)
+    done = BenchRun(run.folder, comparison, folders, run, outcome.way_back, theirs)
+    if outcome.failure:
+        raise ResultError(outcome.failure.message, outcome.failure.hint, done)
     if condition:
-        gate.check(condition, outcome.results, flags.prefixes(run.plan.flags.get("only")), done)
+        gate.check(condition, compared, run.plan.choice.only, done)
     return done
-
-
-def compare(
-    *,
-    runs: Names = None,
-    samples: Names = None,
-    results: Name = "results",
-    only: str | Iterable[str] | None = None,
-    format: str | None = None,
-    output: Name | None = None,
-    threshold: float | None = None,
-    fail_on: str | None = None,
-    force: bool = False,
-    baseline: str | None = None,
-    bundle: Names = None,
-    reporter: Reporter | None = None,
-) -> Comparison:
-    """Says which differences between sides are real. The first side is the baseline."""
-    given = dict(locals())
-    given["bundles"] = given.pop("bundle")  # for other calls, `bundle` is one file to build from
-    with session.opened(given) as workspace:
-        return compare_with(given, workspace)
-
-
-def compare_with(
-    given: Mapping[str, Any], workspace: Workspace, *, dry: bool = False
-) -> Comparison:
-    names, output, force = flags.repeated(given["runs"]), given["output"], given["force"]
-    paths = [Path(name) for name in flags.repeated(given["samples"])]
-    bundles = [Path(name) for name in flags.repeated(given.get("bundles"))]
-    baseline = flags.convert("baseline", given["baseline"], str)
-    flags.exclusive(run=names, samples=paths)
-    flags.exclusive(bundle=bundles, samples=paths)
-    form = flags.choice("format", given["format"], report.FORMATS) or report.format_for(output)
-    condition = flags.choice("fail-on", given["fail_on"], gate.CONDITIONS)
-    request = Request.from_flags(given)
-    session.check_output(output, [*paths, *bundles], workspace)
-    if paths:
-        chosen = choosing.from_samples(paths, request.only, baseline=baseline)
-    elif names or bundles:
-        named = runs_on_disk.load_named(names, request.results)
-        named += [run for path in bundles for run in results_bundle.runs_in(path, workspace)]
-        named = runs_on_disk.once_each(named)
-        chosen = choosing.from_runs(named, request.only, force=force, baseline=baseline)
-    else:
-        chosen = choosing.from_folder(request.results, request.only, force=force, baseline=baseline)
-    found = Comparison.of(chosen, request.threshold or THRESHOLD)
-    if output and not dry:
-        session.write(found.render(form), output, workspace)
-    if condition:
-        gate.check(condition, chosen, request.only, found)
-    return found
 
 
 def explain(
     *,
     runs: Names = None,
     only: str | Iterable[str] | None = None,
-    format: str = "text",
+    format: str | None = None,
     output: Name | None = None,
     rounds: int | None = None,
+    time: float | str | None = None,
     threshold: float | None = None,
     results: Name = "results",
-    resume: Name | None = None,
+    resume: Name | bool | None = None,
     mirror: Names = None,
     yes: bool = False,
+    verbose: bool = False,
     reporter: Reporter | None = None,
 ) -> Explanation:
     """Finds which of the settings that differ between two sides causes a difference."""
-    given = dict(locals())
-    with session.opened(given) as workspace:
-        return explain_with(given, workspace)
-
-
-def explain_with(given: Mapping[str, Any], workspace: Workspace) -> Explanation:
-    named, request, resuming = _to_explain(given, workspace)
-    if resuming:
-        found = Explanation.of(*explaining.go_on(named[0], request, workspace))
-    else:
-        found = Explanation.of(*explaining.start(named, request, workspace))
-    if given.get("output"):
-        session.write(found.render(given["format"]), given["output"], workspace)
+    choice, folder = options.choice(only=only), options.folder("results", results)
+    limits = options.limits(rounds=rounds, time=time, threshold=threshold, least_rounds=MIN_ROUNDS)
+    target = options.name("output", output)
+    form = options.output_format(format, target, report.PAGE_FORMATS)
+    saved, names = to_resume(resume, folder, "explain"), options.names("runs", runs)
+    with session.opened(reporter, mirror, yes=yes, verbose=verbose) as workspace:
+        session.check_output(target, (), workspace)
+        named = runs_on_disk.load_named([saved] if saved else flags.required("run", names), folder)
+        if saved or named[0].plan.kind == "explain":
+            found = Explanation.of(*explaining.go_on(named[0], choice, limits, workspace))
+        else:
+            found = Explanation.of(*explaining.start(named, choice, limits, folder, workspace))
+        session.write(found.render(form, verbose=verbose), target, workspace)
     return found
 
 
-def preview_explain(given: Mapping[str, Any], workspace: Workspace) -> str:
-    named, request, resuming = _to_explain(given, workspace)
-    return explaining.preview(named, request, workspace, resuming=resuming)
+def bisect(
+    *,
+    sides: Name | None = None,
+    wsl: str | None = None,
+    env: Name | None = None,
+    suite: Name | None = None,
+    command: str | None = None,
+    before: str | None = None,
+    work: Names = None,
+    quick: bool = False,
+    only: str | Iterable[str] | None = None,
+    backend: str | None = None,
+    rounds: int | None = None,
+    max_rounds: int | None = None,
+    time: float | str | None = None,
+    threshold: float | None = None,
+    format: str | None = None,
+    output: Name | None = None,
+    results: Name = "results",
+    resume: Name | bool | None = None,
+    offline: bool = False,
+    mirror: Names = None,
+    yes: bool = False,
+    verbose: bool = False,
+    reporter: Reporter | None = None,
+) -> Bisection:
+    """Finds where along ordered sides, or along a range of releases, each row changed."""
+    choice = options.choice(
+        env=env, suite=suite, command=command, before=before, only=only, quick=quick,
+        sides=sides, work=work, wsl=wsl, backend=backend,
+    )  # fmt: skip
+    limits = options.limits(
+        rounds=rounds, max_rounds=max_rounds, time=time, threshold=threshold,
+        least_rounds=MIN_ROUNDS,
+    )  # fmt: skip
+    folder, target = options.folder("results", results), options.name("output", output)
+    form = options.output_format(format, target, report.PAGE_FORMATS)
+    saved = to_resume(resume, folder, "bisect")
+    with session.opened(reporter, mirror, offline=offline, yes=yes, verbose=verbose) as workspace:
+        session.check_output(target, filter(None, [choice.sides]), workspace)
+        if saved:
+            [run] = runs_on_disk.load_named([saved], folder)
+            run, plan, findings = bisecting.go_on(run, choice, limits, workspace)
+        else:
+            run, plan, findings = bisecting.start(choice, limits, folder, workspace)
+        found = Bisection.of(run, plan, findings)
+        if not found.ranges and all(row.outcome == "failed" for row in found.rows):
+            message = "\n".join(["every benchmark failed at the ends", *found.warnings])
+            raise TwinbenchError(message, f"The logs are in {run.folder / 'boots'}")
+        session.write(found.render(form, verbose=verbose), target, workspace)
+    return found
 
 
-def _to_explain(given: Mapping[str, Any], workspace: Workspace) -> tuple[list[Run], Request, bool]:
-    """The runs named, the checked flags, and whether this resumes an `explain` run."""
-    flags.choice("format", given.get("format"), EXPLAIN_FORMATS)
-    request = Request.from_flags(given, MIN_ROUNDS)
-    session.check_output(given.get("output"), (), workspace)
-    names = flags.required("run", flags.repeated(given["resume"] or given["runs"]))
-    named = runs_on_disk.load_named(names, request.results)
-    return named, request, bool(given["resume"]) or named[0].plan.kind == "explain"
+def to_resume(given: object, results: Path, kind: str | None) -> str:
+    """The run that is named, or for True the latest unfinished one of this kind."""
+    if given is not True:
+        return options.name("resume", None if given is False else given)
+    runs = [run for run in listing.runs_in(results).runs if kind in (None, run.kind)]
+    if unfinished := [run.folder for run in runs if run.state == "unfinished"]:
+        return unfinished[-1]
+    raise TwinbenchError(
+        f"there is no unfinished run in {results}",
+        "To give a finished run more rounds or time, name it: --resume RUN. `list` shows them.",
+    )

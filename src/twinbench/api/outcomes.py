@@ -29,7 +29,6 @@ from twinbench.results.run import Run
 from twinbench.stats.bisection import Finding
 from twinbench.stats.estimates import Estimate
 
-EXPLAIN_FORMATS = report.PAGE_FORMATS
 _EXPORTS = {
     "json": exports.comparison_json,
     "csv": exports.as_csv,
@@ -70,7 +69,7 @@ class Explanation(explanation.Explanation, frozen=True, kw_only=True):
     def render(
         self, format: str = "text", encoding: str = "utf-8", *, verbose: bool = False
     ) -> str:
-        if (form := _format(format, EXPLAIN_FORMATS)) == "json":
+        if (form := _format(format, report.PAGE_FORMATS)) == "json":
             return exports.as_json(self)
         return formats.render(explanation_parts.of(self), form, encoding, verbose)
 

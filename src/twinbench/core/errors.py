@@ -48,6 +48,14 @@ def naming_archive(name: str, hint: str = "") -> Iterator[None]:
         raise ArchiveError(f"{name}: {error.message}", hint or error.hint) from None
 
 
+class DryRunEnd(Exception):
+    """Under --dry, a call ends with this where it would begin to change things."""
+
+    def __init__(self, action: str) -> None:
+        super().__init__(action)
+        self.action = action
+
+
 class NotOnMirrorError(TwinbenchError):
     """The mirror answered, and does not have the file."""
 

@@ -11,6 +11,8 @@ Advance = Callable[[int], object]
 class Reporter:
     """Says nothing and agrees to nothing. The task layer has one that uses the terminal."""
 
+    is_dry = False  # the user only wants to know what a call would do
+
     def note(self, message: str) -> None:
         """Tells the user something."""
 

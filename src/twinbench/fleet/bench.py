@@ -3,37 +3,24 @@
 import contextlib
 import importlib.util
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
 
 from twinbench.core.errors import TwinbenchError, explaining_os_errors, suggest
 from twinbench.core.home import file_mutex
 from twinbench.core.parallel import Background, for_each
-from twinbench.fleet import hosts as host_lists
 from twinbench.fleet import planning
 from twinbench.fleet import roster as rosters
 from twinbench.fleet.hosts import Host
-from twinbench.fleet.order import Length
 from twinbench.fleet.roster import Member, Roster
-from twinbench.measure import bench as benching
-from twinbench.measure.request import Request
-from twinbench.model import flags
-from twinbench.model.run_data import MIN_ROUNDS
+from twinbench.measure import bench, lifetime
+from twinbench.measure.bench import Outcome
+from twinbench.measure.experiment import Draft
+from twinbench.model.budget import Limits
+from twinbench.model.choice import Choice
 from twinbench.results import run as runs_on_disk
-from twinbench.results.run import Run
 from twinbench.store.workspace import Workspace
 
 _STOP_SECONDS = 60
-# Every other keyword of `bench` chooses what is measured, and so cannot change in mid-experiment.
-_FREE_KEYWORDS = {
-    *Length.__struct_fields__,
-    *("hosts", "resume", "results", "fail_on", "offline", "mirror", "yes", "reporter"),
-}
-
-
-class Outcome(NamedTuple):
-    runs: list[Run]  # of the hosts that have finished
-    failure: TwinbenchError | None  # names each host that has not, or that has failed samples
-    authors_runs: Sequence[Run] = ()
 
 
 def require_fabric() -> None:
@@ -44,66 +31,45 @@ def require_fabric() -> None:
         )
 
 
-def _choosing(given: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in given.items() if value and key not in _FREE_KEYWORDS}
-
-
-def _asked(given: Mapping[str, Any], workspace: Workspace) -> tuple[Roster | None, list[Host]]:
-    """The roster to resume, if any, and the hosts that are named."""
-    named = [] if given["hosts"] is None else host_lists.parse(flags.repeated(given["hosts"]))
+def start(
+    hosts: Sequence[Host], choice: Choice, limits: Limits, results: Path, workspace: Workspace
+) -> Outcome:
     require_fabric()
-    return rosters.find(given["resume"], workspace.home) if given["resume"] else None, named
-
-
-def measure(given: Mapping[str, Any], workspace: Workspace) -> Outcome:
-    roster, hosts = _asked(given, workspace)
-    return _go_on(roster, hosts, given, workspace) if roster else _start(hosts, given, workspace)
-
-
-def _start(hosts: Sequence[Host], given: Mapping[str, Any], workspace: Workspace) -> Outcome:
-    request = Request.from_flags(given)
-    benching.round_counts(request, None)  # to refuse here what every host would refuse
-    runs_on_disk.check_writable(request.results)
-    workspace.home.claim()
-    subject = request.subject(workspace)
+    if workspace.is_dry:  # it contacts no host
+        names = ", ".join(host.name for host in hosts)
+        workspace.stop_dry_run(f"{bench.preview(choice, limits, workspace)}, on each of {names}")
+    lifetime.check_ready(results, workspace)
+    draft = Draft(choice, workspace)
+    budget = bench.new_budget(limits, draft)
     roster = Roster(
-        results=request.results,
-        keywords=_choosing(given),
-        experiment=planning.experiment(request, subject, workspace),
-        length=Length(request.rounds, request.max_rounds, request.time, request.threshold),
-        members=rosters.members(hosts, request.results),
+        results=results,
+        choice=choice,
+        experiment=planning.packed(draft.built(bench.usual_method(budget)), workspace),
+        budget=budget,
+        members=rosters.members(hosts, results),
     )
-    outcome = _carry_out(roster, roster.members, workspace, yes=bool(given.get("yes")))
-    return outcome._replace(authors_runs=subject.authors_runs)
+    return _carry_out(roster, roster.members, workspace)._replace(authors_runs=draft.authors_runs)
 
 
-def _go_on(
-    roster: Roster, hosts: Sequence[Host], given: Mapping[str, Any], workspace: Workspace
+def go_on(
+    roster: Roster, hosts: Sequence[Host], asked: Choice, limits: Limits, workspace: Workspace
 ) -> Outcome:
     """With `hosts`, only those are visited."""
+    require_fabric()
     members = _named_members(roster, hosts)
-    roster.length = _longer(roster.length, Request.from_flags(given))
-    workspace.home.claim()
-    if chosen := _choosing(given):
-        request = Request.from_flags({**given, **roster.keywords, **chosen})
-        if planning.experiment(request, request.subject(workspace), workspace) != roster.experiment:
-            listed = ", ".join(f"--{key}" for key in chosen)
+    roster.budget = bench.longer_budget(limits, roster.budget, members[0].run)
+    workspace.stop_dry_run(
+        f"collect or finish the runs of {', '.join(m.host.name for m in members)}"
+    )
+    lifetime.check_ready(roster.results, workspace)
+    if asked != Choice():
+        again = Draft(roster.choice.amended(asked), workspace).built(roster.experiment.method)
+        if planning.packed(again, workspace) != roster.experiment:
             raise TwinbenchError(
-                f"with {listed}, this is not the experiment that run {members[0].run} began",
-                "Leave that out to go on with it as it was, or start a new run.",
+                f"with these flags, this is not the experiment that run {members[0].run} began",
+                "Leave them out to go on with it as it was, or start a new run.",
             )
-    runs_on_disk.check_writable(roster.results)
-    return _carry_out(roster, members, workspace, yes=bool(given.get("yes")))
-
-
-def preview(given: Mapping[str, Any], workspace: Workspace) -> str:
-    """What would be done. This contacts no host."""
-    request, (roster, hosts) = Request.from_flags(given), _asked(given, workspace)
-    if roster:
-        names = ", ".join(member.host.name for member in _named_members(roster, hosts))
-        return f"collect or finish the runs of {names}"
-    names = ", ".join(host.name for host in hosts)
-    return f"{benching.preview(request, None, workspace)}, on each of {names}"
+    return _carry_out(roster, members, workspace)
 
 
 def _named_members(roster: Roster, hosts: Sequence[Host]) -> list[Member]:
@@ -118,31 +84,10 @@ def _named_members(roster: Roster, hosts: Sequence[Host]) -> list[Member]:
     return [by_address[host.address] for host in hosts] or roster.members
 
 
-def _longer(saved: Length, request: Request) -> Length:
-    """The length after the flags that came with --resume."""
-    has_rounds = request.rounds or request.max_rounds
-    if (saved.time and has_rounds) or (request.time and not saved.time):
-        flag = "--time" if request.time else "--rounds" if request.rounds else "--max-rounds"
-        raise TwinbenchError(
-            f"{flag} contradicts how this run began", "Leave it out, or start a new run."
-        )
-    rounds, most = request.rounds or saved.rounds, request.max_rounds or saved.max_rounds
-    if request.max_rounds:
-        benching.round_counts(Request(rounds=rounds, max_rounds=most), None)
-    return Length(
-        rounds,
-        most and max(most, rounds or MIN_ROUNDS),
-        request.time or saved.time,
-        request.threshold or saved.threshold,
-    )
-
-
-def _carry_out(
-    roster: Roster, members: Sequence[Member], workspace: Workspace, *, yes: bool
-) -> Outcome:
+def _carry_out(roster: Roster, members: Sequence[Member], workspace: Workspace) -> Outcome:
     def is_finished(member: Member) -> bool:
         is_there = (roster.results / member.run / runs_on_disk.PLAN).is_file()
-        return is_there and member.finished == roster.length
+        return is_there and member.finished == roster.budget
 
     resuming = f"bench --resume {roster.results / roster.members[0].run}"
     waiting = [member for member in members if not is_finished(member)]
@@ -160,14 +105,14 @@ def _carry_out(
                 f"Collect their runs with: {resuming}"
             )
         try:
-            errors = _visit_all(roster, waiting, workspace, yes=yes)
+            errors = _visit_all(roster, waiting, workspace)
         except KeyboardInterrupt:
             workspace.reporter.note(f"What was measured is saved. Go on with: {resuming}")
             raise
     runs = []
     for member in filter(is_finished, roster.members):
         runs.append(run := runs_on_disk.load(roster.results / member.run))
-        if failure := benching.sample_failure(run):
+        if failure := bench.sample_failure(run):
             errors[member.host.name] = failure
     unfinished = [m for m in roster.members if not is_finished(m)]
     for member in unfinished:
@@ -180,12 +125,12 @@ def _carry_out(
 
 
 def _visit_all(
-    roster: Roster, members: Sequence[Member], workspace: Workspace, *, yes: bool
+    roster: Roster, members: Sequence[Member], workspace: Workspace
 ) -> dict[str, TwinbenchError]:
     """Returns why each host that failed did, by its name."""
     from twinbench.fleet.visit import Controller, Visit  # only these need Fabric
 
-    controller = Controller(roster, workspace, yes=yes)
+    controller = Controller(roster, workspace)
 
     def visit(member: Member) -> TwinbenchError | None:
         folder = roster.results / member.run

@@ -5,10 +5,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from twinbench.model import FORMAT
-from twinbench.model.lock import Lock
-from twinbench.model.sides import Side, SideRequest
-from twinbench.model.suite import Selection
+from twinbench.measure.experiment import Experiment
+from twinbench.model import FORMAT, migration
+from twinbench.model.budget import Budget
+from twinbench.model.sides import SideRequest
 from twinbench.model.work import Work
 
 T = TypeVar("T")
@@ -20,39 +20,20 @@ class PackedSide(SideRequest, frozen=True, kw_only=True):
     work: Work | None = None
 
 
-class Experiment(msgspec.Struct, frozen=True, kw_only=True):
-    """What is the same on every host, from the first round to the last."""
+class PackedExperiment(Experiment, frozen=True, kw_only=True):
+    """One that needs none of the user's files, and no network."""
 
-    lock: Lock
-    suite: Selection
     sides: tuple[PackedSide, ...]
-    authors_sides: tuple[Side, ...]  # from a bundle; if there are any, `sides` is empty
-    backend: str | None
-    label: str | None
-    vm_current: bool
-    flags: dict[str, str]  # for each run's record
     own_files: tuple[str, ...]  # the hashes of the kernels and folders that can be sent
-
-    @property
-    def side_count(self) -> int:
-        return len(self.sides) or len(self.authors_sides)
-
-
-class Length(msgspec.Struct, frozen=True):
-    """The flags that `--resume` may change. None stands for the default."""
-
-    rounds: int | None
-    max_rounds: int | None
-    time: float | None
-    threshold: float | None
 
 
 class Order(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
-    experiment: Experiment
-    length: Length
-    flags: dict[str, str]  # for this host's run
+    experiment: PackedExperiment
+    budget: Budget
+    host_label: str
     yes: bool
+    verbose: bool
     shown_as: str  # the run's folder on the controller, for messages
 
 
@@ -74,4 +55,4 @@ def encode(value: object) -> bytes:
 
 def decode(data: bytes, kind: type[T]) -> T:
     """Raises msgspec.MsgspecError for anything else."""
-    return msgspec.json.decode(data, type=kind, dec_hook=_text_to_path)
+    return msgspec.json.decode(migration.applied(data, kind), type=kind, dec_hook=_text_to_path)

@@ -8,7 +8,6 @@ import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -17,8 +16,10 @@ from twinbench.core.errors import TwinbenchError
 from twinbench.core.home import Home
 from twinbench.fleet import order, protocol
 from twinbench.fleet.hosts import Host
-from twinbench.fleet.order import Experiment, Length
+from twinbench.fleet.order import PackedExperiment
 from twinbench.model import FORMAT
+from twinbench.model.budget import Budget
+from twinbench.model.choice import Choice
 from twinbench.results import run as runs_on_disk
 
 
@@ -26,15 +27,15 @@ class Member(msgspec.Struct):
     host: Host
     run: protocol.RunId
     host_id: str = ""  # empty until the host has answered
-    finished: Length | None = None  # set when all of that length is measured and collected
+    finished: Budget | None = None  # set when all of that budget is measured and collected
 
 
 class Roster(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     results: Path
-    keywords: dict[str, Any]  # those that chose the experiment
-    experiment: Experiment
-    length: Length
+    choice: Choice  # with the names of the user's files
+    experiment: PackedExperiment
+    budget: Budget
     members: list[Member]
 
     def path(self, home: Home) -> Path:

@@ -26,10 +26,9 @@ SAME_ID_HINT = (
 class Controller:
     """What the visits to all hosts share. Each visit has a thread of its own."""
 
-    def __init__(self, roster: Roster, workspace: Workspace, *, yes: bool) -> None:
+    def __init__(self, roster: Roster, workspace: Workspace) -> None:
         self.roster = roster
         self.workspace = workspace
-        self.yes = yes
         self.stopping = threading.Event()
         self._saving = threading.Lock()
         self._reading = threading.Lock()
@@ -70,9 +69,8 @@ class Controller:
         return store.path(sha256)
 
     def earlier_runs(self, member: Member) -> list[Run]:
-        """A one-sided run measures on until it is settled against the host's earlier runs."""
-        length = self.roster.length
-        if self.roster.experiment.side_count > 1 or not (length.time or length.max_rounds):
+        """A one-sided run is measured for comparing with the host's earlier runs."""
+        if len(self.roster.experiment.sides) > 1:
             return []
         with self._reading:
             if self._one_sided_runs is None:
@@ -92,8 +90,6 @@ class Visit:
         self._roster = controller.roster
         self._home = controller.workspace.home
         self._folder = controller.roster.results / member.run
-        label = {"host": member.host.label} if member.host.label else {}
-        self._flags = controller.roster.experiment.flags | label
 
     def make(self) -> None:
         """Raises unless the host's run is whole, and in the results."""
@@ -107,7 +103,7 @@ class Visit:
                 ending = self._measure(host)
             is_collected = self._collect(host)
             if is_collected and not ending.error:
-                self._member.finished = self._roster.length
+                self._member.finished = self._roster.budget
                 self._controller.save()
             with contextlib.suppress(TwinbenchError):  # a leftover copy does no harm
                 host.ask(Note, "forget", self._member.run)
@@ -136,9 +132,10 @@ class Visit:
         job = self._member.run
         sent = Order(
             experiment=self._roster.experiment,
-            length=self._roster.length,
-            flags=self._flags,
-            yes=self._controller.yes,
+            budget=self._roster.budget,
+            host_label=self._member.host.label,
+            yes=self._controller.workspace.yes,
+            verbose=self._controller.workspace.verbose,
             shown_as=str(self._folder),
         )
         host.make_job(job)
@@ -189,7 +186,7 @@ class Visit:
             return f"it is of another lock, with the image sha256:{run.lock.image.sha256}"
         if any(item not in asked.suite.benchmarks for item in run.suite.benchmarks):
             return "it has other benchmarks"
-        if len(run.plan.sides) != asked.side_count or run.plan.flags != self._flags:
+        if len(run.plan.sides) != len(asked.sides) or run.plan.choice != asked.choice:
             return "it has other sides or flags"
         if set(run.facts("host.id")) - {self._member.host_id}:
             return "it is of another host"

@@ -71,5 +71,5 @@ def _findings(backend: str | None) -> Findings:
     from twinbench.api import session
     from twinbench.maintenance import doctor
 
-    with session.opened({"offline": True}) as workspace:
+    with session.opened(None, offline=True) as workspace:
         return Findings(list(doctor.examine(workspace, None, backend)))

@@ -1,7 +1,6 @@
 """Carrying out a controller's order: an ordinary `bench`, with its inputs sent instead of found."""
 
 import contextlib
-import dataclasses
 import os
 import signal
 import sys
@@ -18,44 +17,16 @@ from twinbench.core.parallel import Background
 from twinbench.core.reporter import Reporter
 from twinbench.fleet import order as orders
 from twinbench.fleet import parcel, protocol
-from twinbench.fleet.order import Experiment, Order
+from twinbench.fleet.order import Order, PackedExperiment
 from twinbench.fleet.protocol import Ending, Note
 from twinbench.host_side.job import Job
 from twinbench.image.cache import ImageCache
 from twinbench.measure import bench
-from twinbench.measure.request import Request, Subject
-from twinbench.model.lock import Lock
-from twinbench.model.sides import Side, SideRequest
-from twinbench.model.suite import Selection, Suite
+from twinbench.measure.testbed import Testbed
 from twinbench.results import run as runs_on_disk
-from twinbench.results.run import Run
 from twinbench.store.workspace import Workspace
 
 _LOOK_SECONDS = 0.5
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _SentRequest(Request):
-    """Answers from the order what an ordinary request reads from the user's files."""
-
-    order: Order
-
-    def subject(self, workspace: Workspace) -> Subject:
-        locked = self.order.experiment.lock
-        unused = Suite(name="", standard=(), quick=())
-        return Subject(locked.manifest, unused, [], lambda: build.build_locked(locked, workspace))
-
-    def selection(self, subject: Subject, locked: Lock | None) -> Selection:
-        return self.order.experiment.suite
-
-    def side_requests(self) -> list[SideRequest]:
-        return list(self.order.experiment.sides)
-
-    def authors_sides(self, authors_runs: list[Run]) -> list[Side]:
-        return list(self.order.experiment.authors_sides)
-
-    def recorded_flags(self) -> dict[str, str]:
-        return self.order.flags
 
 
 class _Notes(Reporter):
@@ -78,9 +49,9 @@ def work(job: Job) -> Ending:
     finished, measured = job.folder / "finished", job.measured
     with job.held():
         order = _read_order(job)
-        notes, length = _Notes(job, order.shown_as), orders.encode(order.length)
+        notes, budget = _Notes(job, order.shown_as), orders.encode(order.budget)
         # Collecting must not depend on the machine, which may have been upgraded since.
-        if measured.exists() and finished.exists() and finished.read_bytes() == length:
+        if measured.exists() and finished.exists() and finished.read_bytes() == budget:
             return Ending()
         files.remove(finished)
         files.remove(measured)
@@ -88,7 +59,7 @@ def work(job: Job) -> Ending:
         if (job.results / job.run / runs_on_disk.PLAN).is_file():
             parcel.pack([runs_on_disk.load(job.results / job.run)], measured)
         if ending == Ending():
-            files.write_atomically(finished, length)
+            files.write_atomically(finished, budget)
         return ending
 
 
@@ -105,9 +76,11 @@ def _read_order(job: Job) -> Order:
 
 
 def _attempt(job: Job, order: Order, notes: _Notes) -> Ending:
-    given = {"reporter": notes, "offline": True, "yes": order.yes}
     try:
-        with _stoppable(job), session.opened(given) as workspace:
+        with (
+            _stoppable(job),
+            session.opened(notes, offline=True, yes=order.yes, verbose=order.verbose) as workspace,
+        ):
             if lacking := _lacking(job, order.experiment, workspace):
                 return Ending(lacking=lacking)
             _take_sent_runs(job, workspace)
@@ -142,7 +115,7 @@ def _stoppable(job: Job) -> Iterator[None]:
             watcher.result()
 
 
-def _lacking(job: Job, experiment: Experiment, workspace: Workspace) -> list[str]:
+def _lacking(job: Job, experiment: PackedExperiment, workspace: Workspace) -> list[str]:
     """Stores the inputs that were sent whole, and returns the hashes of those still missing."""
     for path in job.folder.glob(f"{protocol.INPUT}*"):
         sha256 = path.name.removeprefix(protocol.INPUT)
@@ -167,19 +140,15 @@ def _take_sent_runs(job: Job, workspace: Workspace) -> None:
 
 def _measure(job: Job, order: Order, workspace: Workspace) -> None:
     experiment, folder = order.experiment, job.results / job.run
-    request = _SentRequest(
-        order=order,
-        results=job.results,
-        backend=experiment.backend,
-        vm_current=experiment.vm_current,
-        reads_files=False,
-        **msgspec.structs.asdict(order.length),
-    )
     if (folder / runs_on_disk.PLAN).is_file():
-        outcome = bench.go_on(runs_on_disk.load(folder), request, workspace)
+        outcome = bench.go_on(runs_on_disk.load(folder), None, order.budget, workspace)
     else:
         files.remove_tree(folder)  # what a kill left of its creation
-        request = dataclasses.replace(request, label=experiment.label)
-        outcome = bench.start(request, workspace, job.run)
+        testbed = Testbed(workspace, experiment.lock.manifest)
+        sides = [testbed.resolve(side) for side in experiment.sides]
+        build.build_locked(experiment.lock, workspace)
+        outcome = bench.measure(
+            experiment, sides, order.budget, job.results, testbed, job.run, order.host_label
+        )
     if outcome.way_back:
         workspace.reporter.note(outcome.way_back)

@@ -16,15 +16,14 @@ from twinbench.core.reporter import Advance, Reporter
 from twinbench.maintenance import doctor
 from twinbench.maintenance.anonymous import Anonymiser, hide_contents
 from twinbench.maintenance.doctor import Finding
-from twinbench.measure.rounds import Rounds
+from twinbench.measure import runner
 from twinbench.measure.testbed import Testbed
 from twinbench.model import vm
 from twinbench.model.lock import Lock
 from twinbench.model.manifest import Manifest
 from twinbench.model.run_data import UNKNOWN, Boot
 from twinbench.model.sides import Side, SideRequest
-from twinbench.model.suite import Benchmark, Selection
-from twinbench.results import run as runs
+from twinbench.model.suite import Benchmark
 from twinbench.store.workspace import Workspace
 
 # It writes a file and reads it back, with only what every image has.
@@ -132,7 +131,7 @@ class _Trial:
         testbed = Testbed(self._workspace, self._manifest)
         if isinstance(backend := testbed.backend(self._backend), Resident):
             self._backends_names = backend.private_names
-        side = testbed.resolve(SideRequest(name="trial"), self._backend, vm_current=False)
+        side = testbed.resolve(SideRequest(name="trial", backend=self._backend))
         with self._timed("image") as passed:
             lock = build.build(env, self._workspace)
             base = self._manifest.base
@@ -151,13 +150,9 @@ class _Trial:
                 passed("the machine is given back")
 
     def _boot(self, testbed: Testbed, lock: Lock, side: Side) -> Boot:
-        """By the same code as `bench`, into a run that is removed when the command ends."""
-        plan = runs.new_plan(sides=(side,), rounds=1, max_rounds=1)
-        suite = Selection(name="trial", quick=False, benchmarks=(_PROBE,))
-        run = runs.create(self._workspace.home.scratch("trial"), plan, lock, suite, {})
-        values = Rounds(run, testbed).measure([side], [_PROBE.name], [1])
+        run = runner.trial(testbed, lock, side, _PROBE)
         boot = run.boots[max(run.boots)]
-        if values[side.name, _PROBE.name][1] != [42]:
+        if run.cells()[side.name, _PROBE.name][1].values != [42]:
             raise TwinbenchError(
                 "the guest could not write a file and read it back:\n"
                 + run.log_path(boot.number).read_text("utf-8"),

@@ -1,140 +1,107 @@
 """`bisect`: finding where along ordered sides a row changed. This starts and resumes its runs."""
 
 import contextlib
-import dataclasses
-from typing import NamedTuple
+from collections.abc import Iterator
+from pathlib import Path
 
 from twinbench import backends
 from twinbench.backends.abilities import Upgradable
 from twinbench.core.errors import TwinbenchError
-from twinbench.measure import bisect_search, resume
+from twinbench.measure import bisect_search, bisect_sides, lifetime, steps
 from twinbench.measure.bisect_search import NothingToCompareError, Search
-from twinbench.measure.bisect_steps import Steps
-from twinbench.measure.bisect_visits import RowsSkippedError, Visits
-from twinbench.measure.request import Request
-from twinbench.measure.rounds import duration
+from twinbench.measure.experiment import Draft
+from twinbench.measure.sampler import Sampler, UnfinishedError, seconds_left
+from twinbench.measure.schedule import Visit
+from twinbench.measure.steps import Look, Step
+from twinbench.measure.tally import Tally
 from twinbench.measure.testbed import Testbed
 from twinbench.model import bisect_plan, jsonfile
 from twinbench.model.bisect_plan import BisectPlan, Release
-from twinbench.model.run_data import MIN_ROUNDS, THRESHOLD
+from twinbench.model.budget import Limits
+from twinbench.model.choice import Choice
 from twinbench.model.sides import Side
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
 from twinbench.stats.bisection import Finding
 from twinbench.store.workspace import Workspace
 
-MOST_ROUNDS = 200  # in one step
+Found = tuple[Run, BisectPlan, dict[str, Finding]]  # the findings are by row
 
 
-class Releases(NamedTuple):
-    """A range of the releases of a backend's product. Its flag has the backend's name."""
-
-    backend: str
-    typed: str
-
-    def listed(self, workspace: Workspace) -> dict[str, Release]:
-        kind = backends.named(self.backend)
-        assert issubclass(kind, Upgradable)
-        return {release.version: release for release in kind.releases(self.typed, workspace)}
+class _RowsSkippedError(Exception):
+    """A side could not run some benchmarks, and they have left the run's suite."""
 
 
-class Outcome(NamedTuple):
-    run: Run
-    plan: BisectPlan
-    findings: dict[str, Finding]  # by row
-
-
-class _UnfinishedError(Exception):
-    """The search needs more than the saved run holds."""
-
-
-def _check_max_rounds(request: Request, rounds: int) -> None:
-    if request.max_rounds is not None and request.max_rounds < rounds:
-        raise TwinbenchError(
-            f"--max-rounds {request.max_rounds} is less than the {rounds} rounds that a step needs",
-            "Raise it, or leave it out.",
-        )
-
-
-def _check_new(request: Request, releases: Releases | None) -> None:
-    _check_max_rounds(request, request.rounds or MIN_ROUNDS)
-    count = len(request.side_requests())
-    if releases and count > 1:
+def _draft(choice: Choice, workspace: Workspace) -> Draft:
+    if choice.releases and len(choice.work) > 1:
         raise TwinbenchError(
             "the releases are the sides, so the folders of --work cannot be", "Give one folder."
         )
-    if not releases and count < 2:
-        raise TwinbenchError(
-            "`bisect` needs at least two sides",
-            "Give them in order, the oldest first: in a file for --sides, as several folders of "
-            "--work, or as a range such as --wsl 2.4.12..3.0.1.",
-        )
-
-
-def _describe(names: list[str], rows: int) -> str:
-    return (
-        f"search {len(names)} sides, from {names[0]} to {names[-1]}, for changes in {rows} row(s); "
-        f"a row that changed takes up to {bisect_search.steps_for(len(names))} steps"
+    if choice.releases or choice.sides or len(choice.work) > 1:
+        draft = Draft(choice, workspace)
+        if choice.releases or len(draft.sides) > 1:
+            return draft
+    raise TwinbenchError(
+        "`bisect` needs at least two sides",
+        "Give them in order, the oldest first: in a file for --sides, as several folders of "
+        "--work, or as a range such as --wsl 2.4.12..3.0.1.",
     )
 
 
-def preview(request: Request, releases: Releases | None, workspace: Workspace) -> str:
-    """What `start` would do. This changes nothing, and downloads only the list of releases."""
-    _check_new(request, releases)
-    with workspace.throwaway(workspace.reporter) as spare:
-        selection = request.selection(request.subject(spare), None)
-        names = (
-            list(releases.listed(spare)) if releases else [s.name for s in request.side_requests()]
-        )
-    return f"{_describe(names, len(selection.by_row()))}. The sides: {', '.join(names)}"
+def _releases(choice: Choice, workspace: Workspace) -> dict[str, Release]:
+    kind = backends.named(choice.backend)
+    assert issubclass(kind, Upgradable)
+    return {release.version: release for release in kind.releases(choice.releases, workspace)}
 
 
-def start(request: Request, releases: Releases | None, workspace: Workspace) -> Outcome:
-    _check_new(request, releases)
-    rounds = request.rounds or MIN_ROUNDS
-    runs_on_disk.check_writable(request.results)
-    workspace.home.claim()
-    subject = request.subject(workspace)
-    request.selection(subject, None)  # to refuse a wrong --only before the long work
-    testbed = Testbed(workspace, subject.manifest)
-    flags, sides = request.recorded_flags(), list[Side]()
-    if releases:
-        [typed] = request.side_requests()
-        installed = testbed.resolve(typed, releases.backend, vm_current=False)
-        listed = releases.listed(workspace)
+def _describe(names: list[str], draft: Draft) -> str:
+    return (
+        f"search {len(names)} sides, from {names[0]} to {names[-1]}, for changes in "
+        f"{len(draft.suite.by_row())} row(s); a row that changed takes up to "
+        f"{bisect_search.steps_for(len(names))} steps"
+    )
+
+
+def start(choice: Choice, limits: Limits, results: Path, workspace: Workspace) -> Found:
+    budget = limits.over(steps.USUAL_BUDGET)
+    if workspace.is_dry:  # it downloads only the list of releases
+        with workspace.throwaway(workspace.reporter) as spare:
+            draft = _draft(choice, spare)
+            names = (
+                [*_releases(choice, spare)] if choice.releases else [s.name for s in draft.sides]
+            )
+        workspace.stop_dry_run(f"{_describe(names, draft)}. The sides: {', '.join(names)}")
+    lifetime.check_ready(results, workspace)
+    draft = _draft(choice, workspace)
+    testbed = Testbed(workspace, draft.manifest)
+    held = [testbed.resolve(side) for side in draft.sides]
+    if choice.releases:
+        listed = _releases(choice, workspace)
         skipped = {name: release.problem for name, release in listed.items() if release.problem}
-        plan = BisectPlan(sides=list(listed), releases=listed, installed=installed, skipped=skipped)
-        flags[releases.backend] = releases.typed
+        plan = BisectPlan(sides=list(listed), releases=listed, installed=held[0], skipped=skipped)
     else:
-        sides = request.resolved_sides(testbed, [])
-        names = [side.name for side in sides]
+        names = [side.name for side in held]
         # The user chose these two, so a fault in one is an error and no reason to skip it.
         plan = BisectPlan(sides=names, booted=[names[0], names[-1]])
-    locked = subject.build()
-    held = [plan.installed] if plan.installed else sides
-    selection = testbed.runnable(request.selection(subject, locked), held)
+    experiment = draft.built("turns")
     run_plan = runs_on_disk.new_plan(
         kind="bisect",
-        sides=tuple(sides),
-        rounds=rounds,
-        max_rounds=request.max_rounds or max(rounds, MOST_ROUNDS),
-        time=request.time or 0.0,
-        threshold=request.threshold or THRESHOLD,
-        flags=flags,
+        sides=() if choice.releases else tuple(held),
+        budget=budget,
+        method=experiment.method,
+        choice=experiment.choice,
     )
-    limit = f", within {duration(request.time)}" if request.time else ""
-    workspace.reporter.note(f"Plan: {_describe(plan.sides, len(selection.by_row()))}{limit}.")
-    with testbed.holding(locked, held):
-        saved = {bisect_plan.FILE: jsonfile.encode(plan)}
-        run = runs_on_disk.create(request.results, run_plan, locked, selection, saved)
+    suite, saved = (
+        testbed.runnable(experiment.suite, held),
+        {bisect_plan.FILE: jsonfile.encode(plan)},
+    )
+    workspace.reporter.note(f"Plan: {_describe(plan.sides, draft)}.")
+    with lifetime.begun(results, run_plan, experiment.lock, suite, testbed, held, saved) as run:
         return finish(run, plan, testbed)
 
 
 def saved_plan(run: Run) -> BisectPlan:
-    if run.plan.kind != "bisect":
-        raise TwinbenchError(
-            f"{run.folder} is not a `bisect` run", f"Use `{run.plan.kind} --resume` for it."
-        )
+    lifetime.require_kind(run, "bisect")
     plan = jsonfile.load(run.folder / bisect_plan.FILE, BisectPlan)
     known = {side.name for side in run.plan.sides}
     can_be_had = known | plan.releases.keys() if plan.installed else known
@@ -146,84 +113,62 @@ def saved_plan(run: Run) -> BisectPlan:
     return plan
 
 
-def saved_outcome(run: Run) -> Outcome | None:
+def recorded(run: Run) -> Found | None:
     """What a finished run found. This needs no backend, so it works on any machine."""
     try:
-        return None if run.plan.invalid else _search(run, saved_plan(run), None)
-    except _UnfinishedError:
+        return None if run.plan.invalid else finish(run, saved_plan(run), None)
+    except UnfinishedError:
         return None
-
-
-def _to_check(run: Run, request: Request, releases: Releases | None) -> Request:
-    """A search may go on with higher limits. `resume` holds all other flags against the run."""
-    _check_max_rounds(request, run.plan.rounds)
-    if releases and run.plan.flags.get(releases.backend) != releases.typed:
-        raise TwinbenchError(
-            f"--{releases.backend} contradicts how run {run.plan.id} began",
-            "Leave it out, or start a new run.",
-        )
-    return dataclasses.replace(request, time=None, max_rounds=None)
 
 
 def _held(run: Run, plan: BisectPlan) -> list[Side]:
     return [*filter(None, [plan.installed]), *run.plan.sides]
 
 
-def preview_going_on(
-    run: Run, request: Request, releases: Releases | None, workspace: Workspace
-) -> str:
-    plan, checked = saved_plan(run), _to_check(run, request, releases)
-    if request == Request(results=request.results) and saved_outcome(run):
-        return f"give the report of {run.folder}, which is finished"
-    with workspace.throwaway(workspace.reporter) as spare:
-        resume.check(run, _held(run, plan), checked, spare)
-    return f"finish {run.folder}"
-
-
-def go_on(run: Run, request: Request, releases: Releases | None, workspace: Workspace) -> Outcome:
-    """The search starts over, and finds on disk what it has measured already."""
-    plan, checked = saved_plan(run), _to_check(run, request, releases)
-    if request == Request(results=request.results) and (outcome := saved_outcome(run)):
-        return outcome
-    testbed = resume.reopen(run, _held(run, plan), checked, workspace)
-    with testbed.holding(run.lock, _held(run, plan)):
-        most = request.max_rounds or run.plan.max_rounds
-        run.update_plan(max_rounds=most, time=request.time or run.plan.time)
+def go_on(run: Run, asked: Choice, limits: Limits, workspace: Workspace) -> Found:
+    plan, budget = saved_plan(run), steps.longer_budget(limits, run)
+    if (asked, limits) == (Choice(), Limits()) and (found := recorded(run)):
+        workspace.stop_dry_run(f"give the report of {run.folder}, which is finished")
+        return found
+    with lifetime.resumed(run, _held(run, plan), asked, budget, workspace) as testbed:
         return finish(run, plan, testbed)
 
 
-def finish(run: Run, plan: BisectPlan, testbed: Testbed) -> Outcome:
-    with resume.resumable(run, testbed.workspace):
-        visits = Visits(run, plan, testbed)
+def finish(run: Run, plan: BisectPlan, testbed: Testbed | None) -> Found:
+    with Sampler(run, testbed).working(_held(run, plan)) as sampler:
         while True:
-            with contextlib.suppress(RowsSkippedError):  # it starts over with the other rows
-                return _search(run, plan, visits)
+            with contextlib.suppress(_RowsSkippedError):  # it starts over with the other rows
+                return run, plan, _search(run, plan, sampler, testbed)
 
 
-def _search(run: Run, plan: BisectPlan, visits: Visits | None) -> Outcome:
-    def machine() -> Visits:
-        if visits is None:
-            raise _UnfinishedError
-        return visits
+def _search(
+    run: Run, plan: BisectPlan, sampler: Sampler, testbed: Testbed | None
+) -> dict[str, Finding]:
+    rows = list(run.suite.by_row())
 
     def is_usable(place: int) -> bool:
         name = plan.sides[place]
-        if name not in (*plan.booted, *plan.skipped) and steps.seconds_left() > 0:
-            machine().try_out(name)
+        if name not in (*plan.booted, *plan.skipped) and seconds_left(run) > 0:
+            if testbed is None:
+                raise UnfinishedError
+            bisect_sides.try_out(name, run, plan, testbed)
         return name not in plan.skipped
 
-    steps = Steps(run, plan, lambda *round_to_take: machine().take(*round_to_take))
-    search = Search(
-        count=len(plan.sides),
-        rows=list(run.suite.by_row()),
-        threshold=run.plan.threshold,
-        rounds=run.plan.rounds,
-        max_rounds=run.plan.max_rounds,
-        measure=steps.measure,
-        is_usable=is_usable,
-    )
+    def looks(places: tuple[int, ...], open_rows: list[str], left: int) -> Iterator[Look]:
+        names = tuple(plan.sides[place] for place in places)
+
+        def enter_step(visit: Visit) -> None:
+            if not plan.steps or plan.steps[-1].sides != names:
+                plan.steps.append(bisect_plan.Step(visit.round, names))
+                jsonfile.save(run.folder / bisect_plan.FILE, plan)
+
+        tally = Tally(run, names, lambda number: plan.sides_in(number) == names)
+        yield from Step(sampler, tally, left, enter_step).looks(open_rows)
+        if len(run.suite.by_row()) < len(rows):
+            raise _RowsSkippedError
+
     try:
-        return Outcome(run, plan, search.run())
+        return Search(len(plan.sides), rows, run.plan.threshold, looks, is_usable).run()
     except NothingToCompareError as error:
         reasons = "".join(f"\n    {name}: {why}" for name, why in plan.skipped.items())
         hint = "Put right what is named above, or choose another range."

@@ -9,11 +9,11 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from twinbench.core.errors import TwinbenchError
+from twinbench.measure.steps import Look
 from twinbench.stats import bisection, estimates, verdict
-from twinbench.stats.bisection import Finding, Halves, Outcome, Round, Span
+from twinbench.stats.bisection import Finding, Halves, Outcome, Span
 from twinbench.stats.estimates import Estimate
 
 # A half that is not searched still has a part in the change, if it has this much of the other's.
@@ -22,15 +22,8 @@ _PART = 1 / 3
 _LEAST_SHARE = 0.3
 
 
-class Taken(NamedTuple):
-    """A row's rounds in one step. There are fewer than asked for if no more can be had."""
-
-    rounds: Sequence[Round]
-    failed_on: int | None = None  # the place of a side on which its samples keep failing
-
-
-# measure(places, rows, rounds, steps): `steps` is about how many are left, with this one.
-Measure = Callable[[tuple[int, ...], Sequence[str], int, int], dict[str, Taken]]
+# looks(places, open_rows, steps_left): as `Step.looks`, for the sides at these places.
+Looks = Callable[[tuple[int, ...], list[str], int], Iterator[Look]]
 
 
 class NothingToCompareError(TwinbenchError):
@@ -59,20 +52,12 @@ def _fault(finding: Finding, start: int, end: int) -> Outcome | None:
     return "zero" if finding.has_zero else None
 
 
-class _Look(NamedTuple):
-    row: str
-    rounds: Sequence[Round]
-    share: float  # of the error rate
-
-
 @dataclass
 class Search:
     count: int  # of the sides
     rows: Sequence[str]
     threshold: float
-    rounds: int  # the fewest in a step
-    max_rounds: int
-    measure: Measure
+    looks: Looks
     is_usable: Callable[[int], bool]  # asked only of a side that would be measured next
 
     def run(self) -> dict[str, Finding]:
@@ -93,24 +78,17 @@ class Search:
                 self._halve(places, steps[places], left, bisection.CERTAIN / suspects)
         return self._findings
 
-    def _looks(self, places: tuple[int, ...], open_rows: list[str], left: int) -> Iterator[_Look]:
-        """Yields each row as its rounds grow, until the caller removes it from `open_rows`."""
-        ended: set[str] = set()
-        seen = dict.fromkeys(open_rows, self.rounds - 1)
-        for count, share in bisection.looks(self.rounds, self.max_rounds):
-            if not (rows := [row for row in open_rows if row not in ended]):
-                break
-            for row, (rounds, failed_on) in self.measure(places, rows, count, left).items():
-                if failed_on is not None:
-                    self._findings[row].failed_on.add(failed_on)
-                elif not all(value for one in rounds for side in one for value in side):
-                    self._findings[row].has_zero = True
-                elif len(rounds) > seen[row]:
-                    seen[row] = len(rounds)
-                    yield _Look(row, rounds, share)
-                if seen[row] < count:
-                    ended.add(row)
-        for row in seen:
+    def _looks(self, places: tuple[int, ...], open_rows: list[str], left: int) -> Iterator[Look]:
+        """Yields only the usable looks, and notes in the findings what is wrong with the others."""
+        rows = list(open_rows)
+        for look in self.looks(places, open_rows, left):
+            if look.failed_on is not None:
+                self._findings[look.row].failed_on.add(places[look.failed_on])
+            elif look.has_zero:
+                self._findings[look.row].has_zero = True
+            else:
+                yield look
+        for row in rows:
             self._findings[row].ran_out = row in open_rows
 
     def _compare_ends(self) -> None:
@@ -118,21 +96,20 @@ class Search:
         last = next(filter(self.is_usable, range(self.count - 1, first, -1)), None)
         if last is None:
             raise NothingToCompareError("fewer than two of the sides can be measured")
-        rows, edge = list(self.rows), verdict.band(self.threshold)
-        for row, rounds, share in self._looks((first, last), rows, steps_for(last - first + 1)):
-            finding, whole = self._findings[row], bisection.change(rounds)
+        rows = list(self.rows)
+        for look in self._looks((first, last), rows, steps_for(last - first + 1)):
+            row = look.row
+            finding, whole = self._findings[row], look.change()
             finding.whole = Span(first, last, whole)
             finding.levels = {first: Estimate(0.0, 0.0, 1), last: whole}
-            chance = verdict.ERROR_RATE / len(self.rows) * share
+            chance = verdict.ERROR_RATE / len(self.rows) * look.share
             said = bisection.judge(whole, self.threshold, chance)
             if said == "real":
                 finding.span = finding.whole
                 self._trails[row] = _Trail(finding, whole.value, first, last)
             elif said == "same":
                 finding.outcome = "same"
-            # Showing that noisy ends are the same takes long, and there would be nothing to search.
-            is_slight = abs(whole.value) < edge and abs(whole.value) + whole.reach() < 2 * edge
-            if said != "unsure" or is_slight:
+            if said != "unsure" or bisection.is_slight(whole, self.threshold):
                 rows.remove(row)
         for finding in (self._findings[row] for row in rows):
             finding.outcome = _fault(finding, first, last) or "unsure"
@@ -148,8 +125,8 @@ class Search:
     def _halve(self, places: tuple[int, ...], rows: list[str], left: int, chance: float) -> None:
         latest: dict[str, tuple[Halves, str]] = {}
         open_rows = list(rows)
-        for row, rounds, _ in self._looks(places, open_rows, left):
-            halves = Halves.of(rounds)
+        for look in self._looks(places, open_rows, left):
+            row, halves = look.row, Halves.of(look.rounds)
             latest[row] = halves, halves.choice(self._trails[row].whole, self.threshold)
             if latest[row][1] != "unsure":
                 open_rows.remove(row)
@@ -185,9 +162,9 @@ class Search:
 
     def _confirm(self, places: tuple[int, ...], rows: list[str], left: int, rate: float) -> None:
         trails = {row: self._trails.pop(row) for row in rows}
-        for row, rounds, share in self._looks(places, rows, left):
-            step, trail = bisection.change(rounds), trails[row]
-            said = bisection.judge(step, self.threshold, rate * share)
+        for look in self._looks(places, rows, left):
+            row, step, trail = look.row, look.change(), trails[look.row]
+            said = bisection.judge(step, self.threshold, rate * look.share)
             if said == "real" and step.value * trail.whole > 0:
                 trail.finding.outcome = "found"
                 trail.finding.span = Span(trail.start, trail.end, step)

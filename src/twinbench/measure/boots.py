@@ -1,10 +1,9 @@
 """One boot: checking that it is the side asked for, and saving its samples as they come."""
 
 import contextlib
-import math
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 
@@ -12,7 +11,6 @@ from twinbench.backends.abilities import Upgradable
 from twinbench.backends.base import Backend, Guest
 from twinbench.core import privacy
 from twinbench.core.errors import TwinbenchError
-from twinbench.core.reporter import Reporter
 from twinbench.guest import fingerprint
 from twinbench.guest.channel import OutOfTimeError
 from twinbench.guest.records import RecordReader, Step
@@ -33,14 +31,18 @@ _MOST_SPOILED_IN_A_ROW = 3
 
 
 class BootRecorder:
-    def __init__(self, run: Run, testbed: Testbed) -> None:
+    def __init__(
+        self, run: Run, testbed: Testbed, on_sample: Callable[[Benchmark], None] = lambda _: None
+    ) -> None:
         self._run = run
+        self._on_sample = on_sample
+        self._counted_until = time.monotonic()
         self._testbed = testbed
         self._reporter = testbed.workspace.reporter
         self._systems: dict[str, Fingerprint] = {}  # as this command first saw each backend
         self._seen: dict[str, Fingerprint] = defaultdict(dict)  # in each side's boots so far
         self._spoiled_in_a_row = 0
-        self._watch = HostWatch(self._reporter, run.plan.time)
+        self._watch = HostWatch(self._reporter, run.plan.budget.seconds or 0)
         self._leftovers = Leftovers(run)
         self._failures = FailureNotes(testbed.workspace)
         for boot in reversed(run.boots.values()):
@@ -70,6 +72,9 @@ class BootRecorder:
             raise TwinbenchError(f"{reason}, so the run is marked invalid", hint)
         return now
 
+    def count_time_from(self, since: float) -> None:
+        self._counted_until = since
+
     def can_share(self, sides: Sequence[Side], benchmarks: Sequence[Benchmark]) -> bool:
         """False once a boot has shown that these sides would meet each other's files."""
         return not self._leftovers.writer_of_shared_files(sides, benchmarks)
@@ -79,8 +84,8 @@ class BootRecorder:
         sides: Sequence[Side],
         number: int,
         benchmarks: Sequence[Benchmark],
-        turns: Mapping[str, Sequence[Sequence[int]]] | None = None,
-        deadline: float = math.inf,
+        turns: Mapping[str, Sequence[Sequence[int]]],
+        deadline: float,
     ) -> None:
         """Boots the first side, which the others share. Each of them gets a record of the boot.
 
@@ -90,7 +95,7 @@ class BootRecorder:
         run, side = self._run, sides[0]
         backend = self._testbed.backend(side.backend)
         system = self._steady_system(side)
-        job = self._job(sides, benchmarks, turns or {})
+        job = self._job(sides, benchmarks, {} if run.plan.method == "whole" else turns)
         require_stored(job.work_copies().works(), self._testbed.workspace)
         host = self._watch.before_boot(interleaved=len(run.plan.sides) > 1)
         started, clock, earlier = time.time(), time.monotonic(), len(run.samples)
@@ -105,6 +110,7 @@ class BootRecorder:
                         side=one.name,
                         round=number,
                         started=started,
+                        lead=round(clock - self._counted_until, 3),
                         fingerprint=found | records.side_facts(index),
                         host=host,
                         notes=guest.notes,
@@ -113,13 +119,14 @@ class BootRecorder:
                 run.save_boot(boots[-1])
             afterwards.callback(self._discard_if_spoiled, guest, boots)  # after Ctrl-C too
             records.cut_off_at(deadline)
-            busy, by_benchmark = self._follow(guest, boots, job)
+            busy, by_benchmark = self._follow(guest, boots)
             self._learn_leftovers(guest, job)
         run.sync()
         self._count_spoiled(guest)
+        self._counted_until = time.monotonic()
+        self._save_ending(records, boots, self._counted_until - clock, busy, by_benchmark)
         if guest.spoiled:
             return
-        self._save_ending(records, boots, time.monotonic() - clock, busy, by_benchmark)
         self._steady_system(side)
         if records.changed_boot():
             raise _restarted(guest)
@@ -194,10 +201,13 @@ class BootRecorder:
             "seconds_in_benchmarks": round(busy, 3),
             "stolen": records.stolen(),
             "clock_problem": records.clock_problem(),
-            "invalid": "the boot id changed in mid-round" if records.changed_boot() else "",
         }
+        restarted = "the boot id changed in mid-round" if records.changed_boot() else ""
         for boot, own in zip(boots, by_benchmark, strict=True):
-            self._run.save_boot(msgspec.structs.replace(boot, seconds_by_benchmark=own, **ending))
+            invalid = self._run.boots[boot.number].invalid or restarted
+            self._run.save_boot(
+                msgspec.structs.replace(boot, seconds_by_benchmark=own, invalid=invalid, **ending)
+            )
 
     def _discard_if_spoiled(self, guest: Guest, boots: Sequence[Boot]) -> None:
         if not (spoiled := guest.spoiled):
@@ -209,18 +219,11 @@ class BootRecorder:
             )
         self._reporter.note(spoiled.hint)
 
-    def _follow(
-        self, guest: Guest, boots: Sequence[Boot], job: Job
-    ) -> tuple[float, list[dict[str, float]]]:
+    def _follow(self, guest: Guest, boots: Sequence[Boot]) -> tuple[float, list[dict[str, float]]]:
         """Saves each step. Returns the seconds that the steps themselves took, and for each side
         what each benchmark cost in all."""
         busy, costs = 0.0, [dict[str, float]() for _ in boots]
-        title, total = (
-            f"Round {boots[0].round}, {boots[0].side}",
-            sum(b.samples for b in job.benchmarks),
-        )
-        shown = Reporter() if job.turns else self._reporter  # short turns share one progress bar
-        with shown.progress(title, total, "sample") as advance, contextlib.suppress(OutOfTimeError):
+        with contextlib.suppress(OutOfTimeError):
             previous = time.monotonic()
             for step in guest.records.steps():
                 if guest.spoiled:
@@ -231,7 +234,7 @@ class BootRecorder:
                 self._run.log(boot.number, privacy.hide_names(step.log))
                 if step.readings:
                     self._run.add(_samples(step, boot))
-                    advance(1)
+                    self._on_sample(step.benchmark)
                 self._failures.take(step, boot.side, self._run.log_path(boot.number))
         return busy, costs
 

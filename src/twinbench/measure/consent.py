@@ -18,9 +18,9 @@ def foreign_part(run: Run) -> str:
 
     Names count for nothing here, since anyone can call a suite `everyday`.
     """
-    if "bundle" in run.plan.flags:
+    if run.plan.choice.bundle:
         return "The image comes from a bundle"
-    if run.plan.flags.get("env", "").lower().endswith(".json"):
+    if run.plan.choice.env.lower().endswith(".json"):
         return "The image comes from a lock alone"
     if not _holds_only_published_files(run.lock):
         return "The image holds files from neither its distro nor twinbench"

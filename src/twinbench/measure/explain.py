@@ -1,4 +1,4 @@
-"""Finding the setting behind a difference, by switching settings and measuring again.
+"""`explain`: finding the setting behind a difference, by switching settings and measuring again.
 
 Settings are switched one on top of another, so their effects multiply up to the whole. The search
 only raises suspicions. Each suspect is then measured anew, and only that result is reported: a
@@ -6,52 +6,43 @@ first result that was picked for being large is too large on average.
 """
 
 import itertools
-import statistics
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 import msgspec
 
 from twinbench.building import build
 from twinbench.core.errors import TwinbenchError
-from twinbench.measure import resume, switches
-from twinbench.measure.request import Request
-from twinbench.measure.rounds import Rounds, Values
+from twinbench.measure import lifetime, steps, switches
+from twinbench.measure.sampler import Sampler, UnfinishedError
+from twinbench.measure.steps import Look, Step
+from twinbench.measure.tally import Tally
 from twinbench.measure.testbed import Testbed
 from twinbench.model import explain_plan, jsonfile
+from twinbench.model.budget import Budget, Limits
+from twinbench.model.choice import Choice
 from twinbench.model.explain_plan import Change, ExplainPlan
-from twinbench.model.run_data import MIN_ROUNDS, THRESHOLD
-from twinbench.model.sides import Side
 from twinbench.results import choosing, judging
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
-from twinbench.stats import estimates, verdict
+from twinbench.stats import bisection, verdict
 from twinbench.stats.estimates import Estimate
-from twinbench.stats.verdict import Evidence
 from twinbench.store.workspace import Workspace
 
 ONE_BY_ONE = 4  # settings; up to here, bisecting saves no boots
-MOST_ROUNDS = 8
 
-# measure(step, counts, rows, rounds): for each count of switched settings, each row's medians.
-Measure = Callable[[str, Sequence[int], Sequence[str], int], dict[int, dict[str, list[float]]]]
-
-
-class Outcome(NamedTuple):
-    plan: ExplainPlan
-    effects: dict[tuple[int, str], Estimate]  # by the setting's index and the row
-    run: Run | None  # None where nothing could be switched
+Effects = dict[tuple[int, str], Estimate]  # by the setting's index and the row
+Found = tuple[ExplainPlan, Effects, Run | None]  # there is no run if nothing could be switched
+# looks(title, counts, open_rows, steps_left): as `Step.looks`, with this many settings switched.
+Looks = Callable[[str, Sequence[int], list[str], int], Iterator[Look]]
 
 
-def search(
-    count: int, wholes: dict[str, float], threshold: float, rounds: int, measure: Measure
-) -> dict[tuple[int, str], Estimate]:
-    """The real effect of each setting, by its index and the row. `wholes` are the log changes."""
+def search(count: int, wholes: dict[str, float], threshold: float, looks: Looks) -> Effects:
+    """The real effect of each setting. `wholes` are the rows' changes, in logs."""
+    edge = verdict.band(threshold)
 
-    def is_suspect(row: str, without: list[float], with_them: list[float]) -> bool:
-        if not (without and with_them and all((*without, *with_them))):
-            return False
-        effect, edge = estimates.unpaired(without, with_them), verdict.band(threshold)
+    def is_suspect(row: str, effect: Estimate) -> bool:
         return abs(effect.value) >= min(max(edge, abs(wholes[row]) / 4), edge + effect.reach())
 
     def narrow(low: int, high: int, rows: list[str]) -> dict[int, list[str]]:
@@ -59,40 +50,35 @@ def search(
         if high - low == 1:
             return {low: rows}
         cuts = range(low, high + 1) if high - low <= ONE_BY_ONE else (low, (low + high) // 2, high)
-        medians = measure(f"search {low + 1}-{high}", cuts, rows, rounds)
+        first_looks, waiting = [], list(rows)
+        steps_left = 2 + int(math.log2(high - low))
+        for look in looks(f"search {low + 1}-{high}", cuts, waiting, steps_left):
+            waiting.remove(look.row)
+            first_looks += [look] if look.is_usable else []
         found: dict[int, list[str]] = {}
-        for one, other in itertools.pairwise(cuts):
-            if suspects := [r for r in rows if is_suspect(r, medians[one][r], medians[other][r])]:
+        for at, (one, other) in enumerate(itertools.pairwise(cuts)):
+            if suspects := [s.row for s in first_looks if is_suspect(s.row, s.change(at, at + 1))]:
                 found |= narrow(one, other, suspects)
         return found
 
     suspects = narrow(0, count, list(wholes)) if count else {}
-    tests, last = sum(map(len, suspects.values())), max(rounds, MOST_ROUNDS)
-    effects: dict[tuple[int, str], Estimate] = {}
-    for index, rows in suspects.items():
-        for taken in range(rounds, last + 1):
-            medians = measure(f"confirm {index + 1}", (index, index + 1), rows, taken)
-            # The suspects divide the error rate among them, and so do the looks at each.
-            largest_chance = verdict.ERROR_RATE / tests * verdict.share_of_look(taken, rounds, last)
-            for row in list(rows):
-                without, with_it = medians[index][row], medians[index + 1][row]
-                if min(len(without), len(with_it)) < MIN_ROUNDS or not all((*without, *with_it)):
-                    continue
-                effect = estimates.unpaired(without, with_it)
-                said = verdict.judge(
-                    Evidence(effect, True, effect.chance()), threshold, largest_chance
-                )
-                if said in verdict.REAL:
-                    effects[index, row] = effect
-                if said != "unsure":
-                    rows.remove(row)
-            if not rows:
-                break
+    # The suspects divide the error rate among them, and so do the looks at each.
+    rate = verdict.ERROR_RATE / max(sum(map(len, suspects.values())), 1)
+    effects: Effects = {}
+    for done, (index, rows) in enumerate(suspects.items()):
+        for look in looks(f"confirm {index + 1}", (index, index + 1), rows, len(suspects) - done):
+            if look.is_usable:
+                effect = look.change()
+                said = bisection.judge(effect, threshold, rate * look.share)
+                if said == "real":
+                    effects[index, look.row] = effect
+                if said != "unsure" or bisection.is_slight(effect, threshold):
+                    rows.remove(look.row)
     return effects
 
 
-def _plan(runs: list[Run], request: Request, testbed: Testbed) -> ExplainPlan:
-    results = choosing.from_runs(runs, request.only)
+def _plan(runs: list[Run], choice: Choice, budget: Budget, testbed: Testbed) -> ExplainPlan:
+    results = choosing.from_runs(runs, choice.only)
     if results.hosts:
         raise TwinbenchError(
             f"these runs are from {len(results.hosts)} hosts, and `explain` measures on one",
@@ -104,12 +90,13 @@ def _plan(runs: list[Run], request: Request, testbed: Testbed) -> ExplainPlan:
             "Name one two-sided run, or a before run and an after run with --run twice.",
         )
     baseline, side = results.sides
-    judged = judging.judge(results, request.threshold or THRESHOLD)
+    real = [row for row in judging.judge(results, budget.threshold) if row.verdict in verdict.REAL]
     changes = [
-        Change(m.name, m.higher_is_better, baseline.medians(m.name), side.medians(m.name))
-        for m in (row.metric for row in judged if row.verdict in verdict.REAL and row.estimate)
+        Change(row.metric.name, row.metric.higher_is_better, row.estimate)
+        for row in real
+        if row.estimate
     ]
-    if zeros := [r.metric.name for r in judged if r.verdict in verdict.REAL and not r.estimate]:
+    if zeros := [row.metric.name for row in real if not row.estimate]:
         note = f"Left out, since a zero has no ratio to divide among causes: {', '.join(zeros)}"
         testbed.workspace.reporter.note(note)
     if not changes:
@@ -118,124 +105,80 @@ def _plan(runs: list[Run], request: Request, testbed: Testbed) -> ExplainPlan:
             "If rows are unsure, settle them first: `bench --resume RUN --max-rounds 10`.",
         )
     plan = switches.plan(baseline, side, changes, testbed)
-    testbed.workspace.reporter.note(_describe(plan, request.rounds or MIN_ROUNDS))
+    testbed.workspace.reporter.note(_describe(plan))
     if plan.settings:
         testbed.kernels.supply(plan.target)
     return plan
 
 
-def _describe(plan: ExplainPlan, rounds: int) -> str:
-    count = len(plan.settings)
-    how, variants = ("one by one", count + 1) if count <= ONE_BY_ONE else ("by halves", 3)
+def _describe(plan: ExplainPlan) -> str:
+    how = "one by one" if len(plan.settings) <= ONE_BY_ONE else "by halves"
     lines = [
         f"Plan: explain {', '.join(change.benchmark for change in plan.changes)}.",
         f"Starting from '{plan.side if plan.backwards else plan.baseline}', switch {how}: "
         f"{', '.join(setting.name for setting in plan.settings) or 'nothing'}.",
     ]
-    if count:
-        boots = rounds * variants
-        lines.append(f"The first step takes {boots} boots; each suspect is then measured anew.")
     return "\n".join([*lines, *(f"Cannot be switched: {item}" for item in plan.not_switched)])
 
 
-def _saved_plan(run: Run) -> ExplainPlan:
-    if run.plan.kind != "explain":
-        kind = run.plan.kind
-        raise TwinbenchError(f"{run.folder} is a `{kind}` run", f"Use `{kind} --resume` for it.")
-    return jsonfile.load(run.folder / explain_plan.FILE, ExplainPlan)
-
-
-def preview(runs: list[Run], request: Request, workspace: Workspace, *, resuming: bool) -> str:
-    """Refuses what `start` and `go_on` refuse, and changes nothing."""
-    with workspace.throwaway(workspace.reporter) as spare:
-        if resuming:
-            plan = _saved_plan(runs[0])
-            resume.check(runs[0], [plan.start, plan.target], request, spare)
-        else:
-            _plan(runs, request, Testbed(spare, runs[-1].lock.manifest))
-    return f"switch the settings that differ in {', '.join(run.plan.id for run in runs)}"
-
-
-def start(runs: list[Run], request: Request, workspace: Workspace) -> Outcome:
-    runs_on_disk.check_writable(request.results)
-    workspace.home.claim()
-    locked, rounds = runs[-1].lock, request.rounds or MIN_ROUNDS
+def start(
+    runs: list[Run], choice: Choice, limits: Limits, results: Path, workspace: Workspace
+) -> Found:
+    locked, budget = runs[-1].lock, limits.over(steps.USUAL_BUDGET)
+    if workspace.is_dry:
+        with workspace.throwaway(workspace.reporter) as spare:
+            _plan(runs, choice, budget, Testbed(spare, locked.manifest))
+        names = ", ".join(run.plan.id for run in runs)
+        workspace.stop_dry_run(f"switch the settings that differ in {names}")
+    lifetime.check_ready(results, workspace)
     testbed = Testbed(workspace, locked.manifest)
-    plan = _plan(runs, request, testbed)
+    plan = _plan(runs, choice, budget, testbed)
     if not plan.settings:
-        return Outcome(plan, {}, None)
+        return plan, {}, None
     build.build_locked(locked, workspace)
     by_row = {row: item for run in runs for row, item in run.suite.by_row().items()}
     benchmarks = {by_row[c.benchmark].name for c in plan.changes}
     whole = tuple({item.name: item for item in by_row.values()}.values())
     picked = tuple(item for item in whole if item.name in benchmarks)
-    selection = msgspec.structs.replace(runs[-1].suite, benchmarks=picked, picked_from=whole)
+    suite = msgspec.structs.replace(runs[-1].suite, benchmarks=picked, picked_from=whole)
     run_plan = runs_on_disk.new_plan(
-        kind="explain",
-        sides=(),
-        rounds=rounds,
-        max_rounds=rounds,
-        threshold=request.threshold or THRESHOLD,
-        flags=request.recorded_flags(),
+        kind="explain", sides=(), budget=budget, method="turns", choice=choice
     )
-    with testbed.holding(locked, [plan.start, plan.target]):
-        saved = {explain_plan.FILE: jsonfile.encode(plan)}
-        run = runs_on_disk.create(request.results, run_plan, locked, selection, saved)
-        return _finish(run, plan, testbed)
+    held, saved = [plan.start, plan.target], {explain_plan.FILE: jsonfile.encode(plan)}
+    with lifetime.begun(results, run_plan, locked, suite, testbed, held, saved) as run:
+        return finish(run, plan, testbed)
 
 
-def go_on(run: Run, request: Request, workspace: Workspace) -> Outcome:
-    """The search starts over, and finds on disk what it has measured already."""
-    plan = _saved_plan(run)
-    testbed = resume.reopen(run, [plan.start, plan.target], request, workspace)
-    with testbed.holding(run.lock, [plan.start, plan.target]):
-        return _finish(run, plan, testbed)
+def go_on(run: Run, asked: Choice, limits: Limits, workspace: Workspace) -> Found:
+    plan, budget = _saved_plan(run), steps.longer_budget(limits, run)
+    with lifetime.resumed(run, [plan.start, plan.target], asked, budget, workspace) as testbed:
+        return finish(run, plan, testbed)
 
 
-def recorded(run: Run) -> Outcome | None:
+def _saved_plan(run: Run) -> ExplainPlan:
+    lifetime.require_kind(run, "explain")
+    return jsonfile.load(run.folder / explain_plan.FILE, ExplainPlan)
+
+
+def recorded(run: Run) -> Found | None:
     """What a run found, from its samples alone. Returns None if it is unfinished."""
-
-    def saved(sides: Sequence[Side], rows: Sequence[str], rounds: Sequence[int]) -> Values:
-        cells = run.cells()
-        keys = [(side.name, row) for side in sides for row in rows]
-        return {key: {number: cells[key][number].values for number in rounds} for key in keys}
-
     try:
-        return _searched(run, _saved_plan(run), saved)
-    except KeyError:
+        return finish(run, _saved_plan(run), None)
+    except UnfinishedError:
         return None
 
 
-def _finish(run: Run, plan: ExplainPlan, testbed: Testbed) -> Outcome:
-    rounds = Rounds(run, testbed)
+def finish(run: Run, plan: ExplainPlan, testbed: Testbed | None) -> Found:
+    def looks(title: str, counts: Sequence[int], rows: list[str], left: int) -> Iterator[Look]:
+        sides = [plan.with_first(count, f"{title}: {count} switched") for count in counts]
 
-    def take(sides: Sequence[Side], rows: Sequence[str], numbers: Sequence[int]) -> Values:
-        by_name = {side.name: side for side in (*run.plan.sides, *sides)}
-        run.update_plan(sides=tuple(by_name.values()))
-        return rounds.measure(sides, rows, numbers)
+        def enter_sides(_: object) -> None:
+            if new := [side for side in sides if side not in run.plan.sides]:
+                run.update_plan(sides=(*run.plan.sides, *new))
 
-    with resume.resumable(run, testbed.workspace):
-        return _searched(run, plan, take)
+        tally = Tally(run, [side.name for side in sides])
+        return Step(sampler, tally, left, enter_sides).looks(rows)
 
-
-def _searched(
-    run: Run,
-    plan: ExplainPlan,
-    take: Callable[[Sequence[Side], Sequence[str], Sequence[int]], Values],
-) -> Outcome:
-    def measure(
-        step: str, counts: Sequence[int], rows: Sequence[str], taken: int
-    ) -> dict[int, dict[str, list[float]]]:
-        sides = {count: plan.with_first(count, f"{step}: {count} switched") for count in counts}
-        values = take(list(sides.values()), rows, range(1, taken + 1))
-        return {
-            count: {
-                row: [statistics.median(one) for one in values[side.name, row].values() if one]
-                for row in rows
-            }
-            for count, side in sides.items()
-        }
-
-    wholes = {c.benchmark: estimates.unpaired(c.baseline, c.side).value for c in plan.changes}
-    found = search(len(plan.settings), wholes, run.plan.threshold, run.plan.rounds, measure)
-    return Outcome(plan, found, run)
+    wholes = {change.benchmark: change.whole[0] for change in plan.changes}
+    with Sampler(run, testbed).working([plan.start, plan.target]) as sampler:
+        return plan, search(len(plan.settings), wholes, run.plan.threshold, looks), run

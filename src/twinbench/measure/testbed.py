@@ -39,16 +39,16 @@ class Testbed:
     def system(self, side: Side) -> Fingerprint:
         return host.facts(self.workspace.home) | self.backend(side.backend).system(side.kernel)
 
-    def resolve(self, request: SideRequest, default: str | None, *, vm_current: bool) -> Side:
+    def resolve(self, request: SideRequest) -> Side:
         """Makes a side that can be measured here, or says why it cannot be.
 
         A request with no name is named for what is installed.
         """
-        name = request.backend or default or backends.default_name()
+        name = request.backend or backends.default_name()
         backend = self.backend(name)
         system = backend.system()
         self._refuse_unhonoured(request, name)
-        if vm_current and (request.vm or request.kernel or request.kernel_args):
+        if request.vm_current and (request.vm or request.kernel or request.kernel_args):
             raise TwinbenchError(
                 f"side '{request.name}' changes the VM, which --vm current forbids",
                 "Leave out --vm current.",
@@ -63,8 +63,8 @@ class Testbed:
         side = Side(
             name=request.name or installed or (kernel.name if kernel else name),
             backend=name,
-            vm={} if vm_current else self._manifest.vm | request.vm,
-            vm_current=vm_current,
+            vm={} if request.vm_current else self._manifest.vm | request.vm,
+            vm_current=request.vm_current,
             env=request.env,
             kernel_args=request.kernel_args,
             sysfs=request.sysfs,
@@ -74,22 +74,6 @@ class Testbed:
         )
         self.kernels.supply(side)
         return side
-
-    def repeat(self, side: Side, name: str, backend: str) -> Side:
-        """Resolves a side that a run recorded, perhaps on another machine or backend."""
-        own = {key: value for key, value in side.vm.items() if self._manifest.vm.get(key) != value}
-        request = SideRequest(
-            name=name,
-            vm=own,
-            env=side.env,
-            kernel_args=side.kernel_args,
-            sysfs=side.sysfs,
-            sysctl=side.sysctl,
-            work=side.work,
-            pinned=side.boot_files(),
-        )
-        resolved = self.resolve(request, backend, vm_current=side.vm_current)
-        return msgspec.structs.replace(resolved, vm=side.vm)
 
     def _refuse_unhonoured(self, request: SideRequest, name: str) -> None:
         keys = ("kernel", "initrd", "kernel_args", "sysfs", "sysctl")

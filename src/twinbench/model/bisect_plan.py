@@ -5,8 +5,8 @@ from typing import Annotated
 import msgspec
 
 from twinbench.model import FORMAT
+from twinbench.model.budget import Count
 from twinbench.model.lock import Sha256
-from twinbench.model.run_data import Count
 from twinbench.model.sides import Side
 
 FILE = "bisect.json"
@@ -38,3 +38,7 @@ class BisectPlan(msgspec.Struct, kw_only=True):
     booted: list[str] = []  # the sides that are known to boot
     skipped: dict[str, str] = {}  # those that cannot be measured, each with the reason
     steps: list[Step] = []
+
+    def sides_in(self, number: int) -> tuple[str, ...]:
+        """Those that took turns in a round."""
+        return next((s.sides for s in reversed(self.steps) if s.first_round <= number), ())

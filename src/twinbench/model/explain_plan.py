@@ -33,12 +33,11 @@ class Setting(msgspec.Struct, frozen=True):
 
 
 class Change(msgspec.Struct, frozen=True):
-    """A real difference: the medians of the baseline's boots and of the other side's."""
+    """A real difference of the other side from the baseline."""
 
     benchmark: str
     higher_is_better: bool
-    baseline: list[float]
-    side: list[float]
+    whole: tuple[float, float, float]  # the log of its ratio, the variance, the degrees of freedom
 
 
 class ExplainPlan(msgspec.Struct, frozen=True, kw_only=True):

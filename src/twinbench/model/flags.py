@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable
-from pathlib import Path
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from twinbench.core import limits
@@ -57,15 +56,6 @@ def threshold(given: object) -> float | None:
 
 def choice(flag: str, given: object, options: Collection[str]) -> str | None:
     return convert(flag, given, lambda text: values.choice(text, options))
-
-
-def repeated(given: str | Path | Iterable[str | Path] | None) -> list[str]:
-    """The values of a flag that can be repeated. One value is a list of one."""
-    return [str(given)] if isinstance(given, str | Path) else [str(one) for one in given or ()]
-
-
-def prefixes(given: str | Iterable[str] | None) -> list[str]:
-    return [part.strip() for text in repeated(given) for part in text.split(",") if part.strip()]
 
 
 def required(flag: str, given: T | None) -> T:

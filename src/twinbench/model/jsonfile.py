@@ -7,7 +7,7 @@ import msgspec
 
 from twinbench.core import files, limits
 from twinbench.core.errors import TwinbenchError
-from twinbench.model import FORMAT, UPGRADE
+from twinbench.model import FORMAT, UPGRADE, migration
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ def decode(data: bytes, kind: type[T], origin: object) -> T:
         stated = msgspec.json.decode(text, type=_Versioned).format
         if stated > FORMAT:
             raise TwinbenchError(f"{origin} has format {stated}", UPGRADE)
-        return msgspec.json.decode(text, type=kind)
+        return msgspec.json.decode(migration.applied(text, kind), type=kind)
     except (msgspec.MsgspecError, RecursionError) as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise TwinbenchError(

@@ -6,14 +6,17 @@ from typing import Annotated, Literal
 import msgspec
 
 from twinbench.model import FORMAT
+from twinbench.model.budget import Budget, Count
+from twinbench.model.choice import Choice
 from twinbench.model.sides import Side, argument_name
 
 UNKNOWN = "unknown"
-MIN_ROUNDS = 3
-THRESHOLD = 4.0
-
-Count = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
 Fingerprint = dict[str, str]
+
+
+# How a round is taken. In a `whole` one, each side has a boot in which each benchmark takes all of
+# its samples in a row. With `turns` the sides share a boot where they can, and their samples pair.
+Method = Literal["whole", "turns"]
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
@@ -23,19 +26,28 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     started: float
     twinbench: str
     sides: tuple[Side, ...]
-    rounds: Count
-    max_rounds: Count
-    threshold: Annotated[float, msgspec.Meta(gt=0, le=100)] = THRESHOLD
-    time: Annotated[float, msgspec.Meta(ge=0)] = 0.0  # the seconds that --time allows, or 0
-    seed: int | None = None  # of the order of the sides; None in runs from before it was random
-    flags: dict[str, str] = {}  # --env, --sides, --suite and so on, without the user's name
+    budget: Budget = Budget()
+    method: Method
+    seed: int = 0  # of the order of the sides
+    choice: Choice = Choice()  # without the user's name
     label: str = ""  # a one-sided run's new name, given when it was resumed
+    host_label: str = ""  # what `--hosts` calls the machine
     invalid: str = ""  # why none of it can be trusted
+
+    @property
+    def threshold(self) -> float:
+        return self.budget.threshold
+
+    @property
+    def has_full_rounds(self) -> bool:
+        """Otherwise its rounds are short, and take as many samples as suit the time."""
+        return self.kind == "bench" and self.budget.seconds is None
 
     @property
     def stops_when_settled(self) -> bool:
         """A lone side spends all its time: a few seconds would not show how the machine drifts."""
-        return self.max_rounds > self.rounds and not (self.time and len(self.sides) == 1)
+        is_lone = len(self.sides) == 1 and not self.has_full_rounds
+        return self.budget.max_rounds > self.budget.rounds and not is_lone
 
 
 class HostState(msgspec.Struct, frozen=True):
@@ -64,6 +76,7 @@ class Boot(msgspec.Struct, frozen=True, kw_only=True):
     started: Annotated[float, msgspec.Meta(ge=0, le=1e11)]
     fingerprint: Fingerprint
     seconds: float = 0.0
+    lead: float = 0.0  # the seconds that the run spent since the boot before this one
     seconds_in_benchmarks: float = 0.0
     seconds_by_benchmark: dict[str, float] = {}  # this side's part of the above
     host: HostState | None = None

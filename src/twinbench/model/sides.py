@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import msgspec
@@ -101,9 +101,7 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
         hashes = {role: file.sha256 for role, file in self.boot_files().items()}
         parts = self.backend, self.vm, self.vm_current, self.env, self.kernel_args, self.sysfs
         content = self.work.content if self.work else None
-        # A side without the newer keys keeps the value that the first release gave it.
-        newer = [self.sysctl, content] if self.sysctl or content else []
-        return msgspec.json.encode([*parts, hashes, *newer], order="sorted")
+        return msgspec.json.encode([*parts, hashes, self.sysctl, content], order="sorted")
 
     def guest_settings(self) -> bytes:
         """Equal for sides that need no reboot between them."""
@@ -113,6 +111,21 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
         """What to write into /sys and /proc/sys after the boot, by path."""
         return self.sysfs | {sysctl_path(name): value for name, value in self.sysctl.items()}
 
+    def as_request(self, usual_vm: Mapping[str, object]) -> "SideRequest":
+        """For measuring it again, perhaps on another machine or backend."""
+        return SideRequest(
+            name=self.name,
+            backend=self.backend,
+            vm={key: value for key, value in self.vm.items() if usual_vm.get(key) != value},
+            vm_current=self.vm_current,
+            env=self.env,
+            kernel_args=self.kernel_args,
+            sysfs=self.sysfs,
+            sysctl=self.sysctl,
+            work=self.work,
+            pinned=self.boot_files(),
+        )
+
 
 class SideRequest(msgspec.Struct, frozen=True, kw_only=True):
     """A side as it was typed: only its own keys, and files by path."""
@@ -120,6 +133,7 @@ class SideRequest(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     backend: str | None = None
     vm: dict[str, bool | int | str] = {}
+    vm_current: bool = False
     env: dict[str, str] = {}
     kernel: str = ""
     initrd: str = ""

@@ -42,11 +42,6 @@ class Metric(NamedTuple):
     direction_assumed: bool = False  # nobody stated it, and the unit does not settle it
 
 
-def is_rate(unit: str) -> bool:
-    """The rule by which the first release chose a direction. Its stored runs depend on it."""
-    return unit.lower().replace(" ", "").endswith(("/s", "/sec"))
-
-
 class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     run: str
@@ -56,7 +51,7 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     read: str = "time"
     unit: str = "s"
     higher_is_better: bool = False
-    direction_stated: bool | None = None  # None in the runs of the first release
+    direction_stated: bool = False
     pattern: str = ""
     samples: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 3
     idle: Annotated[float, msgspec.Meta(ge=0, le=3600)] = 0.0
@@ -91,15 +86,8 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def stated_direction(self) -> bool | None:
-        """Whether the suite's `better` says higher, or None if the suite does not say.
-
-        The first release did not record this. There, only a direction that its rule would not
-        have chosen is known to be stated.
-        """
-        is_stated = self.direction_stated
-        if is_stated is None:
-            is_stated = self.higher_is_better != is_rate(self.unit)
-        return self.higher_is_better if is_stated else None
+        """Whether the suite's `better` says higher, or None if the suite does not say."""
+        return self.higher_is_better if self.direction_stated else None
 
     def metrics(self) -> list[Metric]:
         stated = self.stated_direction
@@ -111,7 +99,7 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
         """Equal for two benchmarks that do the same work, whichever direction is better."""
         scripts = map(shell_text.essence, (self.run, self.prepare, self.before))
         work = *scripts, self.read, self.unit, self.pattern, self.sizes
-        shape = is_rate(self.unit), self.samples, self.idle, *filter(None, [self.uses])
+        shape = self.samples, self.idle, self.uses
         return hashlib.sha256(msgspec.json.encode([*work, *shape], order="sorted")).hexdigest()
 
 
@@ -197,9 +185,7 @@ def _module_build(module: Module) -> Benchmark:
     if isinstance(module.workspace, str):
         go_work = f"{top}/{module.workspace}".removesuffix("/.") + "/go.work"
         enter += f" && export GOWORK={shlex.quote(go_work)}"
-    # Other folders of the user's may have spaces in their names. A lone module's script is as it
-    # was released.
-    by_line = "" if enter == f"cd {top}" else "IFS='\n'\n"
+    by_line = "IFS='\n'\n"  # the user's folders may have spaces in their names
     return Benchmark(
         name=f"{module.name}/build",
         prepare=f"{enter}\n{by_line}sources=$(go list -deps -f '{{{{.Dir}}}}' {package})\n"

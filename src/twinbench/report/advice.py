@@ -1,4 +1,4 @@
-"""What to type next. Only this file reads how a run was asked for: its flags, rounds and time."""
+"""What to type next."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -10,21 +10,25 @@ from twinbench.results.pooling import Results
 from twinbench.results.run import Run
 from twinbench.stats import outlook, verdict
 
+_TEXT_FLAGS = ("env", "bundle", "sides", "suite", "backend", "label", "command", "before")
+
 
 def command(run: Run) -> str:
     """For another run like this one."""
+    choice, budget = run.plan.choice, run.plan.budget
+    named = {flag: [getattr(choice, flag)] for flag in _TEXT_FLAGS}
+    named |= {"only": [",".join(choice.only)], "work": list(choice.work)}
+    named |= {"vm": ["current" if choice.vm_current else ""]}
     words = ["twinbench", "bench"]
-    for flag, value in run.plan.flags.items():
-        if flag != "host":  # the user's label for the machine is no flag
-            for one in value.split("\n") if flag == "work" else [value]:
-                words += [f"--{flag}", one]
+    for flag, values in named.items():
+        words += [word for value in filter(None, values) for word in (f"--{flag}", value)]
     if run.suite.quick:
         words.append("--quick")
-    if run.plan.time:
-        return shlex.join([*words, "--time", f"{run.plan.time:.12g}s"])
-    words += ["--rounds", str(run.plan.rounds)]
-    if run.plan.max_rounds > run.plan.rounds:
-        words += ["--max-rounds", str(run.plan.max_rounds)]
+    if budget.seconds:
+        return shlex.join([*words, "--time", f"{budget.seconds:.12g}s"])
+    words += ["--rounds", str(budget.rounds)]
+    if budget.max_rounds > budget.rounds:
+        words += ["--max-rounds", str(budget.max_rounds)]
     return shlex.join(words)
 
 
@@ -33,7 +37,7 @@ def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
     baseline, *others = results.sides
     interleaved = {side.name for side in others if side.runs & baseline.runs}
     if any(row.verdict in verdict.OPEN and row.side in interleaved for row in rows):
-        if spent := max(run.plan.time for run in results.runs):
+        if spent := max(run.plan.budget.seconds or 0 for run in results.runs):
             longer = f"{4 * spent / 60:.12g}m" if 4 * spent % 60 == 0 else f"{4 * spent:.12g}s"
             yield f"To settle the open rows, allow four times as long: bench --time {longer}."
         else:

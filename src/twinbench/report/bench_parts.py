@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator
 
 from twinbench import backends
-from twinbench.model.run_data import MIN_ROUNDS
+from twinbench.model.budget import MIN_ROUNDS
 from twinbench.report import advice, comparison_parts, sections, wording
 from twinbench.report.comparison import Comparison, Measurement
 from twinbench.report.parts import Code, Heading, Part, Sentence, Table, View, only

@@ -86,8 +86,7 @@ class Kind(enum.Enum):
         "Close other programs and add rounds.",
     )
     MISREAD = (
-        "Do not trust {wrong.row}: in run {run}, an older twinbench stored {wrong.text!r} as "
-        "{wrong.stored:g} instead of {wrong.right:g}.",
+        "Do not trust {wrong.row}: in run {run}, {wrong.cause}.",
         "Measure it again, or copy the numbers from boots/*.log into a file for --samples.",
     )
     DAMAGED_LINES = (

@@ -3,8 +3,8 @@
 import msgspec
 
 from twinbench.model import FORMAT
-from twinbench.model.explain_plan import Change, ExplainPlan
-from twinbench.model.run_data import THRESHOLD
+from twinbench.model.budget import THRESHOLD
+from twinbench.model.explain_plan import ExplainPlan
 from twinbench.report import checks, from_results, wording
 from twinbench.report.cautions import Caution
 from twinbench.report.comparison import Command
@@ -62,7 +62,9 @@ def of(plan: ExplainPlan, found: dict[tuple[int, str], Estimate], run: Run | Non
         commands=from_results.commands(results),
         run=run.plan.id if run else "",
     )
-    for benchmark, higher_is_better, whole in map(_whole, plan.changes):
+    for change in plan.changes:
+        benchmark, higher_is_better = change.benchmark, change.higher_is_better
+        whole = Estimate(*change.whole)
         parts = {
             plan.settings[index].name: -part if plan.backwards else part
             for (index, row), part in sorted(found.items())
@@ -81,8 +83,3 @@ def of(plan: ExplainPlan, found: dict[tuple[int, str], Estimate], run: Run | Non
     said = wording.listed(causes, 3) if causes else "no setting showed an effect"
     summary = f"Why '{plan.side}' differs from '{plan.baseline}': {said}."
     return msgspec.structs.replace(answer, summary=summary)
-
-
-def _whole(change: Change) -> tuple[str, bool, Estimate]:
-    whole = estimates.unpaired(change.baseline, change.side)
-    return change.benchmark, change.higher_is_better, whole

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from twinbench.model.run_data import MIN_ROUNDS
+from twinbench.model.budget import MIN_ROUNDS
 from twinbench.report.comparison import Doubt, Row
 from twinbench.results.judging import Judgement
 from twinbench.stats import outlook, verdict

@@ -12,13 +12,14 @@ from twinbench.results.run import Run
 def first_gap(run: Run, prefixes: tuple[str, ...]) -> str | None:
     """Describes a missing or incomplete round of a row with one of these prefixes, if any is."""
     rows = [row for row in run.benchmarks_by_row() if row.startswith(prefixes)]
+    rounds = run.plan.budget.rounds
     for side in run.plan.sides:
         for row in rows:
             cells = run.cells().get((side.name, row), {})
-            if run.plan.time:  # it gives a row whichever rounds suit it
-                is_short = len(cells) < run.plan.rounds
-            else:
-                is_short = any(number not in cells for number in range(1, run.plan.rounds + 1))
+            if run.plan.has_full_rounds:
+                is_short = any(number not in cells for number in range(1, rounds + 1))
+            else:  # a row gets whichever short rounds suit it
+                is_short = len(cells) < rounds
             if is_short:
                 return f"{row} lacks a round on '{side.name}'"
             if any(len(cell.samples) <= cell.samples[-1].index for cell in cells.values()):

@@ -57,7 +57,7 @@ def with_baseline(results: Results, name: str | None, also_known: Sequence[str] 
 
 def _host(key: str, runs: Sequence[Run]) -> Host:
     results = pooling.from_runs(runs)
-    labels = [run.plan.flags["host"] for run in runs if run.plan.flags.get("host")]
+    labels = [run.plan.host_label for run in runs if run.plan.host_label]
     processor = results.sides[0].shown("host.cpu") if results.sides else UNKNOWN
     described = "unknown processor" if processor == UNKNOWN else processor
     return Host(

@@ -6,7 +6,8 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from twinbench.model.run_data import MIN_ROUNDS, Plan
+from twinbench.model.budget import MIN_ROUNDS
+from twinbench.model.run_data import Plan
 from twinbench.model.suite import Metric
 from twinbench.results import drift as drifts
 from twinbench.results.drift import Drift
@@ -58,6 +59,13 @@ class Judgement(NamedTuple):
             parts.append(Part(Estimate(0.0, max(rest, 0.0), whole.df), 1, False))
         limit, drift = self.largest_chance, self.evidence.drift
         return outlook.chance_to_settle(parts, more, threshold, limit, drift)
+
+
+def looks(plan: Plan) -> list[tuple[int, float]]:
+    """When a run looks whether a row is settled, and the share of the error rate each time."""
+    first = max(plan.budget.rounds, MIN_ROUNDS)
+    last = max(plan.budget.max_rounds, first)
+    return verdict.looks(first, last, are_short=not plan.has_full_rounds)
 
 
 def judge(results: Results, threshold: float) -> list[Judgement]:
@@ -129,7 +137,7 @@ class _Pair(NamedTuple):
 
     def _turns(self, row: str) -> tuple[list[list[float]], list[list[float]]] | None:
         """Both sides' values in the rounds where they took turns, if they only ever did that."""
-        if self.baseline.runs != self.side.runs or not all(plan.time for plan in self.plans):
+        if self.baseline.runs != self.side.runs or any(p.method == "whole" for p in self.plans):
             return None
         before, after = self.baseline.rounds[row], self.side.rounds[row]
         shared = [
@@ -152,9 +160,7 @@ class _Pair(NamedTuple):
         # Rounds that follow each other drift together, so many of them count as a few batches.
         batched = estimates.unpaired(*(list(_batches(side.medians(row))) for side in sides))
         judged = max(wide, batched._replace(value=plain.value), key=Estimate.reach)
-        # The intervals of runs from before sittings counted stay as they were printed then.
-        is_old = all(plan.seed is None for plan in self.plans)
-        return plain if is_old else wide, judged, tested
+        return wide, judged, tested
 
     def _share(self, row: str) -> float:
         """The share of the error rate that is left where runs stopped as soon as it was settled."""
@@ -163,8 +169,8 @@ class _Pair(NamedTuple):
             return 1.0
         sides = self.baseline, self.side
         count = max(sum(run in adaptive for run, _ in side.rounds[row]) for side in sides)
-        first = max(MIN_ROUNDS, min(plan.rounds for plan in adaptive.values()))
-        return verdict.share_of_look(count, first, max(p.max_rounds for p in adaptive.values()))
+        schedule = max(map(looks, adaptive.values()), key=len)
+        return next((share for at, share in schedule if at >= count), schedule[-1][1])
 
 
 def _batches(medians: Sequence[float]) -> Iterator[float]:

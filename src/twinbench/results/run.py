@@ -66,7 +66,6 @@ class Run:
     boots: dict[int, Boot] = field(default_factory=dict)
     samples: list[Sample] = field(default_factory=list)
     damaged_lines: int = 0
-    is_new: bool = False  # this very command made its folder
     hidden_rows: frozenset[str] = frozenset()  # left out of a comparison
 
     _index: _Index = field(default_factory=_Index)
@@ -201,7 +200,7 @@ def create(
     for name, content in {_SAMPLES: b"", **more}.items():
         files.write_atomically(folder / name, content)
     jsonfile.save(folder / PLAN, plan)
-    return Run(folder, plan, locked, suite, is_new=True)
+    return Run(folder, plan, locked, suite)
 
 
 def folders(results: Path) -> list[Path]:

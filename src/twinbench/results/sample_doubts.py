@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from twinbench.model.run_data import MIN_ROUNDS
+from twinbench.model.budget import MIN_ROUNDS
 from twinbench.results.samples_file import SHARED_FACTS, FileSample, label
 
 ONE_PROCESS = (

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from twinbench.core import limits
 from twinbench.core.errors import BadValueError
 from twinbench.model import quantity, units
-from twinbench.model.run_data import MIN_ROUNDS
+from twinbench.model.budget import MIN_ROUNDS
 from twinbench.results.samples_file import FileSample, fail
 
 Located = tuple[str, FileSample]  # with the name of its file

@@ -1,7 +1,6 @@
 """The decisions of a search along ordered sides, and what it can find."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -15,7 +14,6 @@ Round = Sequence[Sequence[float]]  # for each side that took turns in it, the va
 # the `same`, or that is `unsure`. Samples that `failed`, or a `zero`, can end it at any step.
 Outcome = Literal["found", "gradual", "noise", "same", "unsure", "failed", "zero"]
 
-_LOOK_GROWTH = 1.3
 # The chances at which one look settles which half to search. These only steer: a side is named
 # on the strength of fresh rounds, which are held to the report's error rate.
 _CLEAR = 0.02
@@ -45,19 +43,6 @@ class Finding:
     has_zero: bool = False  # a zero has no ratio, so it ends the search
 
 
-def looks(first: int, last: int) -> Iterator[tuple[int, float]]:
-    """After how many rounds to look, each with the share of the error rate that it may spend.
-
-    The looks grow apart, and each gets the shares of the rounds since the one before. The shares
-    do not depend on `last`, so raising it later keeps their sum below one.
-    """
-    before, count = first - 1, first
-    while before < last:
-        rounds = range(before + 1, count + 1)
-        yield min(count, last), sum(verdict.share_of_look(n, first, math.inf) for n in rounds)
-        before, count = count, math.ceil(count * _LOOK_GROWTH)
-
-
 def change(rounds: Sequence[Round], start: int = 0, end: int = 1) -> Estimate:
     """From one of the sides in these rounds to another."""
     return estimates.paired([one[start] for one in rounds], [one[end] for one in rounds])
@@ -66,6 +51,12 @@ def change(rounds: Sequence[Round], start: int = 0, end: int = 1) -> Estimate:
 def judge(estimate: Estimate, threshold: float, chance: float) -> Literal["real", "same", "unsure"]:
     said = verdict.judge(Evidence(estimate, True, estimate.chance()), threshold, chance)
     return "real" if said in verdict.REAL else "same" if said == "same" else "unsure"
+
+
+def is_slight(estimate: Estimate, threshold: float) -> bool:
+    """Whether a change is too small to search for. Showing that it is none would take long."""
+    edge = verdict.band(threshold)
+    return abs(estimate.value) < edge and abs(estimate.value) + estimate.reach() < 2 * edge
 
 
 def is_likely(estimate: Estimate, direction: float) -> bool:

@@ -13,6 +13,7 @@ OPEN = ("unsure", "too-few-rounds")
 # The chance that a report on equal sides claims any difference. The manual promises 3%; the rest
 # is a margin for real noise, which does not follow Student's t exactly.
 ERROR_RATE = 0.02
+_LOOK_GROWTH = 1.3
 
 
 class Evidence(NamedTuple):
@@ -35,14 +36,20 @@ def band(threshold: float) -> float:
     return math.log1p(threshold / 100)
 
 
-def share_of_look(rounds: int, first: int, last: float) -> float:
-    """The share of the error rate that a look after this many rounds may spend.
+def looks(first: int, last: int, *, are_short: bool) -> list[tuple[int, float]]:
+    """After how many rounds to look, each with the share of the error rate that it may spend.
 
-    Looking after each round from `first` to `last` gives noise a new chance each time, so the
-    looks divide the error rate among them. Their shares add up to one.
+    Each look gives noise a new chance, so the looks divide the error rate among them: round n has
+    a share in proportion to 1/(n(n+1)). Long rounds are each worth a look. With short ones the
+    looks grow apart, and each gets the shares of the rounds since the one before; those do not
+    depend on `last`, so raising it later keeps their sum below one.
     """
-    rounds = max(rounds, first)
-    return min(1.0, 1 / (rounds * (rounds + 1)) / (1 / first - 1 / (max(last, rounds) + 1)))
+    whole = 1 / first - (0 if are_short else 1 / (last + 1))
+    found, before, count = [], first - 1, first
+    while before < last:
+        found.append((min(count, last), (1 / (before + 1) - 1 / (count + 1)) / whole))
+        before, count = count, math.ceil(count * _LOOK_GROWTH) if are_short else count + 1
+    return found
 
 
 def cutoff(chances: Sequence[float], error_rate: float) -> float:

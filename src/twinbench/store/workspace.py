@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from twinbench.core import files, limits
-from twinbench.core.errors import TwinbenchError
+from twinbench.core.errors import DryRunEnd, TwinbenchError
 from twinbench.core.home import Home
 from twinbench.core.reporter import Advance, Reporter
 from twinbench.model.lock import Archive, Input
@@ -23,18 +23,34 @@ class WrongHashError(TwinbenchError):
 
 class Workspace:
     def __init__(
-        self, home: Home, mirrors: Mirrors, reporter: Reporter, *, yes: bool = False
+        self,
+        home: Home,
+        mirrors: Mirrors,
+        reporter: Reporter,
+        *,
+        yes: bool = False,
+        verbose: bool = False,
     ) -> None:
-        self._yes = yes
+        self.yes, self.is_dry, self.verbose = yes, reporter.is_dry, verbose
         self.home = home
         self.mirrors = mirrors.working_in(home, reporter)
         self.reporter = reporter
         self.store = Store(home)
         self._fetching: dict[str, threading.Lock] = {}
 
+    def detail(self, message: str) -> None:
+        """A note for those who ask for --verbose."""
+        if self.verbose:
+            self.reporter.note(message)
+
+    def stop_dry_run(self, action: str) -> None:
+        """Under --dry, ends the call with what it would do next."""
+        if self.is_dry:
+            raise DryRunEnd(action)
+
     def confirm(self, question: str) -> None:
         """Returns only if the user agrees, or has agreed in advance."""
-        if self._yes:
+        if self.yes:
             self.reporter.note(f"{question} Yes, by --yes.")
         else:
             self.reporter.confirm(question)

@@ -5,7 +5,7 @@ Listing them imports this package, so each command imports what it needs only wh
 
 from invoke.collection import Collection
 
-from twinbench.tasks import bisecting, building, machine, measuring, sharing, starting
+from twinbench.tasks import building, machine, measuring, sharing, starting
 
 ns = Collection(
     starting.init,
@@ -15,7 +15,7 @@ ns = Collection(
     starting.list,
     measuring.compare,
     measuring.explain,
-    bisecting.bisect,
+    measuring.bisect,
     machine.wslconfig,
     machine.keep,
     sharing.bundle,

@@ -1,8 +1,6 @@
 """`build-env` and `lock`."""
 
 import twinbench
-from twinbench import backends
-from twinbench.model import flags
 from twinbench.tasks.wrapper import Session, command
 
 
@@ -25,17 +23,7 @@ def build_env(
 
     Example: twinbench build-env --env debian
     """
-    from twinbench.api.session import check_output
-    from twinbench.building import environment
-
-    if session.dry:
-        flags.exclusive(env=env, bundle=bundle)
-        flags.choice("backend", backend, backends.REGISTRY)
-        found = None if bundle else environment.find(env)
-        check_output(output, found.inputs() if found else [str(bundle)], session.workspace)
-        session.would(f"build {found.manifest.name if found else bundle}")
-    else:
-        session.console.result(f"sha256:{twinbench.build(**session.keywords).sha256}")
+    session.console.result(f"sha256:{twinbench.build(**session.keywords).sha256}")
 
 
 @command(update="Resolve everything afresh, instead of keeping the pins that still fit.")

@@ -5,11 +5,17 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import TextIO
+from typing import Any, TextIO
 
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.privacy import hide_passwords, printable
 from twinbench.core.reporter import Advance, Reporter
+
+_TIME_LEFT = {
+    "bar_format": "{desc}: {percentage:3.0f}%|{bar}| {remaining} left",
+    "smoothing": 0,  # the time left follows from the share that is done
+    "miniters": 0,  # and that share may fall, when an estimate was too hopeful
+}
 
 
 def _silence(stream: TextIO) -> None:
@@ -32,7 +38,8 @@ def guarding_streams() -> Iterator[None]:
 
 
 class Console(Reporter):
-    def __init__(self) -> None:
+    def __init__(self, *, is_dry: bool = False) -> None:
+        self.is_dry = is_dry
         self._lock = threading.Lock()
         self._write: Callable[..., None] = print
 
@@ -56,7 +63,8 @@ class Console(Reporter):
 
         self._write = tqdm.write  # which keeps notes clear of the bars
 
-        with tqdm(desc=title, total=total, unit=unit, unit_scale=unit == "B", leave=False) as bar:
+        style: dict[str, Any] = {"unit": unit, "unit_scale": True} if unit == "B" else _TIME_LEFT
+        with tqdm(desc=title, total=total, leave=False, **style) as bar:
 
             def advance(amount: int) -> None:
                 with self._lock:

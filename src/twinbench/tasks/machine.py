@@ -117,29 +117,41 @@ def shell(
 
     Example: twinbench shell --env debian
     """
+    import msgspec
+
+    from twinbench.api import options
     from twinbench.building import build, environment
     from twinbench.measure import own_work
     from twinbench.measure.testbed import Testbed
     from twinbench.model import suite_file
     from twinbench.model.sides import pick
 
-    own = own_work.OwnWork.from_flags(session.keywords)
-    if len(own.folders) > 1:
+    choice = options.choice(
+        suite=suite,
+        command=command,
+        before=before,
+        only=only,
+        sides=sides,
+        work=work,
+        backend=backend,
+    )
+    own_suite = own_work.suite(choice)
+    if len(choice.work) > 1:
         raise TwinbenchError("a shell opens in one folder", "Give --work once.")
     found = environment.find(env)
-    [request] = own.sides([pick(sides, side, backends.REGISTRY)])
-    backend = flags.choice("backend", backend, backends.REGISTRY)
-    names = flags.prefixes(only) or ([own_work.NAME] if command else [])
+    [request] = own_work.sides(choice, [pick(sides, side, backends.REGISTRY)])
+    request = msgspec.structs.replace(request, backend=request.backend or choice.backend)
+    names = list(choice.only) or ([own_work.NAME] if command else [])
     if (suite or quick) and not names:
         raise TwinbenchError("--suite and --quick need --only", "Name the benchmark to prepare.")
-    chosen = (suite_file.load(suite) if suite else own.suite() or found.suite()) if names else None
+    chosen = (suite_file.load(suite) if suite else own_suite or found.suite()) if names else None
     if chosen:  # to refuse a wrong name before the long work
         chosen.named(found.in_force().modules, quick=quick, names=names)
     if session.would(f"open a shell in {found.manifest.name}"):
         return
     session.workspace.home.claim()
     testbed = Testbed(session.workspace, found.in_force())
-    resolved = testbed.resolve(request, backend, vm_current=False)
+    resolved = testbed.resolve(request)
     locked = build.build(found, session.workspace)
     benchmarks = chosen.named(locked.builds, quick=quick, names=names) if chosen else ()
     testbed.shell(locked, resolved, benchmarks)

@@ -1,11 +1,15 @@
-"""`bench`, `compare` and `explain`."""
+"""`bench`, `compare`, `explain` and `bisect`. Each calls the Python function of its name."""
 
-import functools
+import inspect
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import twinbench
-from twinbench.tasks import bisecting
+from twinbench.core.errors import TwinbenchError
 from twinbench.tasks.wrapper import DIFFERENT, Session, command
+
+Call = Callable[..., Any]
 
 
 @command(
@@ -42,50 +46,45 @@ def bench(
     offline: bool = False,
     mirror: list[str] | None = None,
     yes: bool = False,
+    verbose: bool = False,
 ) -> int:
     """Measure each side, save the run, and print the table.
 
     Example: twinbench bench --env debian --sides cpus --quick --rounds 3
     """
-    from twinbench.api import on_hosts
-    from twinbench.measure import bench as benching
-    from twinbench.measure.request import Request
+    return _show(session, _resuming_function(session) if resume else twinbench.bench)
+
+
+def _resuming_function(session: Session) -> Call:
+    """`bench --resume` also finishes a search, with the flags that the search has too."""
+    from twinbench.api.measuring import to_resume
+    from twinbench.measure.resume import refuse_any
     from twinbench.results import run as runs
 
-    request = Request.from_flags(session.keywords)
-    if on_hosts.applies(session.keywords, session.workspace):
-        if session.dry:
-            session.would(on_hosts.preview(session.keywords, session.workspace))
-            return 0
-    elif resume:
-        kind = runs.load_plan(runs.find(resume, request.results)).kind
-        if kind == "explain":
-            return _explain(session, "text", None)
-        if kind == "bisect":
-            bisecting.search(session)
-            return 0
-    if session.dry:
-        saved = runs.load_named([resume], request.results)[0] if resume else None
-        session.would(benching.preview(request, saved, session.workspace))
-        return 0
-    return _show(session, lambda: twinbench.bench(**session.keywords), "text")
-
-
-def _show(
-    session: Session,
-    call: Callable[[], "twinbench.BenchRun | twinbench.Comparison | twinbench.Explanation"],
-    form: str | None,
-) -> int:
-    """Prints a call's result in this format, also when it failed. Returns the exit status."""
-    console, failure = session.console, None
+    given, results = session.keywords, Path(session.keywords["results"])
+    given["resume"] = to_resume(given["resume"], results, None)
     try:
-        result = call()
+        plan = runs.load_plan(runs.find(given["resume"], results))
+    except TwinbenchError:  # a run on hosts may have no plan here yet
+        return twinbench.bench
+    function: Call = getattr(twinbench, plan.kind)
+    foreign = given.keys() - inspect.signature(function).parameters.keys()
+    given["offline"] = given["offline"] and "offline" not in foreign
+    refuse_any(plan.id, **{name: given.pop(name) for name in sorted(foreign)})
+    return function
+
+
+def _show(session: Session, function: Call) -> int:
+    """Prints a call's result, also when it failed. Returns the exit status."""
+    console, given, failure = session.console, session.keywords, None
+    try:
+        result = function(**given)
     except twinbench.ResultError as error:
         result, failure = error.result, error
-    if form == "text":
-        console.result(result.render(form, console.encoding))
-    elif form:
-        console.document(result.render(form))
+    form = (given.get("format") or "text").lower()
+    if not given.get("output"):
+        text = result.render(form, console.encoding, verbose=given["verbose"])
+        console.result(text) if form == "text" else console.document(text)
     if isinstance(failure, twinbench.SlowerError):
         console.note(f"--fail-on: {failure.message}. {failure.hint}".rstrip())
         return DIFFERENT
@@ -115,54 +114,80 @@ def compare(
     force: bool = False,
     baseline: str | None = None,
     bundle: list[str] | None = None,
+    verbose: bool = False,
 ) -> int:
     """Say which differences between sides are real. The first side is the baseline.
 
     Example: twinbench compare --format html --output report.html
     """
-    from twinbench.api.measuring import compare_with
-
-    form = None if output else (format or "text").lower()
-    call = functools.partial(compare_with, session.keywords, session.workspace, dry=session.dry)
-    status = _show(session, call, form)
-    if output:
-        session.would(f"write {output}")
-    return status
+    return _show(session, twinbench.compare)
 
 
 @command(
     run="A two-sided run; or give it twice, for a before run and an after run.",
-    format="text or json.",
-    rounds="Boots of each variant in each step (default: 3).",
+    format="text, markdown, html or json (default: by --output's name, or text).",
+    rounds="The fewest rounds in each step (default: 3).",
+    time="The most time for all steps (default: 10m for each benchmark in each step).",
 )
 def explain(
     session: Session,
     run: list[str] | None = None,
     only: list[str] | None = None,
-    format: str = "text",
+    format: str | None = None,
     output: str | None = None,
     rounds: str | None = None,
+    time: str | None = None,
     threshold: str | None = None,
     results: str = "results",
     resume: str | None = None,
     mirror: list[str] | None = None,
     yes: bool = False,
+    verbose: bool = False,
 ) -> int:
     """Find which of the settings that differ between two sides causes a difference.
 
     Example: twinbench explain --run results/20261225-140000-ab12
     """
-    return _explain(session, format, output)
+    return _show(session, twinbench.explain)
 
 
-def _explain(session: Session, form: str, output: str | None) -> int:
-    from twinbench.api import measuring
+@command(
+    sides="A sides file's name or path. Its sides are in order, the oldest first.",
+    wsl="Instead of --sides: the kernels of a range of WSL's releases, such as 2.4.12..3.0.1.",
+    quick="Small sizes, which allow many more rounds in the same time.",
+    rounds="The fewest rounds in each step (default: 3).",
+    max_rounds="The most rounds in each step (default: 200).",
+    time="The most time for all steps (default: 10m for each benchmark in each step).",
+    format="text, markdown, html or json (default: by --output's name, or text).",
+    resume="Finish this run, or give its report again.",
+)
+def bisect(
+    session: Session,
+    sides: str | None = None,
+    wsl: str | None = None,
+    env: str | None = None,
+    suite: str | None = None,
+    command: str | None = None,
+    before: str | None = None,
+    work: list[str] | None = None,
+    quick: bool = False,
+    only: list[str] | None = None,
+    backend: str | None = None,
+    rounds: str | None = None,
+    max_rounds: str | None = None,
+    time: str | None = None,
+    threshold: str | None = None,
+    format: str | None = None,
+    output: str | None = None,
+    results: str = "results",
+    resume: str | None = None,
+    offline: bool = False,
+    mirror: list[str] | None = None,
+    yes: bool = False,
+    verbose: bool = False,
+) -> int:
+    """Find where along ordered sides, or along WSL's releases, a benchmark changed.
 
-    if session.dry:
-        session.would(measuring.preview_explain(session.keywords, session.workspace))
-        return 0
-    return _show(
-        session,
-        lambda: measuring.explain_with(session.keywords, session.workspace),
-        None if output else form.lower(),
-    )
+    Example: twinbench bisect --wsl 2.4.12..3.0.1 --quick --only c/getppid
+    """
+    return _show(session, twinbench.bisect)

@@ -16,7 +16,7 @@ from invoke.tasks import Task
 
 from twinbench import backends
 from twinbench.core import process
-from twinbench.core.errors import TwinbenchError
+from twinbench.core.errors import DryRunEnd, TwinbenchError
 from twinbench.tasks.console import Console, guarding_streams
 
 if TYPE_CHECKING:
@@ -42,7 +42,8 @@ _HELP = {
     "offline": "Make no request; fail if an input is not stored.",
     "bundle": "Take the lock and every input from this bundle.",
     "output": "Write to this file instead of standard output.",
-    "resume": "Finish this interrupted run.",
+    "resume": "Finish this interrupted run (default: the latest unfinished one).",
+    "verbose": "Also print the commands, the setup and each round.",
     "yes": "Agree to stop other WSL distros, and to give benchmarks a shared folder or TCP.",
 }
 
@@ -50,11 +51,12 @@ _HELP = {
 class Session:
     """One command's surroundings."""
 
-    def __init__(self, keywords: dict[str, Any], workspace: "Workspace", *, dry: bool) -> None:
-        self.keywords = keywords  # the flags, as the Python interface takes them
-        self.console: Console = keywords["reporter"]
+    def __init__(self, keywords: dict[str, Any], console: Console, workspace: "Workspace") -> None:
+        # The flags, as the Python interface takes them.
+        self.keywords: dict[str, Any] = keywords | {"reporter": console}
+        self.console = console
+        self.dry = console.is_dry
         self.workspace = workspace
-        self.dry = dry
 
     def would(self, action: str) -> bool:
         """Under --dry, says what would be done and returns True."""
@@ -94,6 +96,7 @@ def command(**own_help: str) -> Callable[[Callable[..., int | None]], "Task[Any]
         return _Command(
             run,
             auto_shortflags=False,
+            optional=[name for name in names if name == "resume"],
             iterable=[name for name in names if parameters[name].annotation == list[str] | None],
             help={name: own_help.get(name) or _HELP[name] for name in names},
         )
@@ -104,18 +107,21 @@ def command(**own_help: str) -> Callable[[Callable[..., int | None]], "Task[Any]
 def _guarded(body: Callable[..., int | None], given: dict[str, Any], *, dry: bool) -> int:
     # Invoke turns bytecode off, which would compile all that we import on every run.
     sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE")) or dry
-    console = Console()
+    console = Console(is_dry=dry)
     keywords = {"runs" if name == "run" else name: value for name, value in given.items()}
-    if isinstance(keywords.get("bundle"), list):  # `compare` reads any number of them
-        keywords["bundles"] = keywords.pop("bundle")
-    keywords["reporter"] = console
     try:
         with guarding_streams(), process.handling([signal.SIGINT], signal.default_int_handler):
-            from twinbench.api import session
-
             _refuse_short_flags(body.__name__, given)
-            with session.opened(keywords, dry=dry) as workspace:
-                return body(Session(keywords, workspace, dry=dry), **given) or 0
+            from twinbench.api.session import opened
+
+            mirror, offline, yes = (given.get(name) for name in ("mirror", "offline", "yes"))
+            with opened(console, mirror, offline=bool(offline), yes=bool(yes)) as workspace:
+                session = Session(keywords, console, workspace)
+                try:
+                    return body(session, **given) or 0
+                except DryRunEnd as end:
+                    session.would(end.action)
+                    return 0
     except KeyboardInterrupt:
         console.note("Interrupted.")
         return INTERRUPTED

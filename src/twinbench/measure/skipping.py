@@ -1,75 +1,36 @@
-"""Sending benchmarks to boots by what they use, and skipping those that cannot run."""
+"""Skipping the benchmarks that cannot run, or that the user does not allow."""
 
-import math
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest.access import LackingError
-from twinbench.measure import consent, order
-from twinbench.measure.boots import BootRecorder
+from twinbench.measure import consent
 from twinbench.measure.testbed import Testbed
 from twinbench.model import uses
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 from twinbench.results.run import Run
 
-Turns = Mapping[str, Sequence[Sequence[int]]]
 
-
-class Dispatcher:
+class Skipper:
     """A benchmark that one side cannot run leaves the run's suite, and so is skipped on all."""
 
-    def __init__(self, run: Run, testbed: Testbed, recorder: BootRecorder) -> None:
+    def __init__(self, run: Run, testbed: Testbed) -> None:
         self._run = run
         self._testbed = testbed
-        self._recorder = recorder
         self._has_asked = False
 
-    def skip_what_cannot_run(self, sides: Sequence[Side]) -> None:
-        self._skip_unsupported(sides)
+    def check(self, sides: Sequence[Side]) -> None:
+        self._skip_unsupported([*self._run.plan.sides, *sides])
         self._ask_once()
 
-    def boot(
-        self,
-        sides: Sequence[Side],
-        number: int,
-        benchmarks: Sequence[Benchmark],
-        turns: Turns | None = None,
-        deadline: float = math.inf,
-    ) -> None:
-        """Like `BootRecorder.boot`, in as many boots as the benchmarks need."""
-        self.skip_what_cannot_run([*self._run.plan.sides, *sides])
-        for sharing, part, own_turns in self._parts(sides, number, benchmarks, turns or {}):
-            while (part := self._remaining(part)) and time.monotonic() < deadline:
-                try:
-                    self._recorder.boot(sharing, number, part, own_turns, deadline)
-                    break
-                except LackingError as error:
-                    if not self._using(error.use):
-                        raise
-                    self._skip_on(sharing[0], error.use, error.reason)
-
-    def _parts(
-        self, sides: Sequence[Side], number: int, benchmarks: Sequence[Benchmark], turns: Turns
-    ) -> Iterator[tuple[Sequence[Side], list[Benchmark], Turns]]:
-        apart = self._testbed.backend(sides[0].backend).boots_apart
-        groups: dict[str, list[Benchmark]] = {}
-        for item in benchmarks:
-            if item.uses != uses.VM_START:
-                groups.setdefault(item.uses if item.uses in apart else "", []).append(item)
-                continue
-            # A start is one sample of one side, and nothing else in its boot may bear on it.
-            for index in order.of(len(sides), number - 1, self._run.plan.seed):
-                yield [sides[index]], [item], {item.name: [[0]]} if turns else {}
-        for group in groups.values():
-            yield sides, group, turns
-
-    def _remaining(self, benchmarks: Sequence[Benchmark]) -> list[Benchmark]:
-        kept = {item.name for item in self._run.suite.benchmarks}
-        return [item for item in benchmarks if item.name in kept]
+    def skip_for(self, error: LackingError, side: Side) -> None:
+        """For what only a boot could show."""
+        if not self._using(error.use):
+            raise error
+        self._skip_on(side, error.use, error.reason)
 
     def _using(self, *used: str) -> list[Benchmark]:
         every = (*self._run.suite.benchmarks, *self._run.suite.picked_from)

@@ -1,0 +1,61 @@
+"""`twinbench.compare`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from twinbench import report
+from twinbench.api import gate, options, session
+from twinbench.api.options import Name, Names
+from twinbench.api.outcomes import Comparison
+from twinbench.building import results_bundle
+from twinbench.core.reporter import Reporter
+from twinbench.model import flags
+from twinbench.model.budget import THRESHOLD
+from twinbench.results import choosing
+from twinbench.results import run as runs_on_disk
+
+
+def compare(
+    *,
+    runs: Names = None,
+    samples: Names = None,
+    results: Name = "results",
+    only: str | Iterable[str] | None = None,
+    format: str | None = None,
+    output: Name | None = None,
+    threshold: float | None = None,
+    fail_on: str | None = None,
+    force: bool = False,
+    baseline: str | None = None,
+    bundle: Names = None,
+    verbose: bool = False,
+    reporter: Reporter | None = None,
+) -> Comparison:
+    """Says which differences between sides are real. The first side is the baseline."""
+    names, folder = options.names("runs", runs), options.folder("results", results)
+    paths = [Path(name) for name in options.names("samples", samples)]
+    bundles = [Path(name) for name in options.names("bundle", bundle)]
+    flags.exclusive(run=names, samples=paths)
+    flags.exclusive(bundle=bundles, samples=paths)
+    rows, first = options.prefixes(only), flags.convert("baseline", baseline, str)
+    target = options.name("output", output)
+    form = options.output_format(format, target, report.FORMATS)
+    condition = flags.choice("fail-on", fail_on, gate.CONDITIONS)
+    band = flags.threshold(threshold) or THRESHOLD
+    with session.opened(reporter) as workspace:
+        session.check_output(target, [*paths, *bundles], workspace)
+        if paths:
+            chosen = choosing.from_samples(paths, rows, force=force, baseline=first)
+        elif names or bundles:
+            named = runs_on_disk.load_named(names, folder)
+            named += [run for path in bundles for run in results_bundle.runs_in(path, workspace)]
+            named = runs_on_disk.once_each(named)
+            chosen = choosing.from_runs(named, rows, force=force, baseline=first)
+        else:
+            chosen = choosing.from_folder(folder, rows, force=force, baseline=first)
+        found = Comparison.of(chosen, band)
+        if target:
+            session.write(found.render(form, verbose=verbose), target, workspace)
+    if condition:
+        gate.check(condition, chosen, rows, found)
+    return found

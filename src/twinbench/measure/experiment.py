@@ -1,0 +1,110 @@
+"""From what the user named to the image, sides and rows that this comes to."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from twinbench import backends
+from twinbench.building import build, environment, share
+from twinbench.core.errors import TwinbenchError
+from twinbench.measure import own_work
+from twinbench.model import sides as sides_file
+from twinbench.model import suite_file
+from twinbench.model.choice import Choice
+from twinbench.model.lock import Lock
+from twinbench.model.run_data import Method
+from twinbench.model.sides import Side, SideRequest
+from twinbench.model.suite import Selection, narrow
+from twinbench.results.run import Run
+from twinbench.store.workspace import Workspace
+
+
+class Experiment(msgspec.Struct, frozen=True, kw_only=True):
+    """What to measure. It is the same on every host, and from the first round to the last."""
+
+    lock: Lock
+    suite: Selection
+    sides: tuple[SideRequest, ...]
+    method: Method
+    choice: Choice  # for the run's record
+
+
+class Draft:
+    """An experiment before its image is built. Most mistakes show here, before the long work."""
+
+    def __init__(self, choice: Choice, workspace: Workspace) -> None:
+        self._choice, self._workspace = choice, workspace
+        self.authors_runs: list[Run] = []
+        self._build: Callable[[], Lock]
+        chosen = own_work.suite(choice) or (suite_file.load(choice.suite) if choice.suite else None)
+        if choice.bundle:
+            shared = share.receive(Path(choice.bundle), workspace)
+            self.manifest, self.authors_runs = shared.lock.manifest, shared.runs
+            self._suite = chosen or shared.suite
+            self._build = lambda: build.build_locked(shared.lock, workspace)
+        else:
+            env = environment.find(choice.env or None)
+            self.manifest, self._suite = env.in_force(), chosen or env.suite()
+            self._build = lambda: build.build(env, workspace)
+            if choice.work and not chosen and self.manifest.suite == "standard":
+                raise TwinbenchError(
+                    "--work needs something to run there", "Add --command 'make', or a --suite."
+                )
+        self.suite = self._selection(None)
+        self.sides = self._authors_sides() or self._typed_sides()
+
+    def built(self, method: Method) -> Experiment:
+        """`method` is for an experiment that repeats no author's."""
+        locked = self._build()
+        return Experiment(
+            lock=locked,
+            suite=self._selection(locked),
+            sides=tuple(self.sides),
+            method=self.authors_runs[-1].plan.method if self.authors_runs else method,
+            choice=self._choice.anonymous(),
+        )
+
+    def _selection(self, locked: Lock | None) -> Selection:
+        """Without a lock, the modules' packages are not known yet, but every name is."""
+        choice = self._choice
+        if self.authors_runs and not (choice.suite or choice.command):
+            theirs = self.authors_runs[-1].suite
+            if theirs.quick or not choice.quick:
+                chosen = narrow(theirs.benchmarks, choice.only)
+                return msgspec.structs.replace(theirs, benchmarks=chosen)
+        modules = locked.builds if locked else self.manifest.modules
+        return self._suite.select(modules, quick=choice.quick, only=choice.only)
+
+    def _typed_sides(self) -> list[SideRequest]:
+        choice, typed = self._choice, [SideRequest(name="")]
+        if choice.sides:
+            typed = sides_file.load(choice.sides, backends.REGISTRY)
+        if choice.label and len(typed) > 1:
+            raise TwinbenchError("--label names a single side", "Name these in the sides file.")
+        return [
+            msgspec.structs.replace(
+                side,
+                name=choice.label or side.name,
+                backend=side.backend or choice.backend or None,
+                vm_current=choice.vm_current,
+            )
+            for side in own_work.with_authors_work(own_work.sides(choice, typed), self.authors_runs)
+        ]
+
+    def _authors_sides(self) -> list[SideRequest]:
+        """Those of a bundle's run, unless there is none or the user has asked for others."""
+        choice = self._choice
+        if choice.sides or choice.vm_current or choice.work or not self.authors_runs:
+            return []
+        theirs = self.authors_runs[-1].plan.sides
+
+        def repeated(side: Side) -> SideRequest:
+            is_portable = backends.named(side.backend).default_kernel
+            return msgspec.structs.replace(
+                side.as_request(self.manifest.vm),
+                name=choice.label if len(theirs) == 1 else side.name,
+                backend=choice.backend or (side.backend if is_portable else None),
+            )
+
+        return [repeated(side) for side in theirs]

@@ -1,0 +1,120 @@
+"""The steps of a search. In each, a few sides take turns until the search has seen enough.
+
+A search always starts from its beginning, and finds in the saved run what it has measured already.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from statistics import median
+from typing import NamedTuple
+
+from twinbench.measure import resume
+from twinbench.measure.sampler import Sampler, seconds_left
+from twinbench.measure.schedule import Visit
+from twinbench.measure.tally import Tally, seconds_spent
+from twinbench.model.budget import MIN_ROUNDS, Budget, Limits
+from twinbench.results import judging
+from twinbench.results.run import Run
+from twinbench.stats import bisection, estimates
+from twinbench.stats.bisection import Round
+from twinbench.stats.estimates import Estimate
+
+USUAL_BUDGET = Budget(max_rounds=200)  # its rounds are those of one step
+STEP_SECONDS = 600.0  # for one benchmark in one step, unless the run has a time of its own
+
+
+class Look(NamedTuple):
+    """A row's rounds in one step so far."""
+
+    row: str
+    rounds: Sequence[Round]
+    share: float  # of the error rate
+    is_paired: bool
+    failed_on: int | None = None  # the index of a side on which its samples keep failing
+
+    @property
+    def has_zero(self) -> bool:
+        return not all(value for one in self.rounds for side in one for value in side)
+
+    @property
+    def is_usable(self) -> bool:
+        return self.failed_on is None and not self.has_zero
+
+    def change(self, start: int = 0, end: int = 1) -> Estimate:
+        """From one of the step's sides to another."""
+        if self.is_paired:
+            return bisection.change(self.rounds, start, end)
+        return estimates.unpaired(
+            *([median(one[at]) for one in self.rounds] for at in (start, end))
+        )
+
+
+def longer_budget(limits: Limits, run: Run) -> Budget:
+    """A search may be given more rounds or time. Its earlier decisions rest on the rest."""
+    saved = run.plan.budget
+    resume.refuse_any(
+        run.plan.id,
+        rounds=limits.rounds not in (None, saved.rounds),
+        threshold=limits.threshold not in (None, saved.threshold),
+    )
+    return limits.over(saved)
+
+
+class Step:
+    def __init__(
+        self, sampler: Sampler, tally: Tally, steps_left: int, before: Callable[[Visit], None]
+    ) -> None:
+        """`steps_left` is about how many are left, with this one. They share the time."""
+        self._sampler, self._tally, self._run = sampler, tally, tally.run
+        self._steps_left, self._before = steps_left, before
+
+    def looks(self, open_rows: list[str]) -> Iterator[Look]:
+        """Yields each row as its rounds grow, until the caller removes it from `open_rows`.
+
+        A row that fails, has a zero, or can get no more rounds, is not yielded again.
+        """
+        seen = dict.fromkeys(open_rows, self._run.plan.budget.rounds - 1)
+        self._sampler.progress.begin_step(self._steps_left)
+        for count, share in judging.looks(self._run.plan):
+            if not (rows := [row for row in open_rows if row in seen]):
+                return
+            self._sample(rows, count)
+            for look in (self._look(row, count, share) for row in rows):
+                if not look.is_usable or len(look.rounds) > seen[look.row]:
+                    seen[look.row] = len(look.rounds)
+                    yield look
+                if not look.is_usable or len(look.rounds) < count:
+                    del seen[look.row]
+
+    def _sample(self, rows: Sequence[str], count: int) -> None:
+        run, tally, allowance = self._run, self._tally, STEP_SECONDS
+        if run.plan.budget.seconds:
+            seconds = seconds_left(run) + seconds_spent(tally.boots())
+            benchmarks = {item.name for row, item in run.suite.by_row().items() if row in rows}
+            allowance = seconds / self._steps_left / max(len(benchmarks), 1)
+
+        def is_wanted(row: str) -> bool:
+            look, item = self._look(row, count, 0), run.suite.by_row().get(row)
+            if item is None or look.failed_on is not None or len(look.rounds) >= count:
+                return False
+            is_young = len(look.rounds) < run.plan.budget.rounds
+            return is_young or tally.spent(item) < allowance
+
+        self._sampler.sample(tally, lambda: list(filter(is_wanted, rows)), self._before)
+
+    def _look(self, row: str, count: int, share: float) -> Look:
+        """The first `count` rounds in which the row worked on every side."""
+        rounds: list[Round] = []
+        failures: Counter[int] = Counter()
+        is_paired = self._run.plan.method != "whole"
+        for cells in self._tally.rounds(row):
+            if len(rounds) == count:
+                break
+            values = [cell.values for cell in cells]
+            if all(values):
+                rounds.append(values)
+                continue
+            failures[side := values.index([])] += 1
+            if failures[side] >= max(MIN_ROUNDS, len(rounds)):
+                return Look(row, rounds, share, is_paired, side)
+        return Look(row, rounds, share, is_paired)
