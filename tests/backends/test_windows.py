@@ -95,6 +95,8 @@ def test_the_calls_that_only_windows_has(tiny, tmp_path):
         "folder_modes": [0o777],
         "wakefulness": [3, 0],
         "power": ["best performance", "off"],
+        "throttling": [[4, 1, 1, 0, 12], "timed", [4, 1, 0, 0, 12]],
+        "machines": ["x86_64", "aarch64"],
     }
 
 

@@ -135,10 +135,17 @@ def test_asks_before_stopping_other_distros(cli, wsl):
     docker = wsl.add_distro("docker-desktop", running=True)
     message = cli.refuses(*ONCE)
     assert "Running now: docker-desktop" in message
+    assert "Docker Desktop does not recover from that, so quit it first" in message
     assert "--yes" in message
     assert (docker.state, profile(wsl)) == ("Running", {})
-    cli(*ONCE, "--yes")
+    assert "quit it and start it again" in cli(*ONCE, "--yes").err
     assert docker.state == "Stopped"
+
+
+def test_a_kernel_that_cannot_be_kept_does_not_end_the_run(cli, wsl, home):
+    write(home / "kept" / OLD, "a file, where a folder must be")
+    assert "The kernel was not kept" in cli(*ONCE).err
+    assert runs.samples_on_disk() == 1
 
 
 def test_a_distro_started_in_mid_run_is_not_stopped_unasked(cli, wsl):
@@ -239,6 +246,15 @@ def test_windows_own_stub_is_not_called_where_wsl_is_absent(cli, wsl, tmp_path, 
     monkeypatch.setenv("TWINBENCH_WSL_DIR", str(tmp_path / "absent"))
     assert "wsl --install" in cli.refuses(*ONCE)
     assert not wsl.calls
+
+
+def test_over_ssh_the_program_in_the_install_folder_is_used(wsl, monkeypatch):
+    monkeypatch.delenv("TWINBENCH_WSL_EXE")
+    monkeypatch.setattr(client, "_windows_own", lambda: "System32")
+    monkeypatch.setenv("SSH_CONNECTION", "127.0.0.1 1 127.0.0.1 22")
+    assert client.executable() == str(wsl.exe)
+    monkeypatch.delenv("SSH_CONNECTION")
+    assert client.executable() == "System32"
 
 
 def test_wsl_gets_the_real_paths_of_a_redirected_home(cli, wsl, tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ from tests.kit.wsl import (
     profile,
     suite,
 )
-from twinbench.backends.wsl import output
+from twinbench.backends.wsl import client, output
 
 pytestmark = pytest.mark.needs("namespaces")
 
@@ -27,7 +27,6 @@ pytestmark = pytest.mark.needs("namespaces")
         ({"host_memory": 2 << 30}, "did not boot as asked"),
         ({"inbox": True}, "wsl --update"),
         ({"absent": True}, "WSL is not installed"),
-        ({"broken_networks": ["nat"]}, "networkingMode: asked for nat, the guest has virtioproxy"),
         ({"boot_error": "HCS/ERROR_FILE_NOT_FOUND"}, "msiexec /fvamus"),
         (
             {"boot_error": "HCS/HCS_E_HYPERV_NOT_INSTALLED"},
@@ -89,6 +88,72 @@ def test_mirrored_networking_that_falls_back_is_not_measured(cli, wsl):
     assert "asked for mirrored, the guest has nat" in message
     assert "Mirrored networking mode is not supported" in message
     assert runs.samples_on_disk() == 0
+
+
+def test_the_default_networking_may_fall_back_and_that_is_recorded(cli, wsl):
+    wsl.broken_networks = ["nat"]
+    assert "falling back to networkingMode virtioproxy" in cli(*ONCE).words
+    found = runs.saved()[0].boots[1].fingerprint
+    assert (found["wsl.networking"], found["vm.not_enforced"]) == ("virtioproxy", "networkingMode")
+
+
+def test_nat_may_not_fall_back_where_it_is_compared_or_a_row_uses_it(cli, wsl):
+    wsl.broken_networks, expected = ["nat"], "asked for nat, the guest has virtioproxy"
+    assert expected in cli.refuses(*ONCE, "--sides", "nat-mirrored")
+    write("s.yaml", "benchmarks: {a: {run: perf, unit: ops/s, uses: tcp}}")
+    assert expected in cli.refuses(*ONCE, "--yes")
+
+
+def test_a_newer_kernel_whose_modules_this_wsl_cannot_mount_is_not_measured(cli, wsl):
+    wsl.upgrade(NEW)
+    cli(*ONCE)
+    wsl.upgrade(OLD)
+    sides = write("x.yaml", f"sides: {{a: {{kernel: 'kept:{NEW}'}}}}")
+    message = cli.refuses(*ONCE, "--sides", sides)
+    assert f"WSL {OLD} cannot use the modules disk of kept:{NEW}" in message
+    assert runs.samples_on_disk() == 1
+
+
+@pytest.mark.parametrize(("version", "limit"), [("2.9.8.0", "99000 100000"), (NEW, "hidden")])
+def test_limits_above_a_cgroup_namespace_are_hidden_and_not_absent(cli, wsl, version, limit):
+    wsl.upgrade(version)
+    cli(*ONCE)
+    assert runs.saved()[0].boots[1].fingerprint["cgroup.cpu.max"] == limit
+
+
+def test_a_vm_that_is_busy_by_itself_is_noted(cli, wsl):
+    assert "something else in WSL's VM" not in cli(*ONCE).words
+    wsl.background_load = 1
+    assert "something else in WSL's VM" in cli(*ONCE).words
+
+
+def test_a_disk_that_is_held_for_a_while_does_not_end_the_run(cli, wsl, tiny, monkeypatch):
+    monkeypatch.setattr(client, "RETRY_SECONDS", (0, 0))
+    tiny.manifest(more="vm: {processors: 1, isolateDistroCgroup: false}\n")
+    cli(*BUILD)
+    wsl.attach_errors = ["MountVhd/0x80070020"]  # while the distro is checked
+
+    def hold_at_the_first_boot(line):
+        if "--shutdown" in line:
+            wsl.before_call, wsl.attach_errors = None, ["MountDisk/HCS/E_ACCESSDENIED"] * 2
+
+    wsl.before_call = hold_at_the_first_boot
+    assert cli(*ONCE).err.count("trying again") == 3
+    assert runs.saved()[0].boots[1].fingerprint["vm.not_enforced"] == "isolateDistroCgroup"
+
+
+@pytest.mark.parametrize(
+    ("errors", "advice"),
+    [
+        (["MountDisk/HCS/E_ACCESSDENIED"] * 2, "Something holds the distro's disk"),
+        (["MountDisk/HCS/ERROR_FILE_NOT_FOUND"], "Something removed the distro's disk"),
+    ],
+)
+def test_the_advice_is_for_the_disk_that_wsl_names(cli, wsl, monkeypatch, errors, advice):
+    monkeypatch.setattr(client, "RETRY_SECONDS", (0,))
+    cli(*BUILD)
+    wsl.locale, wsl.attach_errors = "zh-CN", errors
+    assert advice in cli.refuses(*ONCE)
 
 
 def test_a_renamed_networking_mode_is_the_same_mode(cli, wsl):

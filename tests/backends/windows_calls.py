@@ -19,7 +19,7 @@ from twinbench.core.home import Home
 from twinbench.core.reporter import Reporter
 from twinbench.measure.testbed import Testbed
 from twinbench.model.base import Base
-from twinbench.model.manifest import Manifest
+from twinbench.model.manifest import Manifest, host_arch
 from twinbench.store.mirrors import Mirrors
 from twinbench.store.workspace import Workspace
 
@@ -98,6 +98,32 @@ def wakefulness():
         return [during, state()]
 
 
+def throttling():
+    """Wine accepts the call and keeps no state, so this shows what is asked of Windows."""
+    asked, real = [], kernel32.SetProcessInformation
+
+    def record(process, kind, state, size):
+        asked.append([kind, *state, size])
+        return real(process, kind, state, size)
+
+    kernel32.SetProcessInformation = record
+    with host.at_full_speed():
+        asked.append("timed")
+    return asked
+
+
+def machines():
+    """What Wine answers, and then what an emulated Python gets from Windows on Arm."""
+
+    def on_arm(process, emulated, native):
+        native._obj.value = 0xAA64
+        return 1
+
+    own = host_arch()
+    kernel32.IsWow64Process2 = on_arm
+    return [own, host_arch()]
+
+
 def power():
     """Reads from a key of this process's own, so that the shared Wine prefix stays as it is."""
     scratch = rf"Software\twinbench-test-{time.time_ns()}"
@@ -119,6 +145,7 @@ def power():
 
 if sys.argv[1:]:
     checks = (console, ctrl_c, restore_while_scanned, folder_modes, wakefulness, power)
+    checks += (throttling, machines)
     print(json.dumps({check.__name__: check() for check in checks}))
 else:  # start again with a console, as in a terminal
     done = subprocess.run(

@@ -79,6 +79,11 @@ def enter(job):
     for name, target in {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}.items():
         os.symlink("/proc/self/fd" + target, f"/dev/{name}")
 
+    if job["modules_index"]:
+        modules = f"/lib/modules/{job['release']}"
+        mount("tmpfs", modules)
+        os.makedirs(os.path.dirname(index := f"{modules}/{job['modules_index']}"), exist_ok=True)
+        write(index)
     if job["perf"]:
         tools = f"/usr/lib/linux-tools/{job['release']}"
         mount("tmpfs", tools)
@@ -164,8 +169,8 @@ def execute(job):
 
 
 def reap(command, job):
-    """Return the command's wait status, and meanwhile keep a skewed /proc/uptime going."""
-    skewed = job["clock_rate"] != 1
+    """Return the command's wait status, and meanwhile keep the made-up counters going."""
+    skewed = job["clock_rate"] != 1 or job["background_load"]
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG if skewed else 0)
         if pid == command:
@@ -179,6 +184,9 @@ def tick(job):
     seconds = (time.monotonic() - job["started"]) * job["clock_rate"]
     with open("/run/uptime", "r+") as file:  # never truncated, so never read empty
         file.write(f"{seconds:.2f} 0.00\n")
+    with open("/run/stat", "r+") as file:  # Hyper-V never tells a guest of stolen time
+        busy, idle = int(seconds * job["background_load"] * 100), int(seconds * 100)
+        file.write(f"cpu  {busy} 0 0 {idle} 0 0 0 0 0 0\n")
 
 
 def main():
@@ -189,9 +197,11 @@ def main():
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.umask(0o022)
     enter(job)
+    write("/run/uptime")
+    write("/run/stat")
+    tick(job)
+    bind("/run/stat", "/proc/stat")
     if job["clock_rate"] != 1:
-        write("/run/uptime")
-        tick(job)
         bind("/run/uptime", "/proc/uptime")
     if not (command := os.fork()):
         execute(job)

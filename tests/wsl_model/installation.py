@@ -50,8 +50,13 @@ def bundled_kernel(version):
     return _KERNELS[max(first for first in _KERNELS if first <= _numbers(version))]
 
 
+def has_cgroup_namespaces(version):
+    return _numbers(version) >= (2, 9, 9)
+
+
 def modules_name(version):
-    return "artifacts.vhd" if is_new(version) else "modules.vhd"
+    """The newer disk has its modules in RELEASE/modules, where only newer versions look."""
+    return "artifacts.vhd" if _numbers(version) >= (2, 9, 11) else "modules.vhd"
 
 
 def write_tools(install_dir, version):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests import wine as windows
 
-from . import cli, distros, guest, installation, vm
+from . import cli, distros, guest, installation, messages, vm
 from .messages import Failure
 from .server import Server
 
@@ -28,6 +28,8 @@ class Machine:
     redirected = None  # a folder that exists only for the caller, as AppData does for Store Python
     exit_seconds = 0  # how long wsl.exe runs on after a guest command has ended
     boot_error = None  # the end of the code with which every boot fails
+    attach_errors = ()  # the ends of the codes with which the next starts of a distro fail
+    background_load = 0  # how many processors WSLg and plug-ins keep busy, in /proc/stat
     interrupt_import = False  # the next import fails and stays in the state Installing
     clock_rate = 1  # speed of the guest's /proc/uptime
     drops_partial_writes = False  # of a guest's input, when its pipe is nearly full
@@ -144,8 +146,12 @@ class Machine:
             kernel = vm.Vm(self, {}, vm.WSL1_RELEASE)
         else:
             kernel = self.start_vm(context, warn)
-        if not distro.disk.exists():
-            raise Failure(f"{context}/MountDisk/HCS/ERROR_FILE_NOT_FOUND")
+        error = None if distro.disk.exists() else "MountDisk/HCS/ERROR_FILE_NOT_FOUND"
+        if self.attach_errors:
+            error, *self.attach_errors = self.attach_errors
+        if error:
+            cause = messages.text(self.locale, "E_FAIL")
+            raise Failure(f"{context}/{error}", "attach", self.windows_path(distro.disk), cause)
         distro.state = "Running"
         return kernel
 

@@ -84,6 +84,7 @@ _TEXTS = {
         "Failed to configure network (networkingMode {}), falling back to networkingMode {}.",
         "无法配置网络 (networkingMode {})，回退到 networkingMode {}。",
     ),
+    "attach": ("Failed to attach disk '{}' to WSL2: {}", "无法将磁盘“{}”附加到 WSL2: {}"),
     # Errors, by the last segment of their code.
     "E_INVALIDARG": ("The parameter is incorrect. ", "参数错误。 "),
     "E_FAIL": ("Unspecified error ", "未指定的错误 "),

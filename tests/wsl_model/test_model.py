@@ -161,7 +161,9 @@ def test_commands(box):
 
 @guest
 def test_the_guest_is_cut_off_from_the_host(box):
-    assert sh(box, "echo /proc/[0-9]* /run/*") == "/proc/1 /proc/2 /run/wslinfo"
+    assert (
+        sh(box, "echo /proc/[0-9]* /run/*") == "/proc/1 /proc/2 /run/stat /run/uptime /run/wslinfo"
+    )
     assert re.search(r" /proc/sys proc ro,", sh(box, "cat /proc/mounts"))
 
 
@@ -180,7 +182,7 @@ def test_settings_are_read_at_boot(box):
     wsl(box, "--terminate", "box")
     assert sh(box, f"cat {ORDER} /proc/sys/kernel/random/boot_id") == f"9\n{boot_id}"
     box.upgrade(NEW)
-    assert sh(box, f"cat {ORDER} /sys/fs/cgroup/cpu.max") == "7\n99000 100000"
+    assert sh(box, f"cat {ORDER} /sys/fs/cgroup/cpu.max") == "7\nmax 100000"
     assert sh(box, "cat /proc/sys/kernel/random/boot_id") != boot_id
     assert "6.18.40.1" in sh(box, "/usr/bin/perf --version")
 

@@ -50,10 +50,13 @@ def boot(machine, context, warn):
         raise Failure(f"{context}/CreateVm/HCS_E_CONNECTION_TIMEOUT")
 
     machine.boots.append(settings)
-    # WSL's perf comes on the newer modules disk.
-    perf = machine.new and modules and installation.release_in(modules, "artifacts.vhd")
     effective["wsl2.networkingmode"] = _network(machine, settings, warn)
-    return Vm(machine, effective, release, bool(perf))
+    is_flat = modules and installation.release_in(modules, "modules.vhd")
+    is_nested = modules and installation.release_in(modules, "artifacts.vhd")
+    # WSL's perf comes on the newer modules disk.
+    perf = bool(is_nested and installation.modules_name(machine.version) == "artifacts.vhd")
+    index = "modules.dep" if is_flat or perf else is_nested and f"{is_nested}/modules/modules.dep"
+    return Vm(machine, effective, release, perf, index)
 
 
 def _network(machine, settings, warn):
@@ -83,8 +86,9 @@ def _network(machine, settings, warn):
 class Vm:
     """`folder` holds proc (mounted file by file), sys (mounted whole) and maybe perf."""
 
-    def __init__(self, machine, settings, release, perf=False):
+    def __init__(self, machine, settings, release, perf=False, modules_index=None):
         self.release, self.perf = release, perf
+        self.modules_index = modules_index  # its path below /lib/modules/RELEASE
         self.network = settings.get("wsl2.networkingmode", "wsl1")
         self.is_reachable = localhost.is_reachable(settings)
         has_virtiofs = installation.has_virtiofs_for_folders(machine.version)
@@ -101,7 +105,7 @@ class Vm:
         self.command_line = self._command_line(machine.new, settings)
 
         files = {"proc/sys/vm/swappiness": 60} | self._arguments()
-        files |= self._proc() | self._sys(machine.new, settings)
+        files |= self._proc() | self._sys(machine.version, settings)
         for name, content in files.items():
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_text(f"{content}\n")
@@ -147,7 +151,8 @@ class Vm:
             "proc/sys/vm/compact_memory": 0,
         }
 
-    def _sys(self, new, settings):
+    def _sys(self, version, settings):
+        new = installation.is_new(version)
         # The older init writes the order after boot, whatever the command line says.
         order = re.findall(rf"{_ORDER}=(\d+)", self.command_line)[-1] if new else 5
         cpu = "sys/devices/system/cpu"
@@ -167,4 +172,7 @@ class Vm:
             for group in ("sys/fs/cgroup", "sys/fs/cgroup/wsl-user"):
                 files[f"{group}/cpu.max"] = f"{self.processors * 100000 - 1000} 100000"
                 files[f"{group}/memory.max"] = self.usable - 32 * MB
+            if installation.has_cgroup_namespaces(version):  # whose top is wsl-user/distro-N
+                files = {name: text for name, text in files.items() if "wsl-user" not in name}
+                files |= {"sys/fs/cgroup/cpu.max": "max 100000", "sys/fs/cgroup/memory.max": "max"}
         return files

@@ -25,6 +25,8 @@ class Guest:
     facts: Fingerprint = field(default_factory=dict)  # what only the backend knows of this boot
     expected: Fingerprint = field(default_factory=dict)  # what the guest's own facts must show
     notes: tuple[str, ...] = ()
+    # False under Hyper-V, which never tells a guest. Its 0 then means "unknown".
+    counts_stolen_time: bool = True
     # Why this boot must not count. The backend may set it until its `boot` block has ended.
     # The message is saved with the run, so only the hint may name things of the user's.
     spoiled: TwinbenchError | None = None

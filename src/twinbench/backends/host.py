@@ -1,4 +1,4 @@
-"""The host: keeping it awake, and its part of a fingerprint, which names no user or machine."""
+"""The host: its power, and its part of a fingerprint, which names no user or machine."""
 
 import contextlib
 import ctypes
@@ -84,6 +84,24 @@ if sys.platform == "win32":
         finally:
             set_state(continuous | before)
 
+    def _set_power_throttling(decided_by_us: int) -> None:
+        """A Windows that refuses the call has no such throttling."""
+        this_process, power_throttling, version, turned_on = ctypes.c_void_p(-1), 4, 1, 0
+        state = (ctypes.c_uint32 * 3)(version, decided_by_us, turned_on)
+        ctypes.windll.kernel32.SetProcessInformation(
+            this_process, power_throttling, state, ctypes.sizeof(state)
+        )
+
+    @contextlib.contextmanager
+    def at_full_speed() -> Iterator[None]:
+        """Windows 11 may move a process whose window has no focus to slower cores and clocks."""
+        execution_speed = 1
+        _set_power_throttling(execution_speed)
+        try:
+            yield
+        finally:
+            _set_power_throttling(0)
+
     def _platform_facts() -> tuple[str, float, Fingerprint]:
         kernel32 = ctypes.windll.kernel32
         kernel32.GetTickCount64.restype = ctypes.c_uint64
@@ -118,6 +136,10 @@ else:
 
     @contextlib.contextmanager
     def staying_awake() -> Iterator[None]:
+        yield
+
+    @contextlib.contextmanager
+    def at_full_speed() -> Iterator[None]:
         yield
 
     def _read(path: str | Path) -> str:

@@ -57,7 +57,10 @@ def parse(facts: str) -> Fingerprint:
         "scratch.filesystem": "".join(mounts[-1][2:3]) if mounts else "",
         "libc": _libc(" ".join(lines.get("libc", ()))),
     }
-    found |= cgroup_limits({file: content[0] for file, content in lines.items()})
+    for field, limit in cgroup_limits({file: text[0] for file, text in lines.items()}).items():
+        # The true root has no such file. So this is a namespace, with more cgroups above it.
+        is_nested = f"/sys/fs/cgroup/{field.removeprefix('cgroup.')}" in lines
+        found[field] = "hidden" if limit == "none" and is_nested else limit
     for file, content in lines.items():
         if file.startswith(_MITIGATIONS):
             found[f"mitigation.{file.removeprefix(_MITIGATIONS)}"] = content[0]

@@ -1,6 +1,5 @@
 """An environment: what is the same on every side."""
 
-import platform
 import re
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import msgspec
 
 from twinbench.core.errors import TwinbenchError
 from twinbench.model import base, values, vm, yamlfile
-from twinbench.model.arch import SPELLINGS, read_hashes
+from twinbench.model.arch import SPELLINGS, native_machine, read_hashes
 from twinbench.model.base import Base
 from twinbench.model.yamlfile import Field
 
@@ -74,7 +73,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def host_arch() -> str:
-    machine = platform.machine().lower()
+    machine = native_machine()
     if machine not in SPELLINGS:
         raise TwinbenchError(
             f"this host is '{machine}'; only x86_64 and aarch64 are supported",

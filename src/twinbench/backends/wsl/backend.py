@@ -14,6 +14,7 @@ from twinbench.backends.wsl import (
     access,
     client,
     config,
+    first_look,
     keep,
     kept,
     neighbours,
@@ -24,7 +25,8 @@ from twinbench.backends.wsl import (
 from twinbench.backends.wsl.archives import Archives
 from twinbench.backends.wsl.backup import WslconfigBackup
 from twinbench.backends.wsl.distros import Distros, claims
-from twinbench.core import files, privacy
+from twinbench.backends.wsl.first_look import FirstLook
+from twinbench.core import errors, files, privacy
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Reporter
 from twinbench.guest.records import RecordReader
@@ -32,7 +34,7 @@ from twinbench.guest.script import Job
 from twinbench.model import uses, vm
 from twinbench.model.bisect_plan import Release
 from twinbench.model.lock import Lock
-from twinbench.model.run_data import UNKNOWN, Fingerprint
+from twinbench.model.run_data import Fingerprint
 from twinbench.model.sides import BootFile, Side
 from twinbench.model.work import Work
 from twinbench.store.workspace import Workspace
@@ -40,11 +42,6 @@ from twinbench.store.workspace import Workspace
 # What these do by default depends on the WSL version. Users get the defaults, so they are recorded
 # and not pinned.
 _DEFAULTS_DIFFER = ("autoMemoryReclaim", "isolateDistroCgroup")
-# Prints the boot id and, where WSL has a program that tells it, the networking mode.
-_FIRST_COMMAND = (
-    "PATH=/usr/bin:/bin; read -r id </proc/sys/kernel/random/boot_id; echo $id; "
-    "busybox timeout 5 /bin/wslinfo --networking-mode 2>/dev/null; exit 0"
-)
 _RESTART_HINT = "Quit whatever else manages WSL, such as Docker Desktop."
 
 
@@ -63,13 +60,14 @@ class Wsl(Backend, Upgradable, Resident):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self._client = client.Client()
+        self._client = client.Client(workspace.reporter)
         self._distros = Distros(self._client, workspace)
         self._archives = Archives(self._client, workspace)
         self._backup = WslconfigBackup(workspace.reporter)
         self._agreed: set[str] = set()
         self._disks: list[str] = []
         self._boot_ids: set[str] = set()
+        self._mode_is_chosen = False
 
     def system(self, kernel: BootFile | None = None) -> Fingerprint:
         self._version = self._client.version()
@@ -84,10 +82,10 @@ class Wsl(Backend, Upgradable, Resident):
 
     def _ask_before_stopping(self) -> None:
         if others := self._others_running():
+            docker = neighbours.QUIT_DOCKER if neighbours.DOCKER in others else ""
             self._workspace.confirm(
-                "Each round runs `wsl --shutdown`, which stops all of WSL, Docker Desktop too, "
-                "and detaches any `wsl --mount` disk. "
-                f"Running now: {', '.join(sorted(others))}. Stop them?"
+                "Each round runs `wsl --shutdown`, which stops all of WSL and detaches any "
+                f"`wsl --mount` disk. {docker}Running now: {', '.join(sorted(others))}. Stop them?"
             )
             self._agreed |= others
 
@@ -103,6 +101,7 @@ class Wsl(Backend, Upgradable, Resident):
     def session(self, sides: list[Side]) -> Iterator[None]:
         for side in sides:
             self._config(side)
+        self._mode_is_chosen = read_back.chooses_networking(sides)
         with contextlib.ExitStack() as stack, self._backup.held():
             self._ask_before_stopping()
             self._keep_kernel()
@@ -112,18 +111,17 @@ class Wsl(Backend, Upgradable, Resident):
             yield
 
     def _keep_kernel(self) -> None:
-        saved = kept.Kept(self._workspace.home, self._version.wsl)
-        saved.mark(only_visited=False)
-        if not saved.has("kernel"):
-            try:
-                saved.add_tools(client.install_folder() / "tools", self._version.kernel_release)
-                self._workspace.reporter.note(
-                    f"Kept the kernel of WSL {saved.version} in {saved.folder}"
-                )
-            except TwinbenchError as error:
-                self._workspace.reporter.note(
-                    f"The kernel was not kept: {error.message}. {error.hint}"
-                )
+        """A run does not depend on this, so a failure is only a note."""
+        note, version = self._workspace.reporter.note, self._version
+        try:
+            with errors.explaining_os_errors():
+                saved = kept.Kept(self._workspace.home, version.wsl)
+                saved.mark(only_visited=False)
+                if not saved.has("kernel"):
+                    saved.add_tools(client.install_folder() / "tools", version.kernel_release)
+                    note(f"Kept the kernel of WSL {saved.version} in {saved.folder}")
+        except TwinbenchError as error:
+            note(f"The kernel was not kept: {error.message}. {error.hint}")
 
     def _stop(self) -> None:
         try:
@@ -137,6 +135,8 @@ class Wsl(Backend, Upgradable, Resident):
                 self._client.shutdown()
         except TwinbenchError as error:
             self._workspace.reporter.note(f"Run `wsl --shutdown` yourself: {error.message}")
+        if neighbours.DOCKER in self._agreed:
+            self._workspace.reporter.note(neighbours.START_DOCKER)
 
     def _config(self, side: Side) -> str:
         return (
@@ -155,23 +155,26 @@ class Wsl(Backend, Upgradable, Resident):
             self._backup.write(self._config(side).encode())
         return {f"wsl.{key}": vm.show(side.vm.get(key, "default")) for key in _DEFAULTS_DIFFER}
 
-    def _timed_start(self) -> tuple[float, list[str]]:
-        """Returns how long a command that does nothing takes, and WSL's warnings."""
-        started = time.perf_counter()
-        _, warnings = self._client.shell_output(self._name, ":")
-        return time.perf_counter() - started, warnings
+    def _restart(self, is_timed: bool) -> tuple[FirstLook, float | None, list[str]]:
+        """Also returns how long a command that does nothing took to start, and WSL's warnings."""
+        self._client.shutdown()
+        started, seconds, warnings = time.perf_counter(), None, list[str]()
+        if is_timed:
+            _, warnings = self._client.shell_once(self._name, ":")
+            seconds = time.perf_counter() - started
+        printed, later_warnings = self._client.shell_once(self._name, first_look.SCRIPT)
+        return FirstLook.parse(printed), seconds, warnings + later_warnings
 
-    def _identify_boot(self) -> tuple[str, str, list[str]]:
-        """Returns the id of a boot that must be new, its networking mode, and WSL's warnings."""
-        printed, warnings = self._client.shell_output(self._name, _FIRST_COMMAND)
-        boot_id, _, networking = printed.decode(errors="replace").strip().partition("\n")
-        if boot_id in self._boot_ids:
+    def _check(self, job: Job, seen: FirstLook, warnings: list[str]) -> None:
+        if seen.boot_id in self._boot_ids:
             raise TwinbenchError(
                 "`wsl --shutdown` did not stop the VM, so this round would not be a fresh boot",
                 "Run `wsl --shutdown --force`, or restart Windows.",
             )
-        self._boot_ids.add(boot_id)
-        return boot_id, privacy.printable(networking) or UNKNOWN, warnings
+        self._boot_ids.add(seen.boot_id)
+        read_back.check_modules(job.side, seen.has_modules, self._version.wsl)
+        if self._mode_is_chosen or uses.TCP in job.uses():
+            read_back.check_networking(job.side, seen.networking, warnings)
 
     @contextlib.contextmanager
     def boot(self, job: Job) -> Iterator[Guest]:
@@ -179,24 +182,27 @@ class Wsl(Backend, Upgradable, Resident):
         self._ask_before_stopping()
         facts = self._put_in_force(side)
         script_start = self._archives.supply(self._name, job.work_copies().works())
-        self._client.shutdown()
-        seconds, warnings = self._timed_start() if uses.VM_START in job.uses() else (None, [])
-        boot_id, networking, later_warnings = self._identify_boot()
-        warnings += later_warnings
-        read_back.check_networking(side, networking, warnings)
-        facts["wsl.networking"] = networking
-        if ignored := read_back.not_enforced(side.vm, warnings):
+        # Each try starts from a stopped VM, since only the call that boots it prints the warnings.
+        is_timed = uses.VM_START in job.uses()
+        seen, seconds, warnings = self._client.patiently(lambda: self._restart(is_timed))
+        self._check(job, seen, warnings)
+        facts["wsl.networking"] = seen.networking
+        if ignored := read_back.not_enforced(side.vm, warnings, seen.networking):
             facts["vm.not_enforced"] = ", ".join(ignored)
-        expected = {"boot.id": boot_id}
+        expected = {"boot.id": seen.boot_id}
         if not (side.vm_current or side.kernel):
             expected["kernel.release"] = self._version.kernel_release
         with access.provided(job.uses(), self._workspace.home, seconds) as provided:
             job = dataclasses.replace(job, access=provided)
             script = script_start.encode() + job.script()
             with self._client.open_channel(self._name, script) as channel:
-                notes = tuple(map(privacy.hide_names, warnings))
                 guest = Guest(
-                    RecordReader(channel, job), facts, expected, notes, restart_hint=_RESTART_HINT
+                    RecordReader(channel, job),
+                    facts,
+                    expected,
+                    notes=(*map(privacy.hide_names, warnings), *seen.notes()),
+                    counts_stolen_time=False,
+                    restart_hint=_RESTART_HINT,
                 )
                 with neighbours.watching(self._client, self._name, guest):
                     yield guest

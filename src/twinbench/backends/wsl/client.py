@@ -5,22 +5,32 @@ import re
 import shutil
 import subprocess
 import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from twinbench.backends import host
 from twinbench.backends.wsl import output
 from twinbench.core import files, process
 from twinbench.core.errors import TwinbenchError
+from twinbench.core.reporter import Reporter
 from twinbench.guest.channel import Channel
+
+T = TypeVar("T")
 
 # How long wsl.exe may take to end by itself after the guest's last word.
 EXIT_SECONDS = 2.0
+RETRY_SECONDS = (2, 10, 30)
 
 
 def executable() -> str | None:
     """None where WSL is not installed."""
     if chosen := os.environ.get("TWINBENCH_WSL_EXE"):
         return chosen
+    # In an SSH session, Windows' own wsl.exe may fail to reach a WSL that the Store installed.
+    if "SSH_CONNECTION" in os.environ and (own := install_folder() / "wsl.exe").is_file():
+        return str(own)
     # Without one of these, Windows' own wsl.exe is too old, or is a stub that waits for a key.
     folders = install_folder(), Path(os.environ.get("LOCALAPPDATA", ""), "Microsoft", "WindowsApps")
     is_installed = any(os.path.lexists(folder / "wsl.exe") for folder in folders)
@@ -57,7 +67,7 @@ def _checked(name: str) -> str:
 
 
 class Client:
-    def __init__(self) -> None:
+    def __init__(self, reporter: Reporter | None = None) -> None:
         if host.is_inside_wsl():
             raise TwinbenchError(
                 "the wsl backend restarts WSL's VM, which would end this very distro, "
@@ -72,6 +82,7 @@ class Client:
                 f"On Windows: {output.INSTALL} On Linux, use --backend local.",
             )
         self._exe = found
+        self._reporter = reporter or Reporter()
         self.listed: set[str] = set()  # every distro that WSL has named so far
 
     def _attempt(self, *arguments: str, timeout: float = 180) -> subprocess.CompletedProcess[bytes]:
@@ -137,7 +148,23 @@ class Client:
         command = self.command(name, "/bin/sh", "-s")
         return Channel(command, diagnose, stdin=script, env=environment(), grace=EXIT_SECONDS)
 
+    def patiently(self, start: Callable[[], T]) -> T:
+        """Tries again while WSL cannot attach a disk. No command has run in such a try."""
+        for seconds in RETRY_SECONDS:
+            try:
+                return start()
+            except TwinbenchError as error:
+                if not output.is_disk_held(error.message):
+                    raise
+                cause = output.error_path(error.message)
+                self._reporter.note(f"WSL did not start ({cause}); trying again in {seconds} s.")
+            time.sleep(seconds)
+        return start()
+
     def shell_output(self, name: str, script: str, timeout: float = 180) -> tuple[bytes, list[str]]:
+        return self.patiently(lambda: self.shell_once(name, script, timeout))
+
+    def shell_once(self, name: str, script: str, timeout: float = 180) -> tuple[bytes, list[str]]:
         """Runs one line of shell. Returns its output, and WSL's own warnings."""
         done = self._run(*self.command(name, "/bin/sh", "-c", script)[1:], timeout=timeout)
         return done.stdout, output.warnings(output.decode(done.stderr))

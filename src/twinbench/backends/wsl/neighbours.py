@@ -12,6 +12,9 @@ from twinbench.core.parallel import Background
 
 # By default a distro runs on for 15 s after its last command, so even a short visit is seen.
 LOOK_SECONDS = 10.0
+DOCKER = "docker-desktop"  # its distro
+QUIT_DOCKER = "Docker Desktop does not recover from that, so quit it first. "
+START_DOCKER = "Docker Desktop lost its distro. To use Docker, quit it and start it again."
 
 
 def mounted_disks(client: Client, name: str) -> list[str]:

@@ -18,6 +18,11 @@ _REPAIR = (
     "Copy the installer of this WSL version to a file named wsl.msi. Then, as an administrator, "
     "run `msiexec /fvamus` with that file's full path."
 )
+_DISK_HELD = (
+    "Something holds the distro's disk, such as an antivirus, a backup or a program that syncs "
+    "folders. Exclude TWINBENCH_HOME from it, or restart Windows."
+)
+_DISK_GONE = "Something removed the distro's disk, perhaps an antivirus: run `build-env`."
 REMEDIES = {
     "WSL_E_DISTRO_NOT_FOUND": "The distro was removed meanwhile. Run the command again.",
     "ERROR_ALREADY_EXISTS": "Another distro took this name meanwhile. Run the command again.",
@@ -94,9 +99,22 @@ def error_path(text: str) -> str:
     return paths[-1] if paths else ""
 
 
+def _failed_to_attach(text: str) -> bool:
+    """Older WSL calls that step MountVhd."""
+    return bool({"MountDisk", "MountVhd"} & set(error_path(text).split("/")))
+
+
+def is_disk_held(text: str) -> bool:
+    """Whether a disk is there, and WSL could not attach it. That often passes."""
+    return _failed_to_attach(text) and not error_path(text).endswith("_NOT_FOUND")
+
+
 def remedy(text: str) -> str:
     """The middle of an error's path changes between versions, so only its end is matched."""
     parts = error_path(text).split("/")
+    # Every translation names the disk.
+    if _failed_to_attach(text) and "ext4.vhdx" in text:
+        return _DISK_HELD if is_disk_held(text) else _DISK_GONE
     if known := REMEDIES.get("/".join(parts[-2:])) or REMEDIES.get(parts[-1]):
         return known
     if "execvpe" in text:

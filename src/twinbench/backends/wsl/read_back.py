@@ -28,10 +28,20 @@ def _mode(name: object) -> str:
     return "consomme" if name == "virtioproxy" else str(name)
 
 
-def check_networking(side: Side, found: str, warnings: Sequence[str]) -> None:
+def _fell_back(settings: vm.Settings, found: str) -> bool:
     """WSL falls back to another mode when it cannot set up the one asked for."""
-    asked = side.vm.get("networkingMode")
-    if asked and found != UNKNOWN and _mode(asked) != _mode(found):
+    return found != UNKNOWN and _mode(settings.get("networkingMode", found)) != _mode(found)
+
+
+def chooses_networking(sides: Sequence[Side]) -> bool:
+    """Then the mode matters on every side. Otherwise it is only twinbench's default."""
+    default = vm.DEFAULTS["networkingMode"]
+    return any(side.vm.get("networkingMode", default) != default for side in sides)
+
+
+def check_networking(side: Side, found: str, warnings: Sequence[str]) -> None:
+    if _fell_back(side.vm, found):
+        asked = side.vm["networkingMode"]
         lines = [f"networkingMode: asked for {asked}, the guest has {found}", *warnings]
         listed = privacy.hide_names(process.last_lines("\n".join(lines)))
         raise TwinbenchError(
@@ -40,14 +50,28 @@ def check_networking(side: Side, found: str, warnings: Sequence[str]) -> None:
         )
 
 
-def not_enforced(settings: vm.Settings, warnings: Sequence[str]) -> list[str]:
-    """The keys that had no effect on this boot."""
-    said, mode = "\n".join(warnings), _mode(settings.get("networkingMode", "nat"))
+def check_modules(side: Side, has_modules: bool, installed: str) -> None:
+    """The disk's layout changed with kernel 6.18.40.1. An older WSL mounts it, and finds none."""
+    if side.modules and not has_modules:
+        raise TwinbenchError(
+            f"WSL {installed} cannot use the modules disk of {side.modules.name}, so side "
+            f"'{side.name}' had its kernel without its modules, and was not measured",
+            "Upgrade WSL, and compare back from there. To measure the bare kernel, give the path "
+            "of its file as the side's `kernel`.",
+        )
+
+
+def not_enforced(settings: vm.Settings, warnings: Sequence[str], found: str = UNKNOWN) -> list[str]:
+    """The keys that had no effect on this boot, whose networking mode is `found`."""
+    said = "\n".join(warnings)
+    mode = _mode(settings.get("networkingMode", "nat") if found == UNKNOWN else found)
     # Translations reorder a warning's parts, but keep a key's full name.
     named = re.findall(r"\b(?:wsl2|general|experimental)\.(\w+)", said.lower(), re.ASCII)
     idle = {key for key in settings if key.lower() in named or key in _FOR_NEW_DISKS}
     idle |= {key for key, word in _WARNING_WORDS.items() if settings.get(key) and word in said}
     idle |= {key for key, modes in _ONLY_IN_MODES.items() if mode not in modes}
+    if _fell_back(settings, found):
+        idle.add("networkingMode")
     if mode == "mirrored" and settings.get("firewall") is False:  # that mode always has it on
         idle.add("firewall")
     if "dnsTunneling" in idle or settings.get("dnsTunneling") is False:
