@@ -70,15 +70,24 @@ class Images:
         self.tags[tag] = self._blob("index.v1+json", {"schemaVersion": 2, "manifests": images})
         return self.tags[tag]
 
-    def save(self, top="layout"):
+    def save(self, top="layout", more=()):
+        """`more` are further entries of its index."""
         for digest, content in self.blobs.items():
             write(Path(top, "blobs", *digest.split(":")), content)
         named = [
             image | {"annotations": {"org.opencontainers.image.ref.name": tag}}
             for tag, image in self.tags.items()
         ]
-        write(Path(top, "index.json"), json.dumps({"schemaVersion": 2, "manifests": named}))
+        write(
+            Path(top, "index.json"), json.dumps({"schemaVersion": 2, "manifests": [*named, *more]})
+        )
         write(Path(top, "oci-layout"), '{"imageLayoutVersion": "1.0.0"}')
+
+
+def as_docker_saves(image, name):
+    names = {"io.containerd.image.name": name}
+    names["org.opencontainers.image.ref.name"] = name.rpartition(":")[2]
+    return {key: image[key] for key in ("mediaType", "digest", "size")} | {"annotations": names}
 
 
 def basic(user, password):
@@ -89,12 +98,12 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
-    def _reply(self, status, body=b"", **headers):
+    def _reply(self, status, body=b"", most=None, **headers):
         self.send_response(status)
         for name, value in {"Content-Length": len(body), **headers}.items():
             self.send_header(name.replace("_", "-"), str(value))
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(body[:most])
 
     def _give_token(self, is_allowed, asked, field):
         if not is_allowed:
@@ -122,6 +131,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             if not registry.tokens.get(token):
                 realm = registry.realm or f"{registry.scheme}://{registry.host}/token"
                 challenge = f'Bearer realm="{realm}",service="the registry"'
+                challenge = registry.challenges.format(challenge)
                 return self._reply(401, WWW_Authenticate=challenge)
             registry.tokens[token] -= 1
         *_, kind, version = address.path.split("/")
@@ -131,10 +141,17 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             or digest not in registry.images.blobs
         ):
             return self._reply(404)
+        if kind == "manifests" and registry.is_over_limit:
+            error = {"code": "TOOMANYREQUESTS", "message": "You have reached your pull rate limit."}
+            return self._reply(429, json.dumps({"errors": [error]}).encode())
         if kind == "blobs" and registry.storage:
             write(registry.storage.root / digest[7:], registry.images.blobs[digest])
             return self._reply(307, Location=f"{registry.storage.url}/{digest[7:]}?signature=x")
-        return self._reply(200, registry.images.blobs[digest])
+        body, most = registry.images.blobs[digest], registry.cuts_after if kind == "blobs" else None
+        if start := int(self.headers.get("Range", "bytes=0-")[6:-1]):
+            stated = f"bytes {start}-{len(body) - 1}/{len(body)}"
+            return self._reply(206, body[start:], most, Content_Range=stated)
+        return self._reply(200, body, most)
 
 
 class Registry(InBackground, http.server.ThreadingHTTPServer):
@@ -149,3 +166,6 @@ class Registry(InBackground, http.server.ThreadingHTTPServer):
         self.kind, self.login, self.refresh_token = "bearer", None, None
         self.tokens, self.uses_of_a_token = {}, 1000
         self.storage = self.realm = None
+        self.challenges = "{}"  # the WWW-Authenticate header, around Bearer's challenge
+        self.cuts_after = None  # bytes of a blob in one answer
+        self.is_over_limit = False

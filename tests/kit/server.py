@@ -1,5 +1,6 @@
 """A loopback web server with ranges, a log, and faults on request."""
 
+import hashlib
 import http.server
 import re
 import select
@@ -10,16 +11,18 @@ import struct
 import subprocess
 import threading
 import time
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote, unquote_plus, urlsplit
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
+    usual = {}  # noqa: RUF012 (headers)
+
     def log_message(self, *_):
         pass
 
     def reply(self, status, body=b"", headers=None, cut_at=None):
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+        for name, value in {"Content-Length": len(body), **self.usual, **(headers or {})}.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(body[:cut_at])
@@ -27,12 +30,16 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         owner = self.server.owner
         owner.requests.append((self.path, dict(self.headers)))
-        path = owner.root / unquote(urlsplit(self.path).path).lstrip("/")
+        decode = unquote_plus if owner.is_bucket else unquote
+        path = owner.root / decode(urlsplit(self.path).path).lstrip("/")
         body = path.read_bytes() if path.is_file() else None
+        self.usual = {"ETag": f'"{hashlib.sha256(body).hexdigest()}"'} if body else {}
         if fault := owner.broken.get(path.name):
             fault(self, body)
         elif owner.faults:
             owner.faults.pop(0)(self, body)
+        elif body is None and owner.is_bucket:
+            self.reply(403, b'<?xml version="1.0"?>\n<Error><Code>AccessDenied</Code></Error>')
         elif body is None:
             self.reply(404)
         elif wanted := re.fullmatch(r"bytes=(\d+)-", self.headers.get("Range", "")):
@@ -65,12 +72,14 @@ class Server:
     """Each of `faults`, called with the handler and the file's content, answers one request.
 
     `broken` maps a file's name to the fault that answers every request for it.
+    With `is_bucket` it reads + as a space and refuses a file that it lacks, as S3 does.
     """
 
     def __init__(self, root, tls=None):
         self.root = root
         root.mkdir(exist_ok=True)
         self.requests, self.faults, self.broken = [], [], {}
+        self.is_bucket = False
         self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.owner = self
         self._server.handle_error = lambda *_: None  # a client that hangs up

@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 import hashlib
 import queue
@@ -5,6 +6,7 @@ import random
 import socket
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,11 +14,12 @@ from tests.kit import write
 from tests.kit.server import Relay, Server, certified, drip, stall
 from twinbench.core.errors import TwinbenchError
 from twinbench.model.lock import Input
-from twinbench.store import http, pace
+from twinbench.store import connecting, http, pace, session, unfinished
 from twinbench.store.mirrors import Mirrors
 from twinbench.store.workspace import Workspace
 
 BODY = gzip.compress(random.Random(0).randbytes(400_000))
+USUAL_PAUSES = pace.PAUSES
 ITEM = Input("go", "a.tar.gz", hashlib.sha256(BODY).hexdigest(), len(BODY))
 
 
@@ -39,7 +42,7 @@ def secure(server, tmp_path, monkeypatch):
 def fetch(workspace, server, monkeypatch):
     monkeypatch.setattr(http, "_answered", set())
     monkeypatch.setattr(pace, "PAUSES", (0, 0, 0, 0))
-    monkeypatch.setattr(http, "_sessions", threading.local())
+    monkeypatch.setattr(session, "_sessions", threading.local())
     write(server.root / ITEM.path, BODY)
 
     def fetch(url=server.url):
@@ -96,6 +99,106 @@ def test_survives(fetch, server, faults):
     server.faults = list(faults)
     assert fetch() >= len(BODY)
     assert not server.faults
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_the_next_command_goes_on_from_a_failed_download(fetch, server, workspace, is_changed):
+    write(server.root / ITEM.path, BODY[::-1] if is_changed else BODY)
+    server.faults = [cut] + [lambda h, _: h.reply(502)] * 5
+    assert "HTTP 502" in refusal(fetch, workspace)
+    write(server.root / ITEM.path, BODY)
+    server.requests.clear()
+    assert fetch() == len(BODY)
+    ranges = [headers.get("Range") for _, headers in server.requests]
+    assert ranges == ["bytes=200000-"] + [None] * is_changed
+    assert unfinished.kept(workspace.home) == []
+
+
+def test_two_downloads_of_one_address_do_not_share_a_file(fetch, server, workspace, tmp_path):
+    workspace.home.claim()
+    with unfinished.growing(f"{server.url}/a.tar.gz", tmp_path / "other", workspace.home) as part:
+        part.file.write(b"another command's")
+        assert fetch() == len(BODY)
+    assert (tmp_path / "other").read_bytes() == b"another command's"
+
+
+@pytest.fixture
+def addresses(monkeypatch):
+    """Gives mirror.test these loopback ports as its addresses. Returns those that were tried."""
+    tried, really_open = [], connecting._open
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr(connecting, "HEAD_START_SECONDS", 0.01)
+    monkeypatch.setattr(connecting, "_open", lambda at: tried.append(at[4][1]) or really_open(at))
+
+    def give(*ports):
+        found = [(socket.AF_INET, socket.SOCK_STREAM, 0, "", ("127.0.0.1", port)) for port in ports]
+        monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: found)
+        return tried
+
+    return give
+
+
+@pytest.mark.needs("linux")
+def test_dead_addresses_do_not_hold_up_a_live_one(fetch, server, addresses):
+    with contextlib.ExitStack() as stack:
+        dead = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=0))
+        stack.enter_context(socket.create_connection(dead.getsockname()))  # now it drops others
+        ports = [dead.getsockname()[1]] * 4 + [int(server.url.rpartition(":")[2])]
+        tried = addresses(*ports)
+        assert fetch("http://mirror.test") == len(BODY)
+    assert sorted(tried) == sorted(ports)
+
+
+def test_the_other_family_is_tried_second():
+    six, four = ([(family, n) for n in range(3)] for family in (socket.AF_INET6, socket.AF_INET))
+    assert connecting._by_turns(six + four[:1]) == [six[0], four[0], *six[1:]]
+
+
+def test_a_failure_names_the_host_that_a_mirror_redirects_to(fetch, server, workspace):
+    with Relay(server, ["reset"] * 5) as storage:
+        elsewhere = {"Location": f"http://{storage.address}/a?token=secret"}
+        server.broken[ITEM.path] = lambda h, _: h.reply(302, headers=elsewhere)
+        message = refusal(fetch, workspace)
+    assert f"at {storage.address}, where it redirects" in message and "secret" not in message
+
+
+def test_an_unknown_host_is_named_as_such(fetch, server, workspace, monkeypatch):
+    def unknown(*_, **__):
+        raise socket.gaierror(socket.EAI_NONAME, "getaddrinfo failed")
+
+    monkeypatch.setattr(socket, "getaddrinfo", unknown)
+    assert f"{server.url}/a.tar.gz: the host's name was not found" in refusal(fetch, workspace)
+
+
+def test_a_server_that_throttles_gets_most_of_a_minute(fetch, server, workspace, monkeypatch):
+    slept = []
+    monkeypatch.setattr(pace, "PAUSES", USUAL_PAUSES)
+    monkeypatch.setattr(http, "time", SimpleNamespace(sleep=slept.append, monotonic=time.monotonic))
+    server.faults = [lambda h, _: h.reply(429), lambda h, _: h.reply(503)] * 3
+    assert "HTTP 429" in refusal(fetch, workspace)
+    assert 40 < sum(slept) < pace.GIVE_UP_SECONDS
+    server.faults = [lambda h, _: h.reply(429, headers={"Retry-After": 3570})]
+    assert "Try again in 60 min" in refusal(fetch, workspace)
+
+
+@pytest.mark.needs("openssl")
+def test_netrc_is_used_only_for_its_own_host_and_in_private(
+    fetch, server, secure, workspace, monkeypatch
+):
+    def sent(entry, url, to):
+        monkeypatch.setenv("NETRC", str(write("netrc", f"{entry} login me password secret")))
+        fetch(url)
+        workspace.store.path(ITEM.sha256).unlink()
+        return "Authorization" in to.requests[-1][1]
+
+    own = "machine 127.0.0.1"
+    assert sent(own, secure.url, secure) and sent(own, server.url, server)
+    assert not sent("default", secure.url, secure)
+    monkeypatch.setenv("no_proxy", "none")
+    monkeypatch.setenv("http_proxy", server.url)  # which could be on another machine
+    assert not sent(own, server.url, server)
+    secure.faults = [lambda h, _: h.reply(302, headers={"Location": f"{server.url}/a.tar.gz"})]
+    assert not sent(own, secure.url, server) and not secure.faults
 
 
 def test_retries_are_bounded(fetch, server, workspace):

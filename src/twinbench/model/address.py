@@ -36,8 +36,8 @@ class Reference(NamedTuple):
 
 @dataclass(frozen=True)
 class Address:
-    """An OCI address such as `images/app` has both a path and a reference. A path that exists
-    wins."""
+    """An OCI address such as `images/app` has both a path and a reference. A layout that is
+    there wins."""
 
     shareable: str  # for locks and runs: it has no password, token or path outside the folder
     path: Path | None = None
@@ -50,6 +50,14 @@ class Address:
     def beside(self, manifest: Path) -> "Address":
         """A relative path starts at the manifest's folder."""
         return replace(self, path=manifest.parent / self.path.expanduser()) if self.path else self
+
+    @property
+    def layout(self) -> Path | None:
+        """For an OCI address, its path if that is meant. Any folder named `python` is not."""
+        path = self.path
+        if path is None or not self.reference or path.suffix == ".tar" or path.is_file():
+            return path
+        return path if any((path / name).exists() for name in ("index.json", "blobs")) else None
 
     @property
     def file_name(self) -> str:
@@ -95,7 +103,7 @@ def of_image(text: str) -> Address:
         if "://" in text or _LOGIN.match(text):
             raise BadValueError(
                 "this is not the name of an image",
-                "Write it like registry.example/team/app:1.2, with the name in lower case.",
+                "Write it like python:3.12 or registry.example/team/app:1.2, in lower case.",
             )
     path = _path(local)
     parts = _LAYOUT.fullmatch(path)

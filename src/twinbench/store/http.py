@@ -1,101 +1,56 @@
 """One download over HTTP, through whatever a real network does to it."""
 
-import re
+import contextlib
+import socket
 import ssl
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import NamedTuple, Protocol
+from urllib.parse import urlsplit
 
 import requests
-import requests.adapters
 import socks  # type: ignore[import-untyped]
-import truststore
 import urllib3
 
-from twinbench import __version__
 from twinbench.core import compression, files, limits
-from twinbench.core.errors import ArchiveError, NotOnMirrorError, TwinbenchError
+from twinbench.core.errors import ArchiveError, TwinbenchError
+from twinbench.core.home import Home
 from twinbench.core.parallel import Background
 from twinbench.core.privacy import hide_passwords
 from twinbench.core.reporter import Advance
-from twinbench.store import pace
+from twinbench.store import connecting, pace, refusals, session, unfinished
+from twinbench.store.refusals import PassingError
 
-CONNECT_SECONDS = 7.0
 READ_SECONDS = 30.0
-# Covers name look-ups and hosts with many addresses, which the two above do not.
+# Covers name look-ups and redirects, which the limits on connecting and reading do not.
 FIRST_CONTACT_SECONDS = 16.0
 _MOST_TRIES = 40
-_PROXY_KINDS = ("http", "https", "socks4", "socks4a", "socks5", "socks5h")
+_BROKEN = (urllib3.exceptions.HTTPError, ssl.SSLError, ConnectionError, TimeoutError)
 
-_sessions = threading.local()
 _answered: set[str] = set()
 
 
+class Pass(Protocol):
+    """A registry's token or password. It does not follow a redirect to another host."""
+
+    authorization: str
+
+    def renew(self, refused: str, challenge: str) -> None:
+        """`refused` is the authorization that got the WWW-Authenticate header `challenge`."""
+
+
 class Extras(NamedTuple):
-    """What a request to a registry holds beside its address."""
+    """What a request holds beside its address, and where an unfinished download is kept."""
 
     headers: Mapping[str, str] = {}
-    authorization: str = ""  # it does not follow a redirect to another host
+    login: Pass | None = None
     form: Mapping[str, str] | None = None  # makes the request a POST
-
-    def authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        request.headers["Authorization"] = self.authorization
-        return request
+    home: Home | None = None
 
 
-class RefusedError(TwinbenchError):
-    """The server wants a login, or does not accept the one that it got."""
-
-    def __init__(self, message: str, status: int, challenge: str) -> None:
-        super().__init__(message, "It may need a user name and password in its address.")
-        self.status = status
-        self.challenge = challenge  # the WWW-Authenticate header
-
-
-class _PassingError(Exception):
-    """A fault that another try may get past."""
-
-    def __init__(self, cause: str, wait: float = 0.0) -> None:
-        super().__init__(cause)
-        self.wait = wait
-
-
-class _AnyProxy(requests.adapters.HTTPAdapter):
-    """Checks which kind of proxy was named."""
-
-    def proxy_manager_for(self, proxy: str, **kwargs: Any) -> Any:
-        kind, _, address = proxy.partition("://")
-        if kind.lower() == "socks":  # as GNOME's settings and several proxy clients write it
-            proxy = f"socks5h://{address}"
-        elif kind.lower() not in _PROXY_KINDS:
-            raise TwinbenchError(
-                f"the proxy {hide_passwords(proxy)} is of a kind that twinbench does not know",
-                "Start its address with http://, https:// or socks5h://.",
-            )
-        return super().proxy_manager_for(proxy, **kwargs)
-
-
-class _SystemTrust(_AnyProxy):
-    """Trusts what the system does, such as a company proxy's certificate."""
-
-    def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
-        host, pool = super().build_connection_pool_key_attributes(*args, **kwargs)
-        if not hasattr(self, "_context"):
-            self._context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        return host, {**pool, "ssl_context": self._context}
-
-
-def _session() -> requests.Session:
-    if not hasattr(_sessions, "session"):
-        session = _sessions.session = requests.Session()
-        session.mount("http://", _AnyProxy())
-        session.mount("https://", _SystemTrust())
-        session.headers["User-Agent"] = f"twinbench/{__version__}"
-        session.headers["Accept-Encoding"] = "identity"
-    found: requests.Session = _sessions.session
-    return found
+class _Challenge(Exception):
+    """Its arguments are those of `Pass.renew`."""
 
 
 def download(
@@ -108,8 +63,9 @@ def download(
     extras: Extras | None = None,
 ) -> None:
     """Writes the file at `url` to `target`. The caller checks what it holds."""
-    with target.open("w+b") as file:
-        transfer = _Transfer(url, file, limit, advance, note, extras or Extras())
+    extras = extras or Extras()
+    with unfinished.growing(url, target, extras.home) as part:
+        transfer = _Transfer(url, part, limit, advance, note, extras)
         transfer.finish(retry)
     if transfer.gzip_encoded:
         _undo_encoding(target, url, limit)
@@ -124,7 +80,7 @@ class _Transfer:
     def __init__(
         self,
         url: str,
-        file: IO[bytes],
+        part: unfinished.Part,
         limit: int,
         advance: Advance,
         note: pace.Note,
@@ -134,33 +90,52 @@ class _Transfer:
         self._extras = extras
         self._shown = hide_passwords(url).partition("?")[0]  # a query may hold a token
         self._site = "/".join(url.split("/")[:3])
-        self._file = file
+        self._part = part
+        self._file = part.file
         self._limit = limit
         self._advance = advance
         self._note = note
-        self._session = _session()
+        self._session = session.of_this_thread()
         self._watch = pace.Watch(self._shown, note)
         self._first_contact_by = time.monotonic() + FIRST_CONTACT_SECONDS
         self._received = 0
+        self._is_part_old = self._file.tell() > 0  # an earlier command got it
+        self._authorization = ""  # of the latest request
+        self._is_login_new = False
         self.gzip_encoded = False
 
     def finish(self, retry: bool) -> None:
-        failures = furthest = 0
-        for tries in range(1, _MOST_TRIES + 1):
+        failures, furthest, has_noted = 0, self._file.tell(), False
+        self._advance(furthest)
+        for _ in range(_MOST_TRIES):
             try:
-                return self._watched_try()
-            except _PassingError as fault:
-                failures = 0 if self._file.tell() > furthest else failures + 1
-                furthest = max(furthest, self._file.tell())
-                allowed = len(pace.PAUSES) if retry else 0
-                if failures > allowed or tries == _MOST_TRIES or self._site_is_silent():
-                    raise TwinbenchError(f"cannot download {self._shown}: {fault}") from None
-                if tries == 1:
-                    self._note(f"{self._shown}: {fault}; trying again.")
-                time.sleep(max(fault.wait, pace.PAUSES[failures - 1] if failures else 0))
+                return self._try_with_login()
+            except PassingError as error:
+                fault = error
+            failures = 0 if self._file.tell() > furthest else failures + 1
+            furthest = max(furthest, self._file.tell())
+            if failures > (len(pace.PAUSES) if retry else 0) or self._site_is_silent():
+                break
+            if not has_noted:
+                has_noted = True
+                self._note(f"{self._shown}: {fault}; trying again.")
+            time.sleep(pace.pause(failures, fault.is_busy, fault.wait))
+        raise TwinbenchError(f"cannot download {self._shown}: {fault}")
 
     def _site_is_silent(self) -> bool:
         return self._site not in _answered and time.monotonic() > self._first_contact_by
+
+    def _try_with_login(self) -> None:
+        """A token lasts some minutes, so each try of a long download may need a new one."""
+        self._is_login_new = False
+        try:
+            self._watched_try()
+        except _Challenge as challenge:
+            assert self._extras.login
+            self._extras.login.renew(*challenge.args)
+            self._is_login_new = True
+            self._watch.excuse_delay()
+            self._watched_try()
 
     def _watched_try(self) -> None:
         attempt = Background(self._try)
@@ -173,61 +148,73 @@ class _Transfer:
     def _try(self) -> None:
         with self._request() as response:
             _answered.add(self._site)
-            self._check_answer(response)
-            self._receive(response)
+            if response.status_code not in (200, 206, 416):
+                raise self._refusal(response)
+            if self._goes_on(response):
+                return self._receive(response)
+            offset = self._file.tell()
+            self._advance(-offset)
+            self._part.start_anew(_version(response))
+            if response.status_code == 200:
+                return self._receive(response)
+        if not offset:
+            raise PassingError("the server sent a part of the file instead of all of it")
+        return self._try()
 
     def _request(self) -> requests.Response:
-        offset = self._file.tell()
-        headers = {"Range": f"bytes={offset}-"} if offset else {}
-        timeout = (CONNECT_SECONDS, READ_SECONDS)
+        headers = dict(self._extras.headers)
+        if offset := self._file.tell():
+            headers["Range"] = f"bytes={offset}-"
+        self._authorization = self._extras.login.authorization if self._extras.login else ""
+        if self._authorization:
+            headers["Authorization"] = self._authorization
         try:
             return self._session.request(
                 "POST" if self._extras.form else "GET",
                 self._url,
-                headers={**self._extras.headers, **headers},
+                headers=headers,
                 data=self._extras.form,
-                auth=self._extras.authorize if self._extras.authorization else None,
                 allow_redirects=not self._extras.form,  # the form may hold a password
                 stream=True,
-                timeout=timeout,
+                timeout=(connecting.CONNECT_SECONDS, READ_SECONDS),
             )
         except (requests.ConnectionError, requests.Timeout) as error:
+            cause = _cause(error) + self._redirection(getattr(error.request, "url", None))
             if any(isinstance(link, ssl.SSLCertVerificationError) for link in _chain(error)):
                 raise TwinbenchError(
-                    f"cannot download {self._shown}: {_cause(error)}",
+                    f"cannot download {self._shown}: {cause}",
                     "If a proxy inspects HTTPS, add its certificate to the system's store.",
                 ) from None
-            raise _PassingError(_cause(error)) from None
+            raise PassingError(cause) from None
         except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError) as error:
             cause = type(error).__name__  # its text may quote the address, password and all
             raise TwinbenchError(f"cannot download {self._shown}: {cause}") from None
 
-    def _check_answer(self, response: requests.Response) -> None:
-        """Empties the file, unless the answer goes on from its end."""
+    def _redirection(self, url: str | None) -> str:
+        """A firewall often lets a site through, but not the storage that it redirects to."""
+        asked, reached = (
+            urlsplit(item).netloc.rpartition("@")[2].lower() for item in (self._url, url or "")
+        )
+        return f" (at {reached}, where it redirects)" if reached not in ("", asked) else ""
+
+    def _refusal(self, response: requests.Response) -> Exception:
         status, headers = response.status_code, response.headers
-        if status in (404, 410):
-            raise NotOnMirrorError(f"{self._shown} is not on the mirror (HTTP {status})")
-        if status in (403, 429) and headers.get("X-RateLimit-Remaining") == "0":
-            raise TwinbenchError(
-                f"cannot download {self._shown}: the server's limit on requests is used up",
-                f"Try again {_when(headers.get('X-RateLimit-Reset', ''))}.",
-            )
-        if status in (408, 429) or status >= 500 or (status == 403 and "Retry-After" in headers):
-            wait = headers.get("Retry-After", "")
-            raise _PassingError(f"HTTP {status}", min(int(wait), 20) if wait.isdecimal() else 0)
-        offset = self._file.tell()
-        if status == 206 and re.match(rf"bytes {offset}-", headers.get("Content-Range", "")):
-            return
-        self._advance(-offset)
-        self._file.seek(0)
-        self._file.truncate()
-        if status in (206, 416):
-            raise _PassingError("the server did not resume where it was asked to")
-        if status != 200:
-            message = f"cannot download {self._shown}: HTTP {status}"
-            if status in (401, 403):
-                raise RefusedError(message, status, headers.get("WWW-Authenticate", ""))
-            raise TwinbenchError(message)
+        # Another host must not get to say where the registry's password goes.
+        challenge = "" if self._redirection(response.url) else headers.get("WWW-Authenticate")
+        if status in (401, 403) and challenge and self._extras.login and not self._is_login_new:
+            return _Challenge(self._authorization, challenge)
+        body = b""
+        if status in (403, 429):
+            with contextlib.suppress(*_BROKEN):
+                body = response.raw.read(limits.KIB)
+        return refusals.explain(self._shown, status, headers, body)
+
+    def _goes_on(self, response: requests.Response) -> bool:
+        """Whether the answer continues the file from its end."""
+        is_old, self._is_part_old = self._is_part_old, False
+        if response.status_code != 206 or (is_old and _version(response) != self._part.version):
+            return False
+        return response.headers.get("Content-Range", "").startswith(f"bytes {self._file.tell()}-")
 
     def _receive(self, response: requests.Response) -> None:
         """Appends the body as it was sent."""
@@ -239,19 +226,17 @@ class _Transfer:
                 self._received += len(chunk)
                 self._advance(len(chunk))
                 if self._file.tell() > self._limit:
+                    self._part.start_anew("")
                     expected = limits.show(self._limit)
                     raise TwinbenchError(f"{self._shown} is larger than the expected {expected}")
         except (urllib3.exceptions.ReadTimeoutError, TimeoutError):
-            raise _PassingError("the connection stalled") from None
-        except (urllib3.exceptions.HTTPError, ssl.SSLError, ConnectionError):
-            raise _PassingError("the connection was cut") from None
+            raise PassingError("the connection stalled") from None
+        except _BROKEN:
+            raise PassingError("the connection was cut") from None
 
 
-def _when(reset: str) -> str:
-    """GitHub says when its limit starts anew, in seconds since 1970."""
-    if not re.fullmatch(r"[0-9]{1,10}", reset):
-        return "later"
-    return f"in {max(int((int(reset) - time.time()) / 60), 0) + 1} min"
+def _version(response: requests.Response) -> str:
+    return response.headers.get("ETag") or response.headers.get("Last-Modified", "")
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
@@ -266,6 +251,8 @@ def _cause(error: BaseException) -> str:
         isinstance(link, socks.ProxyError) for link in chain
     )
     cause = hide_passwords(getattr(chain[-1], "strerror", None) or str(chain[-1]))
+    if isinstance(chain[-1], socket.gaierror):
+        cause = f"the host's name was not found ({cause})"
     return f"the proxy failed: {cause}" if by_proxy else cause
 
 

@@ -118,13 +118,14 @@ class Mirrors:
         """Downloads one file to a scratch path, unchecked except that it is not a web page."""
         self.require_online(path)
         mirror = mirror or self.location(archive)
-        if not mirror or not files.is_plain_relative(path):
+        # A colon, as in a version with an epoch, is harmless in a URL.
+        if not mirror or not files.is_plain_relative(path.replace(":", "_")):
             raise TwinbenchError(f"there is no mirror to get {path} from", ways_on(archive))
         if folder := folder_of(mirror):
             with self._receiving(archive, f"{mirror}/{path}") as target:
                 _copy(folder, path, target, limit, advance)
             return target
-        url = f"{mirror}/{quote(path, safe='/!@+~')}"
+        url = f"{mirror}/{quote(path, safe='/!@')}"  # S3 would read a bare + as a space
         return self.get_url(archive, url, limit=limit, advance=advance, retry=retry)
 
     def get_url(
@@ -136,7 +137,8 @@ class Mirrors:
         shown = hide_passwords(url).partition("?")[0]  # a query may hold a token
         self.require_online(shown)
         with self._receiving(archive, shown) as target:
-            http.download(url, target, limit + limits.MIB, advance, self._reporter.note, retry)
+            note, extras = self._reporter.note, http.Extras(home=self.home)
+            http.download(url, target, limit + limits.MIB, advance, note, retry, extras)
         return target
 
     @contextlib.contextmanager
@@ -164,14 +166,14 @@ def ways_on(archive: str) -> str:
         ways.append("build from a file with --bundle FILE")
     if archive in ("alpine", "go") and process.find("apt-get"):
         ways.append("use this host's apt with --env debian")
-    return ", or ".join(ways) + ". Behind a proxy, set HTTPS_PROXY."
+    return ", or ".join(ways) + ". Behind a proxy, set HTTPS_PROXY and HTTP_PROXY."
 
 
 def _copy(folder: Path, path: str, target: Path, limit: int, advance: Advance) -> None:
     source = folder / path
     if not folder.is_dir():
         raise TwinbenchError(f"the mirror {folder} is neither a folder nor an http(s) address")
-    if not source.is_file():
+    if ":" in path or not source.is_file():  # on Windows, a colon could name another drive
         raise NotOnMirrorError(f"{source} is not on the mirror")
     if source.stat().st_size > limit + limits.MIB:
         raise TwinbenchError(f"{source} is larger than the expected {limits.show(limit)}")

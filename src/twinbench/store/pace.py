@@ -13,12 +13,20 @@ R = TypeVar("R")
 Note = Callable[[str], object]
 
 PAUSES = (0.3, 1.0, 2.0, 4.0)  # seconds before each new try, while no try gets any further
+_BUSY_FACTOR = 8  # a server that throttles, as the snapshot services do, needs longer pauses
+_LONGEST_PAUSE = 20.0
 POLL_SECONDS = 0.1
 # A download that needs this long for its next `_STEP_BYTES` is reported, or given up on.
 NOTICE_SECONDS = 10.0
 GIVE_UP_SECONDS = 90.0
 _STEP_BYTES = 16 * limits.KIB
 _GRACE_SECONDS = 5.0
+
+
+def pause(failures: int, is_busy: bool, asked_for: float) -> float:
+    """The seconds to wait after this many tries in a row got no further."""
+    usual = PAUSES[failures - 1] * (_BUSY_FACTOR if is_busy else 1) if failures else 0
+    return min(max(usual, asked_for), _LONGEST_PAUSE)
 
 
 class Watch:
@@ -30,6 +38,10 @@ class Watch:
         self._step_began = monotonic()
         self._received_before = 0
         self._reported = False
+
+    def excuse_delay(self) -> None:
+        """The mirror is not to blame for the time until now."""
+        self._step_began = monotonic()
 
     def check(self, received: int) -> None:
         """Call this often, with the number of bytes that have arrived in all."""

@@ -7,7 +7,8 @@ from tests.kit.oci import SMALL, Registry
 def without_the_hosts_settings(tmp_path, monkeypatch):
     for name in ("DOCKER_CONFIG", "XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "NETRC"):
         monkeypatch.setenv(name, str(tmp_path / name.lower()))
-    monkeypatch.delenv("REGISTRY_AUTH_FILE", raising=False)
+    for name in ("REGISTRY_AUTH_FILE", "DOCKER_AUTH_CONFIG"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(
         "twinbench.sources.imported.saved_settings._DAEMON_SETTINGS", tmp_path / "daemon.json"
     )
@@ -16,6 +17,15 @@ def without_the_hosts_settings(tmp_path, monkeypatch):
     monkeypatch.setenv("APT_CONFIG", str(tmp_path / "apt.conf"))
     monkeypatch.setattr("twinbench.sources.debian.apt_helper.is_installed", lambda: False)
     monkeypatch.setattr("twinbench.store.pace.PAUSES", ())
+
+
+@pytest.fixture(autouse=True)
+def hub(monkeypatch):
+    """Stands in for Docker Hub, which no test may reach."""
+    with Registry() as running:
+        running.name = "library/app"
+        monkeypatch.setattr("twinbench.sources.imported.registry.DOCKER_HUB", running.host)
+        yield running
 
 
 @pytest.fixture

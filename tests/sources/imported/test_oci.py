@@ -9,7 +9,7 @@ import pytest
 
 from tests.kit import write
 from tests.kit.archives import entry, folder, hard_link, program, symlink, tar
-from tests.kit.oci import SMALL, Images, built, manifest
+from tests.kit.oci import SMALL, Images, as_docker_saves, built, manifest
 
 LOCK = ("lock", "--env", "env.yaml")
 LOWER = {
@@ -121,10 +121,57 @@ def test_the_platform_is_chosen_from_an_index(cli, docker_types):
         (":others", "is for linux/arm64/v8, windows/amd64, and not for linux/amd64"),
         (":arm", "is for linux/arm64, and not"),
         (":other", "Did you mean 'others'?"),
-        ("", "does not hold exactly one image"),
+        ("", "holds several images"),
     ):
         manifest(f"oci: 'layout{tag}'")
         assert cause in cli.refuses(*LOCK)
+
+
+def test_an_attestation_is_not_an_image(cli):
+    images = Images()
+    app = images.add(SMALL, tag=None)
+    note = as_docker_saves(images.add(b"{}", tag=None, platform="unknown/unknown"), "")
+    note["annotations"] = {"io.containerd.manifest.subject": app["digest"]}
+    twice = [as_docker_saves(app, f"docker.io/library/app:{tag}") for tag in ("1", "1.2")]
+    images.save(more=[note, *twice])
+    manifest("oci: layout")
+    assert "bin/busybox" in built(cli)
+
+
+@pytest.mark.parametrize("tags", [("latest", "latest"), ("latest", "2")])
+def test_several_images_are_refused_by_name_unless_a_lock_has_chosen(cli, tags):
+    images = Images()
+    a, b = (
+        as_docker_saves(images.add(SMALL | {name: ""}, tag=None), f"team/{name}:{tag}")
+        for name, tag in zip("ab", tags, strict=True)
+    )
+    images.save(more=[a])
+    manifest("oci: layout")
+    cli(*LOCK)
+    images.save(more=[a, b])
+    assert "a" in built(cli)
+    message = cli.refuses(*LOCK, "--update")
+    assert all(word in message for word in ("team/a:latest", f"team/b:{tags[1]}", b["digest"]))
+    manifest(f"oci: 'layout@{b['digest']}'")
+    cli(*LOCK)
+    assert "b" in built(cli)
+
+
+@pytest.mark.parametrize("absent", ["manifest", "config"])
+def test_a_saved_index_may_list_platforms_that_were_not_pulled(cli, absent):
+    images = Images()
+    names = ("linux/amd64", "linux/amd64/v2", "linux/arm64")
+    plain, newer, arm = (images.add(SMALL | {"for": n}, tag=None, platform=n) for n in names)
+    images.add_index(plain, newer, arm)
+    images.add_index(plain, arm, tag="arm")
+    config = json.loads(images.blobs[plain["digest"]])["config"]
+    del images.blobs[(plain if absent == "manifest" else config)["digest"]]
+    images.save()
+    manifest("oci: 'layout:1'")
+    assert built(cli)["for"][1] == b"linux/amd64/v2"
+    manifest("oci: 'layout:arm'")
+    message = cli.refuses(*LOCK)
+    assert "holds the files of linux/arm64" in message and "--platform linux/amd64" in message
 
 
 def test_every_way_to_name_a_layout_gives_one_image(cli):

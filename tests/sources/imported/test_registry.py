@@ -2,6 +2,8 @@
 
 import json
 import os
+import random
+import shutil
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,8 @@ from tests.kit import write
 from tests.kit.archives import entry, tar
 from tests.kit.oci import SMALL, Registry, basic, built, manifest
 from tests.kit.server import certified
+from twinbench.model.address import Login
+from twinbench.sources.imported import saved_settings
 
 LOCK = ("lock", "--env", "env.yaml")
 LOGIN = ("ann", "s3cret:/@")
@@ -105,9 +109,10 @@ def test_a_token_is_renewed_and_does_not_follow_a_redirect(cli, registry, server
 
 
 def test_a_saved_login_is_not_sent_over_a_network_without_tls(cli, registry, monkeypatch):
-    monkeypatch.setattr("twinbench.sources.imported.registry._is_loopback", lambda host: False)
+    monkeypatch.setattr("twinbench.store.session.is_loopback", lambda url: False)
     registry.login = LOGIN
     docker_settings(auths={registry.host: {"auth": basic(*LOGIN)}})
+    write(os.environ["NETRC"], "machine 127.0.0.1 login {} password {}\n".format(*LOGIN))
     manifest(f"oci: 'http://{registry.host}/team/app:1'")
     assert "never sent without TLS" in cli.refuses(*LOCK)
     manifest(f"oci: 'http://{IN_A_URL}{registry.host}/team/app:1'")
@@ -122,19 +127,111 @@ def test_a_registry_with_tls(cli, tmp_path, monkeypatch, server):
         assert "certificate" in cli.refuses(*LOCK)
         monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "cert"))
         cli(*LOCK)
-        monkeypatch.setattr("twinbench.sources.imported.registry._is_loopback", lambda host: False)
+        monkeypatch.setattr("twinbench.store.session.is_loopback", lambda url: False)
         registry.realm = f"{server.url}/token"
         assert "token service that has no TLS" in cli.refuses(*LOCK, "--update")
         assert server.requests == []
 
 
-def test_a_short_name_goes_to_the_users_or_dockers_mirror(cli, registry, tmp_path):
-    registry.name = "library/app"
+@pytest.mark.parametrize(
+    "name", ["app", "library/app", "docker.io/app", "index.docker.io/library/app"]
+)
+def test_a_name_means_what_it_means_to_docker(cli, hub, name):
+    hub.images.add(SMALL)
+    write("app/main.py", "a folder that is no layout")
+    manifest(f"oci: '{name}:1'")
+    cli(*LOCK)
+    assert "/v2/library/app/manifests/1" in hub.paths
+    cli("build-env", "--env", "env.yaml")
+
+
+def test_a_missing_file_or_layout_is_not_asked_of_docker_hub(cli, hub, new_home):
+    hub.images.add(SMALL)
+    hub.images.save("app")
+    manifest("oci: app")
+    cli(*LOCK)
+    shutil.rmtree("app")
+    new_home()
+    assert "which is gone" in cli.refuses("build-env", "--env", "env.yaml")
+    manifest("oci: app.tar")
+    assert "does not exist" in cli.refuses(*LOCK)
+    assert not hub.paths
+
+
+@pytest.mark.parametrize("way", ["browser", "podman", "variable", "desktop"])
+def test_the_saved_login_for_docker_hub_is_found(cli, hub, tmp_path, monkeypatch, way):
+    hub.images.add(SMALL)
+    hub.login, key = LOGIN, "https://index.docker.io/v1/"
+    right, wrong = {"auth": basic(*LOGIN)}, {"auth": basic("ann", "not for the registry")}
     manifest("oci: 'app:1'")
-    assert "names no registry" in cli.refuses(*LOCK)
+    assert "run `docker login`" in cli.refuses(*LOCK)
+    if way == "browser":
+        docker_settings(
+            auths={key: right, f"{key}access-token": wrong, f"{key}refresh-token": wrong}
+        )
+    elif way == "podman":
+        docker_settings(auths={"docker.io": right})
+    elif way == "variable":
+        docker_settings(auths={key: wrong})
+        monkeypatch.setenv("DOCKER_AUTH_CONFIG", "{no json")
+        assert "DOCKER_AUTH_CONFIG cannot be read" in cli.refuses(*LOCK)
+        monkeypatch.setenv("DOCKER_AUTH_CONFIG", json.dumps({"auths": {key: right}}))
+    else:
+        docker_settings(auths={f"{key}refresh-token": {}}, credsStore="desktop")
+        logins = {("desktop", key): Login(*LOGIN)}
+        monkeypatch.setattr(saved_settings, "_from_helper", lambda *asked: logins.get(asked))
+    cli(*LOCK)
+
+
+def test_a_mirror_comes_before_docker_hub_and_does_not_get_its_login(cli, registry, hub, tmp_path):
+    registry.name, hub.login = hub.name, LOGIN
+    hub.images.add(SMALL)
+    docker_settings(auths={"docker.io": {"auth": basic(*LOGIN)}})
+    manifest("oci: 'docker.io/app:1'")
     first = cli(*LOCK, "--mirror", f"oci={registry.host}").last
     write(tmp_path / "daemon.json", json.dumps({"registry-mirrors": [f"http://{registry.host}/"]}))
     assert cli(*LOCK, "--update").last == first
+    registry.login = LOGIN
+    assert "needs a login" in cli.refuses(*LOCK, "--update", "--mirror", f"oci={registry.host}")
+    assert not hub.paths
+    from_the_hub = cli(*LOCK, "--update")
+    assert f"trying {hub.host}" in from_the_hub.err and from_the_hub.last != first
+
+
+def test_the_pull_limit_is_named_and_not_tried_again(cli, hub, monkeypatch):
+    monkeypatch.setattr("twinbench.store.pace.PAUSES", (0, 0))
+    hub.images.add(SMALL)
+    hub.kind, hub.is_over_limit = "open", True
+    manifest("oci: 'app:1'")
+    message = cli.refuses(*LOCK)
+    assert all(words in message for words in ("limit", "some hours", "`docker login`"))
+    assert hub.paths.count("/v2/library/app/manifests/1") == 1
+
+
+@pytest.mark.parametrize("header", ['Basic realm="a, Bearer", {}', '{}, Basic realm="other"'])
+def test_a_token_is_preferred_among_several_challenges(cli, registry, header):
+    registry.challenges = header
+    manifest(f"oci: '{registry.host}/team/app:1'")
+    cli(*LOCK)
+
+
+def test_a_long_pull_outlasts_many_tokens_and_loses_no_byte(cli, registry, monkeypatch):
+    monkeypatch.setattr("twinbench.sources.imported.origins.DOWNLOADS", 1)
+    content = random.Random(0).randbytes(50_000)
+    layer = registry.images.add(SMALL | {"big": content})
+    registry.uses_of_a_token, registry.cuts_after = 1, 10_000
+    manifest(f"oci: '{registry.host}/team/app@{layer['digest']}'")
+    assert built(cli)["big"][1] == content
+    assert len(registry.tokens) == 8  # the manifest, the config, and six pieces
+
+
+def test_a_challenge_from_where_the_registry_redirects_is_not_answered(cli, registry, server):
+    registry.storage, registry.login = server, LOGIN
+    challenge = {"WWW-Authenticate": f'Bearer realm="{server.url}/token"'}
+    server.faults = [lambda handler, _: handler.reply(401, headers=challenge)]
+    manifest(f"oci: '{IN_A_URL}{registry.host}/team/app:1'")
+    assert "HTTP 401" in cli.refuses(*LOCK)
+    assert len(server.requests) == 1
 
 
 def test_what_is_not_there_is_named(cli, registry):

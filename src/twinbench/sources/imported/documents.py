@@ -21,6 +21,7 @@ MEDIA_TYPES = (
 MOST_BYTES = 4 * limits.MIB  # as registries limit a manifest
 _PLAIN_VARIANTS = ("", "v1", "v8")  # which every processor of the architecture runs
 _DEEPEST_INDEX = 4
+_OF_ATTESTATIONS = ("io.containerd.manifest.subject", "vnd.docker.reference.type")
 
 
 class Platform(msgspec.Struct):
@@ -45,6 +46,12 @@ class Descriptor(msgspec.Struct, rename="camel"):
     @property
     def sha256(self) -> str:
         return self.digest.removeprefix("sha256:")
+
+    @property
+    def is_attestation(self) -> bool:
+        """Build tools list their statements about an image as if those were images too."""
+        is_unknown = self.platform is not None and self.platform.os == "unknown"
+        return is_unknown or any(key in (self.annotations or ()) for key in _OF_ATTESTATIONS)
 
 
 class Manifest(msgspec.Struct):
@@ -77,27 +84,39 @@ def decode(data: bytes, kind: type[T], origin: str) -> T:
 
 
 def image_for(
-    arch: str, data: bytes, read: Callable[[Descriptor], bytes], origin: str
+    arch: str,
+    data: bytes,
+    read: Callable[[Descriptor], bytes],
+    origin: str,
+    is_there: Callable[[Descriptor], bool] = lambda item: True,
 ) -> tuple[bytes, Manifest]:
     """Follows indexes, starting at `data`, to the manifest of the image for an architecture."""
     for _ in range(_DEEPEST_INDEX):
         manifest = decode(data, Manifest, origin)
         if manifest.manifests is None:
             return data, manifest
-        data = read(choose(arch, manifest.manifests, origin))
+        data = read(choose(arch, manifest.manifests, origin, is_there))
     raise TwinbenchError(f"the indexes of {origin} are nested too deeply", "Name one image.")
 
 
-def choose(arch: str, offered: list[Descriptor], origin: str) -> Descriptor:
+def choose(
+    arch: str, offered: list[Descriptor], origin: str, is_there: Callable[[Descriptor], bool]
+) -> Descriptor:
     """Prefers an entry that states the platform, and of those the plainest variant."""
-    stated = [(item.platform, item) for item in offered if item.platform]
+    images = [item for item in offered if not item.is_attestation]
+    stated = [(item.platform, item) for item in images if item.platform]
     fitting = [(platform, item) for platform, item in stated if platform.fits(arch)]
     fitting.sort(key=lambda pair: (pair[0].variant not in _PLAIN_VARIANTS, pair[0].variant))
-    if candidates := [item for _, item in fitting] + [i for i in offered if not i.platform]:
+    usable = [item for _, item in fitting if is_there(item)]
+    if candidates := usable + [item for item in images if not item.platform]:
         return candidates[0]
-    # Build tools list their attestations under the platform "unknown".
-    known = {str(platform) for platform, _ in stated if platform.os != "unknown"}
-    raise wrong_platform(origin, ", ".join(sorted(known)) or "no platform", arch)
+    known = ", ".join(sorted({str(platform) for platform, item in stated if is_there(item)}))
+    if fitting:
+        raise TwinbenchError(
+            f"{origin} lists {fitting[0][0]}, but holds the files of {known or 'no platform'}",
+            f"Run `docker pull --platform {fitting[0][0]} IMAGE`, and save the image again.",
+        )
+    raise wrong_platform(origin, known or "no platform", arch)
 
 
 def wrong_platform(origin: str, found: str, arch: str) -> TwinbenchError:

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from twinbench.core import compression
 from twinbench.core.errors import TwinbenchError, naming_archive, suggest
+from twinbench.core.privacy import printable
 from twinbench.sources.imported import documents
 from twinbench.sources.imported.documents import Descriptor, Manifest
 
-_NAME = "org.opencontainers.image.ref.name"
+# Docker writes the whole name under the first, and only the tag under the second.
+_NAMES = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
 _HOW_TO_MAKE = (
     "Make one with `docker save -o FILE IMAGE` (Docker 25 or newer), "
     "`podman save --format oci-dir` or `skopeo copy SOURCE oci:FOLDER:TAG`."
@@ -56,28 +58,74 @@ class Layout:
             )
 
     def image(self, tag: str, digest: str, arch: str) -> tuple[bytes, Manifest]:
-        def read(item: Descriptor) -> bytes:
-            return self._whole(self.blob(item.sha256))
+        if digest:
+            return self._follow(digest, arch)
+        images = self._images(tag)
+        if len({frozenset(item.digest for item in listed) for listed in images.values()}) > 1:
+            names = "".join(
+                f"\n    {printable(name)}  {listed[0].digest}" for name, listed in images.items()
+            )
+            raise TwinbenchError(
+                f"{self._path} holds several images:{names}",
+                "Write :TAG or @sha256:DIGEST after the path, or save only one of them.",
+            )
+        return self._for_platform(next(iter(images.values())), arch)
 
-        start = self._whole(self.blob(digest)) if digest else read(self._tagged(tag, arch))
-        return documents.image_for(arch, start, read, str(self._path))
+    def offers(self, sha256: str, tag: str, digest: str, arch: str) -> bool:
+        """Whether the address can still mean this manifest. A lock has settled which one it is."""
+        if digest:
+            found = iter([self._follow(digest, arch)])
+        else:
+            images = self._images(tag)
+            latest = [listed for listed in images.values() if "latest" in _tags(listed)]
+            found = (self._for_platform(listed, arch) for listed in latest or images.values())
+        return any(hashlib.sha256(data).hexdigest() == sha256 for data, _ in found)
+
+    def _images(self, tag: str) -> dict[str, list[Descriptor]]:
+        """The entries under each name, which are one for each platform. No `tag` means any."""
+        index = documents.decode(self._whole(self.chunks("index.json")), Manifest, str(self._path))
+        images: dict[str, list[Descriptor]] = {}
+        for number, item in enumerate(index.manifests or (), 1):
+            if not item.is_attestation:
+                unnamed = "(no name)" if item.platform else f"(no name, entry {number})"
+                names = filter(None, map((item.annotations or {}).get, _NAMES))
+                images.setdefault(next(names, unnamed), []).append(item)
+        if not images:
+            raise TwinbenchError(f"{self._path} holds no image", _HOW_TO_MAKE)
+        tags = {name: _tags(listed) for name, listed in images.items()}
+        if tagged := {name: images[name] for name in images if not tag or tag in tags[name]}:
+            return tagged
+        known = sorted(set().union(*tags.values()))
+        hint = suggest(tag, known) or "Its images have no tags, so write none."
+        raise TwinbenchError(f"{self._path} has no tag '{tag}'", hint)
+
+    def _for_platform(self, listed: list[Descriptor], arch: str) -> tuple[bytes, Manifest]:
+        chosen = documents.choose(arch, listed, str(self._path), self._is_there)
+        return self._follow(chosen.sha256, arch)
+
+    def _follow(self, sha256: str, arch: str) -> tuple[bytes, Manifest]:
+        start = self._whole(self.blob(sha256))
+        return documents.image_for(arch, start, self._read, str(self._path), self._is_there)
+
+    def _is_there(self, item: Descriptor) -> bool:
+        """`docker save` keeps the whole index, but the files of only the platforms that it has."""
+        if not self._has_blob(item):
+            return False
+        config = documents.decode(self._read(item), Manifest, str(self._path)).config
+        return config is None or self._has_blob(config)
+
+    def _has_blob(self, item: Descriptor) -> bool:
+        name = f"blobs/sha256/{item.sha256}"
+        return name in self._members or (self._path / name).is_file()
+
+    def _read(self, item: Descriptor) -> bytes:
+        return self._whole(self.blob(item.sha256))
 
     def _whole(self, chunks: Iterator[bytes]) -> bytes:
         with naming_archive(str(self._path), _HOW_TO_MAKE):
             return b"".join(compression.capped(chunks, documents.MOST_BYTES))
 
-    def _tagged(self, tag: str, arch: str) -> Descriptor:
-        index = documents.decode(self._whole(self.chunks("index.json")), Manifest, str(self._path))
-        by_tag: dict[str, list[Descriptor]] = {}
-        for item in index.manifests or ():
-            name = (item.annotations or {}).get(_NAME, "")
-            by_tag.setdefault(name.rpartition(":")[2], []).append(item)  # some give the whole name
-        if not tag and len(by_tag) == 1:
-            (tag,) = by_tag
-        elif not tag and "latest" in by_tag:
-            tag = "latest"
-        if tag not in by_tag:
-            cause = f"has no tag '{tag}'" if tag else "does not hold exactly one image"
-            hint = f"Write the tag after a colon. {suggest(tag, filter(None, by_tag))}"
-            raise TwinbenchError(f"{self._path} {cause}", hint.strip())
-        return documents.choose(arch, by_tag[tag], str(self._path))
+
+def _tags(listed: list[Descriptor]) -> set[str]:
+    names = ((item.annotations or {}).get(key) for item in listed for key in _NAMES)
+    return {name.rpartition(":")[2] for name in names if name}

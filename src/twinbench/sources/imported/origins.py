@@ -33,19 +33,19 @@ def of(base: Base, typed: Address | None, workspace: Workspace) -> Origin:
         if typed and typed.path:
             return _File(base, typed, typed.path, workspace)
         return _Url(base, typed or base.address(), workspace)
-    if typed and typed.path and (typed.path.exists() or not typed.reference):
-        return _InLayout(typed, typed.path, workspace)
+    if typed and (path := typed.layout):
+        return _InLayout(typed, path, workspace)
     return _InRegistry(typed or base.address(), workspace)
 
 
 def has_changed(typed: Address, lock: Lock) -> bool:
     """Whether a base on this machine is no longer the locked one. A deleted one has not changed."""
-    base, path = lock.imported, typed.path
+    base = lock.imported
+    path = typed.layout if base and base.manifest else typed.path
     if not (base and path and path.exists()):
         return False
     if base.manifest:
-        data, _ = Layout(path).image(typed.tag, typed.digest, lock.arch)
-        return hashlib.sha256(data).hexdigest() != base.manifest.sha256
+        return not Layout(path).offers(base.manifest.sha256, typed.tag, typed.digest, lock.arch)
     found = path.stat().st_size, files.sha256_of(path)
     return [found] != [(layer.size, layer.sha256) for layer in base.layers]
 
@@ -214,6 +214,11 @@ class _InRegistry:
         return files.read_capped(self._workspace.store.path(sha256), documents.MOST_BYTES)
 
     def fetch(self, item: Input, advance: Advance) -> None:
+        if item.archive == "own":  # so no registry is told of it
+            raise TwinbenchError(
+                f"the base {self._address.shareable} was locked as a layout, which is gone",
+                "Put it back, or run `lock --update` to take the image of that name instead.",
+            )
         if item.path.startswith("manifests/"):
             advance(len(self._manifest(item.sha256)))
         else:

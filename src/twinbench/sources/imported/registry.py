@@ -1,8 +1,6 @@
 """Downloading from an OCI registry, which may ask for a password or a token."""
 
-import base64
 import contextlib
-import ipaddress
 import re
 import threading
 from pathlib import Path
@@ -15,8 +13,14 @@ from twinbench.core.errors import NotOnMirrorError, TwinbenchError
 from twinbench.core.reporter import Advance
 from twinbench.model.address import Login, Reference
 from twinbench.sources.imported import documents, saved_settings
-from twinbench.store import http
+from twinbench.sources.imported.saved_settings import HUB_NAMES
+from twinbench.store import http, session
+from twinbench.store.refusals import LimitError, RefusedError
 from twinbench.store.workspace import Workspace
+
+DOCKER_HUB = "registry-1.docker.io"  # the host that serves its API
+# A scheme such as Bearer, or one of its parameters.
+_CHALLENGE_PART = re.compile(r'([\w-]+)(\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*)))?')
 
 
 class _Token(msgspec.Struct):
@@ -25,72 +29,103 @@ class _Token(msgspec.Struct):
 
 
 class Registry:
-    """One repository. Several threads may download from it at once."""
+    """An image's repository, wherever the user or Docker's settings say that it is."""
 
     def __init__(self, reference: Reference, login: Login | None, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._scheme, self._host, self._name = reference
-        self._login = login
-        mirror = workspace.mirrors.location("oci")
-        if mirror := mirror or (None if self._host else saved_settings.dockers_mirror()):
-            self._use_mirror(mirror)
-        if not self._host:
-            raise TwinbenchError(
-                f"'{self._name}' is no folder beside the manifest, and names no registry",
-                "Put the registry's host before the name, or give it with --mirror oci=URL.",
-            )
-        self._authorization = ""
-        self._mutex = threading.Lock()
-
-    def _use_mirror(self, mirror: str) -> None:
-        """The registry's own password is not for its mirror."""
-        parts = urlsplit(mirror if "://" in mirror else f"//{mirror}")
-        if not self._host and "/" not in self._name:  # as Docker completes a short name
-            self._name = f"library/{self._name}"
-        self._scheme, self._host = parts.scheme, parts.netloc.rpartition("@")[2]
-        self._name = f"{parts.path}/{self._name}".lstrip("/")
-        self._login = None
-        if parts.username:
-            self._login = Login(unquote(parts.username), unquote(parts.password or ""))
+        scheme, host, name = reference
+        is_on_hub = host in ("", *HUB_NAMES)
+        if is_on_hub and "/" not in name:
+            name = f"library/{name}"
+        if mirror := workspace.mirrors.location("oci"):
+            self._places = [_on_mirror(mirror, name, workspace)]
+        elif is_on_hub:
+            mirrors = saved_settings.dockers_mirrors()
+            self._places = [_on_mirror(mirror, name, workspace) for mirror in mirrors]
+            self._places.append(_Repository(Reference("", DOCKER_HUB, name), login, workspace))
+        else:
+            self._places = [_Repository(Reference(scheme, host, name), login, workspace)]
 
     def get(self, path: str, limit: int, advance: Advance = lambda amount: None) -> Path:
         """Downloads `manifests/...` or `blobs/...` to a scratch file, unchecked."""
-        self._workspace.mirrors.require_online(f"{self._name}/{path}")
+        while True:
+            place, *others = self._places
+            self._workspace.mirrors.require_online(f"{place.name}/{path}")
+            try:
+                return place.get(path, limit, advance)
+            except TwinbenchError as error:
+                if not others:
+                    raise
+                self._places = others  # as Docker passes over a mirror that fails
+                self._workspace.reporter.note(f"{error.message}; trying {others[0].host}.")
+
+
+def _on_mirror(mirror: str, name: str, workspace: Workspace) -> "_Repository":
+    """The registry's own password is not for its mirror."""
+    parts = urlsplit(mirror if "://" in mirror else f"//{mirror}")
+    host = parts.netloc.rpartition("@")[2]
+    if not host:
+        raise TwinbenchError(f"the oci mirror {mirror} is no registry", "Give its host or URL.")
+    user, password = unquote(parts.username or ""), unquote(parts.password or "")
+    reference = Reference(parts.scheme, host, f"{parts.path}/{name}".lstrip("/"))
+    return _Repository(reference, Login(user, password) if user else None, workspace)
+
+
+class _Repository:
+    """On one host. Several threads may download from it at once."""
+
+    def __init__(self, reference: Reference, login: Login | None, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._scheme, self.host, self.name = reference
+        self._login = login
+        self.authorization = ""
+        self._mutex = threading.Lock()
+
+    @property
+    def _site(self) -> str:
+        return f"{self._scheme}://{self.host}"
+
+    @property
+    def _login_command(self) -> str:
+        return "`docker login`" if self.host == DOCKER_HUB else f"`docker login {self.host}`"
+
+    def get(self, path: str, limit: int, advance: Advance) -> Path:
         with self._mutex:
             self._scheme = self._scheme or self._usual_scheme()
-        url = f"{self._scheme}://{self._host}/v2/{self._name}/{path}"
         headers = {"Accept": ", ".join(documents.MEDIA_TYPES)}
+        extras = http.Extras(headers, self, home=self._workspace.home)
         try:
-            used = self._authorization
-            try:
-                return self._download(url, http.Extras(headers, used), limit, advance)
-            except http.RefusedError as refusal:  # the first request, or a token has expired
-                if not refusal.challenge:
-                    raise
-                with self._mutex:
-                    if self._authorization == used:
-                        self._authorization = self._answer(refusal.challenge)
-            return self._download(url, http.Extras(headers, self._authorization), limit, advance)
-        except http.RefusedError as refusal:
+            return self._download(f"{self._site}/v2/{self.name}/{path}", extras, limit, advance)
+        except RefusedError as refusal:
             raise self._refused(refusal.status) from None
+        except LimitError as error:
+            if not self._login:
+                error.hint += f" A login has a higher limit: run {self._login_command}."
+            error.hint += " --mirror oci=URL names another registry."
+            raise
         except NotOnMirrorError:
-            version = path.partition("/")[2]
             raise TwinbenchError(
-                f"{self._host} has no {version} in {self._name}",
+                f"{self.host} has no {path.partition('/')[2]} in {self.name}",
                 "Check the name and the tag. If the registry has deleted a locked image, "
                 "use the author's bundle, or run `lock --update`.",
             ) from None
 
     def _download(
-        self, url: str, extras: http.Extras, limit: int, advance: Advance, retry: bool = True
+        self,
+        url: str,
+        extras: http.Extras,
+        limit: int = limits.MIB,
+        advance: Advance = lambda amount: None,
+        retry: bool = True,
     ) -> Path:
         target = self._workspace.home.scratch("download")
         note = self._workspace.reporter.note
         try:
             http.download(url, target, limit, advance, note, retry, extras)
         except TwinbenchError as error:
+            no_tls = "Check the address. Start it with http:// if the registry has no TLS. "
             error.hint = error.hint or (
-                "Check the address. Start it with http:// if the registry has no TLS. "
+                f"{'' if self.host == DOCKER_HUB else no_tls}"
                 "--mirror oci=URL names another registry. Behind a proxy, set HTTPS_PROXY."
             )
             raise
@@ -98,39 +133,39 @@ class Registry:
 
     def _usual_scheme(self) -> str:
         """As for Docker, only a registry on this machine may do without TLS unless that is said."""
-        if not _is_loopback(self._host):
+        if not session.is_loopback(f"//{self.host}"):
             return "https"
         try:
-            url = f"http://{self._host}/v2/"
-            self._download(url, http.Extras(), limits.MIB, lambda amount: None, retry=False)
-        except (http.RefusedError, NotOnMirrorError):
+            self._download(f"http://{self.host}/v2/", http.Extras(), retry=False)
+        except (RefusedError, NotOnMirrorError):
             return "http"
         except TwinbenchError:
             return "https"
         return "http"
 
-    def _answer(self, challenge: str) -> str:
-        """The Authorization header for a WWW-Authenticate header."""
-        # A stranger's lock can say http://, so a saved password is sent only in private.
-        if not self._login and _is_private_way(self._scheme, self._host):
-            self._login = saved_settings.login(self._host, self._name)
-        if re.match(r"(?i)\s*bearer\b", challenge):
-            pairs = re.findall(r'(\w+)=(?:"([^"]*)"|([^\s,]*))', challenge)
-            return self._token({key.lower(): quoted or bare for key, quoted, bare in pairs})
-        if not self._login:
-            raise self._refused(401)
-        return _basic(self._login)
+    def renew(self, refused: str, challenge: str) -> None:
+        with self._mutex:
+            if self.authorization != refused:
+                return  # another thread has done it
+            # A stranger's lock can say http://, so a saved password is sent only in private.
+            if not self._login and session.is_private(self._site):
+                names = HUB_NAMES if self.host in (DOCKER_HUB, *HUB_NAMES) else (self.host,)
+                self._login = saved_settings.login(names, self.name)
+            if (bearer := _challenges(challenge).get("bearer")) is not None:
+                self.authorization = f"Bearer {self._token(bearer)}"
+            elif self._login:
+                self.authorization = session.basic(self._login)
+            else:
+                raise self._refused(401)
 
     def _token(self, challenge: dict[str, str]) -> str:
         realm = challenge.get("realm", "")
-        scheme, _, rest = realm.partition("://")
-        is_private = _is_private_way(scheme, rest.partition("/")[0])
-        if not (is_private or scheme == self._scheme):
+        if session.is_private(self._site) and not session.is_private(realm):
             raise TwinbenchError(
-                f"{self._host} names a token service that has no TLS",
+                f"{self.host} names a token service that has no TLS",
                 "Ask the registry's administrator to correct its `realm`.",
             )
-        asked = {"scope": challenge.get("scope") or f"repository:{self._name}:pull"}
+        asked = {"scope": challenge.get("scope") or f"repository:{self.name}:pull"}
         if "service" in challenge:
             asked["service"] = challenge["service"]
         if self._login and self._login.user == saved_settings.REFRESH_TOKEN:
@@ -138,42 +173,41 @@ class Registry:
             url, extras = realm, http.Extras(form=asked | {"refresh_token": self._login.password})
         else:
             url = f"{realm}{'&' if '?' in realm else '?'}{urlencode(asked)}"
-            extras = http.Extras(authorization=_basic(self._login) if self._login else "")
-        saved = self._download(url, extras, limits.MIB, lambda amount: None)
+            extras = http.Extras(
+                {"Authorization": session.basic(self._login)} if self._login else {}
+            )
+        saved = self._download(url, extras)
         answer = _Token()
         with contextlib.suppress(msgspec.MsgspecError):
             answer = msgspec.json.decode(files.read_capped(saved, limits.MIB), type=_Token)
         saved.unlink()
         if not re.fullmatch(r"[!-~]+", token := answer.token or answer.access_token):
             raise TwinbenchError(
-                f"the token service of {self._host} gave no token",
+                f"the token service of {self.host} gave no token",
                 "If a proxy or a guest network has a login page, sign in there first.",
             )
-        return f"Bearer {token}"
+        return token
 
     def _refused(self, status: int) -> TwinbenchError:
-        hint = f"Check the image's name, and run `docker login {self._host}` or `podman login`."
+        """Docker Hub answers in the same way for an image that does not exist."""
+        hint = f"Check the image's name, and run {self._login_command} or `podman login`."
         if self._login:
-            cause = "the login is wrong, or may not read it"
+            cause = "there is no such image, or the login is wrong or may not read it"
         else:
-            cause = "it needs a login, and none was found"
+            cause = "there is no such image, or it needs a login and none was found"
             hint += " Or write USER:PASSWORD@ before the host; the lock will not hold that."
-            if not _is_private_way(self._scheme, self._host):
+            if not session.is_private(self._site):
                 hint += " A saved login is never sent without TLS."
-        return TwinbenchError(f"{self._host} refused {self._name} (HTTP {status}): {cause}", hint)
+        return TwinbenchError(f"{self.host} refused {self.name} (HTTP {status}): {cause}", hint)
 
 
-def _basic(login: Login) -> str:
-    return "Basic " + base64.b64encode(f"{login.user}:{login.password}".encode()).decode()
-
-
-def _is_private_way(scheme: str, host: str) -> bool:
-    return scheme == "https" or _is_loopback(host)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        name = urlsplit(f"//{host}").hostname or ""
-        return name == "localhost" or ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return False
+def _challenges(header: str) -> dict[str, dict[str, str]]:
+    """The parameters of each scheme in a WWW-Authenticate header, which may offer several."""
+    found: dict[str, dict[str, str]] = {}
+    parameters: dict[str, str] = {}
+    for word, value, quoted, bare in _CHALLENGE_PART.findall(header):
+        if value:
+            parameters.setdefault(word.lower(), re.sub(r"\\(.)", r"\1", quoted) or bare)
+        else:
+            parameters = found.setdefault(word.lower(), {})
+    return found
