@@ -69,6 +69,10 @@ class Signer:
         command = ["gpg", "--batch", "--homedir", self.folder.name, *self._options, *arguments]
         return subprocess.run(command, input=stdin, capture_output=True, check=True).stdout
 
+    @property
+    def fingerprint(self):
+        return next(Path(self.folder.name).glob("openpgp-revocs.d/*.rev")).stem
+
     @functools.cached_property
     def public_key(self):
         return self.gpg("--export")

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from tests.kit import write
-from tests.kit.debian import Deb, host_config, locked_packages, manifest, signer
+from tests.kit.debian import Deb, host_config, locked_packages, manifest, publish_suite, signer
 from tests.kit.server import Server
 from twinbench.core.errors import TwinbenchError
 from twinbench.image.entries import from_bytes
 from twinbench.image.tree import Tree
-from twinbench.sources.debian import host, resolver, snapshot, system
+from twinbench.sources.debian import distros, host, resolver, snapshot, system
 from twinbench.sources.debian.download import Downloader
 from twinbench.store import mirrors
 from twinbench.store.workspace import Workspace
@@ -177,12 +177,42 @@ def drop_libx(cli, debian):
     cli("clean", "--all", "--yes")
 
 
-def test_with_no_mirror_everything_comes_from_the_snapshot_service(
-    cli, debian, server, service, tmp_path, monkeypatch
+@pytest.fixture
+def publisher(debian, server, service, tmp_path, monkeypatch):
+    """No mirror is set. `server` stands in for the publisher's sites, now and for old releases."""
+    for archive in ("debian", "debian-security"):
+        sites = (f"{server.url}/{archive}", f"{server.url}/old/{archive}")
+        monkeypatch.setitem(distros.PUBLISHERS, archive, sites)
+    host_config(tmp_path / "apt", {})
+    monkeypatch.setattr(distros, "shipped_keyring", lambda distro: signer().public_key)
+
+
+def test_with_no_mirror_the_publishers_own_is_used(cli, debian, publisher, server, service):
+    built = cli("build-env", *ENV)
+    assert f"this uses {server.url}/debian" in built.err
+    assert locked_packages()["libx"]["version"] == "1.1"
+    (server.root / "old").mkdir()
+    (server.root / "debian").rename(server.root / "old/debian")
+    cli("clean", "--all", "--yes")
+    cli("lock", *ENV, "--update")
+    assert cli("build-env", *ENV).last == built.last
+    assert not service.requests
+    server.requests.clear()
+    cli.refuses("lock", *ENV, "--update", "--mirror", f"debian-snapshot={service.url}")
+    assert not server.requests
+
+
+def test_no_vendors_key_signs_for_the_publishers_own_mirror(cli, publisher, monkeypatch):
+    monkeypatch.setattr(distros, "shipped_keyring", lambda distro: b"")
+    assert "not signed by a trusted key" in cli("lock", *ENV, status=2).err
+
+
+def test_if_the_publishers_mirror_is_blocked_the_snapshot_service_is_used(
+    cli, debian, publisher, server, service, monkeypatch
 ):
     monkeypatch.setattr(snapshot, "today", lambda: "20010203T000000Z")
     take_snapshot(debian, service, "20010203T000000Z")
-    host_config(tmp_path / "apt", {})
+    server.faults = [lambda handler, _: handler.reply(403)] * 1000
     first = cli("build-env", *ENV)
     assert "set TWINBENCH_DEBIAN_MIRROR" in first.err
     assert locked_packages()["libx"]["version"] == "1.1"
@@ -192,7 +222,38 @@ def test_with_no_mirror_everything_comes_from_the_snapshot_service(
     cli("clean", "--all", "--yes")
     service.broken["dash_1.0_amd64.deb"] = lambda handler, _: handler.reply(403)
     assert "--mirror debian=URL" in cli.refuses("build-env", *ENV)
-    assert not server.requests
+
+
+def test_a_bucket_is_a_mirror(cli, debian, server):
+    """It lacks bookworm-updates and InRelease, and a package has a + in its name."""
+    server.is_bucket, top = True, debian.root / "debian"
+    text = publish_suite(top, "bookworm", {"main": debian.main}).encode()
+    (top / "dists/bookworm/InRelease").unlink()
+    write(top / "dists/bookworm/Release", text)
+    write(top / "dists/bookworm/Release.gpg", signer().gpg("--detach-sign", stdin=text))
+    assert "has no bookworm-updates" in cli("lock", *ENV).err
+    assert "/debian/pool/main/tool_1.0%2Bb1_amd64.deb" in server.paths
+    assert "or forbids it" in cli.refuses("lock", *ENV, "--update", f"--mirror=debian={server.url}")
+
+
+def test_a_failing_snapshot_service_is_no_reason_to_give_up_the_lock(cli, debian, service):
+    cli("lock", *ENV)
+    drop_libx(cli, debian)
+    service.faults = [lambda handler, _: handler.reply(429, headers={"Retry-After": 600})]
+    said = cli.refuses("build-env", *ENV)
+    assert "Try again in" in said and "lock --update" not in said
+
+
+def test_either_busybox_will_do(cli, debian):
+    debian.main += [
+        Deb("busybox-static", Conflicts="busybox"),
+        Deb("standard", Depends="busybox-static"),
+    ]
+    debian.publish()
+    for wanted, busybox in (("tool", "busybox"), ("standard", "busybox-static")):
+        manifest(wanted)
+        cli("lock", *ENV)
+        assert [name for name in locked_packages() if "busybox" in name] == [busybox]
 
 
 @pytest.mark.parametrize("time", ["20000101T000000Z", "20000102T000000Z"])
@@ -225,6 +286,8 @@ def test_a_mirror_that_refuses_has_dropped_nothing(cli, debian, server, service)
 
 
 def test_a_released_lock_finds_its_package_by_version(cli, debian, service):
+    debian.security = [Deb("libx", "2:1.1")]
+    debian.publish()
     manifest("libx")
     built = cli("build-env", *ENV).last
     locked = json.loads(Path("env.lock.json").read_text())
@@ -235,8 +298,10 @@ def test_a_released_lock_finds_its_package_by_version(cli, debian, service):
     drop_libx(cli, debian)
     assert "does not have it" in cli.refuses("build-env", *ENV)
     known = [{"architecture": "arm64", "hash": "aa"}, {"architecture": "amd64", "hash": "bb"}]
-    write(service.root / "mr/binary/libx/1.1/binfiles", json.dumps({"result": known}))
+    answer = json.dumps({"result": known}).encode()
+    service.broken["binfiles"] = lambda handler, _: handler.reply(200, answer)
     write(service.root / "file/bb", package.bytes[::-1])
     assert "wrong hash" in cli.refuses("build-env", *ENV)
+    assert "/mr/binary/libx/2%3A1.1/binfiles" in service.paths
     write(service.root / "file/bb", package.bytes)
     assert cli("build-env", *ENV).last == built

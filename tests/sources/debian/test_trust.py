@@ -1,14 +1,16 @@
 """Only an index that a trusted key signed is used. The real gpg makes every signature here."""
 
 import re
+import subprocess
 import time
+from datetime import date
 from pathlib import Path
 
 import pytest
 
 from tests.kit import write
 from tests.kit.debian import Signer, host_config, publish_suite, signer
-from twinbench.sources.debian import distros, openpgp
+from twinbench.sources.debian import distros, openpgp, packets
 
 pytestmark = pytest.mark.needs("gpg")
 LOCK = ("lock", "--env", "env.yaml", "--dry")
@@ -63,7 +65,7 @@ def test_a_weak_signature_does_not_count(algorithm, digest, said):
 def test_a_subkey_signs_until_its_primary_key_expires_or_is_revoked():
     key = Signer(expiry="2d")
     [revocation] = Path(key.folder.name).glob("openpgp-revocs.d/*.rev")
-    key.gpg("--passphrase", "", "--quick-add-key", revocation.stem, "ed25519", "sign", "never")
+    key.gpg("--passphrase", "", "--quick-add-key", key.fingerprint, "ed25519", "sign", "never")
     signed, before = key.clearsign(TEXT), key.public_key
     assert openpgp.read_keys(before)[1].id in key.gpg("--detach-sign")
     assert check(signed, before, time.time())
@@ -74,6 +76,60 @@ def test_a_subkey_signs_until_its_primary_key_expires_or_is_revoked():
         check(signed, before + key.gpg("--export"))
 
 
+def with_a_subkey():
+    key = Signer()
+    key.gpg("--passphrase", "", "--quick-add-key", key.fingerprint, "ed25519", "sign", "never")
+    return key
+
+
+def refused_as_by_gpgv(signed, keyring, said):
+    command = ["gpgv", "--homedir", ".", "--status-fd", "1", "--keyring", "./keys.gpg"]
+    write("keys.gpg", keyring)
+    judged = subprocess.run(command, input=signed, capture_output=True)
+    assert b"NEWSIG" in judged.stdout and b"GOODSIG" not in judged.stdout
+    with pytest.raises(openpgp.SignatureError, match=said):
+        check(signed, keyring, time.time())
+
+
+@pytest.mark.needs("gpgv")
+def test_a_signatures_own_conditions_count():
+    key = Signer(options=("--faked-system-time", "20200101T000000!"))
+
+    def signed(*options):
+        return key.gpg(*options, "--clearsign", stdin=TEXT)
+
+    expired = signed("--default-sig-expire", "1d")
+    refused_as_by_gpgv(expired, key.public_key, "expired signature")
+    assert check(expired, key.public_key, now=None)
+    notations = ("--sig-notation", "!a@example.invalid=1", "--sig-notation", "b@example.invalid=1")
+    refused_as_by_gpgv(signed(*notations), key.public_key, "critical notation")
+    assert check(signed(*notations[2:], "--default-sig-expire", "80y"), key.public_key, time.time())
+
+
+@pytest.mark.needs("gpgv")
+def test_a_subkey_needs_a_binding_that_both_keys_signed():
+    key = with_a_subkey()
+    signed, whole = key.clearsign(TEXT), key.public_key
+    *_, (_, binding) = packets.split(whole)
+    at = whole.index(back := packets.signature(binding).embedded) + len(back) - 1
+    for keyring in (
+        whole[: -len(binding) - 2 - (len(binding) > 255)],
+        whole[:-1] + bytes([whole[-1] ^ 1]),
+        whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :],
+    ):
+        refused_as_by_gpgv(signed, keyring, "not bound")
+        assert check(signed, keyring + whole)
+
+
+@pytest.mark.needs("gpgv")
+def test_a_key_that_is_no_longer_for_signing_does_not_count():
+    key = Signer()
+    signed = key.clearsign(TEXT)
+    edit = ("--command-fd", "0", "--edit-key", key.fingerprint)
+    key.gpg(*edit, stdin=b"change-usage\nS\nQ\nsave\n")
+    refused_as_by_gpgv(signed, key.public_key, "not meant for signing")
+
+
 @pytest.mark.parametrize("distro", ["debian", "ubuntu"])
 def test_gpg_finds_the_same_keys_in_a_shipped_keyring(distro):
     keyring = distros.shipped_keyring(distro)
@@ -81,6 +137,9 @@ def test_gpg_finds_the_same_keys_in_a_shipped_keyring(distro):
     theirs = re.findall(r"(?m)^[ps]ub:(?:[^:]*:){3}(\w+):\d+:(\d*):", listing)
     ours = [(key.id.hex().upper(), str(key.expires or "")) for key in openpgp.read_keys(keyring)]
     assert ours == theirs != []
+    assert all(
+        openpgp._is_bound(k, None) and openpgp._may_sign(k) for k in openpgp.read_keys(keyring)
+    )
 
 
 @pytest.mark.parametrize(
@@ -122,6 +181,47 @@ def test_a_release_file_needs_its_detached_signature(cli, debian):
 def test_one_suite_cannot_pass_for_another(cli, debian):
     publish_suite(debian.root / "debian", "bookworm", {"main": debian.main}, Suite="bullseye")
     assert "is really that of bullseye" in cli.refuses(*LOCK)
+    pocket = {"Suite": "bookworm-proposed", "Codename": "bookworm"}  # as Ubuntu names its pockets
+    publish_suite(debian.root / "debian", "bookworm", {"main": debian.main}, **pocket)
+    assert "is really that of bookworm-proposed" in cli.refuses(*LOCK)
+    alias = {"Suite": "oldstable", "Codename": "bookworm"}
+    publish_suite(debian.root / "debian", "bookworm", {"main": debian.main}, **alias)
+    cli(*LOCK)
+
+
+def test_signed_by_keeps_every_other_trusted_key_out(cli, debian, server, tmp_path):
+    key = with_a_subkey()
+    text = publish_suite(debian.root / "debian", "bookworm", {"main": debian.main})
+    write(debian.root / "debian/dists/bookworm/InRelease", key.clearsign(text.encode()))
+    right, other = (
+        write(tmp_path / "a.gpg", key.public_key),
+        tmp_path / "apt/trusted.gpg.d/tests.gpg",
+    )
+    for signed_by, is_good in {
+        right: True,
+        other: False,
+        tmp_path / "absent.gpg": False,
+        key.fingerprint.lower(): True,
+        f"{key.fingerprint}!": False,
+        signer().fingerprint: False,
+        f"{other},{right}": True,
+        f"{other},{right},{signer().fingerprint}": False,
+    }.items():
+        sources = (
+            f"deb [signed-by={signed_by}] {server.url}/debian bookworm main\n"
+            f"deb {server.url}/debian-security bookworm-security main\n"
+        )
+        host_config(tmp_path / "apt", {"sources.list": sources, "trusted.gpg": key.public_key})
+        said = cli(*LOCK, status=0 if is_good else 2).err
+        assert is_good or "not signed by a trusted key" in said
+
+
+def test_the_last_index_of_a_release_past_its_support_is_used(cli, debian, monkeypatch):
+    debian.publish(**{"Valid-Until": PAST})
+    monkeypatch.setitem(distros.END_OF_SUPPORT, "bookworm", date(2000, 1, 9))
+    assert "expired on 2000-01-08" in cli.refuses(*LOCK)
+    monkeypatch.setitem(distros.END_OF_SUPPORT, "bookworm", date(2000, 1, 1))
+    assert "support ended on 2000-01-01" in cli(*LOCK).err
 
 
 def test_an_unknown_key_is_refused_until_the_user_names_it(cli, debian, tmp_path, monkeypatch):

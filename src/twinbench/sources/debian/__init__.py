@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
+from twinbench.core.errors import TwinbenchError
 from twinbench.image.entries import Spool
 from twinbench.image.tree import Tree
 from twinbench.model.lock import Lock, Package, composer_for
 from twinbench.model.manifest import Manifest
 from twinbench.sources.debian import deb, install, system
-from twinbench.sources.debian.included import always_included
+from twinbench.sources.debian.included import BUSYBOXES, always_included
 from twinbench.sources.debian.resolver import Resolver
 from twinbench.sources.distro import Resolution, Unpacked
 from twinbench.store.workspace import Workspace
@@ -22,8 +23,17 @@ class Debian:
         resolver = Resolver(
             system.fresh(base.distro, base.version, base.repositories), arch, workspace
         )
-        included = always_included(composer_for(old), resolver.index, resolver.index.essential())
-        packages = resolver.choose([*included, *manifest.packages], pins).packages
+        index, failures = resolver.index, []
+        pinned = {pin.name for pin in pins}
+        for busybox in sorted(BUSYBOXES, key=lambda name: name not in pinned):
+            included = always_included(composer_for(old), busybox, index, index.essential())
+            try:
+                packages = resolver.choose([*included, *manifest.packages], pins).packages
+                break
+            except TwinbenchError as error:
+                failures.append(error)
+        else:
+            raise failures[0]
         return Resolution(
             None, {item.name: item.version for item in packages}, (), lambda: packages
         )

@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
-from twinbench.sources.debian import distros, source_lists
+from twinbench.sources.debian import distros, openpgp, source_lists
 from twinbench.sources.debian.source_lists import Source
 
 _TOKEN = re.compile(r'"[^"\n]*"|/\*.*?\*/|(?://|#)[^\n]*|[{};]|[^\s"{};]+', re.DOTALL)
+_FINGERPRINT = re.compile(r"[0-9A-Fa-f]{40}!?")
 _KEYRINGS = "/usr/share/keyrings"
 _DEFAULTS = {
     "dir": "/",
@@ -34,8 +35,50 @@ class AptConfig(NamedTuple):
 
     sources: tuple[Source, ...] = ()
     mirrors: dict[str, list[str]] = {}  # noqa: RUF012 (by archive, in the order to try)
-    keyrings: tuple[bytes, ...] = ()
+    trusted: tuple[bytes, ...] = ()  # the keyrings for a source without Signed-By
+    publishers_keyring: bytes = b""  # counts as one of those
+    named: dict[str, bytes] = {}  # noqa: RUF012 (the keyrings that Signed-By names, by path)
     accepts_expired: bool = False
+
+    @property
+    def has_keys(self) -> bool:
+        has_inline = any("-----BEGIN" in source.signed_by for source in self.sources)
+        return has_inline or any((*self.trusted, self.publishers_keyring, *self.named.values()))
+
+    def keys(self, suite: str) -> list[openpgp.Key]:
+        """Those that may sign a suite. One that no source names goes by the nearest sources."""
+        is_security = distros.is_security(suite)
+        nearest = (
+            [source for source in self.sources if source.suite == suite]
+            or [s for s in self.sources if distros.is_security(s.suite) == is_security]
+            or self.sources
+        )
+        rules = dict.fromkeys(source.signed_by for source in nearest) or [""]
+        return [key for signed_by in rules for key in self._allowed_by(signed_by)]
+
+    def _allowed_by(self, signed_by: str) -> list[openpgp.Key]:
+        """Paths replace the trusted keyrings, and fingerprints choose among their keys."""
+        if "-----BEGIN" in signed_by:
+            return openpgp.read_keys(signed_by.encode())
+        words = _words(signed_by)
+        chosen = {word.upper() for word in words if _FINGERPRINT.fullmatch(word)}
+        keyrings = [self.named[word] for word in words if word in self.named]
+        return [
+            key
+            for keyring in keyrings or (*self.trusted, self.publishers_keyring)
+            for key in openpgp.read_keys(keyring)
+            if not chosen or chosen & _names_of(key)
+        ]
+
+
+def _words(signed_by: str) -> list[str]:
+    return [] if "-----BEGIN" in signed_by else signed_by.replace(",", " ").split()
+
+
+def _names_of(key: openpgp.Key) -> set[str]:
+    """A primary key's fingerprint stands for its subkeys too, unless `!` follows it."""
+    own, primary = (item.fingerprint.hex().upper() for item in (key, key.primary or key))
+    return {own, f"{own}!", primary}
 
 
 class Reader:
@@ -58,11 +101,17 @@ class Reader:
             known = mirrors.setdefault(distros.archive_of(distro, source.suite), [])
             known += [uri for uri in self._addresses(source.uri) if uri not in known]
         checks = ("acquire::check-valid-until", "acquire::check-date")
+        trusted = [self._path("trusted"), *self._paths("trustedparts", r".+\.(gpg|asc)")]
+        words = (word for source in sources for word in _words(source.signed_by))
         return AptConfig(
             tuple(sources),
             mirrors,
-            tuple(filter(None, self._keyrings(distro, sources))),
-            any(source_lists.means_no(self.settings.get(key)) for key in checks)
+            trusted=tuple(map(self._files.read, trusted)),
+            publishers_keyring=self._files.read(f"{_KEYRINGS}/{distros.keyring_name(distro)}"),
+            named={
+                path: self._files.read(path) for path in words if not _FINGERPRINT.fullmatch(path)
+            },
+            accepts_expired=any(source_lists.means_no(self.settings.get(key)) for key in checks)
             or any(source.may_be_expired for source in sources),
         )
 
@@ -70,16 +119,6 @@ class Reader:
         """Those that count only where a source names them."""
         names = (name for name in self._files.names_in(_KEYRINGS) if "removed" not in name)
         return [self._files.read(f"{_KEYRINGS}/{name}") for name in names]
-
-    def _keyrings(self, distro: str, sources: list[Source]) -> Iterator[bytes]:
-        paths = [self._path("trusted"), *self._paths("trustedparts", r".+\.(gpg|asc)")]
-        paths.append(f"{_KEYRINGS}/{distros.keyring_name(distro)}")
-        for signed_by in dict.fromkeys(source.signed_by for source in sources):
-            if "-----BEGIN" in signed_by:
-                yield signed_by.encode()
-            else:
-                paths += signed_by.replace(",", " ").split()
-        yield from map(self._files.read, dict.fromkeys(paths))
 
     def _addresses(self, uri: str) -> list[str]:
         """A `mirror+file:` source names a file with an address on each line."""

@@ -1,5 +1,6 @@
 """How Debian's and Ubuntu's archives are named and laid out."""
 
+from datetime import date
 from importlib import resources
 
 from twinbench.core.errors import TwinbenchError
@@ -18,6 +19,24 @@ UBUNTU_RELEASES = {
 DEBIAN_RELEASES = ("buster", "bullseye", "bookworm", "trixie", "forky", "duke", "sid")
 DEBIAN_ALIASES = ("oldoldstable", "oldstable", "stable", "testing", "unstable")
 ARCHIVES = {"debian": "debian", "debian-security": "debian", "ubuntu": "ubuntu"}
+# The last day of security updates. Ubuntu's indexes do not expire, so it needs none.
+END_OF_SUPPORT = {
+    "buster": date(2024, 6, 30),
+    "bullseye": date(2026, 8, 31),
+    "bookworm": date(2028, 6, 30),
+    "trixie": date(2030, 6, 30),
+}
+# Each archive's own site, and then the one that its old releases move to. Indexes are signed, so
+# the publishers promise only HTTP. Debian's address is left to the host's apt and to the user.
+PUBLISHERS = {
+    "debian": (),
+    "debian-security": (),
+    "ubuntu": ("http://archive.ubuntu.com/ubuntu", "http://old-releases.ubuntu.com/ubuntu"),
+    "ubuntu-ports": (
+        "http://ports.ubuntu.com/ubuntu-ports",
+        "http://old-releases.ubuntu.com/ubuntu",
+    ),
+}
 
 
 def code_name(distro: str, release: str) -> str:

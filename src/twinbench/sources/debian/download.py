@@ -27,6 +27,7 @@ class Downloader:
         self._arch = arch
         self._base = base
         self._found: dict[str, list[Mirror]] = {}
+        self._publishers: list[Mirror] = []  # those of them that no one named
         self._finding = threading.Lock()
         self._has_noted = False
 
@@ -51,12 +52,22 @@ class Downloader:
                 if missing := self._missing(packages):
                     mirror.store([package.input for package in missing], advance)
             except TwinbenchError as error:
-                failures.append(error)
+                if mirror in self._publishers:
+                    self._give_up(mirror, error)
+                else:
+                    failures.append(error)
         missing = self._missing(packages)
         if missing and failures:  # a mirror that is out of reach has not dropped anything
             raise failures[0]
         for package in missing:
-            self._from_snapshot(package, mirrors, advance)
+            self._from_snapshot(package, self._mirrors(package.input.archive), advance)
+
+    def _give_up(self, mirror: Mirror, error: TwinbenchError) -> None:
+        """Some networks allow only HTTPS, which the snapshot service has."""
+        with self._finding:
+            if mirror in (found := self._found[mirror.name]):
+                self._found[mirror.name] = [other for other in found if other is not mirror]
+                self._workspace.reporter.note(f"{error.message}; going on without that mirror.")
 
     def _missing(self, packages: Sequence[Package]) -> list[Package]:
         return [item for item in packages if not self._workspace.store.has(item.input.sha256)]
@@ -67,6 +78,9 @@ class Downloader:
                 distro = distros.ARCHIVES[archive]
                 finder = MirrorFinder(self._workspace, distro, self._arch, self._base)
                 self._found[archive] = finder.find(archive)
+                if not self._found[archive]:
+                    self._found[archive] = finder.publishers(archive)
+                    self._publishers += self._found[archive]
             return self._found[archive]
 
     def _from_snapshot(self, package: Package, mirrors: list[Mirror], advance: Advance) -> None:
@@ -84,9 +98,11 @@ class Downloader:
         try:
             snapshots.store(package, self._arch, advance)
         except TwinbenchError as error:
-            if dropped or isinstance(error, NotOnMirrorError):
+            if isinstance(error, NotOnMirrorError):
                 raise NotOnMirrorError(f"{dropped or name}, and {error.message}") from None
-            error.hint = (
-                f"The snapshot service was asked since no mirror is set. {ways_on(archive)}"
-            )
+            if dropped:  # the package may well be there, so the lock need not be given up
+                error.message = f"{dropped}, and {error.message}"
+                error.hint = f"Run the command again later. {error.hint}"
+            else:
+                error.hint = f"No other mirror is set or in reach. {ways_on(archive)}"
             raise

@@ -8,6 +8,7 @@ from twinbench.core.errors import NotOnMirrorError, TwinbenchError, naming_archi
 from twinbench.model.arch import ARCHES
 from twinbench.model.lock import Archive
 from twinbench.sources.debian import distros, openpgp, release, snapshot, source_lists
+from twinbench.sources.debian.apt_config import AptConfig
 from twinbench.sources.debian.index import Index, Listing, PackageList
 from twinbench.sources.debian.mirror import Mirror, MirrorFinder
 from twinbench.sources.debian.release import Release
@@ -33,16 +34,25 @@ class IndexReader:
         self._note = workspace.reporter.note
         self._main = next(iter(system.suites))
         finder = MirrorFinder(workspace, system.distro, arch, lambda: system.apt)
-        self._trust = _trust(system, finder)
         archives = dict.fromkeys(self._archive(suite) for suite in system.suites)
         self._mirrors = {archive: finder.find(archive) for archive in archives}
         self._snapshot_times: dict[Archive, str] = {}
+        self._unset: list[Archive] = []  # the archives for which only the publisher is left
         if not self._mirrors[self._archive(self._main)]:
-            today = snapshot.today()
-            for archive in archives:
-                if not self._mirrors[archive]:
-                    self._mirrors[archive] = [snapshot.Snapshots(workspace, archive).at(today)]
-                    self._snapshot_times[archive] = today
+            self._unset = [archive for archive in archives if not self._mirrors[archive]]
+            self._mirrors |= {archive: finder.publishers(archive) for archive in self._unset}
+        host = finder.host
+        if self._unset and self._mirrors[self._archive(self._main)]:
+            host = host._replace(trusted=())  # no vendor's key speaks for the publisher's site
+        elif self._unset:
+            self._turn_to_snapshots()
+        self._trust = _trust(system, host)
+
+    def _turn_to_snapshots(self) -> None:
+        today = snapshot.today()
+        for archive in self._unset:
+            self._mirrors[archive] = [snapshot.Snapshots(self._workspace, archive).at(today)]
+            self._snapshot_times[archive] = today
 
     @property
     def mirror(self) -> Mirror:
@@ -53,10 +63,10 @@ class IndexReader:
 
     def read(self) -> Index:
         distro = self._system.distro
-        if self._archive(self._main) in self._snapshot_times:
+        if self._unset:
             self._note(
                 f"No mirror of {distro.title()} is set, so this uses {self.mirror}. "
-                f"A mirror is faster: set {mirrors.VARIABLES[distro]}."
+                f"For a nearer one, set {mirrors.VARIABLES[distro]}."
             )
         with self._workspace.reporter.progress(f"Reading {distro.title()}'s indexes", None, ""):
             suites = self.signed_suites()
@@ -71,7 +81,14 @@ class IndexReader:
         return Index(listings, self._arch)
 
     def signed_suites(self) -> list[_Suite]:
-        found = download_each(self._suite, self._system.suites, _AT_ONCE)
+        try:
+            found = download_each(self._suite, self._system.suites, _AT_ONCE)
+        except TwinbenchError as error:
+            if self._snapshot_times or not self._unset:
+                raise
+            self._turn_to_snapshots()  # which have HTTPS, and some networks allow nothing else
+            self._note(f"{error.message}; trying {self.mirror}.")
+            return self.signed_suites()
         for name, suite in zip(self._system.suites, found, strict=True):
             if suite is None:
                 self._note(f"The mirror has no {name}; going on without it.")
@@ -80,22 +97,22 @@ class IndexReader:
     def _suite(self, name: str) -> _Suite | None:
         """From the first mirror that gives it. Only the release itself must be there."""
         archive = self._archive(name)
-        failures = []
+        failures, absence = [], ""
         for mirror in self._mirrors[archive]:
             folder = mirrors.folder_of(mirror.address)
             if name != self._main and folder and not folder.is_dir():
                 continue
             try:
                 return _Suite(Release(mirror, name, self._trust, self._note), archive)
-            except NotOnMirrorError:
-                continue
+            except NotOnMirrorError as error:
+                absence = absence or error.message
             except TwinbenchError as error:
                 failures.append(error)
         if failures:
             raise failures[0]
         if name == self._main:
             raise TwinbenchError(
-                f"the mirror {self.mirror} has no release named {name}",
+                f"the mirror {self.mirror} has no release named {name}\n    {absence}",
                 "Check the release's name, and that the address leads to the folder that holds "
                 f"`dists`. {mirrors.ways_on(archive)}",
             )
@@ -131,11 +148,14 @@ class IndexReader:
         return self._snapshot_times.get(archive, newest)
 
 
-def _trust(system: System, finder: MirrorFinder) -> release.Trust:
+def _trust(system: System, host: AptConfig) -> release.Trust:
     """A base's own keys, or else the publisher's and the host's. The user's count always."""
-    own = system.apt.keyrings if system.apt else ()
-    keyrings = own or (distros.shipped_keyring(system.distro), *finder.host.keyrings)
-    keys = [key for keyring in keyrings for key in openpgp.read_keys(keyring)]
+    always = release.users_keys()
+    if system.apt and system.apt.has_keys:
+        deciding = system.apt
+    else:
+        deciding = host
+        always += openpgp.read_keys(distros.shipped_keyring(system.distro))
     by_user = not source_lists.means_no(os.environ.get(release.EXPIRED_VARIABLE) or "no")
-    by_apt = any(config and config.accepts_expired for config in (system.apt, finder.host))
-    return release.Trust(keys + release.users_keys(), by_user or by_apt)
+    by_apt = any(config and config.accepts_expired for config in (system.apt, host))
+    return release.Trust(lambda suite: always + deciding.keys(suite), by_user or by_apt)

@@ -12,9 +12,10 @@ from twinbench.core.errors import NotOnMirrorError, TwinbenchError
 from twinbench.core.privacy import hide_passwords
 from twinbench.core.reporter import Advance
 from twinbench.model.lock import Input
-from twinbench.sources.debian import apt_helper, host
+from twinbench.sources.debian import apt_helper, distros, host
 from twinbench.sources.debian.apt_config import AptConfig
 from twinbench.store import mirrors
+from twinbench.store.refusals import BucketRefusedError
 from twinbench.store.workspace import Workspace
 
 _WEB = ("http://", "https://")
@@ -34,7 +35,10 @@ class Mirror:
     def get(self, path: str, limit: int, advance: Advance = lambda amount: None) -> Path:
         """Downloads one file to a scratch path, unchecked."""
         source = self._workspace.mirrors
-        return source.get(self.name, path, limit=limit, advance=advance, mirror=self.address)
+        try:
+            return source.get(self.name, path, limit=limit, advance=advance, mirror=self.address)
+        except BucketRefusedError as error:
+            raise NotOnMirrorError(error.message, error.hint) from None
 
     def read(self, path: str, limit: int) -> bytes:
         target = self.get(path, limit)
@@ -106,7 +110,7 @@ class MirrorFinder:
         return host.read(self._distro, self._arch)
 
     def find(self, archive: str) -> list[Mirror]:
-        """In the order to try. If there is none, only the snapshot service is left."""
+        """In the order to try. If there is none, only the publisher's servers are left."""
         if named := self._workspace.mirrors.location(archive):
             return [Mirror(self._workspace, archive, item) for item in self._with_ports(named)]
         base = self._base()
@@ -114,9 +118,20 @@ class MirrorFinder:
         own = [uri for uri in base.mirrors.get(archive, []) if _is_usable(uri)] if base else []
         return [self._of_apt(archive, uri) for uri in own or self.host.mirrors.get(archive, [])]
 
+    def publishers(self, archive: str) -> list[Mirror]:
+        """None if the user named a snapshot service: they may not want another host asked."""
+        if self._workspace.mirrors.is_chosen(f"{self._distro}-snapshot"):
+            return []
+        addresses = distros.PUBLISHERS["ubuntu-ports" if self._is_a_port else archive]
+        return [Mirror(self._workspace, archive, address) for address in addresses]
+
+    @property
+    def _is_a_port(self) -> bool:
+        return self._distro == "ubuntu" and self._arch != "x86_64"
+
     def _with_ports(self, named: str) -> list[str]:
         """Mirrors of Ubuntu keep Arm's packages in `ubuntu-ports`, beside `ubuntu`."""
-        if self._distro != "ubuntu" or self._arch == "x86_64" or "ports" in Path(named).name:
+        if not self._is_a_port or "ports" in Path(named).name:
             return [named]
         ports = mirrors.beside(named, "ubuntu-ports")
         folder = mirrors.folder_of(ports)

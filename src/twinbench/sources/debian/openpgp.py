@@ -1,27 +1,27 @@
-"""Checking OpenPGP signatures (RFC 9580, version 4) against keyrings that are trusted as they are.
+"""Checking OpenPGP signatures against keyrings whose primary keys are trusted as they are.
 
-pycryptodome, which Alpine's signatures need anyway, does the mathematics. Only the packets are read
-here, so the plain install needs neither gpg nor another compiled library.
+pycryptodome, which Alpine's signatures need anyway, does the mathematics, and gpgv is the tests'
+oracle. pysequoia would replace this, but it does not load under Wine 8, where we test for Windows.
 """
 
-import base64
 import contextlib
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from twinbench.core.errors import TwinbenchError
+from twinbench.sources.debian import packets
+from twinbench.sources.debian.packets import Signature
 
-_SIGNATURE, _KEY, _SUBKEY = 2, 6, 14  # kinds of packet
 _OF_BYTES, _OF_TEXT = 0, 1  # kinds of signature
-_SELF_SIGNATURES = (0x10, 0x11, 0x12, 0x13, 0x18)
+_OF_A_NAME = (0x10, 0x11, 0x12, 0x13)
+_BINDING, _BINDING_BACK = 0x18, 0x19  # a primary key claims a subkey, and the subkey agrees
 _ON_THE_KEY = 0x1F  # often only names who may revoke the key, and then leaves its lifetime alone
 _REVOCATIONS = (0x20, 0x28)
-_CREATED, _KEY_LIFETIME, _ISSUER, _ISSUER_FINGERPRINT = 2, 9, 16, 33  # kinds of subpacket
+_MAY_SIGN = 2  # among a key's flags
 _RSA, _ECDSA, _EDDSA = (1, 3), 19, 22
-_HASHES = {8: "SHA256", 9: "SHA384", 10: "SHA512", 11: "SHA224"}  # SHA-1 and MD5 are broken
+_STRONG_HASHES = (8, 9, 10, 11)  # SHA-2. Only a binding may use SHA-1, as many old ones do.
 _CURVES = {
     "2b06010401da470f01": "Ed25519",
     "2a8648ce3d030107": "P-256",
@@ -29,7 +29,6 @@ _CURVES = {
     "2b81040023": "P-521",
 }
 _LEAST_RSA_BITS = 2048
-_ARMOUR = re.compile(rb"(?s)-----BEGIN PGP [A-Z ]+-----(.*?)-----END PGP ")
 _CLEARSIGNED = re.compile(
     rb"(?s)-----BEGIN PGP SIGNED MESSAGE-----\n(?:Hash: [^\n]*\n)*\n(.*?)\n"
     rb"(-----BEGIN PGP SIGNATURE-----\n.*?\n-----END PGP SIGNATURE-----)\s*"
@@ -47,25 +46,28 @@ class UnknownKeyError(SignatureError):
 @dataclass
 class Key:
     packet: bytes
-    expires: int = 0  # in seconds since 1970; 0 for never
-    is_revoked: bool = False
     primary: "Key | None" = None  # of a subkey
-    renewed: int = 0  # the time of its newest self-signature
+    is_revoked: bool = False
+    statement: Signature | None = None  # the owner's newest on its lifetime and use
+
+    @property
+    def framed(self) -> bytes:
+        """As it is hashed."""
+        return b"\x99" + len(self.packet).to_bytes(2) + self.packet
+
+    @property
+    def fingerprint(self) -> bytes:
+        return hashlib.sha1(self.framed, usedforsecurity=False).digest()
 
     @property
     def id(self) -> bytes:
-        framed = b"\x99" + len(self.packet).to_bytes(2) + self.packet
-        return hashlib.sha1(framed, usedforsecurity=False).digest()[-8:]
+        return self.fingerprint[-8:]
 
-
-class _Signature(NamedTuple):
-    kind: int
-    algorithm: int
-    hash: int
-    header: bytes  # is hashed after the data
-    subpackets: dict[int, bytes]  # only those that the signature covers
-    issuer: bytes
-    numbers: bytes
+    @property
+    def expires(self) -> int:
+        """In seconds since 1970; 0 for never."""
+        lifetime = self.statement.number(packets.KEY_LIFETIME) if self.statement else 0
+        return int.from_bytes(self.packet[1:5]) + lifetime if lifetime else 0
 
 
 def read_keys(keyring: bytes) -> list[Key]:
@@ -73,31 +75,33 @@ def read_keys(keyring: bytes) -> list[Key]:
     keys: list[Key] = []
     primary = current = None
     with contextlib.suppress(ValueError, IndexError):
-        for kind, body in _packets(keyring):
+        for kind, body in packets.split(keyring):
             is_readable = body[:1] == b"\4" and 6 < len(body) < 1 << 16
-            if kind == _KEY:
+            if kind == packets.KEY:
                 primary = current = Key(body) if is_readable else None
-            elif kind == _SUBKEY:
-                current = Key(body, primary=primary) if is_readable and primary else None
-            elif kind == _SIGNATURE and is_readable and primary and current:
-                signature = _signature(body)
+            elif kind == packets.SUBKEY:
+                current = Key(body, primary) if is_readable and primary else None
+            elif kind == packets.SIGNATURE and is_readable and primary and current:
+                signature = packets.signature(body)
                 if signature.issuer == primary.id:
                     _apply(signature, current)
-            if kind in (_KEY, _SUBKEY) and current:
+            if kind in (packets.KEY, packets.SUBKEY) and current:
                 keys.append(current)
     return keys
 
 
-def _apply(signature: _Signature, key: Key) -> None:
+def _apply(signature: Signature, key: Key) -> None:
     """Takes in what a key's owner has said of it."""
-    made = int.from_bytes(signature.subpackets.get(_CREATED, b""))
-    lifetime = int.from_bytes(signature.subpackets.get(_KEY_LIFETIME, b""))
-    renews = signature.kind in _SELF_SIGNATURES or (signature.kind == _ON_THE_KEY and lifetime)
+    if key.primary:
+        renews = signature.kind == _BINDING
+    else:
+        has_lifetime = signature.number(packets.KEY_LIFETIME) > 0
+        renews = signature.kind in _OF_A_NAME or (signature.kind == _ON_THE_KEY and has_lifetime)
+    renewed = key.statement.number(packets.CREATED) if key.statement else 0
     if signature.kind in _REVOCATIONS:
         key.is_revoked = True
-    elif renews and made >= key.renewed:
-        key.renewed = made
-        key.expires = int.from_bytes(key.packet[1:5]) + lifetime if lifetime else 0
+    elif renews and signature.number(packets.CREATED) >= renewed:
+        key.statement = signature
 
 
 def read_clearsigned(document: bytes, keys: Iterable[Key], now: float | None) -> bytes:
@@ -111,12 +115,12 @@ def read_clearsigned(document: bytes, keys: Iterable[Key], now: float | None) ->
 
 
 def verify(data: bytes, signatures: bytes, keys: Iterable[Key], now: float | None) -> None:
-    """One good signature is enough. With no `now`, a key counts even if it has expired."""
+    """One good signature is enough. With no `now`, nothing expires."""
     try:
         found = [
-            _signature(body)
-            for kind, body in _packets(signatures)
-            if kind == _SIGNATURE and body[:1] == b"\4"
+            packets.signature(body)
+            for kind, body in packets.split(signatures)
+            if kind == packets.SIGNATURE and body[:1] == b"\4"
         ]
     except (ValueError, IndexError):
         raise SignatureError("has a damaged signature") from None
@@ -136,43 +140,78 @@ def verify(data: bytes, signatures: bytes, keys: Iterable[Key], now: float | Non
     raise UnknownKeyError(f"is not signed by a trusted key (its keys: {issuers})")
 
 
-def _fault(data: bytes, signature: _Signature, copies: list[Key], now: float | None) -> str:
+def _fault(data: bytes, signature: Signature, copies: list[Key], now: float | None) -> str:
     """Why a signature does not count, or nothing. Several keyrings may hold a copy of its key."""
     name = signature.issuer.hex().upper()
     if any(copy.is_revoked or (copy.primary and copy.primary.is_revoked) for copy in copies):
         return f"is signed by the revoked key {name}"
-    if now is not None and all(_has_expired(copy, now) for copy in copies):
+    if not (copies := [copy for copy in copies if _is_bound(copy, now)]):
+        return f"is signed by the subkey {name}, which is not bound to its primary key"
+    if not (copies := [copy for copy in copies if not _has_expired(copy, now)]):
         return f"is signed by the expired key {name}"
-    if signature.hash not in _HASHES or signature.kind not in (_OF_BYTES, _OF_TEXT):
+    if not (copies := [copy for copy in copies if _may_sign(copy)]):
+        return f"is signed by the key {name}, which is not meant for signing"
+    if signature.hash not in _STRONG_HASHES or signature.kind not in (_OF_BYTES, _OF_TEXT):
         return "is signed with a weak or unknown method, such as SHA-1"
     if signature.kind == _OF_TEXT:
         data = re.sub(rb"\r?\n", b"\r\n", data)
-    trailer = b"\4\xff" + len(signature.header).to_bytes(4)
     try:
-        if not _check(data + signature.header + trailer, signature, copies[0].packet):
+        if not _check(data, signature, copies[0].packet):
             return f"is signed by the key {name}, which is too weak or of an unknown kind"
     except (ValueError, IndexError):
         return "does not match its signature: it was altered or damaged"
+    return _unmet_condition(signature, now)
+
+
+def _unmet_condition(signature: Signature, now: float | None) -> str:
+    if signature.has_unknown_condition:
+        return "has a signature with a condition that twinbench does not know (a critical notation)"
+    lifetime = signature.number(packets.LIFETIME)
+    if now is not None and lifetime and signature.number(packets.CREATED) + lifetime < now:
+        return "has an expired signature"
     return ""
 
 
-def _has_expired(key: Key, now: float) -> bool:
-    return 0 < key.expires < now or bool(key.primary and _has_expired(key.primary, now))
+def _is_bound(key: Key, now: float | None) -> bool:
+    """Anyone can append a subkey to a published key, so both must have signed the pair."""
+    if not (key.primary and key.statement):
+        return not key.primary
+    pair = key.primary.framed + key.framed
+    try:
+        back = packets.signature(key.statement.embedded)
+        return back.kind == _BINDING_BACK and all(
+            _check(pair, signature, signer.packet) and not _unmet_condition(signature, now)
+            for signature, signer in ((key.statement, key.primary), (back, key))
+        )
+    except (ValueError, LookupError):
+        return False
 
 
-def _check(message: bytes, signature: _Signature, key: bytes) -> bool:
+def _has_expired(key: Key | None, now: float | None) -> bool:
+    if key is None or now is None:
+        return False
+    return 0 < key.expires < now or _has_expired(key.primary, now)
+
+
+def _may_sign(key: Key) -> bool:
+    flags = key.statement.subpackets.get(packets.KEY_FLAGS) if key.statement else None
+    return flags is None or bool(int.from_bytes(flags[:1]) & _MAY_SIGN)
+
+
+def _check(data: bytes, signature: Signature, key: bytes) -> bool:
     """Raises ValueError for a wrong signature, and returns False for a key that cannot be used."""
-    from Crypto.Hash import SHA224, SHA256, SHA384, SHA512  # slow to import
+    from Crypto.Hash import SHA1, SHA224, SHA256, SHA384, SHA512  # slow to import
 
-    modules = {"SHA224": SHA224, "SHA256": SHA256, "SHA384": SHA384, "SHA512": SHA512}
-    digest = modules[_HASHES[signature.hash]].new(message)
+    modules = {2: SHA1, 8: SHA256, 9: SHA384, 10: SHA512, 11: SHA224}
+    trailer = b"\4\xff" + len(signature.header).to_bytes(4)
+    digest = modules[signature.hash].new(data + signature.header + trailer)
     algorithm, material = key[5], key[6:]
-    values = _numbers(signature.numbers)
+    values = packets.numbers(signature.numbers)
     if algorithm in _RSA and signature.algorithm in _RSA:
         from Crypto.PublicKey import RSA
         from Crypto.Signature import pkcs1_15
 
-        modulus, exponent = _numbers(material)
+        modulus, exponent = packets.numbers(material)
         public = RSA.construct((int.from_bytes(modulus), int.from_bytes(exponent)))
         pkcs1_15.new(public).verify(digest, values[0].rjust(len(modulus), b"\0"))
         return public.size_in_bits() >= _LEAST_RSA_BITS
@@ -183,7 +222,7 @@ def _check(message: bytes, signature: _Signature, key: bytes) -> bool:
     curve = _CURVES.get(material[1 : 1 + material[0]].hex())
     if not curve or algorithm != signature.algorithm or algorithm not in (_ECDSA, _EDDSA):
         return False
-    [point] = _numbers(material[1 + material[0] :])
+    [point] = packets.numbers(material[1 + material[0] :])
     if algorithm == _EDDSA:
         pair = b"".join(value.rjust(32, b"\0") for value in values)
         eddsa.new(eddsa.import_public_key(point[1:]), "rfc8032").verify(digest.digest(), pair)
@@ -191,64 +230,3 @@ def _check(message: bytes, signature: _Signature, key: bytes) -> bool:
         pair = b"".join(value.rjust(len(point) // 2, b"\0") for value in values)
         DSS.new(ECC.import_key(point, curve_name=curve), "fips-186-3").verify(digest, pair)
     return True
-
-
-def _numbers(data: bytes) -> list[bytes]:
-    """Each of these integers follows its own length in bits."""
-    found = []
-    while data:
-        end = 2 + (int.from_bytes(data[:2]) + 7) // 8
-        found.append(data[2:end])
-        data = data[end:]
-    return found
-
-
-def _signature(body: bytes) -> _Signature:
-    covered_end = 6 + int.from_bytes(body[4:6])
-    other_end = covered_end + 2 + int.from_bytes(body[covered_end : covered_end + 2])
-    covered = _subpackets(body[6:covered_end])
-    either = _subpackets(body[covered_end + 2 : other_end]) | covered
-    issuer = either.get(_ISSUER_FINGERPRINT, either.get(_ISSUER, b""))[-8:]
-    numbers = body[other_end + 2 :]  # after two bytes of the hash, which prove nothing
-    return _Signature(body[1], body[2], body[3], body[:covered_end], covered, issuer, numbers)
-
-
-def _subpackets(data: bytes) -> dict[int, bytes]:
-    found, at = {}, 0
-    while at < len(data):
-        size, at = _length(data, at)
-        found[data[at] & 0x7F] = data[at + 1 : at + size]
-        at += size
-    return found
-
-
-def _length(data: bytes, at: int) -> tuple[int, int]:
-    """A length of one, two or five bytes, and the position after it."""
-    if data[at] < 192:
-        return data[at], at + 1
-    if data[at] < 255:
-        return ((data[at] - 192) << 8) + data[at + 1] + 192, at + 2
-    return int.from_bytes(data[at + 1 : at + 5]), at + 5
-
-
-def _packets(data: bytes) -> Iterator[tuple[int, bytes]]:
-    """The kind and body of each."""
-    if data[:1] < b"\x80" or data.startswith(b"\xef\xbb\xbf"):
-        data = b"".join(map(_unarmoured, _ARMOUR.findall(data)))
-    at = 0
-    while at < len(data):
-        if data[at] & 0x40:
-            kind = data[at] & 0x3F
-            size, at = _length(data, at + 1)
-        else:  # the older header, which holds the width of its length
-            kind, end = data[at] >> 2 & 0x0F, at + 1 + (1 << (data[at] & 3))
-            size, at = int.from_bytes(data[at + 1 : end]), end
-        if at + size > len(data):
-            raise ValueError("a packet is cut short")
-        yield kind, data[at : at + size]
-        at += size
-
-
-def _unarmoured(block: bytes) -> bytes:
-    """Leaves out headers, the checksum, and the dot that is a blank line in a `.sources` file."""
-    return base64.b64decode(b"".join(re.findall(rb"(?m)^[ \t]*([\w+/]+=*|==?)[ \t\r]*$", block)))

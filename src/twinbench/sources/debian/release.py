@@ -3,14 +3,14 @@
 import email.utils
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from twinbench.core import files, limits
 from twinbench.core.errors import NotOnMirrorError, TwinbenchError
-from twinbench.sources.debian import control, openpgp
+from twinbench.sources.debian import control, distros, openpgp
 from twinbench.sources.debian.mirror import Mirror
 from twinbench.store.mirrors import ways_on
 from twinbench.store.pace import Note
@@ -22,7 +22,7 @@ _LISTED = re.compile(r"(?m)^\s*([0-9a-f]{64}) +([0-9]{1,12}) +(\S+/Packages(?:\.
 
 
 class Trust(NamedTuple):
-    keys: list[openpgp.Key]
+    keys: Callable[[str], list[openpgp.Key]]  # those that may sign a suite
     accepts_expired: bool
 
 
@@ -63,16 +63,17 @@ class Release:
 
     def _read_signed(self, trust: Trust) -> bytes:
         now = None if trust.accepts_expired else datetime.now(UTC).timestamp()
+        keys = trust.keys(self.suite)
         try:
             try:
-                return openpgp.read_clearsigned(self._read("InRelease"), trust.keys, now)
+                return openpgp.read_clearsigned(self._read("InRelease"), keys, now)
             except NotOnMirrorError:
                 text = self._read("Release")
             try:
                 signature = self._read("Release.gpg")
             except NotOnMirrorError:
                 signature = b""
-            openpgp.verify(text, signature, trust.keys, now)
+            openpgp.verify(text, signature, keys, now)
             return text
         except openpgp.SignatureError as error:
             hint = ways_on(self._mirror.name)
@@ -86,6 +87,8 @@ class Release:
     def _check_suite(self) -> None:
         """Each of a distro's suites is signed by the same keys, so one could pass for another."""
         stated = [self._fields[key] for key in ("Suite", "Codename") if key in self._fields]
+        if len(stated) == 2 and stated[0].startswith(f"{stated[1]}-"):
+            del stated[1]  # Ubuntu gives each pocket, such as noble-proposed, the release's name
         if stated and self.suite not in stated and self.suite.partition("/")[0] not in stated:
             message = f"{self._name} is really that of {' or '.join(stated)}"
             raise TwinbenchError(message, ways_on(self._mirror.name))
@@ -95,6 +98,11 @@ class Release:
         if until is None or until >= datetime.now(UTC):
             return
         expired = f"expired on {until:%Y-%m-%d}"
+        release = re.split("[-/]", self._fields.get("Codename", self.suite))[0]
+        end = distros.END_OF_SUPPORT.get(release)
+        if end and end <= until.date():  # it was good until the end, so it hides no update
+            note(f"The index of {self.suite} {expired}; using it, since support ended on {end}.")
+            return
         if not trust.accepts_expired:
             raise TwinbenchError(
                 f"{self._name} {expired}: the mirror is out of date, or this host's clock is wrong",

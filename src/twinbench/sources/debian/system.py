@@ -33,7 +33,7 @@ def of_base(tree: Tree, distro: str, components: Sequence[str] = ()) -> System:
     sources = source_lists.of_distro(reader.sources(), distro, release)
     config = reader.config(distro, sources)
     if not sources:
-        config = config._replace(keyrings=(*config.keyrings, *reader.spare_keyrings()))
+        config = config._replace(trusted=(*config.trusted, *reader.spare_keyrings()))
 
     suites: dict[str, tuple[str, ...]] = {}
     for source in sorted(sources, key=lambda source: source.suite != source.release):
