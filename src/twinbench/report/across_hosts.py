@@ -2,7 +2,6 @@
 
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import msgspec
 
@@ -11,7 +10,6 @@ from twinbench.report.cautions import Caution, Kind
 from twinbench.report.comparison import (
     Comparison,
     Disagreement,
-    Doubt,
     HostComparison,
     HostGroup,
     Measurement,
@@ -46,8 +44,6 @@ def comparison(results: Results, threshold: float) -> Comparison:
         sides=list(_sides(own)),
         comparisons=table,
         measurements=list(_measurements(own, table)),
-        differences=[],
-        same_values=[],
         warnings=list(map(str, cautions)),
         cautions=cautions,
         notes=list(dict.fromkeys(note for report in own.values() for note in report.notes)),
@@ -76,18 +72,18 @@ def _host(host: Host, report: Comparison) -> HostComparison:
 
 
 def _row(row: Combined, threshold: float) -> Row:
-    named: dict[str, Any] = {
-        "baseline": row.baseline,
-        "side": row.side,
-        "hosts_counted": len(row.counted),
-    }
-    named |= rows.counts([line.row for line in row.lines])
+    # A host that counts speaks for itself if it is alone. With none, a failure matters most.
+    failed = [line for line in row.lines if line.row.verdict == "failed"]
+    first = msgspec.structs.replace(
+        rows.of((row.counted or failed or row.lines)[0].row, threshold, advise=not row.evidence),
+        baseline=row.baseline,
+        side=row.side,
+        hosts_counted=len(row.counted),
+        **rows.counts([line.row for line in row.lines]),
+    )
     if row.evidence is None:
-        # The one host that counts speaks for itself. With none, a failure is what matters most.
-        failed = [line for line in row.lines if line.row.verdict == "failed"]
-        line = (row.counted or failed or row.lines)[0]
-        return msgspec.structs.replace(rows.of(line.row, threshold), **named)
-    metric, estimate = row.lines[0].row.metric, row.evidence.estimate
+        return first
+    estimate = row.evidence.estimate
     values = [line.row.values for line in row.counted if line.row.values]
     before, after = (statistics.fmean(column) for column in zip(*values, strict=True))
     ratio = low = high = None
@@ -96,24 +92,20 @@ def _row(row: Combined, threshold: float) -> Row:
         before = statistics.geometric_mean(value for value, _ in values)
         after = before * ratio
     bounded = [line.row.evidence for line in row.counted] if row.groups else [row.evidence]
-    doubt: Doubt = "hosts" if row.groups else rows.doubt_about(row.evidence, threshold)
-    return Row(
-        benchmark=metric.name,
+    doubt = "hosts" if row.groups else rows.doubt_about(row.evidence, threshold)
+    return msgspec.structs.replace(
+        first,
         ratio=ratio,
         low=low,
         high=high,
         verdict=row.verdict,
-        unit=metric.unit,
-        higher_is_better=metric.higher_is_better,
         advice=wording.DEPENDS if row.groups else "",
         baseline_value=before,
         side_value=after,
         may_be_slower=any(one.bounds()[0] < -verdict.band(threshold) for one in bounded if one),
         paired=all(line.row.is_paired for line in row.counted),
-        direction_assumed=metric.direction_assumed,
         unsure_because=doubt if row.verdict == "unsure" else None,
         hosts_disagree=bool(row.groups),
-        **named,
     )
 
 
@@ -191,8 +183,8 @@ def _on(hosts: Iterable[Host]) -> str:
 
 def _cautions(own: dict[Host, Comparison]) -> Iterator[Caution]:
     """Each comes once, with the hosts that it is for."""
-    pairs = ((caution, host) for host, report in own.items() for caution in report.cautions)
-    for caution, hosts in wording.grouped(pairs).items():
+    for caution in dict.fromkeys(one for report in own.values() for one in report.cautions):
+        hosts = [host for host, report in own.items() if caution in report.cautions]
         yield caution.on("every host" if len(hosts) == len(own) else _on(hosts))
 
 

@@ -25,9 +25,8 @@ def of(found: Comparison, run: Run, way_back: str, author: Comparison | None) ->
                 Sentence(f"The {kind.product} version has not changed since an earlier run.")
             )
         own = [item for item in found.measurements if item.side == side.name]
-        reach = ["smallest change that it is likely to detect"]
-        reach += (_reach(item, found.threshold, len(own)) for item in own)
-        rows = [[*r, cell] for r, cell in zip(comparison_parts.values(own), reach, strict=True)]
+        rows = [["benchmark", side.name, "better", "smallest change that it is likely to detect"]]
+        rows += ([*comparison_parts.values(m), _reach(m, found.threshold, len(own))] for m in own)
         again = (
             Sentence("For a second sitting, restart Windows and run:"),
             Code([advice.command(run)]),

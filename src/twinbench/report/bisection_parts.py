@@ -82,4 +82,4 @@ def _plot(found: Bisection, row: Row) -> Plot:
             mark = wording.way(named[side], row.higher_is_better) if side in named else ""
             line = plots.Line(label, cells, scale.places(point, row.higher_is_better), mark)
         lines.append(line)
-    return Plot(scale, lines, ["side", "value", f"against {row.points[0].side}"])
+    return Plot(scale, lines, ["side", "value", f"against {row.points[0].side}"], in_letters=True)

@@ -71,7 +71,11 @@ class Kind(enum.Enum):
         "On side '{side}' {problem}. Times may be wrong by as much.",
         "Keep the machine awake, and measure again.",
     )
-    FAILED_SAMPLES = "{rows} on '{side}' failed {count} time(s): {error}.", "{remedy}"
+    FAILED_SAMPLES = (
+        "{rows} on '{side}' failed {count} time(s): {error}.",
+        "The output is in the run's boots/*.log.",
+    )
+    FAILED_SAMPLES_IN_FILE = FAILED_SAMPLES[0], "Measure it again."
     ASSUMED_DIRECTION = (
         "It was assumed that {better} is better for the unit '{unit}' ({rows}).",
         "To set the direction, write 'better: higher' or 'better: lower' in the suite.",

@@ -47,12 +47,12 @@ def of_comparison(results: Results) -> Iterator[Caution]:
         yield Kind.OTHER_HOSTS()
     yield from _of_host(sides)
     yield from of_measuring(results)
-    assumed = (
-        ((m.unit, wording.better(m, "")), m.name) for m in results.metrics if m.direction_assumed
-    )
-    for (unit, better), rows in wording.grouped(assumed).items():
-        kind = Kind.ASSUMED_DIRECTION if results.runs else Kind.ASSUMED_DIRECTION_IN_FILE
-        yield kind(better=better, unit=unit, rows=wording.listed(rows))
+    assumed = (metric for metric in results.metrics if metric.direction_assumed)
+    kind = Kind.ASSUMED_DIRECTION if results.runs else Kind.ASSUMED_DIRECTION_IN_FILE
+    for (unit, way), own in wording.grouped(
+        assumed, lambda m: (m.unit, wording.better(m, ""))
+    ).items():
+        yield kind(better=way, unit=unit, rows=wording.listed([metric.name for metric in own]))
     chosen = (key for side in booted for key in not_enforced(side) if _is_chosen(key, booted))
     if keys := ", ".join(dict.fromkeys(chosen)):
         yield Kind.NOT_ENFORCED(keys=keys)
@@ -101,13 +101,17 @@ def of_measuring(results: Results, sides_were: str = "") -> Iterator[Caution]:
     for side in results.sides:
         if problems := [boot.clock_problem for boot in side.boots.values() if boot.clock_problem]:
             yield Kind.WRONG_CLOCK(side=side.name, problem=problems[0])
-        errors = {metric.name: side.errors(metric.name) for metric in results.metrics}
-        remedy = "The output is in the run's boots/*.log." if side.boots else "Measure it again."
-        for error, rows in wording.grouped((e[0], row) for row, e in errors.items() if e).items():
-            count, names = sum(len(errors[row]) for row in rows), wording.listed(rows)
-            yield Kind.FAILED_SAMPLES(
-                rows=names, side=side.name, count=count, error=error, remedy=remedy
-            )
+        yield from _failures(side, [metric.name for metric in results.metrics])
+
+
+def _failures(side: SideResults, rows: Sequence[str]) -> Iterator[Caution]:
+    """Rows that first failed for the same cause share a warning."""
+    kind = Kind.FAILED_SAMPLES if side.boots else Kind.FAILED_SAMPLES_IN_FILE
+    for error, own in wording.grouped(
+        filter(side.errors, rows), lambda r: side.errors(r)[0]
+    ).items():
+        count = sum(len(side.errors(row)) for row in own)
+        yield kind(rows=wording.listed(own), side=side.name, count=count, error=error)
 
 
 def not_enforced(side: SideResults) -> list[str]:

@@ -147,8 +147,8 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     sides: list[SideSummary]
     comparisons: list[Row]
     measurements: list[Measurement]
-    differences: list[Difference]
-    same_values: list[Difference]
+    differences: list[Difference] = []
+    same_values: list[Difference] = []
     warnings: list[str]  # `cautions`, each as one text
     cautions: list[Caution]
     notes: list[str]

@@ -7,7 +7,6 @@ from twinbench.report import host_parts, plots, sections, wording
 from twinbench.report.comparison import Comparison, Measurement, Row
 from twinbench.report.parts import Heading, Part, Plot, Rows, Samples, Sentence, Table, View, only
 
-_SIDES_ABREAST = 3
 _MARKS = (
     "The shaded band is {:g}% each way. A triangle marks a real difference, a square the same "
     "speed, and a ring an open question."
@@ -23,20 +22,16 @@ def of(
 ) -> Iterator[Part]:
     """`bench` may bring its own table, and its own parts in place of the next step."""
     names = [side.name for side in found.sides]
-    title = (
-        f"{wording.listed(names[1:])} against {names[0]}"
-        if found.comparisons
-        else wording.listed(names)
-    )
+    title = " against ".join([wording.listed(names[1:]), names[0]]) if names[1:] else names[0]
     yield from sections.opening(f"Benchmarks: {title}", found.summary, found.all_cautions())
     yield Table([list(fact) for fact in systems(found).items()], False, shown=View.DETAIL)
 
     # The values of several hosts are not plotted, because only their ratios compare.
-    by_row = {} if found.hosts else wording.grouped((m.benchmark, m) for m in found.measurements)
+    by_row = {} if found.hosts else wording.grouped(found.measurements, lambda m: m.benchmark)
     ratios = [*found.comparisons, *(row for host in found.hosts for row in host.comparisons)]
     scale = plots.scale(ratios, found.threshold, by_row.values())
     yield Table(table or table_of(found), shown=~View.PAGE if found.comparisons else View.ALWAYS)
-    for pair, rows in wording.grouped(((r.side, r.baseline), r) for r in found.comparisons).items():
+    for pair, rows in wording.grouped(found.comparisons, lambda r: (r.side, r.baseline)).items():
         lines = [host_parts.line(row.benchmark, row, scale) for row in rows]
         heading = [Heading(" against ".join(pair))] if len(names) > 2 else []
         yield from only(View.PAGE, *heading, Plot(scale, lines))
@@ -46,13 +41,18 @@ def of(
     yield from closing or sections.next_steps(found.next_steps)
 
     if len(differed := differences(found)) > 1:
-        yield from only(View.DETAIL, Heading("What differed in the setup"), *_abreast(differed, 1))
+        yield from only(
+            View.DETAIL, Heading("What differed in the setup"), Table(differed, fixed=1)
+        )
     for item in found.same_values:
         said = f"The same value set another way: {item.field} is {item.effective} on every side."
         yield Sentence(said, shown=View.DETAIL)
     if by_row:
         yield Heading("Typical values, and the range of the samples", shown=View.DETAIL)
-        yield from only(View.VERBOSE | View.POST, *_abreast(_ranges(names, by_row), 3))
+        ranges = [["benchmark", "unit", "better", *names]]
+        for name, own in by_row.items():
+            ranges.append([name, own[0].unit, wording.better(own[0]), *map(wording.spread, own)])
+        yield Table(ranges, fixed=3, shown=View.VERBOSE | View.POST)
         cards = Samples(plots.card(items, scale) for items in by_row.values())
         yield from only(View.PAGE, Sentence(_SAMPLES.format(names[0]), "soft"), cards)
     if found.comparisons:
@@ -63,46 +63,37 @@ def of(
 
 def table_of(found: Comparison) -> Rows:
     """Two sides stand abreast. More get a line each, so that it is one table however many."""
-    if not found.comparisons:
-        return host_parts.values(found) if found.hosts else values(found.measurements)
+    rows = found.comparisons
+    if not rows and found.hosts:
+        lines = ([h.host, m.side, *values(m)] for h in found.hosts for m in h.measurements)
+        return [
+            ["host", "side", "benchmark", "value", "better"],
+            *sorted(lines, key=lambda c: c[2]),
+        ]
+    if not rows:
+        return [["benchmark", found.sides[0].name, "better"], *map(values, found.measurements)]
     typical = {(m.benchmark, m.side): wording.typical(m) for m in found.measurements}
 
     def cells(row: Row) -> list[str]:
-        pair = (
-            "-" if row.hosts_disagree else typical[row.benchmark, s]
-            for s in (row.baseline, row.side)
-        )
-        return [*pair, wording.verdict(row, found.threshold)]
+        pair = [typical[row.benchmark, side] for side in (row.baseline, row.side)]
+        return [
+            *(["-", "-"] if row.hosts_disagree else pair),
+            wording.verdict(row, found.threshold),
+        ]
 
-    if len({(row.baseline, row.side) for row in found.comparisons}) == 1:
-        heading = ["benchmark", found.comparisons[0].baseline, found.comparisons[0].side]
-        return [[*heading, wording.CHANGE], *([r.benchmark, *cells(r)] for r in found.comparisons)]
+    if len({(row.baseline, row.side) for row in rows}) == 1:
+        heading = ["benchmark", rows[0].baseline, rows[0].side, wording.CHANGE]
+        return [heading, *([row.benchmark, *cells(row)] for row in rows)]
     table = [["benchmark", "side", "value", wording.CHANGE]]
-    for key, rows in wording.grouped(
-        ((r.benchmark, r.baseline), r) for r in found.comparisons
-    ).items():
-        table += [[*key, cells(rows[0])[0], ""], *(["", r.side, *cells(r)[1:]] for r in rows)]
+    for key, own in wording.grouped(rows, lambda row: (row.benchmark, row.baseline)).items():
+        table += [[*key, cells(own[0])[0], ""], *(["", row.side, *cells(row)[1:]] for row in own)]
     return table
 
 
-def values(items: Sequence[Measurement]) -> Rows:
-    """The table of one side."""
-    rows = ([m.benchmark, wording.typical(m, failures=True), wording.better(m)] for m in items)
-    return [["benchmark", items[0].side if items else "", "better"], *rows]
-
-
-def _ranges(names: Sequence[str], by_row: dict[str, list[Measurement]]) -> Rows:
-    rows = (
-        [n, its[0].unit, wording.better(its[0]), *map(wording.spread, its)]
-        for n, its in by_row.items()
-    )
-    return [["benchmark", "unit", "better", *names], *rows]
-
-
-def _abreast(rows: Rows, fixed: int) -> Iterator[Table]:
-    """A column for each side, in as many tables as that takes. Each repeats `fixed` columns."""
-    for start in range(fixed, len(rows[0]), _SIDES_ABREAST):
-        yield Table([row[:fixed] + row[start : start + _SIDES_ABREAST] for row in rows])
+def values(item: Measurement) -> list[str]:
+    """A line of the table of a side that is compared with none."""
+    failed = f"; {wording.counted(item.failures, 'sample')} failed" if item.failures else ""
+    return [item.benchmark, wording.typical(item) + failed, wording.better(item)]
 
 
 def _method(found: Comparison) -> Iterator[str]:
@@ -141,9 +132,7 @@ def _setup(found: Comparison) -> dict[str, str]:
     facts = {name: value for name, value in found.setup.items() if name not in systems(found)}
     if found.runs_used:
         facts["runs used"] = ", ".join(found.runs_used)
-    return facts | {
-        f"left out {run}": wording.plain(why) for run, why in found.runs_left_out.items()
-    }
+    return facts | {f"left out {n}": wording.plain(why) for n, why in found.runs_left_out.items()}
 
 
 def differences(found: Comparison) -> Rows:

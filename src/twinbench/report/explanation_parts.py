@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from twinbench.report import plots, sections, wording
 from twinbench.report.explanation import Explanation
-from twinbench.report.parts import Heading, Part, Plot, Sentence, Table, View, only
+from twinbench.report.parts import Heading, Part, Plot, Sentence, View, only
 
 _METHOD = (
     "Settings were switched from one side's value to the other's, and measured in rounds of their "
@@ -17,20 +17,16 @@ def of(found: Explanation) -> Iterator[Part]:
         f"Explanation: {found.side} against {found.baseline}", found.summary
     )
     effects = [*found.changes, *found.causes, *found.unexplained]
-    scale, table = plots.scale(effects, found.threshold), []
-    for name, own in wording.grouped((one.benchmark, one) for one in effects).items():
-        lines: list[plots.Line] = []
+    scale, lines = plots.scale(effects, found.threshold), []
+    for own in wording.grouped(effects, lambda one: one.benchmark).values():
         for one in own:
-            said, share = (
-                wording.change(one, one.higher_is_better, found.threshold),
-                f"{one.share:.0%}",
-            )
+            said = wording.change(one, one.higher_is_better, found.threshold)
+            cells = [said, f"{one.share:z.0%} of the change"]
             mark = "" if one in found.unexplained else wording.way(one.ratio, one.higher_is_better)
             places = scale.places(one, one.higher_is_better)
-            table.append(["" if lines else name, one.setting, said, share])
-            lines.append(plots.Line(one.setting, [said, f"{share} of the change"], places, mark))
-        yield from only(View.PAGE, Heading(name), Plot(scale, lines))
-    yield Table([["benchmark", "setting", wording.CHANGE, "share"], *table], shown=~View.PAGE)
+            lines.append(plots.Line(f"{one.benchmark}: {one.setting}", cells, places, mark))
+    if lines:
+        yield Plot(scale, lines, ["setting", wording.CHANGE, "share"])
     causes = {cause.setting for cause in found.causes}
     if idle := [setting for setting in found.switched if setting not in causes]:
         yield Sentence(f"Switched, with no effect shown: {', '.join(idle)}")

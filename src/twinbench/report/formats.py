@@ -7,10 +7,11 @@ from pathlib import Path
 from twinbench.core.privacy import printable
 from twinbench.report.layout import Page, flat
 from twinbench.report.parts import Code, Heading, Notice, Part, Plot, Rows, Sentence, Table, View
+from twinbench.report.plots import Line
 from twinbench.sources.folder import mark
 from twinbench.stats.verdict import REAL
 
-_PLOT_COLUMNS = 30
+_PLOT_COLUMNS = 31
 
 
 def render(parts: Iterable[Part], form: str, encoding: str, verbose: bool) -> str:
@@ -36,25 +37,29 @@ def _text(parts: Sequence[Part], encoding: str) -> str:
             case Notice():
                 page.say(f"{part.fact} {part.remedy}")
             case Table():
-                page.table(part.rows, heading=part.has_heading)
+                page.table(part.rows, heading=part.has_heading, fixed=part.fixed)
             case Plot():
-                page.table(_in_letters(part))
+                page.table(_as_rows(part))
             case Code():
                 page.code(part.lines)
     return str(page)
 
 
-def _in_letters(plot: Plot) -> Rows:
-    half = _PLOT_COLUMNS // 2
-    rows = [[*plot.heading, f"< {plot.ends[0]}".ljust(half) + f"{plot.ends[1]} >".rjust(half)]]
-    for line in plot.lines:
-        letters = []
-        if line.places:
-            low, middle, high = (round(at / 100 * (_PLOT_COLUMNS - 1)) for at in line.places)
-            letters = ["-" if low <= column <= high else "." for column in range(_PLOT_COLUMNS)]
-            letters[middle] = "X" if line.verdict in REAL else "o"
-        rows.append([line.label, *line.cells, "".join(letters)])
-    return rows
+def _as_rows(plot: Plot) -> Rows:
+    rows = [plot.heading, *([line.label, *line.cells] for line in plot.lines)]
+    if not plot.in_letters:
+        return rows
+    axis = f"< {plot.ends[0]:<{_PLOT_COLUMNS // 2 - 2}}{plot.ends[1]:>{_PLOT_COLUMNS // 2 - 1}} >"
+    return [[*r, end] for r, end in zip(rows, [axis, *map(_letters, plot.lines)], strict=True)]
+
+
+def _letters(line: Line) -> str:
+    if not line.places:
+        return ""
+    low, middle, high = (round(at / 100 * (_PLOT_COLUMNS - 1)) for at in line.places)
+    letters = ["-" if low <= column <= high else "." for column in range(_PLOT_COLUMNS)]
+    letters[middle] = "X" if line.verdict in REAL else "o"
+    return "".join(letters)
 
 
 def _escaped(text: str) -> str:
@@ -76,9 +81,11 @@ def _markdown(part: Part) -> Iterator[str]:
         case Table():
             heading, *rows = (f"| {' | '.join(map(_escaped, row))} |" for row in part.rows)
             yield from (heading, "|" + "---|" * len(part.rows[0]), *rows)
+        case Plot(in_letters=False):
+            yield from _markdown(Table(_as_rows(part)))
         case Plot():
             page = Page()
-            page.table(_in_letters(part))
+            page.table(_as_rows(part))
             yield from _markdown(Code(page.lines))
         case Code():
             yield from (f"    {flat(line)}".rstrip() for line in part.lines)

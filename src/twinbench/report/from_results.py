@@ -64,10 +64,7 @@ def _differences(sides: Sequence[SideResults]) -> Iterator[Difference]:
         absent = UNKNOWN if item.kind == "fact" else wording.NOT_SET
         values = {s.name: " / ".join(v) or absent for s, v in zip(sides, item.values, strict=True)}
         values |= {name: wording.NOT_ENFORCED for name in idle if item.name in idle[name]}
-        if item.kind == "setting" and set(values.values()) <= {
-            wording.NOT_ENFORCED,
-            wording.NOT_SET,
-        }:
+        if item.kind == "setting" and {*values.values()} <= {wording.NOT_ENFORCED, wording.NOT_SET}:
             continue
         yield Difference(
             f"kernel argument {item.name}" if item.kind == "argument" else item.name,
@@ -190,6 +187,6 @@ def _notes(sides: Sequence[SideResults]) -> list[str]:
 
 
 def skipped(runs: Sequence[Run]) -> Iterator[str]:
-    pairs = dict.fromkeys((why, name) for run in runs for name, why in run.suite.skipped.items())
-    for why, names in wording.grouped(pairs).items():
+    reasons = {name: why for run in runs for name, why in run.suite.skipped.items()}
+    for why, names in wording.grouped(reasons, reasons.__getitem__).items():
         yield f"Skipped {', '.join(names)}: {wording.plain(why).rstrip('.')}."

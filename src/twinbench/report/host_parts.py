@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from twinbench.report import wording
 from twinbench.report.comparison import Comparison, Row
-from twinbench.report.parts import Heading, Part, Plot, Rows, Sentence, Table, View, only
+from twinbench.report.parts import Heading, Part, Plot, Sentence, Table, View, only
 from twinbench.report.plots import Line, Scale
 
 ALL_HOSTS = "(all hosts)"
@@ -25,10 +25,10 @@ def of(found: Comparison, scale: Scale) -> Iterator[Part]:
         lines = by_row[row.benchmark, row.baseline, row.side]
         lines.sort(key=lambda one: -one.places[1] if one.places else 0)  # the fastest first
         lines.append(line(ALL_HOSTS, row, scale))
-        cells = ([one.label, *reversed(one.cells)] for one in lines)
-        yield Heading(f"{row.benchmark}: {row.side} against {row.baseline}", shown=View.DETAIL)
-        yield Table([["host", "values", wording.CHANGE], *cells], shown=View.VERBOSE | View.POST)
-        yield from only(View.PAGE, Plot(scale, lines))
+        heading = Heading(f"{row.benchmark}: {row.side} against {row.baseline}")
+        yield from only(
+            View.DETAIL, heading, Plot(scale, lines, ["host", wording.CHANGE, "values"])
+        )
 
 
 def line(label: str, row: Row, scale: Scale) -> Line:
@@ -40,22 +40,12 @@ def line(label: str, row: Row, scale: Scale) -> Line:
     return Line(label, [said, values], scale.places(row, row.higher_is_better), row.verdict)
 
 
-def values(found: Comparison) -> Rows:
-    """The table for hosts that measured one side each."""
-    items = ((m.benchmark, (host.host, m)) for host in found.hosts for m in host.measurements)
-    table = [["benchmark", "host", "side", "value", "better"]]
-    for name, pairs in wording.grouped(items).items():
-        table += (
-            [name, h, m.side, wording.typical(m, failures=True), wording.better(m)]
-            for h, m in pairs
-        )
-    return table
-
-
 def _disagreements(found: Comparison) -> Iterator[Part]:
     """What separates the two groups of hosts. Rows that divide the hosts alike share a table."""
-    splits = ((frozenset(tuple(g.hosts) for g in d.groups), d) for d in found.disagreements)
-    for items in wording.grouped(splits).values():
+    alike = wording.grouped(
+        found.disagreements, lambda d: frozenset(tuple(g.hosts) for g in d.groups)
+    )
+    for items in alike.values():
         groups, names = items[0].groups, list(items[0].groups[0].facts)
         table = [["", "one group", "the other"], ["hosts", *(_few(g.hosts) for g in groups)]]
         for item in items:

@@ -9,6 +9,7 @@ from twinbench.sources.folder import mark
 
 COLUMNS = 100
 _GAP = "  "
+_ABREAST = 3
 
 
 def flat(text: str) -> str:
@@ -61,7 +62,13 @@ class Page:
         """Never wrapped, so that it can be copied."""
         self.lines += (f"    {self._fit(line)}".rstrip() for line in lines)
 
-    def table(self, table: list[list[str]], *, heading: bool = True) -> None:
+    def table(self, table: list[list[str]], *, heading: bool = True, fixed: int = 0) -> None:
+        """With `fixed`, many columns are spread over several tables, which repeat that many."""
+        if fixed and len(table[0]) > fixed + _ABREAST:
+            self.table([row[: fixed + _ABREAST] for row in table])
+            self.gap()
+            self.table([row[:fixed] + row[fixed + _ABREAST :] for row in table], fixed=fixed)
+            return
         cells = [[self._fit(cell) for cell in row] for row in table]
         widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
         while sum(widths) + len(_GAP) * (len(widths) - 1) > COLUMNS:

@@ -29,7 +29,7 @@ def over_hosts(comparison: Comparison) -> str:
     if not comparison.comparisons:
         return f"Each of the {hosts} measured only one side, so there is nothing to compare yet."
     agreed = (row for row in comparison.comparisons if not row.hosts_disagree)
-    pairs = wording.grouped(((row.baseline, row.side), row) for row in agreed)
+    pairs = wording.grouped(agreed, lambda row: (row.baseline, row.side))
     clauses = []
     for (baseline, side), rows in pairs.items():
         where = wording.counted(max(row.hosts_counted for row in rows) or 1, "host")

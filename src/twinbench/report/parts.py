@@ -50,6 +50,7 @@ class Notice(Part, frozen=True):
 class Table(Part, frozen=True):
     rows: Rows
     has_heading: bool = True  # without one, each row is a name and its value
+    fixed: int = 0  # if there are such columns, text may repeat them and spread the others out
 
 
 class Code(Part, frozen=True):
@@ -57,11 +58,12 @@ class Code(Part, frozen=True):
 
 
 class Plot(Part, frozen=True):
-    """Ratios with their intervals. Text draws them in letters, beside the lines' cells."""
+    """Ratios with their intervals. Outside HTML, it is a table of its lines' cells."""
 
     scale: Scale
     lines: list[Line]
     heading: list[str] = []  # of the label and the cells
+    in_letters: bool = False  # that table also draws it
     ends: tuple[str, str] = ("slower", "faster")
 
 

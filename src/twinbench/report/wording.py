@@ -48,10 +48,10 @@ def listed(items: Sequence[str], most: int = 5) -> str:
     return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
 
 
-def grouped(pairs: Iterable[tuple[_Key, _Item]]) -> dict[_Key, list[_Item]]:
+def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
     found: dict[_Key, list[_Item]] = {}
-    for key, item in pairs:
-        found.setdefault(key, []).append(item)
+    for item in items:
+        found.setdefault(key(item), []).append(item)
     return found
 
 
@@ -150,11 +150,10 @@ def group_change(item: Disagreement, group: HostGroup) -> str:
     return "unchanged" if is_level else factor(group.ratio, item.higher_is_better)
 
 
-def typical(item: Measurement, *, failures: bool = False) -> str:
+def typical(item: Measurement) -> str:
     if item.typical is None:
         return "failed" if item.failures else "-"
-    failed = f"; {counted(item.failures, 'sample')} failed" if failures and item.failures else ""
-    return f"{number(item.typical)} {item.unit}{failed}"
+    return f"{number(item.typical)} {item.unit}"
 
 
 def spread(item: Measurement) -> str:
