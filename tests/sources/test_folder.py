@@ -84,6 +84,37 @@ def test_a_report_is_known_however_it_opens(cli, second):
     assert taken() == [""]
 
 
+@pytest.fixture
+def outputs(cli, memory):
+    """What each command prints, by a name that a user may save it under."""
+    experiment.suite(a={})
+    experiment.sides(**{"旧": {"env": {"V": 1}}, "new": {"env": {"V": 2}}})
+    found = {"bench.log": cli(*experiment.TWO_SIDED).out, "list": cli("list").out}
+    found["list.txt"] = cli("list", "--format", "json").out
+    explain = "explain", "--run", runs.saved()[0].folder
+    for command in ("compare",), explain, ("bisect", *experiment.TWO_SIDED[1:]):
+        for form, suffix in zip(FORMATS, ("txt", "md", "html", "json"), strict=False):
+            found[f"{command[0]}.{suffix}"] = cli(*command, "--format", form).out
+    return found
+
+
+def test_every_commands_output_is_known_however_a_shell_saves_it_unless_it_is_quoted(outputs):
+    for name, text in outputs.items():
+        for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp936"):
+            write(f"out/{encoding}-{name}", text.replace("\n", "\r\n").encode(encoding))
+        write(f"out/reworded-{name}", text.replace("slower", "worse").replace("Against", "Of"))
+        write(f"out/before-{name}", f"My notes\n\n{text}")
+        if not text.startswith("{"):
+            write(f"out/after-{name}", f"{text}\nMy notes\n")
+    assert taken("out") == sorted(p.name for p in Path("out").glob("[ab]*-*"))
+
+
+def test_a_report_from_before_the_mark_is_still_left_out_so_its_lock_stays_fresh():
+    saved = ROOT / "tests/fixtures/unmarked"
+    assert len(left_out(saved)) == 6
+    assert taken(saved) == [""]
+
+
 @pytest.mark.parametrize(
     "text", ["name: a\rbase:\r  alpine: 3", "---\n'base': # note\n\n  {debian: bookworm}\n"]
 )

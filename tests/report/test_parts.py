@@ -1,0 +1,133 @@
+"""What each kind of reader gets: the brief text, the verbose text, a post and a page."""
+
+import csv
+import io
+import re
+import string
+import subprocess
+
+import pytest
+
+import twinbench
+from tests.kit import experiment, runs
+from tests.report.test_formats import Page
+from twinbench.report.cautions import Kind
+
+STEADY, FAST, WIDE = [100, 101, 99], [161, 163, 159], [96, 104, 109]
+FLAKY = [[161, None], [163, None, None], 159]
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+def test_one_row_is_a_conclusion_a_table_and_a_next_step(cli):
+    runs.make({"a": STEADY, "b": FAST})
+    conclusion, table, step = cli("compare").out.split("\n\n")
+    assert conclusion == "Against 'a', side 'b' (same settings) is 1.61x faster in perf/pipe."
+    assert table.splitlines()[::2] == [
+        "benchmark  a            b            change (95% interval)",
+        "perf/pipe  100.0 ops/s  161.0 ops/s  1.61x faster (1.56x to 1.66x)",
+    ]
+    assert "--verbose" in step
+
+
+def test_thirteen_rows_fit_a_screen_and_verbose_has_the_rest():
+    old = {f"row-{number}": STEADY for number in range(13)}
+    runs.make({"a": old, "b": old | {"row-1": FAST, "row-2": WIDE}})
+    found = twinbench.compare()
+    assert len(found.render().splitlines()) <= 22
+    for detail in ("work 1", "sha256:", "(99.00 - 101.0)", "under 3% of reports"):
+        assert detail not in words(found.render())
+        assert all(detail in words(found.render(f, verbose=f == "text")) for f in ("text", "html"))
+        assert detail in found.render("markdown")
+
+
+def test_several_sides_share_one_table(cli):
+    runs.make({"a": STEADY, "b": FAST, "c": [50, 50.5, 49.5]}, unit="ms")
+    table = cli("compare").out.split("\n\n")[1].splitlines()[2:]
+    assert list(map(words, table)) == [
+        "perf/pipe a 100.0 ms",
+        "b 161.0 ms 1.61x slower (1.56x to 1.66x)",
+        "c 50.00 ms 2.00x faster (1.95x to 2.05x)",
+    ]
+
+
+def test_markdown_is_a_post_with_facts_and_no_advice():
+    runs.make({"x": STEADY}, kind="explain")
+    for version, values in ("2.6", STEADY), ("3.0", WIDE):
+        facts = {"wsl.version": version, "host.cpu": "Ryzen 7", "host.power": "battery"}
+        runs.make({version: values}, facts={"*": facts})
+    found = twinbench.compare()
+    post, page = found.render("markdown"), Page(found.render("html")).text
+    assert post.startswith("# Benchmarks: 3.0 against 2.6\n")
+    assert all(part in post for part in ("WSL 2.6", "WSL 3.0", "Ryzen 7", "no clear difference"))
+    assert not re.search("`|they differ", post)
+    assert len(found.cautions) > 2
+    assert all(caution.fact in post for caution in found.cautions)
+    for advice in (*found.next_steps, *(caution.remedy for caution in found.cautions)):
+        assert (advice in post, advice in page) == (False, True)
+
+
+@pytest.mark.parametrize("kind", Kind, ids=lambda kind: kind.name)
+def test_a_warnings_fact_names_no_command_and_its_remedy_needs_no_other_blank(kind):
+    fact, remedy = (
+        {blank for _, blank, _, _ in string.Formatter().parse(text) if blank}
+        for text in kind.value[:2]
+    )
+    assert remedy <= fact
+    assert not re.search("`|--", kind.value[0])
+
+
+@pytest.mark.parametrize("form", ["text", "markdown", "html", "csv"])
+def test_failed_samples_stand_beside_the_verdict(cli, form):
+    runs.make({"a": STEADY, "b": FLAKY})
+    text = cli("compare", "--format", form).words
+    assert re.search(r"faster(,| \().{0,40}3 of 6 samples failed on b", text)
+
+
+def test_programs_get_the_failures_of_both_sides_also_over_hosts(cli):
+    for host in "xy":
+        runs.make({"a": [[100, None], 101, 99], "b": FLAKY}, facts={"*": {"host.id": host}})
+    report = cli("compare", "--format", "json").json()
+    keys = "baseline_failures", "baseline_samples", "side_failures", "side_samples"
+    assert [report["comparisons"][0][key] for key in keys] == [2, 8, 6, 12]
+    assert [report["hosts"][0]["comparisons"][0][key] for key in keys] == [1, 4, 3, 6]
+    assert "perf/pipe failing in some samples" in report["summary"]
+    rows = csv.DictReader(io.StringIO(cli("compare", "--format", "csv").out))
+    assert [row["baseline_failures"] + row["side_failures"] for row in rows] == ["26", "13", "13"]
+
+
+@pytest.mark.needs("benchstat")
+def test_the_real_benchstat_shows_the_failures(cli):
+    runs.make({"a": STEADY, "b": FLAKY})
+    cli("compare", "--format", "benchstat", "--output", "out.txt")
+    table = subprocess.check_output(["benchstat", "-col", "side", "out.txt"], encoding="utf-8")
+    assert re.search(r"failed-samples.*\nPerf/pipe +0\.000.* 3\.000", table)
+
+
+@pytest.mark.parametrize("unit", ["s", "ops/s"])
+def test_a_bisection_names_what_it_timed_and_plots_faster_to_the_right(memory, unit):
+    experiment.suite(a={"run": "make all", "unit": unit})
+    experiment.sides(**{f"v{n}": {"env": {"V": 1 + (n > 2), "N": n}} for n in range(1, 5)})
+    found = twinbench.bisect(env="env.yaml", suite="s.yaml", sides="x.yaml")
+    assert all("make all" in found.render(form) for form in ("text", "markdown", "html", "json"))
+    way = "slower" if unit == "s" else "faster"
+    assert f"v2 to v3 from 1.000 to 2.000 {unit} 2.00x {way}" in words(found.render())
+    text = found.render(verbose=True)
+    assert re.search("< slower +faster >", text)
+    left, right = re.search(r"(\.+)X(\.+)", text).groups()
+    assert (len(left) > len(right)) == (way == "faster")
+    tags = Page(found.render("html")).tags
+    *_, last = (given["x1"] for _, given in tags if given.get("class") == "bar")
+    assert (float(last.rstrip("%")) > 50) == (way == "faster")
+
+
+@pytest.mark.parametrize("form", ["text", "markdown", "html"])
+def test_an_explanation_has_every_format_and_keeps_names_as_text(memory, form):
+    experiment.suite(a={})
+    experiment.sides(old={"env": {"V": 1, "W": 1}}, new={"env": {"V": 2, "W": "<b>"}})
+    run = twinbench.bench(env="env.yaml", suite="s.yaml", sides="x.yaml")
+    text = twinbench.explain(runs=run.folder).render(form)
+    assert re.search(r"a: env.V=2.*2\.00x slower.*100% of the change", words(text))
+    assert ("env.W=<b>" if form == "text" else "env.W=&lt;b&gt;") in text
