@@ -69,6 +69,16 @@ def test_markdown_is_a_post_with_facts_and_no_advice():
         assert (advice in post, advice in page) == (False, True)
 
 
+def test_the_brief_text_names_a_run_that_is_left_out_where_that_bears_on_the_result(cli):
+    old = runs.make({"old": STEADY}, image="b")
+    runs.make({"new": FAST})
+    assert f"Left out {old.plan.id}: " in cli("compare").words
+    runs.make({"a": STEADY, "b": FAST})
+    assert "eft out" not in cli("compare").words
+    latest = runs.make({"a": STEADY, "b": STEADY}, invalid="WSL changed")
+    assert f"Warning: The latest run, {latest.plan.id}, is left out" in cli("compare").words
+
+
 @pytest.mark.parametrize("kind", Kind, ids=lambda kind: kind.name)
 def test_a_warnings_fact_names_no_command_and_its_remedy_needs_no_other_blank(kind):
     fact, remedy = (

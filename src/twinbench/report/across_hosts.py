@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
-from twinbench.report import from_results, opening, rows, wording
+from twinbench.report import checks, from_results, opening, rows, wording
 from twinbench.report.cautions import Caution, Kind
 from twinbench.report.comparison import (
     Comparison,
@@ -31,6 +31,7 @@ def comparison(results: Results, threshold: float) -> Comparison:
     combined = across_hosts.judge(judged, threshold)
     table = [_row(row, threshold) for row in combined]
     cautions = [*_not_counted(results.hosts, combined), *_cautions(own)]
+    cautions += checks.of_choosing(results)
     cautions.sort(key=lambda caution: caution.weight != "alert")
     found = Comparison(
         forced=results.forced,

@@ -97,6 +97,7 @@ class Kind(enum.Enum):
         "In run {run}, {count} line(s) of samples were damaged or cut off, and skipped.",
         "`bench --resume` takes what is missing.",
     )
+    LATEST_LEFT_OUT = "The latest run, {run}, is left out: {why}", ""
     ONE_SIDED_HOSTS = "Only one side was measured on {hosts}.", "Measure the other one there too."
     HOSTS_LEFT_OUT = (
         "The combined ratio of {rows} leaves out {hosts}: too few rounds, or a machine that "

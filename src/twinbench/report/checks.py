@@ -64,6 +64,12 @@ def of_comparison(results: Results) -> Iterator[Caution]:
         yield from (Kind.MISREAD(run=run.plan.id, wrong=wrong) for wrong in misread.in_run(run))
         if run.damaged_lines:
             yield Kind.DAMAGED_LINES(run=run.plan.id, count=run.damaged_lines)
+    yield from of_choosing(results)
+
+
+def of_choosing(results: Results) -> Iterator[Caution]:
+    for run in results.newer_unusable[-1:]:
+        yield Kind.LATEST_LEFT_OUT(run=run, why=wording.plain(results.left_out[run]))
 
 
 def _of_host(sides: Sequence[SideResults]) -> Iterator[Caution]:

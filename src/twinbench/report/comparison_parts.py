@@ -37,6 +37,7 @@ def of(
         yield from only(View.PAGE, *heading, Plot(scale, lines))
     yield from host_parts.of(found, scale)
     yield from map(Sentence, found.notes)
+    yield from _left_out(found)
     yield from sections.warnings(found.cautions)
     yield from closing or sections.next_steps(found.next_steps)
 
@@ -94,6 +95,14 @@ def values(item: Measurement) -> list[str]:
     """A line of the table of a side that is compared with none."""
     failed = f"; {wording.counted(item.failures, 'sample')} failed" if item.failures else ""
     return [item.benchmark, wording.typical(item) + failed, wording.better(item)]
+
+
+def _left_out(found: Comparison) -> Iterator[Part]:
+    """The brief text says what was left out if that may be why a row has no verdict."""
+    if not found.comparisons or any(row.verdict == "too-few-rounds" for row in found.comparisons):
+        reasons = found.runs_left_out
+        for why, names in wording.grouped(reasons, reasons.__getitem__).items():
+            yield Sentence(f"Left out {wording.listed(names, 3)}: {why}", shown=View.BRIEF)
 
 
 def _method(found: Comparison) -> Iterator[str]:
