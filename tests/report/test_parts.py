@@ -5,6 +5,7 @@ import io
 import re
 import string
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -141,3 +142,17 @@ def test_an_explanation_has_every_format_and_keeps_names_as_text(memory, form):
     text = twinbench.explain(runs=run.folder).render(form)
     assert re.search(r"a: env.V=2.*2\.00x slower.*100% of the change", words(text))
     assert ("env.W=<b>" if form == "text" else "env.W=&lt;b&gt;") in text
+
+
+def test_the_next_step_after_a_search_can_be_typed(cli, memory):
+    experiment.suite(a={})
+    experiment.sides()
+    cli(*experiment.TWO_SIDED)
+    for search in (
+        ("explain", "--run", runs.saved()[0].folder),
+        ("bisect", *experiment.TWO_SIDED[1:]),
+    ):
+        again = re.search("For more, use `(.*?)`", cli(*search).words)[1].split()
+        assert "Commands" in cli(*again, "--verbose").out
+        cli(*again, "--output", "report.md")
+        assert "\n## Commands\n" in Path("report.md").read_text("utf-8")

@@ -9,7 +9,8 @@ from twinbench.report.parts import Heading, Part, Plot, Sentence, Table, View, o
 _METHOD = (
     "The ends, each halving and the last pair were each measured in rounds of their own, in which "
     "the sides took turns. A side is named only if its step is real in those last rounds. The "
-    "plots chain the steps together, so their intervals are wider than a step's own."
+    "plots chain the steps together, so their intervals are wider than a step's own. In a "
+    "plot, the first changed side is an X or a triangle."
 )
 _OUTCOMES = {  # what follows a row's change, or stands for one that is not known
     "gradual": "the change is gradual",
