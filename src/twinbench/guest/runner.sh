@@ -218,24 +218,36 @@ take() {
     wait $dog 2>/dev/null
 }
 
-# digest VIEW PATH... [TEST...]: of the names, sizes and times of the files that `find` lists.
-digest() {
-    view=$1
-    shift
-    $view $BB find "$@" \( -type f -o -type l \) -exec $BB stat -c '%n %s %z' {} + -o -print \
-        2>/dev/null | $BB md5sum
+# listing PATH... [TEST...]: the names of what `find` finds, and the sizes and times of the files.
+listing() {
+    $BB find "$@" \( -type f -o -type l \) -exec $BB stat -c '%n %s %z' {} + -o -print 2>/dev/null
 }
 
-# survey SIDE...: digests of Go's caches, and of every other file on disk or in memory.
+# Sets where a side's files are. A view's upper layer has all that was changed in its root.
+find_places() {
+    if [ "$1" = $SCRATCH ]; then
+        root= process=/proc/self inside=
+    else
+        read -r process <$1.view/holder
+        root=$1.view/upper inside=$process/root
+    fi
+}
+
+# survey FOLDER...: digests of Go's caches, and of every other file on disk or in memory.
 survey() {
-    others= caches=
-    for side; do
-        eval "view=\$VIEW_$side"
-        in_memory=$($view $BB awk -v T=$T '$3 ~ /tmpfs/ && $2 != T { print $2 }' /proc/mounts)
-        others=$others$(digest "$view" / $SCRATCH $in_memory -xdev \
-            \( -path $T -o -path $SCRATCH/go-cache -o -path $GO_MODULES \) -prune -o)
-        caches=$caches$(digest "$view" $SCRATCH/go-cache $GO_MODULES)
-    done
-    others=$(echo "$others" | $BB md5sum) caches=$(echo "$caches" | $BB md5sum)
+    others=$(for folder; do
+        find_places $folder
+        in_memory=$($BB awk "\$3 ~ /tmpfs/ { print \"$inside\" \$2 }" $process/mounts)
+        listing $root/ $folder $in_memory -xdev \
+            \( -path $inside$T -o -path $folder/go-cache -o -path $root$GO_MODULES \) -prune -o
+    done | $BB md5sum)
+    caches=$(for folder; do
+        find_places $folder
+        listing $folder/go-cache $root$GO_MODULES
+    done | $BB md5sum)
+    repeat_survey
+}
+
+repeat_survey() {
     emit survey "${others%% *}" "${caches%% *}"
 }

@@ -112,14 +112,16 @@ class Job:
 
     def script(self) -> bytes:
         calls = ["clock hello", *self._set_up()]
-        survey = shlex.join(["survey", *map(str, range(len(self.sides)))])
+        survey = shlex.join(["survey", *_folders(self.sides)])
         copies = self.work_copies()
         for number, task in enumerate(self.tasks()):
             calls += copies.switch(number)
             surveys = [survey] if task.benchmark.name in self.surveyed else []
+            # Listing a whole image takes a while, so the last survey serves if nothing came since.
+            before = ["repeat_survey"] if surveys and calls[-1] == survey else surveys
             variables = self.access.variables(task.benchmark, number, self.mark)
             takes = with_access(task.benchmark, number, len(self.sides), _takes(task))
-            calls += [*_begin(number, task, variables, self.traps), *surveys, *takes, *surveys]
+            calls += [*_begin(number, task, variables, self.traps), *before, *takes, *surveys]
         body = _script(self.sides, [*calls, "clock end"], self.mark, bool(self.toolbox))
         # The shell reads all of a compound command before it runs any, so a cut one never runs.
         return f"{{\n{body}\nexit 0\n}} </dev/null\n".encode()

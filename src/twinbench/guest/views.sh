@@ -12,6 +12,8 @@ $BB cp -a $SCRATCH/bin $folder
 layers=lowerdir=$lower,upperdir=$folder.view/upper,workdir=$folder.view/work
 # A user namespace needs userxattr, which kernels before 5.11 do not know.
 $BB mount -t overlay -o $layers,userxattr view $root || $BB mount -t overlay -o $layers view $root
+# Otherwise a temporary file would leave its folder in the upper layer, where the survey looks.
+$BB touch -c $root/tmp $root/opt/twinbench
 
 show() {
     if [ -d "$1" ]; then $BB mkdir -p "$root$1"; else [ -e "$root$1" ] || : >"$root$1"; fi
@@ -81,6 +83,7 @@ make_views() {
         holders="$holders $!" view="$BB nsenter -t $! -m -i -u -r"
         read -r _ <$T/made && $view /bin/sh -c "[ -d $SCRATCH/work ]" || return
         eval "VIEW_$number='$view' ROOT_$number=/proc/$!/root"
+        echo /proc/$! >$folder.view/holder
         number=$((number + 1))
     done
 }
