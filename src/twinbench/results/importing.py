@@ -99,7 +99,7 @@ def _refuse_a_summary(text: str, origin: str) -> None:
         if re.search(pattern, text[:4000]):
             cause = f"this is a summary by {tool}, without the samples that a verdict needs"
             raise TwinbenchError(f"{origin}: {cause}", hint) from None
-    if re.search(r'"(results|[bB]enchmarks|rawData)" *: *\[', text[:4000]):
+    if re.search(r'"(results|[bB]enchmarks|jmhVersion|machine_info)" *:', text[:4000]):
         raise TwinbenchError(f"{origin}:1: other text stands before the JSON", "Remove it.")
 
 

@@ -5,6 +5,7 @@ Each format declares only the fields that are read, and its `samples` yields the
 
 import re
 from collections.abc import Iterator
+from typing import Literal
 
 import msgspec
 from msgspec import Struct, field
@@ -173,7 +174,7 @@ class _DotNetStatistics(Struct, rename="pascal"):
 
 
 class _DotNetMeasurement(Struct, rename="pascal"):
-    iteration_mode: str
+    iteration_mode: Literal["Workload", "Overhead", "Unknown"]
     operations: int
     nanoseconds: float
     iteration_stage: str = ""
