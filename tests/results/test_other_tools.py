@@ -11,7 +11,7 @@ import twinbench
 from tests.kit import write
 from twinbench.results import choosing
 
-GO_TEST = """package x
+GO_TEST = r"""package x
 
 import "testing"
 
@@ -238,6 +238,7 @@ def test_a_value_that_is_none_fails_only_its_sample():
         ([b"\x1f\x8b\x08\0"], "cut short"),
         (['{"name": "x"}'], "no tool that is known"),
         (["Benchmark   Time   CPU   Iterations\nBM_A  1 ns  1 ns  5\n"], "--benchmark_out"),
+        (["# x\nFAIL\tx [build failed]\n"], "`go test` failed here"),
         ([""], "the file is empty"),
         (['// mine\n{"results": []}'], "other text stands before the JSON"),
         (["goarch: amd64\nPASS\n"], "no benchmark results"),

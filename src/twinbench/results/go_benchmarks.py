@@ -27,7 +27,7 @@ def has_results(text: str) -> bool:
 
 
 def has_heading(text: str) -> bool:
-    return bool(re.search(r"(?m)^(goarch: |--- FAIL: Benchmark)", text))
+    return bool(re.search(r"(?m)^(goarch: |--- FAIL: Benchmark|FAIL\t)", text))
 
 
 class _Reader:

@@ -138,7 +138,7 @@ class _JmhMetric(Struct, rename="camel"):
 
     score_unit: str
     raw_data: list[list[float]] = []
-    raw_data_histogram: list[list[list[tuple[float, int]]]] = []  # values, each with its count
+    raw_data_histogram: list[list[list[tuple[float, float]]]] = []  # values, each with its count
 
 
 class Jmh(Struct, rename="camel"):
@@ -175,7 +175,7 @@ class _DotNetStatistics(Struct, rename="pascal"):
 
 class _DotNetMeasurement(Struct, rename="pascal"):
     iteration_mode: Literal["Workload", "Overhead", "Unknown"]
-    operations: int
+    operations: float
     nanoseconds: float
     iteration_stage: str = ""
     launch_index: int = 1
