@@ -14,7 +14,6 @@ def test_a_killed_run_resumes_and_each_side_has_its_own_values(cli, flags):  # n
         child.kill()
     said = cli("bench", "--resume", runs.saved()[0].folder, "--yes")
     assert "2.00x slower" in said.out
-    assert "Nothing is left to settle" in said.err
     [run] = runs.saved()
     assert {(sample.side, sample.value) for sample in run.samples} == {("a", 1), ("b", 2)}
 

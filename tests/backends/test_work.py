@@ -70,7 +70,7 @@ def test_the_copy_is_like_the_folder_and_each_folder_keeps_its_files(cli, wsl, b
 
 
 def test_sides_that_share_a_boot_each_get_a_fresh_copy(cli, tiny, monkeypatch):
-    monkeypatch.setattr("twinbench.measure.budget._MOST_TURNS", 3)
+    monkeypatch.setattr("twinbench.measure.schedule._MOST_TURNS", 3)
     write("old/n", "10\n")
     write("new/n", "20\n")
     count = "read n < n; echo $((n + 1)) > n; echo $n"
