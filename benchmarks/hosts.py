@@ -23,8 +23,7 @@ def main() -> None:
         mirror.manifest(name=bench.folder / "env.yaml")
         sleeping = f"{{run: busybox sleep {options.sleep:g}, samples: 1}}"
         (bench.folder / "sleep.yaml").write_text(f"benchmarks: {{sleep: {sleeping}}}\n")
-        os.environ |= {"HOME": str(fleet.home), "TWINBENCH_ALPINE_MIRROR": str(mirror.root)}
-        os.environ.pop("SSH_AUTH_SOCK", None)
+        os.environ |= {"PATH": fleet.path, "TWINBENCH_ALPINE_MIRROR": str(mirror.root)}
         alone, *others = (fleet.add(f"host{number}").name for number in range(options.hosts + 1))
         bench.run("build-env", "--env", "env.yaml")
         flags = ("bench", "--env", "env.yaml", "--suite", "sleep.yaml", "--sides", "aa", "--hosts")
@@ -33,7 +32,7 @@ def main() -> None:
             one, _ = bench.run(*flags, alone)
             many, peak = bench.run(*flags, ",".join(others))
             measure = f"{options.hosts} hosts against one, {state}"
-            report(measure, f"{many:.1f} s, {one:.1f} s", many / one, "<=", 2)
+            report(measure, f"{many:.1f} s, {one:.1f} s", many / one, "<=", 1.5)
             peaks.append(peak)
         report("Peak memory of the controller, in MB", "", max(peaks), "<=", 300)
 

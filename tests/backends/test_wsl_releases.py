@@ -146,10 +146,21 @@ def test_it_finds_the_release_with_only_the_kernels_that_it_visits(cli, wsl, lis
     assert downloaded(server) == ["2.4.12", "2.5.9", "2.9.4", "2.7.1", "2.7.0", "2.7.3", "2.7.5"]
     assert list(report["skipped"]) == ["2.4.11", "2.4.12", "2.7.1"]
     assert (wsl.version, wsl.wslconfig.read_bytes(), wsl.vm) == ("3.0.2.0", mine, None)
-    said = cli("bisect", "--resume", runs.saved()[0].folder).words
+    said = cli("bisect", "--resume", runs.saved()[0].folder, "--verbose").words
     assert "the releases' kernels under today's WSL, 3.0.2.0. Nothing was installed" in said
     assert "Skipped 2.7.1: it does not boot" in said
     assert "2.7.5 (pre-release)" in said
+
+
+@pytest.mark.slow
+@pytest.mark.needs("namespaces", "msi")
+def test_a_release_whose_modules_the_installed_wsl_cannot_use_is_skipped(cli, wsl, listed, server):
+    listed += [publish(wsl, server, version) for version in ("2.6.1", "2.7.5", "3.0.2")]
+    wsl.upgrade("2.6.3.0")
+    report = cli(*BISECT, "2.6.1..3.0.2").json()
+    assert list(report["skipped"]) == ["3.0.2"]
+    assert "cannot use the modules disk" in report["skipped"]["3.0.2"]
+    assert report["changes"][0]["first_changed"] == "2.7.5"
 
 
 @pytest.mark.slow

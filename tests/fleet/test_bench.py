@@ -14,7 +14,7 @@ from tests.kit.experiment import BENCH, TWO_SIDED
 from tests.wsl_model import Machine
 from twinbench.fleet import protocol
 
-pytestmark = pytest.mark.needs("sshd", "fabric", "namespaces")
+pytestmark = pytest.mark.needs("sshd", "namespaces")
 AWKWARD = "'a b' \"$HOME\" %PATH% & | ; `x` 中文"
 
 
@@ -34,8 +34,7 @@ def test_one_experiment_runs_on_every_host_and_no_shared_file_names_one(cli, tin
     assert AWKWARD in shared
     assert not re.search(r"alder|birch|127\.0\.0\.1", shared)
     for server in servers:
-        usual = rf"--as-host (greet|(measure|forget) {protocol.RUN_ID})"
-        assert all(re.fullmatch(usual, command) for command in server.commands())
+        assert (server.logins(), server.commands()) == (1, ["--as-host greet"])
         assert not list((server.home / "jobs").iterdir())
 
 
@@ -135,14 +134,21 @@ def test_failed_samples_and_one_machine_under_two_names_are_named(cli, tiny, fle
 
 
 _ALTERING = """
-import os, pathlib, sys
+import sys
+from twinbench import host_side
 from twinbench.core.home import Home
 from twinbench.fleet import parcel
-with Home() as home:
-    path = home.root / "jobs" / sys.argv[1] / "measured.tar"
-    if path.exists():
-        [run] = parcel.unpack(path, home)
-        {change}
+from twinbench.host_side.job import Job
+
+def read(job, name, offset, real=Job.read):
+    if not offset:
+        with Home() as home:
+            [run] = parcel.unpack(path := job.measured, home)
+            {change}
+    return real(job, name, offset)
+
+Job.read = read
+sys.exit(host_side.main(sys.argv[2:]))
 """
 
 
@@ -151,8 +157,7 @@ def test_what_a_host_sends_back_is_checked(cli, tiny, fleet):
     server = fleet.add("a")
     experiment.suite(a={"run": "echo 1"})
     script = server.folder / "alter.py"
-    python = sys.executable
-    server.install(f'{python} -m twinbench "$@"; [ $2 != measure ] || {python} {script} $3')
+    server.install(f'exec {sys.executable} {script} "$@"')
     other_image = (
         "lock = run.folder / 'lock.json'; "
         "lock.write_text(lock.read_text().replace(run.lock.image.sha256, 64 * '0')); "
@@ -172,17 +177,22 @@ def test_what_a_host_sends_back_is_checked(cli, tiny, fleet):
 def test_doctor_says_what_each_host_lacks(cli, tiny, fleet):
     names = ("good", "bare", "old", "down")
     good, bare, old, down = map(fleet.add, names)
-    good.install(f'printf Welcome; exec {sys.executable} -m twinbench "$@"')
+    settings = "echo 'b true'; echo 'as 0'; echo 'as 1 \"someone else\"'"
+    write(good.folder / "bin/busctl", f"#!/bin/sh\n{settings}\n").chmod(0o755)
+    good.variables["XDG_SESSION_ID"] = 1
+    good.restart()
     (bare.folder / "bin/twinbench").unlink()
-    old.install('echo "error: the command comes before $1" >&2; exit 2')
+    greeting = protocol.encode(protocol.Greeting("0.0.1", "x86_64", "a")).decode().strip()
+    old.install(f"echo '{greeting}'")
     down.kill()
     said = cli("doctor", "--env", "env.yaml", "--hosts", ",".join(names), status=2).words
     assert f"ok good: twinbench {twinbench.__version__} on x86_64 answers over SSH" in said
     assert "ok good, local backend: kernel.release" in said
     assert "wsl backend" not in said
     assert "PROBLEM bare: twinbench is not installed there" in said
-    assert "PROBLEM old: its twinbench is too old for --hosts Install twinbench" in said
-    assert "PROBLEM down: cannot connect to 127.0.0.1" in said
+    assert "PROBLEM old: it has twinbench 0.0.1 Install twinbench" in said
+    assert "good, logout: systemd ends this user's processes" in said
+    assert "PROBLEM down: cannot connect: ssh: connect to host 127.0.0.1" in said
     write("arm.yaml", "arch: aarch64\nbase: {alpine: 3.23.0}\n")
     said = cli("doctor", "--env", "arm.yaml", "--hosts", "good", status=2).words
     assert "the image is for aarch64, and this host is x86_64" in said

@@ -12,7 +12,7 @@ from tests.kit import experiment, runs
 from tests.kit.wsl import MINE, profile
 from tests.wsl_model import Machine
 
-pytestmark = [pytest.mark.slow, pytest.mark.needs("sshd", "fabric", "namespaces")]
+pytestmark = [pytest.mark.slow, pytest.mark.needs("sshd", "namespaces")]
 
 
 class MidRun:
@@ -26,7 +26,8 @@ class MidRun:
         self.machine.before_call = self._hold
         fleet.callback(self.go_on)
         experiment.suite(a={"run": "echo 1"})
-        self.controller = commands.spawn(*experiment.BENCH, "--hosts", "a", "--backend", "wsl")
+        flags = ("--hosts", "a", "--backend", "wsl", "--verbose")
+        self.controller = commands.spawn(*experiment.BENCH, *flags)
         fleet.callback(self.controller.kill)
         commands.wait_until(lambda: self.rounds_begun == 2 or self.controller.poll() is not None)
         assert self.controller.poll() is None, self.controller.communicate()
@@ -115,7 +116,7 @@ def test_after_the_worker_is_killed_the_file_is_back_and_resume_finishes(cli, mi
 
 
 def test_a_host_that_falls_silent_is_given_up(cli, tiny, fleet, monkeypatch):
-    monkeypatch.setattr("twinbench.fleet.remote.SILENCE_SECONDS", 0.5)
+    monkeypatch.setattr("twinbench.fleet.ssh.SILENCE_SECONDS", 0.5)
     fleet.add("a").install("exec sleep 600")
     experiment.suite(a={"run": "echo 1"})
     assert "did not answer in time" in cli.refuses(*experiment.BENCH, "--hosts", "a")

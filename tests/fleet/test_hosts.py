@@ -1,7 +1,5 @@
 """What `--hosts` takes, and what needs no host."""
 
-import sys
-
 import pytest
 
 import twinbench
@@ -63,13 +61,11 @@ def test_an_empty_list_does_not_mean_this_machine():
         twinbench.bench(hosts=[])
 
 
-def test_without_fabric_the_extra_is_named(cli, monkeypatch):
-    monkeypatch.setitem(sys.modules, "fabric", None)
-    for command in ("bench", "doctor"):
-        assert "twinbench[hosts]" in cli.refuses(command, "--hosts", "a")
+def test_without_ssh_its_package_is_named(cli, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert "openssh-client" in cli("doctor", "--hosts", "a", status=2).words
 
 
-@pytest.mark.needs("fabric")
 def test_dry_changes_nothing_and_what_cannot_work_is_refused(cli, memory, tmp_path):
     experiment.suite(a={})
     before = files_under(tmp_path)

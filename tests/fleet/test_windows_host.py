@@ -6,22 +6,28 @@ from pathlib import Path
 import pytest
 
 from tests import wine
-from tests.backends.test_windows import environment, windows
-from tests.kit import write
+from tests.backends.test_windows import environment
+from tests.kit import cli as commands
 from tests.kit.cli import wait_until
-from twinbench.fleet import protocol
+from twinbench.fleet import protocol, remote
+from twinbench.fleet.protocol import Ending, Read, Verb, Write
 
 pytestmark = [pytest.mark.needs("wine"), pytest.mark.slow]
 
 
-def test_it_names_its_folder_as_sftp_does_and_its_worker_answers(home):
-    said = windows(protocol.FLAG, "greet", env=environment()).out
-    assert protocol.decode(said.encode()).jobs == f"/Z:{home}/jobs"
-    run = "20260101-000000-abcd"
-    write(home / "jobs" / run / protocol.ORDER, '{"from": "a newer twinbench"}')
-    said = windows(protocol.FLAG, "measure", run, env=environment()).last
-    assert "does not understand all of the request" in protocol.decode(said.encode()).error
-    windows(protocol.FLAG, "forget", run, env=environment())
+def test_it_serves_a_whole_visit_behind_cmd_exe(home):
+    run, content = "20260101-000000-abcd", bytes(range(256))
+    requests = [Write(run, protocol.ORDER, 0, content), Read(run, protocol.ORDER, 0)]
+    requests += [Verb(["measure", run]), *[Verb(["follow"])] * 60, Verb(["forget", run])]
+    # cmd.exe finds no program before this one, the last that is tried.
+    python = wine.command()[-1]
+    env = environment(WINEPATH=wine.windows_path(Path(python).parent))
+    shell = [*wine.command()[:-1], "cmd.exe", "/c", remote.COMMANDS[0]]
+    said = commands.run(command=shell, env=env, stdin=b"".join(map(protocol.encode, requests))).out
+    greeting, _, piece, *rest = filter(None, map(protocol.decode, said.encode().splitlines()))
+    assert (greeting.arch, piece.data) == ("x86_64", content)
+    ending = next(answer for answer in rest if isinstance(answer, Ending))
+    assert "does not understand all of the request" in ending.error
     assert not list((home / "jobs").iterdir())
 
 

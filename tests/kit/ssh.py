@@ -74,6 +74,10 @@ class Sshd:
         path = self.folder / "commands"
         return path.read_text().splitlines() if path.exists() else []
 
+    def logins(self):
+        """How many there were since the server started."""
+        return (self.folder / "log").read_text().count("Accepted ")
+
     def start(self):
         variables = " ".join(f'"{name}={value}"' for name, value in self.variables.items())
         settings = f"""{self.more_settings}
@@ -85,7 +89,6 @@ class Sshd:
             PidFile none
             StrictModes no
             SetEnv {variables}
-            Subsystem sftp internal-sftp
         """
         if os.getuid() == 0:  # as root, sshd insists on this empty folder
             Path("/run/sshd").mkdir(exist_ok=True)
@@ -116,7 +119,7 @@ class Sshd:
         """Kills sshd and, as Windows does, every process of its sessions."""
         if self._server:
             known = _processes()
-            leaders = self._started_here("--as-host\0measure\0")
+            leaders = self._started_here("--as-host\0greet\0")
             sessions = {known[pid][1] for pid in (*leaders, *self.connections()) if pid in known}
             sessions.discard(os.getsid(0))
             _kill([self._server.pid, *(pid for pid in known if known[pid][1] in sessions)])
@@ -134,14 +137,22 @@ class Sshd:
 
 
 class Fleet(contextlib.ExitStack):
-    """A user whose HOME is `home`, and whose SSH settings name the servers that `add` starts."""
+    """A user whose SSH settings name the servers that `add` starts.
+
+    `ssh` ignores HOME. With `path` as PATH, it reads these settings and none of the real user's.
+    """
 
     def __init__(self, folder):
         super().__init__()
         self.folder, self.home = folder, folder / "user"
         self.key = new_key(self.home / ".ssh/id_ed25519")
-        self.config = write(self.home / ".ssh/config", "")
         self.known_hosts = write(self.home / ".ssh/known_hosts", "")
+        files = f'IdentityFile "{self.key}"\nUserKnownHostsFile "{self.known_hosts}"'
+        own = f"Host *\n{files}\nGlobalKnownHostsFile /dev/null\nIdentityAgent none\n"
+        self.config = write(self.home / ".ssh/config", own)
+        real = shlex.join([process.find("ssh"), "-F", str(self.config)])
+        write(self.home / "bin/ssh", f'#!/bin/sh\nexec {real} "$@"\n').chmod(0o755)
+        self.path = f"{self.home}/bin:{os.environ['PATH']}"
         self.user = getpass.getuser()
 
     def add(self, name, **variables):

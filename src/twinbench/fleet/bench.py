@@ -1,7 +1,6 @@
 """`bench --hosts`: starting or resuming an experiment on all of its hosts at once."""
 
 import contextlib
-import importlib.util
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from twinbench.fleet import planning
 from twinbench.fleet import roster as rosters
 from twinbench.fleet.hosts import Host
 from twinbench.fleet.roster import Member, Roster
+from twinbench.fleet.visit import Controller, Visit
 from twinbench.measure import bench, lifetime
 from twinbench.measure.bench import Outcome
 from twinbench.measure.experiment import Draft
@@ -23,18 +23,9 @@ from twinbench.store.workspace import Workspace
 _STOP_SECONDS = 60
 
 
-def require_fabric() -> None:
-    if not importlib.util.find_spec("fabric"):
-        raise TwinbenchError(
-            "--hosts needs Fabric, which is not installed",
-            'Install the extra twinbench[hosts]. In a clone, run: pip install ".[hosts]"',
-        )
-
-
 def start(
     hosts: Sequence[Host], choice: Choice, limits: Limits, results: Path, workspace: Workspace
 ) -> Outcome:
-    require_fabric()
     if workspace.is_dry:  # it contacts no host
         names = ", ".join(host.name for host in hosts)
         workspace.stop_dry_run(f"{bench.preview(choice, limits, workspace)}, on each of {names}")
@@ -55,7 +46,6 @@ def go_on(
     roster: Roster, hosts: Sequence[Host], asked: Choice, limits: Limits, workspace: Workspace
 ) -> Outcome:
     """With `hosts`, only those are visited."""
-    require_fabric()
     members = _named_members(roster, hosts)
     roster.budget = bench.longer_budget(limits, roster.budget, members[0].run)
     workspace.stop_dry_run(
@@ -128,8 +118,6 @@ def _visit_all(
     roster: Roster, members: Sequence[Member], workspace: Workspace
 ) -> dict[str, TwinbenchError]:
     """Returns why each host that failed did, by its name."""
-    from twinbench.fleet.visit import Controller, Visit  # only these need Fabric
-
     controller = Controller(roster, workspace)
 
     def visit(member: Member) -> TwinbenchError | None:

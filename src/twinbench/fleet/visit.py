@@ -93,7 +93,7 @@ class Visit:
 
     def make(self) -> None:
         """Raises unless the host's run is whole, and in the results."""
-        with remote.opened(self._member.host) as host:
+        with remote.opened(self._member.host, self._give_up_if_stopping) as host:
             host.require_arch(self._roster.experiment.lock.arch)
             self._controller.identify(self._member, host.greeting.host_id)
             self._send_order(host)
@@ -138,7 +138,6 @@ class Visit:
             verbose=self._controller.workspace.verbose,
             shown_as=str(self._folder),
         )
-        host.make_job(job)
         host.put(order.encode(sent), job, protocol.ORDER)
         runs = [*self._controller.earlier_runs(self._member), *filter(None, [self._saved_run()])]
         if runs:

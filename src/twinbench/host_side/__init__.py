@@ -1,20 +1,21 @@
-"""What `twinbench --as-host VERB` does for a controller. `fleet/protocol.py` has the rules.
+"""What `twinbench --as-host` does for a controller. `fleet/protocol.py` has the rules.
 
-Each verb is one command that ends. Nothing listens, and nothing is installed as a service.
+It ends with the SSH session. Nothing listens, and nothing is installed as a service.
 """
 
 import contextlib
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from twinbench import __version__
 from twinbench.core import errors
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.home import Home
 from twinbench.fleet import protocol
-from twinbench.fleet.protocol import Ending, Findings, Greeting, Message, Note
+from twinbench.fleet.protocol import Ending, Findings, Greeting, Message, Note, Read, Verb, Write
+from twinbench.host_side import logout
 from twinbench.host_side.job import Job
 
 
@@ -28,32 +29,62 @@ def main(words: Sequence[str]) -> int:
     if os.environ.get("TWINBENCH_HOME"):
         os.environ["TWINBENCH_HOME"] = str(Home().root)
         os.environ.setdefault("TWINBENCH_HOST_ID", os.environ["TWINBENCH_HOME"])
-    with contextlib.suppress(BrokenPipeError):  # the controller has gone
-        try:
-            with errors.explaining_os_errors(), Home() as home:
-                say(_answer(words, home))
-            return 0
-        except TwinbenchError as error:
-            say(Ending(error=error.message, hint=error.hint))
+    with contextlib.suppress(BrokenPipeError), _reporting_errors(), Home() as home:
+        match words:
+            case ["greet"]:
+                say(_greeting(home))
+                _Session(home).serve()
+            case ["work", run] if re.fullmatch(protocol.RUN_ID, run):
+                from twinbench.host_side import worker
+
+                say(worker.work(Job(home, run)))
+            case _:
+                message = f"{protocol.FLAG} is for `bench --hosts` to use"
+                raise TwinbenchError(message, "See `bench --help`.")
+        return 0
     return 2
 
 
-def _answer(words: Sequence[str], home: Home) -> Message:
-    match words:
-        case ["greet"]:
-            return _greeting(home)
-        case ["doctor", *backend]:
-            return _findings(backend[0] if backend else None)
-        case ["measure", run] if re.fullmatch(protocol.RUN_ID, run):
-            return Job(home, run).start_and_follow(say)
-        case ["work", run] if re.fullmatch(protocol.RUN_ID, run):
-            from twinbench.host_side import worker
+@contextlib.contextmanager
+def _reporting_errors() -> Iterator[None]:
+    try:
+        with errors.explaining_os_errors():
+            yield
+    except TwinbenchError as error:
+        say(Ending(error=error.message, hint=error.hint))
 
-            return worker.work(Job(home, run))
-        case ["forget", run] if re.fullmatch(protocol.RUN_ID, run):
-            Job(home, run).remove()
-            return Note()
-    raise TwinbenchError(f"{protocol.FLAG} is for `bench --hosts` to use", "See `bench --help`.")
+
+class _Session:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._followed: Iterator[Message] = iter(())
+
+    def serve(self) -> None:
+        for line in sys.stdin.buffer:
+            with _reporting_errors():
+                say(self._answer(protocol.decode(line)))
+
+    def _answer(self, request: Message | None) -> Message:
+        match request:
+            case Write(run, name, offset, data):
+                Job(self._home, run).write(name, offset, data)
+                return Note()
+            case Read(run, name, offset):
+                return Job(self._home, run).read(name, offset)
+            case Verb(["doctor", *backend]):
+                return _findings(backend[0] if backend else None)
+            case Verb(["measure", run]) if re.fullmatch(protocol.RUN_ID, run):
+                self._followed = Job(self._home, run).start_and_follow()
+                return next(self._followed)
+            case Verb(["follow"]) if answer := next(self._followed, None):
+                return answer
+            case Verb(["forget", run]) if re.fullmatch(protocol.RUN_ID, run):
+                Job(self._home, run).remove()
+                return Note()
+        raise TwinbenchError(
+            "its twinbench does not understand the request",
+            "Install the same twinbench there as here.",
+        )
 
 
 def _greeting(home: Home) -> Greeting:
@@ -61,10 +92,7 @@ def _greeting(home: Home) -> Greeting:
     from twinbench.model.manifest import host_arch
 
     home.claim()
-    jobs = os.path.realpath(Job.parent(home)).replace(os.sep, "/")
-    # To SFTP, C:\Users is /C:/Users.
-    jobs = jobs if jobs.startswith("/") else f"/{jobs}"
-    return Greeting(__version__, host_arch(), host.facts(home)["host.id"], jobs)
+    return Greeting(__version__, host_arch(), host.facts(home)["host.id"])
 
 
 def _findings(backend: str | None) -> Findings:
@@ -72,4 +100,7 @@ def _findings(backend: str | None) -> Findings:
     from twinbench.maintenance import doctor
 
     with session.opened(None, offline=True) as workspace:
-        return Findings(list(doctor.examine(workspace, None, backend)))
+        found: list[tuple[str, str, str, bool]] = [*doctor.examine(workspace, None, backend)]
+    if logout.ends_processes():
+        found.append(doctor.Finding("logout", logout.DANGER, logout.REMEDY))
+    return Findings(found)

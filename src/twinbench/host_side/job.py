@@ -5,8 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -16,23 +15,32 @@ from twinbench.core.home import Home, file_mutex
 from twinbench.core.parallel import Background
 from twinbench.core.reporter import Reporter
 from twinbench.fleet import protocol
-from twinbench.fleet.protocol import Ending, Message, Note
+from twinbench.fleet.protocol import Ending, Note, Piece, Progress
+from twinbench.host_side import logout
 
-_LOOK_SECONDS = 1.0
+_LOOK_SECONDS = 2.0  # each look wakes the machine that is being measured
 
 
 class Job:
     def __init__(self, home: Home, run: str) -> None:
         self.run = run
-        self.folder = self.parent(home) / run
+        self.folder = home.root / "jobs" / run
         self.results = self.folder / "results"
         self.notes = self.folder / "notes"
         self.measured = self.folder / protocol.MEASURED_RUN
         self.stop = self.folder / protocol.STOP
 
-    @staticmethod
-    def parent(home: Home) -> Path:
-        return home.root / "jobs"
+    def write(self, name: str, offset: int, data: bytes) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with (self.folder / name).open("r+b" if offset else "wb") as file:
+            file.seek(offset)
+            file.write(data)
+
+    def read(self, name: str, offset: int) -> Piece:
+        with contextlib.suppress(FileNotFoundError), (self.folder / name).open("rb") as file:
+            file.seek(offset)
+            return Piece(file.read(protocol.PIECE_BYTES))
+        return Piece(None)
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -48,8 +56,10 @@ class Job:
             (self.folder / protocol.ORDER).unlink()
         files.remove_tree(self.folder)
 
-    def start_and_follow(self, say: Callable[[Message], None]) -> Ending:
+    def start_and_follow(self) -> Iterator[Progress | Ending]:
         """Passes on the notes of whichever worker has the job, until our own worker has ended."""
+        if logout.ends_processes():
+            yield Progress([f"Warning: {logout.DANGER}. {logout.REMEDY}"])
         files.remove(self.stop)
         self.notes.touch()
         with (
@@ -59,26 +69,27 @@ class Job:
             notes.seek(0, os.SEEK_END)
             command = [sys.executable, "-P", "-m", "twinbench", protocol.FLAG, "work", self.run]
             worker = Background(start_detached(command, output, self.folder).wait)
-            has_ended, pulse, pending = False, time.monotonic(), b""
+            has_ended, pending = False, b""
             while not has_ended:
                 has_ended = worker.finished_within(_LOOK_SECONDS)
                 *lines, pending = (pending + notes.read()).split(b"\n")
-                for note in filter(None, map(protocol.decode, lines)):
-                    say(note)
-                if time.monotonic() - pulse > protocol.PULSE_SECONDS:
-                    pulse = time.monotonic()
-                    say(Note())
+                messages = map(protocol.decode, lines)
+                yield Progress([note.text for note in messages if isinstance(note, Note)])
             output.seek(0)
             printed = output.read()
-        for line in printed.splitlines():
-            if isinstance(ending := protocol.decode(line), Ending):
-                return ending
-        _recover()
-        said = process.last_lines(printed.decode(errors="replace"))
-        return Ending(
-            error=f"its twinbench died with status {worker.result()}\n{said}".rstrip(),
-            hint="What it measured is kept there.",
-        )
+        yield _ending(printed, worker.result())
+
+
+def _ending(printed: bytes, status: int) -> Ending:
+    for line in printed.splitlines():
+        if isinstance(ending := protocol.decode(line), Ending):
+            return ending
+    _recover()
+    said = process.last_lines(printed.decode(errors="replace"))
+    return Ending(
+        error=f"its twinbench died with status {status}\n{said}".rstrip(),
+        hint="What it measured is kept there.",
+    )
 
 
 def _recover() -> None:

@@ -4,7 +4,7 @@ from twinbench import backends
 from twinbench.building.environment import Environment
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.parallel import for_each
-from twinbench.fleet import bench
+from twinbench.fleet import remote, visit
 from twinbench.fleet.hosts import Host, parse
 from twinbench.fleet.protocol import Findings
 from twinbench.maintenance.doctor import Finding
@@ -12,9 +12,6 @@ from twinbench.maintenance.doctor import Finding
 
 def examine(names: str, env: Environment, backend: str | None) -> list[Finding]:
     hosts = parse([names])
-    bench.require_fabric()
-    from twinbench.fleet import remote, visit
-
     locked = env.saved_lock()
     arch = locked.arch if locked else env.arch
     names_by_id: dict[str, str] = {}
@@ -24,7 +21,6 @@ def examine(names: str, env: Environment, backend: str | None) -> list[Finding]:
             with remote.opened(host) as answering:
                 greeting = answering.greeting
                 answering.require_arch(arch)
-                answering.sftp()
                 sent = answering.ask(Findings, "doctor", *filter(None, [backend])).findings
             if (first := names_by_id.setdefault(greeting.host_id, host.name)) != host.name:
                 raise TwinbenchError(f"it has the same id as {first}", visit.SAME_ID_HINT)
