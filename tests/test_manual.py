@@ -9,12 +9,13 @@ from invoke.parser import Parser
 from tests.kit import ROOT, write
 from twinbench.backends import REGISTRY
 from twinbench.model import manifest, sides, suite_file, vm
+from twinbench.report import comparison
 from twinbench.store import mirrors
 from twinbench.tasks import ns
 
-PAGES = {
-    path: path.read_text("utf-8") for path in [*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")]
-}
+PATTERNS = ("README*.md", "CHANGELOG.md", "docs/*.md")
+PAGES = {path: path.read_text("utf-8") for pattern in PATTERNS for path in ROOT.glob(pattern)}
+MANUAL = "\n".join(text for path, text in PAGES.items() if path.parent.name == "docs")
 
 
 def test_every_documented_command_parses():
@@ -50,18 +51,30 @@ def test_links_lead_somewhere():
             path = (page.parent / target).resolve() if target else page
             assert path.exists(), (page, target)
             headings = re.findall(r"(?m)^#+ (.*)", PAGES.get(path, ""))
-            assert not anchor or anchor in [
-                re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
-            ]
+            anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+            assert not anchor or anchor in anchors, (page, target, anchor)
+
+
+def test_the_contents_list_every_page():
+    linked = set(re.findall(r"\]\(([\w.-]+)", PAGES[ROOT / "docs/README.md"]))
+    assert {path.name for path in ROOT.glob("docs/*.md")} - linked == {"README.md"}
 
 
 def test_every_setting_is_documented():
-    reference = PAGES[ROOT / "docs/commands.md"]
-    assert not [
-        name
-        for name in (*vm.KEYS, *mirrors.VARIABLES.values(), *ns.tasks)
-        if f"`{name}`" not in reference
-    ]
+    names = (*vm.KEYS, *mirrors.VARIABLES.values(), *ns.tasks)
+    assert not [name for name in names if f"`{name}`" not in MANUAL]
+
+
+def test_every_flag_is_documented():
+    flags = {flag for context in ns.to_contexts() for flag in context.flags}
+    assert "--rounds" in flags
+    assert not flags - set(re.findall(r"--[a-z-]+", MANUAL))
+
+
+def test_every_field_of_the_json_is_documented():
+    words = set(re.findall(r'[`"](\w+)[`"]', PAGES[ROOT / "docs/commands.md"]))
+    for kind in (comparison.Comparison, comparison.Row, comparison.Measurement):
+        assert not set(kind.__struct_fields__) - words
 
 
 def test_the_powershell_steps_need_no_activation():
