@@ -3,7 +3,7 @@
 `build`, `bench`, `compare`, `explain` and `bisect` do what the commands do: see docs/python.md.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 TYPE_CHECKING = False  # every command starts here, so not even `typing` is imported yet
 if TYPE_CHECKING:

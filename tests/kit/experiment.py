@@ -2,8 +2,12 @@
 
 import itertools
 import json
+from unittest import mock
+
+import msgspec
 
 from tests.kit import write
+from twinbench.measure.experiment import Draft
 
 BENCH = ("bench", "--env", "env.yaml", "--suite", "s.yaml")
 TWO_SIDED = (*BENCH, "--sides", "x.yaml")
@@ -47,11 +51,21 @@ def ctrl_c():
 
 
 def booted(memory):
-    """The side and the benchmarks of each boot since the last call."""
+    """The sides and the benchmarks of each boot since the last call."""
     jobs, memory.jobs[:] = list(memory.jobs), []
-    return [(job.side.name, *(item.name for item in job.benchmarks)) for job in jobs]
+    return [
+        ("+".join(s.name for s in job.sides), *(b.name for b in job.benchmarks)) for job in jobs
+    ]
 
 
 def rounds_of(run):
     """The numbers of the rounds that count, by side and row."""
     return {key: sorted(by_round) for key, by_round in run.cells().items()}
+
+
+def by_method(method):
+    """In this block, new runs are measured as a release measured them."""
+    built = Draft.built
+    return mock.patch.object(
+        Draft, "built", lambda draft: msgspec.structs.replace(built(draft), method=method)
+    )

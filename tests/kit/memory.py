@@ -1,15 +1,16 @@
 """A backend with no guest: it answers each benchmark from a function, at once and on any OS."""
 
 import contextlib
+import time
 from collections import Counter
 from typing import ClassVar
 from unittest import mock
 
 from twinbench import backends
-from twinbench.backends import host, host_state
+from twinbench.backends import host, host_controls, host_state
 from twinbench.backends.base import Backend, Fields, Guest
-from twinbench.guest.records import Step
-from twinbench.model.run_data import HostState, argument_field, parameter_path, sysfs_field
+from twinbench.guest.records import Pause, Step
+from twinbench.model.run_data import HostState, Rest, argument_field, parameter_path, sysfs_field
 
 NAME = "memory"
 
@@ -37,6 +38,13 @@ class Memory(Backend):
     def host_state(self):
         return self.host
 
+    def is_due_to_rest(self):
+        return True
+
+    def rest(self):
+        state = self.host_state(self)
+        return Rest(state.load, dict.fromkeys(("copy", "compute"), state.control))
+
     def system(self, kernel=None):
         return {k: v for k, v in self.facts.items() if k in ("model.version", "kernel.release")}
 
@@ -60,12 +68,14 @@ def in_force(kind):
         mock.patch.dict(backends.REGISTRY, {NAME: f"{__name__}:Memory"}),
         mock.patch.object(host, "facts", lambda home: kind.host_facts(kind)),
         mock.patch.object(host_state, "probe", lambda: kind.host_state(kind)),
+        mock.patch.object(host_controls, "timed", lambda: kind.rest(kind)),
     ):
         yield kind
 
 
 class _Records:
     lost = None
+    keeps_sides_apart, why_not_apart = True, ""
     leftovers: ClassVar = {}
 
     def __init__(self, backend, job):
@@ -87,15 +97,17 @@ class _Records:
         }
 
     def steps(self):
-        for item in self._job.benchmarks:
-            order = self._job.order(item)
-            wanted, taken = Counter(order), Counter()
-            for index in order:
+        tasks, taken = self._job.tasks(), Counter()
+        for number, order in self._job.sequence():
+            item = tasks[number].benchmark
+            for index in () if tasks[number].serves else order:
+                if self._job.has_rests and self._backend.is_due_to_rest():
+                    yield Pause(time.monotonic())
                 side = self._job.sides[index]
                 values = [self._backend.value(side, m.name) for m in item.metrics()]
-                taken[index] += 1
-                last = taken[index] == wanted[index]
-                yield Step(item, "", 0.0, values, taken[index] - 1, last, index)
+                taken[number, index] += 1
+                last = taken[number, index] == tasks[number].order.count(index)
+                yield Step(item, "", 0.0, values, taken[number, index] - 1, last, index)
 
     def side_facts(self, side):
         return {}

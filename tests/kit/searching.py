@@ -25,7 +25,7 @@ def _searching(noise, seed, kind, truth, **shape):
     """Yields an empty run of a search. `truth(side)` multiplies that side's noise."""
     source = noise.source(random.Random(f"noise {seed}"))
     run = Experiment(noise, seed, reboot=True, **shape).run
-    run.update_plan(kind=kind, budget=steps.USUAL_BUDGET, method="turns")
+    run.update_plan(kind=kind, budget=steps.USUAL_BUDGET)
 
     class Backend(memory.Memory):
         def value(self, side, row):

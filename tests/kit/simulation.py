@@ -102,6 +102,12 @@ class _UnsavedRun(Run):
         pass
 
 
+def unsaved_run(sides, benchmarks, seed, name="run"):
+    plan = Plan(id=name, started=0, twinbench="0", sides=tuple(sides), seed=seed)
+    selection = Selection(name="simulated", quick=False, benchmarks=tuple(benchmarks))
+    return _UnsavedRun(Path("nowhere", name), plan, _LOCK, selection)
+
+
 def bare_testbed():
     return Testbed(SimpleNamespace(reporter=Reporter(), home=None, detail=id), _LOCK.manifest)
 
@@ -134,9 +140,7 @@ class Experiment:
             Side(name=f"s{n}", backend=memory.NAME, kernel_args=(f"side={n}",) if reboot else ())
             for n in range(sides)
         )
-        plan = Plan(id="run", started=0, twinbench="0", sides=described, method="whole", seed=seed)
-        selection = Selection(name="simulated", quick=False, benchmarks=benchmarks)
-        self.run = _UnsavedRun(Path("nowhere/run"), plan, _LOCK, selection)
+        self.run = unsaved_run(described, benchmarks, seed)
 
     def measure(self, rounds=3, max_rounds=0, time=0):
         """Returns each row's verdict. Calling it again resumes the run."""
@@ -155,7 +159,7 @@ class Experiment:
         Backend.jobs = jobs
         most = 1000 if time else max(rounds, max_rounds)
         budget = Budget(rounds=rounds, max_rounds=most, seconds=time or None)
-        self.run.update_plan(budget=budget, method=bench.usual_method(budget))
+        self.run.update_plan(budget=budget)
         with (
             fake_clock() as now,
             memory.in_force(Backend),

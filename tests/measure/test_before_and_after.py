@@ -1,34 +1,49 @@
 """Sides that were not interleaved: the host's load, the control, and sittings."""
 
+import contextlib
 import random
+import re
 
 import msgspec
 import pytest
 
-from tests.kit import runs, write
+from tests.kit import experiment, runs, write
 from tests.kit.simulation import fake_clock
-from twinbench.backends import host_state
+from twinbench.backends import host_controls, host_state
 
 BENCH = ("bench", "--env", "env.yaml", "--suite", "s.yaml")
 
 
 @pytest.fixture
 def measure(cli, memory):
-    """Measures a version of the system whose row `timed` has this value, and returns the rows."""
-    write("s.yaml", "benchmarks: {timed: {run: x, unit: s}, count: {run: x, unit: allocs/op}}")
+    """Measures a version of the system whose row `timed` has this value, and returns the rows.
+
+    The machine's speed swings by 3% within a run. The controls show that, and `timed` follows it.
+    """
+    rows = "timed: {run: x, unit: s, samples: 12}, count: {run: x, unit: allocs/op, samples: 1}"
+    write("s.yaml", f"benchmarks: {{{rows}}}")
     rng, calm = random.Random(0), memory.host
 
-    def run(version, value, control=1.0, stolen=0.0, hours_later=0, **host):
+    def run(
+        version, value, control=1.0, stolen=0.0, hours_later=0, method="", follows=True, **host
+    ):
+        def swing():
+            is_spread = memory.jobs and memory.jobs[-1].has_rests
+            return 1.03 ** (len(memory.jobs) % 3 - 1) if is_spread else 1
+
         def state(_):
-            noisy = calm.control * control * rng.lognormvariate(0, 0.002)
+            noisy = calm.control * control * swing() * rng.lognormvariate(0, 0.002)
             return msgspec.structs.replace(calm, control=noisy, **host)
+
+        def sample(_, row):
+            noisy = value * (swing() if follows else 1) * rng.lognormvariate(0, 0.003)
+            return int(version) if row == "count" else noisy
 
         now[0] += 1 + 3600 * hours_later
         memory.facts["model.version"], memory.host_state, memory.stolen = version, state, stolen
-        memory.value = staticmethod(
-            lambda _, row: int(version) if row == "count" else value * rng.lognormvariate(0, 0.003)
-        )
-        cli(*BENCH)
+        experiment.answer(memory, sample)
+        with experiment.by_method(method) if method else contextlib.nullcontext():
+            cli(*BENCH)
         return {r["benchmark"]: r for r in cli("compare", "--format", "json").json()["comparisons"]}
 
     with fake_clock() as now:
@@ -54,12 +69,69 @@ def measure(cli, memory):
         (1.6, {"load": 0.3}, "slower"),
     ],
 )
-def test_nothing_is_claimed_that_the_machine_could_explain(measure, value, change, expected):
-    measure("1", 1.0)
+def test_by_the_older_method_nothing_is_claimed_that_the_machine_could_explain(
+    measure, value, change, expected
+):
+    measure("1", 1.0, method="whole")
     rows = measure("2", value, **change)
-    assert rows["timed"]["verdict"] == expected
+    assert (rows["timed"]["verdict"], rows["timed"]["raw_ratio"]) == (expected, None)
     assert rows["timed"]["ratio"] == pytest.approx(value, rel=0.01)
     assert rows["count"]["verdict"] == "slower"
+
+
+@pytest.mark.parametrize(
+    ("value", "change", "expected", "ratio"),
+    [
+        (1.0, {}, "same", 1),
+        (1.2, {}, "slower", 1.2),  # a side that slows all of the guest, and so no control
+        (1.2, {"control": 1.2}, "unsure", 1),
+        (1.0, {"control": 1.2}, "unsure", 1 / 1.2),  # the side itself may have slowed the host
+        (1.06, {"control": 1.06}, "unsure", 1),
+        (1.8, {"control": 1.2}, "slower", 1.5),
+        (1.1, {"control": 1 / 1.1}, "slower", 1.21),
+        (1.3, {"stolen": 0.2}, "unsure", 1.3),
+        (1.3, {"control": 1.2, "control_kind": "another Python"}, "slower", 1.3),
+        (50, {"load": 1.0}, "unsure", 50),
+    ],
+)
+def test_the_drift_that_the_controls_show_is_taken_out(measure, value, change, expected, ratio):
+    measure("1", 1.0)
+    rows = measure("2", value, **change)
+    assert (rows["timed"]["verdict"], rows["count"]["verdict"]) == (expected, "slower")
+    assert rows["timed"]["direction"] == (expected if expected == "slower" else None)
+    assert rows["timed"]["ratio"] == pytest.approx(ratio, rel=0.03)
+    assert (rows["timed"]["raw_ratio"] or ratio) == pytest.approx(value, rel=0.01)
+
+
+def test_a_row_that_does_not_follow_the_controls_is_left_as_it_is(measure):
+    measure("1", 1.0, follows=False)
+    row = measure("2", 1.2, control=1.2, follows=False)["timed"]
+    assert (row["verdict"], row["ratio"]) == ("slower", pytest.approx(1.2, rel=0.02))
+
+
+def test_the_report_gives_the_raw_ratio_beside_the_adjusted_one(cli, measure):
+    measure("1", 1.0)
+    measure("2", 1.8, control=1.2)
+    assert re.search(r"1\.50x slower \(.*\); raw 1\.80x slower", cli("compare").words)
+
+
+@pytest.mark.parametrize(("load", "expected"), [(1.0, "slower"), (1.6, "unsure")])
+def test_a_serial_row_is_judged_under_another_load_while_a_processor_is_free(
+    measure, load, expected
+):
+    write("s.yaml", "benchmarks: {timed: {run: x, unit: s, samples: 12, serial: true}}")
+    measure("1", 1.0)
+    assert measure("2", 1.6, load=load)["timed"]["verdict"] == expected
+
+
+@pytest.mark.parametrize(("noise", "is_coarse"), [(0.003, False), (0.2, True)])
+def test_a_baseline_that_is_too_coarse_says_so_first(cli, memory, noise, is_coarse):
+    rng = random.Random(0)
+    experiment.suite(a={"samples": 12})
+    experiment.answer(memory, lambda side, row: rng.lognormvariate(0, noise))
+    said, [run] = cli(*BENCH).words, runs.saved()
+    assert said.startswith(f"As a baseline, run {run.plan.id} is too coarse") == is_coarse
+    assert (f"bench --resume {run.plan.id} --rounds 6" in said) == is_coarse
 
 
 def test_the_interval_takes_in_the_spread_of_sittings(measure):
@@ -93,6 +165,7 @@ def test_it_waits_briefly_for_a_busy_host_and_says_why(cli, memory, monkeypatch,
     write("s.yaml", "benchmarks: {a: {run: x, unit: s}}")
     loads = iter([1.7] * busy_looks)
     memory.host_state = lambda _: msgspec.structs.replace(memory.host, load=next(loads, 0.0))
+    memory.is_due_to_rest = lambda _: False
     with fake_clock() as now:
         said = cli(*BENCH).err
     assert said.count("Other programs keep 1.7 of 2 processors busy") == 1
@@ -101,8 +174,28 @@ def test_it_waits_briefly_for_a_busy_host_and_says_why(cli, memory, monkeypatch,
     assert runs.saved()[0].boots[1].host.load == (1.7 if busy_looks > 3 else 0)
 
 
+def test_it_waits_no_more_once_waiting_has_not_helped(cli, memory, monkeypatch):
+    def slow(side, row):
+        now[0] += 1000
+        return 1.0
+
+    monkeypatch.delenv("TWINBENCH_CALM_SECONDS")
+    experiment.suite(a={})
+    experiment.answer(memory, slow)
+    memory.host = msgspec.structs.replace(memory.host, load=1.7)
+    with fake_clock() as now:
+        cli(*BENCH)
+    assert now[0] == 3005
+
+
+def test_the_controls_are_timed_on_this_system():
+    rest = host_controls.timed()
+    assert rest.controls.keys() == {"copy", "compute", "pair", "wake"}
+    assert min(rest.controls.values()) > 0
+
+
 def test_the_load_is_what_other_programs_used(monkeypatch):
-    ticks = {"busy": iter([10.0, 10.5]), "own": iter([1.0, 1.1]), "wall": iter([5.0, 5.2, 5.2])}
+    ticks = {"busy": iter([10.0, 10.5]), "own": iter([1.0, 1.1]), "wall": iter([5.0, 5.2])}
     monkeypatch.setattr(host_state, "_control", lambda: 0.2)
     monkeypatch.setattr(host_state, "_busy_seconds", lambda: next(ticks["busy"]))
     with monkeypatch.context() as patch:

@@ -2,7 +2,7 @@
 
 import itertools
 import shutil
-from collections import Counter, defaultdict
+from collections import Counter
 
 import pytest
 
@@ -20,22 +20,22 @@ def files():
 
 
 def scatter(memory, *noisy_rows):
-    """These rows differ a hundredfold from round to round, alike on every side."""
-    usual, cycles = memory.value, defaultdict(lambda: itertools.cycle([1.0, 100.0, 10.0]))
+    """These rows differ a hundredfold from round to round, and alike on average on two sides."""
+    usual, values = memory.value, itertools.cycle([1.0, 100.0, 100.0, 1.0, 1.0, 1.0, 10.0])
     experiment.answer(
-        memory,
-        lambda side, row: next(cycles[side.name, row]) if row in noisy_rows else usual(side, row),
+        memory, lambda side, row: next(values) if row in noisy_rows else usual(side, row)
     )
 
 
-def test_each_round_boots_each_side_once_before_the_next_round_starts(cli, memory):
-    experiment.sides(x={}, y={}, z={})
+def test_each_round_ends_on_every_side_before_the_next_one_starts(cli, memory):
+    experiment.sides(**{name: {"kernel_args": [name]} for name in "xyz"})
     said = cli(*TWO_SIDED, "--rounds", 4, "--verbose").err
     assert "Plan: 2 benchmark(s) of 's' on x, y, z, for 4 round(s)." in said
-    assert said.count("Round ") == 4
-    assert Counter(booted(memory)) == {(side, "a", "b"): 4 for side in "xyz"}
+    assert Counter(booted(memory)) == {(side, *rows): 4 for side in "xyz" for rows in ("ab", "a")}
     [run] = runs.saved()
-    assert [boot.round for boot in run.boots.values()] == [1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4]
+    assert [boot.round for boot in run.boots.values()] == [
+        n for n in (1, 2, 3, 4) for _ in range(6)
+    ]
     assert rounds_of(run) == {(side, row): [1, 2, 3, 4] for side in "xyz" for row in "ab"}
 
 
@@ -52,7 +52,7 @@ def test_the_flags_reach_the_run_and_the_report(cli, memory):
         vm_current=True,
     )
     assert [(side.vm_current, side.vm) for side in run.plan.sides] == [(True, {})] * 2
-    assert set(booted(memory)) == {("old", "a"), ("new", "a")}
+    assert set(booted(memory)) == {("old+new", "a")}
 
 
 def test_a_lone_side_is_named_for_what_is_installed_or_by_its_label(cli, memory):
@@ -97,14 +97,14 @@ def test_max_rounds_repeats_only_what_is_unsettled(cli, memory):
 
 def test_max_rounds_stops_once_everything_is_settled(cli, memory):
     cli(*TWO_SIDED, "--rounds", 1, "--max-rounds", 50)
-    assert Counter(booted(memory)) == {("old", "a", "b"): 3, ("new", "a", "b"): 3}
+    assert Counter(booted(memory)) == {("old+new", "a", "b"): 3}
 
 
 def test_max_rounds_ignores_the_rows_that_only_leaves_out(cli, memory):
     experiment.suite(build={"read": "times", "samples": 1})
     scatter(memory, "build-sys")
     cli(*TWO_SIDED, "--only", "build-real", "--max-rounds", 9)
-    assert len(memory.jobs) == 6
+    assert len(memory.jobs) == 3
 
 
 def test_max_rounds_spends_nothing_on_a_row_that_the_baseline_can_never_have(cli, memory):
@@ -129,7 +129,7 @@ def test_only_measures_and_compares_after_another_benchmark_was_edited(cli, memo
     cli(*BENCH)
     experiment.suite(a={"samples": 2}, b={"run": "other work"})
     cli(*BENCH)
-    assert "a s 1.000" in cli(*BENCH, "--only", "a").words
+    assert "a 1.000 s" in cli(*BENCH, "--only", "a").words
     report = cli("compare", "--format", "json").json()
     assert {row["benchmark"]: len(row["rounds"]) for row in report["measurements"]} == {
         "a": 9,
@@ -190,4 +190,4 @@ def test_every_side_reads_back_the_values_that_any_side_sets(cli, memory):
     cli(*TWO_SIDED, "--rounds", 1)
     assert [set(job.watched) for job in memory.jobs] == [
         {"/sys/a", "/sys/module/mod/parameters/p"}
-    ] * 2
+    ] * 4

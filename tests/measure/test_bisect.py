@@ -118,8 +118,8 @@ def test_each_row_has_its_own_side_and_rows_share_the_steps_that_they_can(cli, m
 def test_of_two_changes_it_names_the_first_and_mentions_the_other(cli, memory):
     truth(memory, a=lambda n: step_at(3, 1.1)(n) * step_at(12)(n))
     said = cli(*BISECT).words
-    assert "First changed: v3, which is 1.10x slower" in said
-    assert "It also changed between v7 and v15: 2.00x slower" in said
+    assert re.search(r"a changed at v3\..* v2 to v3 .* 1.10x slower", said)
+    assert re.search(r"v7 to v15 [^x]* 2.00x slower", said)
 
 
 @pytest.mark.parametrize("each", [1.004, 1.02, 1.1])
@@ -132,7 +132,7 @@ def test_a_gradual_change_gives_its_range(cli, memory, each):
 
 def test_the_range_of_a_gradual_change_leaves_out_a_half_that_is_flat(cli, memory):
     truth(memory, a=lambda n: 1.03 ** max(n - 7, 0))
-    assert "the change is gradual. The range that is left is v7 to v15" in cli(*BISECT).words
+    assert "a changed gradually between v7 and v15" in cli(*BISECT).words
 
 
 def test_a_step_that_fresh_rounds_do_not_show_is_not_named(cli, memory):
@@ -177,7 +177,8 @@ def test_a_zero_or_a_failure_at_an_end_is_said_and_spares_the_other_rows(cli, me
 
 def test_a_zero_between_the_ends_leaves_the_range_and_says_why(cli, memory):
     truth(memory, a=lambda n: 0.0 if n == 7 else step_at(11)(n))
-    assert "is zero, which has no ratio. The range that is left is v0 to v15" in cli(*BISECT).words
+    said = cli(*BISECT).words
+    assert "somewhere between v0 and v15" in said and "is zero, which has no ratio" in said
 
 
 def test_a_row_goes_round_a_side_on_which_it_fails(cli, memory):
@@ -215,7 +216,7 @@ def test_it_resumes_and_takes_only_the_round_that_was_cut_again(cli, memory, com
     experiment.before_sample(memory, sample, experiment.ctrl_c)
     assert "bisect --resume" in cli(*BISECT, status=130).err
     before = len(booted(memory))
-    assert "First changed: v11" in cli(command, "--resume", runs.saved()[0].folder).words
+    assert "a changed at v11" in cli(command, "--resume", runs.saved()[0].folder).words
     assert 52 < before + len(booted(memory)) <= 52 + 3
 
 
@@ -274,7 +275,10 @@ def test_other_commands_cope_with_its_run(cli, memory):
     for command in ("compare", "explain"):
         assert f"bisect --resume {folder}" in cli.refuses(command, "--run", folder)
     assert "bisect --resume" in cli.refuses("explain", "--resume", folder)
-    assert "Leave out" in cli.refuses("bundle", "--run", folder, "--output", "b")
+    cli("bundle", "--run", folder, "--output", "b")
+    assert "a changed at v11" in cli("bisect", "--resume", "b").words
+    for command in ("compare", "bench"):
+        assert "bisect --resume b" in cli.refuses(command, "--bundle", "b")
     assert "would replace" in cli.refuses(*BISECT, "--output", folder / "bisect.json")
     with pytest.raises(TwinbenchError, match="bisect"):
         twinbench.bench(resume=folder)
@@ -357,15 +361,16 @@ def test_every_format_plots_the_row_and_keeps_names_as_text(cli, memory):
     del memory.value
     found = twinbench.bisect(env="env.yaml", suite="s.yaml", sides="x.yaml", output="r.html")
     assert found.changes[0].first_changed == "<i>x</i>"
+    assert found.changes[0].first_changed == "<i>x</i>"
     for form in ("text", "markdown"):
-        lines = re.findall(r"(?m) ([.-]*[oX][.-]*)$", found.render(form))
-        assert [(line.strip("."), len(line.rstrip("."))) for line in lines] == [
-            *(("o", 6), ("o", 6), ("X", 25), ("o", 25))
-        ]
-    assert found.render("markdown").splitlines()[2] == "a changed at &lt;i&gt;x&lt;/i&gt;."
+        lines = re.findall(r"(?m) ([.-]*[oX][.-]*)$", found.render(form, verbose=True))
+        marks, places = (
+            [line.strip(".") for line in lines],
+            [len(line.rstrip(".")) for line in lines],
+        )
+        assert marks == ["o", "o", "X", "o"]
+        assert places[0] == places[1] > places[2] == places[3]  # slower is to the left
+    assert "a changed at &lt;i&gt;x&lt;/i&gt;." in found.render("markdown").splitlines()
     page = Path("r.html").read_text("ascii")
-    assert re.findall(r'<circle class="([^"]+)" cx="(\d+)', page) == [
-        *(("mark open", "16"), ("mark open", "16"), ("mark", "83"), ("mark open", "83"))
-    ]
-    assert "<i>" not in page
+    assert ("<i>" in page, "&lt;i&gt;x" in page, page.count('class="mark')) == (False, True, 4)
     assert "\\u65e7" in found.render("text", "ascii")

@@ -2,7 +2,8 @@
 
 import pytest
 
-from benchmarks import verdicts
+from benchmarks import power, verdicts
+from tests.kit import streams
 from tests.kit.simulation import Recorded, Simulated
 
 NOISES = [
@@ -48,3 +49,20 @@ def test_the_rounds_advised_settle_a_row_four_times_in_five(change):
 
 def test_hosts_with_equal_sides_rarely_claim_anything_together():
     assert verdicts.false_claims_over_hosts(Simulated(0.1), 40, hosts=3) <= 0.03
+
+
+@pytest.mark.parametrize("plan", power.PLANS)
+def test_three_rounds_find_12_percent_on_the_idle_recording(plan):
+    false, called_same, found, found_large = power.rates("stream-idle", plan, 8)
+    assert (false, called_same, found >= 0.6, found_large >= 0.85) == (0, 0, True, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recording", ["stream-idle", "stream-in-use"])
+def test_before_and_after_a_side_that_slows_all_of_the_guest_never_hides(recording):
+    stream = streams.Stream(recording)
+    reports = [
+        streams.judged(streams.before_and_after(stream, n), stream.rows, 1.2) for n in range(20)
+    ]
+    assert not [row for report in reports for row in report.values() if row.verdict == "same"]
+    assert all(any(row.verdict == "slower" for row in report.values()) for report in reports)

@@ -59,7 +59,7 @@ def test_it_resumes_without_measuring_again(cli, memory, command):
     experiment.before_sample(memory, 15, experiment.ctrl_c)
     cli(*flags, status=130)
     booted(memory)
-    assert "env.C=3 3.000" in cli(command, "--resume", runs.saved()[1].folder).words
+    assert "env.C=3 (100% of moved)" in cli(command, "--resume", runs.saved()[1].folder).words
     assert len(booted(memory)) == 2  # the round that was cut off, and the last one
 
 

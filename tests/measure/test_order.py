@@ -22,7 +22,8 @@ def test_every_order_is_equally_likely():
 
 def test_the_recorded_seed_gives_the_order_again(cli, memory, monkeypatch):
     write("s.yaml", "benchmarks: {a: {run: x, unit: s, samples: 1}}")
-    bench = "bench --env env.yaml --suite s.yaml --sides aa --rounds 40"
+    write("x.yaml", "sides: {a: {}, b: {kernel_args: b}}")
+    bench = "bench --env env.yaml --suite s.yaml --sides x.yaml --rounds 40"
     for seed in ("", "", None):
         monkeypatch.setenv("TWINBENCH_SEED", str(runs.saved()[0].plan.seed) if seed is None else "")
         cli(*bench.split())

@@ -119,10 +119,8 @@ def test_a_sides_work_wins_over_a_benchmarks_and_that_over_the_suites(cli, memor
     write("third/c", "c")
     write("conf/x.yaml", "sides:\n  plain: {}\n  own: {work: ..\\third}\n")
     cli(*BENCH, "--sides", "conf/x.yaml", "--rounds", 1)
-    assert [[w.name for w in job.work_copies().works()] for job in memory.jobs] == [
-        ["old", "new"],
-        ["third"],
-    ]
+    copies = memory.jobs[0].work_copies()._used
+    assert [[w.name for w in used] for used in copies.values()] == [["old", "new"], ["third"] * 2]
     saved = "".join(path.read_text("utf-8") for path in runs.saved()[0].folder.glob("*.json"))
     assert Path.cwd().parent.name not in saved
 
@@ -137,7 +135,10 @@ def test_only_the_rows_of_an_edited_folder_are_left_out(cli):
 
 
 def _with_work(way):
-    write("s.yaml", ("work: old\n" if way == "suite" else "") + "benchmarks: {a: x}\n")
+    write(
+        "s.yaml",
+        ("work: old\n" if way == "suite" else "") + "benchmarks: {a: {run: x, samples: 3}}\n",
+    )
     experiment.sides(a={"work": "old"} if way == "side" else {}, b={"env": {"V": 1}})
     return (*TWO_SIDED, *(("--work", "old") if way == "flag" else ()), "--rounds", 1)
 
@@ -169,10 +170,13 @@ def test_a_bundle_carries_the_work_to_an_empty_home(cli, memory, monkeypatch, tm
     if way == "environment":
         _with_work("suite")
         memory.mirror.manifest(more="suite: s.yaml\n")
-        cli("bundle", "--env", "env.yaml", "--output", "b.bundle")
+        cli("bundle", "--env", "env.yaml", "--output", "b.bundle", "--with-work")
     else:
         cli(*_with_work(way))
-        assert "the folder 'old'" in cli("bundle", *named_runs(), "--output", "b.bundle").err
+        assert (
+            "the folder 'old'"
+            in cli("bundle", *named_runs(), "--output", "b.bundle", "--with-work").err
+        )
     shutil.rmtree("old")
     works_booted(memory)
     monkeypatch.setenv("TWINBENCH_HOME", str(tmp_path / "elsewhere"))
@@ -185,6 +189,35 @@ def test_a_bundle_carries_the_work_to_an_empty_home(cli, memory, monkeypatch, tm
     else:
         cli("bench", "--bundle", "b.bundle", "--rounds", 1, "--sides", "aa")
         assert works_booted(memory) == {("old", 1)}
+
+
+@pytest.mark.parametrize("way", ["flag", "side", "suite"])
+def test_the_work_that_a_bundle_lacks_is_given_again(cli, memory, monkeypatch, tmp_path, way):
+    cli(*_with_work(way))
+    cli("bundle", *named_runs(), "--output", "b.bundle")
+    works_booted(memory)
+    monkeypatch.setenv("TWINBENCH_HOME", str(tmp_path / "elsewhere"))
+    repeat = "bench", "--bundle", "b.bundle"
+    assert "--work" in cli.refuses(*repeat)
+    cli.refuses(*repeat, "--work", "new")
+    cli(*repeat, "--work", shutil.move("old", "mine"))
+    assert works_booted(memory) == {("old", 1)}
+    assert [side.name for side in runs.saved()[1].plan.sides] == ["a", "b"]
+
+
+def test_a_secret_reaches_no_report_or_log_and_is_not_repeated_as_its_mask(cli, memory):
+    experiment.suite(a={})
+    experiment.sides(old={}, new={"env": {"API_TOKEN": "hunter2hunter2"}})
+    experiment.answer(memory, lambda side, row: 1.0 + len(side.env))
+    cli(*TWO_SIDED)
+    said = [cli("compare", "--format", form).out for form in ("text", "json", "html", "benchstat")]
+    said += cli("explain", *named_runs())[1:]
+    assert all("API_TOKEN" in text and "hunter2" not in text for text in said)
+    cli("bundle", "--run", runs.saved()[0].folder, "--output", "b.bundle")
+    assert "needs API_TOKEN" in cli.refuses("bench", "--bundle", "b.bundle")
+    experiment.answer(memory, lambda side, row: f"it refused {side.env.get('API_TOKEN')}")
+    assert "hunter2" not in cli(*TWO_SIDED, status=2).err
+    assert runs.saved()[-1].samples and "hunter2" not in str(runs.saved()[-1].samples)
 
 
 def test_explain_tells_the_work_from_a_sysctl(cli, memory):

@@ -2,7 +2,6 @@
 
 import itertools
 import shutil
-from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -35,9 +34,8 @@ def test_after_ctrl_c_at_any_sample_resume_takes_exactly_what_is_missing(cli, me
     [run] = runs.saved()
     assert run.samples[: sample - 1] == stopped.samples
     assert rounds_of(run) == {(side, row): [1, 2] for side in ("old", "new") for row in "ab"}
-    assert [cell.values for cell in run.cells()["new", "a"].values()] == [[2, 2], [2, 2]]
-    cut_off = 1 if sample % 3 == 2 else 0  # the first of a's two samples stays, and is taken again
-    assert len(run.samples) == 12 + cut_off
+    assert [run.turns_taken(item, n) for n in (1, 2) for item in run.suite.benchmarks] == [2, 1] * 2
+    assert len(run.samples) == 12 + (sample - 1) % 2  # half a turn stays, and is taken again
 
 
 def test_a_finished_run_boots_nothing_until_it_is_given_more_rounds(cli, memory):
@@ -62,8 +60,8 @@ def test_an_assumed_direction_is_announced_and_can_be_stated_on_resuming(cli, me
 
 
 def test_an_extra_round_that_was_cut_off_is_finished_on_every_side(cli, memory):
-    cycles = defaultdict(lambda: itertools.cycle([1.0, 100.0, 10.0]))
-    experiment.answer(memory, lambda side, row: next(cycles[side.name]))
+    values = itertools.cycle([1.0, 100.0, 100.0, 1.0, 1.0, 1.0, 10.0])
+    experiment.answer(memory, lambda side, row: next(values))
     experiment.before_sample(memory, 10, experiment.ctrl_c)
     cli(*TWO_SIDED, "--only", "b", "--max-rounds", 6, status=130)
     cli(*resume())
@@ -137,7 +135,7 @@ def test_a_run_resumes_without_the_files_that_it_began_with(cli, memory, home):
         Path(name).unlink()
     cli("clean")
     cli(*resume("--rounds", 2))
-    assert len(memory.jobs) == 4
+    assert len(memory.jobs) == 2
     assert list(home.glob("images/*.tar"))
 
 
@@ -168,7 +166,7 @@ def test_a_flag_that_contradicts_the_run_is_refused(cli, memory, began, flags):
 def test_repeating_the_runs_own_flags_is_fine(cli, memory, began, again):
     cli(*TWO_SIDED, "--rounds", 1, *began.split())
     cli(*resume(*TWO_SIDED[1:], "--rounds", 2, *again.split()))
-    assert len(memory.jobs) == 4
+    assert len(memory.jobs) == 2
 
 
 def test_a_refused_resume_never_removes_the_run(cli, memory, monkeypatch):
@@ -220,3 +218,13 @@ def test_resume_notices_an_edit_to_the_default_environment(cli, memory):
     memory.mirror.manifest("zlib", name="envs/alpine.yaml")
     cli("lock")
     assert "the image changed" in cli.refuses(*resume())
+
+
+def test_resume_with_no_value_takes_the_latest_unfinished_run(cli, memory):
+    for stop in (2, 3, 99):
+        experiment.before_sample(memory, stop, experiment.ctrl_c)
+        cli(*BENCH, status=0 if stop == 99 else 130)
+    for expected in ([1, 9, 9], [9, 9, 9]):
+        cli("bench", "--resume")
+        assert [len(run.samples) for run in runs.saved()] == expected
+    assert "no unfinished run" in cli.refuses("bench", "--resume")

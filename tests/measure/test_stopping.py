@@ -41,9 +41,10 @@ def test_a_failed_sample_is_saved_with_its_cause_and_the_run_goes_on(cli, memory
 
 
 def test_after_a_guest_is_lost_the_rest_go_on_in_a_new_boot(cli, memory, monkeypatch):
-    lose_the_guest_after(monkeypatch, 2)
+    lose_the_guest_after(monkeypatch, 3)  # a rest comes before each sample
     assert "the guest died" in cli(*BENCH, "--rounds", 1).err
-    assert booted(memory) == [("1", "a", "b"), ("1", "b")]
+    assert booted(memory) == [("1", "a", "b"), ("1", "a", "b"), ("1", "b")]
+    assert len(runs.saved()[0].samples) == 3
 
 
 def test_a_boot_that_finishes_no_benchmark_is_not_tried_for_ever(cli, memory, monkeypatch):

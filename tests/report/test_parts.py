@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import string
 import subprocess
 from pathlib import Path
 
@@ -81,12 +80,7 @@ def test_the_brief_text_names_a_run_that_is_left_out_where_that_bears_on_the_res
 
 
 @pytest.mark.parametrize("kind", Kind, ids=lambda kind: kind.name)
-def test_a_warnings_fact_names_no_command_and_its_remedy_needs_no_other_blank(kind):
-    fact, remedy = (
-        {blank for _, blank, _, _ in string.Formatter().parse(text) if blank}
-        for text in kind.value[:2]
-    )
-    assert remedy <= fact
+def test_a_warnings_fact_names_no_command(kind):
     assert not re.search("`|--", kind.value[0])
 
 

@@ -48,7 +48,7 @@ def test_it_opens_with_one_sentence_and_has_the_date_commands_and_direction(cli,
         "in down, with level the same within 4%, noisy still open and broken failing."
     )
     assert "unsure: between 14% slower and 21% faster" in text
-    assert text.count("bench --time") == (form != "markdown")
+    assert text.count("--max-rounds 12") == (form != "markdown")
     assert "2023-11-14 22:14 to 22:19 UTC" in text
     assert "noisy work 1" in text
     assert re.search(r"higher .*99.00 - 101.0\)", text)

@@ -118,7 +118,8 @@ def test_the_luck_of_sittings_is_what_their_rounds_do_not_explain():
 def test_the_smallest_detectable_change_is_detected_about_four_times_in_five(rows):
     rng = random.Random(0)
     shape = [-1.5, -1, -0.5, 0, 0, 0.5, 1, 1.5]  # its deviation is one
-    factor = outlook.smallest_detectable([math.exp(0.05 * z) for z in shape], 4, rows)
+    baseline = [math.exp(0.05 * z) for z in shape]
+    factor = outlook.smallest_detectable(estimates.unpaired(baseline, baseline), 4, rows)
 
     def is_found():
         sides = [[f * rng.lognormvariate(0, 0.05) for _ in shape] for f in (1, factor)]

@@ -8,11 +8,22 @@ from twinbench.api import gate, options, session
 from twinbench.api.options import Name, Names
 from twinbench.api.outcomes import Comparison
 from twinbench.building import results_bundle
+from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Reporter
 from twinbench.model import flags
 from twinbench.model.budget import THRESHOLD
 from twinbench.results import choosing
 from twinbench.results import run as runs_on_disk
+from twinbench.results.run import Run
+from twinbench.store.workspace import Workspace
+
+
+def _bench_runs_in(bundle: Path, workspace: Workspace) -> list[Run]:
+    runs = results_bundle.runs_in(bundle, workspace)
+    if any(run.plan.kind == "bisect" for run in runs):
+        hint = f"For its report, run: bisect --resume {bundle}"
+        raise TwinbenchError(f"{bundle} holds a `bisect` run", hint)
+    return runs
 
 
 def compare(
@@ -48,7 +59,7 @@ def compare(
             chosen = choosing.from_samples(paths, rows, force=force, baseline=first)
         elif names or bundles:
             named = runs_on_disk.load_named(names, folder)
-            named += [run for path in bundles for run in results_bundle.runs_in(path, workspace)]
+            named += [run for path in bundles for run in _bench_runs_in(path, workspace)]
             named = runs_on_disk.once_each(named)
             chosen = choosing.from_runs(named, rows, force=force, baseline=first)
         else:

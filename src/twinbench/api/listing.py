@@ -16,8 +16,8 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 def runs_in(results: Path) -> RunList:
     if results.is_file():
         raise TwinbenchError(f"{results} is not a folder", "Name the folder that holds the runs.")
-    listed = map(_listed, runs_on_disk.folders(results))
-    return RunList(runs=sorted(listed, key=lambda run: run.date))
+    oldest_first = sorted(runs_on_disk.folders(results), key=damage.latest_start)
+    return RunList(runs=list(map(_listed, oldest_first)))
 
 
 def _listed(folder: Path) -> Listed:

@@ -174,7 +174,9 @@ def bisect(
     saved = to_resume(resume, folder, "bisect")
     with session.opened(reporter, mirror, offline=offline, yes=yes, verbose=verbose) as workspace:
         session.check_output(target, filter(None, [choice.sides]), workspace)
-        if saved:
+        if saved and Path(saved).is_file():
+            run, plan, findings = bisecting.in_bundle(Path(saved), workspace)
+        elif saved:
             [run] = runs_on_disk.load_named([saved], folder)
             run, plan, findings = bisecting.go_on(run, choice, limits, workspace)
         else:

@@ -10,9 +10,13 @@ import time
 import zlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
+from twinbench.backends import host
 from twinbench.core import limits
 from twinbench.model.run_data import HostState
+
+T = TypeVar("T")
 
 # The work is Python's, so its times compare only under one build of Python. Change the number
 # when the work changes.
@@ -23,7 +27,7 @@ _LEAST_SECONDS = 0.1  # the system counts busy time in ticks of 10 or 16 ms
 
 
 @functools.cache
-def _buffers() -> tuple[memoryview, memoryview, list[int]]:
+def buffers() -> tuple[memoryview, memoryview, list[int]]:
     """Filled in advance: page faults are the kernel's work, and the kernel may be the side."""
     scrambled = [number * 7919 % 10007 for number in range(10_000)]
     source, target = (memoryview(bytearray(b"\1") * _COPY_BYTES) for _ in range(2))
@@ -43,7 +47,7 @@ def _control() -> float:
     A neighbour on the memory bus slows the copying. One on the other thread of the same core
     slows the sorting, and can leave the copying alone.
     """
-    source, target, scrambled = _buffers()
+    source, target, scrambled = buffers()
 
     def copy() -> None:
         target[:] = source
@@ -61,15 +65,27 @@ def _busy_seconds() -> float:
     return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
 
 
+def with_load(work: Callable[[], T]) -> tuple[T, float]:
+    """Also returns the processors that other programs kept busy meanwhile."""
+    buffers()
+    others, started = _busy_seconds() - time.process_time(), time.perf_counter()
+    found = work()
+    others = _busy_seconds() - time.process_time() - others
+    return found, round(others / (time.perf_counter() - started), 2)
+
+
 def probe() -> HostState:
     """Takes about a tenth of a second."""
-    _buffers()
-    others, started = _busy_seconds() - time.process_time(), time.perf_counter()
-    control = _control()
-    time.sleep(max(0.0, _LEAST_SECONDS - (time.perf_counter() - started)))
-    others = _busy_seconds() - time.process_time() - others
+
+    def timed() -> float:
+        started, control = time.monotonic(), _control()
+        time.sleep(max(0.0, _LEAST_SECONDS - (time.monotonic() - started)))
+        return control
+
+    with host.at_full_speed():
+        control, load = with_load(timed)
     return HostState(
-        load=round(max(others, 0.0) / (time.perf_counter() - started), 2),
+        load=max(load, 0.0),
         processors=os.cpu_count() or 1,
         control=round(control, 6),
         control_kind=f"{zlib.crc32(_CONTROL_KIND.encode()):08x}",

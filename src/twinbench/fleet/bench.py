@@ -35,7 +35,7 @@ def start(
     roster = Roster(
         results=results,
         choice=choice,
-        experiment=planning.packed(draft.built(bench.usual_method(budget)), workspace),
+        experiment=planning.packed(draft.built(), workspace),
         budget=budget,
         members=rosters.members(hosts, results),
     )
@@ -53,7 +53,7 @@ def go_on(
     )
     lifetime.check_ready(roster.results, workspace)
     if asked != Choice():
-        again = Draft(roster.choice.amended(asked), workspace).built(roster.experiment.method)
+        again = Draft(roster.choice.amended(asked), workspace).built()
         if planning.packed(again, workspace) != roster.experiment:
             raise TwinbenchError(
                 f"with these flags, this is not the experiment that run {members[0].run} began",

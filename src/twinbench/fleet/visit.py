@@ -11,6 +11,7 @@ from twinbench.fleet.order import Order
 from twinbench.fleet.protocol import Ending, Note
 from twinbench.fleet.remote import Remote
 from twinbench.fleet.roster import Member, Roster
+from twinbench.measure import baseline
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
 from twinbench.sources.fetcher import InputFetcher
@@ -183,7 +184,11 @@ class Visit:
         [run], asked, before = runs, self._roster.experiment, self._saved_run()
         if run.lock != asked.lock:
             return f"it is of another lock, with the image sha256:{run.lock.image.sha256}"
-        if any(item not in asked.suite.benchmarks for item in run.suite.benchmarks):
+        # A host may have followed the sizes of its own baseline.
+        if any(
+            b not in baseline.with_lengths_of(asked.suite, run).benchmarks
+            for b in run.suite.benchmarks
+        ):
             return "it has other benchmarks"
         if len(run.plan.sides) != len(asked.sides) or run.plan.choice != asked.choice:
             return "it has other sides or flags"

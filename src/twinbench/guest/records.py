@@ -26,9 +26,8 @@ _STEAL = 7  # its place in /proc/stat; the numbers after it are counted in earli
 
 TIMER_FIELD = "timer"  # in the fingerprint of a boot that has timed rows and no tb-timer
 
-# Where a benchmark can leave files: in Go's caches, or anywhere else. They are "shared" only in a
-# guest that cannot keep its sides apart.
-Place = Literal["own", "go-cache", "shared"]
+# Where a benchmark can leave files: in Go's caches, or anywhere else.
+Place = Literal["own", "go-cache"]
 PLACES: tuple[Place, ...] = ("own", "go-cache")
 
 
@@ -46,6 +45,13 @@ class Step(NamedTuple):
     # For each reading, in its unit: the step of the clock or of the printed digits, or 0 for none.
     resolutions: Sequence[float] = ()
     line: str = ""  # of the output, from which the value was read
+    is_set_up: bool = False  # it is done once in a boot, however many samples follow
+
+
+class Pause(NamedTuple):
+    """The guest rests for a tenth of a second."""
+
+    began: float  # on the host's monotonic clock
 
 
 class _Clock(NamedTuple):
@@ -83,7 +89,10 @@ class _Progress:
         if self._failed_trials[trial.side]:
             sample = sample._replace(errors=trial.errors)
         log = trial.log(item.name)
-        return [self.step(sample), Step(item, log, trial.elapsed, [], side=trial.side)]
+        return [
+            self.step(sample),
+            Step(item, log, trial.elapsed, [], side=trial.side, is_set_up=True),
+        ]
 
     def step(self, record: StepRecord) -> Step:
         item, side = self.task.benchmark, record.side
@@ -95,10 +104,12 @@ class _Progress:
         self.has_failed |= bool(cause)
         if served := self.task.serves:
             log = record.log(f"{item.name}, unmeasured, for the files that {served.name} may read")
-            return Step(served, self._heading(side) + log, record.elapsed, [], side=side)
+            return Step(
+                served, self._heading(side) + log, record.elapsed, [], side=side, is_set_up=True
+            )
         log = self._heading(side) + record.log(item.name)
         if record.name == "cleanup" or (record.name != "run" and not cause):
-            return Step(item, log, record.elapsed, [], side=side)
+            return Step(item, log, record.elapsed, [], side=side, is_set_up=record.name != "before")
         found = [Reading(cause)] * len(item.metrics())
         if not cause and item.uses == uses.VM_START:
             found = [Reading(self._start_seconds, time.get_clock_info("monotonic").resolution)]
@@ -141,6 +152,7 @@ class RecordReader:
 
     def _next(self, seconds: float) -> list[str]:
         (kind, uptime, *fields), arrived = self._channel.record(self._job.mark.encode(), seconds)
+        self._arrived = arrived
         if kind in ("hello", "end"):
             wall, boot_id, *stat = fields
             ticks = [int(word) for word in stat if word.isdecimal()][: _STEAL + 1]
@@ -163,7 +175,6 @@ class RecordReader:
                 self.keeps_sides_apart = False
                 said = privacy.hide_names(steps.unpacked(fields[0]))
                 self.why_not_apart = privacy.printable(process.last_lines(said, 1).strip())
-                self.leftovers = {item.name: {"shared"} for item in self._job.benchmarks}
             if kind == "go" and self.keeps_sides_apart:
                 version = " ".join(steps.unpacked(fields[1]).split()).removeprefix("go version ")
                 key = known.go_key(self._job.sides[int(fields[0])])
@@ -179,11 +190,12 @@ class RecordReader:
         key = self._toolbox.go_key(self._job.sides[side])
         return {"go.version": self._toolbox.go_versions.get(key, UNKNOWN)}
 
-    def steps(self) -> Iterator[Step]:
+    def steps(self) -> Iterator[Step | Pause]:
         """If the guest is lost in a benchmark, that one fails, and the steps end there."""
         if not self.keeps_sides_apart:
             return
         tasks = self._job.tasks()
+        every = [_Progress(task, self._start_seconds()) for task in tasks]
         progress = _Progress(tasks[0]._replace(order=[]))
         printed = _NO_OUTPUT
         held: list[StepRecord] | None = None  # a sample waits here for its trial
@@ -194,7 +206,10 @@ class RecordReader:
                 if kind == "end":
                     return
                 if kind == "begin":
-                    progress = _Progress(tasks[int(fields[0])], self._start_seconds())
+                    progress = every[int(fields[0])]
+                    continue
+                if kind == "rest":
+                    yield Pause(self._arrived)
                     continue
                 if kind == "survey":
                     self._take_survey(progress, fields)

@@ -5,6 +5,10 @@
 #   as_side_N COMMAND...   runs a command in the view and folder of side N, with only its variables
 #   sized SIDE COMMAND...  does the same, and adds the benchmark's sizes
 
+# Each entry is a task's number and a side. A task may begin many times in one boot.
+stopped=' ' tried=' '
+rested=-100
+
 list_processes() {
     processes=' '
     for process in /proc/[0-9]*; do
@@ -144,6 +148,17 @@ prepare() {
     emit step prepare $side passed 0 $began $ended , , = =
 }
 
+# Pauses while the host times its controls, unless the last pause was only a moment ago.
+rest() {
+    [ -n "$RESTS" ] || return 0
+    read -r now _ </proc/uptime
+    now=$((${now%.*} * 100 + 1${now#*.} - 100))
+    [ $((now - rested)) -ge 50 ] || return 0
+    rested=$now
+    emit rest
+    $BB sleep 0.1
+}
+
 # Fails if this side is to take no more samples.
 sample() {
     if [ -s $T/before ]; then
@@ -157,7 +172,7 @@ sample() {
     [ "$idle" = 0 ] || $BB sleep "$idle"
     start run "$1" $timer
     if needs_trial "$1"; then
-        tried="$tried$1 "
+        tried="$tried$task:$1 "
         emit trial
         finish
         start trial "$1"
@@ -171,7 +186,7 @@ sample() {
 # Whether the sample may have run pipelines unwatched, and this side has had no trial yet.
 needs_trial() {
     [ $outcome = passed ] && [ -s $T/watched ] || return 1
-    case $tried in *" $1 "*) return 1 ;; esac
+    case $tried in *" $task:$1 "*) return 1 ;; esac
     [ "$TRAPS" != none ] || return 0
     for file in $T/run.failed.*.twice; do
         [ ! -s $file ] || return 0
@@ -188,7 +203,7 @@ script() {
 # WATCHED is RUN with every trap, for the trial.
 benchmark() {
     emit begin "$1"
-    limit=$2 idle=$3 timer=$4 tried=' '
+    task=$1 limit=$2 idle=$3 timer=$4
     script prepare "$5"
     script before "$6"
     write $T/run "$7"
@@ -199,14 +214,16 @@ benchmark() {
 
 # take SIDE...: one sample for each word. With `prepare` or `cleanup`, all name the same side.
 take() {
+    rest
     list_processes
-    original=$processes spared=$processes stopped=' '
+    original=$processes spared=$processes
     watchdog >/dev/null &
     dog=$! helpers=" $! "
     if [ ! -s $T/prepare ] || prepare "$1"; then
         for turn; do
-            case $stopped in *" $turn "*) continue ;; esac
-            sample "$turn" || stopped="$stopped$turn "
+            case $stopped in *" $task:$turn "*) continue ;; esac
+            [ -s $T/prepare ] || rest
+            sample "$turn" || stopped="$stopped$task:$turn "
         done
     fi
     if [ -s $T/cleanup ]; then

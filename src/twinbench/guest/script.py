@@ -3,6 +3,7 @@
 import functools
 import itertools
 import shlex
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ from twinbench.guest import fingerprint, pipelines
 from twinbench.guest.access import Access, programs_for, with_access
 from twinbench.guest.toolbox import Toolbox, tool_field
 from twinbench.guest.work_copies import WorkCopies
+from twinbench.model.run_data import Timing
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 
@@ -70,10 +72,13 @@ class Job:
     turns: Mapping[str, Sequence[Sequence[int]]] = field(default_factory=dict)
     # By a benchmark's name: those to run before it, unmeasured, for the files that they leave.
     earlier: Mapping[str, Sequence[Benchmark]] = field(default_factory=dict)
+    repeats_earlier_once: bool = False  # and not once for each of their samples
     surveyed: Collection[str] = ()  # the benchmarks for which to find out where they leave files
-    # These two let a run measure as its baseline did.
-    traps: pipelines.Traps = "first"  # in the pipelines of a sample
-    times_in_hundredths: bool = False  # in an image without gcc
+    # The benchmarks' names in the order in which they run, each with its number of turns there.
+    # Without this, each benchmark takes all of its turns before the next one begins.
+    stretches: Sequence[tuple[str, int]] = ()
+    has_rests: bool = False  # in which the host times its controls
+    timing: Timing = field(default_factory=Timing)
     toolbox: Toolbox | None = None  # a backend sets it if nothing can change its image
     access: Access = field(default_factory=Access)  # a backend sets it, for what `uses` names
 
@@ -87,16 +92,32 @@ class Job:
         if turns is None:
             return [0] * benchmark.samples
         order = [index for turn in turns for index in turn]
-        return order if _can_alternate(benchmark) else sorted(order, key=order.index)
+        return order if benchmark.can_alternate else sorted(order, key=order.index)
 
     def tasks(self) -> list[Task]:
         found = []
         for item in self.benchmarks:
             for earlier in self.earlier.get(item.name, ()):
-                order = list(range(len(self.sides))) if self.turns else [0] * earlier.samples
+                times = 1 if self.repeats_earlier_once else earlier.samples
+                order = list(range(len(self.sides))) * times
                 found.append(Task(earlier, order, item))
             found.append(Task(item, self.order(item)))
         return found
+
+    def sequence(self) -> Iterator[tuple[int, list[int]]]:
+        """Each time that a task runs: its number, and the index of the side of each sample."""
+        tasks = self.tasks()
+        if not self.stretches:
+            yield from ((number, task.order) for number, task in enumerate(tasks))
+        done: Counter[str] = Counter()
+        for name, turns in self.stretches:
+            start = done[name]
+            done[name] += turns * len(self.sides)
+            for number, task in enumerate(tasks):
+                if task.serves and task.serves.name == name and not start:
+                    yield number, task.order
+                elif not task.serves and task.benchmark.name == name:
+                    yield number, task.order[start : done[name]]
 
     def uses(self) -> set[str]:
         return {task.benchmark.uses for task in self.tasks()} - {""}
@@ -113,16 +134,27 @@ class Job:
     def script(self) -> bytes:
         calls = ["clock hello", *self._set_up()]
         survey = shlex.join(["survey", *_folders(self.sides)])
-        copies = self.work_copies()
-        for number, task in enumerate(self.tasks()):
-            calls += copies.switch(number)
-            surveys = [survey] if task.benchmark.name in self.surveyed else []
-            # Listing a whole image takes a while, so the last survey serves if nothing came since.
-            before = ["repeat_survey"] if surveys and calls[-1] == survey else surveys
+        tasks, copies, sequence = self.tasks(), self.work_copies(), list(self.sequence())
+        for number, task in enumerate(tasks):
             variables = self.access.variables(task.benchmark, number, self.mark)
-            takes = with_access(task.benchmark, number, len(self.sides), _takes(task))
-            calls += [*_begin(number, task, variables, self.traps), *before, *takes, *surveys]
-        body = _script(self.sides, [*calls, "clock end"], self.mark, bool(self.toolbox))
+            calls += [
+                f"begin_{number}() {{",
+                *_begin(number, task, variables, self.timing.traps),
+                "}",
+            ]
+        numbers = [number for number, _ in sequence]
+        for at, (number, order) in enumerate(sequence):
+            item = tasks[number].benchmark
+            takes = with_access(item, number, len(self.sides), _takes(item, order))
+            if item.name in self.surveyed:
+                is_first, is_last = number not in numbers[:at], number not in numbers[at + 1 :]
+                takes = [survey] * is_first + takes + [survey] * is_last
+            calls += [
+                *copies.switch(numbers[at - 1] if at else 0, number),
+                f"begin_{number}",
+                *takes,
+            ]
+        body = _script(self.sides, [*calls, "rest", "clock end"], self.mark, bool(self.toolbox))
         # The shell reads all of a compound command before it runs any, so a cut one never runs.
         return f"{{\n{body}\nexit 0\n}} </dev/null\n".encode()
 
@@ -144,7 +176,7 @@ class Job:
             yield "compile tb-step"
         if any(item.is_timed for item in self.benchmarks):
             yield shlex.join(["write", f"{_RUNNER}/stopwatch", _source("stopwatch.sh")])
-            yield "find_timer" if self.times_in_hundredths else f"find_timer {_CLOCKS}"
+            yield "find_timer" if self.timing.in_hundredths else f"find_timer {_CLOCKS}"
         if self.partners:
             yield from (_source("views.sh"), self.access.before_views)
             yield shlex.join(["keep_apart", *_folders(self.sides)])
@@ -158,13 +190,7 @@ class Job:
                 yield f"go_version {index}"
         yield shlex.join(["facts", *sorted({*fingerprint.FILES, *self.watched})])
         yield '[ -z "$TOGETHER" ] || exit 0'
-        yield f"TRAPS={self.traps}"
-
-
-def _can_alternate(benchmark: Benchmark) -> bool:
-    """A server that `prepare` starts takes ports and processor time from every side. So the sides
-    of such a benchmark run one after the other."""
-    return not (benchmark.prepare or benchmark.cleanup)
+        yield f"TRAPS={self.timing.traps} RESTS={'yes' if self.has_rests else ''}"
 
 
 def _needs(benchmarks: Sequence[Benchmark]) -> list[str]:
@@ -214,10 +240,8 @@ def _watched(script: str, step: str, traps: pipelines.Traps = "all") -> str:
     return pipelines.watched(script, f"{_RUNNER}/report", f"{_RUNNER}/{step}.failed", traps)
 
 
-def _takes(task: Task) -> list[str]:
-    groups = [task.order]
-    if not _can_alternate(task.benchmark):
-        groups = [list(group) for _, group in itertools.groupby(task.order)]
+def _takes(item: Benchmark, order: list[int]) -> list[str]:
+    groups = [order] if item.can_alternate else [list(same) for _, same in itertools.groupby(order)]
     return [f"take {' '.join(map(str, group))}" for group in groups if group]
 
 
@@ -270,7 +294,7 @@ def for_shell(side: Side, benchmarks: Sequence[Benchmark] = ()) -> str:
             f"command -v {tool} >/dev/null || compile {tool} || echo {tool} is missing >&2"
         )
     for position, item in enumerate(benchmarks[:-1], 1):
-        calls += [*_in_view(item, STEPS), *copies.switch(position)]
+        calls += [*_in_view(item, STEPS), *copies.switch(position - 1, position)]
     item = benchmarks[-1]
     calls += _in_view(item, ("prepare", "before"))
     calls.append(shlex.join(["write", f"{_RUNNER}/run", item.run]))

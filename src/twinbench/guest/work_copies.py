@@ -45,11 +45,11 @@ class WorkCopies:
         if self.works():  # or else the kernel would write them to the disk during a sample
             yield "$BB sync -f $SCRATCH 2>/dev/null || $BB sync"
 
-    def switch(self, position: int) -> Iterator[str]:
-        """What to do before the benchmark at this position."""
+    def switch(self, before: int, position: int) -> Iterator[str]:
+        """What to do between the benchmarks at these positions."""
         for folder, used in self._used.items():
-            if position and used[position] != used[position - 1]:
-                yield f"$BB mv {folder}/work {_waiting(folder, used, used[position - 1])}"
+            if used[position] != used[before]:
+                yield f"$BB mv {folder}/work {_waiting(folder, used, used[before])}"
                 yield f"$BB mv {_waiting(folder, used, used[position])} {folder}/work"
 
 

@@ -12,6 +12,7 @@ from twinbench import backends
 from twinbench.core import files, limits
 from twinbench.maintenance import named, unused_records
 from twinbench.sources import stored_work
+from twinbench.store import unfinished
 from twinbench.store.workspace import Workspace
 
 
@@ -49,7 +50,7 @@ def clean(workspace: Workspace, *, everything: bool) -> list[str]:
             listed = "".join(f"\n    {name}" for name in precious)
             workspace.confirm(f"Mirrors may no longer have these:{listed}\nRemove them?")
         removed = [name for kind in backends.residents() for name in kind.uninstall(workspace)]
-        doomed = rebuildable(workspace)
+        doomed = rebuildable(workspace) + unfinished.kept(workspace.home)
         _remove(itertools.chain(doomed, *precious.values()), workspace)
         return [*removed, *(str(path) for path in doomed if path.suffix != ".stamp"), *precious]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from twinbench.backends.abilities import Upgradable
 from twinbench.core import limits as bounds
 from twinbench.core.errors import TwinbenchError
-from twinbench.measure import lifetime, own_work, resume, schedule
+from twinbench.measure import baseline, lifetime, own_work, resume, schedule
 from twinbench.measure.experiment import Draft, Experiment
 from twinbench.measure.open_rows import OpenRows
 from twinbench.measure.progress import duration
@@ -16,7 +16,6 @@ from twinbench.measure.tally import Tally
 from twinbench.measure.testbed import Testbed
 from twinbench.model.budget import MIN_ROUNDS, Budget, Limits
 from twinbench.model.choice import Choice
-from twinbench.model.run_data import Method
 from twinbench.model.sides import Side
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
@@ -43,10 +42,6 @@ def new_budget(limits: Limits, draft: Draft) -> Budget:
     if draft.authors_runs and not (limits.rounds or limits.max_rounds or limits.seconds):
         return limits.over(draft.authors_runs[-1].plan.budget)
     return limits.over(Budget(max_rounds=bounds.ROUNDS if limits.seconds else 1))
-
-
-def usual_method(budget: Budget) -> Method:
-    return "turns" if budget.seconds else "whole"
 
 
 def longer_budget(limits: Limits, saved: Budget, run_id: str) -> Budget:
@@ -80,7 +75,7 @@ def start(choice: Choice, limits: Limits, results: Path, workspace: Workspace) -
     draft = Draft(choice, workspace)
     budget, testbed = new_budget(limits, draft), Testbed(workspace, draft.manifest)
     sides = [testbed.resolve(side) for side in draft.sides]
-    outcome = measure(draft.built(usual_method(budget)), sides, budget, results, testbed)
+    outcome = measure(draft.built(), sides, budget, results, testbed)
     return outcome._replace(authors_runs=draft.authors_runs)
 
 
@@ -103,7 +98,15 @@ def measure(
         choice=experiment.choice,
         host_label=host_label,
     )
-    with lifetime.begun(results, plan, experiment.lock, suite, testbed) as run:
+    new = Run(results / plan.id, plan, experiment.lock, suite)
+    if followed := baseline.followed(new, results, testbed.system(sides[0])["host.id"]):
+        stored, new = followed
+        testbed.workspace.reporter.note(
+            f"Measuring as the baseline {stored.plan.id} was measured, so that the two compare. "
+            "That older method takes longer and finds less. To start a new baseline, name another "
+            "folder with --results."
+        )
+    with lifetime.begun(results, new.plan, new.lock, new.suite, testbed) as run:
         _announce(run, testbed.workspace)
         return finish(run, testbed)
 
@@ -121,9 +124,11 @@ def finish(run: Run, testbed: Testbed) -> Outcome:
     tally, open_rows = Tally(run, [side.name for side in plan.sides]), OpenRows(run)
     with Sampler(run, testbed).working(plan.sides) as sampler:
         sampler.sample(tally, open_rows)
+    if plan.stops_when_settled and run.cells():
+        run.update_plan(ran_out=bool(open_rows()))
     if not run.cells():
         raise TwinbenchError(
-            "the time was over before any benchmark had ended", "Give more --time, or add --quick."
+            "the time was over before any benchmark had ended", "Give more --time."
         )
     short = [b.name for b in run.suite.benchmarks if tally.count(b) < MIN_ROUNDS]
     if short and plan.budget.seconds:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from twinbench import backends
 from twinbench.backends.abilities import Upgradable
+from twinbench.building import results_bundle
 from twinbench.core.errors import TwinbenchError
 from twinbench.measure import bisect_search, bisect_sides, lifetime, steps
 from twinbench.measure.bisect_search import NothingToCompareError, Search
@@ -83,7 +84,7 @@ def start(choice: Choice, limits: Limits, results: Path, workspace: Workspace) -
         names = [side.name for side in held]
         # The user chose these two, so a fault in one is an error and no reason to skip it.
         plan = BisectPlan(sides=names, booted=[names[0], names[-1]])
-    experiment = draft.built("turns")
+    experiment = draft.built()
     run_plan = runs_on_disk.new_plan(
         kind="bisect",
         sides=() if choice.releases else tuple(held),
@@ -119,6 +120,15 @@ def recorded(run: Run) -> Found | None:
         return None if run.plan.invalid else finish(run, saved_plan(run), None)
     except UnfinishedError:
         return None
+
+
+def in_bundle(path: Path, workspace: Workspace) -> Found:
+    for found in filter(None, map(recorded, results_bundle.runs_in(path, workspace))):
+        return found
+    raise TwinbenchError(
+        f"{path} holds no finished `bisect` run",
+        "Ask its author to finish it, and bundle it again.",
+    )
 
 
 def _held(run: Run, plan: BisectPlan) -> list[Side]:

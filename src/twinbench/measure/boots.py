@@ -9,18 +9,17 @@ import msgspec
 
 from twinbench.backends.abilities import Upgradable
 from twinbench.backends.base import Backend, Guest
-from twinbench.core import privacy
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest import fingerprint
-from twinbench.guest.channel import OutOfTimeError
-from twinbench.guest.records import RecordReader, Step
 from twinbench.guest.script import Job
-from twinbench.measure.failures import FailureNotes
+from twinbench.measure import spreading
+from twinbench.measure.following import Course, Follower
 from twinbench.measure.host_watch import HostWatch
 from twinbench.measure.leftovers import Leftovers
+from twinbench.measure.schedule import Visit
 from twinbench.measure.testbed import Testbed
-from twinbench.model import FORMAT, run_data
-from twinbench.model.run_data import Boot, Fingerprint, Sample
+from twinbench.model import run_data
+from twinbench.model.run_data import Boot, Fingerprint
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 from twinbench.results import comparable
@@ -35,7 +34,7 @@ class BootRecorder:
         self, run: Run, testbed: Testbed, on_sample: Callable[[Benchmark], None] = lambda _: None
     ) -> None:
         self._run = run
-        self._on_sample = on_sample
+        self._keeps_sides_apart = True
         self._counted_until = time.monotonic()
         self._testbed = testbed
         self._reporter = testbed.workspace.reporter
@@ -44,7 +43,7 @@ class BootRecorder:
         self._spoiled_in_a_row = 0
         self._watch = HostWatch(self._reporter, run.plan.budget.seconds or 0)
         self._leftovers = Leftovers(run)
-        self._failures = FailureNotes(testbed.workspace)
+        self._follower = Follower(run, testbed.workspace, on_sample)
         for boot in reversed(run.boots.values()):
             if not boot.invalid:
                 self._seen[boot.side] |= boot.fingerprint
@@ -75,14 +74,14 @@ class BootRecorder:
     def count_time_from(self, since: float) -> None:
         self._counted_until = since
 
-    def can_share(self, sides: Sequence[Side], benchmarks: Sequence[Benchmark]) -> bool:
-        """False once a boot has shown that these sides would meet each other's files."""
-        return not self._leftovers.writer_of_shared_files(sides, benchmarks)
+    def can_share(self, sides: Sequence[Side]) -> bool:
+        """False once a boot has shown that its guest cannot keep sides' files apart."""
+        return len(sides) == 1 or self._keeps_sides_apart
 
     def boot(
         self,
         sides: Sequence[Side],
-        number: int,
+        visit: Visit,
         benchmarks: Sequence[Benchmark],
         turns: Mapping[str, Sequence[Sequence[int]]],
         deadline: float,
@@ -95,20 +94,28 @@ class BootRecorder:
         run, side = self._run, sides[0]
         backend = self._testbed.backend(side.backend)
         system = self._steady_system(side)
-        job = self._job(sides, benchmarks, {} if run.plan.method == "whole" else turns)
+        job = self._job(sides, benchmarks, turns)
         require_stored(job.work_copies().works(), self._testbed.workspace)
         host = self._watch.before_boot(interleaved=len(run.plan.sides) > 1)
         started, clock, earlier = time.time(), time.monotonic(), len(run.samples)
         with contextlib.ExitStack() as afterwards, backend.boot(job) as guest:
             records = guest.records
             found = self._checked_fingerprint(guest, sides, system)
+            if not records.keeps_sides_apart:
+                self._keeps_sides_apart = False
+                self._testbed.workspace.detail(
+                    f"Each side gets boots of its own, since the guest cannot keep their files "
+                    f"apart: {records.why_not_apart}"
+                )
+                return
             boots = []
             for index, one in enumerate(sides):
                 boots.append(
                     Boot(
                         number=run.next_boot(),
                         side=one.name,
-                        round=number,
+                        round=visit.round,
+                        part=visit.part,
                         started=started,
                         lead=round(clock - self._counted_until, 3),
                         fingerprint=found | records.side_facts(index),
@@ -119,18 +126,19 @@ class BootRecorder:
                 run.save_boot(boots[-1])
             afterwards.callback(self._discard_if_spoiled, guest, boots)  # after Ctrl-C too
             records.cut_off_at(deadline)
-            busy, by_benchmark = self._follow(guest, boots)
-            self._learn_leftovers(guest, job)
+            course = self._follower.follow(guest, boots)
+            self._leftovers.learn(sides, records.leftovers)
         run.sync()
         self._count_spoiled(guest)
         self._counted_until = time.monotonic()
-        self._save_ending(records, boots, self._counted_until - clock, busy, by_benchmark)
+        self._save_ending(guest, boots, self._counted_until - clock, course)
         if guest.spoiled:
             return
         self._steady_system(side)
         if records.changed_boot():
             raise _restarted(guest)
-        if not any(sample.last for sample in run.samples[earlier:]) and time.monotonic() < deadline:
+        has_any = any(s.last or run.plan.method == "spread" for s in run.samples[earlier:])
+        if not has_any and time.monotonic() < deadline:
             hint = f"Its output is in {run.log_path(boots[0].number)}"
             raise records.lost or TwinbenchError("the guest finished no benchmark", hint)
         if records.lost:
@@ -145,12 +153,22 @@ class BootRecorder:
         every = self._run.plan.sides
         watched = {path for side in every for path in side.kernel_files()}
         watched |= {run_data.parameter_path(word) for side in every for word in side.kernel_args}
+        plan, stretches = self._run.plan, []
+        if plan.method == "spread":
+            counts = {name: len(orders) for name, orders in turns.items()}
+            stretches = spreading.stretches(
+                benchmarks, counts, lambda b: self._leftovers.keeps_order(sides, benchmarks, b)
+            )
         return Job(
             sides[0],
             benchmarks,
             watched - {""},
             partners=sides[1:],
-            turns=turns,
+            turns={} if plan.method == "whole" else turns,
+            repeats_earlier_once=not plan.has_full_rounds and plan.method != "whole",
+            stretches=stretches,
+            has_rests=plan.method == "spread" and plan.kind == "bench" and len(plan.sides) == 1,
+            timing=plan.timing,
             earlier=self._leftovers.earlier(sides, benchmarks),
             surveyed=self._leftovers.to_survey(sides),
         )
@@ -173,15 +191,6 @@ class BootRecorder:
             self.check_unchanged(one, found)
         return found
 
-    def _learn_leftovers(self, guest: Guest, job: Job) -> None:
-        self._leftovers.learn(job.sides, guest.records.leftovers)
-        if writer := self._leftovers.writer_of_shared_files(job.sides, job.benchmarks):
-            guest.spoiled = TwinbenchError(
-                f"{writer.name} writes outside its side's own folders, so each side needs a "
-                "boot of its own",
-                "Let it write below its working folder, $HOME or $TMPDIR.",
-            )
-
     def _count_spoiled(self, guest: Guest) -> None:
         self._spoiled_in_a_row = self._spoiled_in_a_row + 1 if guest.spoiled else 0
         if guest.spoiled and self._spoiled_in_a_row >= _MOST_SPOILED_IN_A_ROW:
@@ -189,25 +198,24 @@ class BootRecorder:
             raise TwinbenchError(f"{message}: {guest.spoiled.message}", guest.spoiled.hint)
 
     def _save_ending(
-        self,
-        records: RecordReader,
-        boots: Sequence[Boot],
-        seconds: float,
-        busy: float,
-        by_benchmark: Sequence[dict[str, float]],
+        self, guest: Guest, boots: Sequence[Boot], seconds: float, course: Course
     ) -> None:
-        ending = {
-            "seconds": round(seconds, 3),
-            "seconds_in_benchmarks": round(busy, 3),
-            "stolen": records.stolen(),
-            "clock_problem": records.clock_problem(),
-        }
+        records = guest.records
         restarted = "the boot id changed in mid-round" if records.changed_boot() else ""
-        for boot, own in zip(boots, by_benchmark, strict=True):
-            invalid = self._run.boots[boot.number].invalid or restarted
-            self._run.save_boot(
-                msgspec.structs.replace(boot, seconds_by_benchmark=own, invalid=invalid, **ending)
+        for side, boot in enumerate(boots):
+            ended = msgspec.structs.replace(
+                boot,
+                seconds=round(seconds, 3),
+                seconds_in_benchmarks=round(course.busy, 3),
+                seconds_by_benchmark=course.seconds[side],
+                set_up_by_benchmark=course.set_up[side],
+                rests=tuple(course.rests),
+                left_no_files=tuple(name for name, left in records.leftovers.items() if not left),
+                stolen=records.stolen() if guest.counts_stolen_time else None,
+                clock_problem=records.clock_problem(),
+                invalid=self._run.boots[boot.number].invalid or restarted,
             )
+            self._run.save_boot(ended)
 
     def _discard_if_spoiled(self, guest: Guest, boots: Sequence[Boot]) -> None:
         if not (spoiled := guest.spoiled):
@@ -218,43 +226,6 @@ class BootRecorder:
                 f"Round {boot.round}, {boot.side} does not count: {spoiled.message}."
             )
         self._reporter.note(spoiled.hint)
-
-    def _follow(self, guest: Guest, boots: Sequence[Boot]) -> tuple[float, list[dict[str, float]]]:
-        """Saves each step. Returns the seconds that the steps themselves took, and for each side
-        what each benchmark cost in all."""
-        busy, costs = 0.0, [dict[str, float]() for _ in boots]
-        with contextlib.suppress(OutOfTimeError):
-            previous = time.monotonic()
-            for step in guest.records.steps():
-                if guest.spoiled:
-                    break
-                boot, cost, name = boots[step.side], costs[step.side], step.benchmark.name
-                busy, now = busy + step.seconds, time.monotonic()
-                cost[name], previous = round(cost.get(name, 0) + now - previous, 6), now
-                self._run.log(boot.number, privacy.hide_names(step.log))
-                if step.readings:
-                    self._run.add(_samples(step, boot))
-                    self._on_sample(step.benchmark)
-                self._failures.take(step, boot.side, self._run.log_path(boot.number))
-        return busy, costs
-
-
-def _samples(step: Step, boot: Boot) -> list[Sample]:
-    return [
-        Sample(
-            format=FORMAT,
-            boot=boot.number,
-            side=boot.side,
-            round=boot.round,
-            benchmark=metric.name,
-            index=step.position,
-            value=None if isinstance(reading, str) else reading,
-            unit=metric.unit,
-            error=reading if isinstance(reading, str) else "",
-            last=step.last,
-        )
-        for metric, reading in zip(step.benchmark.metrics(), step.readings, strict=True)
-    ]
 
 
 def _check_expected(guest: Guest, found: Fingerprint, backend: Backend) -> None:

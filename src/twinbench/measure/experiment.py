@@ -34,12 +34,20 @@ class Draft:
     """An experiment before its image is built. Most mistakes show here, before the long work."""
 
     def __init__(self, choice: Choice, workspace: Workspace) -> None:
-        self._choice, self._workspace = choice, workspace
+        self._choice, self._recorded = choice, choice.anonymous()
         self.authors_runs: list[Run] = []
         self._build: Callable[[], Lock]
         chosen = own_work.suite(choice) or (suite_file.load(choice.suite) if choice.suite else None)
         if choice.bundle:
             shared = share.receive(Path(choice.bundle), workspace)
+            if shared.runs and shared.runs[0].plan.kind != "bench":
+                raise TwinbenchError(
+                    f"{choice.bundle} holds a `bisect` run",
+                    f"For its report, run: bisect --resume {choice.bundle}",
+                )
+            if shared.lacking and not (choice.work and chosen):  # --work supplies what it lacks
+                shared = share.with_work(shared, [Path(name) for name in choice.work], workspace)
+                self._choice = msgspec.structs.replace(choice, work=())
             self.manifest, self.authors_runs = shared.lock.manifest, shared.runs
             self._suite = chosen or shared.suite
             self._build = lambda: build.build_locked(shared.lock, workspace)
@@ -54,15 +62,14 @@ class Draft:
         self.suite = self._selection(None)
         self.sides = self._authors_sides() or self._typed_sides()
 
-    def built(self, method: Method) -> Experiment:
-        """`method` is for an experiment that repeats no author's."""
+    def built(self) -> Experiment:
         locked = self._build()
         return Experiment(
             lock=locked,
             suite=self._selection(locked),
             sides=tuple(self.sides),
-            method=self.authors_runs[-1].plan.method if self.authors_runs else method,
-            choice=self._choice.anonymous(),
+            method=self.authors_runs[-1].plan.method if self.authors_runs else "spread",
+            choice=self._recorded,
         )
 
     def _selection(self, locked: Lock | None) -> Selection:

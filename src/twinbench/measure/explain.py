@@ -141,9 +141,7 @@ def start(
     whole = tuple({item.name: item for item in by_row.values()}.values())
     picked = tuple(item for item in whole if item.name in benchmarks)
     suite = msgspec.structs.replace(runs[-1].suite, benchmarks=picked, picked_from=whole)
-    run_plan = runs_on_disk.new_plan(
-        kind="explain", sides=(), budget=budget, method="turns", choice=choice
-    )
+    run_plan = runs_on_disk.new_plan(kind="explain", sides=(), budget=budget, choice=choice)
     held, saved = [plan.start, plan.target], {explain_plan.FILE: jsonfile.encode(plan)}
     with lifetime.begun(results, run_plan, locked, suite, testbed, held, saved) as run:
         return finish(run, plan, testbed)

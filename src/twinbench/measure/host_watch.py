@@ -45,5 +45,6 @@ class HostWatch:
             state = host_state.probe()
         if state.is_busy:
             self._reporter.note("The host is still busy. Going on, and recording its load.")
+            self._patience = 0  # waiting has not helped, so it would not next time
         self._may_wait_at = time.monotonic() + (time.monotonic() - started) / _MOST_WAITING
         return state

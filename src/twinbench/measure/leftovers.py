@@ -21,13 +21,13 @@ _TOUCHES_NO_FILE = re.compile(
 )
 
 
-def _touches_no_file(item: Benchmark) -> bool:
+def touches_no_file(item: Benchmark) -> bool:
     has_other_steps = item.prepare or item.before or item.cleanup
     return not has_other_steps and bool(_TOUCHES_NO_FILE.fullmatch(item.run))
 
 
 def _may_read(item: Benchmark) -> set[Place]:
-    if _touches_no_file(item) or item.uses == uses.VM_START:
+    if touches_no_file(item) or item.uses == uses.VM_START:
         return set()
     text = " ".join([item.prepare, item.before, item.run, *item.needs])
     uses_go_cache = re.search(r"\b(go|make)\b", text) and "go clean -cache" not in item.before
@@ -43,13 +43,12 @@ class Leftovers:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._places: dict[tuple[object, ...], set[Place]] = {}
-        self._can_keep_apart = True
 
     def _suite(self) -> Sequence[Benchmark]:
         return self._run.suite.picked_from or self._run.suite.benchmarks
 
     def _known(self, side: Side, item: Benchmark) -> set[Place] | None:
-        if _touches_no_file(item):
+        if touches_no_file(item):
             return set()
         return self._places.get(_key(side, item.name))
 
@@ -78,22 +77,23 @@ class Leftovers:
             wanted |= _may_read(item)
         return {name: items for name, items in found.items() if items}
 
+    def keeps_order(
+        self, sides: Sequence[Side], benchmarks: Sequence[Benchmark], item: Benchmark
+    ) -> bool:
+        """Whether another of the benchmarks could notice that this one has run."""
+        has_earlier = item.name in self.earlier(sides, benchmarks)
+        leaves_files = any(self._known(side, item) != set() for side in sides)
+        return has_earlier or leaves_files or not item.can_alternate
+
     def to_survey(self, sides: Sequence[Side]) -> set[str]:
-        """Nothing can read the last benchmark's files."""
-        items = self._suite()[:-1]
+        """The last benchmark's files matter only if it might mix with others, or take more."""
+        plan, (*items, last) = self._run.plan, self._suite()
+        might_mix = last.can_alternate and not all(map(touches_no_file, items))
+        might_grow = last.may_take_more and plan.has_full_rounds and len(plan.sides) == 1
+        if plan.method == "spread" and (might_mix or might_grow):
+            items.append(last)
         return {item.name for item in items if any(self._known(s, item) is None for s in sides)}
 
     def learn(self, sides: Sequence[Side], surveyed: Mapping[str, set[Place]]) -> None:
         for name, places in surveyed.items():
-            if "shared" in places:
-                self._can_keep_apart = False
-            else:
-                self._places |= {_key(side, name): places for side in sides}
-
-    def writer_of_shared_files(
-        self, sides: Sequence[Side], benchmarks: Sequence[Benchmark]
-    ) -> Benchmark | None:
-        """A benchmark through whose files these sides would affect each other in one boot."""
-        if len(sides) == 1 or self._can_keep_apart:
-            return None
-        return next(iter(benchmarks), None)
+            self._places |= {_key(side, name): places for side in sides}

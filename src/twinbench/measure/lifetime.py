@@ -72,7 +72,7 @@ def resumed(
         run.update_suite(run.suite.with_directions_of(suite))
     build.build_locked(run.lock, workspace)
     with testbed.holding(run.lock, held):
-        run.update_plan(budget=budget)
+        run.update_plan(budget=budget, ran_out=False)
         with _resumable(run, workspace, is_new=False):
             yield testbed
 

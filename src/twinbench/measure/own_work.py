@@ -29,7 +29,14 @@ def suite(choice: Choice) -> Suite | None:
         return None
     # An image may have no make, and this way that is said before anything is measured.
     needs = ("make",) if any(map(_CALLS_MAKE.search, (choice.command, choice.before))) else ()
-    item = Benchmark(name=NAME, run=choice.command, before=choice.before, timeout=3600, needs=needs)
+    item = Benchmark(
+        name=NAME,
+        run=choice.command,
+        before=choice.before,
+        timeout=3600,
+        needs=needs,
+        may_take_more=True,
+    )
     return Suite(name=NAME, standard=(item,), quick=(item,))
 
 
@@ -93,8 +100,8 @@ def notes_on_reuse(run: Run) -> Iterator[str]:
     """A build with nothing to undo it does its work only in the first sample of each copy."""
     if not run.plan.choice.command or run.plan.choice.before:
         return
-    rounds = [cell.values for by_round in run.cells().values() for cell in by_round.values()]
-    repeated = [values for values in rounds if len(values) > 1]
+    rounds = [cell for by_round in run.cells().values() for cell in by_round.values()]
+    repeated = [t.values for cell in rounds for t in cell.takes.values() if len(t.values) > 1]
     if repeated:
         first = statistics.median(values[0] for values in repeated)
         later = statistics.median(value for values in repeated for value in values[1:])

@@ -11,6 +11,7 @@ from twinbench import backends
 from twinbench.building import environment, share
 from twinbench.core import assets
 from twinbench.core.errors import TwinbenchError
+from twinbench.measure import baseline
 from twinbench.measure.boots import BootRecorder
 from twinbench.measure.testbed import Testbed
 from twinbench.model import sides as sides_file
@@ -131,6 +132,7 @@ def _changed_subject(run: Run, asked: Choice, testbed: Testbed) -> str | None:
             selection = suite.select(run.lock.builds, quick=run.suite.quick, only=names)
         except TwinbenchError:
             return "the suite"
+        selection = baseline.with_lengths_of(selection, run)
         copies = {item.name: item.work for item in run.suite.benchmarks}
         packed = tuple(
             testbed.packer.benchmark(item, run.plan.sides, copies[item.name])

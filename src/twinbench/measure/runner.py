@@ -17,7 +17,7 @@ from twinbench.model.lock import Lock
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark, Selection
 from twinbench.results import run as runs_on_disk
-from twinbench.results.run import Run
+from twinbench.results.run import Cell, Run
 
 T = TypeVar("T")
 
@@ -30,6 +30,7 @@ class Runner:
         self._recorder = BootRecorder(run, testbed, on_sample)
         self._skipper = Skipper(run, testbed)
         self._turns_taken: Counter[str] = Counter()
+        self._visits = len({(boot.round, boot.part) for boot in run.boots.values()})
 
     def skip_what_cannot_run(self, sides: Sequence[Side]) -> None:
         """This may ask the user for consent."""
@@ -51,25 +52,28 @@ class Runner:
             key = side.name if self._run.plan.method == "whole" else side.guest_settings()
             groups.setdefault(key, []).append(side)
         for group in self._in_order(list(groups.values()), visit):
-            if self._recorder.can_share(group, self._lacking(group, visit)):
+            if self._recorder.can_share(group):
                 self._boot(group, visit, deadline)
-            if not self._recorder.can_share(group, self._lacking(group, visit)):  # as it may show
+            if not self._recorder.can_share(group):  # that boot may have shown it
                 for side in self._in_order(group, visit):
                     self._boot([side], visit, deadline)
         self._turns_taken.update(visit.turns)
+        self._visits += 1
 
     def _in_order(self, items: Sequence[T], visit: Visit) -> list[T]:
-        return [items[at] for at in order.of(len(items), visit.round - 1, self._run.plan.seed)]
+        position = visit.round - 1 if self._run.plan.method == "whole" else self._visits
+        return [items[at] for at in order.of(len(items), position, self._run.plan.seed)]
 
     def _lacking(self, sides: Sequence[Side], visit: Visit) -> list[Benchmark]:
         """The visit's benchmarks that these sides have not finished, and that can run."""
-        cells = self._run.cells()
+        cells, none = self._run.cells(), Cell({})
         return [
             item
             for item in self._run.suite.benchmarks
             if item.name in visit.turns
             and any(
-                visit.round not in cells.get((side.name, metric.name), ())
+                visit.part
+                not in cells.get((side.name, metric.name), {}).get(visit.round, none).takes
                 for side in sides
                 for metric in item.metrics()
             )
@@ -78,12 +82,14 @@ class Runner:
     def _boot(self, sides: Sequence[Side], visit: Visit, deadline: float) -> None:
         """In as many boots as the benchmarks need."""
         for sharing, part in self._parts(sides, visit):
-            while time.monotonic() < deadline and (
-                left := [item for item in self._lacking(sharing, visit) if item in part]
+            while (
+                time.monotonic() < deadline
+                and self._recorder.can_share(sharing)
+                and (left := [item for item in self._lacking(sharing, visit) if item in part])
             ):
                 turns = {item.name: self._turns(len(sharing), item, visit) for item in left}
                 try:
-                    self._recorder.boot(sharing, visit.round, left, turns, deadline)
+                    self._recorder.boot(sharing, visit, left, turns, deadline)
                     break
                 except LackingError as error:
                     self._skipper.skip_for(error, sharing[0])

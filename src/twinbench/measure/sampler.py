@@ -66,9 +66,9 @@ class Sampler:
             by_name = {side.name: side for side in run.plan.sides}
             deadline = since + seconds_left(run) + _GRACE * (run.plan.budget.seconds or 0)
             self._runner.visit([by_name[name] for name in tally.sides], visit, since, deadline)
+            turns, took = sum(visit.turns.values()), duration(time.monotonic() - since)
             self._testbed.workspace.detail(
-                f"Round {visit.round}, {', '.join(tally.sides)}: {len(visit.turns)} benchmark(s) "
-                f"in {duration(time.monotonic() - since)}"
+                f"Round {visit.round}, {', '.join(tally.sides)}: {turns} turn(s) in {took}"
             )
             since = time.monotonic()
             empty = empty + 1 if self._state(tally) == state else 0
@@ -76,5 +76,7 @@ class Sampler:
     def _state(self, tally: Tally) -> object:
         """It changes when a visit brings the run forward, or shows what cannot run."""
         if self._run.plan.has_full_rounds:
-            return len(self._run.suite.benchmarks), sum(map(len, self._run.cells().values()))
+            return len(self._run.suite.benchmarks), sum(
+                len(c.takes) for own in self._run.cells().values() for c in own.values()
+            )
         return [tally.count(item) for item in self._run.suite.benchmarks]

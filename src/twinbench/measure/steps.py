@@ -30,6 +30,7 @@ class Look(NamedTuple):
     rounds: Sequence[Round]
     share: float  # of the error rate
     is_paired: bool
+    step: float = 0.0  # of the clock behind its values, as a share of them
     failed_on: int | None = None  # the index of a side on which its samples keep failing
 
     @property
@@ -43,7 +44,7 @@ class Look(NamedTuple):
     def change(self, start: int = 0, end: int = 1) -> Estimate:
         """From one of the step's sides to another."""
         if self.is_paired:
-            return bisection.change(self.rounds, start, end)
+            return bisection.change(self.rounds, start, end).no_finer_than(self.step)
         return estimates.unpaired(
             *([median(one[at]) for one in self.rounds] for at in (start, end))
         )
@@ -106,15 +107,17 @@ class Step:
         """The first `count` rounds in which the row worked on every side."""
         rounds: list[Round] = []
         failures: Counter[int] = Counter()
-        is_paired = self._run.plan.method != "whole"
+        is_paired, step = self._run.plan.method != "whole", 0.0
         for cells in self._tally.rounds(row):
             if len(rounds) == count:
                 break
             values = [cell.values for cell in cells]
             if all(values):
                 rounds.append(values)
+                samples = (sample for cell in cells for sample in cell.samples)
+                step = max(step, *((s.step or 0) / s.value if s.value else 0 for s in samples))
                 continue
             failures[side := values.index([])] += 1
             if failures[side] >= max(MIN_ROUNDS, len(rounds)):
-                return Look(row, rounds, share, is_paired, side)
-        return Look(row, rounds, share, is_paired)
+                return Look(row, rounds, share, is_paired, step, side)
+        return Look(row, rounds, share, is_paired, step)

@@ -6,12 +6,23 @@ All of it follows from the saved run, so a resumed run decides as an unbroken on
 import itertools
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from twinbench.model.run_data import Boot
 from twinbench.model.suite import Benchmark
 from twinbench.results.run import Cell, Run
 
-_RECENT = 5  # rounds to judge a cost by
+_RECENT = 5  # visits to judge a cost by
+
+
+class Cost(NamedTuple):
+    """A benchmark's seconds in a visit, for all sides together."""
+
+    turn: float
+    set_up: float  # whatever the number of turns, such as for `prepare`
+
+    def of(self, turns: int) -> float:
+        return self.set_up + turns * self.turn
 
 
 def seconds_spent(boots: Iterable[Boot]) -> float:
@@ -53,24 +64,30 @@ class Tally:
 
     def _latest_boots(self) -> Iterator[Boot]:
         """A boot that was killed has recorded no cost."""
-        return (b for b in reversed(self.run.boots.values()) if b.seconds and not b.invalid)
-
-    def turn_seconds(self, item: Benchmark) -> float | None:
-        """For one sample on each side. None until the benchmark has run."""
-        cells, row = self.run.cells(), item.metrics()[0].name
-        costs = (
-            boot.seconds_by_benchmark[item.name] / len(cell.samples)
-            for boot in self._latest_boots()
-            if boot.seconds_by_benchmark.get(item.name)
-            and (cell := cells.get((boot.side, row), {}).get(boot.round))
+        return (
+            b for b in reversed(self.run.boots.values()) if b.seconds_by_benchmark and not b.invalid
         )
-        recent = list(itertools.islice(costs, _RECENT * len(self.sides)))
-        return statistics.fmean(recent) * len(self.sides) if recent else None
+
+    def cost(self, item: Benchmark) -> Cost | None:
+        """None until the benchmark has run."""
+        cells, row = self.run.cells(), item.metrics()[0].name
+
+        def recorded() -> Iterator[tuple[float, float]]:
+            for boot in self._latest_boots():
+                cell = cells.get((boot.side, row), {}).get(boot.round)
+                if cell and (take := cell.takes.get(boot.part)) and take.boot.number == boot.number:
+                    set_up = boot.set_up_by_benchmark.get(item.name, 0)
+                    whole = boot.seconds_by_benchmark.get(item.name, 0)
+                    yield max(whole - set_up, 1e-6) / len(take.samples), set_up
+
+        recent = list(itertools.islice(recorded(), _RECENT * len(self.sides)))
+        columns = zip(*recent, strict=True)
+        return Cost(*(statistics.median(c) * len(self.sides) for c in columns)) if recent else None
 
     def overhead(self) -> float:
-        """The seconds that a round spends outside its benchmarks."""
-        by_round = itertools.groupby(self._latest_boots(), key=lambda boot: boot.round)
-        outside = [_outside(list(boots)) for _, boots in itertools.islice(by_round, _RECENT)]
+        """The seconds that a visit spends outside its benchmarks."""
+        visits = itertools.groupby(self._latest_boots(), key=lambda boot: (boot.round, boot.part))
+        outside = [_outside(list(boots)) for _, boots in itertools.islice(visits, _RECENT)]
         return max(statistics.median(outside), 0.0) if outside else 0.0
 
 

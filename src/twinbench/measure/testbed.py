@@ -12,7 +12,7 @@ from twinbench.backends.kernels import Kernels
 from twinbench.core import process
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest import script
-from twinbench.model import uses, work
+from twinbench.model import masking, uses, work
 from twinbench.model.lock import Lock
 from twinbench.model.manifest import Manifest, host_arch
 from twinbench.model.run_data import Fingerprint
@@ -48,6 +48,7 @@ class Testbed:
         backend = self.backend(name)
         system = backend.system()
         self._refuse_unhonoured(request, name)
+        masking.refuse_masks(request.name, request.env)
         if request.vm_current and (request.vm or request.kernel or request.kernel_args):
             raise TwinbenchError(
                 f"side '{request.name}' changes the VM, which --vm current forbids",

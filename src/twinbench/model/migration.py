@@ -38,6 +38,8 @@ def _plan(plan: Json) -> None:
     plan["budget"] = budget | {"seconds": seconds}
     plan["method"] = "turns" if seconds or kind == "bisect" else "whole"
     plan["choice"], plan["host_label"] = _choice(flags), flags.get("host", "")
+    # The release that brought the seed also began to watch pipelines.
+    plan["timing"] = {"traps": "none" if plan.get("seed") is None else "all", "in_hundredths": True}
     plan["seed"] = plan.get("seed") or 0
 
 

@@ -14,9 +14,19 @@ UNKNOWN = "unknown"
 Fingerprint = dict[str, str]
 
 
-# How a round is taken. In a `whole` one, each side has a boot in which each benchmark takes all of
-# its samples in a row. With `turns` the sides share a boot where they can, and their samples pair.
-Method = Literal["whole", "turns"]
+# How a round is taken. New runs are `spread`; the others are for comparing with stored runs.
+# - whole: each side has one boot, in which each benchmark takes its samples in a row.
+# - turns: as that, but sides share a boot where they can, and their samples are paired.
+# - spread: as that, but in several boots, with the benchmarks' samples mixed, and with rests in
+#   which the host times its controls.
+Method = Literal["whole", "turns", "spread"]
+
+
+class Timing(msgspec.Struct, frozen=True):
+    """What the guest's runner adds to a timed script."""
+
+    traps: Literal["first", "all", "none"] = "first"  # which runs of a pipeline are watched
+    in_hundredths: bool = False  # in an image without gcc
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
@@ -27,11 +37,13 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     twinbench: str
     sides: tuple[Side, ...]
     budget: Budget = Budget()
-    method: Method
+    method: Method = "spread"
+    timing: Timing = Timing()
     seed: int = 0  # of the order of the sides
     choice: Choice = Choice()  # without the user's name
     label: str = ""  # a one-sided run's new name, given when it was resumed
     host_label: str = ""  # what `--hosts` calls the machine
+    ran_out: bool = False  # its budget ended while a row was still open
     invalid: str = ""  # why none of it can be trusted
 
     @property
@@ -68,18 +80,29 @@ class HostState(msgspec.Struct, frozen=True):
         return self.load > self.busy_load
 
 
+class Rest(msgspec.Struct, frozen=True):
+    """The host, while the guest paused between two samples."""
+
+    load: float  # processors that other programs kept busy; only a mean of many is exact
+    controls: dict[str, Annotated[float, msgspec.Meta(ge=1e-12, le=1e9)]]  # seconds for each
+
+
 class Boot(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     number: Count
     side: str
     round: Count
+    part: int = 0  # which of the side's boots in that round
     started: Annotated[float, msgspec.Meta(ge=0, le=1e11)]
     fingerprint: Fingerprint
     seconds: float = 0.0
     lead: float = 0.0  # the seconds that the run spent since the boot before this one
     seconds_in_benchmarks: float = 0.0
     seconds_by_benchmark: dict[str, float] = {}  # this side's part of the above
+    set_up_by_benchmark: dict[str, float] = {}  # the part of that which is not for any one sample
     host: HostState | None = None
+    rests: tuple[Rest, ...] = ()
+    left_no_files: tuple[str, ...] = ()  # the benchmarks of which this boot found that out
     stolen: float | None = None  # the share of the guest's processor time that others got
     clock_problem: str = ""
     notes: tuple[str, ...] = ()
@@ -96,6 +119,8 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     value: Annotated[float, msgspec.Meta(ge=0, le=1e30)] | None
     unit: str
     error: str = ""
+    step: Annotated[float, msgspec.Meta(ge=0)] | None = None  # of its clock, or of its last digit
+    rests: int = 0  # those of its boot before it
     last: bool = False  # this boot took no more samples of the benchmark
 
 

@@ -9,7 +9,7 @@ import msgspec
 
 from twinbench.core import assets, limits
 from twinbench.core.errors import BadValueError, TwinbenchError, suggest
-from twinbench.model import cmdline, values, vm, yamlfile
+from twinbench.model import cmdline, masking, values, vm, yamlfile
 from twinbench.model.lock import Sha256
 from twinbench.model.work import Work
 from twinbench.model.yamlfile import Field
@@ -99,7 +99,8 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
     def settings(self) -> bytes:
         """Equal for two sides exactly when all but their names is."""
         hashes = {role: file.sha256 for role, file in self.boot_files().items()}
-        parts = self.backend, self.vm, self.vm_current, self.env, self.kernel_args, self.sysfs
+        env = masking.masked(self.env)  # as a bundle holds it
+        parts = self.backend, self.vm, self.vm_current, env, self.kernel_args, self.sysfs
         content = self.work.content if self.work else None
         return msgspec.json.encode([*parts, hashes, self.sysctl, content], order="sorted")
 

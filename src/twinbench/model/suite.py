@@ -54,6 +54,8 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     direction_stated: bool = False
     pattern: str = ""
     samples: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 3
+    may_take_more: bool = False  # the suite left `samples` open, so short ones may be many
+    serial: bool = False  # it keeps only one processor busy
     idle: Annotated[float, msgspec.Meta(ge=0, le=3600)] = 0.0
     timeout: Annotated[int, msgspec.Meta(ge=1, le=86400)] = 600
     sizes: dict[str, str] = {}
@@ -83,6 +85,12 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def is_timed(self) -> bool:
         return self.read in ("time", "times")
+
+    @property
+    def can_alternate(self) -> bool:
+        """A server that `prepare` starts takes ports and processor time from every side. So the
+        sides of such a benchmark run one after the other."""
+        return not (self.prepare or self.cleanup)
 
     @property
     def stated_direction(self) -> bool | None:

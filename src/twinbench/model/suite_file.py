@@ -24,6 +24,7 @@ _KEYS = [
     "better",
     "pattern",
     "samples",
+    "serial",
     "idle",
     "timeout",
     "sizes",
@@ -56,7 +57,7 @@ def load(name: str, folder: Path = Path(), extending: tuple[Path, ...] = ()) -> 
         smaller = given.pop("quick").entries(_KEYS) if "quick" in given else {}
         if key not in standard and "run" not in given:
             field.fail("`run` is missing", "Give the command to measure.")
-        blank = Benchmark(name=field.check(checked_name, key), run="")
+        blank = Benchmark(name=field.check(checked_name, key), run="", may_take_more=True)
         standard[key] = _amended(standard.get(key, blank), given, field)
         quick[key] = _amended(_amended(quick.get(key, blank), given, field), smaller, field)
     rows = [metric.name for item in standard.values() for metric in item.metrics()]
@@ -109,6 +110,7 @@ def _amended(old: Benchmark, given: dict[str, Field], whole: Field) -> Benchmark
         "project": lambda field: field.parse(values.label),
         "pattern": lambda field: field.parse(_pattern),
         "samples": lambda field: field.integer(1, 1000),
+        "serial": lambda field: field.parse(values.boolean),
         "idle": lambda field: field.number(0, 3600),
         "timeout": lambda field: field.integer(1, 86400),
         "processors": lambda field: field.integer(1, 1024),
@@ -116,6 +118,8 @@ def _amended(old: Benchmark, given: dict[str, Field], whole: Field) -> Benchmark
         "needs": lambda field: tuple(field.words(checked_tool)),
     }
     changes |= {key: read(given[key]) for key, read in readers.items() if key in given}
+    if "samples" in given:
+        changes["may_take_more"] = False
     if "sizes" in given:
         sizes = given["sizes"].entries()
         changes["sizes"] = old.sizes | {

@@ -92,6 +92,7 @@ def _row(row: Combined, threshold: float) -> Row:
         ratio, (low, high) = estimate.ratio, estimate.interval()
         before = statistics.geometric_mean(value for value, _ in values)
         after = before * ratio
+    raw = [rows.of(line.row, threshold, advise=False).raw_ratio for line in row.counted]
     bounded = [line.row.evidence for line in row.counted] if row.groups else [row.evidence]
     doubt = "hosts" if row.groups else rows.doubt_about(row.evidence, threshold)
     return msgspec.structs.replace(
@@ -100,6 +101,8 @@ def _row(row: Combined, threshold: float) -> Row:
         low=low,
         high=high,
         verdict=row.verdict,
+        direction=row.direction,
+        raw_ratio=statistics.geometric_mean(filter(None, raw)) if all(raw) else None,
         advice=wording.DEPENDS if row.groups else "",
         baseline_value=before,
         side_value=after,

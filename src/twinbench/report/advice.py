@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
+from twinbench.model.budget import MIN_ROUNDS
 from twinbench.report import wording
 from twinbench.report.comparison import Row
 from twinbench.results import drift
@@ -10,15 +11,15 @@ from twinbench.results.pooling import Results
 from twinbench.results.run import Run
 from twinbench.stats import outlook, verdict
 
-_TEXT_FLAGS = ("env", "bundle", "sides", "suite", "backend", "label", "command", "before")
+_TEXT_FLAGS = ("env", "bundle", "sides", "suite", "backend", "label")
 
 
 def command(run: Run) -> str:
     """For another run like this one."""
     choice, budget = run.plan.choice, run.plan.budget
     named = {flag: [getattr(choice, flag)] for flag in _TEXT_FLAGS}
-    named |= {"only": [",".join(choice.only)], "work": list(choice.work)}
-    named |= {"vm": ["current" if choice.vm_current else ""]}
+    named |= {"only": [",".join(choice.only)], "vm": ["current" if choice.vm_current else ""]}
+    named |= {"work": list(choice.work), "command": [choice.command], "before": [choice.before]}
     words = ["twinbench", "bench"]
     for flag, values in named.items():
         words += [word for value in filter(None, values) for word in (f"--{flag}", value)]
@@ -32,6 +33,17 @@ def command(run: Run) -> str:
     return shlex.join(words)
 
 
+def longer(run: Run) -> str:
+    """The flag that makes a resumed run twice as long."""
+    budget = run.plan.budget
+    more = (
+        f"--time {2 * budget.seconds:.12g}s"
+        if budget.seconds
+        else f"--rounds {max(2 * budget.rounds, MIN_ROUNDS)}"
+    )
+    return more
+
+
 def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
     """Each piece of advice comes once, however many rows it is for. The best comes first."""
     baseline, *others = results.sides
@@ -41,7 +53,11 @@ def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
             longer = f"{4 * spent / 60:.12g}m" if 4 * spent % 60 == 0 else f"{4 * spent:.12g}s"
             yield f"To settle the open rows, allow four times as long: bench --time {longer}."
         else:
-            yield "To settle the open rows, use bench --time 5m, which takes short paired turns."
+            latest = results.runs[-1].plan
+            yield (
+                f"To settle the open rows, go on with them alone: bench --resume {latest.id} "
+                f"--max-rounds {4 * max(latest.budget.max_rounds, MIN_ROUNDS)}"
+            )
     for side in others:
         if drift.between(baseline, side).machine_changed:
             continue
@@ -59,5 +75,5 @@ def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
         if slow and side.name not in interleaved:
             yield (
                 f"Even {outlook.STEPS[-1]} more rounds may not settle {wording.listed(slow)}"
-                f"{where}. Measure the sides together with bench --sides and --time, if you can."
+                f"{where}. Measure the sides together with bench --sides, if you can."
             )

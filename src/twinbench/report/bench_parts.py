@@ -1,15 +1,17 @@
 """What `bench` adds to its comparison: the author's results, and advice before an upgrade."""
 
-import statistics
+import math
 from collections.abc import Iterator
 
 from twinbench import backends
 from twinbench.model.budget import MIN_ROUNDS
 from twinbench.report import advice, comparison_parts, sections, wording
+from twinbench.report.cautions import Kind
 from twinbench.report.comparison import Comparison, Measurement
-from twinbench.report.parts import Code, Heading, Part, Sentence, Table, View, only
+from twinbench.report.parts import Code, Heading, Notice, Part, Sentence, Table, View, only
 from twinbench.results.run import Run
-from twinbench.stats import outlook
+
+_WORTH_FINDING = 0.12  # the smallest of the changes that upgrades are known for
 
 
 def of(found: Comparison, run: Run, way_back: str, author: Comparison | None) -> Iterator[Part]:
@@ -26,7 +28,7 @@ def of(found: Comparison, run: Run, way_back: str, author: Comparison | None) ->
             )
         own = [item for item in found.measurements if item.side == side.name]
         rows = [["benchmark", side.name, "better", "smallest change that it is likely to detect"]]
-        rows += ([*comparison_parts.values(m), _reach(m, found.threshold, len(own))] for m in own)
+        rows += ([*comparison_parts.values(m), _reach(m)] for m in own)
         again = (
             Sentence("For a second sitting, restart Windows and run:"),
             Code([advice.command(run)]),
@@ -36,16 +38,29 @@ def of(found: Comparison, run: Run, way_back: str, author: Comparison | None) ->
         else:
             table, steps = rows, only(View.ADVICE, *again)
         steps.append(Sentence(way_back, shown=View.ADVICE))
-    return comparison_parts.of(found, table, closing + steps)
+    yield from () if author else _too_coarse(found, run)
+    yield from comparison_parts.of(found, table, closing + steps)
 
 
-def _reach(item: Measurement, threshold: float, rows: int) -> str:
-    medians = [statistics.median(one) for one in item.rounds if one]
-    if len(medians) < MIN_ROUNDS:
+def _reach(item: Measurement) -> str:
+    if item.detectable:
+        return f"{item.detectable - 1:.0%}"
+    if sum(map(bool, item.rounds)) < MIN_ROUNDS:
         return f"none, with under {MIN_ROUNDS} rounds"
-    if not all(medians):
-        return "no percentage, since it is zero at times"
-    return f"{outlook.smallest_detectable(medians, threshold, rows) - 1:.0%}"
+    return "no percentage, since it is zero at times"
+
+
+def _too_coarse(found: Comparison, run: Run) -> Iterator[Part]:
+    items = found.measurements
+    coarse = [
+        item for item in items if item.min and (item.detectable or math.inf) > 1 + _WORTH_FINDING
+    ]
+    if len(found.sides) == 1 and not found.hosts and 2 * len(coarse) > len(items):
+        rows, more = wording.counted(len(items), "row"), advice.longer(run)
+        alert = Kind.COARSE_BASELINE(
+            change=_WORTH_FINDING, count=len(coarse), rows=rows, run=run.plan.id, more=more
+        )
+        yield Notice(alert.fact, alert.remedy, True, shown=View.ADVICE)
 
 
 def _beside(author: Comparison, own: Comparison) -> Iterator[Part]:

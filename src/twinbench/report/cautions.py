@@ -32,6 +32,12 @@ class Kind(enum.Enum):
         "Measure again with the machine in the same state, and otherwise idle.",
         "alert",
     )
+    COARSE_BASELINE = (
+        "As a baseline, run {run} is too coarse to show a change of {change:.0%} in {count} of "
+        "its {rows}, and it cannot be measured again after an upgrade.",
+        "Close other programs, and improve it now: bench --resume {run} {more}",
+        "alert",
+    )
     MEASURED_APART = (
         "The sides were measured at different times, which can show a change, not what caused it.",
         "Interleave them with --sides, or let `explain` switch settings one by one.",
@@ -62,9 +68,10 @@ class Kind(enum.Enum):
     ONE_SITTING = (
         "{sides_were} measured in only one sitting, and a machine's speed drifts by the hour.",
         "Restart the machine, measure again, and compare the runs together.",
+        "detail",
     )
     ON_BATTERY = "{sides_were} measured on battery.", "Plug the machine in and measure again."
-    BACKEND_REMARK = "{sides_were} {remark}", ""
+    BACKEND_REMARK = "{sides_were} {remark}", "Use a host with working KVM."
     BACKEND_NOTE = "The backend warned: {note}", "Check that this does not bear on the sides."
     NOT_ENFORCED = "The backend did not enforce {keys}.", "If that matters, use one that does."
     WRONG_CLOCK = (

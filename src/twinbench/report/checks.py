@@ -1,7 +1,6 @@
 """Which warnings hold for some results."""
 
 import itertools
-import statistics
 from collections.abc import Iterator, Sequence
 
 from twinbench import backends
@@ -84,7 +83,7 @@ def _of_host(sides: Sequence[SideResults]) -> Iterator[Caution]:
     told = {name for one in machine_changes(sides) if one.load for name in (one.baseline, one.side)}
     for side in sides if len(sides) == 1 else apart:
         if states[side] and side.name not in told:
-            load, last = statistics.median(state.load for state in states[side]), states[side][-1]
+            load, last = drift.load(side), states[side][-1]
             if load > last.busy_load:
                 yield Kind.BUSY_HOST(side=side.name, load=load, processors=last.processors)
     if brief := [side for side in apart if max(side.sittings.values()) == 1]:

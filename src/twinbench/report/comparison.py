@@ -7,7 +7,7 @@ import msgspec
 from twinbench.model import FORMAT
 from twinbench.report.cautions import Caution, Kind
 from twinbench.sources.folder import mark
-from twinbench.stats.verdict import Verdict
+from twinbench.stats.verdict import Direction, Verdict
 
 # Why a row is unsure:
 # - noise: its interval crosses an edge of the band.
@@ -50,6 +50,8 @@ class Measurement(msgspec.Struct, frozen=True):
     rounds: list[list[float]]
     typical: float | None = None  # what reports show; two sides' values give their row's ratio
     direction_assumed: bool = False
+    # Of a side that was measured alone: the factor that it would show, against a side like itself.
+    detectable: float | None = None
 
 
 class Row(msgspec.Struct, frozen=True, kw_only=True):
@@ -60,6 +62,8 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     low: float | None = None
     high: float | None = None
     verdict: Verdict
+    direction: Direction | None = None  # where that is certain, even if the size is not
+    raw_ratio: float | None = None  # as measured, where `ratio` has the machine's drift taken out
     unit: str
     higher_is_better: bool
     more_rounds: int | None = None

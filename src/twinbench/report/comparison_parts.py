@@ -108,13 +108,22 @@ def _left_out(found: Comparison) -> Iterator[Part]:
 def _method(found: Comparison) -> Iterator[str]:
     rows = found.comparisons
     turns, rounds = "samples that the sides took in turns", "each round's median"
-    ways = " or from ".join(sorted({turns if row.paired else rounds for row in rows}))
+    blocks = "blocks of samples"
+    sources = {turns if row.paired else blocks if row.raw_ratio else rounds for row in rows}
+    ways = " or from ".join(sorted(sources))
     yield (
         f"A change is the ratio of two typical values, from {ways}. It is claimed only if its "
         f"whole 95% interval is beyond {found.threshold:g}% and it also stands out among all "
-        f"rows, so that under {wording.PROMISED_ERROR_RATE:.0%} of reports on equal, interleaved "
-        "sides claim anything."
+        f"rows, so that under {wording.PROMISED_ERROR_RATE:.0%} of reports on equal sides claim "
+        "anything."
     )
+    if any(row.raw_ratio for row in rows):
+        yield (
+            "Fixed work was timed on the host between the samples, and the drift that it explains "
+            'is taken out of the later side\'s values. A "raw" change is as it was measured.'
+        )
+    elif any(caution.kind == "measured_apart" for caution in found.cautions):
+        yield "That rate does not hold for these sides, whose drift could not be taken out."
     if found.hosts:
         yield (
             "Each host's ratio is from its own sides, and its verdict is the one that it gets "

@@ -42,7 +42,7 @@ def comparison(
         setup=setup(sides, runs),
         sides=[_side(side) for side in sides],
         comparisons=judged,
-        measurements=list(_measurements(results, judged)),
+        measurements=list(_measurements(results, judged, threshold)),
         differences=[item for item in unequal if not item.effective],
         same_values=[item for item in unequal if item.effective],
         warnings=list(map(str, cautions)),
@@ -74,11 +74,15 @@ def _differences(sides: Sequence[SideResults]) -> Iterator[Difference]:
         )
 
 
-def _measurements(results: Results, judged: Sequence[Row]) -> Iterator[Measurement]:
+def _measurements(
+    results: Results, judged: Sequence[Row], threshold: float
+) -> Iterator[Measurement]:
     shown = {(row.benchmark, row.side): row.side_value for row in judged}
     # A row with a zero has plain means. The baseline's value must suit the rows with a ratio.
     for row in sorted(judged, key=lambda row: (row.ratio is not None, row.side_value is not None)):
         shown[row.benchmark, row.baseline] = row.baseline_value
+    lone_runs = {run.plan.id for run in results.runs if len(run.plan.sides) == 1}
+    alone = [side for side in results.sides if side.runs & lone_runs]
     for metric in results.metrics:
         for side in results.sides:
             rounds = [one.values for one in side.of(metric.name)]
@@ -99,6 +103,9 @@ def _measurements(results: Results, judged: Sequence[Row]) -> Iterator[Measureme
                 rounds,
                 typical,
                 metric.direction_assumed,
+                judging.smallest_detectable(results, side, metric, threshold)
+                if side in alone
+                else None,
             )
 
 

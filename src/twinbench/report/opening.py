@@ -94,16 +94,21 @@ def _findings(rows: Sequence[Row], threshold: float, most: int) -> str:
     if rows and len(same) == total and not partial:
         return f"is the same within {threshold:g}% in {_rows(same, total, most)}"
     claims = [list(_claims(rows, verdict, most)) for verdict in REAL]
+    slight = [row for row in rows if row.direction and row.verdict == "unsure"]
+    for way, one in zip(REAL, claims, strict=True):
+        if names := [row.benchmark for row in slight if row.direction == way]:
+            one.append(f"{way} by an uncertain amount in {_rows(names, total, most)}")
     if any(claims):
-        said = "is " + ", and ".join(wording.listed(one, most + 1) for one in claims if one)
+        said = "is " + ", and ".join(wording.listed(one, most + 2) for one in claims if one)
     else:
         said = "shows no clear difference" if named("same", "unsure") else "has no verdict"
     one_sided = [row.benchmark for row in rows if row.verdict in OPEN and row.side_value is None]
+    told = [*one_sided, *(row.benchmark for row in slight)]
     rest = [
         f"{_rows(names, total, 1 if names is same else most)} {state}"
         for names, state in (
             (same, f"the same within {threshold:g}%"),
-            ([name for name in named(*OPEN) if name not in one_sided], "still open"),
+            ([name for name in named(*OPEN) if name not in told], "still open"),
             (one_sided, "not measured on both sides"),
             (named("failed"), "failing"),
             (partial, "failing in some samples"),

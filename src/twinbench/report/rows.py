@@ -1,5 +1,6 @@
 """A report's row, from its judgement."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from twinbench.stats.verdict import Evidence
 def of(judged: Judgement, threshold: float, *, advise: bool = True) -> Row:
     estimate, evidence = judged.estimate, judged.evidence
     low, high = estimate.interval() if estimate and evidence else (None, None)
-    more, advice = None, ""
+    more, advice, raw = None, "", judged.ratio.raw if judged.ratio else None
     if judged.failed_on:
         advice = f"on {judged.failed_on.name}"
     elif judged.values is None:
@@ -31,6 +32,8 @@ def of(judged: Judgement, threshold: float, *, advise: bool = True) -> Row:
         low=low,
         high=high,
         verdict=judged.verdict,
+        direction=judged.direction,
+        raw_ratio=None if raw is None else math.exp(raw),
         unit=judged.metric.unit,
         higher_is_better=judged.metric.higher_is_better,
         more_rounds=more,

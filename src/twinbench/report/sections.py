@@ -46,7 +46,7 @@ def _script(command: Command) -> Iterator[str]:
     """The lines of a benchmark's command, as they would be typed."""
     if command.sizes:
         yield " ".join(["export", *(f"{k}={shlex.quote(v)}" for k, v in command.sizes.items())])
-    for when, text in ("once a round", command.prepare), ("before each sample", command.before):
+    for when, text in ("once a boot", command.prepare), ("before each sample", command.before):
         if text:
             yield from (f"# not measured, {when}:", *text.splitlines())
     if command.prepare or command.before:

@@ -13,6 +13,7 @@ _Item = TypeVar("_Item")
 
 # The one figure that users are told: the share of reports on equal sides that claim anything.
 PROMISED_ERROR_RATE = 0.03
+_WORTH_SAYING = 0.02  # a difference of the raw ratio from the adjusted one
 CHANGE = "change (95% interval)"
 NOT_SET = "(not set)"
 NOT_ENFORCED = "(not enforced)"
@@ -86,6 +87,12 @@ def _size(times: float, rounded: Callable[[float], int], threshold: float) -> st
     return f"{rounded(round((times - 1) * 100 * steps, 6)) / steps:g}%"
 
 
+def _ends(item: Ratio, threshold: float) -> tuple[str, str]:
+    """The sizes at the ends of an interval that has a direction, the smaller first."""
+    least, most = sorted(max(end, 1 / end) for end in (item.low or 1, item.high or 1))
+    return _size(least, math.floor, threshold), _size(most, math.ceil, threshold)
+
+
 def known(item: Ratio, higher_is_better: bool, threshold: float) -> str:
     """An interval in words. It is rounded outwards, so it never says more than is known."""
     low, high = item.low or 0, item.high or 0
@@ -93,8 +100,7 @@ def known(item: Ratio, higher_is_better: bool, threshold: float) -> str:
     if worst < 1 < best:
         slower, faster = (_size(end, math.ceil, threshold) for end in (1 / worst, best))
         return f"between {slower} slower and {faster} faster"
-    least, most, word = (worst, best, "faster") if worst >= 1 else (1 / best, 1 / worst, "slower")
-    ends = _size(least, math.floor, threshold), _size(most, math.ceil, threshold)
+    word, ends = "faster" if worst >= 1 else "slower", _ends(item, threshold)
     return "unchanged" if ends[1] == "0%" else f"between {ends[0]} and {ends[1]} {word}"
 
 
@@ -117,7 +123,18 @@ def values(before: float | None, after: float | None, unit: str) -> str:
 
 def verdict(row: Row, threshold: float) -> str:
     """All that a table or a plot says of a row's change. What stands beside it is added here."""
-    return "; ".join([_verdict(row, threshold), *failures(row)])
+    return "; ".join([_verdict(row, threshold), *_as_measured(row), *failures(row)])
+
+
+def _as_measured(row: Row) -> list[str]:
+    """Beside a wide interval with no claim, a small difference would only be more to read."""
+    if not (row.raw_ratio and row.ratio and row.high):
+        return []
+    least = (
+        _WORTH_SAYING if row.direction else max(_WORTH_SAYING, math.log(row.high / row.ratio) / 2)
+    )
+    is_apart = abs(math.log(row.raw_ratio / row.ratio)) >= least
+    return [f"raw {factor(row.raw_ratio, row.higher_is_better)}"] if is_apart else []
 
 
 def _verdict(row: Row, threshold: float) -> str:
@@ -130,6 +147,10 @@ def _verdict(row: Row, threshold: float) -> str:
         said = values(row.baseline_value, row.side_value, row.unit)
     elif row.verdict in REAL:
         return change(row, row.higher_is_better, threshold)
+    elif row.direction:
+        least, most = _ends(row, threshold)
+        said = f"{row.direction}, by {least.removesuffix('%' if most[-1] == '%' else '')} to {most}"
+        return f"same: {said}" if row.verdict == "same" else said
     else:
         said = known(row, row.higher_is_better, threshold)
     return f"{row.verdict}: {said}{_DOUBTS.get(row.unsure_because or '', '')}"

@@ -10,7 +10,7 @@ from twinbench.results import differences
 from twinbench.results.judging import Judgement
 from twinbench.results.pooling import Host
 from twinbench.stats import combining, verdict
-from twinbench.stats.verdict import Evidence, Verdict
+from twinbench.stats.verdict import Direction, Evidence, Verdict
 
 _MAKERS = r"(?i)\b(AMD|Intel|Apple|Qualcomm|Snapdragon|Hygon|Zhaoxin|Ampere)\b"
 # A report can claim a difference, and it can claim that the hosts disagree. Each gets half.
@@ -31,6 +31,7 @@ class Combined(NamedTuple):
     counted: list[Line]  # those with enough rounds, on a machine that stayed as it was
     evidence: Evidence | None = None  # None with fewer than two of those
     verdict: Verdict = "unsure"
+    direction: Direction | None = None
     groups: tuple[list[Line], ...] = ()  # the faster hosts and the slower, if they disagree
 
 
@@ -58,7 +59,13 @@ def _combine(baseline: str, side: str, lines: list[Line]) -> Combined:
     estimate = combining.combined([host.estimate for host in hosts])
     # All machines may have changed the same way, as they do from day to night.
     drift = statistics.fmean(host.drift for host in hosts)
-    evidence = Evidence(estimate, hosts[0].higher_is_better, estimate.chance(), drift)
+    evidence = Evidence(
+        estimate,
+        hosts[0].higher_is_better,
+        estimate.chance(),
+        drift,
+        max(host.clearance for host in hosts),
+    )
     return Combined(baseline, side, lines, counted, evidence)
 
 
@@ -66,12 +73,17 @@ def _decide(row: Combined, threshold: float, largest_chance: float, agreement: f
     if row.evidence is None:
         return row
     said = verdict.judge(row.evidence, threshold, largest_chance)
+    direction = verdict.direction(row.evidence, threshold, largest_chance)
     if not _disagree(row.counted, threshold, agreement):
-        return row._replace(verdict=said)
+        return row._replace(verdict=said, direction=direction)
     # "Slower, by more on some hosts than on others" is an answer. A mean of opposites is none.
     own = {line.row.verdict for line in row.counted} - {"unsure"}
     said = said if said in verdict.REAL and own <= {said} else "unsure"
-    return row._replace(verdict=said, groups=_two_groups(row.counted))
+    return row._replace(
+        verdict=said,
+        direction=direction if said in verdict.REAL else None,
+        groups=_two_groups(row.counted),
+    )
 
 
 def _disagree(lines: Sequence[Line], threshold: float, largest_chance: float) -> bool:

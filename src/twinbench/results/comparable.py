@@ -14,7 +14,7 @@ from twinbench.results.run import Run
 
 
 class Mismatch(NamedTuple):
-    kind: Literal["sizes", "machine", "image", "tools", "benchmarks", "work"]
+    kind: Literal["sizes", "machine", "image", "tools", "method", "benchmarks", "work"]
     reason: str
     rows: tuple[str, ...] = ()  # where only these rows are affected
 
@@ -52,6 +52,8 @@ def mismatches(one: Run, other: Run) -> Iterator[Mismatch]:
         yield Mismatch("image", f"the images differ ({hashes})")
     elif changed := sorted(filter(varies, tools)):
         yield Mismatch("tools", f"the hashes of {', '.join(changed)} differ")
+    if (one.plan.method == "spread") != (other.plan.method == "spread"):
+        yield Mismatch("method", "one was measured by an older method, which gives other values")
     mine, theirs = one.benchmarks_by_row(), other.benchmarks_by_row()
     if rows := [r for r in mine if r in theirs and _differ(mine[r], theirs[r])]:
         names = ", ".join(dict.fromkeys(mine[row].name for row in rows))
@@ -73,7 +75,13 @@ def distinct(runs: Sequence[Run]) -> list[Run]:
             for field, value in boot.fingerprint.items()
             if field in watched or is_tool(field)
         }
-        kind = run.suite.quick, run.lock.image, run.benchmarks_by_row(), sorted(facts)
+        kind = (
+            run.plan.method,
+            run.suite.quick,
+            run.lock.image,
+            run.benchmarks_by_row(),
+            sorted(facts),
+        )
         kinds.setdefault(msgspec.json.encode([kind, same_work.kind_of(run)]), run)
     return list(kinds.values())
 

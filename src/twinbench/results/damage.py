@@ -17,12 +17,17 @@ def first_gap(run: Run, prefixes: tuple[str, ...]) -> str | None:
         for row in rows:
             cells = run.cells().get((side.name, row), {})
             if run.plan.has_full_rounds:
-                is_short = any(number not in cells for number in range(1, rounds + 1))
+                item = run.suite.by_row()[row]
+                is_short = any(run.turns_taken(item, n + 1) < item.samples for n in range(rounds))
             else:  # a row gets whichever short rounds suit it
                 is_short = len(cells) < rounds
             if is_short:
                 return f"{row} lacks a round on '{side.name}'"
-            if any(len(cell.samples) <= cell.samples[-1].index for cell in cells.values()):
+            if any(
+                len(t.samples) <= t.samples[-1].index
+                for c in cells.values()
+                for t in c.takes.values()
+            ):
                 return f"{row} lacks a sample on '{side.name}'"
     return None
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from twinbench.model import cmdline, run_data, vm
+from twinbench.model import cmdline, masking, run_data, vm
 from twinbench.model.sides import Side, argument_name, sysctl_path
 from twinbench.results import comparable
 from twinbench.results.pooling import SideResults
@@ -37,7 +37,7 @@ def _settings(side: Side | None) -> Table:
         return {}
     found = {"backend": side.backend} | ({"vm": "the user's own"} if side.vm_current else {})
     found |= {f"vm.{key}": vm.show(value) for key, value in side.vm.items()}
-    found |= {f"env.{key}": value for key, value in side.env.items()}
+    found |= {f"env.{key}": value for key, value in masking.masked(side.env).items()}
     found |= {role: f"{f.name} ({f.sha256[:12]})" for role, f in side.boot_files().items()}
     if side.work:
         found["work"] = f"{side.work.name} ({side.work.content[:12]})"

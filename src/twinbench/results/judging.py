@@ -1,26 +1,24 @@
 """A verdict for each row of each side, against the baseline."""
 
-import itertools
 import math
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from twinbench.model.budget import MIN_ROUNDS
 from twinbench.model.run_data import Plan
 from twinbench.model.suite import Metric
 from twinbench.results import drift as drifts
+from twinbench.results import ratios
 from twinbench.results.drift import Drift
 from twinbench.results.pooling import Results, SideResults
-from twinbench.stats import estimates, outlook, verdict
+from twinbench.results.ratios import Ratio
+from twinbench.stats import outlook, verdict
 from twinbench.stats.estimates import Estimate
-from twinbench.stats.outlook import Part
-from twinbench.stats.verdict import Evidence, Verdict
+from twinbench.stats.verdict import Direction, Evidence, Verdict
 
-# Processor time is counted in ticks of up to 0.01 s. Near zero, a difference is judged as a share
-# of this many seconds, so that one tick is within the default threshold.
-_NEAR_ZERO_SECONDS = 0.3
-_BATCHES = 5
+# The look at the end of a budget is not chosen for what it shows, so it has a share of its own.
+_LAST_LOOK = 0.5
 
 
 class Judgement(NamedTuple):
@@ -28,35 +26,35 @@ class Judgement(NamedTuple):
     side: SideResults
     metric: Metric
     verdict: Verdict
-    estimate: Estimate | None = None  # of the ratio; None if a side has no value, or a zero
+    direction: Direction | None = None
+    ratio: Ratio | None = None  # None if a side has no value
     values: tuple[float, float] | None = None  # the baseline's and the side's, in that ratio
     failed_on: SideResults | None = None
     evidence: Evidence | None = None  # None unless both sides have enough rounds
-    is_paired: bool = False
     is_withheld: bool = False  # it would be settled, but the machine's own change could explain it
     largest_chance: float = 0.0  # that a claim may have in this report
+
+    @property
+    def estimate(self) -> Estimate | None:
+        """None if a side has no value, or a zero."""
+        return self.ratio.shown if self.ratio else None
+
+    @property
+    def is_paired(self) -> bool:
+        return bool(self.ratio and self.ratio.is_paired)
 
     def chance_to_settle(
         self, more: int, threshold: float, can_grow: Callable[[SideResults], bool]
     ) -> float:
         """The chance that this open row is settled by `more` rounds of the sides that can grow."""
         sides = self.baseline, self.side
-        medians = [side.medians(self.metric.name) for side in sides]
-        if self.evidence is None:
-            lacking = (s for s, m in zip(sides, medians, strict=True) if len(m) < MIN_ROUNDS)
+        if self.evidence is None or self.ratio is None:
+            lacking = (s for s in sides if len(s.medians(self.metric.name)) < MIN_ROUNDS)
             return float(any(map(can_grow, sides)) and all(map(can_grow, lacking)))
-        whole, count = self.evidence.estimate, min(map(len, medians))
-        if self.is_paired or not self.estimate:
-            parts = [Part(whole, count, all(map(can_grow, sides)))]
-        else:
-            means = [estimates.mean(estimates.logs(one)) for one in medians]
-            parts = [
-                Part(mean, len(one), can_grow(side))
-                for mean, one, side in zip((-means[0], means[1]), medians, sides, strict=True)
-            ]
-            # More rounds do not average out the luck of whole sittings.
-            rest = whole.variance - means[0].variance - means[1].variance
-            parts.append(Part(Estimate(0.0, max(rest, 0.0), whole.df), 1, False))
+        parts = [
+            part._replace(can_grow=bool(needed) and all(map(can_grow, needed)))
+            for part, needed in self.ratio.parts
+        ]
         limit, drift = self.largest_chance, self.evidence.drift
         return outlook.chance_to_settle(parts, more, threshold, limit, drift)
 
@@ -74,7 +72,7 @@ def judge(results: Results, threshold: float) -> list[Judgement]:
     judged = []
     for side in others:
         plans = [run.plan for run in results.runs if run.plan.id in baseline.runs | side.runs]
-        pair = _Pair(baseline, side, plans, drifts.between(baseline, side))
+        pair = _Pair(baseline, side, plans, drifts.between(baseline, side), results.not_interleaved)
         rows = [pair.row(metric) for metric in results.metrics]
         chances = [row.evidence.chance for row in rows if row.evidence]
         largest = verdict.cutoff(chances, verdict.ERROR_RATE / len(others))
@@ -82,11 +80,31 @@ def judge(results: Results, threshold: float) -> list[Judgement]:
     return judged
 
 
+def smallest_detectable(
+    results: Results, side: SideResults, metric: Metric, threshold: float
+) -> float | None:
+    """The factor that would be called real four times in five, against a side just like this."""
+    methods = {str(run.plan.method) for run in results.runs if run.plan.id in side.runs}
+    noise = ratios.against_itself(side, metric, methods)
+    if noise is None or len(side.medians(metric.name)) < MIN_ROUNDS:
+        return None
+    return outlook.smallest_detectable(noise, threshold, len(results.metrics))
+
+
+def _is_borne_out(adjusted: Evidence, raw: float, said: Verdict, threshold: float) -> bool:
+    """A side could itself have moved the controls, as a power plan does. So what was measured must
+    be in the band too for `same`, and must go the same way for anything else."""
+    if said == "same":
+        return abs(raw) <= verdict.band(threshold)
+    return raw * math.copysign(1, adjusted.estimate.value) > adjusted.clearance
+
+
 class _Pair(NamedTuple):
     baseline: SideResults
     side: SideResults
     plans: Sequence[Plan]
     drift: Drift
+    not_interleaved: bool  # by another tool
 
     def row(self, metric: Metric) -> Judgement:
         """Everything but the verdict of a row with enough rounds, which depends on the others."""
@@ -98,69 +116,47 @@ class _Pair(NamedTuple):
                 return row._replace(verdict="failed", failed_on=side)
         if not (before and after):
             return row
-        count, turns = min(len(before), len(after)), self._turns(name)
-        if not all((*before, *after)):
-            row = row._replace(values=(statistics.fmean(before), statistics.fmean(after)))
-            least = _NEAR_ZERO_SECONDS if metric.unit == "s" else 0.0
-            judged = tested = estimates.with_zeros(before, after, least)
-        else:
-            if turns:
-                count = len(turns[0])
-                shown = judged = tested = estimates.paired(*turns)
-            else:
-                shown, judged, tested = self._unpaired(name, estimates.unpaired(before, after))
+        ratio = ratios.of(*sides, metric, {plan.method for plan in self.plans})
+        values = statistics.fmean(before), statistics.fmean(after)
+        if ratio.shown:
             typical = statistics.geometric_mean(before)
-            values = typical, typical * shown.ratio
-            row = row._replace(estimate=shown, values=values, is_paired=bool(turns))
-        if count < MIN_ROUNDS:
+            values = typical, typical * ratio.shown.ratio
+        row = row._replace(ratio=ratio, values=values)
+        if min(len(before), len(after)) < MIN_ROUNDS:
             return row
-        # A number that never varies, such as a count, does not depend on the machine's speed.
-        drift = self.drift.allowance if len({*before}) + len({*after}) > 2 else 0.0
-        chance = tested.chance() / self._share(name)
-        return row._replace(evidence=Evidence(judged, metric.higher_is_better, chance, drift))
+        evidence = Evidence(
+            ratio.judged,
+            metric.higher_is_better,
+            ratio.tested.chance() / self._share(name),
+            clearance=math.inf if self.not_interleaved else ratio.clearance,
+        )
+        return row._replace(evidence=evidence)
 
     def decided(self, row: Judgement, threshold: float, largest_chance: float) -> Judgement:
-        if row.evidence is None:
+        if row.evidence is None or row.ratio is None:
             return row
-        evidence = row.evidence
-        steady = verdict.judge(evidence._replace(drift=0.0), threshold, largest_chance)
-        if steady == "same" and not self.drift.machine_changed:
-            evidence = evidence._replace(drift=0.0)
-        elif steady in verdict.REAL and evidence.drift:
-            evidence = evidence._replace(drift=self.drift.against(steady == "faster"))
-        said, row = (
-            verdict.judge(evidence, threshold, largest_chance),
-            row._replace(evidence=evidence),
+        evidence, name = row.evidence, row.metric.name
+        steady = verdict.judge(evidence, threshold, largest_chance)
+        if ratios.varies((self.baseline, self.side), name):
+            is_covered = row.ratio.raw is not None and self.side.is_serial(name)
+            drift = self.drift.for_serial_row() if is_covered else self.drift
+            if steady in verdict.REAL:
+                evidence = evidence._replace(drift=drift.against(steady == "faster"))
+            elif steady != "same" or drift.machine_changed:
+                evidence = evidence._replace(drift=drift.allowance)
+        if row.ratio.raw is not None and not _is_borne_out(
+            evidence, row.ratio.raw, steady, threshold
+        ):
+            removed = abs(row.ratio.raw - evidence.estimate.value)
+            evidence = evidence._replace(drift=evidence.drift + removed)
+        said = verdict.judge(evidence, threshold, largest_chance)
+        return row._replace(
+            verdict=said,
+            direction=verdict.direction(evidence, threshold, largest_chance),
+            evidence=evidence,
+            is_withheld=said != steady,
+            largest_chance=largest_chance * self._share(name),
         )
-        limit = largest_chance * self._share(row.metric.name)
-        return row._replace(verdict=said, is_withheld=said != steady, largest_chance=limit)
-
-    def _turns(self, row: str) -> tuple[list[list[float]], list[list[float]]] | None:
-        """Both sides' values in the rounds where they took turns, if they only ever did that."""
-        if self.baseline.runs != self.side.runs or any(p.method == "whole" for p in self.plans):
-            return None
-        before, after = self.baseline.rounds[row], self.side.rounds[row]
-        shared = [
-            key for key in before if key in after and before[key].values and after[key].values
-        ]
-        found = [before[key].values for key in shared], [after[key].values for key in shared]
-        is_usable = self.plans and shared and all(map(all, itertools.chain(*found)))
-        return found if is_usable else None
-
-    def _unpaired(self, row: str, plain: Estimate) -> tuple[Estimate, Estimate, Estimate]:
-        """The estimates to show, to hold against the band, and to hold against chance."""
-        sides = self.baseline, self.side
-        rounds = [[one.values for one in side.of(row) if one.values] for side in sides]
-        floor = sum(estimates.least_variance(one) for one in rounds if all(map(all, one)))
-        tested = plain._replace(variance=max(plain.variance, floor))
-        if not drifts.is_before_and_after(*sides):
-            return plain, plain, tested
-        luck = estimates.between_sittings([side.medians_by_sitting(row) for side in sides])
-        wide = estimates.total([plain, luck]) if luck else plain
-        # Rounds that follow each other drift together, so many of them count as a few batches.
-        batched = estimates.unpaired(*(list(_batches(side.medians(row))) for side in sides))
-        judged = max(wide, batched._replace(value=plain.value), key=Estimate.reach)
-        return wide, judged, tested
 
     def _share(self, row: str) -> float:
         """The share of the error rate that is left where runs stopped as soon as it was settled."""
@@ -170,10 +166,5 @@ class _Pair(NamedTuple):
         sides = self.baseline, self.side
         count = max(sum(run in adaptive for run, _ in side.rounds[row]) for side in sides)
         schedule = max(map(looks, adaptive.values()), key=len)
-        return next((share for at, share in schedule if at >= count), schedule[-1][1])
-
-
-def _batches(medians: Sequence[float]) -> Iterator[float]:
-    size = math.ceil(len(medians) / _BATCHES) if len(medians) >= 2 * _BATCHES else 1
-    for start in range(0, len(medians), size):
-        yield statistics.geometric_mean(medians[start : start + size])
+        share = next((share for at, share in schedule if at >= count), schedule[-1][1])
+        return max(share, _LAST_LOOK) if all(p.ran_out for p in adaptive.values()) else share

@@ -14,7 +14,7 @@ from twinbench.core import files, limits
 from twinbench.core.errors import BadValueError, TwinbenchError
 from twinbench.guest import printed
 from twinbench.model.suite import Benchmark
-from twinbench.results.run import Cell, Run
+from twinbench.results.run import Run, Take
 
 
 class Misread(NamedTuple):
@@ -37,7 +37,9 @@ def in_run(run: Run) -> Iterator[Misread]:
         if benchmark.read != "number" or row != benchmark.name:
             continue
         rounds = (by_round for (_, name), by_round in run.cells().items() if name == row)
-        cells = (cell for by_round in rounds for cell in by_round.values())
+        cells = (
+            t for by_round in rounds for cell in by_round.values() for t in cell.takes.values()
+        )
         forms: dict[str, tuple[str, float]] = {}
         for output, stored in (pair for cell in cells for pair in _logged(run, row, cell)):
             # Outputs that differ only in their digits are read alike.
@@ -46,7 +48,7 @@ def in_run(run: Run) -> Iterator[Misread]:
             yield first
 
 
-def _logged(run: Run, name: str, cell: Cell) -> Iterator[tuple[str, float]]:
+def _logged(run: Run, name: str, cell: Take) -> Iterator[tuple[str, float]]:
     """Each value with its output, if the log has one output for each sample."""
     try:
         log = files.read_text(run.log_path(cell.boot.number), limits.SAMPLES_BYTES)

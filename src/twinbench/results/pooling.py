@@ -4,7 +4,7 @@ import functools
 import itertools
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from twinbench import backends
@@ -13,8 +13,8 @@ from twinbench.core.errors import TwinbenchError
 from twinbench.model import units
 from twinbench.model.run_data import UNKNOWN, Boot
 from twinbench.model.sides import Side
-from twinbench.model.suite import Metric
-from twinbench.results.run import Run
+from twinbench.model.suite import Benchmark, Metric
+from twinbench.results.run import Run, Take
 from twinbench.results.samples_file import FileSample
 
 _SITTING_GAP = 3600  # seconds
@@ -26,7 +26,13 @@ RoundKey = tuple[str, int]  # a run's id, and the round's number in that run
 class Round:
     values: list[float]
     errors: list[str]
-    boot: int = 0  # its number in the run
+    takes: Mapping[int, Take] = field(default_factory=dict)  # by the part of the round
+    benchmark: Benchmark | None = None
+
+    @property
+    def step(self) -> float:
+        """Of the clock or the digits behind its values."""
+        return max((s.step or 0 for take in self.takes.values() for s in take.samples), default=0)
 
 
 @dataclass(eq=False)
@@ -50,6 +56,9 @@ class SideResults:
     def of(self, row: str) -> list[Round]:
         return list(self.rounds.get(row, {}).values())
 
+    def is_serial(self, row: str) -> bool:
+        return all(one.benchmark and one.benchmark.serial for one in self.of(row))
+
     def medians(self, row: str) -> list[float]:
         return [statistics.median(one.values) for one in self.of(row) if one.values]
 
@@ -70,7 +79,9 @@ class SideResults:
         found: dict[int, list[float]] = defaultdict(list)
         for (run, _), one in self.rounds[row].items():
             if one.values:
-                found[self.sittings[run, one.boot]].append(statistics.median(one.values))
+                found[self.sittings[run, min(t.boot.number for t in one.takes.values())]].append(
+                    statistics.median(one.values)
+                )
         return list(found.values())
 
     def errors(self, row: str) -> list[str]:
@@ -120,14 +131,16 @@ def from_runs(runs: Sequence[Run]) -> Results:
         for side in run.plan.sides:
             name, settings = run.plan.label or side.name, side.settings()
             fields = backends.named(side.backend).fields.identity()
-            for row in rows:
+            for row, item in rows.items():
                 for number, cell in sorted(run.cells().get((side.name, row), {}).items()):
                     system = [cell.boot.fingerprint.get(field, UNKNOWN) for field in fields]
                     pooled = sides.setdefault((name, settings, *system), SideResults(name, side))
                     errors = [sample.error for sample in cell.samples if sample.value is None]
                     by_round = pooled.rounds.setdefault(row, {})
-                    by_round[run.plan.id, number] = Round(cell.values, errors, cell.boot.number)
-                    pooled.boots[run.plan.id, cell.boot.number] = run.boots[cell.boot.number]
+                    by_round[run.plan.id, number] = Round(cell.values, errors, cell.takes, item)
+                    pooled.boots |= {
+                        (run.plan.id, t.boot.number): t.boot for t in cell.takes.values()
+                    }
     found = list(sides.values())
     _mark_fixed(found)
     _make_names_distinct(found)
@@ -143,7 +156,8 @@ def _metrics(runs: Sequence[Run]) -> dict[str, Metric]:
         for row, item in run.benchmarks_by_row().items():
             [metric] = [metric for metric in item.metrics() if metric.name == row]
             if metrics.setdefault(row, metric).unit != metric.unit or (
-                item.stated_direction is not None and stated.setdefault(row, metric) != metric
+                item.stated_direction is not None
+                and stated.setdefault(row, metric).higher_is_better != metric.higher_is_better
             ):
                 message = f"{row} has another unit or direction in one of the runs"
                 raise TwinbenchError(message, "Leave it out with --only.")

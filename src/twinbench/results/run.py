@@ -1,6 +1,7 @@
 """A run's folder. Samples are only ever appended, and every other file is replaced whole."""
 
 import copy
+import math
 import os
 import re
 import secrets
@@ -8,7 +9,8 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from statistics import median
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -34,8 +36,7 @@ ID_TIME = "%Y%m%d-%H%M%S"  # how a run's name starts
 _SAMPLES = "samples.jsonl"
 
 
-@dataclass(frozen=True)
-class Cell:
+class Take(NamedTuple):
     """What one boot measured for one row."""
 
     boot: Boot
@@ -45,6 +46,31 @@ class Cell:
     def values(self) -> list[float]:
         return [sample.value for sample in self.samples if sample.value is not None]
 
+    def controls(self, sample: Sample) -> dict[str, float]:
+        """The log of each control, from the rests nearest to a sample. One alone is too noisy."""
+        near = self.boot.rests[max(sample.rests - 2, 0) : sample.rests + 2]
+        names = near[0].controls if near else ()
+        return {n: math.log(median(r.controls[n] for r in near if n in r.controls)) for n in names}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """What one round measured for one row on one side."""
+
+    takes: dict[int, Take]  # by the part of the round
+
+    @property
+    def boot(self) -> Boot:
+        return next(iter(self.takes.values())).boot
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [sample for take in self.takes.values() for sample in take.samples]
+
+    @property
+    def values(self) -> list[float]:
+        return [value for take in self.takes.values() for value in take.values]
+
 
 Cells = dict[tuple[str, str], dict[int, Cell]]  # by side and row, then by round
 
@@ -52,7 +78,7 @@ Cells = dict[tuple[str, str], dict[int, Cell]]  # by side and row, then by round
 @dataclass
 class _Index:
     cells: Cells = field(default_factory=dict)
-    unfinished: dict[tuple[int, str], list[Sample]] = field(default_factory=dict)
+    by_boot: dict[tuple[int, str], list[Sample]] = field(default_factory=dict)
     count: int = 0  # of the samples taken in so far
     last_boot: int = 0
 
@@ -71,19 +97,35 @@ class Run:
     _index: _Index = field(default_factory=_Index)
 
     def cells(self) -> Cells:
-        """A benchmark that was cut off has no cell. Each sample is looked at only once."""
+        """Each sample is looked at only once.
+
+        Samples that are spread count at once. Those in a row count when the last has come.
+        """
         index = self._index
         for sample in self.samples[index.count :]:
             index.last_boot = max(index.last_boot, sample.boot)
-            index.unfinished.setdefault((sample.boot, sample.benchmark), []).append(sample)
+            samples = index.by_boot.setdefault((sample.boot, sample.benchmark), [])
+            samples.append(sample)
             boot = self.boots.get(sample.boot)
-            if sample.last and boot and not boot.invalid:
-                cell = Cell(boot, index.unfinished.pop((sample.boot, sample.benchmark)))
-                index.cells.setdefault((boot.side, sample.benchmark), {}).setdefault(
-                    boot.round, cell
-                )
+            counts = len(samples) == 1 if self.plan.method == "spread" else sample.last
+            if counts and boot and not boot.invalid:
+                by_round = index.cells.setdefault((boot.side, sample.benchmark), {})
+                takes = by_round.setdefault(boot.round, Cell({})).takes
+                takes.setdefault(boot.part, Take(boot, samples))
         index.count = len(self.samples)
         return index.cells
+
+    def turns_taken(self, item: Benchmark, number: int) -> float:
+        """In a round, on all sides. Infinite if it is to take no more there, as after a failure."""
+        keys = [(side.name, metric.name) for side in self.plan.sides for metric in item.metrics()]
+        cells = [self.cells().get(key, {}).get(number, Cell({})) for key in keys]
+        parts = set.intersection(*({*cell.takes} for cell in cells))
+        lasts = [[cell.takes[part].samples[-1] for cell in cells] for part in parts]
+        if parts and self.plan.method != "spread":
+            return math.inf
+        if any(sample.last and sample.value is None for part in lasts for sample in part):
+            return math.inf
+        return sum(min(sample.index + 1 for sample in part) for part in lasts)
 
     def benchmarks_by_row(self) -> dict[str, Benchmark]:
         return {row: b for row, b in self.suite.by_row().items() if row not in self.hidden_rows}
@@ -118,8 +160,17 @@ class Run:
     def save_boot(self, boot: Boot) -> None:
         jsonfile.save(self.folder / "boots" / f"{boot.number:04}.json", boot)
         self.boots[boot.number] = boot
+        self._index_boot(boot)
+
+    def _index_boot(self, boot: Boot) -> None:
         if boot.invalid:  # its samples no longer count
             self._index = _Index()
+        for (side, _), by_round in self._index.cells.items():
+            takes = (
+                by_round[boot.round].takes if side == boot.side and boot.round in by_round else {}
+            )
+            if boot.part in takes and takes[boot.part].boot.number == boot.number:
+                takes[boot.part] = takes[boot.part]._replace(boot=boot)
 
     def log_path(self, boot: int) -> Path:
         return self.folder / "boots" / f"{boot:04}.log"
@@ -249,6 +300,8 @@ def load(folder: Path) -> Run:
     for path in sorted(folder.glob("boots/[0-9]*.json")):
         boot = jsonfile.load(path, Boot)
         run.boots[boot.number] = boot
+    timed = {row for row, item in suite.by_row().items() if item.is_timed and not item.uses}
+    without_timer = {n for n, boot in run.boots.items() if "tool.tb-timer" not in boot.fingerprint}
     decoder = msgspec.json.Decoder(Sample)
     for line in files.lines(folder / _SAMPLES, limits.RUN_SAMPLES_BYTES):
         try:
@@ -258,5 +311,7 @@ def load(folder: Path) -> Run:
             continue
         if sample.format > FORMAT:
             raise TwinbenchError(f"{folder / _SAMPLES} has format {sample.format}", UPGRADE)
+        if sample.step is None and sample.benchmark in timed and sample.boot in without_timer:
+            sample = msgspec.structs.replace(sample, step=0.01)  # busybox's `time`
         run.samples.append(sample)
     return run

@@ -3,9 +3,11 @@
 import math
 import statistics
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from twinbench.stats import student
+
+T = TypeVar("T")
 
 
 class Estimate(NamedTuple):
@@ -30,6 +32,11 @@ class Estimate(NamedTuple):
         """Bounds the ratio with 95% confidence."""
         return math.exp(self.value - self.reach()), math.exp(self.value + self.reach())
 
+    def no_finer_than(self, step: float) -> "Estimate":
+        """With an interval that reaches at least one step of the clock, as a share of the value."""
+        least = (math.log1p(step) / student.quantile(0.975, self.df)) ** 2 if step else 0.0
+        return self._replace(variance=max(self.variance, least))
+
     def chance(self) -> float:
         """The two-sided p-value for a true ratio of one."""
         if not self.variance:
@@ -49,6 +56,11 @@ def mean(numbers: Sequence[float]) -> Estimate:
     middle, df = statistics.fmean(numbers), max(len(numbers) - 1, 1)
     squares = math.fsum((number - middle) ** 2 for number in numbers) if len({*numbers}) > 1 else 0
     return Estimate(middle, squares / df / len(numbers), df)
+
+
+def split(items: Sequence[T], count: int) -> list[Sequence[T]]:
+    """Into blocks of neighbours, as even as can be."""
+    return [items[n * len(items) // count : (n + 1) * len(items) // count] for n in range(count)]
 
 
 def logs(values: Sequence[float]) -> list[float]:
@@ -74,10 +86,10 @@ def paired(baseline: Sequence[Sequence[float]], side: Sequence[Sequence[float]])
     What slows the machine for a few seconds slows both samples of a turn, and leaves their ratio
     alone. The turns of one round may share its luck, so each round still gives only one number.
     """
-    return trimmed_mean([_round_ratio(*pair) for pair in zip(baseline, side, strict=True)])
+    return trimmed_mean([ratio_of_turns(*pair) for pair in zip(baseline, side, strict=True)])
 
 
-def _round_ratio(baseline: Sequence[float], side: Sequence[float]) -> float:
+def ratio_of_turns(baseline: Sequence[float], side: Sequence[float]) -> float:
     if len(baseline) != len(side):  # a sample failed, so the turns no longer line up
         return math.log(statistics.median(side) / statistics.median(baseline))
     ratios = sorted(math.log(b / a) for a, b in zip(baseline, side, strict=True))

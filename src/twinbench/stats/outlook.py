@@ -24,7 +24,7 @@ class Part(NamedTuple):
 
     estimate: Estimate
     rounds: int
-    can_grow: bool
+    can_grow: bool = False
 
     def after(self, more: int) -> Estimate:
         if not self.can_grow:
@@ -70,9 +70,8 @@ def _scatters(df: float) -> list[float]:
     return [max(1 - spread + z * math.sqrt(spread), 0.1) ** -1.5 for z in _SCATTER_POINTS]
 
 
-def smallest_detectable(baseline: Sequence[float], threshold: float, rows: int = 1) -> float:
-    """The factor that would be called real four times in five, against a side just like this."""
-    noise = estimates.unpaired(baseline, baseline)
+def smallest_detectable(noise: Estimate, threshold: float, rows: int = 1) -> float:
+    """The factor that would be called real four times in five, in a comparison as noisy as this."""
     error, likely = math.sqrt(noise.variance), student.quantile(LIKELY, noise.df)
     beyond_band = verdict.band(threshold) + noise.reach()
     beyond_chance = student.quantile(1 - verdict.ERROR_RATE / rows / 2, noise.df) * error

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from twinbench.stats.estimates import Estimate
 
 Verdict = Literal["faster", "slower", "same", "unsure", "too-few-rounds", "failed"]
+Direction = Literal["faster", "slower"]
 REAL = ("faster", "slower")
 OPEN = ("unsure", "too-few-rounds")
 
@@ -23,6 +24,7 @@ class Evidence(NamedTuple):
     higher_is_better: bool
     chance: float  # of an estimate this far from "no change", if the sides are equal
     drift: float = 0.0  # in logs: how much of a difference the machine itself could have made
+    clearance: float = 0.0  # in logs: how far from no change its interval must be for a direction
 
     def bounds(self) -> tuple[float, float]:
         """The 95% interval in logs, widened by the drift. Above zero is faster."""
@@ -74,3 +76,12 @@ def judge(row: Evidence, threshold: float, largest_chance: float = ERROR_RATE) -
     if (low > edge or high < -edge) and row.chance <= largest_chance:
         return "faster" if low > edge else "slower"
     return "same" if low >= -edge and high <= edge else "unsure"
+
+
+def direction(row: Evidence, threshold: float, largest_chance: float) -> Direction | None:
+    """Where that much is certain. It is held to the same test of chance as a claim."""
+    low, high = row.bounds()
+    edge = min(row.clearance, band(threshold))
+    if row.chance > largest_chance or (low <= edge and high >= -edge):
+        return None
+    return "faster" if low > edge else "slower"

@@ -159,7 +159,8 @@ def shell(
 
 @command(
     all="Also remove stored inputs and kept WSL versions, which may be irreplaceable.",
-    unused="Remove only the images that no lock or run below this folder names.",
+    unused="Remove only the images, copies of work, rosters and jobs that no lock or run below "
+    "this folder names.",
     yes="Do not ask.",
 )
 def clean(session: Session, all: bool = False, unused: bool = False, yes: bool = False) -> None:

@@ -13,7 +13,7 @@ Call = Callable[..., Any]
 
 
 @command(
-    rounds="Boots of each side (default: 3, the fewest that give a verdict).",
+    rounds="Passes through the suite on each side (default: 3, the fewest that give a verdict).",
     quick="Small sizes, to check that everything works.",
     label="The name of a run's only side (default: the WSL version, or the kernel release).",
     max_rounds="Go on up to this many rounds, with the benchmarks that are still unsure.",
@@ -159,7 +159,7 @@ def explain(
     max_rounds="The most rounds in each step (default: 200).",
     time="The most time for all steps (default: 10m for each benchmark in each step).",
     format="text, markdown, html or json (default: by --output's name, or text).",
-    resume="Finish this run, or give its report again.",
+    resume="Finish this run, or give the report of a finished run or of a bundle of one.",
 )
 def bisect(
     session: Session,

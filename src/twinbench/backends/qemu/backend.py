@@ -45,8 +45,7 @@ class Qemu(Backend):
             ("accelerator", "kvm"): ("KVM", ""),
             ("accelerator", "tcg"): (
                 "emulated",
-                "emulated, so the ratios describe QEMU's emulator and not real hardware. Use a "
-                "host with working KVM for those.",
+                "emulated, so the ratios describe QEMU's emulator and not real hardware.",
             ),
         },
     )

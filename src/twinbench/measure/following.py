@@ -1,0 +1,108 @@
+"""Following a boot as it goes: saving each sample, and timing the controls while it rests."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from twinbench.backends import host_controls
+from twinbench.backends.base import Guest
+from twinbench.core import privacy
+from twinbench.guest.channel import OutOfTimeError
+from twinbench.guest.records import Pause, Step
+from twinbench.measure.failures import FailureNotes
+from twinbench.model import FORMAT, masking
+from twinbench.model.run_data import Boot, Rest, Sample
+from twinbench.model.suite import Benchmark
+from twinbench.results.run import Run
+from twinbench.store.workspace import Workspace
+
+_LATEST_START = 0.03  # seconds into a rest; later, the controls would run into the next sample
+
+
+@dataclass
+class Course:
+    """What a boot's time went into. The lists of tables have one for each side."""
+
+    seconds: list[dict[str, float]]  # by benchmark
+    set_up: list[dict[str, float]]  # the part of that which is done once in a boot
+    busy: float = 0.0  # in the steps themselves, by the guest's clock
+    rests: list[Rest] = field(default_factory=list)
+
+    def count(self, step: Step, seconds: float) -> None:
+        name = step.benchmark.name
+        self.busy += step.seconds
+        for table in (self.seconds, self.set_up) if step.is_set_up else (self.seconds,):
+            table[step.side][name] = round(table[step.side].get(name, 0) + seconds, 6)
+
+
+class Follower:
+    def __init__(
+        self, run: Run, workspace: Workspace, on_sample: Callable[[Benchmark], None]
+    ) -> None:
+        self._run, self._reporter, self._on_sample = run, workspace.reporter, on_sample
+        self._failures = FailureNotes(workspace)
+        self._shown = {row for _, row in run.cells()}
+
+    def follow(self, guest: Guest, boots: Sequence[Boot]) -> Course:
+        """`boots` has a record for each side of the guest's job."""
+        course, previous = Course([{} for _ in boots], [{} for _ in boots]), time.monotonic()
+        with contextlib.suppress(OutOfTimeError):
+            for step in guest.records.steps():
+                if guest.spoiled:
+                    break
+                if isinstance(step, Pause):
+                    if time.monotonic() - step.began < _LATEST_START:
+                        course.rests.append(host_controls.timed())
+                    continue
+                now = time.monotonic()
+                course.count(step, now - previous)
+                previous = now
+                self._save(self._without_secrets(step), boots[step.side], len(course.rests))
+        return course
+
+    def _without_secrets(self, step: Step) -> Step:
+        def hidden(text: str) -> str:
+            return masking.hidden_in(text, [side.env for side in self._run.plan.sides])
+
+        readings = [hidden(one) if isinstance(one, str) else one for one in step.readings]
+        log, errors, line = map(hidden, (step.log, step.errors, step.line))
+        return step._replace(readings=readings, log=log, errors=errors, line=line)
+
+    def _save(self, step: Step, boot: Boot, rests: int) -> None:
+        self._run.log(boot.number, privacy.hide_names(step.log))
+        if step.readings:
+            self._run.add(_samples(step, boot, rests))
+            self._on_sample(step.benchmark)
+            self._show_first_reading(step)
+        self._failures.take(step, boot.side, self._run.log_path(boot.number))
+
+    def _show_first_reading(self, step: Step) -> None:
+        """So that the user sees at once if a pattern takes the wrong number."""
+        item, value, line = step.benchmark, step.readings[0], step.line.strip()
+        if item.read == "number" and item.name not in self._shown and not isinstance(value, str):
+            self._shown.add(item.name)
+            if line.strip("0123456789."):  # a bare number cannot be misread
+                self._reporter.note(f"{item.name}: read {value:.12g} {item.unit} from: {line}")
+
+
+def _samples(step: Step, boot: Boot, rests: int) -> list[Sample]:
+    metrics = step.benchmark.metrics()
+    steps = step.resolutions or [0.0] * len(metrics)
+    return [
+        Sample(
+            format=FORMAT,
+            boot=boot.number,
+            side=boot.side,
+            round=boot.round,
+            benchmark=metric.name,
+            index=step.position,
+            value=None if isinstance(reading, str) else reading,
+            unit=metric.unit,
+            error=reading if isinstance(reading, str) else "",
+            step=resolution,
+            rests=rests,
+            last=step.last,
+        )
+        for metric, reading, resolution in zip(metrics, step.readings, steps, strict=True)
+    ]

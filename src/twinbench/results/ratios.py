@@ -1,0 +1,181 @@
+"""One row's ratio between two sides, by the best estimate that their way of measuring allows."""
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from twinbench.model.suite import Metric
+from twinbench.results import drift
+from twinbench.results.pooling import Round, SideResults
+from twinbench.stats import controls, estimates
+from twinbench.stats.controls import Point
+from twinbench.stats.estimates import Estimate
+from twinbench.stats.outlook import Part
+
+# Processor time is counted in ticks of up to 0.01 s. Near zero, a difference is judged as a share
+# of this many seconds, so that one tick is within the default threshold.
+_NEAR_ZERO_SECONDS = 0.3
+_BATCHES = 5
+_BLOCKS_IN_A_BOOT = 8
+_BOOT_LUCK = 4  # rounds that scatter this much more than their blocks imply have luck of their own
+_USUAL_SLOPES = {"copy": 0.5, "compute": 0.5, "pair": 0.0, "wake": 0.0}
+_OF_THE_HOSTS_KERNEL = {"pair", "wake"}
+# How far from no change an interval must be to show a direction. Set-up has its own small luck.
+_CLEAR_IN_TURNS, _CLEAR_APART = 0.005, 0.02
+
+
+class Ratio(NamedTuple):
+    """The side over the baseline, in logs."""
+
+    shown: Estimate | None  # None if a value is zero
+    judged: Estimate  # held against the band
+    tested: Estimate  # held against chance
+    clearance: float
+    # The independent terms of `judged`, each with the sides whose further rounds would narrow it.
+    parts: Sequence[tuple[Part, Sequence[SideResults]]]
+    is_paired: bool = False
+    raw: float | None = None  # as it was measured, where the machine's drift was taken out
+
+
+def of(baseline: SideResults, side: SideResults, metric: Metric, methods: set[str]) -> Ratio:
+    """Both sides have a value. `methods` are those of their runs."""
+    row, sides = metric.name, (baseline, side)
+    before, after = medians = [one.medians(row) for one in sides]
+    count, is_apart = min(map(len, medians)), drift.is_before_and_after(*sides)
+    clearance = math.inf if is_apart else _CLEAR_IN_TURNS
+    if not all((*before, *after)):
+        least = _NEAR_ZERO_SECONDS if metric.unit == "s" else 0.0
+        whole = estimates.with_zeros(before, after, least)
+        return Ratio(None, whole, whole, clearance, [(Part(whole, count), sides)])
+    rounds = [one.of(row) for one in sides]
+    step = max(
+        one.step / statistics.median(one.values) for own in rounds for one in own if one.values
+    )
+    has_zero = not all(value for own in rounds for one in own for value in one.values)
+    took_turns = methods and "whole" not in methods and baseline.runs == side.runs
+    if took_turns and not has_zero and (paired := _paired(baseline, side, row, methods)):
+        whole = paired.no_finer_than(step)
+        found = Ratio(whole, whole, whole, clearance, [(Part(paired, count), sides)], True)
+    elif is_apart and methods == {"spread"} and not has_zero and count > 1 and varies(sides, row):
+        found = _adjusted(baseline, side, metric, step)
+    else:
+        found = _unpaired(baseline, side, row, step)._replace(clearance=clearance)
+    return found
+
+
+def varies(sides: Sequence[SideResults], row: str) -> bool:
+    """A number that never does, such as a count, does not depend on the machine's speed."""
+    return any(len({v for one in side.of(row) for v in one.values}) > 1 for side in sides)
+
+
+def _paired(
+    baseline: SideResults, side: SideResults, row: str, methods: set[str]
+) -> Estimate | None:
+    before, after = baseline.rounds[row], side.rounds[row]
+    by_round = [list(_blocks(before[key], after[key], methods)) for key in before if key in after]
+    by_round = [blocks for blocks in by_round if blocks]
+    if not by_round:
+        return None
+    of_blocks = estimates.trimmed_mean([ratio for blocks in by_round for ratio in blocks])
+    of_rounds = estimates.trimmed_mean([statistics.fmean(blocks) for blocks in by_round])
+    return of_rounds if of_rounds.variance > _BOOT_LUCK * of_blocks.variance else of_blocks
+
+
+def _blocks(before: Round, after: Round, methods: set[str]) -> Iterator[float]:
+    """A round's ratios: one for each pair of boots, or several where sides alternated in one."""
+    for part in before.takes.keys() & after.takes.keys():
+        one, other = before.takes[part], after.takes[part]
+        if not (one.values and other.values):
+            continue
+        can_alternate = before.benchmark and before.benchmark.can_alternate
+        has_alternated = can_alternate and one.boot.started == other.boot.started
+        count = min(len(one.samples), len(other.samples))  # a stop may have cut the last turn
+        turns = [[s.value for s in take.samples[:count] if s.value] for take in (one, other)]
+        if has_alternated and {*map(len, turns)} == {count} and methods == {"spread"}:
+            blocks = (estimates.split(own, min(count, _BLOCKS_IN_A_BOOT)) for own in turns)
+            yield from map(estimates.ratio_of_turns, *blocks)
+        else:
+            yield estimates.ratio_of_turns(one.values, other.values)
+
+
+def _points(side: SideResults, metric: Metric) -> list[Point]:
+    sign = -1 if metric.higher_is_better else 1
+    takes = [
+        (run, t) for (run, _), one in side.rounds[metric.name].items() for t in one.takes.values()
+    ]
+    return [
+        Point(
+            sign * math.log(sample.value),
+            take.controls(sample),
+            side.sittings[run, take.boot.number],
+        )
+        for run, take in sorted(takes, key=lambda pair: pair[1].boot.started)
+        for sample in take.samples
+        if sample.value
+    ]
+
+
+def _adjusted(baseline: SideResults, side: SideResults, metric: Metric, step: float) -> Ratio:
+    sides = baseline, side
+    points = [_points(one, metric) for one in sides]
+    # The boot that a kill ended has no controls. A few such samples are better left out.
+    timed = [[point for point in own if point.controls] for own in points]
+    names: set[str] = set()
+    if drift.has_same_controls(*sides) and all(
+        2 * len(t) > len(p) > 2 for t, p in zip(timed, points, strict=True)
+    ):
+        points, names = timed, set(_USUAL_SLOPES).intersection(*(own[0].controls for own in timed))
+    if baseline.facts("host.os") != side.facts("host.os"):  # that kernel may be what is compared
+        names -= _OF_THE_HOSTS_KERNEL
+    usual = {name: slope for name, slope in _USUAL_SLOPES.items() if name in names}
+    found = controls.compare(points[0], points[1], usual, is_serial=side.is_serial(metric.name))
+    cost = found.estimate.no_finer_than(step)
+    whole, raw = (-cost, -found.raw) if metric.higher_is_better else (cost, found.raw)
+    parts: list[tuple[Part, Sequence[SideResults]]] = [
+        (Part(whole._replace(variance=whole.variance - sum(found.reducible)), 1), ())
+    ]
+    for one, variance in zip(sides, found.reducible, strict=True):
+        parts.append((Part(Estimate(0, variance, whole.df), len(one.of(metric.name))), [one]))
+    return Ratio(whole, whole, whole, _CLEAR_APART, parts, raw=raw if names else None)
+
+
+def _unpaired(baseline: SideResults, side: SideResults, row: str, step: float) -> Ratio:
+    """From each round's median."""
+    sides = baseline, side
+    medians = [one.medians(row) for one in sides]
+    plain = shown = judged = estimates.unpaired(*medians)
+    rounds = [[one.values for one in side.of(row) if one.values] for side in sides]
+    floor = sum(estimates.least_variance(one) for one in rounds if all(map(all, one)))
+    tested = plain._replace(variance=max(plain.variance, floor))
+    if drift.is_before_and_after(*sides):
+        luck = estimates.between_sittings([one.medians_by_sitting(row) for one in sides])
+        shown = estimates.total([plain, luck]) if luck else plain
+        # Rounds that follow each other drift together, so many of them count as a few batches.
+        batched = estimates.unpaired(*(list(_batches(own)) for own in medians))
+        judged = max(shown, batched._replace(value=plain.value), key=Estimate.reach)
+    shown, judged, tested = (one.no_finer_than(step) for one in (shown, judged, tested))
+    before, after = (estimates.mean(estimates.logs(own)) for own in medians)
+    # More rounds do not average out the luck of whole sittings.
+    rest = Estimate(0.0, max(judged.variance - plain.variance, 0.0), judged.df)
+    parts = [(Part(-before, len(medians[0])), [baseline]), (Part(after, len(medians[1])), [side])]
+    return Ratio(shown, judged, tested, 0.0, [*parts, (Part(rest, 1), [])])
+
+
+def _batches(medians: Sequence[float]) -> Iterator[float]:
+    size = math.ceil(len(medians) / _BATCHES) if len(medians) >= 2 * _BATCHES else 1
+    for start in range(0, len(medians), size):
+        yield statistics.geometric_mean(medians[start : start + size])
+
+
+def against_itself(side: SideResults, metric: Metric, methods: set[str]) -> Estimate | None:
+    """What a comparison with a later side just like this one would have. None for a zero."""
+    rounds = [one.values for one in side.of(metric.name) if one.values]
+    if len(rounds) < 2 or not all(map(all, rounds)):
+        return None
+    step = max(one.step for one in side.of(metric.name)) / statistics.median(
+        side.medians(metric.name)
+    )
+    if methods == {"spread"} and varies([side], metric.name):
+        return _adjusted(side, side, metric, step).judged
+    return _unpaired(side, side, metric.name, step).judged

@@ -1,0 +1,152 @@
+"""How a round's samples are spread over its boots, and over the time in each."""
+
+import itertools
+import random
+import time
+
+import pytest
+
+from tests.kit import experiment, runs, write
+from tests.kit import memory as in_memory
+from tests.kit.experiment import BENCH, TWO_SIDED, booted
+from tests.kit.simulation import fake_clock
+from twinbench.guest.records import Step
+
+ALONE = {"run": ": x"}  # it is known to touch no file
+
+
+def taken():
+    return "".join(sample.benchmark for sample in runs.saved()[-1].samples)
+
+
+def test_each_row_is_spread_over_the_whole_round(cli, memory):
+    experiment.suite(a=ALONE | {"samples": 6}, b=ALONE | {"samples": 2}, c={"prepare": "x"})
+    cli(*BENCH, "--rounds", 1)
+    assert taken() == "aabacaaba"
+
+
+def test_benchmarks_keep_their_order_unless_they_are_known_to_leave_no_files(
+    cli, memory, monkeypatch
+):
+    monkeypatch.setattr(in_memory._Records, "leftovers", {"a": {"own"}, "b": set(), "c": set()})
+    experiment.suite(**{name: {"samples": 2} for name in "abc"})
+    cli(*BENCH, "--rounds", 2)
+    assert taken() == "aabbcc" + "aabcbc"
+
+
+def test_sides_that_share_a_boot_alternate_sample_by_sample(cli, memory):
+    experiment.suite(a={"samples": 4})
+    experiment.sides()
+    cli(*TWO_SIDED)
+    sides = [sample.side for sample in runs.saved()[0].samples]
+    assert booted(memory) == [("old+new", "a")] * 3
+    assert all({*turn} == {"old", "new"} for turn in zip(sides[::2], sides[1::2], strict=True))
+    assert sides[::2].count("old") == 6
+
+
+@pytest.mark.parametrize(("boot_seconds", "boots"), [(0.1, 8), (5, 4)])
+def test_other_sides_get_as_many_boots_as_are_cheap(cli, memory, boot_seconds, boots):
+    usual = memory.boot
+
+    def spend(seconds, result):
+        now[0] += seconds
+        return result
+
+    experiment.suite(a={"samples": 32})
+    experiment.sides(old={}, new={"kernel_args": ["pti=on"]})
+    experiment.answer(memory, lambda side, row: spend(1, 1.0))
+    memory.boot = lambda backend, job: spend(boot_seconds, usual(backend, job))
+    with fake_clock() as now:
+        cli(*TWO_SIDED)
+    cell = runs.saved()[0].cells()["new", "a"][3]
+    assert [len(take.samples) for take in cell.takes.values()] == [32 // boots] * boots
+
+
+def test_where_the_guest_cannot_keep_sides_apart_each_gets_its_own_boots(cli, memory, monkeypatch):
+    is_alone = property(lambda records: not records._job.partners)
+    monkeypatch.setattr(in_memory._Records, "keeps_sides_apart", is_alone)
+    experiment.suite(a={})
+    experiment.sides()
+    assert "2.00x slower" in cli(*TWO_SIDED).words
+    assert sorted(booted(memory)) == [("new", "a")] * 3 + [("old", "a")] * 3 + [("old+new", "a")]
+
+
+@pytest.mark.parametrize(
+    ("sides", "leftovers", "expected"), [(2, {"own"}, 20), (1, set(), 20), (1, {"own"}, 3)]
+)
+def test_short_samples_are_many_unless_their_number_could_change_the_work(
+    cli, memory, monkeypatch, sides, leftovers, expected
+):
+    monkeypatch.setattr(in_memory._Records, "leftovers", {"a": leftovers})
+    write("s.yaml", "benchmarks: {a: x}")
+    experiment.sides()
+    with fake_clock():
+        cli(*(TWO_SIDED if sides == 2 else BENCH))
+        booted(memory)
+        cli("bench", "--resume", runs.saved()[0].folder)
+    assert {len(c.samples) for own in runs.saved()[0].cells().values() for c in own.values()} == {
+        expected
+    }
+    assert not booted(memory)
+
+
+def test_a_dear_prepare_is_repaid_with_many_samples(cli, memory, monkeypatch):
+    usual = in_memory._Records.steps
+
+    def steps(records):
+        for side in range(len(records._job.sides)):
+            time.sleep(3)
+            yield Step(records._job.benchmarks[0], "", 3, [], side=side, is_set_up=True)
+        yield from usual(records)
+
+    rng = random.Random(0)
+    monkeypatch.setattr(in_memory._Records, "steps", steps)
+    experiment.suite(a={"prepare": "sleep 3"})
+    experiment.sides()
+    experiment.answer(memory, lambda side, row: time.sleep(0.02) or rng.lognormvariate(0, 1))
+    with fake_clock() as now:
+        cli(*TWO_SIDED, "--time", "30s")
+    assert (len(runs.saved()[0].samples) > 500, now[0] <= 30, len(memory.jobs)) == (True, True, 3)
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict", "direction", "words"),
+    [
+        (1.041, "unsure", "slower", "slower, by 3 to 5%"),
+        (1.02, "same", "slower", "same: slower, by 1 to 3%"),
+        (1.0, "same", None, "same: between"),
+    ],
+)
+def test_a_certain_direction_is_said_whatever_the_size(
+    cli, memory, change, verdict, direction, words
+):
+    errors = itertools.cycle([1.01, 1, 1 / 1.01])
+    experiment.suite(a={"samples": 6})
+    experiment.sides()
+    experiment.answer(
+        memory, lambda side, row: change * next(errors) if side.name == "new" else 1.0
+    )
+    assert words in cli(*TWO_SIDED, "--fail-on", "slower").words
+    [row] = cli("compare", "--format", "json").json()["comparisons"]
+    assert (row["verdict"], row["direction"], row["paired"]) == (verdict, direction, True)
+
+
+@pytest.mark.needs("namespaces")
+def test_a_real_guest_mixes_rows_rests_and_stays_stopped_after_a_timeout(cli, tiny):
+    hang = {"run": "busybox sleep 9", "timeout": 1, "samples": 3}
+    experiment.suite(a={"run": ": x", "read": "time", "samples": 6}, b=hang)
+    cli(*BENCH, "--rounds", 1, status=2)
+    [run] = runs.saved()
+    assert (taken(), len(run.boots)) == ("abaaaaa", 1)
+    assert [sample.index for sample in run.samples if sample.benchmark == "a"] == [*range(6)]
+    assert all(sample.rests <= len(run.boots[1].rests) for sample in run.samples)
+
+
+@pytest.mark.needs("namespaces")
+def test_an_interval_is_never_narrower_than_the_step_of_the_printed_time(cli, tiny):
+    experiment.suite(a={"run": "echo took 0.0$V s"})
+    experiment.sides()
+    said = cli(*TWO_SIDED).err
+    [row] = cli("compare", "--format", "json").json()["comparisons"]
+    assert (row["verdict"], row["low"] <= 1.001, row["high"] >= 3) == ("unsure", True, True)
+    assert said.count(" s from: took 0.0") == 1
