@@ -8,7 +8,7 @@ SIDES = "sides: {a: {env: {V: 1}}, b: {env: {V: 2}}}"
 
 
 def test_a_killed_run_resumes_and_each_side_has_its_own_values(cli, flags):  # noqa: F811
-    write("s.yaml", "benchmarks: {a: {run: echo $V, unit: s}}")
+    write("s.yaml", "benchmarks: {a: {run: echo $V.000, unit: s}}")
     with commands.spawn(*flags, "--sides", write("x.yaml", SIDES), "--time", "1h") as child:
         commands.wait_until(lambda: runs.samples_on_disk() >= 1)
         child.kill()
@@ -16,6 +16,14 @@ def test_a_killed_run_resumes_and_each_side_has_its_own_values(cli, flags):  # n
     assert "2.00x slower" in said.out
     [run] = runs.saved()
     assert {(sample.side, sample.value) for sample in run.samples} == {("a", 1), ("b", 2)}
+
+
+def test_measuring_stops_where_only_more_digits_would_help(cli, flags):  # noqa: F811
+    write("s.yaml", "benchmarks: {a: {run: echo $V, unit: s}}")
+    said = cli(*flags, "--sides", write("x.yaml", SIDES), "--time", "1h")
+    assert "too few digits" in said.out
+    assert "print more digits" in said.out
+    assert max(boot.round for boot in runs.saved()[0].boots.values()) == 3
 
 
 def test_sides_that_share_a_boot_never_meet_each_others_files(cli, flags):  # noqa: F811

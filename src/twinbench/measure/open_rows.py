@@ -49,6 +49,8 @@ class OpenRows:
             return plan.id in side.runs
 
         def can_be_settled(row: Judgement) -> bool:
+            if row.evidence and row.ratio and row.ratio.is_at_clock_step:
+                return False
             if is_measured(row.baseline) and is_measured(row.side):
                 return True
             return row.chance_to_settle(limits.ROUNDS, plan.threshold, is_measured) > _HOPELESS

@@ -47,6 +47,9 @@ def longer(run: Run) -> str:
 def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
     """Each piece of advice comes once, however many rows it is for. The best comes first."""
     baseline, *others = results.sides
+    if coarse := sorted({row.benchmark for row in rows if row.unsure_because == "clock"}):
+        yield f"To settle {wording.listed(coarse)}, make a sample longer, or print more digits."
+    rows = [row for row in rows if row.unsure_because != "clock"]
     interleaved = {side.name for side in others if side.runs & baseline.runs}
     if any(row.verdict in verdict.OPEN and row.side in interleaved for row in rows):
         if spent := max(run.plan.budget.seconds or 0 for run in results.runs):

@@ -15,7 +15,7 @@ from twinbench.stats.verdict import Direction, Verdict
 # - drift: its interval would settle it, but its rounds or sittings drifted together.
 # - machine: it would be settled, but the machine itself changed between the sides.
 # - hosts: the hosts disagree, so it depends on the machine.
-Doubt = Literal["noise", "chance", "drift", "machine", "hosts"]
+Doubt = Literal["noise", "chance", "clock", "drift", "machine", "hosts"]
 
 
 class Ratio(Protocol):

@@ -64,6 +64,8 @@ def _advice(judged: Judgement, threshold: float) -> tuple[int | None, str]:
     """For an unsure row: the rounds that would settle it four times in five, and that in words."""
     if judged.is_withheld:
         return None, "a change in the machine itself could explain this"
+    if judged.ratio and judged.ratio.is_at_clock_step:
+        return None, "only finer values can settle it"
 
     def is_enough(more: int) -> bool:
         return judged.chance_to_settle(more, threshold, lambda s: not s.fixed) >= outlook.ADVISABLE
@@ -80,6 +82,8 @@ def _doubt(judged: Judgement, threshold: float) -> Doubt | None:
         return None
     if judged.is_withheld:
         return "machine"
+    if judged.ratio and judged.ratio.is_at_clock_step:
+        return "clock"
     return doubt_about(judged.evidence, threshold, judged.estimate)
 
 

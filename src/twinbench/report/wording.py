@@ -20,6 +20,7 @@ NOT_ENFORCED = "(not enforced)"
 DEPENDS = "it depends on the machine"
 _DOUBTS = {
     "chance": ", but may be chance",
+    "clock": ", but the values have too few digits",
     "drift": ", but the speed drifted while it was measured",
     "machine": ", but a change in the machine could explain it",
 }

@@ -36,6 +36,7 @@ class Ratio(NamedTuple):
     parts: Sequence[tuple[Part, Sequence[SideResults]]]
     is_paired: bool = False
     raw: float | None = None  # as it was measured, where the machine's drift was taken out
+    is_at_clock_step: bool = False  # so that no number of rounds would narrow it
 
 
 def of(baseline: SideResults, side: SideResults, metric: Metric, methods: set[str]) -> Ratio:
@@ -61,7 +62,8 @@ def of(baseline: SideResults, side: SideResults, metric: Metric, methods: set[st
         found = _adjusted(baseline, side, metric, step)
     else:
         found = _unpaired(baseline, side, row, step)._replace(clearance=clearance)
-    return found
+    is_at_step = step > 0 and math.isclose(found.judged.reach(), math.log1p(step))
+    return found._replace(is_at_clock_step=is_at_step)
 
 
 def varies(sides: Sequence[SideResults], row: str) -> bool:
