@@ -29,7 +29,7 @@ SHAPES = ({"rows": 1}, {"rows": 8}, {"rows": 40}, {"rows": 8, "sides": 4})
 
 
 def reports(noise, count, *, rows=8, sides=2, change=1.0, reboot=False, time=0, **plan):
-    """The verdicts of each report."""
+    """The rows of each report."""
     for seed in range(count):
         experiment = Experiment(noise, seed, rows=rows, sides=sides, change=change, reboot=reboot)
         budget = time and time * rows * sides / 2 + 10
@@ -37,24 +37,24 @@ def reports(noise, count, *, rows=8, sides=2, change=1.0, reboot=False, time=0, 
 
 
 def false_claims(noise, count, **case):
-    """The share of reports on equal sides that claim any difference."""
-    return statistics.fmean(
-        any(v in verdict.REAL for v in r) for r in reports(noise, count, **case)
-    )
+    """The share of reports on equal sides that claim any difference, or only a direction."""
+    return statistics.fmean(any(row.direction for row in r) for r in reports(noise, count, **case))
 
 
 def share_called(said, noise, count, **case):
-    return statistics.fmean(v == said for report in reports(noise, count, **case) for v in report)
+    return statistics.fmean(
+        row.verdict == said for rows in reports(noise, count, **case) for row in rows
+    )
 
 
 def advice_right(noise, count, change, rounds=3):
     """How often a row was settled after the rounds advised, and how often any were advised."""
     outcomes = []
     for seed in range(count):
-        experiment = Experiment(noise, seed, rows=1, change=change)
+        experiment = Experiment(noise, seed, rows=1, change=change, reboot=True)
         experiment.measure(rounds)
         if more := experiment.report().comparisons[0].more_rounds:
-            outcomes.append(experiment.measure(rounds + more) != ["unsure"])
+            outcomes.append(experiment.measure(rounds + more)[0].verdict != "unsure")
     return statistics.fmean(outcomes or [0]), len(outcomes)
 
 

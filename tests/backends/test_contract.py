@@ -67,10 +67,13 @@ def test_each_round_is_a_fresh_pinned_guest_with_only_the_sides_variables(cli, f
     cli(*flags, "--sides", "sides.yaml", "--rounds", 1)
     cli("bench", "--resume", runs.saved()[0].folder, "--rounds", 2, "--yes")
     [run] = runs.saved()
-    assert "".join(boot.side for boot in run.boots.values()) == "abba"
-    assert runs.values(run, "fresh") == [1, 2] * 4
+    assert "".join(boot.side for boot in run.boots.values()) == "abab"
+    assert runs.values(run, "fresh") == [1, 1, 2, 2] * 2
     assert runs.values(run, "cpus") == runs.values(run, "input") == [1] * 4
-    assert runs.values(run, "variable") == [1, *[len(HOSTILE.encode()) + 1] * 2, 1]
+    assert {(s.side, s.value) for s in run.samples if s.benchmark == "variable"} == {
+        ("a", 1),
+        ("b", len(HOSTILE.encode()) + 1),
+    }
     assert min(runs.values(run, "timed")) >= 0.3
     found = run.boots[1].fingerprint
     assert "unknown" not in [

@@ -80,7 +80,7 @@ def test_wsl_mounts_only_a_scratch_folder_and_leaves_nothing(cli, wsl, tmp_path,
     assert measured(run) == {"files/shared-small"}
     found = {boot.side: boot.fingerprint["shared.filesystem"] for boot in run.boots.values()}
     assert found == {"9p": "9p", "virtiofs": "virtiofs"}
-    assert [folder.startswith(f"{home}/scratch/") for _, folder in mounts(wsl)] == [True, True]
+    assert {folder.startswith(f"{home}/scratch/") for _, folder in mounts(wsl)} == {True}
     assert not list((home / "scratch").iterdir())
     [distro] = wsl.distros.values()
     assert not (distro.tree / "bin/mount").is_symlink()

@@ -49,6 +49,18 @@ def test_sides_that_share_a_boot_never_meet_each_others_files(cli, flags):  # no
     assert len({boot.started for boot in run.boots.values()}) == len(run.boots) / 2
 
 
+def test_a_file_outside_the_scratch_folder_reaches_no_later_boot(cli, flags):  # noqa: F811
+    leave = "[ -e /etc/left ] || echo $V > /etc/left; busybox cat /etc/left"
+    write("s.yaml", f"benchmarks: {{a: {{run: '{leave}', unit: n, samples: 1}}}}")
+    for value in (1, 2):
+        side = write("x.yaml", f"sides: {{v{value}: {{env: {{V: {value}}}}}}}")
+        cli(*flags, "--sides", side, "--rounds", 1)
+    assert {(s.side, s.value) for run in runs.saved() for s in run.samples} == {
+        ("v1", 1),
+        ("v2", 2),
+    }
+
+
 def test_a_sample_that_outlasts_the_time_is_cut_off_and_is_no_failure(cli, flags):  # noqa: F811
     write("s.yaml", "benchmarks: {endless: busybox sleep 500}")
     assert "the time was over before any benchmark had ended" in cli.refuses(*flags, "--time", "1s")

@@ -120,9 +120,12 @@ def test_a_missing_program_comes_with_the_way_to_add_it(cli, tiny):
 @pytest.mark.parametrize("backend", ["wsl", QEMU])
 def test_a_sysctl_is_set_for_its_side_alone_and_reported(cli, wsl, backend):
     write("x.yaml", "sides:\n  low: {sysctl: {vm.swappiness: 1}}\n  plain: {}\n")
-    write("s.yaml", "benchmarks:\n  a: {run: busybox cat /proc/sys/vm/swappiness, unit: n}\n")
+    write(
+        "s.yaml",
+        "benchmarks:\n  a: {run: busybox cat /proc/sys/vm/swappiness, unit: n, samples: 1}\n",
+    )
     cli(*bench(backend, "--suite", "s.yaml", "--sides", "x.yaml", "--rounds", 1))
-    assert runs.values(runs.saved()[0], "a") == [1, 1, 1, 60, 60, 60]
+    assert {(s.side, s.value) for s in runs.saved()[0].samples} == {("low", 1), ("plain", 60)}
     report = cli("compare", "--format", "json").json()
     [found] = [item for item in report["differences"] if item["kind"] == "setting"]
     assert (found["field"], found["values"]) == (

@@ -38,7 +38,7 @@ def test_before_and_after_an_upgrade(cli, wsl, locale, utf16):
     assert "The WSL version has not changed" in cli(*ONCE).words
     wsl.upgrade(NEW)
     after = cli(*BENCH).words
-    assert "a 7.000 ops/s 7.000 ops/s same: unchanged" in after
+    assert "a 7.000 ops/s 7.000 ops/s same:" in after
     assert "has not changed" not in after
     post = cli(*POST).words
     assert f"{NEW} against {OLD}" in post

@@ -80,14 +80,14 @@ def test_a_bundle_cannot_write_outside(cli, bundled, tmp_path):
 
 @pytest.mark.needs("namespaces")
 def test_a_published_run_is_repeated_beside_the_authors(cli, tiny, tmp_path, monkeypatch):
-    write("s.yaml", "benchmarks:\n  b: {run: echo $V, unit: s, samples: 1}\n")
+    write("s.yaml", "benchmarks:\n  b: {run: echo $V.0000, unit: s, samples: 1}\n")
     write("sides.yaml", "sides: {a: {env: {V: 1}}, b: {env: {V: 2}}}")
     cli("bench", *ENV, "--suite", "s.yaml", "--sides", "sides.yaml")
     cli("bundle", "--run", runs.saved()[0].folder, "--output", tmp_path / "theirs/a.bundle")
     shutil.rmtree(tiny.root)
     monkeypatch.chdir(tmp_path / "theirs")
     monkeypatch.setenv("TWINBENCH_HOME", "home")
-    both = "b 2.00x slower (2.00x to 2.00x) 2.00x slower (2.00x to 2.00x)"
+    both = "b 2.00x slower (1.99x to 2.01x) 2.00x slower (1.99x to 2.01x)"
     assert both in cli("bench", "--bundle", "a.bundle").words
 
 

@@ -178,8 +178,7 @@ def test_a_run_that_was_cut_off_on_a_host_resumes_with_the_samples_left_there(
     [left] = Path("host-home/jobs").glob("*/results/*/samples.jsonl")
     site = write(tmp_path / "site/sitecustomize.py", ON_A_HOST).parent
     with Fleet(tmp_path / "fleet") as fleet:
-        monkeypatch.setenv("HOME", str(fleet.home))
-        monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+        monkeypatch.setenv("PATH", fleet.path)
         shutil.copytree("host-home", fleet.add("alder", PYTHONPATH=f"{site}:{ROOT}").home)
         cli("bench", "--resume", f"runs/hosts/{left.parent.name}")
     assert (folder("hosts") / "samples.jsonl").read_bytes().startswith(left.read_bytes())

@@ -20,7 +20,7 @@ AWKWARD = "'a b' \"$HOME\" %PATH% & | ; `x` 中文"
 
 def test_one_experiment_runs_on_every_host_and_no_shared_file_names_one(cli, tiny, fleet):
     servers = [fleet.add("alder"), fleet.add("birch")]
-    experiment.suite(a={"run": 'echo "$TEXT" >&2; echo $V'})
+    experiment.suite(a={"run": 'echo "$TEXT" >&2; echo $V.0000'})
     experiment.sides(old={"env": {"V": 1}}, new={"env": {"V": 2, "TEXT": AWKWARD}})
     done = cli(*TWO_SIDED, "--hosts", "alder,the old one=birch", "--fail-on", "slower", status=3)
     saved = runs.saved()

@@ -12,6 +12,7 @@ from tests.kit.archives import program, symlink
 from twinbench.backends.local import Local
 from twinbench.building import build, environment
 from twinbench.guest.script import Job
+from twinbench.model.run_data import Timing
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 
@@ -130,7 +131,7 @@ def test_traps_start_no_more_processes_in_a_long_loop_than_in_a_short_one(backen
     items = [counting("loop", loop), counting("once", "echo 1 | busybox cat")]
     started, trials = {}, {}
     for traps in ("none", "first", "all"):
-        steps = boot(backend, items, traps=traps)[1]
+        steps = boot(backend, items, timing=Timing(traps=traps))[1]
         started[traps] = samples(steps)["loop"][0][1]
         trials[traps] = [step.benchmark.name for step in steps if ": trial," in step.log]
     # The runner's own helpers may still be starting: its watchdog starts one `sleep`.
@@ -149,7 +150,7 @@ def test_an_image_without_gcc_is_timed_finely(backend, monkeypatch, clock):
         Benchmark(name="nap", run="busybox sleep 0.013", read="times", samples=3),
         Benchmark(name="bad", run="exit 3", samples=1),
     ]
-    found, steps, _ = boot(backend, items, times_in_hundredths=clock == "hundredths")
+    found, steps, _ = boot(backend, items, timing=Timing(in_hundredths=clock == "hundredths"))
     *naps, bad = steps
     assert found["timer"] == clock
     assert bad.readings == ["it exited with status 3"]

@@ -59,7 +59,10 @@ def _busybox():
     linked = subprocess.run(["ldd", busybox], capture_output=True, text=True).stdout
     copies = {path[1:]: path for path in re.findall(r"/\S+", linked)} | {"bin/busybox": busybox}
     files = {path: program(Path(source).read_bytes()) for path, source in copies.items()}
-    return files | {"bin/sh": symlink("busybox"), "usr/bin/perf": program("#!/bin/sh\necho 7\n")}
+    return files | {
+        "bin/sh": symlink("busybox"),
+        "usr/bin/perf": program("#!/bin/sh\necho 7.000\n"),
+    }
 
 
 class AlpineMirror:

@@ -32,7 +32,7 @@ def lacking(thing):
     if thing in _VARIABLES:
         variable = _VARIABLES[thing]
         return None if os.environ.get(variable) else f"{variable} is not set; .ci/run sets it"
-    if thing in ("scipy", "statsmodels", "mypy", "pyperf", "fabric"):
+    if thing in ("scipy", "statsmodels", "mypy", "pyperf"):
         return None if importlib.util.find_spec(thing) else f"{thing} is not installed"
     if sys.platform != "linux":
         return "this needs Linux"

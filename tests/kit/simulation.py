@@ -143,7 +143,7 @@ class Experiment:
         self.run = unsaved_run(described, benchmarks, seed)
 
     def measure(self, rounds=3, max_rounds=0, time=0):
-        """Returns each row's verdict. Calling it again resumes the run."""
+        """Returns each row's judgement. Calling it again resumes the run."""
         jobs = []
 
         class Backend(memory.Memory):
@@ -166,7 +166,7 @@ class Experiment:
         ):
             bench.finish(self.run, bare_testbed())
             self.results = pooling.from_runs([self.run])
-        return [row.verdict for row in judging.judge(self.results, 4)]
+        return judging.judge(self.results, 4)
 
     def report(self):
         with mock.patch.dict(backends.REGISTRY, _REGISTERED):

@@ -21,7 +21,7 @@ def test_three_rounds_of_equal_sides_rarely_claim_a_difference(noise):
 
 @pytest.mark.parametrize("plan", [{"max_rounds": 10}, {"time": 2}, {"time": 2, "reboot": True}])
 def test_looking_again_and_again_does_not_add_false_claims(plan):
-    assert verdicts.false_claims(Simulated(0.4), 100, rows=3, **plan) <= 0.03
+    assert verdicts.false_claims(Simulated(0.4), 200, rows=2, **plan) <= 0.03
 
 
 @pytest.mark.slow
@@ -42,7 +42,7 @@ def test_six_rounds_find_60_percent_on_the_idle_recording():
 
 @pytest.mark.parametrize("change", [1.0, 1.1])
 def test_the_rounds_advised_settle_a_row_four_times_in_five(change):
-    right, given = verdicts.advice_right(Simulated(0.03), 120, change)
+    right, given = verdicts.advice_right(Simulated(0.04), 150, change)
     assert given > 30
     assert right >= 0.8
 

@@ -38,7 +38,7 @@ def documented_commands():
 
 def run_with_a_known_cause(cli):
     """On a busy machine, the manual's own run may honestly find nothing to explain."""
-    write("known/s.yaml", "benchmarks: {perf/messaging: {run: echo $V, unit: s, samples: 1}}")
+    write("known/s.yaml", "benchmarks: {perf/messaging: {run: echo $V.0000, unit: s, samples: 1}}")
     write("known/x.yaml", "sides: {a: {env: {V: 1}}, b: {env: {V: 2, OTHER: 1}}}")
     cli("bench", "--env=debian", "--suite=known/s.yaml", "--sides=known/x.yaml", "--results=known")
     return runs.saved("known")[-1].folder

@@ -68,6 +68,18 @@ def test_an_amendment_keeps_better_while_it_can_hold(first, amendment, higher):
 def test_a_value_that_was_stored_without_its_scale_is_pointed_out(text, warns):
     folder = stored("old", SLOW, "IOPS")
     write(folder / "boots/0001.log", f"== perf/pipe: run, exit status 0, 1.00 s\n{text}\n")
-    warnings = " ".join(twinbench.compare().warnings)
+    if warns:
+        with pytest.raises(twinbench.TwinbenchError, match="stored '100k' as 100"):
+            twinbench.compare()
+    warnings = " ".join(twinbench.compare(force=warns).warnings)
     assert ("stored '100k' as 100 instead of 100000" in warnings) == warns
     assert ("Do not trust" in warnings) == warns
+
+
+def test_a_misread_row_of_an_earlier_run_gets_no_verdict():
+    folder = stored("old", SLOW, "IOPS")
+    write(folder / "boots/0001.log", "== perf/pipe: run, exit status 0, 1.00 s\n100k\n")
+    stored("new", FAST, "IOPS")
+    report = twinbench.compare()
+    assert not [row for row in report.comparisons if row.ratio]
+    assert "stored '100k' as 100" in " ".join(report.runs_left_out.values())

@@ -60,6 +60,7 @@ class Backend(abc.ABC):
     default_kernel = ""  # a backend that brings its own kernel can repeat a run on any host
     # Values of `uses` that change the whole guest here, so their benchmarks get a boot apart.
     boots_apart: ClassVar[frozenset[str]] = frozenset()
+    keeps_disk = False  # whether a later boot finds the files that this one leaves
     fields = Fields()
 
     def __init__(self, workspace: Workspace) -> None:

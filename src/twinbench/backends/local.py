@@ -96,7 +96,7 @@ class Local(Backend):
         job = dataclasses.replace(job, toolbox=self._toolbox)
         script, works = _SCRIPT_START.encode() + job.script(), job.work_copies().works()
         with self._entered(job.side, works, "/bin/sh", "-s") as (command, folder):
-            if job.partners:
+            if job.has_views:
                 (folder / "shared-boot").mkdir()
             with Channel(command, _diagnose, stdin=script, env=_ENVIRONMENT, cwd=folder) as channel:
                 yield Guest(RecordReader(channel, job), _cgroup_limits())

@@ -128,8 +128,9 @@ def _visit_all(
                 Visit(controller, member).make()
         except TwinbenchError as error:
             workspace.reporter.note(f"{member.host.name}: {error.message}")
-            with contextlib.suppress(OSError):
-                folder.rmdir()
+            if not member.host_id:  # it was never reached, so it has nothing to collect
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
             return error
         return None
 

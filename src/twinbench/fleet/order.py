@@ -33,6 +33,7 @@ class Order(msgspec.Struct, frozen=True, kw_only=True):
     budget: Budget
     host_label: str
     yes: bool
+    is_vouched_for: bool = False  # the controller resolved the lock itself
     verbose: bool
     shown_as: str  # the run's folder on the controller, for messages
 

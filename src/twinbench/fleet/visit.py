@@ -4,6 +4,7 @@ import contextlib
 import threading
 from pathlib import Path
 
+from twinbench.building import provenance
 from twinbench.core import limits
 from twinbench.core.errors import TwinbenchError
 from twinbench.fleet import order, parcel, protocol, remote
@@ -136,6 +137,9 @@ class Visit:
             budget=self._roster.budget,
             host_label=self._member.host.label,
             yes=self._controller.workspace.yes,
+            is_vouched_for=provenance.is_vouched_for(
+                self._roster.experiment.lock, self._controller.workspace.home
+            ),
             verbose=self._controller.workspace.verbose,
             shown_as=str(self._folder),
         )

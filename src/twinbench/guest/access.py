@@ -38,7 +38,7 @@ class Access:
     """What a backend provides for one boot."""
 
     set_ups: Mapping[str, str] = field(default_factory=dict)  # lines of shell, by what they serve
-    before_views: str = ""  # lines of shell that a boot needs if sides share it; see views.sh
+    before_views: str = ""  # lines of shell that a boot needs before views.sh
     tcp_peer: TcpPeer | None = None
     # From a stopped VM to its first command, unless the script itself is that command.
     start_seconds: float | None = None

@@ -67,6 +67,7 @@ class Job:
     mark: str = field(default_factory=lambda: f"@{files.unique_name()}")  # starts each record
     # Further sides that share this boot. They differ from `side` only in name, `env` and `work`.
     partners: Sequence[Side] = ()
+    lone_view: bool = False  # a side with no partners gets a view too; see views.sh
     # By a benchmark's name: its turns, each an order of the indexes into `sides`. Such a
     # benchmark takes one sample for each index, in place of its own number of samples.
     turns: Mapping[str, Sequence[Sequence[int]]] = field(default_factory=dict)
@@ -85,6 +86,16 @@ class Job:
     @property
     def sides(self) -> tuple[Side, ...]:
         return (self.side, *self.partners)
+
+    @property
+    def has_views(self) -> bool:
+        return self.lone_view or bool(self.partners)
+
+    def _folders(self) -> list[str]:
+        """As the runner sees them. Each side sees its own at SCRATCH."""
+        if not self.has_views:
+            return [SCRATCH]
+        return [f"{SCRATCH}/{index:02}" for index in range(len(self.sides))]
 
     def order(self, benchmark: Benchmark) -> list[int]:
         """The index of the side of each sample, in the order in which they are taken."""
@@ -124,7 +135,7 @@ class Job:
 
     def work_copies(self) -> WorkCopies:
         benchmarks = [task.benchmark for task in self.tasks()]
-        return WorkCopies(self.sides, _folders(self.sides), benchmarks)
+        return WorkCopies(self.sides, self._folders(), benchmarks)
 
     def hashed_tools(self) -> list[str]:
         timer = ["tb-timer"] if any(item.is_timed for item in self.benchmarks) else []
@@ -133,7 +144,7 @@ class Job:
 
     def script(self) -> bytes:
         calls = ["clock hello", *self._set_up()]
-        survey = shlex.join(["survey", *_folders(self.sides)])
+        survey = shlex.join(["survey", *self._folders()])
         tasks, copies, sequence = self.tasks(), self.work_copies(), list(self.sequence())
         for number, task in enumerate(tasks):
             variables = self.access.variables(task.benchmark, number, self.mark)
@@ -154,13 +165,14 @@ class Job:
                 f"begin_{number}",
                 *takes,
             ]
-        body = _script(self.sides, [*calls, "rest", "clock end"], self.mark, bool(self.toolbox))
+        calls += ["rest", "clock end"]
+        body = _script(self.sides, calls, self.mark, bool(self.toolbox), self.has_views)
         # The shell reads all of a compound command before it runs any, so a cut one never runs.
         return f"{{\n{body}\nexit 0\n}} </dev/null\n".encode()
 
     def _set_up(self) -> Iterator[str]:
         known, tools = self.toolbox or Toolbox(), self.hashed_tools()
-        yield shlex.join(["set_up", *_folders(self.sides)])
+        yield shlex.join(["set_up", *self._folders()])
         yield shlex.join(["write", f"{_RUNNER}/report", pipelines.REPORTER])
         yield from self.work_copies().unpack("stop work archive")
         for path, value in self.side.kernel_files().items():
@@ -177,9 +189,9 @@ class Job:
         if any(item.is_timed for item in self.benchmarks):
             yield shlex.join(["write", f"{_RUNNER}/stopwatch", _source("stopwatch.sh")])
             yield "find_timer" if self.timing.in_hundredths else f"find_timer {_CLOCKS}"
-        if self.partners:
+        if self.has_views:
             yield from (_source("views.sh"), self.access.before_views)
-            yield shlex.join(["keep_apart", *_folders(self.sides)])
+            yield shlex.join(["keep_apart", *self._folders()])
         yield shlex.join(["hash_tools", *(t for t in tools if tool_field(t) not in known.facts)])
         if hashed := [tool for tool in tools if tool_field(tool) in known.facts]:
             yield shlex.join(["read_tools", *hashed])
@@ -195,11 +207,6 @@ class Job:
 
 def _needs(benchmarks: Sequence[Benchmark]) -> list[str]:
     return sorted({tool for benchmark in benchmarks for tool in programs_for(benchmark)})
-
-
-def _folders(sides: Sequence[Side]) -> list[str]:
-    """As the runner sees them. Each side sees its own at SCRATCH."""
-    return [f"{SCRATCH}/{i:02}" for i in range(len(sides))] if len(sides) > 1 else [SCRATCH]
 
 
 @functools.cache
@@ -246,7 +253,11 @@ def _takes(item: Benchmark, order: list[int]) -> list[str]:
 
 
 def _script(
-    sides: Sequence[Side], calls: list[str], mark: str = "", send_programs: bool = False
+    sides: Sequence[Side],
+    calls: list[str],
+    mark: str = "",
+    send_programs: bool = False,
+    has_views: bool = False,
 ) -> str:
     settings = {
         "MARK": mark,
@@ -261,7 +272,7 @@ def _script(
     lines.append(_source("set_up.sh"))
     if mark:  # a shell takes no samples, and Windows limits the length of its script
         lines.append(_source("runner.sh"))
-    lines += [_as_side(index, side, len(sides) > 1) for index, side in enumerate(sides)]
+    lines += [_as_side(index, side, has_views) for index, side in enumerate(sides)]
     return "\n".join([*lines, *calls])
 
 

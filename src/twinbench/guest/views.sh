@@ -1,6 +1,6 @@
-# Keeping apart the sides that share a boot. Each gets a view: mount, IPC and host-name namespaces of
-# its own, with a copy-on-write root. Its folder on the real disk stands at $SCRATCH there, so it
-# sees the same paths as in a boot of its own.
+# Keeping apart the sides that share a boot or a disk. Each gets a view: mount, IPC and host-name
+# namespaces of its own, with a copy-on-write root. Its folder on the real disk stands at $SCRATCH
+# there, so it sees the same paths as without a view.
 #
 # A backend sets PLAIN_ROOT where the kernel refuses / as the lower layer of an overlay.
 

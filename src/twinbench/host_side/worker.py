@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import msgspec
 
 from twinbench.api import session
-from twinbench.building import build
+from twinbench.building import build, provenance
 from twinbench.core import files, process
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.parallel import Background
@@ -140,6 +140,8 @@ def _take_sent_runs(job: Job, workspace: Workspace) -> None:
 
 def _measure(job: Job, order: Order, workspace: Workspace) -> None:
     experiment, folder = order.experiment, job.results / job.run
+    if order.is_vouched_for:
+        provenance.vouch_for(experiment.lock, workspace.home)
     if (folder / runs_on_disk.PLAN).is_file():
         outcome = bench.go_on(runs_on_disk.load(folder), None, order.budget, workspace)
     else:

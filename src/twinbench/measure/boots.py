@@ -11,11 +11,11 @@ from twinbench.backends.abilities import Upgradable
 from twinbench.backends.base import Backend, Guest
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest import fingerprint
-from twinbench.guest.script import Job
+from twinbench.guest.script import SCRATCH, Job
 from twinbench.measure import spreading
 from twinbench.measure.following import Course, Follower
 from twinbench.measure.host_watch import HostWatch
-from twinbench.measure.leftovers import Leftovers
+from twinbench.measure.leftovers import Leftovers, may_write_anywhere
 from twinbench.measure.schedule import Visit
 from twinbench.measure.testbed import Testbed
 from twinbench.model import run_data
@@ -85,9 +85,10 @@ class BootRecorder:
         benchmarks: Sequence[Benchmark],
         turns: Mapping[str, Sequence[Sequence[int]]],
         deadline: float,
-    ) -> None:
+    ) -> bool:
         """Boots the first side, which the others share. Each of them gets a record of the boot.
 
+        Returns False, with nothing measured, if the guest turns out to have no views.
         Raises unless a benchmark ends, well or badly, the deadline passes, or a spoiled boot may
         be repeated.
         """
@@ -103,11 +104,8 @@ class BootRecorder:
             found = self._checked_fingerprint(guest, sides, system)
             if not records.keeps_sides_apart:
                 self._keeps_sides_apart = False
-                self._testbed.workspace.detail(
-                    f"Each side gets boots of its own, since the guest cannot keep their files "
-                    f"apart: {records.why_not_apart}"
-                )
-                return
+                self._tell_of_no_views(backend, records.why_not_apart)
+                return False
             boots = []
             for index, one in enumerate(sides):
                 boots.append(
@@ -133,7 +131,7 @@ class BootRecorder:
         self._counted_until = time.monotonic()
         self._save_ending(guest, boots, self._counted_until - clock, course)
         if guest.spoiled:
-            return
+            return True
         self._steady_system(side)
         if records.changed_boot():
             raise _restarted(guest)
@@ -143,6 +141,26 @@ class BootRecorder:
             raise records.lost or TwinbenchError("the guest finished no benchmark", hint)
         if records.lost:
             self._reporter.note(f"{records.lost.message}\n{records.lost.hint}")
+        return True
+
+    def _tell_of_no_views(self, backend: Backend, cause: str) -> None:
+        said = f"The guest cannot keep sides' files apart ({cause}). Each gets boots of its own"
+        if backend.keeps_disk:
+            self._reporter.note(f"{said}, but what they leave outside {SCRATCH} stays on its disk.")
+        else:
+            self._testbed.workspace.detail(f"{said}.")
+
+    def _needs_lone_view(self, side: Side) -> bool:
+        """So that its files reach no later boot, or that it is measured like sides that share one.
+
+        Otherwise a side is left on the plain disk, which is what its user has every day.
+        """
+        plan = self._run.plan
+        if plan.method != "spread" or not self._keeps_sides_apart:
+            return False
+        others_share = len({one.guest_settings() for one in plan.sides}) < len(plan.sides)
+        may_leak = any(map(may_write_anywhere, self._run.suite.benchmarks))
+        return others_share or (may_leak and self._testbed.backend(side.backend).keeps_disk)
 
     def _job(
         self,
@@ -164,6 +182,7 @@ class BootRecorder:
             benchmarks,
             watched - {""},
             partners=sides[1:],
+            lone_view=self._needs_lone_view(sides[0]),
             turns={} if plan.method == "whole" else turns,
             repeats_earlier_once=not plan.has_full_rounds and plan.method != "whole",
             stretches=stretches,

@@ -26,6 +26,12 @@ def touches_no_file(item: Benchmark) -> bool:
     return not has_other_steps and bool(_TOUCHES_NO_FILE.fullmatch(item.run))
 
 
+def may_write_anywhere(item: Benchmark) -> bool:
+    """twinbench's own benchmarks write only in the scratch folder, which each boot empties."""
+    is_cold_go_build = item.before == "go clean -cache" and " -o /dev/null " in item.run
+    return not (touches_no_file(item) or is_cold_go_build)
+
+
 def _may_read(item: Benchmark) -> set[Place]:
     if touches_no_file(item) or item.uses == uses.VM_START:
         return set()

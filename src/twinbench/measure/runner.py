@@ -89,8 +89,8 @@ class Runner:
             ):
                 turns = {item.name: self._turns(len(sharing), item, visit) for item in left}
                 try:
-                    self._recorder.boot(sharing, visit, left, turns, deadline)
-                    break
+                    if self._recorder.boot(sharing, visit, left, turns, deadline):
+                        break
                 except LackingError as error:
                     self._skipper.skip_for(error, sharing[0])
 

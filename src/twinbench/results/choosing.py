@@ -7,7 +7,7 @@ from pathlib import Path
 
 from twinbench.core.errors import TwinbenchError
 from twinbench.model import suite
-from twinbench.results import comparable, damage, hosts, importing, pooling, sample_doubts
+from twinbench.results import comparable, damage, hosts, importing, misread, pooling, sample_doubts
 from twinbench.results import run as runs_on_disk
 from twinbench.results.pooling import Results
 from twinbench.results.run import Run
@@ -62,6 +62,11 @@ def from_runs(
     runs = [run.without(unwanted) for run in runs]
     problems = [
         f"run {run.plan.id} is invalid: {run.plan.invalid}" for run in runs if run.plan.invalid
+    ]
+    problems += [
+        f"in {wrong.row} of run {run.plan.id}, {wrong.cause}"
+        for run in runs
+        for wrong in misread.in_run(run)
     ]
     for one, other in itertools.combinations_with_replacement(comparable.distinct(runs), 2):
         for mismatch in comparable.mismatches(one, other):
@@ -119,7 +124,9 @@ def from_folder(
         edited = [row for mismatch in found for row in mismatch.rows]
         if names := dict.fromkeys(run.benchmarks_by_row()[row].name for row in edited):
             left_out[f"{', '.join(names)} of {run.plan.id}"] = "defined differently there"
-        used.append(run.without(edited))
+        wrong = [] if force else list(misread.in_run(run))
+        left_out |= {f"{one.row} of {run.plan.id}": one.cause for one in wrong}
+        used.append(run.without([*edited, *(one.row for one in wrong)]))
         kinds = comparable.distinct([*kinds, used[-1]])
         newest.setdefault(hosts.host_id(run), run)
     used.sort(key=lambda run: run.plan.started)

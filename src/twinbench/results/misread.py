@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from twinbench import __version__
 from twinbench.core import files, limits
 from twinbench.core.errors import BadValueError, TwinbenchError
 from twinbench.guest import printed
@@ -33,6 +34,8 @@ class Misread(NamedTuple):
 
 def in_run(run: Run) -> Iterator[Misread]:
     """The first such value of each row."""
+    if run.plan.twinbench == __version__:
+        return
     for row, benchmark in run.benchmarks_by_row().items():
         if benchmark.read != "number" or row != benchmark.name:
             continue

@@ -95,7 +95,7 @@ def _show(session: Session, function: Call) -> int:
 
 @command(
     run="A run's folder or name; repeat it for more. Default: the latest, with those like it.",
-    samples="A CSV of samples, or results of hyperfine, `go test -bench` or pyperf; repeatable.",
+    samples="A file or folder of samples: CSV, or another tool's results; repeatable.",
     format="text, markdown, html, json, csv or benchstat (default: by --output's name, or text).",
     force="Compare different images, suites or tools, and say so at the top.",
     baseline="The side that the others are held against. One host's side compares across hosts.",

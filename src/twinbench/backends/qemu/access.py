@@ -60,14 +60,14 @@ class Devices:
         return self._drivers[side.kernel]
 
     @contextlib.contextmanager
-    def provided(self, used: Collection[str], side: Side, is_shared: bool) -> Iterator[Equipment]:
+    def provided(self, used: Collection[str], side: Side, has_views: bool) -> Iterator[Equipment]:
         set_ups = {
             use: "\n".join([*self._drivers_of(side).loading(modules), *_SET_UPS.get(use, [])])
             for use, modules in _MODULES.items()
             if use in used
         }
         access, options = Access(set_ups), []
-        if is_shared:
+        if has_views:
             access.before_views = "\n".join(self._drivers_of(side).loading(["overlay"]))
         with contextlib.ExitStack() as stack:
             if uses.TCP in used:

@@ -121,7 +121,7 @@ class Qemu(Backend):
 
     @contextlib.contextmanager
     def boot(self, job: Job) -> Iterator[Guest]:
-        with self._devices.provided(job.uses(), job.side, bool(job.partners)) as equipment:
+        with self._devices.provided(job.uses(), job.side, job.has_views) as equipment:
             job = dataclasses.replace(job, toolbox=self._toolbox, access=equipment.access)
             works = job.work_copies().works()
             with self._machine(job.side, job.script(), works) as (command, folder):

@@ -48,6 +48,7 @@ _RESTART_HINT = "Quit whatever else manages WSL, such as Docker Desktop."
 class Wsl(Backend, Upgradable, Resident):
     enforces = frozenset(vm.KEYS)
     honours = frozenset({"env", "kernel", "kernel_args", "sysfs", "sysctl"})
+    keeps_disk = True
     record_suffix = "wslconfig"
     fields = Fields("WSL", "wsl.version", ("wsl.version", "wsl.windows"), ("wsl.networking",))
     version_kernel = "kept:{}"
