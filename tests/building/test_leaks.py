@@ -89,7 +89,9 @@ def test_a_lock_that_holds_a_secret_stays_valid_and_is_never_silent_about_it(cli
     assert again.last == image
     assert "holds secrets, so do not share it: app/.env" in again.err
     assert "Left out" not in again.err
-    assert "so does the bundle: /work/app/.env" in cli("bundle", *ENV, "--output", "b").err
+    assert "would publish secrets: /work/app/.env" in cli.refuses("bundle", *ENV, "--output", "b")
+    assert not Path("b").exists()
+    cli("bundle", *ENV, "--output", "b", "--with-secrets")
     cli("lock", *ENV, "--update")
     assert locked_files() == {"main.c"}
 

@@ -1,13 +1,22 @@
+import msgspec
 import pytest
 
 from tests.kit import runs
+from twinbench.model import jsonfile
+from twinbench.model.run_data import Boot
 from twinbench.results import differences, pooling
+from twinbench.results.run import Run
 
 NEW = {"host.power_mode": "balanced", "host.battery_saver": "off", "vm.not_enforced": "firewall"}
 
 
 def differing(facts):
     run = runs.make({name: [1, 1, 1] for name in facts}, facts=facts)
+    for number, boot in run.boots.items():
+        stored = msgspec.to_builtins(boot)
+        del stored["unknown_facts"]  # as both releases wrote it
+        run.boots[number] = jsonfile.decode(jsonfile.encode(stored), Boot, "a boot")
+    run = Run(run.folder, run.plan, run.lock, run.suite, run.boots, run.samples)
     return {item.name: item.values for item in differences.between(pooling.from_runs([run]).sides)}
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from twinbench import backends
-from twinbench.building import build, shared_runs, shared_work
+from twinbench.building import build, image_secrets, shared_runs, shared_work
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.home import Home
 from twinbench.core.privacy import printable
@@ -22,7 +22,6 @@ from twinbench.results import comparable
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
 from twinbench.sources.fetcher import InputFetcher
-from twinbench.sources.folder import secret_files, walk
 from twinbench.sources.work import WorkPacker
 from twinbench.store import bundle
 from twinbench.store.workspace import Workspace
@@ -90,12 +89,16 @@ def of_environment(locked: Lock, suite: Suite, workspace: Workspace) -> Shared:
     return Shared(locked, msgspec.structs.replace(suite, standard=standard, quick=quick), [])
 
 
-def publish(shared: Shared, output: Path, workspace: Workspace, *, with_work: bool) -> str:
+def publish(
+    shared: Shared, output: Path, workspace: Workspace, *, with_work: bool, with_secrets: bool
+) -> str:
     """Returns the bundle's SHA-256."""
     workspace.home.claim()
     held, lacking = (shared.works(), []) if with_work else ([], shared.works())
     shared_work.check_and_list(held, workspace)
     build.build_locked(shared.lock, workspace)  # or else no recipient could
+    if not with_secrets:
+        image_secrets.refuse_any(shared.lock, workspace)
     InputFetcher(shared.lock, workspace).finish()
     needs = [*to_supply(shared.runs), *map(shared_work.described, lacking)]
     needs += [f"a value for {name}" for name in shared_runs.secret_names(shared.runs)]
@@ -108,23 +111,13 @@ def publish(shared: Shared, output: Path, workspace: Workspace, *, with_work: bo
     }
     hashes = sorted(item.sha256 for item in shared.lock.inputs()) + [one.sha256 for one in held]
     members |= {f"inputs/{sha256}": workspace.store.path(sha256) for sha256 in hashes}
-    _mention_what_the_image_holds(shared.lock, workspace)
+    if shared.lock.imported:
+        workspace.reporter.note("The bundle holds the whole base.")
     _mention(contents, "The recipient must supply", workspace)
     if lacking:
         workspace.reporter.note("Of the work, only its hash goes in; --with-work adds its files.")
     with workspace.home.output(output) as out:
         return bundle.write(out, members, workspace.reporter)
-
-
-def _mention_what_the_image_holds(locked: Lock, workspace: Workspace) -> None:
-    if locked.imported:
-        workspace.reporter.note(
-            "The bundle holds the whole base, with any home folders, keys and variables in it."
-        )
-    own = (file for file in locked.files if file.own and (file.text or file.input))
-    if names := [f.path for f in own if secret_files.secret_part(f.path, (f.text or "").encode())]:
-        said = f"The lock holds these secrets, and so does the bundle: {walk.listed(names)}"
-        workspace.reporter.note(printable(said))
 
 
 def receive(path: Path, workspace: Workspace) -> Shared:

@@ -43,6 +43,12 @@ def _plan(plan: Json) -> None:
     plan["seed"] = plan.get("seed") or 0
 
 
+def _boot(boot: Json) -> None:
+    """The first release did not record the first two, and noticed fewer keys for the last."""
+    if "unknown_facts" not in boot and "host.power_mode" not in boot["fingerprint"]:
+        boot["unknown_facts"] = ["host.power_mode", "host.battery_saver", "vm.not_enforced"]
+
+
 def _benchmarks(holder: Json) -> None:
     for key in ("benchmarks", "picked_from", "standard", "quick"):
         for item in holder[key] if isinstance(holder.get(key), list) else ():
@@ -97,6 +103,7 @@ def _roster(roster: Json) -> None:
 
 _BY_TYPE: dict[str, Callable[[Json], None]] = {
     "Plan": _plan,
+    "Boot": _boot,
     "Selection": _benchmarks,
     "Suite": _benchmarks,
     "ExplainPlan": _question,

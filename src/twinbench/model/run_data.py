@@ -95,6 +95,7 @@ class Boot(msgspec.Struct, frozen=True, kw_only=True):
     part: int = 0  # which of the side's boots in that round
     started: Annotated[float, msgspec.Meta(ge=0, le=1e11)]
     fingerprint: Fingerprint
+    unknown_facts: tuple[str, ...] = ()  # whatever the fingerprint says, or lacks, of these fields
     seconds: float = 0.0
     lead: float = 0.0  # the seconds that the run spent since the boot before this one
     seconds_in_benchmarks: float = 0.0

@@ -10,8 +10,6 @@ from twinbench.results.pooling import SideResults
 
 # These differ from boot to boot, or are taken apart below.
 _NOT_COMPARED = {"boot.id", "host.booted", "kernel.cmdline"}
-# The first release did not record the first two, and noticed fewer keys for the last.
-_NEWER_FACTS = ("host.power_mode", "host.battery_saver", "vm.not_enforced")
 
 Kind = Literal["setting", "fact", "argument"]
 Table = Mapping[str, tuple[str, ...]]  # every value that each name had on one side
@@ -73,13 +71,8 @@ def _unequal(kind: Kind, tables: Sequence[Table]) -> Iterator[Unequal]:
 
 def fact_differs(name: str, sides: Sequence[SideResults]) -> bool:
     """A side from a twinbench that could not know the fact is left out."""
-    if name in _NEWER_FACTS:
-        sides = [side for side in sides if not _is_first_release(side)] or sides
-    return len({frozenset(side.facts(name)) for side in sides}) > 1
-
-
-def _is_first_release(side: SideResults) -> bool:
-    return not any("host.power_mode" in boot.fingerprint for boot in side.boots.values())
+    known = [s for s in sides if not all(name in b.unknown_facts for b in s.boots.values())]
+    return len({frozenset(side.facts(name)) for side in known}) > 1
 
 
 def between(sides: Sequence[SideResults]) -> Iterator[Unequal]:

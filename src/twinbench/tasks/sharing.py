@@ -12,6 +12,7 @@ from twinbench.tasks.wrapper import DIFFERENT, Session, command
     output="The file to write.",
     results_only="Only the runs, for `compare --bundle`: small enough to send back.",
     with_work="Also the folders of work, unless they hold secrets or files that git ignores.",
+    with_secrets="Go on even if the base or the manifest's files hold keys, logins or passwords.",
 )
 def bundle(
     session: Session,
@@ -23,6 +24,7 @@ def bundle(
     mirror: list[str] | None = None,
     results_only: bool = False,
     with_work: bool = False,
+    with_secrets: bool = False,
 ) -> None:
     """Write one file with the lock and every input, for others to reproduce the setup.
 
@@ -53,7 +55,9 @@ def bundle(
             raise TwinbenchError("the run is of another image than --env", "Leave out --env.")
         shared = shared or share.of_environment(locked, found.suite(), session.workspace)
     assert shared
-    sha256 = share.publish(shared, target, session.workspace, with_work=with_work)
+    sha256 = share.publish(
+        shared, target, session.workspace, with_work=with_work, with_secrets=with_secrets
+    )
     session.console.result(f"{sha256}  {target}")
 
 

@@ -227,7 +227,7 @@ def test_a_bundle_diff_and_sbom_cover_the_base(cli, new_home):
     saved(SMALL, status("2.38"))
     cli(*LOCK)
     Path("env.lock.json").rename("old.lock.json")
-    digest = saved(SMALL, status("2.39"), Env=["TOKEN=s3cret"]).tags["1"]["digest"]
+    digest = saved(SMALL, status("2.39"), Env=["TOKEN=s3cret", "GPG_KEY=7169"]).tags["1"]["digest"]
     locked = cli(*LOCK).last
     assert b"s3cret" not in Path("env.lock.json").read_bytes()
     changes = cli("diff", "--old", "old.lock.json", "--new", "env.lock.json", status=3).out
@@ -239,7 +239,9 @@ def test_a_bundle_diff_and_sbom_cover_the_base(cli, new_home):
     assert libc["externalRefs"][0]["referenceLocator"] == "pkg:deb/ubuntu/libc6@2.39?arch=amd64"
     assert libc["licenseDeclared"] == "LGPL-2.1-or-later"
 
-    assert "whole base" in cli("bundle", "--env", "env.yaml", "--output", "b.bundle").err
+    bundling = "bundle", "--env", "env.yaml", "--output", "b.bundle"
+    assert "would publish secrets: the variable TOKEN\n" in cli.refuses(*bundling)
+    assert "whole base" in cli(*bundling, "--with-secrets").err
     new_home()
     Path("layout").rename("away")
     assert cli("build-env", "--bundle", "b.bundle", "--offline").last == locked

@@ -38,6 +38,26 @@ def test_the_content_and_not_the_name_tells_the_compression(cli):
     assert built(cli)["etc/version"][1] == b"one"
 
 
+def test_an_export_with_its_owners_secrets_is_not_bundled_unasked(cli):
+    harmless = {
+        "usr/lib/test/id_rsa": "x",
+        "home/ann/.bashrc": "x",
+        "etc/shadow": "root:*:1::::::\n",
+    }
+    private = {
+        "home/ann/.ssh/id_rsa": "x",
+        "root/.bash_history": "x",
+        "etc/shadow": "ann:$y$j:1:\n",
+    }
+    manifest("rootfs: a.tar")
+    bundling = "bundle", "--env", "env.yaml", "--output", "b.bundle"
+    write("a.tar", tar(SMALL | harmless | private))
+    assert "secrets: etc/shadow, home/ann/.ssh, root/.bash_history\n" in cli.refuses(*bundling)
+    write("a.tar", tar(SMALL | harmless))
+    cli(*LOCK)
+    cli(*bundling)
+
+
 def test_a_wsl_export_arrives_whole_and_what_cannot_is_named(cli):
     capability = {"SCHILY.xattr.security.capability": "\1\0\0\2"}
     export = {

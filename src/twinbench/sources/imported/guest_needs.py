@@ -16,7 +16,7 @@ BUSYBOX = ("bin/busybox", "usr/bin/busybox")  # the runner looks in these places
 # The runner points these to folders that it empties for each round.
 OWN_FOLDERS = ("HOME", "TMPDIR", "GOCACHE", "GOPATH")
 
-_VARIABLES_FILE = "opt/twinbench/image.env"  # guest/set_up.sh reads it
+VARIABLES_FILE = "opt/twinbench/image.env"  # guest/set_up.sh reads it
 _FOLDERS = {"bin": 0o755, "dev": 0o755, "proc": 0o555, "root": 0o700, "sys": 0o555, "tmp": 0o1777}
 _ROOT = {"etc/passwd": "root:x:0:0:root:/root:/bin/sh", "etc/group": "root:x:0:"}
 
@@ -67,4 +67,4 @@ def add_variables(tree: Tree, settings: Settings, lock: Lock) -> None:
     if path or found:
         words = shlex.join(f"{name}={value}" for name, value in found.items())
         text = f"IMAGE_PATH={shlex.quote(path)}\nIMAGE_VARIABLES={shlex.quote(words)}\n"
-        tree.overlay({_VARIABLES_FILE: from_bytes(tar.encode(text))})
+        tree.overlay({VARIABLES_FILE: from_bytes(tar.encode(text))})
