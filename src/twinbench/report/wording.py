@@ -71,6 +71,10 @@ def factor(ratio: float, higher_is_better: bool) -> str:
     return f"{_times(max(ratio, 1 / ratio), round)} {way(ratio, higher_is_better)}"
 
 
+def _factor_or_level(ratio: float, higher_is_better: bool) -> str:
+    return "unchanged" if round(max(ratio, 1 / ratio), 2) == 1 else factor(ratio, higher_is_better)
+
+
 def _times(size: float, rounded: Callable[[float], int]) -> str:
     if size >= 1e6:
         return f"{size:.3g}x"
@@ -135,7 +139,7 @@ def _as_measured(row: Row) -> list[str]:
         _WORTH_SAYING if row.direction else max(_WORTH_SAYING, math.log(row.high / row.ratio) / 2)
     )
     is_apart = abs(math.log(row.raw_ratio / row.ratio)) >= least
-    return [f"raw {factor(row.raw_ratio, row.higher_is_better)}"] if is_apart else []
+    return [f"raw {_factor_or_level(row.raw_ratio, row.higher_is_better)}"] if is_apart else []
 
 
 def _verdict(row: Row, threshold: float) -> str:
@@ -168,8 +172,7 @@ def failures(row: Row) -> list[str]:
 def group_change(item: Disagreement, group: HostGroup) -> str:
     if group.ratio is None:
         return "better" if group is item.groups[0] else "worse"
-    is_level = round(max(group.ratio, 1 / group.ratio), 2) == 1
-    return "unchanged" if is_level else factor(group.ratio, item.higher_is_better)
+    return _factor_or_level(group.ratio, item.higher_is_better)
 
 
 def typical(item: Measurement) -> str:
