@@ -50,7 +50,7 @@ def equal_sides(folder):
     flags = {"env": "debian", "sides": "aa", "quick": True, "only": "perf/,c/", "time": "5m"}
     done = twinbench.bench(results=folder, **flags)
     said = [row.verdict for row in done.comparison.comparisons]
-    claims = sum(verdict in ("faster", "slower") for verdict in said)
+    claims = sum(bool(row.direction) for row in done.comparisons)
     took = f"{len(said)} rows in {time.perf_counter() - started:.0f} s, {claims} claims"
     share = 100 * said.count("same") / len(said)
     report(
@@ -81,16 +81,16 @@ def _before_and_after(folder, factor, loops, **plan):
     _bench(results, {"before": _SIZE}, None, **plan)
     with _busy_loops(loops):
         after = _bench(results, {"after": factor * _SIZE}, None, **plan)
-    return [row.verdict for row in after.comparisons]
+    return after.comparisons
 
 
 def before_and_after(folder):
     counts = [1, *[os.cpu_count()] * 2, *[2 * os.cpu_count()] * 2]
-    quiet = sum(not {"faster", "slower"} & {*_before_and_after(folder, 1, n)} for n in counts)
+    quiet = sum(not any(r.direction for r in _before_and_after(folder, 1, n)) for n in counts)
     loops = f"{min(counts)} to {max(counts)} loops"
     report("Idle, then beside busy loops: reports with no claim, of 5", loops, quiet, ">=", 5)
     for plan, named in (({"rounds": 3}, "--rounds 3"), ({"time": "20s"}, "--time 20s")):
-        said = [verdict for _ in range(5) for verdict in _before_and_after(folder, 1.6, 0, **plan)]
+        said = [r.verdict for _ in range(5) for r in _before_and_after(folder, 1.6, 0, **plan)]
         measure = "Idle, then 60% more work: rows found, of 10"
         report(measure, f"`{named}`", said.count("slower"), ">=", 9)
 

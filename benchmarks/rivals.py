@@ -11,7 +11,7 @@ any other claim, and open otherwise.
   when R - E is above one, and is open otherwise.
 - benchstat gets samples that were taken in turns, as its manual advises. It claims a difference at
   p < 0.05, and its "~" is open.
-- twinbench runs with `--time`, and with `--max-rounds` until the same seconds are over.
+- twinbench runs with `--time`. Its answer is the row's direction, or else the verdict `same`.
 """
 
 import argparse
@@ -34,7 +34,7 @@ WORK = {
     "memory": ("tb-memcpy first-touch {}", 50),
     "awk": ("busybox awk 'BEGIN {{ for (i = 0; i < {}; i++) s += i }}'", 150_000),
 }
-TOOLS = ("hyperfine", "benchstat", "twinbench --time", "twinbench --max-rounds")
+TOOLS = ("hyperfine", "benchstat", "twinbench")
 
 
 def hyperfine(commands, seconds, folder):
@@ -68,22 +68,7 @@ def benchstat(commands, seconds, folder):
     return {"+": "slower", "-": "faster", "~": "open"}[sign]
 
 
-class _OutOfTimeError(Exception):
-    pass
-
-
-class _Stopwatch(twinbench.Reporter):
-    """Ends a `--max-rounds` run at the first whole round after its seconds are over."""
-
-    def __init__(self, seconds):
-        self._deadline = time.perf_counter() + seconds
-
-    def note(self, message):
-        if " is for: " in message and time.perf_counter() > self._deadline:
-            raise _OutOfTimeError
-
-
-def _twinbench(template, sizes, folder, **flags):
+def _twinbench(template, sizes, seconds, folder):
     sides = {name: {"env": {"N": size}} for name, size in zip(("old", "new"), sizes, strict=True)}
     work = {"run": template.format("'$N'" if "awk" in template else "$N")}
     work["needs"] = re.findall(r"^tb-\w+", template)
@@ -91,12 +76,8 @@ def _twinbench(template, sizes, folder, **flags):
     (folder / "suite.json").write_text(json.dumps({"benchmarks": {"work": work}}))
     files = {"sides": folder / "sides.json", "suite": folder / "suite.json"}
     results = tempfile.mkdtemp(dir=folder)
-    try:
-        report = twinbench.bench(env="debian", results=results, **files, **flags).comparison
-    except _OutOfTimeError:
-        return "open"
-    said = report.comparisons[0].verdict
-    return said if said in ("slower", "faster", "same") else "open"
+    [row] = twinbench.bench(env="debian", results=results, time=seconds, **files).comparisons
+    return row.direction or ("same" if row.verdict == "same" else "open")
 
 
 def _host_programs(folder):
@@ -127,11 +108,8 @@ def main():
                 commands = [f"{folder}/{template.format(n)}" for n in sizes]
                 for tool in (tool for tool in TOOLS if tool.startswith(options.tools)):
                     started = time.perf_counter()
-                    if tool == "twinbench --time":
-                        said = _twinbench(template, sizes, folder, time=seconds)
-                    elif tool == "twinbench --max-rounds":
-                        watch = _Stopwatch(seconds)
-                        said = _twinbench(template, sizes, folder, max_rounds=1000, reporter=watch)
+                    if tool == "twinbench":
+                        said = _twinbench(template, sizes, seconds, folder)
                     else:
                         said = globals()[tool](commands, seconds, folder)
                     took[tool, percent].append(time.perf_counter() - started)

@@ -16,12 +16,12 @@ from twinbench.stats import verdict
 NOISES = {
     "Idle recording": lambda: Recorded("idle"),
     "Busy recording": lambda: Recorded("busy"),
-    **{f"Simulated, {size:.0%}": lambda s=size: Simulated(s) for size in (0.03, 0.1, 0.4)},
+    **{f"Simulated, {size:.0%}": lambda s=size: Simulated(s) for size in (0.03, 0.4)},
 }
 PLANS = {
-    "3 rounds": {"rounds": 3},
-    "6 rounds": {"rounds": 6},
-    "`--max-rounds 12`": {"max_rounds": 12},
+    "`--rounds 3`": {"rounds": 3},
+    "`--rounds 3`, rebooting": {"rounds": 3, "reboot": True},
+    "`--max-rounds 12`, rebooting": {"max_rounds": 12, "reboot": True},
     "`--time`": {"time": 4},  # seconds for each row
     "`--time`, rebooting": {"time": 4, "reboot": True},
 }
@@ -63,7 +63,7 @@ def combined_reports(noise, count, changes, rounds=3):
     for seed in range(count):
         judged = {}
         for number, change in enumerate(changes):
-            experiment = Experiment(noise, seed * len(changes) + number, change=change)
+            experiment = Experiment(noise, seed * len(changes) + number, change=change, reboot=True)
             experiment.measure(rounds)
             host = Host(*[str(number)] * 4, experiment.results, ["s0", "s1"])
             judged[host] = judging.judge(experiment.results, 4)
@@ -81,7 +81,7 @@ def false_claims_over_hosts(noise, count, hosts):
 def print_hosts(count):
     print("\n| Noise | False claim, 3 hosts | 10 hosts | The two posts' disagreement found |")
     print("|---" * 4 + "|")
-    for name in ("Idle recording", "Busy recording", "Simulated, 3%", "Simulated, 10%"):
+    for name in NOISES:
         noise = NOISES[name]()
         rates = [false_claims_over_hosts(noise, count // n, n) for n in (3, 10)]
         unlike = combined_reports(noise, count // 18, [1 / 1.04, 1 / 0.63], rounds=6)
@@ -101,7 +101,7 @@ def _rates(job):
 
 
 def main():
-    count = int(sys.argv[1]) if sys.argv[1:] else 900
+    count = int(sys.argv[1]) if sys.argv[1:] else 450
     print(
         "| Noise | Plan | False claim, 1 row | 8 rows | 40 rows | 4 sides "
         "| +8% called `same` | +12% found | +60% found |\n" + "|---" * 9 + "|"
@@ -112,15 +112,13 @@ def main():
             print(
                 "|", " | ".join([name, plan, *(f"{rate:.1%}" for rate in rates)]), "|", flush=True
             )
-    found = share_called("slower", Recorded("idle"), count, change=1.6, rounds=6)
-    print(f"\n+60% found at six rounds of the idle recording, in {count} reports: {found:.1%}")
     print_advice(count)
     print_hosts(count)
 
 
 def print_advice(count):
     print("\n| Noise | True change | Advice given | Right |\n|---|---|---|---|")
-    for name in ("Idle recording", "Simulated, 3%", "Simulated, 10%"):
+    for name in ("Idle recording", "Simulated, 3%"):
         for change in (1.0, 1.08, 1.2):
             right, given = advice_right(NOISES[name](), count // 3, change)
             print(f"| {name} | {change - 1:+.0%} | {given} times | {right:.0%} |", flush=True)

@@ -120,15 +120,16 @@ def test_what_wsl_cannot_do_here_is_skipped_with_the_cause(cli, wsl, tmp_path, m
 @pytest.mark.slow
 def test_sides_that_share_a_boot_take_turns_with_the_host_and_resume(cli, wsl, monkeypatch):
     rows = {"boot/first-command", "files/shared-small", "net/tcp-to-guest"}
-    monkeypatch.setattr("twinbench.core.limits.ROUNDS", 1)
+    monkeypatch.setattr("twinbench.core.limits.ROUNDS", 3)
     flags = "--backend", "wsl", "--sides", "aa", "--only", ",".join(rows), "--time", "1h"
+    monkeypatch.setattr("twinbench.stats.verdict.judge", lambda *_: "unsure")
     cli(*SUITE, *flags)
-    monkeypatch.setattr("twinbench.core.limits.ROUNDS", 2)
+    monkeypatch.setattr("twinbench.core.limits.ROUNDS", 4)
     cli("bench", "--resume", runs.saved()[0].folder, "--time", "2h")
     [run] = runs.saved()
     assert measured(run) == rows
-    assert rounds_of(run) == {(side, row): [1, 2] for side in "ab" for row in rows}
-    assert len(mounts(wsl)) == 2
+    assert rounds_of(run) == {(side, row): [1, 2, 3, 4] for side in "ab" for row in rows}
+    assert len(mounts(wsl)) == 4
 
 
 def test_a_shell_refuses_a_benchmark_that_needs_the_host(cli):

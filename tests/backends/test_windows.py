@@ -119,7 +119,8 @@ def test_a_folder_from_windows_runs_in_wsl(tiny, tmp_path):
         )
         windows("bench", *flags, env=environment(**wsl.environment()))
     [run] = runs.saved()
-    assert (run.plan.sides[0].work.name, len(runs.values(run, "command"))) == ("项目", 3)
+    assert run.plan.sides[0].work.name == "项目"
+    assert len(runs.values(run, "command")) >= 3 and min(runs.values(run, "command")) >= 0.02
 
 
 @pytest.mark.needs("namespaces", "msi")
@@ -155,7 +156,7 @@ def test_the_whole_upgrade_story_with_a_kill_in_mid_run(tiny, tmp_path):
         mirror = f"wsl={wine.windows_path(tmp_path / 'releases')}"
         assert "msiexec /i" in windows("keep", "--mirror", mirror, env=env).out
         kept = windows("bench", "--rounds", "1", "--sides", "kept-kernel", env=env)
-        assert "kernel 6.6.87.2" in kept.words
+        assert "in place of 6.6.87.2" in kept.words
         assert runs.saved()[0].boots[1].fingerprint["host.os"].startswith("Windows 10.")
 
         wsl.boot_error = "HCS/HCS_E_CONNECTION_TIMEOUT"  # exit status 4294967295

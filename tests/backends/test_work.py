@@ -95,7 +95,10 @@ def test_wsl_gets_an_archive_once_and_again_if_it_was_altered(cli, wsl):
 
     write("p/a", "1")
     assert copies("test -f a") == 1
-    assert copies("for f in /var/cache/twinbench-work/*; do echo > $f; done") == 0
+    assert copies("test -f a") == 0
+    [distro] = wsl.distros.values()
+    [archive] = (distro.tree / "var/cache/twinbench-work").iterdir()
+    archive.write_text("altered")
     assert copies("test -f a") == 1
     write("p/a", "2")
     assert copies("test $(busybox ls /var/cache/twinbench-work | busybox wc -l) = 1") == 1

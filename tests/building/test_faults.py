@@ -29,7 +29,9 @@ def bulky(tiny):
     tiny.publish()
     tiny.manifest(*(f"p{n}" for n in range(8)), more="vm: {processors: 1}\n")
     write(
-        "s.yaml", "benchmarks: {a: {run: echo 1, unit: n, samples: 4}, b: {run: echo 2, unit: n}}"
+        "s.yaml",
+        "benchmarks:\n  a: {run: echo 1, unit: n, samples: 4}\n"
+        "  b: {run: echo 2, unit: n, samples: 3}",
     )
 
 

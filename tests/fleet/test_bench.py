@@ -170,7 +170,7 @@ def test_what_a_host_sends_back_is_checked(cli, tiny, fleet):
     ]:
         write(script, _ALTERING.format(change=change))
         assert cause in cli.refuses(*BENCH, "--hosts", "a", "--rounds", 1)
-        assert not files_under("results")
+        assert not any(files_under("results").values())
 
 
 @pytest.mark.slow

@@ -32,8 +32,8 @@ def test_a_gradual_change_gives_a_range_and_no_side():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("scatter", "size"), [(0.1, 1.6), (0.4, 1.0)])
-def test_explain_rarely_names_a_false_cause(scatter, size):
-    wrong, right = bisecting.false_causes(Simulated(scatter), 100, size)
+@pytest.mark.parametrize(("scatter", "size", "count"), [(0.1, 1.6, 100), (0.4, 1.0, 300)])
+def test_explain_rarely_names_a_false_cause(scatter, size, count):
+    wrong, right = bisecting.false_causes(Simulated(scatter), count, size)
     assert wrong <= 0.03
     assert right >= 0.7 or (scatter, size) != (0.1, 1.6)

@@ -8,6 +8,7 @@ from twinbench.report.comparison import Comparison, Difference, Row
 from twinbench.stats.verdict import OPEN, REAL
 
 _LONGEST_VALUE = 40
+_BOOT_FILES = ("kernel", "modules", "initrd")
 
 
 def sentence(comparison: Comparison) -> str:
@@ -80,7 +81,11 @@ def _what_differed(comparison: Comparison, baseline: str, side: str) -> str:
         return f"{item.field} {after} in place of {before}"
 
     chosen = [d for d in unequal if d.field == "host.id" or d.kind == "version"]
-    chosen += [d for d in unequal if d.kind == "setting"]
+    settings = [d for d in unequal if d.kind == "setting"]
+    releases = [d for d in unequal if d.field == "kernel.release"]
+    if releases and any(d.field == "kernel" for d in settings):  # it says more than a file's name
+        settings = releases + [d for d in settings if d.field not in _BOOT_FILES]
+    chosen += settings
     chosen = chosen or [d for d in unequal if d.field == "kernel.release" or d.kind == "argument"]
     return f" ({wording.listed([described(item) for item in chosen or unequal], 2)})"
 
