@@ -50,7 +50,7 @@ def equal_sides(folder):
     flags = {"env": "debian", "sides": "aa", "quick": True, "only": "perf/,c/", "time": "5m"}
     done = twinbench.bench(results=folder, **flags)
     said = [row.verdict for row in done.comparison.comparisons]
-    claims = sum(bool(row.direction) for row in done.comparisons)
+    claims = sum(bool(row.direction) for row in done.comparison.comparisons)
     took = f"{len(said)} rows in {time.perf_counter() - started:.0f} s, {claims} claims"
     share = 100 * said.count("same") / len(said)
     report(

@@ -76,7 +76,8 @@ def _twinbench(template, sizes, seconds, folder):
     (folder / "suite.json").write_text(json.dumps({"benchmarks": {"work": work}}))
     files = {"sides": folder / "sides.json", "suite": folder / "suite.json"}
     results = tempfile.mkdtemp(dir=folder)
-    [row] = twinbench.bench(env="debian", results=results, time=seconds, **files).comparisons
+    done = twinbench.bench(env="debian", results=results, time=seconds, **files)
+    [row] = done.comparison.comparisons
     return row.direction or ("same" if row.verdict == "same" else "open")
 
 

@@ -4,6 +4,7 @@ import select
 import socket
 import time
 
+import msgspec
 import pytest
 
 from tests.kit import cli as commands
@@ -124,7 +125,8 @@ def test_sides_that_share_a_boot_take_turns_with_the_host_and_resume(cli, wsl, m
     flags = "--backend", "wsl", "--sides", "aa", "--only", ",".join(rows), "--time", "1h"
     monkeypatch.setattr("twinbench.stats.verdict.judge", lambda *_: "unsure")
     cli(*SUITE, *flags)
-    monkeypatch.setattr("twinbench.core.limits.ROUNDS", 4)
+    [stopped] = runs.saved()
+    stopped.update_plan(budget=msgspec.structs.replace(stopped.plan.budget, max_rounds=4))
     cli("bench", "--resume", runs.saved()[0].folder, "--time", "2h")
     [run] = runs.saved()
     assert measured(run) == rows

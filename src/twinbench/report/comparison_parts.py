@@ -120,7 +120,7 @@ def _method(found: Comparison) -> Iterator[str]:
     if any(row.raw_ratio for row in rows):
         yield (
             "Fixed work was timed on the host between the samples, and the drift that it explains "
-            'is taken out of the later side\'s values. A "raw" change is as it was measured.'
+            'is taken out of each change. The values, and a "raw" change, are as measured.'
         )
     elif any(caution.kind == "measured_apart" for caution in found.cautions):
         yield "That rate does not hold for these sides, whose drift could not be taken out."

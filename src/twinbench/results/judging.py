@@ -28,7 +28,9 @@ class Judgement(NamedTuple):
     verdict: Verdict
     direction: Direction | None = None
     ratio: Ratio | None = None  # None if a side has no value
-    values: tuple[float, float] | None = None  # the baseline's and the side's, in that ratio
+    values: tuple[float, float] | None = (
+        None  # the baseline's and the side's, as they were measured
+    )
     failed_on: SideResults | None = None
     evidence: Evidence | None = None  # None unless both sides have enough rounds
     is_withheld: bool = False  # it would be settled, but the machine's own change could explain it
@@ -120,7 +122,10 @@ class _Pair(NamedTuple):
         values = statistics.fmean(before), statistics.fmean(after)
         if ratio.shown:
             typical = statistics.geometric_mean(before)
-            values = typical, typical * ratio.shown.ratio
+            values = (
+                typical,
+                typical * math.exp(ratio.shown.value if ratio.raw is None else ratio.raw),
+            )
         row = row._replace(ratio=ratio, values=values)
         if min(len(before), len(after)) < MIN_ROUNDS:
             return row
