@@ -101,7 +101,7 @@ def _rates(job):
 
 
 def main():
-    count = int(sys.argv[1]) if sys.argv[1:] else 450
+    count = int(sys.argv[1]) if sys.argv[1:] else 270
     print(
         "| Noise | Plan | False claim, 1 row | 8 rows | 40 rows | 4 sides "
         "| +8% called `same` | +12% found | +60% found |\n" + "|---" * 9 + "|"

@@ -124,7 +124,7 @@ def finish(run: Run, testbed: Testbed) -> Outcome:
     tally, open_rows = Tally(run, [side.name for side in plan.sides]), OpenRows(run)
     with Sampler(run, testbed).working(plan.sides) as sampler:
         sampler.sample(tally, open_rows)
-    if plan.stops_when_settled and run.cells():
+    if plan.stops_when_settled and plan.budget.seconds and run.cells():
         run.update_plan(ran_out=bool(open_rows()))
     if not run.cells():
         raise TwinbenchError(

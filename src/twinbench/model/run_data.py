@@ -43,7 +43,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     choice: Choice = Choice()  # without the user's name
     label: str = ""  # a one-sided run's new name, given when it was resumed
     host_label: str = ""  # what `--hosts` calls the machine
-    ran_out: bool = False  # its budget ended while a row was still open
+    ran_out: bool = False  # its time ended while a row was still open
     invalid: str = ""  # why none of it can be trusted
 
     @property

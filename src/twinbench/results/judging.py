@@ -17,7 +17,7 @@ from twinbench.stats import outlook, verdict
 from twinbench.stats.estimates import Estimate
 from twinbench.stats.verdict import Direction, Evidence, Verdict
 
-# The look at the end of a budget is not chosen for what it shows, so it has a share of its own.
+# The look at the end of the time is not chosen for what it shows, so it has a share of its own.
 _LAST_LOOK = 0.5
 
 
