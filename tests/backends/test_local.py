@@ -115,6 +115,6 @@ def test_forbidden_namespaces_come_with_the_way_to_allow_them(cli, tiny, tmp_pat
 def test_shell_runs_in_the_guest(tiny):
     assert (
         commands.run("shell", "--env", "env.yaml", stdin=b"echo $GOTOOLCHAIN; perf\n").out
-        == "local\n7\n"
+        == "local\n7.000\n"
     )
     assert not Path("results").exists()

@@ -335,6 +335,7 @@ def test_the_kept_kernel_boots_after_the_upgrade_even_from_a_chinese_profile(
     )
 
 
+@pytest.mark.slow
 def test_explain_switches_back_from_the_installed_side(cli, wsl):
     suite("case $(busybox cat /proc/sys/kernel/osrelease) in 6.6*) echo 10;; *) echo 20;; esac")
     cli(*BENCH)
@@ -364,4 +365,4 @@ def test_from_inside_wsl_it_explains_where_to_run(cli, wsl, monkeypatch):
 
 
 def test_shell(wsl):
-    assert commands.run("shell", *ENV, "--backend", "wsl", stdin=b"perf\n").out == "7\n"
+    assert commands.run("shell", *ENV, "--backend", "wsl", stdin=b"perf\n").out == "7.000\n"

@@ -14,11 +14,13 @@ NOISES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", NOISES)
 def test_three_rounds_of_equal_sides_rarely_claim_a_difference(noise):
     assert verdicts.false_claims(noise(), 200, rows=8) <= 0.03
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plan", [{"max_rounds": 10}, {"time": 2}, {"time": 2, "reboot": True}])
 def test_looking_again_and_again_does_not_add_false_claims(plan):
     assert verdicts.false_claims(Simulated(0.4), 200, rows=2, **plan) <= 0.03
@@ -36,10 +38,12 @@ def test_a_change_of_8_percent_is_not_called_the_same(plan):
     assert verdicts.share_called("same", Simulated(0.03), 60, change=1.08, **plan) <= 0.01
 
 
+@pytest.mark.slow
 def test_six_rounds_find_60_percent_on_the_idle_recording():
     assert verdicts.share_called("slower", Recorded("idle"), 150, change=1.6, rounds=6) >= 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [1.0, 1.1])
 def test_the_rounds_advised_settle_a_row_four_times_in_five(change):
     right, given = verdicts.advice_right(Simulated(0.04), 150, change)
