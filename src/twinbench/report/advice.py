@@ -36,12 +36,9 @@ def command(run: Run) -> str:
 def longer(run: Run) -> str:
     """The flag that makes a resumed run twice as long."""
     budget = run.plan.budget
-    more = (
-        f"--time {2 * budget.seconds:.12g}s"
-        if budget.seconds
-        else f"--rounds {max(2 * budget.rounds, MIN_ROUNDS)}"
-    )
-    return more
+    if budget.seconds:
+        return f"--time {2 * budget.seconds:.12g}s"
+    return f"--rounds {max(2 * budget.rounds, MIN_ROUNDS)}"
 
 
 def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
