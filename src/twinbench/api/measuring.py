@@ -49,6 +49,8 @@ def bench(
     fail_on: str | None = None,
     bundle: Name | None = None,
     vm: str | None = None,
+    profile: bool | None = None,
+    no_profile: bool = False,
     hosts: Names = None,
     offline: bool = False,
     mirror: Names = None,
@@ -60,6 +62,7 @@ def bench(
     choice = options.choice(
         env=env, bundle=bundle, suite=suite, command=command, before=before, only=only,
         quick=quick, sides=sides, work=work, backend=backend, label=label, vm=vm,
+        profile=profile, no_profile=no_profile,
     )  # fmt: skip
     limits = options.limits(rounds=rounds, max_rounds=max_rounds, time=time, threshold=threshold)
     condition = flags.choice("fail-on", fail_on, gate.CONDITIONS)

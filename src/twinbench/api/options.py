@@ -81,6 +81,8 @@ def choice(
     backend: object = None,
     label: object = None,
     vm: object = None,
+    profile: object = None,
+    no_profile: object = False,
 ) -> Choice:
     chosen = Choice(
         env=name("env", env),
@@ -97,7 +99,9 @@ def choice(
         or ("" if wsl is None else "wsl"),
         label=flags.convert("label", label, values.label) or "",
         vm_current=bool(flags.choice("vm", vm, ["current"])),
+        profile="yes" if profile else "no" if no_profile or profile is False else "",
     )
+    flags.exclusive(profile=profile, **{"no-profile": no_profile})
     flags.exclusive(env=chosen.env, bundle=chosen.bundle)
     flags.exclusive(command=chosen.command, suite=chosen.suite)
     flags.exclusive(wsl=chosen.releases, sides=chosen.sides)

@@ -33,6 +33,7 @@ _EXPORTS = {
     "json": exports.comparison_json,
     "csv": exports.as_csv,
     "benchstat": exports.as_benchstat,
+    "folded": exports.as_folded,
 }
 
 

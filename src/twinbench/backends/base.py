@@ -97,6 +97,10 @@ class Backend(abc.ABC):
         """How many the side's guest will have."""
         return int(side.vm.get("processors", host.processors()))
 
+    def profile_hertz(self) -> int:
+        """The most samples a second for a profile. It is prime, so that no timer keeps step."""
+        return 3989
+
     def lacks(self, use: str, side: Side) -> str:
         """Why this side cannot run a benchmark with this `uses`, or "" if `boot` provides it."""
         return "" if use == uses.CONTAINERS else f"the {side.backend} backend has no `{use}`"

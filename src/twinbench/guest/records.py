@@ -1,11 +1,13 @@
 """Following one boot's records, from its first word to its end marker."""
 
+import base64
+import io
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from twinbench.core import privacy, process
+from twinbench.core import compression, limits, privacy, process
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest import fingerprint, readings, steps
 from twinbench.guest.access import LackingError
@@ -15,13 +17,13 @@ from twinbench.guest.script import TRIAL, Job, Task
 from twinbench.guest.steps import StepRecord
 from twinbench.guest.toolbox import LIBC_FIELDS, Toolbox, tool_field
 from twinbench.model import uses
-from twinbench.model.run_data import UNKNOWN, Fingerprint
+from twinbench.model.run_data import UNKNOWN, Fingerprint, Usage
 from twinbench.model.suite import Benchmark
 
 BOOT_SECONDS = 120.0  # above WSL's own limits for a boot
 SET_UP_SECONDS = 600.0
 GRACE_SECONDS = 60.0
-_NO_OUTPUT = ["=", "="]
+_NO_OUTPUT = [",", "=", "="]
 _STEAL = 7  # its place in /proc/stat; the numbers after it are counted in earlier ones too
 
 TIMER_FIELD = "timer"  # in the fingerprint of a boot that has timed rows and no tb-timer
@@ -46,6 +48,16 @@ class Step(NamedTuple):
     resolutions: Sequence[float] = ()
     line: str = ""  # of the output, from which the value was read
     is_set_up: bool = False  # it is done once in a boot, however many samples follow
+    usage: Usage | None = None
+    attachment: bytes = b""  # in gzip; see errands.py
+
+    @property
+    def failure(self) -> str:
+        return next((reading for reading in self.readings if isinstance(reading, str)), "")
+
+    def attached(self, limit: int) -> Iterator[bytes]:
+        chunks = compression.gzip_members(io.BytesIO(self.attachment), len(self.attachment))
+        return compression.capped(chunks, limit)
 
 
 class Pause(NamedTuple):
@@ -123,7 +135,8 @@ class _Progress:
             self._unfinished.pop(side, None)
         seconds = record.elapsed + item.idle
         step = Step(item, log, seconds, values, position, last, side, record.errors)
-        return step._replace(resolutions=[one.resolution for one in found], line=found[0].line)
+        resolutions = [one.resolution for one in found]
+        return step._replace(resolutions=resolutions, line=found[0].line, usage=record.usage)
 
     def ended_by(self, lost: GuestLostError) -> Iterator[Step]:
         """A last, failed sample for each side that has not had its last."""
@@ -197,7 +210,7 @@ class RecordReader:
         tasks = self._job.tasks()
         every = [_Progress(task, self._start_seconds()) for task in tasks]
         progress = _Progress(tasks[0]._replace(order=[]))
-        printed = _NO_OUTPUT
+        printed, attachment = _NO_OUTPUT, bytearray()
         held: list[StepRecord] | None = None  # a sample waits here for its trial
         while not self.lost:
             item = progress.task.benchmark
@@ -220,12 +233,16 @@ class RecordReader:
                 if kind == "output":
                     printed = fields
                     continue
+                if kind == "piece" and len(attachment) < limits.WORK_BYTES:
+                    attachment += base64.b64decode(fields[0])
+                    continue
                 if kind == "trial":
                     held = []
                     continue
                 record, printed = StepRecord.parse(fields, printed), _NO_OUTPUT
                 if held is None:
-                    ended = [progress.step(record)]
+                    ended = [progress.step(record)._replace(attachment=bytes(attachment))]
+                    attachment.clear()
                 elif held:
                     ended, held = progress.tried(held[0], record), None
                 else:

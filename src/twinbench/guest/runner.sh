@@ -110,6 +110,23 @@ start() {
     [ ! -s $T/$step.failed ] || ! $BB grep -q read $T/$step.failed || outcome=failed
 }
 
+# send FILE: moves it to the host.
+send() {
+    echo
+    $BB base64 -w 65536 "$1" | $BB sed "s/.*/$MARK piece 0 & ./"
+    $BB rm "$1"
+}
+
+# Without tb-step, busybox gets the kernel's counters. Some of its versions misreport peak memory.
+# It would hide a death by a signal, so a shell turns that into a status.
+find_counter() {
+    [ ! -x $SCRATCH/bin/tb-step ] || return 0
+    write $T/status '"$@"; exit $?'
+    COUNTER="$BB time -o $T/usage -f %e,%U,%S,%R,%F,%w,%c /bin/sh $T/status"
+    $COUNTER true 2>/dev/null || COUNTER=
+    : >$T/usage
+}
+
 # Ends what the step left behind, and reports it.
 finish() {
     sweep $readers
@@ -117,7 +134,12 @@ finish() {
     if [ -n "$readers" ]; then
         wait $readers
         pack $T/out $T/err
-        emit output $packed
+        used=,
+        if [ -s $T/usage ]; then
+            while read -r line; do used=$line; done <$T/usage
+            : >$T/usage
+        fi
+        emit output $used $packed
         packed=
     fi
     for file in $T/times $T/fine; do
@@ -127,6 +149,7 @@ finish() {
         done <$file
         : >$file
     done
+    [ ! -s "$ROOT_0$ATTACHMENT" ] || send "$ROOT_0$ATTACHMENT"
     [ $outcome = passed ] || disk=,$($BB stat -f -c %a,%S,%d,%c $SCRATCH)
     pack $T/$step.failed $T/late
     [ ! -s $T/late ] || : >$T/late
@@ -170,7 +193,7 @@ sample() {
         [ ! -s $file ] || : >$file
     done
     [ "$idle" = 0 ] || $BB sleep "$idle"
-    start run "$1" $timer
+    start run "$1" $COUNTER $timer
     if needs_trial "$1"; then
         tried="$tried$task:$1 "
         emit trial

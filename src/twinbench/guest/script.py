@@ -21,6 +21,7 @@ from twinbench.model.suite import Benchmark
 SCRATCH = "/var/twinbench"
 STEPS = ("prepare", "before", "run", "cleanup")
 TRIAL = "trial"  # the untimed step that pipelines.py describes
+ATTACHMENT = f"{SCRATCH}/.attachment"  # a gzip file that a step leaves here goes to the host
 _RUNNER = f"{SCRATCH}/.runner"
 _PATH = f"{SCRATCH}/bin:/opt/twinbench/bin:/usr/local/go/bin:/usr/local/bin:/usr/bin:/bin"
 _PATH += ":/usr/sbin:/sbin"
@@ -185,12 +186,12 @@ class Job:
         yield shlex.join(["need", *needs])
         yield from self.access.set_up(self.uses())
         if "tb-step" not in restored:
-            yield "compile tb-step"
+            yield from ("compile tb-step", "find_counter")
         if any(item.is_timed for item in self.benchmarks):
-            yield shlex.join(["write", f"{_RUNNER}/stopwatch", _source("stopwatch.sh")])
+            yield shlex.join(["write", f"{_RUNNER}/stopwatch", source("stopwatch.sh")])
             yield "find_timer" if self.timing.in_hundredths else f"find_timer {_CLOCKS}"
         if self.has_views:
-            yield from (_source("views.sh"), self.access.before_views)
+            yield from (source("views.sh"), self.access.before_views)
             yield shlex.join(["keep_apart", *self._folders()])
         yield shlex.join(["hash_tools", *(t for t in tools if tool_field(t) not in known.facts)])
         if hashed := [tool for tool in tools if tool_field(tool) in known.facts]:
@@ -210,16 +211,16 @@ def _needs(benchmarks: Sequence[Benchmark]) -> list[str]:
 
 
 @functools.cache
-def _source(name: str) -> str:
+def source(name: str) -> str:
     return (Path(__file__).parent / name).read_text(encoding="utf-8")
 
 
 def _supplies(needs: Sequence[str]) -> Iterator[str]:
     sources = [f"{name}.c" for name in needs if name in _SUPPLIED]
-    if any(_HEADER in _source(f"programs/{name}") for name in sources):
+    if any(_HEADER in source(f"programs/{name}") for name in sources):
         sources.append(_HEADER)
     for name in sources:
-        yield shlex.join(["write", f"{_RUNNER}/{name}", _source(f"programs/{name}")])
+        yield shlex.join(["write", f"{_RUNNER}/{name}", source(f"programs/{name}")])
 
 
 def _assignments(variables: Mapping[str, str]) -> str:
@@ -263,15 +264,16 @@ def _script(
         "MARK": mark,
         "SCRATCH": SCRATCH,
         "T": _RUNNER,
+        "ATTACHMENT": ATTACHMENT,
         "GUEST_PATH": _PATH,
         "GO_MODULES": _GO_MODULES,
         "LOG_BYTES": str(limits.GUEST_LOG_BYTES),
         "SEND_PROGRAMS": "yes" if send_programs else "",
     }
     lines = [f"{name}={shlex.quote(value)}" for name, value in settings.items()]
-    lines.append(_source("set_up.sh"))
+    lines.append(source("set_up.sh"))
     if mark:  # a shell takes no samples, and Windows limits the length of its script
-        lines.append(_source("runner.sh"))
+        lines.append(source("runner.sh"))
     lines += [_as_side(index, side, has_views) for index, side in enumerate(sides)]
     return "\n".join([*lines, *calls])
 

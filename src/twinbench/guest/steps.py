@@ -4,9 +4,12 @@ import base64
 import re
 from typing import NamedTuple, Self
 
+import msgspec
+
 from twinbench.core import limits
 from twinbench.guest import pipelines
 from twinbench.guest.script import STEPS, TRIAL
+from twinbench.model.run_data import Usage
 from twinbench.model.suite import Benchmark
 
 DISK_FULL = "the disk is full"
@@ -29,6 +32,7 @@ class StepRecord(NamedTuple):
     elapsed: float
     times: str
     is_disk_full: bool
+    usage: Usage | None
     output: str
     errors: str
     failed_stages: str  # what the traps in its pipelines reported
@@ -38,7 +42,8 @@ class StepRecord(NamedTuple):
     def parse(cls, fields: list[str], printed: list[str]) -> Self:
         """`printed` are the fields of the `output` record before it."""
         name, side, outcome, status, began, ended, times, disk, *packed = fields
-        output, errors, failed_stages, processes = map(unpacked, [*printed, *packed])
+        used, *streams = printed
+        output, errors, failed_stages, processes = map(unpacked, [*streams, *packed])
         if name not in (*STEPS, TRIAL):
             raise ValueError(name)
         return cls(
@@ -49,6 +54,7 @@ class StepRecord(NamedTuple):
             elapsed=float(ended) - float(began),
             times=times.replace(":", " ").replace(",", "\n").strip(),
             is_disk_full=_is_full(disk),
+            usage=_usage(used),
             output=output,
             errors=errors,
             failed_stages=failed_stages,
@@ -93,6 +99,12 @@ class StepRecord(NamedTuple):
 def is_hang_or_crash(cause: str) -> bool:
     """Whether a saved sample failed by running out of time, or by losing its guest."""
     return cause.startswith("the guest ") or " timed out after " in cause
+
+
+def _usage(word: str) -> Usage | None:
+    if not (numbers := [number for number in word.split(",") if number]):
+        return None
+    return msgspec.convert(numbers, Usage, strict=False)
 
 
 def _is_full(disk: str) -> bool:

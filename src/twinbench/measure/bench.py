@@ -7,7 +7,7 @@ from typing import NamedTuple
 from twinbench.backends.abilities import Upgradable
 from twinbench.core import limits as bounds
 from twinbench.core.errors import TwinbenchError
-from twinbench.measure import baseline, lifetime, own_work, resume, schedule
+from twinbench.measure import baseline, lifetime, own_work, profiling, resume, schedule
 from twinbench.measure.experiment import Draft, Experiment
 from twinbench.measure.open_rows import OpenRows
 from twinbench.measure.progress import duration
@@ -116,6 +116,8 @@ def go_on(run: Run, asked: Choice | None, budget: Budget, workspace: Workspace) 
     with lifetime.resumed(run, run.plan.sides, asked, budget, workspace) as testbed:
         if asked and asked.label:
             run.update_plan(label=asked.label)
+        if asked and asked.profile:
+            run.update_plan(choice=run.plan.choice.amended(Choice(profile=asked.profile)))
         return finish(run, testbed)
 
 
@@ -130,6 +132,7 @@ def finish(run: Run, testbed: Testbed) -> Outcome:
         raise TwinbenchError(
             "the time was over before any benchmark had ended", "Give more --time."
         )
+    profiling.after_rounds(run, testbed)
     short = [b.name for b in run.suite.benchmarks if tally.count(b) < MIN_ROUNDS]
     if short and plan.budget.seconds:
         workspace.reporter.note(

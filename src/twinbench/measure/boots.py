@@ -1,9 +1,10 @@
 """One boot: checking that it is the side asked for, and saving its samples as they come."""
 
 import contextlib
+import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import msgspec
 
@@ -11,6 +12,7 @@ from twinbench.backends.abilities import Upgradable
 from twinbench.backends.base import Backend, Guest
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest import fingerprint
+from twinbench.guest.records import Step
 from twinbench.guest.script import SCRATCH, Job
 from twinbench.measure import spreading
 from twinbench.measure.following import Course, Follower
@@ -19,7 +21,7 @@ from twinbench.measure.leftovers import Leftovers, may_write_anywhere
 from twinbench.measure.schedule import Visit
 from twinbench.measure.testbed import Testbed
 from twinbench.model import run_data
-from twinbench.model.run_data import Boot, Fingerprint
+from twinbench.model.run_data import Boot, Fingerprint, Timing
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 from twinbench.results import comparable
@@ -143,6 +145,37 @@ class BootRecorder:
             self._reporter.note(f"{records.lost.message}\n{records.lost.hint}")
         return True
 
+    def errand(
+        self, side: Side, benchmarks: Sequence[Benchmark], deadline: float = math.inf
+    ) -> Iterator[Step]:
+        """The steps of a boot of which nothing is recorded. It is checked like any other."""
+        backend, system = self._testbed.backend(side.backend), self._steady_system(side)
+        job = Job(
+            side,
+            benchmarks,
+            self._watched(),
+            lone_view=self._needs_lone_view(side),
+            earlier=self._leftovers.earlier([side], benchmarks),
+            repeats_earlier_once=True,
+            timing=Timing(traps="all"),
+        )
+        require_stored(job.work_copies().works(), self._testbed.workspace)
+        with backend.boot(job) as guest:
+            self._checked_fingerprint(guest, [side], system)
+            guest.records.cut_off_at(deadline)
+            yield from (step for step in guest.records.steps() if isinstance(step, Step))
+        if not guest.records.keeps_sides_apart:
+            self._keeps_sides_apart = False
+            yield from self.errand(side, benchmarks, deadline)
+        elif guest.records.lost:
+            raise guest.records.lost
+
+    def _watched(self) -> set[str]:
+        every = self._run.plan.sides
+        watched = {path for side in every for path in side.kernel_files()}
+        watched |= {run_data.parameter_path(word) for side in every for word in side.kernel_args}
+        return watched - {""}
+
     def _tell_of_no_views(self, backend: Backend, cause: str) -> None:
         said = f"The guest cannot keep sides' files apart ({cause}). Each gets boots of its own"
         if backend.keeps_disk:
@@ -168,9 +201,6 @@ class BootRecorder:
         benchmarks: Sequence[Benchmark],
         turns: Mapping[str, Sequence[Sequence[int]]],
     ) -> Job:
-        every = self._run.plan.sides
-        watched = {path for side in every for path in side.kernel_files()}
-        watched |= {run_data.parameter_path(word) for side in every for word in side.kernel_args}
         plan, stretches = self._run.plan, []
         if plan.method == "spread":
             counts = {name: len(orders) for name, orders in turns.items()}
@@ -180,7 +210,7 @@ class BootRecorder:
         return Job(
             sides[0],
             benchmarks,
-            watched - {""},
+            self._watched(),
             partners=sides[1:],
             lone_view=self._needs_lone_view(sides[0]),
             turns={} if plan.method == "whole" else turns,

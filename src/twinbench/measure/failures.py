@@ -22,12 +22,11 @@ class FailureNotes:
 
     def take(self, step: Step, side: str, log: Path) -> None:
         """Notes a benchmark's first failure on each side. The report counts them all."""
-        name = step.benchmark.name
-        causes = [reading for reading in step.readings if isinstance(reading, str)]
-        if not causes or (side, name) in self._named:
+        name, cause = step.benchmark.name, step.failure
+        if not cause or (side, name) in self._named:
             return
         self._named.add((side, name))
-        lines = [f"{name} failed: {causes[0]}. See {log}"]
+        lines = [f"{name} failed: {cause}. See {log}"]
         errors = privacy.printable(process.last_lines(printed.visible(step.errors), _LINES))
         if errors and (name, errors) not in self._quoted:
             self._quoted.add((name, errors))
@@ -36,8 +35,8 @@ class FailureNotes:
         home = self._workspace.home.root
         if shutil.disk_usage(home).free < _NEARLY_FULL:
             lines.append(f"The disk that holds {home} is full. Free some space, or run `clean`.")
-        elif causes[0].startswith(DISK_FULL):
+        elif cause.startswith(DISK_FULL):
             lines.append("Free some disk space, or let the benchmarks remove their files.")
-        elif causes[0].endswith(_NOT_FOUND):
+        elif cause.endswith(_NOT_FOUND):
             lines.append(f"The guest has only the image's programs. {ADD_A_PACKAGE}")
         self._workspace.reporter.note("\n".join(lines))

@@ -103,6 +103,7 @@ def _samples(step: Step, boot: Boot, rests: int) -> list[Sample]:
             step=resolution,
             rests=rests,
             last=step.last,
+            usage=step.usage,
         )
         for metric, reading, resolution in zip(metrics, step.readings, steps, strict=True)
     ]

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -24,6 +25,7 @@ class Choice(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     backend: str = ""
     label: str = ""
     vm_current: bool = False
+    profile: Literal["", "yes", "no"] = ""
 
     def anonymous(self) -> "Choice":
         """For a run's record, which gets shared."""

@@ -110,6 +110,27 @@ class Boot(msgspec.Struct, frozen=True, kw_only=True):
     invalid: str = ""  # why its samples do not count
 
 
+_Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+_Amount = Annotated[int, msgspec.Meta(ge=0, le=10**18)]
+
+
+class Usage(msgspec.Struct, frozen=True, array_like=True):
+    """What the kernel counted for a sample's script, and for the processes that it waited for."""
+
+    seconds: _Seconds  # from its start to its end
+    user_seconds: _Seconds
+    system_seconds: _Seconds
+    minor_faults: _Amount
+    major_faults: _Amount
+    voluntary_switches: _Amount
+    forced_switches: _Amount
+    peak_memory: _Amount | None = None  # in bytes, of the largest process
+
+    @property
+    def processor_seconds(self) -> float:
+        return self.user_seconds + self.system_seconds
+
+
 class Sample(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     format: int
     boot: int
@@ -123,6 +144,7 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     step: Annotated[float, msgspec.Meta(ge=0)] | None = None  # of its clock, or of its last digit
     rests: int = 0  # those of its boot before it
     last: bool = False  # this boot took no more samples of the benchmark
+    usage: Usage | None = None
 
 
 # The sysfs files that every fingerprint records.

@@ -5,9 +5,11 @@ people, the value becomes a sequence of `parts`, and `formats` renders those.
 """
 
 PAGE_FORMATS = ("text", "markdown", "html", "json")  # every report has these
-FORMATS = (*PAGE_FORMATS, "csv", "benchstat")
+FORMATS = (*PAGE_FORMATS, "csv", "benchstat", "folded")
 
 
 def format_for(output: object) -> str:
-    by_suffix = {"md": "markdown", "html": "html", "htm": "html", "json": "json", "csv": "csv"}
+    by_suffix = {"md": "markdown", "htm": "html"} | {
+        n: n for n in ("html", "json", "csv", "folded")
+    }
     return by_suffix.get(str(output).rpartition(".")[2].lower(), "text")

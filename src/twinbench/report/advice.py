@@ -25,6 +25,7 @@ def command(run: Run) -> str:
         words += [word for value in filter(None, values) for word in (f"--{flag}", value)]
     if run.suite.quick:
         words.append("--quick")
+    words += {"yes": ["--profile"], "no": ["--no-profile"]}.get(choice.profile, [])
     if budget.seconds:
         return shlex.join([*words, "--time", f"{budget.seconds:.12g}s"])
     words += ["--rounds", str(budget.rounds)]
@@ -58,6 +59,10 @@ def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
                 f"To settle the open rows, go on with them alone: bench --resume {latest.id} "
                 f"--max-rounds {4 * max(latest.budget.max_rounds, MIN_ROUNDS)}"
             )
+    unprofiled = {row.side for row in rows if row.direction and not row.is_profiled} & interleaved
+    if unprofiled and baseline.facts("tool.perf") and not baseline.profiles:
+        run = results.runs[-1].plan.id
+        yield f"To see which functions changed: bench --resume {run} --profile"
     for side in others:
         if drift.between(baseline, side).machine_changed:
             continue

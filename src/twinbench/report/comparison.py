@@ -54,6 +54,35 @@ class Measurement(msgspec.Struct, frozen=True):
     detectable: float | None = None
 
 
+class CounterChange(msgspec.Struct, frozen=True):
+    """`baseline` and `side` are the means for a sample. If one is zero, there is no ratio."""
+
+    name: str
+    ratio: float | None
+    low: float | None
+    high: float | None
+    baseline: float
+    side: float
+
+
+class FunctionChange(msgspec.Struct, frozen=True):
+    name: str
+    is_in_kernel: bool
+    share: float  # of the row's change; below zero if it went the other way
+    baseline: float  # seconds in the function itself, for the same work
+    side: float
+    only_on: str  # the side's name, if the other side's profile has it nowhere
+
+
+class Stacks(msgspec.Struct, frozen=True):
+    """A row's profile on one side."""
+
+    side: str
+    benchmark: str
+    has_kernel: bool
+    seconds: dict[str, float]  # by folded stack, for the same work
+
+
 class Row(msgspec.Struct, frozen=True, kw_only=True):
     benchmark: str
     baseline: str
@@ -81,6 +110,12 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     side_failures: int = 0
     hosts_counted: int = 0  # in a combined ratio
     hosts_disagree: bool = False  # then the ratio is a mean that may hold for none of them
+    # The rest is only for a row with a `direction`.
+    counters: list[CounterChange] = []  # those that really moved
+    same_counters: list[str] = []  # those that are known to be within the threshold
+    is_profiled: bool = False  # alike on both sides
+    functions: list[FunctionChange] = []  # the largest share first
+    unexplained: float | None = None  # the share of the change that no listed function has
 
 
 class MachineChange(msgspec.Struct, frozen=True):
@@ -161,6 +196,7 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     reproduce: list[str]
     commands: list[Command] = []
     next_steps: list[str] = []  # for the rows that are still open
+    stacks: list[Stacks] = []  # not in the JSON; `--format folded` has them
     # Only where the runs are from several hosts. Then `comparisons` holds the combined ratios.
     hosts: list[HostComparison] = []
     disagreements: list[Disagreement] = []

@@ -8,6 +8,7 @@ import statistics
 
 import msgspec
 
+from twinbench.core.errors import TwinbenchError
 from twinbench.report import comparison_parts, host_parts, wording
 from twinbench.report.comparison import Comparison, HostComparison
 from twinbench.report.layout import flat
@@ -32,10 +33,26 @@ def as_json(value: object) -> str:
 
 def comparison_json(comparison: Comparison) -> str:
     """A program tells a report on several hosts by its key `hosts`."""
-    fields = msgspec.to_builtins(comparison)
+    fields = msgspec.to_builtins(msgspec.structs.replace(comparison, stacks=[]))
+    del fields["stacks"]
     if not comparison.hosts:
         del fields["hosts"], fields["disagreements"]
     return as_json(fields)
+
+
+def as_folded(comparison: Comparison) -> str:
+    """A count is microseconds for the same work, so the sides' widths compare."""
+    if not comparison.stacks:
+        raise TwinbenchError(
+            "these results hold no profile" + " of one host" * bool(comparison.hosts),
+            "Take one with `bench --resume RUN --profile`, and name one host's runs with --run.",
+        )
+    lines = []
+    for one in comparison.stacks:
+        start = ";".join(flat(name).replace(";", ":") for name in (one.side, one.benchmark))
+        for stack, seconds in sorted(one.seconds.items()):
+            lines.append(f"{start};{flat(stack)} {max(round(seconds * 1e6), 1)}\n")
+    return "".join(lines)
 
 
 def _cell(value: object) -> object:

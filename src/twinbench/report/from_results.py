@@ -8,7 +8,7 @@ import msgspec
 
 from twinbench.model import vm, work
 from twinbench.model.run_data import UNKNOWN, Boot
-from twinbench.report import advice, checks, opening, rows, wording
+from twinbench.report import advice, causes, checks, opening, rows, wording
 from twinbench.report.comparison import (
     Command,
     Comparison,
@@ -34,6 +34,7 @@ def comparison(
     advise = without_advice is None
     judgements = judging.judge(results, threshold) if without_advice is None else without_advice
     judged = [rows.of(row, threshold, advise=advise) for row in judgements]
+    judged, stacks = causes.of(results, judgements, judged, threshold)
     cautions = list(checks.of_comparison(results))
     found = Comparison(
         forced=results.forced,
@@ -53,6 +54,7 @@ def comparison(
         reproduce=list(dict.fromkeys(advice.command(run) for run in runs)),
         commands=commands(results),
         next_steps=list(advice.next_steps(results, judged)),
+        stacks=stacks,
     )
     return msgspec.structs.replace(found, summary=opening.sentence(found))
 

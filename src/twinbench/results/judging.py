@@ -42,6 +42,19 @@ class Judgement(NamedTuple):
         return self.ratio.shown if self.ratio else None
 
     @property
+    def cost(self) -> float:
+        """The change in logs, above zero if the side is slower."""
+        value = self.ratio.judged.value if self.ratio else 0.0
+        return -value if self.metric.higher_is_better else value
+
+    @property
+    def drift(self) -> float:
+        """What was taken out of `cost`, because the machine itself had become that much slower."""
+        if self.ratio is None or self.ratio.raw is None:
+            return 0.0
+        return (-self.ratio.raw if self.metric.higher_is_better else self.ratio.raw) - self.cost
+
+    @property
     def is_paired(self) -> bool:
         return bool(self.ratio and self.ratio.is_paired)
 

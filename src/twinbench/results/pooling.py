@@ -11,9 +11,11 @@ from twinbench import backends
 from twinbench.backends.base import Fields
 from twinbench.core.errors import TwinbenchError
 from twinbench.model import units
+from twinbench.model.profile import Profile
 from twinbench.model.run_data import UNKNOWN, Boot
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark, Metric
+from twinbench.results import profiles
 from twinbench.results.run import Run, Take
 from twinbench.results.samples_file import FileSample
 
@@ -44,6 +46,14 @@ class SideResults:
     rounds: dict[str, dict[RoundKey, Round]] = field(default_factory=dict)  # by row
     boots: dict[tuple[str, int], Boot] = field(default_factory=dict)  # by run and number
     fixed: bool = False  # no longer installed, so it can have no more rounds
+    origins: dict[str, tuple[Run, str]] = field(
+        default_factory=dict
+    )  # its runs, and its name there
+
+    @functools.cached_property
+    def profiles(self) -> list[Profile]:
+        found = (profiles.load(run, name) for run, name in self.origins.values())
+        return [profile for profile in found if profile.stacks or profile.missing]
 
     @property
     def fields(self) -> Fields:
@@ -135,6 +145,7 @@ def from_runs(runs: Sequence[Run]) -> Results:
                 for number, cell in sorted(run.cells().get((side.name, row), {}).items()):
                     system = [cell.boot.fingerprint.get(field, UNKNOWN) for field in fields]
                     pooled = sides.setdefault((name, settings, *system), SideResults(name, side))
+                    pooled.origins[run.plan.id] = run, side.name
                     errors = [sample.error for sample in cell.samples if sample.value is None]
                     by_round = pooled.rounds.setdefault(row, {})
                     by_round[run.plan.id, number] = Round(cell.values, errors, cell.takes, item)

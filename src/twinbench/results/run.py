@@ -207,6 +207,7 @@ def is_run_file(name: str) -> bool:
     """No other name is read from a run's folder, or written into one."""
     records = "|".join(kind.record_suffix for kind in backends.residents())
     pattern = rf"(run|lock|suite)\.json|samples\.jsonl|side-\d+\.({records})|boots/\d+\.(json|log)"
+    pattern += r"|profile-\d+\.json\.gz"
     is_search_plan = name in (explain_plan.FILE, bisect_plan.FILE)
     return is_search_plan or bool(re.fullmatch(pattern, name, re.ASCII))
 

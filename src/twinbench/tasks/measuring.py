@@ -19,6 +19,8 @@ Call = Callable[..., Any]
     max_rounds="Go on up to this many rounds, with the benchmarks that are still unsure.",
     time="Instead of rounds: take short turns until all is settled, for at most this long (5m).",
     vm="'current' keeps your own VM settings instead of the environment's.",
+    profile="Profile every row on each side afterwards, to name the functions that changed.",
+    no_profile="Take no profile. By default, a lone side gets one in a tenth of the run's time.",
     hosts="Measure on these SSH hosts at once: a,b,c or a file with one on each line.",
 )
 def bench(
@@ -42,6 +44,8 @@ def bench(
     fail_on: str | None = None,
     bundle: str | None = None,
     vm: str | None = None,
+    profile: bool = False,
+    no_profile: bool = False,
     hosts: str | None = None,
     offline: bool = False,
     mirror: list[str] | None = None,
@@ -52,6 +56,7 @@ def bench(
 
     Example: twinbench bench --env debian --sides cpus --quick --rounds 3
     """
+    session.keywords["profile"] = profile or None  # to a call, False means no profile
     return _show(session, _resuming_function(session) if resume else twinbench.bench)
 
 
@@ -96,7 +101,8 @@ def _show(session: Session, function: Call) -> int:
 @command(
     run="A run's folder or name; repeat it for more. Default: the latest, with those like it.",
     samples="A file or folder of samples: CSV, or another tool's results; repeatable.",
-    format="text, markdown, html, json, csv or benchstat (default: by --output's name, or text).",
+    format="text, markdown, html, json, csv, benchstat or folded (default: by --output's name, "
+    "or text).",
     force="Compare different images, suites or tools, and say so at the top.",
     baseline="The side that the others are held against. One host's side compares across hosts.",
     bundle="Read the runs in this bundle, without building or running anything; repeatable.",

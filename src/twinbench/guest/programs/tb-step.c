@@ -1,5 +1,6 @@
 /* tb-step MARK BYTES NAME=VALUE... COMMAND...: runs a command with only these variables, and prints
- * an `output` record with the last BYTES of its standard output and of its standard error.
+ * an `output` record with the last BYTES of its standard output and of its standard error, and with
+ * what the kernel counted for it.
  *
  * It does the work of `env -i`, two `tail`s and `base64` in one process, which halves the cost of a
  * sample. It exits with the command's status. SIGALRM makes it kill the command. */
@@ -11,7 +12,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 struct tail {
@@ -64,6 +67,18 @@ static void print_base64(const struct tail *tail)
     }
 }
 
+static double now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
+static double seconds(struct timeval time)
+{
+    return (double)time.tv_sec + (double)time.tv_usec / 1e6;
+}
+
 int main(int argc, char **argv)
 {
     if (argc < 4 || !(kept = strtoul(argv[2], NULL, 10))) {
@@ -93,6 +108,7 @@ int main(int argc, char **argv)
     sigaction(SIGCHLD, &action, NULL);
     sigaction(SIGALRM, &action, NULL);
 
+    double began = now();
     pid_t child = fork();
     if (child < 0)
         die("fork");
@@ -111,7 +127,8 @@ int main(int argc, char **argv)
 
     /* The pipes stay open here, so only the command's end or its output wakes this loop. */
     int status;
-    while (waitpid(child, &status, WNOHANG) == 0) {
+    struct rusage used;
+    while (wait4(child, &status, WNOHANG, &used) == 0) {
         sigset_t pending; /* ppoll delivers no signal while there is output to read */
         sigpending(&pending);
         if (is_late || sigismember(&pending, SIGALRM))
@@ -121,7 +138,9 @@ int main(int argc, char **argv)
                 if (ready[i].revents)
                     take(&tails[i]);
     }
-    printf("\n%s output 0", mark);
+    printf("\n%s output 0 %f,%f,%f,%ld,%ld,%ld,%ld,%ld", mark, now() - began,
+           seconds(used.ru_utime), seconds(used.ru_stime), used.ru_minflt, used.ru_majflt,
+           used.ru_nvcsw, used.ru_nivcsw, used.ru_maxrss * 1024);
     for (int i = 0; i < 2; i++) {
         drain(&tails[i]);
         print_base64(&tails[i]);

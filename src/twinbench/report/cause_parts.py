@@ -1,0 +1,109 @@
+"""Why rows changed, as parts."""
+
+from collections.abc import Iterator
+
+from twinbench.report import wording
+from twinbench.report.comparison import Comparison, CounterChange, FunctionChange, Row
+from twinbench.report.parts import Heading, Part, Sentence, Table, View, only
+
+_COUNTERS = {
+    "user_seconds": "user time",
+    "system_seconds": "kernel time",
+    "minor_faults": "page faults",
+    "major_faults": "page faults from disk",
+    "voluntary_switches": "waits",
+    "forced_switches": "forced switches",
+    "peak_memory": "peak memory",
+}
+# What is worth knowing to be the same, beside a counter that moved.
+_SAME = {"minor_faults": "number of page faults", "user_seconds": "user time"}
+_MOST_IN_BRIEF = 2
+_HYPERVISOR = "Time in the hypervisor shows up in whichever guest function was waiting."
+_USER_ONLY = "The kernel allowed only user stacks, so time in the kernel stays unexplained."
+_METHOD = (
+    "A function's time is its own, without what it calls, for the work of one sample. What "
+    "sampling noise could explain is left out. Waiting, and processes that `prepare` started, are "
+    "in no profile."
+)
+
+
+def of(found: Comparison) -> Iterator[Part]:
+    changed = [row for row in found.comparisons if row.counters or row.is_profiled]
+    # The rows of one benchmark have the same causes.
+    groups = wording.grouped(changed, lambda row: (row.side, _benchmark(row, found), _line(row)))
+    if groups:
+        yield Heading("Why", shown=View.DETAIL)
+    for rows in groups.values():
+        row, subject = rows[0], wording.listed([one.benchmark for one in rows])
+        subject += f" on {row.side}" if len(found.sides) > 2 else ""
+        yield Sentence(f"{subject}: {_line(row)}", shown=View.BRIEF)
+        said = _counters(row) or "no counter clearly moved"
+        yield Sentence(f"{subject}: {said}.", shown=View.DETAIL)
+        if row.is_profiled:
+            yield from only(View.DETAIL, *_profile(row, found))
+    if any(row.is_profiled for row in changed):
+        has_kernel = all(one.has_kernel for one in found.stacks)
+        yield Sentence(_HYPERVISOR + ("" if has_kernel else f" {_USER_ONLY}"), "soft")
+        yield Sentence(wording.plain(_METHOD), "soft", shown=View.DETAIL)
+
+
+def _benchmark(row: Row, found: Comparison) -> str:
+    names = (one.benchmark for one in found.commands if row.benchmark.startswith(one.benchmark))
+    return max(names, key=len, default=row.benchmark)
+
+
+def _line(row: Row) -> str:
+    said = [_counters(row)]
+    if row.functions:
+        named = [f"{one.share:.0%} in {_name(one)}" for one in row.functions[:_MOST_IN_BRIEF]]
+        rest = len(row.functions) - len(named)
+        named += [f"{sum(one.share for one in row.functions[-rest:]):.0%} in {rest} more"] * bool(
+            rest
+        )
+        said.append(f"of the change, {', '.join(named)}, and {_rest(row)} unexplained")
+    elif row.is_profiled:
+        said.append("no function explains the change")
+    return "; ".join(filter(None, said)) + "."
+
+
+def _rest(row: Row) -> str:
+    return f"{round(100 * (row.unexplained or 0))}%"
+
+
+def _name(function: FunctionChange) -> str:
+    remarks = ["kernel"] * function.is_in_kernel
+    remarks += [f"seen only on {function.only_on}"] * bool(function.only_on)
+    return f"{function.name} ({', '.join(remarks)})" if remarks else function.name
+
+
+def _counters(row: Row) -> str:
+    if not row.counters:
+        return ""
+    moved = wording.listed(list(map(_moved, row.counters)), len(_COUNTERS))
+    same = [words for name, words in _SAME.items() if name in row.same_counters]
+    return f"{moved}, with the same {wording.listed(same)}" if same else moved
+
+
+def _moved(counter: CounterChange) -> str:
+    if counter.ratio:
+        digits = 2 if abs(counter.ratio - 1) < 0.5 else 1
+        ratio = f"{counter.ratio:,.{digits}f}" if counter.ratio > 0.5 else f"{counter.ratio:.2g}"
+        return f"{_COUNTERS[counter.name]} {ratio} times"
+    unit = "s" if counter.name.endswith("seconds") else "a sample"
+    return f"{_COUNTERS[counter.name]} {wording.values(counter.baseline, counter.side, unit)}"
+
+
+def _profile(row: Row, found: Comparison) -> Iterator[Part]:
+    if not row.functions:
+        yield Sentence("No function explains the change.")
+        return
+    lines = [
+        [_name(one), f"{one.share:.0%}", *map(_time, (one.baseline, one.side))]
+        for one in row.functions
+    ]
+    heading = ["function", "share of the change", row.baseline, row.side]
+    yield Table([heading, *lines, ["(unexplained)", _rest(row), "", ""]])
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 1 or not seconds else f"{1000 * seconds:.3g} ms"

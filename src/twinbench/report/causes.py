@@ -1,0 +1,58 @@
+"""What a report knows of why its rows changed: counters, functions and stacks."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from twinbench.report.comparison import CounterChange, FunctionChange, Row, Stacks
+from twinbench.results import counters, functions
+from twinbench.results.judging import Judgement
+from twinbench.results.pooling import Results
+
+# The chance that a report names any counter that did not move; and the same for functions.
+_ERROR_RATE = 0.01
+
+
+class Causes(NamedTuple):
+    rows: list[Row]
+    stacks: list[Stacks]
+
+
+def of(
+    results: Results, judged: Sequence[Judgement], rows: Sequence[Row], threshold: float
+) -> Causes:
+    """Adds to each row that changed. `rows` are those of `judged`."""
+    rate = _ERROR_RATE / max(sum(row.direction is not None for row in rows), 1)
+    by_key = {(one.side, one.benchmark): one for one in _as_measured(results)}
+    found = []
+    for judgement, row in zip(judged, rows, strict=True):
+        found.append(with_counters(row, judgement, threshold, rate) if row.direction else row)
+        if row.direction and (difference := functions.difference(judgement, rate)):
+            named = [FunctionChange(**one._asdict()) for one in difference.functions]
+            found[-1] = msgspec.structs.replace(
+                found[-1], is_profiled=True, functions=named, unexplained=difference.unexplained
+            )
+            by_key[row.side, row.benchmark] = _stacks(row.side, row.benchmark, difference.side)
+    return Causes(found, list(by_key.values()))
+
+
+def with_counters(row: Row, judgement: Judgement, threshold: float, rate: float) -> Row:
+    sides = judgement.baseline, judgement.side
+    found = counters.judge(*sides, row.benchmark, threshold, rate, judgement.drift)
+    moved = []
+    for name, (before, after, estimate) in found.moved.items():
+        low, high = estimate.interval() if before and after else (None, None)
+        moved.append(CounterChange(name, low and estimate.ratio, low, high, before, after))
+    return msgspec.structs.replace(row, counters=moved, same_counters=found.same)
+
+
+def _as_measured(results: Results) -> Iterator[Stacks]:
+    for side in results.sides:
+        for metric in results.metrics if side.profiles else ():
+            if spent := functions.spent(side, metric.name):
+                yield _stacks(side.name, metric.name, spent)
+
+
+def _stacks(side: str, row: str, spent: functions.Spent) -> Stacks:
+    return Stacks(side, row, spent.has_kernel, spent.by_stack())

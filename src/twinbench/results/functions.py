@@ -1,0 +1,147 @@
+"""Which functions' time for the same work changed in a row.
+
+A profile is one boot's, and the machine may have been faster or slower then. So it gives only each
+function's share. The time that is shared out is that of the measured samples.
+"""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from twinbench.model import units
+from twinbench.model.profile import KERNEL
+from twinbench.results import counters
+from twinbench.results.judging import Judgement
+from twinbench.results.pooling import SideResults
+
+_MOST_NAMED = 5
+_LEAST_SHARE = 0.05  # of the change
+_BOOT_LUCK = 0.1  # how much a function's time varies between boots, against that of the others
+_FIXED_TIME = 0.05  # a sample's length changed by less than this share of its rate's change
+
+
+class Spent(NamedTuple):
+    """One side's processor time for a row's work."""
+
+    seconds: float
+    stacks: Counter[str]
+    has_kernel: bool
+
+    def by_stack(self) -> dict[str, float]:
+        total = self.stacks.total()
+        return {stack: self.seconds * count / total for stack, count in self.stacks.items()}
+
+    def samples_by_function(self) -> Counter[str]:
+        """Those in the function itself, and not in what it calls."""
+        found: Counter[str] = Counter()
+        for stack, count in self.stacks.items():
+            found[stack.rpartition(";")[2]] += count
+        return found
+
+    def frames(self) -> set[str]:
+        return {frame for stack in self.stacks for frame in stack.split(";")}
+
+
+class Function(NamedTuple):
+    name: str
+    is_in_kernel: bool
+    share: float  # of the change; below zero if it went the other way
+    baseline: float
+    side: float
+    only_on: str  # the side's name, if the other side's profile has it nowhere
+
+
+def spent(side: SideResults, row: str) -> Spent | None:
+    """None without a profile, or without counters."""
+    rounds = side.of(row)
+    name = rounds[0].benchmark.name if rounds and rounds[0].benchmark else ""
+    own = [profile for profile in side.profiles if profile.stacks.get(name)]
+    samples = (s for one in rounds for take in one.takes.values() for s in take.samples)
+    if not (own and (used := [s.usage for s in samples if s.usage and not s.error])):
+        return None
+    has_kernel = own[-1].has_kernel
+    stacks = sum((Counter(p.stacks[name]) for p in own if p.has_kernel == has_kernel), Counter())
+    seconds = (one.processor_seconds if has_kernel else one.user_seconds for one in used)
+    return Spent(statistics.fmean(seconds), stacks, has_kernel)
+
+
+class Difference(NamedTuple):
+    baseline: Spent
+    side: Spent  # for the baseline's amount of work, at the baseline's speed of the machine
+    functions: list[Function]
+    unexplained: float | None  # None if the samples' time did not go the way of the row
+
+
+def difference(row: Judgement, rate: float) -> Difference | None:
+    """`rate` is the chance of naming any falsely. None unless both sides have a like profile."""
+    name, sides = row.metric.name, (row.baseline, row.side)
+    before, after = (spent(side, name) for side in sides)
+    if not (before and after and before.has_kernel == after.has_kernel):
+        return None
+    fields = (
+        "seconds",
+        "processor_seconds",
+        "processor_seconds" if after.has_kernel else "user_seconds",
+    )
+    length, busy, sampled = (counters.change(*sides, name, field, row.drift) for field in fields)
+    if not (length and busy and sampled):
+        return None
+    more_work = _more_work(row, length)
+    after = after._replace(seconds=sampled.side / more_work)
+    before = before._replace(seconds=sampled.baseline)
+    # Threads can add more processor time than the clock shows, and waiting adds none.
+    way = math.copysign(1, row.cost)
+    change = way * max(way * (one.side / more_work - one.baseline) for one in (length, busy))
+    if change * way <= 0:
+        return Difference(before, after, [], None)
+    moved = _moved(before, after, sampled.estimate.reach() / 1.96, rate)
+    largest = sorted(moved, key=lambda one: -abs(one[2] - one[1]))[:_MOST_NAMED]
+    frames = before.frames(), after.frames()
+    found = [
+        Function(
+            frame.removesuffix(KERNEL),
+            frame.endswith(KERNEL),
+            (new - old) / change,
+            old,
+            new,
+            next((sides[1 - at].name for at in (0, 1) if frame not in frames[at]), ""),
+        )
+        for frame, old, new in largest
+        if abs((new - old) / change) >= _LEAST_SHARE
+    ]
+    found.sort(key=lambda one: -one.share)
+    return Difference(before, after, found, 1 - sum(one.share for one in found))
+
+
+def _more_work(row: Judgement, length: counters.Change) -> float:
+    """A benchmark that runs for a fixed time does more work on the faster side."""
+    measured = length.estimate.value + row.drift
+    is_fixed = abs(measured) + length.estimate.reach() < _FIXED_TIME * abs(row.cost)
+    is_speed = units.is_rate(row.metric.unit) or units.parse(row.metric.unit).each
+    return math.exp(-row.cost - row.drift) if is_fixed and is_speed else 1.0
+
+
+def _moved(
+    before: Spent, after: Spent, error: float, rate: float
+) -> Iterator[tuple[str, float, float]]:
+    """Each function that noise cannot explain, with its seconds on both sides. `error` is the
+    standard error of the ratio of their totals."""
+    counts = before.samples_by_function(), after.samples_by_function()
+    names = sorted(counts[0].keys() | counts[1].keys())
+    edge = statistics.NormalDist().inv_cdf(1 - rate / len(names) / 2)
+    for name in names:
+        seconds, variance = [], 0.0
+        pooled = (counts[0][name] + counts[1][name] + 1) / (sum(map(Counter.total, counts)) + 2)
+        for side, own in zip((before, after), counts, strict=True):
+            share = own[name] / own.total()
+            # A side with few samples of a function may only have missed it.
+            spread = max(share * (1 - share), pooled * (1 - pooled) * (own[name] < 10))
+            variance += side.seconds**2 * (
+                spread / own.total() + (_BOOT_LUCK * share * (1 - share)) ** 2
+            )
+            seconds.append(side.seconds * share)
+        variance += (error * min(seconds)) ** 2
+        if abs(seconds[1] - seconds[0]) > edge * math.sqrt(variance):
+            yield name, seconds[0], seconds[1]

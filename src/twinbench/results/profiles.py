@@ -1,0 +1,37 @@
+"""The profiles in a run's folder: a compressed JSON file for each side."""
+
+import gzip
+import io
+from pathlib import Path
+
+import msgspec
+
+from twinbench.core import compression, files, limits
+from twinbench.core.errors import TwinbenchError, naming_archive
+from twinbench.model import jsonfile
+from twinbench.model.profile import Profile
+from twinbench.results.run import Run
+
+
+def _path(run: Run, side: str) -> Path:
+    number = 1 + [one.name for one in run.plan.sides].index(side)
+    return run.folder / f"profile-{number}.json.gz"
+
+
+def save(run: Run, side: str, profile: Profile) -> None:
+    text = msgspec.json.encode(profile, order="sorted")
+    files.write_atomically(_path(run, side), gzip.compress(text, mtime=0))
+
+
+def load(run: Run, side: str) -> Profile:
+    """A file that is absent or damaged gives an empty one, since no verdict rests on it."""
+    if not (path := _path(run, side)).is_file():
+        return Profile()
+    try:
+        data = files.read_capped(path, limits.JSON_BYTES)
+        with naming_archive(path.name):
+            chunks = compression.gzip_members(io.BytesIO(data), len(data))
+            text = b"".join(compression.capped(chunks, limits.PROFILE_BYTES))
+        return jsonfile.decode(text, Profile, path.name)
+    except TwinbenchError as error:
+        return Profile(missing={item.name: error.message for item in run.suite.benchmarks})
