@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from twinbench.report.plots import Card, Line, Scale
+from twinbench.report.plots import Card, Chart, Frame, Line, Scale
 
 Rows = list[list[str]]
 
@@ -69,6 +69,26 @@ class Plot(Part, frozen=True):
 
 class Samples(Part, frozen=True):
     cards: Iterable[Card]  # only HTML can draw them
+
+
+class Flames(Part, frozen=True):
+    """A flame graph, with callers above. Only HTML can draw it."""
+
+    root: Frame
+    rows: int
+    title: str  # for a screen reader
+    legend: str
+    zoom: str  # the label of the switch
+    keys: str  # how to operate it
+
+
+class Sweep(Part, frozen=True):
+    """Each row against a setting. Only HTML can draw it."""
+
+    setting: str
+    curves: list[str]  # their names, in every chart's order; a lone curve has none
+    charts: list[Chart]
+    values: str  # the label that opens a chart's table
 
 
 def only(view: View, *parts: Part) -> list[Part]:

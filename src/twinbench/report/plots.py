@@ -1,4 +1,4 @@
-"""Where things go in a plot, in percent of its width. Faster is always to the right."""
+"""Where things go in a plot, in percent of its size. On a scale of speed, faster is right."""
 
 import collections
 import math
@@ -69,6 +69,35 @@ class Card(NamedTuple):
     strips: list[Strip]
     ticks: Labelled
     is_on_scale: bool
+
+
+class Frame(NamedTuple):
+    """A function in a flame graph, and below it those that it calls."""
+
+    label: str  # what is drawn in it
+    text: str  # its name and its times
+    width: float  # of its caller's
+    way: str  # "slower", "faster" or nothing
+    strength: float  # of its colour, up to 1
+    callees: list["Frame"]
+
+
+class Point(NamedTuple):
+    x: float
+    y: float  # from the top
+    interval: tuple[float, float] | None  # its top, which is negative if it runs off, and bottom
+
+
+class Chart(NamedTuple):
+    """One row of a sweep."""
+
+    title: str
+    subtitle: str
+    x_ticks: Labelled
+    y_ticks: Labelled
+    baseline: float | None  # its height
+    curves: list[list[Point | None]]  # a side with no value breaks its curve
+    table: list[list[str]]  # the same as text, with a heading
 
 
 def _samples(items: Iterable[Measurement]) -> list[float]:
