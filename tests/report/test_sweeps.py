@@ -115,7 +115,7 @@ def test_a_wild_interval_runs_off_the_top():
 
 def test_a_value_that_is_no_number_is_left_out_and_named():
     parts = list(sweeps.of(comparison({"env.GOGC": ["off", "50", "100"]})))
-    assert parts[2].text == "Not plotted, since GOGC is not a number there: s0 (off)."
+    assert parts[2].text == "Not plotted, since GOGC is off there: s0."
     assert [row[0] for row in parts[3].charts[0].table[1:]] == ["s1", "s2"]
 
 

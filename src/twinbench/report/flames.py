@@ -21,11 +21,12 @@ _LONGEST_LABEL = 60
 _LONGEST_NAME = 240
 _KEPT_CALLS = 3  # at the end of a chain that is folded
 
-_LEGEND = (
-    "Callers are above; width is both sides' time together; ▲ striped takes more time on {1} than "
-    "on {0}, ▼ solid less, grey much the same; narrow and very deep frames are left out."
+_LEGEND = "▲ striped: more time on {1} than on {0}. ▼ solid: less. Width: both times together."
+_HELP = (
+    "Tap or click a frame, or Tab to the graph and use the arrow keys, to read its times. Callers "
+    "are above, and narrow or very deep frames are left out. A colour marks a change of "
+    f"{_LEAST_CHANGE:.0%} or more, which in a narrow frame may be chance."
 )
-_KEYS = "Tap or click a frame, or Tab to the graph and use the arrow keys, to read its times."
 
 
 class _Stack(NamedTuple):
@@ -75,7 +76,7 @@ def graph(baseline: Mapping[str, float], side: Mapping[str, float], names: tuple
     root, rows = _tree(whole, names)
     title = f"Flame graph of {names[1]} against {names[0]}"
     zoom = "Zoom into the chosen frame"
-    return Flames(root, rows, title, _LEGEND.format(*names), zoom, _KEYS, shown=View.PAGE)
+    return Flames(root, rows, title, _LEGEND.format(*names), zoom, _HELP, shown=View.PAGE)
 
 
 def _times(stacks: list[_Stack]) -> tuple[float, float]:

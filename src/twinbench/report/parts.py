@@ -79,7 +79,7 @@ class Flames(Part, frozen=True):
     title: str  # for a screen reader
     legend: str
     zoom: str  # the label of the switch
-    keys: str  # how to operate it
+    help: str  # how to operate and read it
 
 
 class Sweep(Part, frozen=True):

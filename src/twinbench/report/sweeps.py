@@ -57,8 +57,9 @@ def of(found: Comparison) -> Iterator[Part]:
         Heading(f"By {axis.name}"),
         Sentence(_LEGEND.format(baseline) + _ADJUSTED * is_adjusted, "soft"),
     ]
-    if others := [f"{s} ({text})" for s, text in axis.texts.items() if s not in axis.places]:
-        said = f"Not plotted, since {axis.name} is not a number there: {wording.listed(others)}."
+    if others := [side for side in axis.texts if side not in axis.places]:
+        texts = " or ".join(dict.fromkeys(axis.texts[side] for side in others))
+        said = f"Not plotted, since {axis.name} is {texts} there: {wording.listed(others)}."
         parts.append(Sentence(said))
     setting = axis.name + " (log scale)" * axis.is_log
     names = list(curves) if len(curves) > 1 else []
