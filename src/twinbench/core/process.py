@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.parallel import Background
@@ -51,15 +52,7 @@ def attempt(
     """Runs a command to its end, whatever its exit status."""
     name = Path(command[0]).name
     try:
-        child = subprocess.Popen(
-            tethered(command),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=env,
-            cwd=cwd,
-            creationflags=OWN_CONSOLE,
-        )
+        child = _start(command, env, cwd)
         try:
             # On Windows, Ctrl-C cannot interrupt the thread that is in `communicate`.
             printed = Background(lambda: child.communicate(stdin, timeout)).result()
@@ -71,9 +64,25 @@ def attempt(
         raise TwinbenchError(
             f"{name} did not finish within {timeout:g} s", "Try again; `doctor` checks the host."
         ) from None
+
+
+def _start(
+    command: Command, env: Mapping[str, str] | None, cwd: Path | None
+) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(
+            tethered(command),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=env,
+            cwd=cwd,
+            creationflags=OWN_CONSOLE,
+        )
     except OSError as error:
         raise TwinbenchError(
-            f"cannot start {name}: {error.strerror}", "`doctor` says what the host lacks."
+            f"cannot start {Path(command[0]).name}: {error.strerror}",
+            "`doctor` says what the host lacks.",
         ) from None
 
 
@@ -89,10 +98,53 @@ def run(
     """Returns a command's output, or raises with the end of what it said."""
     done = attempt(command, timeout=timeout, env=env, stdin=stdin, cwd=cwd)
     if done.returncode:
-        said = last_lines((done.stdout + done.stderr).decode(errors="replace"))
-        message = f"{Path(command[0]).name} exited with status {done.returncode}:\n{said}"
-        raise TwinbenchError(hide_passwords(message), hint)
+        raise _failure(command, done.returncode, done.stdout + done.stderr, hint)
     return done.stdout.decode(errors="replace")
+
+
+@contextlib.contextmanager
+def reading(
+    command: Command,
+    *,
+    hint: str,
+    env: Mapping[str, str] | None = None,
+    stdin: bytes = b"",
+    cwd: Path | None = None,
+) -> Iterator[IO[bytes]]:
+    """Yields a command's output as it comes. Raises as `run` does, once the block is over.
+
+    The block raises EOFError if the output ends too soon.
+    """
+    child = _start(command, env, cwd)
+    source, output, errors = child.stdin, child.stdout, child.stderr
+    assert source and output and errors
+
+    def feed() -> None:
+        with contextlib.suppress(OSError), source:  # the exit status says why it stopped reading
+            source.write(stdin)
+
+    def listen() -> bytes:
+        with errors:
+            return errors.read()
+
+    Background(feed)
+    said, is_whole = Background(listen), False
+    try:
+        with output, contextlib.suppress(EOFError):
+            yield output
+            output.read()
+            is_whole = True
+        if child.wait() or not is_whole:
+            raise _failure(command, child.returncode, said.result(), hint)
+    finally:
+        child.kill()
+        child.wait()
+
+
+def _failure(command: Command, status: int, printed: bytes, hint: str) -> TwinbenchError:
+    said = last_lines(printed.decode(errors="replace"))
+    message = f"{Path(command[0]).name} exited with status {status}:\n{said}"
+    return TwinbenchError(hide_passwords(message), hint)
 
 
 @contextlib.contextmanager

@@ -1,15 +1,31 @@
-"""A folder of the user's own work, as a run records it."""
+"""A folder or a commit of the user's own work, as a run records it."""
 
+import re
 from collections.abc import Iterable
 from typing import Annotated, Protocol
 
 import msgspec
 
+from twinbench.core.errors import BadValueError
 from twinbench.model import values
 from twinbench.model.lock import Sha256
 
 
-class Work(msgspec.Struct, frozen=True):
+class Commit(msgspec.Struct, frozen=True):
+    hash: str  # SHA-1 or SHA-256, in full
+    short: str  # the start of it, which was unambiguous in its repository
+    subject: str  # empty if the commit has no message
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", self.hash):
+            raise BadValueError(f"{self.hash[:70]!r} is not the hash of a commit")
+        if len(self.short) < 4 or not self.hash.startswith(self.short):
+            raise BadValueError(f"{self.short[:70]!r} is not short for {self.hash}")
+        if self.subject and values.label(self.subject) != self.subject:
+            raise BadValueError(f"{self.subject[:60]!r} is not one line")
+
+
+class Work(msgspec.Struct, frozen=True, omit_defaults=True):
     """`name` holds no path, since runs get shared."""
 
     name: str
@@ -18,6 +34,8 @@ class Work(msgspec.Struct, frozen=True):
     # equal: a new checkout has other file times, and so another archive.
     content: Sha256
     files: Annotated[int, msgspec.Meta(ge=0)]
+    # The short hash of the commit that this is a copy of. A folder or a working tree has none.
+    commit: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{0,64}\Z")] = ""
 
     def __post_init__(self) -> None:
         values.label(self.name)

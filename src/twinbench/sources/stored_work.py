@@ -1,6 +1,7 @@
 """The copies of work in the store: what they hold, and what must not be published from them."""
 
 import contextlib
+import hashlib
 import os
 import posixpath
 from collections.abc import Iterable
@@ -13,6 +14,8 @@ from twinbench.core.errors import ArchiveError, TwinbenchError
 from twinbench.core.home import Home
 from twinbench.core.tar import Kind
 from twinbench.model import FORMAT, jsonfile
+from twinbench.model.work import Work
+from twinbench.sources import work_archive
 from twinbench.sources.folder import secret_files
 from twinbench.store.workspace import Workspace
 
@@ -38,10 +41,15 @@ def origin(sha256: str, home: Home) -> Origin:
 
 
 def record(sha256: str, folder: str, names: Iterable[str], home: Home) -> None:
+    record_ignored(sha256, _ask_git(folder, set(names)), home)
+
+
+def record_ignored(sha256: str, ignored: list[str] | None, home: Home) -> None:
+    """For a caller that already knows which of the copy's files git ignores."""
     used_in = sorted({*origin(sha256, home).used_in, _readable(os.getcwd())})
     path = origin_path(sha256, home)
     path.parent.mkdir(exist_ok=True)
-    jsonfile.save(path, Origin(ignored=_ask_git(folder, set(names)), used_in=used_in))
+    jsonfile.save(path, Origin(ignored=ignored, used_in=used_in))
 
 
 def _ask_git(top: str, names: set[str]) -> list[str] | None:
@@ -114,10 +122,38 @@ def _ignored_by(rules: dict[str, str], names: Iterable[str]) -> list[str]:
     return list(filter(is_ignored, names))
 
 
+def changed_files(before: Work, after: Work, workspace: Workspace) -> list[str] | None:
+    """The files and links that were added, removed or changed. None if a copy is not stored."""
+    store = workspace.store
+    if not (store.has(before.sha256) and store.has(after.sha256)):
+        return None
+    old, new = (_states(store.path(work.sha256)) for work in (before, after))
+    return sorted(_readable(name) for name in old | new if old.get(name) != new.get(name))
+
+
+def _states(path: Path) -> dict[str, tuple[int, str, bytes]]:
+    """The mode, link and hash of everything in a copy but its folders."""
+    found: dict[str, tuple[int, str, bytes]] = {}
+    with path.open("rb") as file:
+        for member in tar.scan(file, 0, path.stat().st_size):
+            name, target = member.name.removeprefix("./"), member.link.removeprefix("./")
+            if member.kind is Kind.HARD_LINK and target in found:
+                found[name] = found[target]
+            elif member.kind is not Kind.FOLDER:
+                file.seek(member.offset)
+                digest = hashlib.sha256()
+                for piece in work_archive.pieces(file, member.size):
+                    digest.update(piece)
+                found[name] = member.mode, member.link, digest.digest()
+    return found
+
+
 def stored(home: Home) -> list[Path]:
-    """A copy is told from the store's other entries by the time that its first file was given."""
+    """A copy is known by the record of its origin, or by the time that its first file was given."""
 
     def is_copy(path: Path) -> bool:
+        if origin_path(path.name, home).exists():
+            return True
         with contextlib.suppress(ArchiveError, ValueError), path.open("rb") as file:
             for first in tar.scan(file, 0, path.stat().st_size):
                 file.seek(first.offset - tar.BLOCK + 136)

@@ -19,7 +19,7 @@ _VERSION_CONTROL = {".git", ".hg", ".svn"}
 _CACHE_FOLDERS = {".venv", "__pycache__", ".tox", ".nox", ".vs"}
 _CACHE_FILES = {".DS_Store", "Thumbs.db"}
 _CACHE_TAG = b"Signature: 8a477f597d28d172789f06886806bc55"
-_DEEPEST = 200
+DEEPEST = 200
 _MOST_LISTED = 20  # for each reason
 
 
@@ -77,6 +77,22 @@ def listed(names: Sequence[str], most: int = _MOST_LISTED) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def entry_at(path: str, name: str) -> Entry | None:
+    """What is there, unless it is a socket, a pipe or a device. A folder is not looked into."""
+    status = os.lstat(path)
+    kind = _kind(status)
+    link = _link(path, name) if kind is Kind.SYMLINK else ""
+    return Entry(name, kind, path, status, link) if kind else None
+
+
+def usual_reason(entry: Entry, home: str) -> Reason | None:
+    """Why `walk` leaves this out, where no ignore file names it. `home` is a real path."""
+    if reason := _reason_by_name(os.path.basename(entry.path), entry.kind):
+        return reason
+    names = set(_children(entry.path)) if entry.kind is Kind.FOLDER else set()
+    return _reason_by_content(entry.path, entry.status, names, home)
+
+
 class _Walker:
     def __init__(self, most: int) -> None:
         self.entries: list[Entry] = []
@@ -91,9 +107,9 @@ class _Walker:
         children: dict[str, os.DirEntry[str]],
         ignore_files: Sequence[IgnoreFile],
     ) -> None:
-        if name.count("/") >= _DEEPEST:
+        if name.count("/") >= DEEPEST:
             raise TwinbenchError(
-                f"{path} lies more than {_DEEPEST} folders deep",
+                f"{path} lies more than {DEEPEST} folders deep",
                 f"Name it in {ignore_file.NAME} to leave it out.",
             )
         if ignore_file.NAME in children:
@@ -124,7 +140,7 @@ class _Walker:
             reason = _reason_by_name(child.name, kind)
         children = _children(child.path) if is_folder and reason is None else {}
         if reason is None and ignored is None:
-            reason = self._reason_by_content(child, kind, set(children))
+            reason = _reason_by_content(child.path, status, set(children), self._home)
         if reason:
             self.left_out.append(LeftOut(f"{name}/" if is_folder else name, reason))
         elif is_folder:
@@ -134,21 +150,22 @@ class _Walker:
         else:
             self.entries.append(Entry(name, Kind.FILE, child.path, status))
 
-    def _reason_by_content(
-        self, child: os.DirEntry[str], kind: Kind | None, names: set[str]
-    ) -> Reason | None:
-        if kind is Kind.FILE:
-            size = child.stat(follow_symlinks=False).st_size
-            is_ours = recognise.is_twinbench_file(child.path, child.name, size)
-            return Reason.TWINBENCH if is_ours else None
-        if kind is not Kind.FOLDER:
-            return None
-        if child.path == self._home or recognise.is_run(child.path, names):
-            return Reason.TWINBENCH
-        tag = os.path.join(child.path, "CACHEDIR.TAG")
-        is_tagged = "CACHEDIR.TAG" in names and recognise.head(tag).startswith(_CACHE_TAG)
-        is_virtual_environment = "pyvenv.cfg" in names and names & {"bin", "Scripts"}
-        return Reason.CACHE if is_tagged or is_virtual_environment else None
+
+def _reason_by_content(
+    path: str, status: os.stat_result, names: set[str], home: str
+) -> Reason | None:
+    kind = _kind(status)
+    if kind is Kind.FILE:
+        is_ours = recognise.is_twinbench_file(path, os.path.basename(path), status.st_size)
+        return Reason.TWINBENCH if is_ours else None
+    if kind is not Kind.FOLDER:
+        return None
+    if path == home or recognise.is_run(path, names):
+        return Reason.TWINBENCH
+    tag = os.path.join(path, "CACHEDIR.TAG")
+    is_tagged = "CACHEDIR.TAG" in names and recognise.head(tag).startswith(_CACHE_TAG)
+    is_virtual_environment = "pyvenv.cfg" in names and names & {"bin", "Scripts"}
+    return Reason.CACHE if is_tagged or is_virtual_environment else None
 
 
 def _children(folder: str) -> dict[str, os.DirEntry[str]]:

@@ -1,0 +1,1 @@
+"""Reading a repository with the user's own git, for `sources/commits.py`."""
