@@ -107,6 +107,7 @@ def test_a_failed_sample_or_gate_raises_with_the_whole_result(memory):
 
 BAD = [-1, 1.5j, float("nan"), True, object(), b"x", "a\0b", "\ud800", "x" * 5000, [None]]
 BAD_FOR = {"results": [None, 1, "a\0b"], "label": ["", "a\0b", "x" * 5000]}
+BAD_FOR |= {"build": ["", "a\0b", 1], "profile": []}
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -1,6 +1,7 @@
 """A backend with no guest: it answers each benchmark from a function, at once and on any OS."""
 
 import contextlib
+import gzip
 import time
 from collections import Counter
 from typing import ClassVar
@@ -13,6 +14,7 @@ from twinbench.guest.records import Pause, Step
 from twinbench.model.run_data import HostState, Rest, argument_field, parameter_path, sysfs_field
 
 NAME = "memory"
+_NOTHING = gzip.compress(b"")  # what every build and profile comes to
 
 
 class Memory(Backend):
@@ -31,6 +33,10 @@ class Memory(Backend):
     def value(side, row):
         """A number, or the text of a failure. It may raise, to stop the run in mid-boot."""
         return float(side.env.get("V", 1))
+
+    @staticmethod
+    def usage(side, benchmark):
+        return None
 
     def host_facts(self):
         return {"host.id": "h"}
@@ -107,7 +113,8 @@ class _Records:
                 values = [self._backend.value(side, m.name) for m in item.metrics()]
                 taken[number, index] += 1
                 last = taken[number, index] == tasks[number].order.count(index)
-                yield Step(item, "", 0.0, values, taken[number, index] - 1, last, index)
+                step = Step(item, "", 0.0, values, taken[number, index] - 1, last, index)
+                yield step._replace(usage=self._backend.usage(side, item), attachment=_NOTHING)
 
     def side_facts(self, side):
         return {}

@@ -57,7 +57,7 @@ def test_the_python_interface_has_the_same_keywords():
     done = twinbench.bench(env="env.yaml", command="x", before="y", work=[Path("old"), "new"])
     assert done.comparison.comparisons[0].verdict == "slower"
     with pytest.raises(twinbench.TwinbenchError, match="is not a command"):
-        twinbench.bench(env="env.yaml", command=["make", "-j2"], work="old")
+        twinbench.bench(env="env.yaml", command=[["make", "-j2"]], work="old")
 
 
 def test_folders_of_one_name_get_distinct_sides(cli):
@@ -74,16 +74,26 @@ def test_under_time_the_folders_share_each_boot_and_alternate(cli, memory):
     assert {tuple(turn) for turn in turns} == {(0, 1), (1, 0)}
 
 
-def test_an_edit_keeps_the_lock_but_not_the_baseline(cli):
-    cli(*COMMAND, "--work", "old", "--label", "first")
+def test_a_second_run_after_an_edit_compares_with_the_first_and_names_the_edit(cli):
+    cli(*COMMAND, "--work", "old")
     lock = Path("env.lock.json").read_bytes()
     write("old/a", "edited")
-    assert "the work differs (old, " in cli(*COMMAND, "--work", "old", "--label", "second").words
+    write("old/src/new.c", "")
+    said = cli(*COMMAND, "--work", "old").words
+    assert "Against '1', side '1, edited' (an edit of old) is the same" in said
+    assert "Edited from '1' to '1, edited': a and src/new.c." in said
+    assert "src/new.c" in cli("compare").out
     assert Path("env.lock.json").read_bytes() == lock
-    assert len(cli("compare", "--format", "json").json()["runs_used"]) == 1
+    assert not any(b"new.c" in data for data in commands.files_under("results").values() if data)
+
+
+def test_an_edit_together_with_an_upgrade_compares_only_by_force(cli, memory):
+    cli(*COMMAND, "--work", "old")
+    write("old/a", "edited")
+    memory.facts["model.version"] = "2"
+    assert "the work differs (old, " in cli(*COMMAND, "--work", "old").words
     assert "the work differs" in cli.refuses("compare", *named_runs())
     forced = cli("compare", *named_runs(), "--force", "--format", "json").json()
-    assert [side["name"] for side in forced["sides"]] == ["first", "second"]
     assert "the work differs" in forced["forced"][0]
 
 

@@ -59,7 +59,8 @@ def test_whatever_twinbench_writes_is_known_under_any_name(cli, memory, monkeypa
     experiment.sides()
     cli("init")
     cli(*experiment.TWO_SIDED, "--results", "out/deep")
-    for form, suffix in zip(FORMATS, ("txt", "md", "html", "json", "csv", "txt"), strict=True):
+    marked = [form for form in FORMATS if form != "folded"]  # speedscope refuses any other line
+    for form, suffix in zip(marked, ("txt", "md", "html", "json", "csv", "txt"), strict=True):
         cli("compare", "--results", "out/deep", "--format", form, "--output", f"{form}.{suffix}")
     write("powershell.txt", Path("text.txt").read_text("utf-8").encode("utf-16"))
     for command, name in [("build-env", "a.tar"), ("build-env", "a.wsl"), ("bundle", "b")]:

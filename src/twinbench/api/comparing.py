@@ -64,7 +64,7 @@ def compare(
             chosen = choosing.from_runs(named, rows, force=force, baseline=first)
         else:
             chosen = choosing.from_folder(folder, rows, force=force, baseline=first)
-        found = Comparison.of(chosen, band)
+        found = Comparison.of(chosen, band, workspace)
         if target:
             session.write(found.render(form, verbose=verbose), target, workspace)
     if condition:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from twinbench import report
 from twinbench.api import gate, listing, options, session
-from twinbench.api.options import Name, Names
+from twinbench.api.options import Name, Names, Texts
 from twinbench.api.outcomes import (
     BenchRun,
     Bisection,
@@ -34,7 +34,9 @@ def bench(
     env: Name | None = None,
     sides: Name | None = None,
     suite: Name | None = None,
-    command: str | None = None,
+    command: Texts = None,
+    name: Texts = None,
+    build: str | None = None,
     before: str | None = None,
     work: Names = None,
     quick: bool = False,
@@ -49,6 +51,9 @@ def bench(
     fail_on: str | None = None,
     bundle: Name | None = None,
     vm: str | None = None,
+    git: Texts = None,
+    vary: Texts = None,
+    same_output: bool = False,
     profile: bool | None = None,
     no_profile: bool = False,
     hosts: Names = None,
@@ -62,7 +67,8 @@ def bench(
     choice = options.choice(
         env=env, bundle=bundle, suite=suite, command=command, before=before, only=only,
         quick=quick, sides=sides, work=work, backend=backend, label=label, vm=vm,
-        profile=profile, no_profile=no_profile,
+        profile=profile, no_profile=no_profile, command_names=name, build=build, git=git,
+        vary=vary, same_output=same_output,
     )  # fmt: skip
     limits = options.limits(rounds=rounds, max_rounds=max_rounds, time=time, threshold=threshold)
     condition = flags.choice("fail-on", fail_on, gate.CONDITIONS)
@@ -90,12 +96,14 @@ def bench(
             outcome = fleet.start(named_hosts, choice, limits, folder, workspace)
         else:
             outcome = benching.start(choice, limits, folder, workspace)
-    if outcome.failure and not outcome.runs:
-        raise outcome.failure
-    run, folders = outcome.runs[0], tuple(run.folder for run in outcome.runs)
-    compared = choosing.from_folder(run.folder.parent, latest=outcome.runs)
-    theirs = choosing.from_runs(outcome.authors_runs, force=True) if outcome.authors_runs else None
-    comparison = Comparison.of(compared, limits.threshold or run.plan.threshold)
+        if outcome.failure and not outcome.runs:
+            raise outcome.failure
+        run, folders = outcome.runs[0], tuple(run.folder for run in outcome.runs)
+        compared = choosing.from_folder(run.folder.parent, latest=outcome.runs)
+        theirs = (
+            choosing.from_runs(outcome.authors_runs, force=True) if outcome.authors_runs else None
+        )
+        comparison = Comparison.of(compared, limits.threshold or run.plan.threshold, workspace)
     done = BenchRun(run.folder, comparison, folders, run, outcome.way_back, theirs)
     if outcome.failure:
         raise ResultError(outcome.failure.message, outcome.failure.hint, done)
@@ -141,9 +149,12 @@ def bisect(
     *,
     sides: Name | None = None,
     wsl: str | None = None,
+    git: str | None = None,
     env: Name | None = None,
     suite: Name | None = None,
-    command: str | None = None,
+    command: Texts = None,
+    name: Texts = None,
+    build: str | None = None,
     before: str | None = None,
     work: Names = None,
     quick: bool = False,
@@ -166,7 +177,8 @@ def bisect(
     """Finds where along ordered sides, or along a range of releases, each row changed."""
     choice = options.choice(
         env=env, suite=suite, command=command, before=before, only=only, quick=quick,
-        sides=sides, work=work, wsl=wsl, backend=backend,
+        sides=sides, work=work, wsl=wsl, backend=backend, command_names=name, build=build,
+        commits=git,
     )  # fmt: skip
     limits = options.limits(
         rounds=rounds, max_rounds=max_rounds, time=time, threshold=threshold,

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from twinbench import backends, report
-from twinbench.core import limits as bounds
 from twinbench.core.errors import TwinbenchError
 from twinbench.model import flags, shell_text, values
 from twinbench.model.budget import Limits
@@ -15,6 +14,7 @@ from twinbench.model.choice import Choice
 
 Name = str | Path
 Names = Name | Iterable[Name] | None
+Texts = str | Iterable[str] | None
 
 
 def name(keyword: str, given: object) -> str:
@@ -27,10 +27,15 @@ def name(keyword: str, given: object) -> str:
 
 def names(keyword: str, given: object) -> list[str]:
     """The values of a flag that can be repeated. One value is a list of one."""
+    return [name(keyword, one) for one in _several(given)]
+
+
+def _several(given: object) -> list[object]:
+    """None among them is wrapped, so that it is refused and not taken as "not given"."""
     if given is None:
         return []
     several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    return [name(keyword, [one] if one is None else one) for one in several]
+    return [[one] if one is None else one for one in several]
 
 
 def folder(keyword: str, given: object) -> Path:
@@ -72,11 +77,17 @@ def choice(
     bundle: object = None,
     suite: object = None,
     command: object = None,
+    command_names: object = None,
+    build: object = None,
     before: object = None,
     only: object = None,
     quick: object = False,
     sides: object = None,
     work: object = None,
+    git: object = None,
+    commits: object = None,
+    vary: object = None,
+    same_output: object = False,
     wsl: object = None,
     backend: object = None,
     label: object = None,
@@ -88,7 +99,15 @@ def choice(
         env=name("env", env),
         bundle=name("bundle", bundle),
         suite=name("suite", suite),
-        command=_script("command", command),
+        commands=tuple(_script("command", one) for one in _several(command)),
+        names=tuple(
+            flags.convert("name", n, values.label) or "" for n in names("name", command_names)
+        ),
+        build=_script("build", build),
+        git=tuple(names("git", git)),
+        commits="" if commits is None else name("git", commits) or " ",
+        vary=tuple(names("vary", vary)),
+        same_output=bool(same_output),
         before=_script("before", before),
         only=prefixes(only),
         quick=bool(quick),
@@ -103,25 +122,31 @@ def choice(
     )
     flags.exclusive(profile=profile, **{"no-profile": no_profile})
     flags.exclusive(env=chosen.env, bundle=chosen.bundle)
-    flags.exclusive(command=chosen.command, suite=chosen.suite)
+    flags.exclusive(command=chosen.commands, suite=chosen.suite)
     flags.exclusive(wsl=chosen.releases, sides=chosen.sides)
     flags.exclusive(wsl=chosen.releases, backend=chosen.backend != "wsl")
+    flags.exclusive(git=chosen.commits, wsl=chosen.releases)
+    flags.exclusive(git=chosen.commits, sides=chosen.sides)
     _check_work(chosen)
+    if chosen.names and not len(chosen.commands) == len(chosen.names) == len({*chosen.names}):
+        raise TwinbenchError(
+            "--name must be given once for each --command",
+            "Give each command a name of its own, in the same order.",
+        )
     return chosen
 
 
 def _check_work(chosen: Choice) -> None:
     if "" in chosen.work:
         raise TwinbenchError("--work is empty", "Name a folder; '.' is the current one.")
+    if chosen.work[1:] and (chosen.git or chosen.commits):
+        raise TwinbenchError("with --git, --work names the repository", "Give one folder.")
     if len(chosen.work) > 1 and (chosen.sides or chosen.label):
         raise TwinbenchError(
             "several --work folders are the sides, so they do not go with "
             + ("--sides" if chosen.sides else "--label"),
             "For other names or more settings, give each side of a sides file its `work`.",
         )
-    if len(chosen.work) > bounds.SIDES:
-        message = f"--work names more than {bounds.SIDES} folders"
-        raise TwinbenchError(message, "Compare them in several runs.")
 
 
 def _script(flag: str, given: object) -> str:

@@ -18,6 +18,7 @@ from twinbench.report import (
     bisection_parts,
     comparison,
     comparison_parts,
+    edits,
     explanation,
     explanation_parts,
     exports,
@@ -28,6 +29,7 @@ from twinbench.results.pooling import Results
 from twinbench.results.run import Run
 from twinbench.stats.bisection import Finding
 from twinbench.stats.estimates import Estimate
+from twinbench.store.workspace import Workspace
 
 _EXPORTS = {
     "json": exports.comparison_json,
@@ -45,9 +47,14 @@ class Comparison(comparison.Comparison, frozen=True, kw_only=True):
     """Has the fields of the JSON output of `compare`."""
 
     @classmethod
-    def of(cls, results: Results, threshold: float) -> "Comparison":
+    def of(
+        cls, results: Results, threshold: float, workspace: Workspace | None = None
+    ) -> "Comparison":
+        """With a workspace, whose store holds the copies of work, it names the edited files."""
         make = across_hosts.comparison if results.hosts else from_results.comparison
-        return cls(**msgspec.structs.asdict(make(results, threshold)))
+        found = make(results, threshold)
+        notes = [*(edits.notes(results, workspace) if workspace else ()), *found.notes]
+        return cls(**msgspec.structs.asdict(msgspec.structs.replace(found, notes=notes)))
 
     def render(
         self, format: str = "text", encoding: str = "utf-8", *, verbose: bool = False

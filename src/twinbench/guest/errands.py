@@ -5,6 +5,7 @@ prepares it, limits its time and reports its failure. Its result comes back as a
 import re
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 
 import msgspec
 
@@ -12,7 +13,7 @@ from twinbench.core import privacy
 from twinbench.guest import script
 from twinbench.model.suite import Benchmark
 
-_SECONDS_TO_RESOLVE = 300
+_SECONDS_TO_RESOLVE, _SECONDS_TO_BUILD = 300, 3600
 _LONGEST_NAME = 300
 # A compiler adds these to the copies and parts of a function, and numbers them as it likes.
 _CLONE = re.compile(r"(\.(cold|constprop|isra|part|llvm|lto_priv)(\.\d+)?)+(?=(_\[k\])?$)")
@@ -20,7 +21,7 @@ _CLONE = re.compile(r"(\.(cold|constprop|isra|part|llvm|lto_priv)(\.\d+)?)+(?=(_
 
 def _of_script(item: Benchmark, run: str) -> Benchmark:
     """`run` prints a number at its end, so that it needs no timer."""
-    return msgspec.structs.replace(item, run=run, read="number", unit="n", pattern="")
+    return msgspec.structs.replace(item, run=run, read="number", unit="n", pattern="", reported=())
 
 
 def profiling(item: Benchmark, hertz: int, repeats: int) -> Benchmark:
@@ -52,3 +53,22 @@ def stacks_in(attachment: bytes) -> tuple[Counter[str], bool]:
 
 def _frame(name: str) -> str:
     return " ".join(privacy.printable(_CLONE.sub("", name)).split())[:_LONGEST_NAME] or "[unknown]"
+
+
+def building(items: Sequence[Benchmark]) -> list[Benchmark]:
+    """Builds benchmarks that share a folder of work. The last step attaches that as a tar."""
+    builds = {(item.build, *item.sizes.items()): item for item in items}
+    steps = [
+        Benchmark(
+            name=f"build {number}",
+            run=item.build,
+            samples=1,
+            timeout=max(item.timeout, _SECONDS_TO_BUILD),
+            sizes=item.sizes,
+            needs=item.needs,
+            work=item.work,
+        )
+        for number, item in enumerate(builds.values(), 1)
+    ]
+    packing = f"busybox tar -c . | busybox gzip -1 >{script.ATTACHMENT}\necho 1"
+    return [*steps, _of_script(msgspec.structs.replace(steps[-1], name="keep it"), packing)]

@@ -34,6 +34,8 @@ def in_full(benchmark: Benchmark, output: str, times: str, elapsed: float) -> li
 
     `elapsed` is how long the command ran by the guest's monotonic clock.
     """
+    if benchmark.reported:
+        return [in_full(part, output, times, elapsed)[0] for part in benchmark.parts()]
     try:
         if benchmark.is_timed:
             found = _times(times, len(benchmark.metrics()))

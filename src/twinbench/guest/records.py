@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from twinbench.core import compression, limits, privacy, process
 from twinbench.core.errors import TwinbenchError
-from twinbench.guest import fingerprint, readings, steps
+from twinbench.guest import fingerprint, missing, readings, steps
 from twinbench.guest.access import LackingError
 from twinbench.guest.channel import Channel, GuestLostError
 from twinbench.guest.readings import Reading
@@ -18,12 +18,13 @@ from twinbench.guest.steps import StepRecord
 from twinbench.guest.toolbox import LIBC_FIELDS, Toolbox, tool_field
 from twinbench.model import uses
 from twinbench.model.run_data import UNKNOWN, Fingerprint, Usage
+from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 
 BOOT_SECONDS = 120.0  # above WSL's own limits for a boot
 SET_UP_SECONDS = 600.0
 GRACE_SECONDS = 60.0
-_NO_OUTPUT = [",", "=", "="]
+_NO_OUTPUT = [",", "=", "=", "="]
 _STEAL = 7  # its place in /proc/stat; the numbers after it are counted in earlier ones too
 
 TIMER_FIELD = "timer"  # in the fingerprint of a boot that has timed rows and no tb-timer
@@ -46,8 +47,10 @@ class Step(NamedTuple):
     errors: str = ""  # the end of its standard error
     # For each reading, in its unit: the step of the clock or of the printed digits, or 0 for none.
     resolutions: Sequence[float] = ()
-    line: str = ""  # of the output, from which the value was read
+    lines: Sequence[str] = ()  # of the output, from which the values were read
     is_set_up: bool = False  # it is done once in a boot, however many samples follow
+    output: str = ""  # the end of its standard output
+    digest: str = ""  # of all of that, if the job asks for it
     usage: Usage | None = None
     attachment: bytes = b""  # in gzip; see errands.py
 
@@ -66,6 +69,14 @@ class Pause(NamedTuple):
     began: float  # on the host's monotonic clock
 
 
+class Delay(NamedTuple):
+    """`prepare`, or the wait for `ready`, has not ended yet."""
+
+    benchmark: Benchmark
+    step: str
+    output: str
+
+
 class _Clock(NamedTuple):
     host: float
     uptime: float
@@ -77,8 +88,9 @@ class _Clock(NamedTuple):
 class _Progress:
     """How far each side has come with one task."""
 
-    def __init__(self, task: Task, start_seconds: float = 0) -> None:
+    def __init__(self, task: Task, sides: Sequence[Side], start_seconds: float = 0) -> None:
         self.task = task
+        self._items = [task.benchmark.on(side) for side in sides]
         self._start_seconds = start_seconds
         self.has_failed = False
         self.surveys: list[list[str]] = []
@@ -92,11 +104,11 @@ class _Progress:
         if side in self._logged:
             return ""
         self._logged.add(side)
-        return steps.commands_log(self.task.benchmark)
+        return steps.commands_log(self._items[side])
 
     def tried(self, sample: StepRecord, trial: StepRecord) -> list[Step]:
         """A sample, and the trial after it. A failure there fails the side's samples from now."""
-        item = self.task.benchmark
+        item = self._items[trial.side]
         self._failed_trials[trial.side] = trial.failure_in_trial(item)
         if self._failed_trials[trial.side]:
             sample = sample._replace(errors=trial.errors)
@@ -110,7 +122,7 @@ class _Progress:
         item, side = self.task.benchmark, record.side
         if side not in self._wanted or record.name == TRIAL:
             raise ValueError(side)
-        cause = record.failure(item)
+        cause = record.failure(self._items[side])
         if record.name == "run":
             cause = cause or self._failed_trials.get(side, "")
         self.has_failed |= bool(cause)
@@ -136,7 +148,8 @@ class _Progress:
         seconds = record.elapsed + item.idle
         step = Step(item, log, seconds, values, position, last, side, record.errors)
         resolutions = [one.resolution for one in found]
-        return step._replace(resolutions=resolutions, line=found[0].line, usage=record.usage)
+        step = step._replace(output=record.output, digest=record.digest, usage=record.usage)
+        return step._replace(resolutions=resolutions, lines=[one.line for one in found])
 
     def ended_by(self, lost: GuestLostError) -> Iterator[Step]:
         """A last, failed sample for each side that has not had its last."""
@@ -203,13 +216,13 @@ class RecordReader:
         key = self._toolbox.go_key(self._job.sides[side])
         return {"go.version": self._toolbox.go_versions.get(key, UNKNOWN)}
 
-    def steps(self) -> Iterator[Step | Pause]:
+    def steps(self) -> Iterator[Step | Pause | Delay]:
         """If the guest is lost in a benchmark, that one fails, and the steps end there."""
         if not self.keeps_sides_apart:
             return
         tasks = self._job.tasks()
-        every = [_Progress(task, self._start_seconds()) for task in tasks]
-        progress = _Progress(tasks[0]._replace(order=[]))
+        every = [_Progress(task, self._job.sides, self._start_seconds()) for task in tasks]
+        progress = _Progress(tasks[0]._replace(order=[]), ())
         printed, attachment = _NO_OUTPUT, bytearray()
         held: list[StepRecord] | None = None  # a sample waits here for its trial
         while not self.lost:
@@ -223,6 +236,9 @@ class RecordReader:
                     continue
                 if kind == "rest":
                     yield Pause(self._arrived)
+                    continue
+                if kind == "delay":
+                    yield Delay(item, fields[0], steps.unpacked(fields[1]))
                     continue
                 if kind == "survey":
                     self._take_survey(progress, fields)
@@ -317,12 +333,12 @@ def _refusal(reason: str, subject: str, log: str) -> TwinbenchError:
             f"the guest cannot set {subject}{detail}",
             "Check that this kernel has that file, and that it takes this value.",
         )
-    missing = subject.strip(",").split(",")
+    tools = subject.strip(",").split(",")
     named = [
         f"{tool} (needs gcc and the C headers)" if tool.startswith("tb-") else tool
-        for tool in missing
+        for tool in tools
     ]
     return TwinbenchError(
         f"the image lacks what the suite needs: {', '.join(named)}{detail}",
-        f"{steps.ADD_A_PACKAGE} Or choose other benchmarks with --only or --suite.",
+        f"{missing.remedy(tools)} Or choose other benchmarks with --only or --suite.",
     )

@@ -4,6 +4,8 @@
 # The host defines these. Each replaces the shell that calls it.
 #   as_side_N COMMAND...   runs a command in the view and folder of side N, with only its variables
 #   sized SIDE COMMAND...  does the same, and adds the benchmark's sizes
+# And this one:
+#   use_command_of SIDE    calls use_command with what that side measures
 
 # Each entry is a task's number and a side. A task may begin many times in one boot.
 stopped=' ' tried=' '
@@ -74,10 +76,30 @@ watchdog() {
 # Keeps only the end of a step's output, however much it prints. The readers open the pipes
 # themselves, so they have finished starting before the step can.
 start_readers() {
-    [ -p $T/out.pipe ] || $BB mkfifo $T/out.pipe $T/err.pipe
-    $BB tail -c "$LOG_BYTES" $T/out.pipe >$T/out &
-    readers=$!
-    $BB tail -c "$LOG_BYTES" $T/err.pipe >$T/err &
+    [ -p $T/out.pipe ] || $BB mkfifo $T/out.pipe $T/err.pipe $T/out.rest $T/err.rest $T/out.all
+    for stream in out err; do
+        pipe=$T/$stream.rest
+        case $step:$stream:$DIGEST in
+        prepare:*) copy $stream $T/early ;;
+        run:out:1)
+            $BB md5sum $T/out.all >$T/digest &
+            readers="$readers $!"
+            copy out $T/out.all
+            ;;
+        *) pipe=$T/$stream.pipe ;;
+        esac
+        $BB tail -c "$LOG_BYTES" $pipe >$T/$stream &
+        readers="$readers $!"
+    done
+}
+
+# copy STREAM FILE: a plain file gets only the first megabyte or so, since a server may never stop.
+copy() {
+    (
+        trap '' XFSZ
+        ulimit -f 2048
+        exec $BB tee -a "$2" <$T/$1.pipe >$T/$1.rest 2>/dev/null
+    ) &
     readers="$readers $!"
 }
 
@@ -93,7 +115,7 @@ start() {
             exec >$T/out.pipe 2>$T/err.pipe
             signal=KILL
         else
-            signal=ALRM ENTER="$SCRATCH/bin/tb-step $MARK $LOG_BYTES"
+            signal=ALRM ENTER="$SCRATCH/bin/tb-step $MARK $LOG_BYTES $DIGEST"
         fi
         read -r self _ </proc/self/stat
         read -r began _ </proc/uptime
@@ -134,12 +156,16 @@ finish() {
     if [ -n "$readers" ]; then
         wait $readers
         pack $T/out $T/err
-        used=,
+        used=, digest=
+        if [ -s $T/digest ]; then
+            read -r digest _ <$T/digest
+            : >$T/digest
+        fi
         if [ -s $T/usage ]; then
             while read -r line; do used=$line; done <$T/usage
             : >$T/usage
         fi
-        emit output $used $packed
+        emit output $used =$digest $packed
         packed=
     fi
     for file in $T/times $T/fine; do
@@ -156,10 +182,23 @@ finish() {
     emit step $step $side $outcome $status $began $ended $times $disk $packed
 }
 
+tell_of_delay() {
+    $BB sleep $PATIENCE >/dev/null
+    $BB tail -c 2000 $T/early >$T/so-far
+    if [ -s $T/waiting ]; then step=ready; else step=prepare; fi
+    emit_file $T/so-far delay $step
+}
+
 # What a successful `prepare` leaves running becomes a helper, and so do the readers of its output.
 prepare() {
-    start prepare "$1"
+    : >$T/early
+    : >$T/waiting
+    tell_of_delay 2>/dev/null &
+    teller=$!
+    if [ -s $T/ready ]; then start prepare "$1" /bin/sh $T/serve $BB $T; else start prepare "$1"; fi
+    { kill -9 $teller && wait $teller; } 2>/dev/null
     if [ $outcome = failed ]; then
+        [ ! -s $T/waiting ] || step=ready
         finish
         return 1
     fi
@@ -167,7 +206,7 @@ prepare() {
     for process in $processes; do
         case $original in *" $process "*) ;; *) helpers="$helpers$process " ;; esac
     done
-    $BB rm -f $T/out $T/err $T/out.pipe $T/err.pipe
+    $BB rm -f $T/out $T/err $T/out.* $T/err.* $T/early
     emit step prepare $side passed 0 $began $ended , , = =
 }
 
@@ -184,6 +223,7 @@ rest() {
 
 # Fails if this side is to take no more samples.
 sample() {
+    use_command_of "$1"
     if [ -s $T/before ]; then
         start before "$1"
         finish
@@ -222,16 +262,20 @@ script() {
     if [ -n "$2" ]; then write $T/$1 "$2"; else : >$T/$1; fi
 }
 
-# benchmark NUMBER TIMEOUT IDLE TIMER PREPARE BEFORE RUN CLEANUP WATCHED
-# WATCHED is RUN with every trap, for the trial.
+# use_command RUN WATCHED: the second is the first with every trap, for the trial.
+use_command() {
+    write $T/run "$1"
+    script watched "$2"
+}
+
+# benchmark NUMBER TIMEOUT IDLE TIMER PREPARE READY BEFORE CLEANUP
 benchmark() {
     emit begin "$1"
     task=$1 limit=$2 idle=$3 timer=$4
     script prepare "$5"
-    script before "$6"
-    write $T/run "$7"
+    script ready "$6"
+    script before "$7"
     script cleanup "$8"
-    script watched "$9"
     write $T/trial "/bin/sh -e $T/before; exec /bin/sh -e $T/watched"
 }
 

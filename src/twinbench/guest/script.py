@@ -13,13 +13,14 @@ from twinbench.core import files, limits
 from twinbench.guest import fingerprint, pipelines
 from twinbench.guest.access import Access, programs_for, with_access
 from twinbench.guest.toolbox import Toolbox, tool_field
-from twinbench.guest.work_copies import WorkCopies
+from twinbench.guest.work_copies import Built, WorkCopies
 from twinbench.model.run_data import Timing
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 
 SCRATCH = "/var/twinbench"
-STEPS = ("prepare", "before", "run", "cleanup")
+PATIENCE = 5  # seconds, after which the user is told that `prepare` has not ended
+STEPS = ("prepare", "ready", "before", "run", "cleanup")
 TRIAL = "trial"  # the untimed step that pipelines.py describes
 ATTACHMENT = f"{SCRATCH}/.attachment"  # a gzip file that a step leaves here goes to the host
 _RUNNER = f"{SCRATCH}/.runner"
@@ -66,7 +67,8 @@ class Job:
     benchmarks: Sequence[Benchmark]
     watched: Collection[str]  # settings' files to record, beside those that every fingerprint has
     mark: str = field(default_factory=lambda: f"@{files.unique_name()}")  # starts each record
-    # Further sides that share this boot. They differ from `side` only in name, `env` and `work`.
+    # Further sides that share this boot. They differ from `side` only in their name, `env`,
+    # `work` and `command`.
     partners: Sequence[Side] = ()
     lone_view: bool = False  # a side with no partners gets a view too; see views.sh
     # By a benchmark's name: its turns, each an order of the indexes into `sides`. Such a
@@ -80,6 +82,8 @@ class Job:
     # Without this, each benchmark takes all of its turns before the next one begins.
     stretches: Sequence[tuple[str, int]] = ()
     has_rests: bool = False  # in which the host times its controls
+    built: Built = field(default_factory=dict)
+    digests_output: bool = False
     timing: Timing = field(default_factory=Timing)
     toolbox: Toolbox | None = None  # a backend sets it if nothing can change its image
     access: Access = field(default_factory=Access)  # a backend sets it, for what `uses` names
@@ -136,7 +140,7 @@ class Job:
 
     def work_copies(self) -> WorkCopies:
         benchmarks = [task.benchmark for task in self.tasks()]
-        return WorkCopies(self.sides, self._folders(), benchmarks)
+        return WorkCopies(self.sides, self._folders(), benchmarks, self.built)
 
     def hashed_tools(self) -> list[str]:
         timer = ["tb-timer"] if any(item.is_timed for item in self.benchmarks) else []
@@ -151,7 +155,8 @@ class Job:
             variables = self.access.variables(task.benchmark, number, self.mark)
             calls += [
                 f"begin_{number}() {{",
-                *_begin(number, task, variables, self.timing.traps),
+                *_begin(number, task, variables),
+                *_commands(task, self.sides, self.timing.traps),
                 "}",
             ]
         numbers = [number for number, _ in sequence]
@@ -203,6 +208,9 @@ class Job:
                 yield f"go_version {index}"
         yield shlex.join(["facts", *sorted({*fingerprint.FILES, *self.watched})])
         yield '[ -z "$TOGETHER" ] || exit 0'
+        if any(task.benchmark.ready for task in self.tasks()):
+            yield shlex.join(["write", f"{_RUNNER}/serve", source("serve.sh")])
+        yield f"DIGEST={int(self.digests_output)}"
         yield f"TRAPS={self.timing.traps} RESTS={'yes' if self.has_rests else ''}"
 
 
@@ -232,16 +240,26 @@ def _sized(benchmark: Benchmark, more: str = "") -> str:
     return f'sized() {{ side=$1; shift; "as_side_$side" {variables} "$@"; }}'
 
 
-def _begin(number: int, task: Task, variables: str, traps: pipelines.Traps) -> list[str]:
+def _begin(number: int, task: Task, variables: str) -> list[str]:
     item = task.benchmark
     timer = '"$TIMER"' if item.is_timed and not task.serves else "''"
     idle = 0 if task.serves else round(item.idle, 3)
-    scripts = {step: _watched(getattr(item, step), step) for step in STEPS}
-    scripts[TRIAL] = ""
-    if traps != "all" and not task.serves and scripts["run"] != item.run:
-        scripts |= {"run": _watched(item.run, "run", traps), TRIAL: _watched(item.run, TRIAL)}
-    steps = shlex.join(scripts.values())
+    scripts = _watched(item.prepare, "prepare"), item.ready, _watched(item.before, "before")
+    steps = shlex.join([*scripts, _watched(item.cleanup, "cleanup")])
     return [_sized(item, variables), f"benchmark {number} {item.timeout} {idle:g} {timer} {steps}"]
+
+
+def _commands(task: Task, sides: Sequence[Side], traps: pipelines.Traps) -> Iterator[str]:
+    indexes: dict[str, list[str]] = {}
+    for index, side in enumerate(sides):
+        indexes.setdefault(task.benchmark.on(side).run, []).append(str(index))
+    yield "use_command_of() { case $1 in"
+    for run, own in indexes.items():
+        scripts = _watched(run, "run"), ""
+        if traps != "all" and not task.serves and scripts[0] != run:
+            scripts = _watched(run, "run", traps), _watched(run, TRIAL)
+        yield f"{'|'.join(own)}) use_command {shlex.join(scripts)} ;;"
+    yield "esac; }"
 
 
 def _watched(script: str, step: str, traps: pipelines.Traps = "all") -> str:
@@ -268,6 +286,7 @@ def _script(
         "GUEST_PATH": _PATH,
         "GO_MODULES": _GO_MODULES,
         "LOG_BYTES": str(limits.GUEST_LOG_BYTES),
+        "PATIENCE": str(PATIENCE),
         "SEND_PROGRAMS": "yes" if send_programs else "",
     }
     lines = [f"{name}={shlex.quote(value)}" for name, value in settings.items()]
@@ -296,7 +315,7 @@ def _as_side(index: int, side: Side, has_view: bool) -> str:
 def for_shell(side: Side, benchmarks: Sequence[Benchmark] = ()) -> str:
     """A shell in the state in which the last of the benchmarks takes its first sample."""
     prompt = "PS1='twinbench:$PWD # ' TERM=\"${TERM:-vt100}\""
-    copies = WorkCopies([side], [SCRATCH], benchmarks)
+    copies = WorkCopies([side], [SCRATCH], benchmarks, {})
     calls = [f"set_up {SCRATCH}", *copies.unpack("$BB cat $T/log >&2")]
     if not benchmarks:
         return _script([side], [*calls, f"as_side_0 {prompt} /bin/sh +m"])
@@ -307,9 +326,9 @@ def for_shell(side: Side, benchmarks: Sequence[Benchmark] = ()) -> str:
             f"command -v {tool} >/dev/null || compile {tool} || echo {tool} is missing >&2"
         )
     for position, item in enumerate(benchmarks[:-1], 1):
-        calls += [*_in_view(item, STEPS), *copies.switch(position - 1, position)]
+        calls += [*_in_view(item, ("build", *STEPS)), *copies.switch(position - 1, position)]
     item = benchmarks[-1]
-    calls += _in_view(item, ("prepare", "before"))
+    calls += _in_view(item, ("build", "prepare", "ready", "before"))
     calls.append(shlex.join(["write", f"{_RUNNER}/run", item.run]))
     calls.append(shlex.join(["echo", f"Run {item.name} with: sh -e {_RUNNER}/run"]) + " >&2")
     calls += [f"(sized 0 {prompt} /bin/sh +m)", *_in_view(item, ("cleanup",))]
@@ -321,6 +340,8 @@ def _in_view(item: Benchmark, steps: Sequence[str]) -> Iterator[str]:
     yield _sized(item)
     for step in steps:
         if text := getattr(item, step):
+            if step == "ready":
+                text = f"until /bin/sh -ec {shlex.quote(text)}; do busybox sleep 0.2; done"
             failed = shlex.quote(f"The {step} step of {item.name} exited with status")
             yield shlex.join(["write", f"{_RUNNER}/{step}", text])
             yield f"(sized 0 /bin/sh -e {_RUNNER}/{step}) </dev/null || echo {failed} $? >&2"

@@ -13,10 +13,6 @@ from twinbench.model.run_data import Usage
 from twinbench.model.suite import Benchmark
 
 DISK_FULL = "the disk is full"
-ADD_A_PACKAGE = (
-    "Add the package to a manifest's `packages`, and run `lock`. For a built-in environment that "
-    "has gained it since you locked, run `lock --update`; the new image needs a new baseline."
-)
 NO_SPACE = re.compile(r"(?i)no space left on device|disk quota exceeded|disk is full")
 
 
@@ -33,6 +29,7 @@ class StepRecord(NamedTuple):
     times: str
     is_disk_full: bool
     usage: Usage | None
+    digest: str  # of all its standard output, if the job asks for that
     output: str
     errors: str
     failed_stages: str  # what the traps in its pipelines reported
@@ -42,7 +39,7 @@ class StepRecord(NamedTuple):
     def parse(cls, fields: list[str], printed: list[str]) -> Self:
         """`printed` are the fields of the `output` record before it."""
         name, side, outcome, status, began, ended, times, disk, *packed = fields
-        used, *streams = printed
+        used, digest, *streams = printed
         output, errors, failed_stages, processes = map(unpacked, [*streams, *packed])
         if name not in (*STEPS, TRIAL):
             raise ValueError(name)
@@ -55,6 +52,7 @@ class StepRecord(NamedTuple):
             times=times.replace(":", " ").replace(",", "\n").strip(),
             is_disk_full=_is_full(disk),
             usage=_usage(used),
+            digest=digest[1:],
             output=output,
             errors=errors,
             failed_stages=failed_stages,
@@ -77,6 +75,8 @@ class StepRecord(NamedTuple):
             return f"{subject} timed out after {benchmark.timeout} s"
         if self.status == 137:
             return f"{subject} was killed"
+        if self.name == "ready" and self.status != 127:
+            return "what `prepare` started has ended, before `ready` succeeded"
         if self.status:
             return f"{subject} exited with status {self.status}"
         if self.name != "run":
@@ -119,7 +119,7 @@ def commands_log(benchmark: Benchmark) -> str:
     """What the log says of a benchmark before its first step."""
     lines = [f"== {benchmark.name}"]
     lines += [f"{name}={value}" for name, value in benchmark.sizes.items()]
-    for step in STEPS:
+    for step in ("build", *STEPS):
         if script := getattr(benchmark, step):
             lines += [f"{step}:", *(f"    {line}" for line in script.split("\n"))]
             if reason := pipelines.unwatched_reason(script):

@@ -6,12 +6,15 @@ folders of work, those that are not in use wait beside it.
 """
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from twinbench.model import work
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 from twinbench.model.work import Work
+
+# By a side's name and a folder of work: that folder after the side's builds.
+Built = Mapping[tuple[str, Work | None], Work]
 
 
 def archives_in(folder: str) -> str:
@@ -20,11 +23,18 @@ def archives_in(folder: str) -> str:
 
 class WorkCopies:
     def __init__(
-        self, sides: Sequence[Side], folders: Sequence[str], benchmarks: Sequence[Benchmark]
+        self,
+        sides: Sequence[Side],
+        folders: Sequence[str],
+        benchmarks: Sequence[Benchmark],
+        built: Built,
     ) -> None:
         """`folders` are the sides' own. `benchmarks` are in the order in which they run."""
         self._used = {
-            folder: [work.used(side, item) for item in benchmarks] or [side.work]
+            folder: [
+                built.get((side.name, used), used)
+                for used in [work.used(side, item) for item in benchmarks] or [side.work]
+            ]
             for side, folder in zip(sides, folders, strict=True)
         }
 

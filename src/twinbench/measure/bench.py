@@ -21,6 +21,8 @@ from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
 from twinbench.store.workspace import Workspace
 
+_UNTIL_SETTLED = Budget(max_rounds=bounds.ROUNDS, seconds=60, finishes_rounds=True)
+
 
 class Outcome(NamedTuple):
     runs: Sequence[Run]  # one for each host that has finished
@@ -39,7 +41,10 @@ def sample_failure(run: Run) -> TwinbenchError | None:
 
 def new_budget(limits: Limits, draft: Draft) -> Budget:
     """A bundle's run is repeated with its author's budget, unless the user gives another."""
-    if draft.authors_runs and not (limits.rounds or limits.max_rounds or limits.seconds):
+    is_given = limits.rounds or limits.max_rounds or limits.seconds
+    if draft.choice.is_for_daily_work and len(draft.sides) > 1 and not is_given:
+        return limits.over(_UNTIL_SETTLED)
+    if draft.authors_runs and not is_given:
         return limits.over(draft.authors_runs[-1].plan.budget)
     return limits.over(Budget(max_rounds=bounds.ROUNDS if limits.seconds else 1))
 
@@ -62,7 +67,7 @@ def preview(choice: Choice, limits: Limits, workspace: Workspace) -> str:
     draft = Draft(choice, workspace)
     budget = new_budget(limits, draft)
     sides = [side.name or "the installed system" for side in draft.sides]
-    names = choice.command or ", ".join(item.name for item in draft.suite.benchmarks)
+    names = ", ".join(choice.commands or [item.name for item in draft.suite.benchmarks])
     if copies := " and of ".join(own_work.preview(draft.sides, draft.suite, workspace)):
         names += f" in a copy of {copies}"
     return f"run {names} on {', '.join(sides)}, for {_length(budget)}"

@@ -8,8 +8,9 @@ from twinbench import backends
 from twinbench.backends.abilities import Upgradable
 from twinbench.building import results_bundle
 from twinbench.core.errors import TwinbenchError
-from twinbench.measure import bisect_search, bisect_sides, lifetime, steps
+from twinbench.measure import bisect_search, flag_sides, lifetime, steps
 from twinbench.measure.bisect_search import NothingToCompareError, Search
+from twinbench.measure.bisect_sides import SideSupplier
 from twinbench.measure.experiment import Draft
 from twinbench.measure.sampler import Sampler, UnfinishedError, seconds_left
 from twinbench.measure.schedule import Visit
@@ -21,6 +22,7 @@ from twinbench.model.bisect_plan import BisectPlan, Release
 from twinbench.model.budget import Limits
 from twinbench.model.choice import Choice
 from twinbench.model.sides import Side
+from twinbench.model.work import Commit
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
 from twinbench.stats.bisection import Finding
@@ -38,14 +40,14 @@ def _draft(choice: Choice, workspace: Workspace) -> Draft:
         raise TwinbenchError(
             "the releases are the sides, so the folders of --work cannot be", "Give one folder."
         )
-    if choice.releases or choice.sides or len(choice.work) > 1:
+    if choice.releases or choice.commits or choice.sides or len(choice.work) > 1:
         draft = Draft(choice, workspace)
-        if choice.releases or len(draft.sides) > 1:
+        if choice.releases or choice.commits or len(draft.sides) > 1:
             return draft
     raise TwinbenchError(
         "`bisect` needs at least two sides",
         "Give them in order, the oldest first: in a file for --sides, as several folders of "
-        "--work, or as a range such as --wsl 2.4.12..3.0.1.",
+        "--work, or as a range such as --git v1.0..HEAD or --wsl 2.4.12..3.0.1.",
     )
 
 
@@ -53,6 +55,11 @@ def _releases(choice: Choice, workspace: Workspace) -> dict[str, Release]:
     kind = backends.named(choice.backend)
     assert issubclass(kind, Upgradable)
     return {release.version: release for release in kind.releases(choice.releases, workspace)}
+
+
+def _commits(choice: Choice, workspace: Workspace) -> dict[str, Commit]:
+    commits = flag_sides.repository(choice, workspace).first_parents(choice.commits)
+    return {commit.short: commit for commit in commits}
 
 
 def _describe(names: list[str], draft: Draft) -> str:
@@ -68,18 +75,22 @@ def start(choice: Choice, limits: Limits, results: Path, workspace: Workspace) -
     if workspace.is_dry:  # it downloads only the list of releases
         with workspace.throwaway(workspace.reporter) as spare:
             draft = _draft(choice, spare)
-            names = (
-                [*_releases(choice, spare)] if choice.releases else [s.name for s in draft.sides]
-            )
-        workspace.stop_dry_run(f"{_describe(names, draft)}. The sides: {', '.join(names)}")
+            names = [side.name for side in draft.sides]
+            if choice.releases or choice.commits:
+                names = list((_releases if choice.releases else _commits)(choice, spare))
+        listed = "" if choice.commits else f". The sides: {', '.join(names)}"
+        workspace.stop_dry_run(_describe(names, draft) + listed)
     lifetime.check_ready(results, workspace)
     draft = _draft(choice, workspace)
     testbed = Testbed(workspace, draft.manifest)
     held = [testbed.resolve(side) for side in draft.sides]
     if choice.releases:
-        listed = _releases(choice, workspace)
-        skipped = {name: release.problem for name, release in listed.items() if release.problem}
-        plan = BisectPlan(sides=list(listed), releases=listed, installed=held[0], skipped=skipped)
+        known = _releases(choice, workspace)
+        skipped = {name: release.problem for name, release in known.items() if release.problem}
+        plan = BisectPlan(sides=list(known), releases=known, installed=held[0], skipped=skipped)
+    elif choice.commits:
+        commits = _commits(choice, workspace)
+        plan = BisectPlan(sides=list(commits), commits=commits, installed=held[0])
     else:
         names = [side.name for side in held]
         # The user chose these two, so a fault in one is an error and no reason to skip it.
@@ -87,7 +98,7 @@ def start(choice: Choice, limits: Limits, results: Path, workspace: Workspace) -
     experiment = draft.built()
     run_plan = runs_on_disk.new_plan(
         kind="bisect",
-        sides=() if choice.releases else tuple(held),
+        sides=() if plan.installed else tuple(held),
         budget=budget,
         method=experiment.method,
         choice=experiment.choice,
@@ -98,14 +109,14 @@ def start(choice: Choice, limits: Limits, results: Path, workspace: Workspace) -
     )
     workspace.reporter.note(f"Plan: {_describe(plan.sides, draft)}.")
     with lifetime.begun(results, run_plan, experiment.lock, suite, testbed, held, saved) as run:
-        return finish(run, plan, testbed)
+        return finish(run, plan, SideSupplier(run, plan, choice, testbed))
 
 
 def saved_plan(run: Run) -> BisectPlan:
     lifetime.require_kind(run, "bisect")
     plan = jsonfile.load(run.folder / bisect_plan.FILE, BisectPlan)
     known = {side.name for side in run.plan.sides}
-    can_be_had = known | plan.releases.keys() if plan.installed else known
+    can_be_had = {*known, *plan.releases, *plan.commits} if plan.installed else known
     if not (set(plan.booted) <= known and set(plan.sides) <= can_be_had):
         raise TwinbenchError(
             f"{run.folder / bisect_plan.FILE} names sides that the run does not have",
@@ -141,27 +152,27 @@ def go_on(run: Run, asked: Choice, limits: Limits, workspace: Workspace) -> Foun
         workspace.stop_dry_run(f"give the report of {run.folder}, which is finished")
         return found
     with lifetime.resumed(run, _held(run, plan), asked, budget, workspace) as testbed:
-        return finish(run, plan, testbed)
+        return finish(run, plan, SideSupplier(run, plan, run.plan.choice.amended(asked), testbed))
 
 
-def finish(run: Run, plan: BisectPlan, testbed: Testbed | None) -> Found:
-    with Sampler(run, testbed).working(_held(run, plan)) as sampler:
+def finish(run: Run, plan: BisectPlan, supplier: SideSupplier | None) -> Found:
+    with Sampler(run, supplier.testbed if supplier else None).working(_held(run, plan)) as sampler:
         while True:
             with contextlib.suppress(_RowsSkippedError):  # it starts over with the other rows
-                return run, plan, _search(run, plan, sampler, testbed)
+                return run, plan, _search(run, plan, sampler, supplier)
 
 
 def _search(
-    run: Run, plan: BisectPlan, sampler: Sampler, testbed: Testbed | None
+    run: Run, plan: BisectPlan, sampler: Sampler, supplier: SideSupplier | None
 ) -> dict[str, Finding]:
     rows = list(run.suite.by_row())
 
     def is_usable(place: int) -> bool:
         name = plan.sides[place]
         if name not in (*plan.booted, *plan.skipped) and seconds_left(run) > 0:
-            if testbed is None:
+            if supplier is None:
                 raise UnfinishedError
-            bisect_sides.try_out(name, run, plan, testbed)
+            supplier.try_out(name)
         return name not in plan.skipped
 
     def looks(places: tuple[int, ...], open_rows: list[str], left: int) -> Iterator[Look]:

@@ -1,60 +1,92 @@
-"""Getting a side of `bisect` when the search first needs it, and trying whether it boots."""
+"""Getting a side of `bisect` when the search first needs it, and trying whether it works."""
+
+import functools
 
 import msgspec
 
 from twinbench.backends.abilities import Upgradable
 from twinbench.core import privacy
 from twinbench.core.errors import NotOnMirrorError, TwinbenchError, UnusableReleaseError
-from twinbench.measure import runner
+from twinbench.measure import flag_sides, runner
+from twinbench.measure.builds import BuildError
+from twinbench.measure.runner import Runner
 from twinbench.measure.testbed import Testbed
 from twinbench.model import bisect_plan, jsonfile
 from twinbench.model.bisect_plan import BisectPlan
+from twinbench.model.choice import Choice
 from twinbench.model.sides import Side, SideRequest
 from twinbench.model.suite import Benchmark
 from twinbench.results.run import Run
+from twinbench.sources.commits import Repository
 
 _PROBE = Benchmark(name="trial", run="echo 1", read="number", samples=1)
 
 
-def try_out(name: str, run: Run, plan: BisectPlan, testbed: Testbed) -> None:
-    """Enters the side in the plan, either as one that boots or as one that is skipped."""
-    sides = {side.name: side for side in run.plan.sides}
-    try:
-        if name not in sides:
-            sides[name] = _fetched(name, plan, testbed)
-            run.update_plan(sides=tuple(sides[one] for one in plan.sides if one in sides))
-    except (NotOnMirrorError, UnusableReleaseError) as error:
-        problem = error.message
-    else:
-        problem = _boot_problem(sides[name], plan.installed or run.plan.sides[0], run, testbed)
-    if problem:
-        plan.skipped[name] = privacy.hide_names(" ".join(problem.split()))
-        testbed.workspace.reporter.note(f"Skipping {name}: {problem}")
-    else:
-        plan.booted.append(name)
-    jsonfile.save(run.folder / bisect_plan.FILE, plan)
+class SideSupplier:
+    def __init__(self, run: Run, plan: BisectPlan, choice: Choice, testbed: Testbed) -> None:
+        """`choice` has the real name of the repository's folder."""
+        self._run, self._plan, self._choice, self.testbed = run, plan, choice, testbed
 
+    @functools.cached_property
+    def _repository(self) -> Repository:
+        return flag_sides.repository(self._choice, self.testbed.workspace)
 
-def _fetched(name: str, plan: BisectPlan, testbed: Testbed) -> Side:
-    assert plan.installed, "only releases are missing from the run's own plan"
-    backend = testbed.backend(plan.installed.backend)
-    assert isinstance(backend, Upgradable)
-    kernel = backend.fetch_kernel(plan.releases[name])
-    request = SideRequest(name=name, kernel=kernel, backend=plan.installed.backend)
-    return msgspec.structs.replace(
-        plan.installed, name=name, **testbed.resolve(request).boot_files()
-    )
-
-
-def _boot_problem(side: Side, sound: Side, run: Run, testbed: Testbed) -> str:
-    """A side is blamed only if it fails twice, and a sound one boots in between."""
-    testbed.workspace.detail(f"Trying whether {side.name} boots.")
-    try:
-        runner.trial(testbed, run.lock, side, _PROBE)
-    except TwinbenchError:
-        runner.trial(testbed, run.lock, sound, _PROBE)
+    def try_out(self, name: str) -> None:
+        """Enters the side in the plan, either as one that works or as one that is skipped."""
+        plan = self._plan
         try:
-            runner.trial(testbed, run.lock, side, _PROBE)
-        except TwinbenchError as error:
-            return f"it does not boot: {error.message}"
-    return ""
+            side = self._side(name)
+            problem = "" if plan.commits else self._boot_problem(side)
+            if not problem:
+                self._build(side)
+        except (NotOnMirrorError, UnusableReleaseError) as error:
+            problem = error.message
+        except BuildError as error:
+            if not plan.booted:  # if neither end builds, the script or the image is at fault
+                self._build(self._side(plan.sides[-1]))
+            problem = error.message.replace(f"the build of {name} failed", "it does not build")
+        if problem:
+            plan.skipped[name] = privacy.hide_names(" ".join(problem.split()))[:400]
+            self.testbed.workspace.reporter.note(f"Skipping {name}: {problem}")
+        else:
+            plan.booted.append(name)
+        jsonfile.save(self._run.folder / bisect_plan.FILE, plan)
+
+    def _build(self, side: Side) -> None:
+        Runner(self._run, self.testbed).build([side])
+
+    def _side(self, name: str) -> Side:
+        sides = {side.name: side for side in self._run.plan.sides}
+        if name not in sides:
+            sides[name] = self._fetched(name)
+            in_order = (sides[one] for one in self._plan.sides if one in sides)
+            self._run.update_plan(sides=tuple(in_order))
+        return sides[name]
+
+    def _fetched(self, name: str) -> Side:
+        plan, testbed = self._plan, self.testbed
+        assert plan.installed, "only releases and commits are missing from the run's own plan"
+        if plan.commits:
+            work = self._repository.pack(plan.commits[name])
+            return msgspec.structs.replace(plan.installed, name=name, work=work)
+        backend = testbed.backend(plan.installed.backend)
+        assert isinstance(backend, Upgradable)
+        kernel = backend.fetch_kernel(plan.releases[name])
+        request = SideRequest(name=name, kernel=kernel, backend=plan.installed.backend)
+        return msgspec.structs.replace(
+            plan.installed, name=name, **testbed.resolve(request).boot_files()
+        )
+
+    def _boot_problem(self, side: Side) -> str:
+        """A side is blamed only if it fails twice, and a sound one boots in between."""
+        testbed, lock = self.testbed, self._run.lock
+        testbed.workspace.detail(f"Trying whether {side.name} boots.")
+        try:
+            runner.trial(testbed, lock, side, _PROBE)
+        except TwinbenchError:
+            runner.trial(testbed, lock, self._plan.installed or self._run.plan.sides[0], _PROBE)
+            try:
+                runner.trial(testbed, lock, side, _PROBE)
+            except TwinbenchError as error:
+                return f"it does not boot: {error.message}"
+        return ""

@@ -15,6 +15,7 @@ from twinbench.guest import fingerprint
 from twinbench.guest.records import Step
 from twinbench.guest.script import SCRATCH, Job
 from twinbench.measure import spreading
+from twinbench.measure.builds import Builds
 from twinbench.measure.following import Course, Follower
 from twinbench.measure.host_watch import HostWatch
 from twinbench.measure.leftovers import Leftovers, may_write_anywhere
@@ -45,6 +46,7 @@ class BootRecorder:
         self._spoiled_in_a_row = 0
         self._watch = HostWatch(self._reporter, run.plan.budget.seconds or 0)
         self._leftovers = Leftovers(run)
+        self._builds = Builds(run, testbed.workspace)
         self._follower = Follower(run, testbed.workspace, on_sample)
         for boot in reversed(run.boots.values()):
             if not boot.invalid:
@@ -145,19 +147,23 @@ class BootRecorder:
             self._reporter.note(f"{records.lost.message}\n{records.lost.hint}")
         return True
 
+    def build(self, side: Side) -> None:
+        self._builds.make(side, self.errand)
+
     def errand(
         self, side: Side, benchmarks: Sequence[Benchmark], deadline: float = math.inf
     ) -> Iterator[Step]:
         """The steps of a boot of which nothing is recorded. It is checked like any other."""
         backend, system = self._testbed.backend(side.backend), self._steady_system(side)
         job = Job(
-            side,
+            msgspec.structs.replace(side, command=""),
             benchmarks,
             self._watched(),
             lone_view=self._needs_lone_view(side),
             earlier=self._leftovers.earlier([side], benchmarks),
             repeats_earlier_once=True,
             timing=Timing(traps="all"),
+            built=self._builds.kept([side]),
         )
         require_stored(job.work_copies().works(), self._testbed.workspace)
         with backend.boot(job) as guest:
@@ -218,6 +224,8 @@ class BootRecorder:
             stretches=stretches,
             has_rests=plan.method == "spread" and plan.kind == "bench" and len(plan.sides) == 1,
             timing=plan.timing,
+            built=self._builds.kept(sides),
+            digests_output=plan.choice.same_output,
             earlier=self._leftovers.earlier(sides, benchmarks),
             surveyed=self._leftovers.to_survey(sides),
         )

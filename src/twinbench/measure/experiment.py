@@ -8,7 +8,7 @@ import msgspec
 from twinbench import backends
 from twinbench.building import build, environment, share
 from twinbench.core.errors import TwinbenchError
-from twinbench.measure import own_work
+from twinbench.measure import flag_sides, own_work
 from twinbench.model import sides as sides_file
 from twinbench.model import suite_file
 from twinbench.model.choice import Choice
@@ -34,10 +34,11 @@ class Draft:
     """An experiment before its image is built. Most mistakes show here, before the long work."""
 
     def __init__(self, choice: Choice, workspace: Workspace) -> None:
-        self._choice, self._recorded = choice, choice.anonymous()
+        self.choice, self._recorded = choice, choice.anonymous()
         self.authors_runs: list[Run] = []
         self._build: Callable[[], Lock]
         chosen = own_work.suite(choice) or (suite_file.load(choice.suite) if choice.suite else None)
+        has_work = choice.work or choice.git or choice.commits
         if choice.bundle:
             shared = share.receive(Path(choice.bundle), workspace)
             if shared.runs and shared.runs[0].plan.kind != "bench":
@@ -45,9 +46,9 @@ class Draft:
                     f"{choice.bundle} holds a `bisect` run",
                     f"For its report, run: bisect --resume {choice.bundle}",
                 )
-            if shared.lacking and not (choice.work and chosen):  # --work supplies what it lacks
+            if shared.lacking and not (has_work and chosen):  # --work supplies what it lacks
                 shared = share.with_work(shared, [Path(name) for name in choice.work], workspace)
-                self._choice = msgspec.structs.replace(choice, work=())
+                self.choice = msgspec.structs.replace(choice, work=())
             self.manifest, self.authors_runs = shared.lock.manifest, shared.runs
             self._suite = chosen or shared.suite
             self._build = lambda: build.build_locked(shared.lock, workspace)
@@ -55,12 +56,30 @@ class Draft:
             env = environment.find(choice.env or None)
             self.manifest, self._suite = env.in_force(), chosen or env.suite()
             self._build = lambda: build.build(env, workspace)
-            if choice.work and not chosen and self.manifest.suite == "standard":
+            if has_work and not chosen and self.manifest.suite == "standard":
                 raise TwinbenchError(
-                    "--work needs something to run there", "Add --command 'make', or a --suite."
+                    f"--{'work' if choice.work else 'git'} needs something to run there",
+                    "Add --command 'make', or a --suite.",
                 )
+        if self.authors_runs and self.authors_runs[-1].plan.choice.same_output and not chosen:
+            self._recorded = msgspec.structs.replace(self._recorded, same_output=True)
         self.suite = self._selection(None)
-        self.sides = self._authors_sides() or self._typed_sides()
+        self.sides = self._authors_sides() or self._typed_sides(workspace)
+        if choice.same_output:
+            self._check_same_output(workspace)
+
+    def _check_same_output(self, workspace: Workspace) -> None:
+        if len(self.sides) == 1:
+            raise TwinbenchError(
+                "--same-output needs several sides",
+                "Add some, such as --git HEAD --git . for an edit, or a second --command.",
+            )
+        printing = [item.name for item in self.suite.benchmarks if not item.is_timed]
+        said = f"--same-output cannot check what prints its own measurement: {', '.join(printing)}"
+        if len(printing) == len(self.suite.benchmarks):
+            raise TwinbenchError(said, "Leave it out, or time a command.")
+        if printing:
+            workspace.reporter.note(said)
 
     def built(self) -> Experiment:
         locked = self._build()
@@ -74,21 +93,30 @@ class Draft:
 
     def _selection(self, locked: Lock | None) -> Selection:
         """Without a lock, the modules' packages are not known yet, but every name is."""
-        choice = self._choice
-        if self.authors_runs and not (choice.suite or choice.command):
+        choice = self.choice
+        if self.authors_runs and not (choice.suite or choice.commands):
             theirs = self.authors_runs[-1].suite
             if theirs.quick or not choice.quick:
                 chosen = narrow(theirs.benchmarks, choice.only)
-                return msgspec.structs.replace(theirs, benchmarks=chosen)
+                return own_work.with_build(
+                    msgspec.structs.replace(theirs, benchmarks=chosen), choice
+                )
         modules = locked.builds if locked else self.manifest.modules
-        return self._suite.select(modules, quick=choice.quick, only=choice.only)
+        selection = self._suite.select(modules, quick=choice.quick, only=choice.only)
+        return own_work.with_build(selection, choice)
 
-    def _typed_sides(self) -> list[SideRequest]:
-        choice, typed = self._choice, [SideRequest(name="")]
+    def _typed_sides(self, workspace: Workspace) -> list[SideRequest]:
+        choice, typed = self.choice, [SideRequest(name="")]
         if choice.sides:
             typed = sides_file.load(choice.sides, backends.REGISTRY)
+        if self._repeats_authors_commands():
+            raise TwinbenchError(
+                "the bundle's sides differ in their command, so it is not clear which to run",
+                "Leave out the other flags to repeat them, or add --command.",
+            )
+        typed = flag_sides.of(choice, typed, self.suite, workspace)
         if choice.label and len(typed) > 1:
-            raise TwinbenchError("--label names a single side", "Name these in the sides file.")
+            raise TwinbenchError("--label names a single side", "Name these in a sides file.")
         return [
             msgspec.structs.replace(
                 side,
@@ -96,13 +124,20 @@ class Draft:
                 backend=side.backend or choice.backend or None,
                 vm_current=choice.vm_current,
             )
-            for side in own_work.with_authors_work(own_work.sides(choice, typed), self.authors_runs)
+            for side in own_work.with_authors_work(typed, self.authors_runs)
         ]
+
+    def _repeats_authors_commands(self) -> bool:
+        theirs = (side.command for run in self.authors_runs[-1:] for side in run.plan.sides)
+        return any(theirs) and not (self.choice.commands or self.choice.suite)
 
     def _authors_sides(self) -> list[SideRequest]:
         """Those of a bundle's run, unless there is none or the user has asked for others."""
-        choice = self._choice
-        if choice.sides or choice.vm_current or choice.work or not self.authors_runs:
+        choice = self.choice
+        named = (
+            choice.sides or choice.work or choice.git or choice.vary or choice.are_commands_sides
+        )
+        if named or choice.vm_current or not self.authors_runs:
             return []
         theirs = self.authors_runs[-1].plan.sides
 
@@ -112,6 +147,7 @@ class Draft:
                 side.as_request(self.manifest.vm),
                 name=choice.label if len(theirs) == 1 else side.name,
                 backend=choice.backend or (side.backend if is_portable else None),
+                command=side.command if self._repeats_authors_commands() else "",
             )
 
         return [repeated(side) for side in theirs]

@@ -4,13 +4,21 @@ import shutil
 from pathlib import Path
 
 from twinbench.core import limits, privacy, process
-from twinbench.guest import printed
-from twinbench.guest.records import Step
-from twinbench.guest.steps import ADD_A_PACKAGE, DISK_FULL
+from twinbench.guest import missing, printed
+from twinbench.guest.records import Delay, Step
+from twinbench.guest.script import PATIENCE
+from twinbench.guest.steps import DISK_FULL
+from twinbench.measure.leftovers import may_write_anywhere
 from twinbench.store.workspace import Workspace
 
 _LINES = 5
-_NOT_FOUND = ("exited with status 127", "was not found")
+_DELAYS = {
+    "prepare": (
+        "`prepare` is still running",
+        "Start a server with `&` at the end of its line. A build belongs in `build`.",
+    ),
+    "ready": ("`ready` has not succeeded yet", "Check that it asks where the server listens."),
+}
 _NEARLY_FULL = 16 * limits.MIB
 
 
@@ -19,6 +27,7 @@ class FailureNotes:
         self._workspace = workspace
         self._named: set[tuple[str, str]] = set()  # by side and benchmark
         self._quoted: set[tuple[str, str]] = set()  # by benchmark and standard error
+        self._delayed: set[str] = set()
 
     def take(self, step: Step, side: str, log: Path) -> None:
         """Notes a benchmark's first failure on each side. The report counts them all."""
@@ -37,6 +46,20 @@ class FailureNotes:
             lines.append(f"The disk that holds {home} is full. Free some space, or run `clean`.")
         elif cause.startswith(DISK_FULL):
             lines.append("Free some disk space, or let the benchmarks remove their files.")
-        elif cause.endswith(_NOT_FOUND):
-            lines.append(f"The guest has only the image's programs. {ADD_A_PACKAGE}")
+        elif remedy := missing.remedy_in(printed.visible(step.errors)):
+            lines.append(privacy.printable(remedy))
         self._workspace.reporter.note("\n".join(lines))
+
+    def take_delay(self, delay: Delay) -> None:
+        """Once for each benchmark. Our own Go builds read their sources, which may take a while."""
+        item = delay.benchmark
+        if item.name in self._delayed or not may_write_anywhere(item):
+            return
+        self._delayed.add(item.name)
+        said = privacy.printable(process.last_lines(printed.visible(delay.output), _LINES))
+        state, advice = _DELAYS["ready" if delay.step == "ready" else "prepare"]
+        self._workspace.reporter.note(
+            f"{item.name}: after {PATIENCE} s, {state}. It has up to {item.timeout} s. "
+            + (f"Its last output:\n{said}" if said else "It has printed nothing.")
+            + f"\n{advice}"
+        )

@@ -9,8 +9,9 @@ from twinbench.backends import host_controls
 from twinbench.backends.base import Guest
 from twinbench.core import privacy
 from twinbench.guest.channel import OutOfTimeError
-from twinbench.guest.records import Pause, Step
+from twinbench.guest.records import Delay, Pause, Step
 from twinbench.measure.failures import FailureNotes
+from twinbench.measure.same_output import SameOutput
 from twinbench.model import FORMAT, masking
 from twinbench.model.run_data import Boot, Rest, Sample
 from twinbench.model.suite import Benchmark
@@ -42,6 +43,7 @@ class Follower:
     ) -> None:
         self._run, self._reporter, self._on_sample = run, workspace.reporter, on_sample
         self._failures = FailureNotes(workspace)
+        self._same_output = SameOutput(run)
         self._shown = {row for _, row in run.cells()}
 
     def follow(self, guest: Guest, boots: Sequence[Boot]) -> Course:
@@ -55,19 +57,24 @@ class Follower:
                     if time.monotonic() - step.began < _LATEST_START:
                         course.rests.append(host_controls.timed())
                     continue
+                if isinstance(step, Delay):
+                    self._failures.take_delay(step._replace(output=self._hidden(step.output)))
+                    continue
                 now = time.monotonic()
                 course.count(step, now - previous)
                 previous = now
-                self._save(self._without_secrets(step), boots[step.side], len(course.rests))
+                boot = boots[step.side]
+                checked = self._same_output.checked(step, boot.side)
+                self._save(self._without_secrets(checked), boot, len(course.rests))
         return course
 
-    def _without_secrets(self, step: Step) -> Step:
-        def hidden(text: str) -> str:
-            return masking.hidden_in(text, [side.env for side in self._run.plan.sides])
+    def _hidden(self, text: str) -> str:
+        return masking.hidden_in(text, [side.env for side in self._run.plan.sides])
 
-        readings = [hidden(one) if isinstance(one, str) else one for one in step.readings]
-        log, errors, line = map(hidden, (step.log, step.errors, step.line))
-        return step._replace(readings=readings, log=log, errors=errors, line=line)
+    def _without_secrets(self, step: Step) -> Step:
+        readings = [self._hidden(one) if isinstance(one, str) else one for one in step.readings]
+        log, errors, *lines = map(self._hidden, (step.log, step.errors, *step.lines))
+        return step._replace(readings=readings, log=log, errors=errors, lines=lines)
 
     def _save(self, step: Step, boot: Boot, rests: int) -> None:
         self._run.log(boot.number, privacy.hide_names(step.log))
@@ -79,10 +86,13 @@ class Follower:
 
     def _show_first_reading(self, step: Step) -> None:
         """So that the user sees at once if a pattern takes the wrong number."""
-        item, value, line = step.benchmark, step.readings[0], step.line.strip()
-        if item.read == "number" and item.name not in self._shown and not isinstance(value, str):
+        for item, value, line in zip(
+            step.benchmark.parts(), step.readings, step.lines, strict=False
+        ):
+            if item.read != "number" or item.name in self._shown or isinstance(value, str):
+                continue
             self._shown.add(item.name)
-            if line.strip("0123456789."):  # a bare number cannot be misread
+            if line.strip("0123456789. "):  # a bare number cannot be misread
                 self._reporter.note(f"{item.name}: read {value:.12g} {item.unit} from: {line}")
 
 
@@ -104,6 +114,7 @@ def _samples(step: Step, boot: Boot, rests: int) -> list[Sample]:
             rests=rests,
             last=step.last,
             usage=step.usage,
+            digest=step.digest,
         )
         for metric, reading, resolution in zip(metrics, step.readings, steps, strict=True)
     ]

@@ -42,7 +42,7 @@ def _may_read(item: Benchmark) -> set[Place]:
 
 def _key(side: Side, benchmark: str) -> tuple[object, ...]:
     """A side's variables and its work may change what a script does."""
-    return frozenset(side.env.items()), side.work, benchmark
+    return frozenset(side.env.items()), side.work, side.command, benchmark
 
 
 class Leftovers:

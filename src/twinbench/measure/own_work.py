@@ -1,15 +1,14 @@
-"""`--command`, `--before` and `--work`: a suite and sides with no YAML."""
+"""`--command`, `--before` and `--build`: a suite with no YAML, and the work that it runs in."""
 
-import os
 import re
 import statistics
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 
 from twinbench.core.errors import TwinbenchError
+from twinbench.measure import flag_sides
 from twinbench.model.choice import Choice
 from twinbench.model.sides import SideRequest
 from twinbench.model.suite import Benchmark, Selection, Suite
@@ -17,42 +16,39 @@ from twinbench.results.run import Run
 from twinbench.sources import work as work_source
 from twinbench.store.workspace import Workspace
 
-NAME = "command"  # of the suite, and of its only row
+NAME = "command"  # of the suite, and of a row that has no other name
 _CALLS_MAKE = re.compile(r"(^|[;&|(\n])\s*(\w+=\S*\s+)*make(\s|[;&|)]|$)")
 _MUCH_LONGER = 3  # times
 
 
 def suite(choice: Choice) -> Suite | None:
-    if not choice.command:
+    """Commands that are the sides share one row, and each side runs its own."""
+    if not choice.commands:
         if choice.before:
             raise TwinbenchError("--before needs --command", "In a suite, use the key `before`.")
         return None
+    rows = {NAME: "\n".join(choice.commands)}
+    if not choice.are_commands_sides and (choice.names or choice.commands[1:]):
+        names = flag_sides.distinct(choice.names or choice.commands)
+        rows = dict(zip(names, choice.commands, strict=True))
     # An image may have no make, and this way that is said before anything is measured.
-    needs = ("make",) if any(map(_CALLS_MAKE.search, (choice.command, choice.before))) else ()
-    item = Benchmark(
-        name=NAME,
-        run=choice.command,
-        before=choice.before,
-        timeout=3600,
-        needs=needs,
-        may_take_more=True,
-    )
-    return Suite(name=NAME, standard=(item,), quick=(item,))
-
-
-def sides(choice: Choice, requests: list[SideRequest]) -> list[SideRequest]:
-    """Several folders are the sides. A single one is for each side that has none."""
-    folders = [Path(name) for name in choice.work]
-    if len(folders) > 1:
-        named = zip(_distinct_names(folders), folders, strict=True)
-        return [SideRequest(name=name, work=folder) for name, folder in named]
-    if folders and all(item.work for item in requests):
-        raise TwinbenchError(
-            "every side sets its own `work`, so --work would not be used",
-            "Leave out --work, or remove `work` from the sides file.",
+    scripts = *choice.commands, choice.before, choice.build
+    needs = ("make",) if any(map(_CALLS_MAKE.search, scripts)) else ()
+    items = tuple(
+        Benchmark(
+            name=name, run=run, before=choice.before, timeout=3600, needs=needs, may_take_more=True
         )
-    shared = folders[0] if folders else None
-    return [msgspec.structs.replace(item, work=item.work or shared) for item in requests]
+        for name, run in rows.items()
+    )
+    return Suite(name=NAME, standard=items, quick=items)
+
+
+def with_build(selection: Selection, choice: Choice) -> Selection:
+    """--build is for each benchmark that has no `build` of its own."""
+    items = (
+        msgspec.structs.replace(b, build=b.build or choice.build) for b in selection.benchmarks
+    )
+    return msgspec.structs.replace(selection, benchmarks=tuple(items))
 
 
 def with_authors_work(requests: list[SideRequest], authors_runs: list[Run]) -> list[SideRequest]:
@@ -80,25 +76,9 @@ def preview(
             yield f"{folder} ({count} file(s))"
 
 
-def _distinct_names(folders: Sequence[Path]) -> list[str]:
-    """As much of the end of each path as tells the folders apart. One that is named twice, to
-    see the noise, gets a number."""
-    paths = [Path(os.path.abspath(folder)).parts[1:] for folder in folders]
-    depth = 1
-    while len({path[-depth:] for path in paths}) < len(set(paths)):
-        depth += 1
-    seen: Counter[str] = Counter()
-    names = []
-    for path in paths:
-        name = work_source.as_label("/".join(path[-depth:]))
-        seen[name] += 1
-        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
-    return names
-
-
 def notes_on_reuse(run: Run) -> Iterator[str]:
     """A build with nothing to undo it does its work only in the first sample of each copy."""
-    if not run.plan.choice.command or run.plan.choice.before:
+    if not run.plan.choice.commands or run.plan.choice.before:
         return
     rounds = [cell for by_round in run.cells().values() for cell in by_round.values()]
     repeated = [t.values for cell in rounds for t in cell.takes.values() if len(t.values) > 1]

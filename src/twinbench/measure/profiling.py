@@ -82,6 +82,7 @@ class _Profiler:
             boots.setdefault(item.uses if is_apart else "", []).append(item)
         for items in boots.values():
             try:
+                self._recorder.build(self._side)
                 for step in self._recorder.errand(self._side, items, deadline):
                     self._take(step)
             except OutOfTimeError:
@@ -116,7 +117,7 @@ class _Profiler:
             spare = min(seconds / len(fitting), 4 * wanted)
             repeats = min(math.ceil(wanted / row.busy), 1 + int(spare / each), most)
             hertz = min(math.ceil(_MOST_SAMPLES / (repeats * row.busy)), self._hertz)
-            yield errands.profiling(item, hertz, repeats)
+            yield errands.profiling(item.on(self._side), hertz, repeats)
 
     def _take(self, step: Step) -> None:
         name, profile = step.benchmark.name, self._profile

@@ -11,13 +11,13 @@ from twinbench import backends
 from twinbench.building import environment, share
 from twinbench.core import assets
 from twinbench.core.errors import TwinbenchError
-from twinbench.measure import baseline
+from twinbench.measure import baseline, flag_sides, own_work
 from twinbench.measure.boots import BootRecorder
 from twinbench.measure.testbed import Testbed
+from twinbench.model import flags, suite_file, sweep, work
 from twinbench.model import sides as sides_file
-from twinbench.model import suite_file, work
 from twinbench.model.choice import Choice
-from twinbench.model.sides import Side
+from twinbench.model.sides import Side, SideRequest
 from twinbench.model.suite import Suite, narrow
 from twinbench.results import comparable
 from twinbench.results.run import Run
@@ -84,9 +84,15 @@ def _refuse_contradictions(
         vm=asked.vm_current and not all(side.vm_current for side in sides),
         quick=asked.quick and not run.suite.quick,
         label=asked.label and len(sides) > 1,
-        command=asked.command not in ("", began.command),
+        command=asked.commands not in ((), began.commands),
+        name=asked.names not in ((), began.names),
+        build=asked.build not in ("", began.build),
+        git=asked.git not in ((), began.git) or asked.commits not in ("", began.commits),
+        vary=asked.vary not in ((), began.vary),
+        same_output=asked.same_output and not began.same_output,
         before=asked.before not in ("", began.before),
-        work=any(testbed.packer.pack(Path(name)).content not in measured for name in asked.work),
+        work=not (began.git or began.commits)
+        and any(testbed.packer.pack(Path(name)).content not in measured for name in asked.work),
     )
 
 
@@ -111,7 +117,7 @@ def suite_now(run: Run, asked: Choice) -> Suite | None:
     began = run.plan.choice
     if name := asked.suite or _still_here(began.suite, "suite", "suites"):
         return suite_file.load(name)
-    env = None if began.suite or began.command else _environment_now(run, asked)
+    env = None if began.suite or began.commands else _environment_now(run, asked)
     return env.suite() if env else None
 
 
@@ -132,7 +138,7 @@ def _changed_subject(run: Run, asked: Choice, testbed: Testbed) -> str | None:
             selection = suite.select(run.lock.builds, quick=run.suite.quick, only=names)
         except TwinbenchError:
             return "the suite"
-        selection = baseline.with_lengths_of(selection, run)
+        selection = own_work.with_build(baseline.with_lengths_of(selection, run), run.plan.choice)
         copies = {item.name: item.work for item in run.suite.benchmarks}
         packed = tuple(
             testbed.packer.benchmark(item, run.plan.sides, copies[item.name])
@@ -150,7 +156,11 @@ def _changed_subject(run: Run, asked: Choice, testbed: Testbed) -> str | None:
 def _changed_sides(run: Run, asked: Choice, testbed: Testbed) -> str | None:
     if not (name := asked.sides or _still_here(run.plan.choice.sides, "sides", "sides")):
         return None
-    typed = sides_file.load(name, backends.REGISTRY)
+    began, typed = run.plan.choice, sides_file.load(name, backends.REGISTRY)
+    if began.vary or began.git:  # each typed side became several, in its order
+        commits = [SideRequest(name="")] * max(len(began.git), 1)
+        for variants in (commits, *(flags.convert("vary", v, sweep.variants) for v in began.vary)):
+            typed = flag_sides.crossed(typed, variants or [])
     if len(typed) != len(run.plan.sides):
         return "the number of sides"
     for item, side in zip(typed, run.plan.sides, strict=True):
@@ -160,7 +170,7 @@ def _changed_sides(run: Run, asked: Choice, testbed: Testbed) -> str | None:
             item = msgspec.structs.replace(item, pinned={"kernel": side.kernel})
         if item.work:
             item = msgspec.structs.replace(item, work=testbed.packer.work_of(item, side.work))
-        elif run.plan.choice.work or run.plan.choice.bundle:  # the side had its work from there
+        elif began.work or began.git or began.bundle:  # the side had its work from there
             item = msgspec.structs.replace(item, work=side.work)
         backend = item.backend or side.backend
         now = testbed.resolve(

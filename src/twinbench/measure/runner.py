@@ -36,6 +36,10 @@ class Runner:
         """This may ask the user for consent."""
         self._skipper.check(sides)
 
+    def build(self, sides: Sequence[Side]) -> None:
+        for side in sides:
+            self._recorder.build(side)
+
     def visit(
         self, sides: Sequence[Side], visit: Visit, since: float, deadline: float = math.inf
     ) -> None:
@@ -61,8 +65,14 @@ class Runner:
         self._visits += 1
 
     def _in_order(self, items: Sequence[T], visit: Visit) -> list[T]:
+        if self._is_baseline_first():
+            return list(items)
         position = visit.round - 1 if self._run.plan.method == "whole" else self._visits
         return [items[at] for at in order.of(len(items), position, self._run.plan.seed)]
+
+    def _is_baseline_first(self) -> bool:
+        """Its output is what the others' is held against."""
+        return self._run.plan.choice.same_output and not self._visits
 
     def _lacking(self, sides: Sequence[Side], visit: Visit) -> list[Benchmark]:
         """The visit's benchmarks that these sides have not finished, and that can run."""
@@ -110,7 +120,8 @@ class Runner:
         """Each benchmark goes on through its own blocks of orders, so single turns balance too."""
         first, seed = self._turns_taken[item.name], f"{self._run.plan.seed} {item.name}"
         count = 1 if item.uses == uses.VM_START else visit.turns[item.name]
-        return [order.of(sides, first + turn, seed) for turn in range(count)]
+        turns = [order.of(sides, first + turn, seed) for turn in range(count)]
+        return [sorted(turns[0]), *turns[1:]] if self._is_baseline_first() else turns
 
 
 def trial(testbed: Testbed, locked: Lock, side: Side, probe: Benchmark) -> Run:

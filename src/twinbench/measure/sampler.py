@@ -62,10 +62,15 @@ class Sampler:
                 )
             visit, state = visits[0], self._state(tally)
             before(visit)
+            by_name, budget = {side.name: side for side in run.plan.sides}, run.plan.budget
+            sides, paused = [by_name[name] for name in tally.sides], time.monotonic()
+            self._runner.build(sides)
+            since += time.monotonic() - paused  # a build uses none of the run's time
             self.progress.expect(visits)
-            by_name = {side.name: side for side in run.plan.sides}
-            deadline = since + seconds_left(run) + _GRACE * (run.plan.budget.seconds or 0)
-            self._runner.visit([by_name[name] for name in tally.sides], visit, since, deadline)
+            deadline = since + seconds_left(run) + _GRACE * (budget.seconds or 0)
+            self._runner.visit(
+                sides, visit, since, math.inf if budget.finishes_rounds else deadline
+            )
             turns, took = sum(visit.turns.values()), duration(time.monotonic() - since)
             self._testbed.workspace.detail(
                 f"Round {visit.round}, {', '.join(tally.sides)}: {turns} turn(s) in {took}"

@@ -164,5 +164,7 @@ def _short_round(tally: Tally, open_rows: OpenRows, seconds_left: float) -> list
     for item, cost in fitting:
         if cost.of(1) <= each or spent[item.name] <= min(spent.values()) + each:
             take(item, cost)
+    if plan.budget.finishes_rounds:
+        chosen = dict.fromkeys((item.name for item in young), 1) | chosen
     number = 1 + max((boot.round for boot in tally.run.boots.values()), default=0)
     return [Visit(number, chosen)] if chosen else []

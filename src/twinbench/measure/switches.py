@@ -82,7 +82,7 @@ def _imitation(
     backend = testbed.backend(here.backend)
     if here.backend != there.backend or here.vm_current != there.vm_current:
         not_switched.append("the backend or --vm current, and with it the kernel and VM settings")
-        return msgspec.structs.replace(here, env=there.env, work=there.work)
+        return msgspec.structs.replace(here, env=there.env, work=there.work, command=there.command)
     loose = {key for key in here.vm | there.vm if key not in backend.enforces}
     settings = {key: value for key, value in there.vm.items() if key not in loose}
     settings |= {key: value for key, value in here.vm.items() if key in loose}
@@ -156,6 +156,8 @@ def _settings(start: Side, target: Side, shown: Side) -> Iterator[Setting]:
             yield Setting(" ".join(words), "kernel_args", key)
     if len({side.work.content if side.work else None for side in (start, target)}) > 1:
         yield Setting(f"work={shown.work.name if shown.work else '(default)'}", "work")
+    if start.command != target.command:
+        yield Setting("the command", "command")
     for kind in ("sysfs", "sysctl", "vm", "env"):
         one, other, named = (getattr(side, kind) for side in (start, target, shown))
         named = masking.masked(named) if kind == "env" else named

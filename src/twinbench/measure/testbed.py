@@ -71,6 +71,7 @@ class Testbed:
             sysfs=request.sysfs,
             sysctl=request.sysctl,
             work=self.packer.work_of(request),
+            command=request.command,
             **pinned,
         )
         self.kernels.supply(side)

@@ -8,6 +8,7 @@ from twinbench.model import FORMAT
 from twinbench.model.budget import Count
 from twinbench.model.lock import Sha256
 from twinbench.model.sides import Side
+from twinbench.model.work import Commit
 
 FILE = "bisect.json"
 
@@ -31,9 +32,11 @@ class Step(msgspec.Struct, frozen=True):
 class BisectPlan(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     sides: Annotated[list[str], msgspec.Meta(min_length=2)]  # their names, in order
-    # Where the sides are releases: each by its side's name, and the installed system. Such a side
-    # is that system with the release's kernel, and joins the run's own plan when it is visited.
+    # Where the sides are releases or commits: each by its side's name, and the installed system.
+    # Such a side is that system with the release's kernel or the commit's files, and joins the
+    # run's own plan when it is visited.
     releases: dict[str, Release] = {}
+    commits: dict[str, Commit] = {}
     installed: Side | None = None
     booted: list[str] = []  # the sides that are known to boot
     skipped: dict[str, str] = {}  # those that cannot be measured, each with the reason

@@ -17,6 +17,7 @@ class Budget(msgspec.Struct, frozen=True, kw_only=True):
     max_rounds: Count = MIN_ROUNDS  # that a row gets while it is open
     seconds: Annotated[float, msgspec.Meta(gt=0)] | None = None  # for all rounds together
     threshold: Annotated[float, msgspec.Meta(gt=0, le=100)] = THRESHOLD
+    finishes_rounds: bool = False  # every row gets its `rounds`, even after the time is over
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
@@ -40,4 +41,5 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
             max_rounds=self.max_rounds or max(rounds, usual.max_rounds),
             seconds=self.seconds or usual.seconds,
             threshold=self.threshold or usual.threshold,
+            finishes_rounds=usual.finishes_rounds,
         )

@@ -15,17 +15,34 @@ class Choice(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     env: str = ""
     bundle: str = ""
     suite: str = ""
-    command: str = ""
+    commands: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()  # of the commands
+    build: str = ""
     before: str = ""
     only: tuple[str, ...] = ()
     quick: bool = False
     sides: str = ""
     work: tuple[str, ...] = ()
+    git: tuple[str, ...] = ()  # refs
+    vary: tuple[str, ...] = ()
+    same_output: bool = False
+    commits: str = ""  # a range of them, as the sides
     releases: str = ""  # a range of those of the backend's product, as the sides
     backend: str = ""
     label: str = ""
     vm_current: bool = False
     profile: Literal["", "yes", "no"] = ""
+
+    @property
+    def are_commands_sides(self) -> bool:
+        """With sides from elsewhere, they are rows."""
+        named = self.sides or self.label or self.vary or self.commits or self.releases
+        return len(self.commands) > 1 and not (named or self.git[1:] or self.work[1:])
+
+    @property
+    def is_for_daily_work(self) -> bool:
+        """Such a comparison is to give its answer as soon as it has one."""
+        return bool(self.git or self.build or self.commands[1:] or self.vary or self.same_output)
 
     def anonymous(self) -> "Choice":
         """For a run's record, which gets shared."""

@@ -12,7 +12,7 @@ FILE = "question.json"
 
 class Setting(msgspec.Struct, frozen=True):
     name: str
-    kind: Literal["kernel", "kernel_args", "sysfs", "sysctl", "vm", "env", "work"]
+    kind: Literal["kernel", "kernel_args", "sysfs", "sysctl", "vm", "env", "work", "command"]
     key: str = ""
 
     def switched(self, side: Side, target: Side) -> Side:
@@ -20,8 +20,8 @@ class Setting(msgspec.Struct, frozen=True):
         if self.kind == "kernel":
             files = {role: getattr(target, role) for role in ("kernel", "initrd", "modules")}
             return msgspec.structs.replace(side, **files)
-        if self.kind == "work":
-            return msgspec.structs.replace(side, work=target.work)
+        if self.kind in ("work", "command"):
+            return msgspec.structs.replace(side, **{self.kind: getattr(target, self.kind)})
         if self.kind == "kernel_args":
             kept = [word for word in side.kernel_args if argument_name(word) != self.key]
             added = [word for word in target.kernel_args if argument_name(word) == self.key]

@@ -22,6 +22,7 @@ def _choice(flags: Json) -> Json:
     """Flags were stored as text."""
     choice = {key: value for key, value in flags.items() if key not in ("host", "vm", "wsl")}
     choice["vm_current"] = "vm" in flags
+    choice["commands"] = [flags["command"]] if flags.get("command") else []
     for key, separator in (("only", ","), ("work", "\n")):
         if isinstance(flags.get(key), str):
             choice[key] = flags[key].split(separator)

@@ -145,6 +145,7 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     rests: int = 0  # those of its boot before it
     last: bool = False  # this boot took no more samples of the benchmark
     usage: Usage | None = None
+    digest: str = ""  # of its standard output, under --same-output
 
 
 # The sysfs files that every fingerprint records.

@@ -77,6 +77,7 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
     sysfs: dict[str, str] = {}
     sysctl: dict[str, str] = {}  # by dotted name
     work: Work | None = None
+    command: str = ""  # it stands for the `run` of the benchmarks
 
     def __post_init__(self) -> None:
         values.label(self.name)
@@ -102,11 +103,12 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
         env = masking.masked(self.env)  # as a bundle holds it
         parts = self.backend, self.vm, self.vm_current, env, self.kernel_args, self.sysfs
         content = self.work.content if self.work else None
-        return msgspec.json.encode([*parts, hashes, self.sysctl, content], order="sorted")
+        more = hashes, self.sysctl, content, self.command
+        return msgspec.json.encode([*parts, *more], order="sorted")
 
     def guest_settings(self) -> bytes:
         """Equal for sides that need no reboot between them."""
-        return msgspec.structs.replace(self, env={}, work=None).settings()
+        return msgspec.structs.replace(self, env={}, work=None, command="").settings()
 
     def kernel_files(self) -> dict[str, str]:
         """What to write into /sys and /proc/sys after the boot, by path."""
@@ -124,6 +126,7 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
             sysfs=self.sysfs,
             sysctl=self.sysctl,
             work=self.work,
+            command=self.command,
             pinned=self.boot_files(),
         )
 
@@ -142,6 +145,7 @@ class SideRequest(msgspec.Struct, frozen=True, kw_only=True):
     sysfs: dict[str, str] = {}
     sysctl: dict[str, str] = {}
     work: Path | Work | None = None  # a folder, or one that is already in the store
+    command: str = ""
     pinned: dict[str, BootFile] = {}  # by role: files that a run has recorded by hash
     folder: Path = Path()  # what relative paths start from
 

@@ -42,10 +42,21 @@ class Metric(NamedTuple):
     direction_assumed: bool = False  # nobody stated it, and the unit does not settle it
 
 
+class Reported(msgspec.Struct, frozen=True):
+    """One of several numbers that a benchmark prints."""
+
+    name: str
+    pattern: str
+    unit: str
+    higher_is_better: bool | None = None  # as the suite states it
+
+
 class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     run: str
+    build: str = ""  # once for each side's copy of the work, untimed
     prepare: str = ""  # once a round, untimed
+    ready: str = ""  # after that, until it succeeds
     before: str = ""  # before each sample, untimed
     cleanup: str = ""
     read: str = "time"
@@ -53,6 +64,7 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     higher_is_better: bool = False
     direction_stated: bool = False
     pattern: str = ""
+    reported: tuple[Reported, ...] = ()  # in place of the four fields above
     samples: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 3
     may_take_more: bool = False  # the suite left `samples` open, so short ones may be many
     serial: bool = False  # it keeps only one processor busy
@@ -69,7 +81,7 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     work_folder: Path | None = None
 
     def __post_init__(self) -> None:
-        checked_name(self.name)
+        values.label(self.name)
         values.choice(self.read, READERS)
         for name in self.sizes:
             sides.variable(name)
@@ -97,7 +109,27 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
         """Whether the suite's `better` says higher, or None if the suite does not say."""
         return self.higher_is_better if self.direction_stated else None
 
+    def on(self, side: sides.Side) -> "Benchmark":
+        return msgspec.structs.replace(self, run=side.command) if side.command else self
+
+    def parts(self) -> list["Benchmark"]:
+        """One for each number that it prints, as if it printed only that."""
+        return [
+            msgspec.structs.replace(
+                self,
+                name=f"{self.name}/{one.name}",
+                reported=(),
+                pattern=one.pattern,
+                unit=one.unit,
+                higher_is_better=bool(one.higher_is_better),
+                direction_stated=one.higher_is_better is not None,
+            )
+            for one in self.reported
+        ] or [self]
+
     def metrics(self) -> list[Metric]:
+        if self.reported:
+            return [metric for part in self.parts() for metric in part.metrics()]
         stated = self.stated_direction
         direction = units.direction(self.unit) if stated is None else units.Direction(stated)
         suffixes = ("-real", "-user", "-sys") if self.read == "times" else ("",)
@@ -105,8 +137,8 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
 
     def definition(self) -> str:
         """Equal for two benchmarks that do the same work, whichever direction is better."""
-        scripts = map(shell_text.essence, (self.run, self.prepare, self.before))
-        work = *scripts, self.read, self.unit, self.pattern, self.sizes
+        scripts = map(shell_text.essence, (self.run, self.build, self.prepare, self.before))
+        work = *scripts, self.read, self.unit, self.pattern, self.reported, self.sizes
         shape = self.samples, self.idle, self.uses
         return hashlib.sha256(msgspec.json.encode([*work, *shape], order="sorted")).hexdigest()
 

@@ -11,18 +11,21 @@ import msgspec
 from twinbench.core import assets
 from twinbench.core.errors import BadValueError
 from twinbench.model import shell_text, sides, units, uses, values, yamlfile
-from twinbench.model.suite import READERS, Benchmark, Suite, checked_name, checked_tool
+from twinbench.model.suite import READERS, Benchmark, Reported, Suite, checked_name, checked_tool
 from twinbench.model.yamlfile import Field
 
 _KEYS = [
     "run",
+    "build",
     "prepare",
+    "ready",
     "before",
     "cleanup",
     "read",
     "unit",
     "better",
     "pattern",
+    "metrics",
     "samples",
     "serial",
     "idle",
@@ -103,8 +106,23 @@ def _script(text: str) -> str:
     return shell_text.checked(text).removesuffix("\n") if text.strip() else ""
 
 
+def _reported(listed: Field) -> tuple[Reported, ...]:
+    found = []
+    for name, field in listed.entries().items():
+        keys = field.entries(["pattern", "unit", "better"])
+        for key in (key for key in ("pattern", "unit") if key not in keys):
+            field.fail(f"`{key}` is missing", "Write it like {pattern: 'p99 {}', unit: ms}.")
+        better = keys["better"].choice(["higher", "lower"]) if "better" in keys else None
+        pattern, unit = keys["pattern"].parse(_pattern), keys["unit"].parse(values.label)
+        stated = None if better is None else better == "higher"
+        found.append(Reported(field.check(checked_name, name), pattern, unit, stated))
+    if not found:
+        listed.fail("it lists no metric", "Give each as `NAME: {pattern: ..., unit: ...}`.")
+    return tuple(found)
+
+
 def _amended(old: Benchmark, given: dict[str, Field], whole: Field) -> Benchmark:
-    texts = ("run", "prepare", "before", "cleanup")
+    texts = ("run", "build", "prepare", "ready", "before", "cleanup")
     changes: dict[str, Any] = {key: given[key].parse(_script) for key in texts if key in given}
     readers: dict[str, Callable[[Field], object]] = {
         "project": lambda field: field.parse(values.label),
@@ -125,7 +143,11 @@ def _amended(old: Benchmark, given: dict[str, Field], whole: Field) -> Benchmark
         changes["sizes"] = old.sizes | {
             item.check(sides.variable, key): item.text() for key, item in sizes.items()
         }
-    if {"read", "unit", "pattern"} & given.keys():
+    if "metrics" in given:
+        if single := [key for key in ("read", "unit", "pattern", "better") if key in given]:
+            given[single[0]].fail("it does not go with `metrics`", "Say it for each metric there.")
+        changes |= {"read": "number", "reported": _reported(given["metrics"])}
+    elif {"read", "unit", "pattern"} & given.keys():
         read = given["read"].choice(READERS) if "read" in given else "number"
         unit = given["unit"].parse(values.label) if "unit" in given else READERS[read]
         if not unit and old.read == "number":
@@ -134,11 +156,13 @@ def _amended(old: Benchmark, given: dict[str, Field], whole: Field) -> Benchmark
             whole.fail("`unit` is missing", "Say what the printed number counts, such as ops/s.")
         if READERS[read] not in ("", unit):
             given["unit"].fail(f"`read: {read}` always gives {READERS[read]}", "Remove this key.")
-        changes |= {"read": read, "unit": re.sub(r"\s+", " ", unit)}
+        changes |= {"read": read, "unit": re.sub(r"\s+", " ", unit), "reported": ()}
     try:
         new = Benchmark(**msgspec.structs.asdict(old) | changes)
     except BadValueError as error:  # keys that do not go together
         whole.fail(error.message, error.hint)
+    if new.ready and not new.prepare:
+        whole.fail("`ready` has nothing to wait for", "Start the server in `prepare`, with `&`.")
     stated = old.stated_direction
     if "better" in given:
         stated = given["better"].choice(["higher", "lower"]) == "higher"

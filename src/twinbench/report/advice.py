@@ -19,13 +19,18 @@ def command(run: Run) -> str:
     choice, budget = run.plan.choice, run.plan.budget
     named = {flag: [getattr(choice, flag)] for flag in _TEXT_FLAGS}
     named |= {"only": [",".join(choice.only)], "vm": ["current" if choice.vm_current else ""]}
-    named |= {"work": list(choice.work), "command": [choice.command], "before": [choice.before]}
+    named |= {"work": list(choice.work), "git": list(choice.git), "vary": list(choice.vary)}
+    named |= {"build": [choice.build], "command": list(choice.commands)}
+    named |= {"name": list(choice.names), "before": [choice.before]}
     words = ["twinbench", "bench"]
     for flag, values in named.items():
         words += [word for value in filter(None, values) for word in (f"--{flag}", value)]
     if run.suite.quick:
         words.append("--quick")
     words += {"yes": ["--profile"], "no": ["--no-profile"]}.get(choice.profile, [])
+    words += ["--same-output"] * choice.same_output
+    if budget.finishes_rounds:  # only the default does
+        return shlex.join(words)
     if budget.seconds:
         return shlex.join([*words, "--time", f"{budget.seconds:.12g}s"])
     words += ["--rounds", str(budget.rounds)]
@@ -59,8 +64,8 @@ def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
                 f"To settle the open rows, go on with them alone: bench --resume {latest.id} "
                 f"--max-rounds {4 * max(latest.budget.max_rounds, MIN_ROUNDS)}"
             )
-    unprofiled = {row.side for row in rows if row.direction and not row.is_profiled} & interleaved
-    if unprofiled and baseline.facts("tool.perf") and not baseline.profiles:
+    is_counted = any(r.side in interleaved and (r.counters or r.same_counters) for r in rows)
+    if is_counted and baseline.facts("tool.perf") and not baseline.profiles:
         run = results.runs[-1].plan.id
         yield f"To see which functions changed: bench --resume {run} --profile"
     for side in others:

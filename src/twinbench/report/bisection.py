@@ -10,6 +10,7 @@ from twinbench import backends
 from twinbench.model import FORMAT
 from twinbench.model.bisect_plan import BisectPlan
 from twinbench.model.suite import Metric
+from twinbench.model.work import Commit
 from twinbench.report import checks, from_results, wording
 from twinbench.report.cautions import Caution
 from twinbench.report.comparison import Command
@@ -75,6 +76,7 @@ class Bisection(msgspec.Struct, frozen=True, kw_only=True):
     rows: list[Row]
     sides: list[str]
     prereleases: list[str]
+    commits: dict[str, Commit]  # by side, where the sides are commits
     skipped: dict[str, str]
     threshold: float
     notes: list[str]
@@ -101,12 +103,13 @@ def of(run: Run, plan: BisectPlan, findings: Mapping[str, Finding]) -> Bisection
             changes.append(Change(row, *pair, *_numbers(span.change), share, between))
     cautions = list(checks.of_measuring(results, "The sides were"))
     return Bisection(
-        summary=_summary(changes, ranges, rows),
+        summary=_summary(changes, ranges, rows, plan.commits),
         changes=changes,
         ranges=ranges,
         rows=rows,
         sides=names,
         prereleases=[name for name, release in plan.releases.items() if release.is_prerelease],
+        commits=plan.commits,
         skipped=plan.skipped,
         threshold=run.plan.threshold,
         notes=[*_notes(run, plan), *from_results.skipped([run])],
@@ -148,10 +151,20 @@ def _row(metric: Metric, finding: Finding, names: Sequence[str], results: Result
     )
 
 
-def _summary(changes: Sequence[Change], ranges: Sequence[Range], rows: Sequence[Row]) -> str:
+def _summary(
+    changes: Sequence[Change],
+    ranges: Sequence[Range],
+    rows: Sequence[Row],
+    commits: Mapping[str, Commit],
+) -> str:
     by_place: dict[str, list[str]] = {}
     for change in changes:
         place = f"at {' or '.join([*change.untested, change.first_changed])}"
+        if commits and change.untested:
+            count, ends = len(change.untested) + 1, (change.last_unchanged, change.first_changed)
+            place = f"in one of the {count} commits of {'..'.join(ends)}"
+        elif commits:
+            place += f' "{commits[change.first_changed].subject}"'
         by_place.setdefault(place, []).append(change.benchmark)
     gradual = {row.benchmark for row in rows if row.outcome == "gradual"}
     for left in ranges:
@@ -167,7 +180,7 @@ def _summary(changes: Sequence[Change], ranges: Sequence[Range], rows: Sequence[
 
 
 def _notes(run: Run, plan: BisectPlan) -> Iterator[str]:
-    if plan.installed:
+    if plan.installed and plan.releases:
         kind = backends.named(plan.installed.backend).fields
         today = " / ".join(run.facts(kind.version)) or plan.installed.name
         yield (
@@ -182,7 +195,7 @@ def _kernels(run: Run, plan: BisectPlan) -> dict[str, str]:
     return {
         f"kernel of {side.name}": side.kernel.release
         for side in run.plan.sides
-        if plan.installed and side.kernel and side.kernel.release
+        if plan.releases and side.kernel and side.kernel.release
     }
 
 

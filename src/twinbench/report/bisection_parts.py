@@ -24,6 +24,9 @@ def of(found: Bisection) -> Iterator[Part]:
     yield from sections.opening(f"Bisection: {found.sides[0]} to {found.sides[-1]}", found.summary)
     lines = (line for row in found.rows for line in _lines(found, row))
     yield Table([["benchmark", "sides", "values", wording.CHANGE], *lines])
+    suspects = (side for one in found.changes for side in (*one.untested, one.first_changed))
+    if commits := [found.commits[side] for side in dict.fromkeys(suspects) if found.commits]:
+        yield Table([["commit", "subject"], *([one.hash, one.subject] for one in commits)])
     timed = f"{len(found.commands)} benchmarks of the suite {found.setup['suite']}"
     if len(found.commands) == 1:
         first, *more = found.commands[0].run.strip().splitlines()
@@ -73,6 +76,8 @@ def _plot(found: Bisection, row: Row) -> Plot:
     for side in found.sides:
         label = f"{side} (pre-release)" if side in found.prereleases else side
         why = "skipped" if side in found.skipped else "failed" if side in row.failed_on else ""
+        if found.commits and not (why or side in points):  # there may be thousands
+            continue
         line = plots.Line(label, [why, ""], None)
         if point := points.get(side):
             said = wording.change(point, row.higher_is_better, found.threshold)

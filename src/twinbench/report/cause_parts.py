@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from twinbench.report import wording
+from twinbench.report import flames, wording
 from twinbench.report.comparison import Comparison, CounterChange, FunctionChange, Row
 from twinbench.report.parts import Heading, Part, Sentence, Table, View, only
 
@@ -40,7 +40,7 @@ def of(found: Comparison) -> Iterator[Part]:
         said = _counters(row) or "no counter clearly moved"
         yield Sentence(f"{subject}: {said}.", shown=View.DETAIL)
         if row.is_profiled:
-            yield from only(View.DETAIL, *_profile(row, found))
+            yield from only(View.DETAIL, *_profile(row), _flames(row, found))
     if any(row.is_profiled for row in changed):
         has_kernel = all(one.has_kernel for one in found.stacks)
         yield Sentence(_HYPERVISOR + ("" if has_kernel else f" {_USER_ONLY}"), "soft")
@@ -93,7 +93,26 @@ def _moved(counter: CounterChange) -> str:
     return f"{_COUNTERS[counter.name]} {wording.values(counter.baseline, counter.side, unit)}"
 
 
-def _profile(row: Row, found: Comparison) -> Iterator[Part]:
+def _flames(row: Row, found: Comparison) -> Part:
+    names = row.baseline, row.side
+    seconds = {one.side: one.seconds for one in found.stacks if one.benchmark == row.benchmark}
+    sides = [seconds[name] for name in names]
+    # Two commands may be one program under two names, whose functions should still meet.
+    programs = [{stack.partition(";")[0] for stack in one} for one in sides]
+    own = [sorted(programs[at] - programs[1 - at]) for at in (0, 1)]
+    if [*map(len, own)] == [1, 1]:
+        both = " or ".join(own[0] + own[1])
+        sides = [
+            {
+                both + s.removeprefix(name) if s.startswith(f"{name};") else s: t
+                for s, t in one.items()
+            }
+            for [name], one in zip(own, sides, strict=True)
+        ]
+    return flames.graph(sides[0], sides[1], names)
+
+
+def _profile(row: Row) -> Iterator[Part]:
     if not row.functions:
         yield Sentence("No function explains the change.")
         return

@@ -137,6 +137,8 @@ class Command(msgspec.Struct, frozen=True):
     sizes: dict[str, str]
     prepare: str
     before: str
+    build: str = ""
+    ready: str = ""
 
 
 class SideSummary(msgspec.Struct, frozen=True):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from twinbench.report import cause_parts, host_parts, plots, sections, wording
+from twinbench.report import cause_parts, host_parts, plots, sections, sweeps, wording
 from twinbench.report.comparison import Comparison, Measurement, Row
 from twinbench.report.parts import Heading, Part, Plot, Rows, Samples, Sentence, Table, View, only
 
@@ -36,6 +36,7 @@ def of(
         heading = [Heading(" against ".join(pair))] if len(names) > 2 else []
         yield from only(View.PAGE, *heading, Plot(scale, lines))
     yield from host_parts.of(found, scale)
+    yield from sweeps.of(found)
     yield from cause_parts.of(found)
     yield from map(Sentence, found.notes)
     yield from _left_out(found)

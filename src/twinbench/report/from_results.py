@@ -48,7 +48,7 @@ def comparison(
         same_values=[item for item in unequal if item.effective],
         warnings=list(map(str, cautions)),
         cautions=cautions,
-        notes=[*_notes(sides), *skipped(runs)],
+        notes=[*_notes(sides), *_same_commit(sides), *skipped(runs)],
         runs_used=[run.plan.id for run in runs],
         runs_left_out=results.left_out,
         reproduce=list(dict.fromkeys(advice.command(run) for run in runs)),
@@ -117,9 +117,11 @@ def commands(results: Results) -> list[Command]:
     found: list[Command] = []
     for run in results.runs:
         for row, item in run.benchmarks_by_row().items():
-            one = Command(item.name, item.run, item.sizes, item.prepare, item.before)
-            if row in names and one not in found:
-                found.append(one)
+            unmeasured = item.prepare, item.before, item.build, item.ready
+            for text in dict.fromkeys(item.on(side).run for side in run.plan.sides):
+                one = Command(item.name, text, item.sizes, *unmeasured)
+                if row in names and one not in found:
+                    found.append(one)
     return found
 
 
@@ -131,6 +133,7 @@ def _side(side: SideResults) -> SideSummary:
         parts = [f"{settings.backend} backend" + "".join(f" ({word})" for word in words)]
         parts += [f"{kind.product} {version}" for version in side.facts(kind.version)]
         parts.append(f"kernel {side.shown('kernel.release')}")
+        parts += [f"commit {one.commit}" for one in work.of([settings]) if one.commit]
         own = (
             f"the user's own settings: {side.shown('cpu.count')} CPUs, {side.shown('memory.total')}"
         )
@@ -193,6 +196,17 @@ def _notes(sides: Sequence[SideResults]) -> list[str]:
         f"This is a kernel comparison, not one of {product} versions: every side ran under the "
         f"init of {product} {version}."
     ]
+
+
+def _same_commit(sides: Sequence[SideResults]) -> Iterator[str]:
+    """Otherwise the opening sentence names the commits."""
+    works = {
+        side.name: side.settings.work for side in sides if side.settings and side.settings.work
+    }
+    named = [f"{name} is commit {one.commit}" for name, one in works.items() if one.commit]
+    if named and len({one.content for one in works.values()}) == 1:
+        said = wording.listed(named, 3)
+        yield f"Every side has the same files: {said}." if sides[1:] else f"Side {said}."
 
 
 def skipped(runs: Sequence[Run]) -> Iterator[str]:

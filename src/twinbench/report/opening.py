@@ -1,6 +1,7 @@
 """The sentence that opens a report: what differed, what is faster or slower, and what is open."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 
 from twinbench.report import wording
@@ -68,10 +69,17 @@ def _what_differed(comparison: Comparison, baseline: str, side: str) -> str:
     if not unequal:
         return " (same settings)" if comparison.runs_used else ""
 
+    if [" ".join(d.values[side].split()) for d in unequal] == [side]:  # its name says it all
+        return ""
+
     def described(item: Difference) -> str:
         before, after = item.values[baseline], item.values[side]
         if item.field == "host.id":
             return "another host"
+        if item.field == "work" and any(re.fullmatch(r"commit \w+", v) for v in (before, after)):
+            return f"{after} in place of {before}"
+        if item.field == "work" and before.rpartition(" ")[0] == after.rpartition(" ")[0]:
+            return f"an edit of {after.rpartition(' ')[0]}"
         if max(len(before), len(after)) > _LONGEST_VALUE:
             return f"another {item.field}"
         if before == wording.NOT_SET:

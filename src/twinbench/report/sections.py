@@ -46,9 +46,15 @@ def _script(command: Command) -> Iterator[str]:
     """The lines of a benchmark's command, as they would be typed."""
     if command.sizes:
         yield " ".join(["export", *(f"{k}={shlex.quote(v)}" for k, v in command.sizes.items())])
-    for when, text in ("once a boot", command.prepare), ("before each sample", command.before):
+    unmeasured = {
+        "once for each side": command.build,
+        "once a boot": command.prepare,
+        "until it succeeds": command.ready,
+        "before each sample": command.before,
+    }
+    for when, text in unmeasured.items():
         if text:
             yield from (f"# not measured, {when}:", *text.splitlines())
-    if command.prepare or command.before:
+    if any(unmeasured.values()):
         yield "# measured:"
     yield from command.run.splitlines()

@@ -37,8 +37,12 @@ def _settings(side: Side | None) -> Table:
     found |= {f"vm.{key}": vm.show(value) for key, value in side.vm.items()}
     found |= {f"env.{key}": value for key, value in masking.masked(side.env).items()}
     found |= {role: f"{f.name} ({f.sha256[:12]})" for role, f in side.boot_files().items()}
-    if side.work:
-        found["work"] = f"{side.work.name} ({side.work.content[:12]})"
+    if side.command:
+        found["command"] = side.command
+    if work := side.work:
+        found["work"] = (
+            f"commit {work.commit}" if work.commit else f"{work.name} ({work.content[:12]})"
+        )
     return {name: (value,) for name, value in found.items()}
 
 

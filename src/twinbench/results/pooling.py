@@ -186,9 +186,18 @@ def _mark_fixed(sides: list[SideResults]) -> None:
         side.fixed = any(side.facts(name) != newest.facts(name) for name in fields)
 
 
+def is_edit(before: Side, after: Side) -> bool:
+    """Whether they ran in one folder, with other files in it."""
+    one, other = before.work, after.work
+    return bool(one and other and one.name == other.name and one.content != other.content)
+
+
 def _make_names_distinct(sides: list[SideResults]) -> None:
     taken: set[str] = set()
+    firsts = {side.name: side.settings for side in reversed(sides)}
     for side in sides:
+        if (first := firsts[side.name]) and side.settings and is_edit(first, side.settings):
+            side.name += ", edited"
         names = (side.name, *(f"{side.name} ({number})" for number in range(2, len(sides) + 2)))
         side.name = next(name for name in names if name not in taken)
         taken.add(side.name)

@@ -61,14 +61,12 @@ def _content(used: Work | None) -> str | None:
 
 
 def _is_chosen(one: Run, side: Side, other: Run, other_side: Side) -> bool:
-    """Whether these are two named sides, in two named folders, that differ in nothing else.
-
-    A folder that was edited between two runs is no such case, since nothing shows that the edit
-    was meant as the experiment.
-    """
-    if not (side.work and other_side.work) or side.work.name == other_side.work.name:
+    """Whether the work is the experiment: nothing else differs, and it is one folder that was
+    edited, or two folders on two named sides."""
+    if not (side.work and other_side.work):
         return False
-    if (one.plan.label or side.name) == (other.plan.label or other_side.name):
+    have_one_name = (one.plan.label or side.name) == (other.plan.label or other_side.name)
+    if have_one_name and side.work.name != other_side.work.name:
         return False
     rest = {msgspec.structs.replace(item, work=None).settings() for item in (side, other_side)}
     fields = _system_fields(side)

@@ -121,7 +121,7 @@ def shell(
 
     from twinbench.api import options
     from twinbench.building import build, environment
-    from twinbench.measure import own_work
+    from twinbench.measure import flag_sides, own_work
     from twinbench.measure.testbed import Testbed
     from twinbench.model import suite_file
     from twinbench.model.sides import pick
@@ -139,7 +139,7 @@ def shell(
     if len(choice.work) > 1:
         raise TwinbenchError("a shell opens in one folder", "Give --work once.")
     found = environment.find(env)
-    [request] = own_work.sides(choice, [pick(sides, side, backends.REGISTRY)])
+    [request] = flag_sides.with_work(choice, [pick(sides, side, backends.REGISTRY)])
     request = msgspec.structs.replace(request, backend=request.backend or choice.backend)
     names = list(choice.only) or ([own_work.NAME] if command else [])
     if (suite or quick) and not names:

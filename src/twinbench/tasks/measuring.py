@@ -19,6 +19,9 @@ Call = Callable[..., Any]
     max_rounds="Go on up to this many rounds, with the benchmarks that are still unsure.",
     time="Instead of rounds: take short turns until all is settled, for at most this long (5m).",
     vm="'current' keeps your own VM settings instead of the environment's.",
+    git="A commit to measure, or '.' for the working tree. Repeat it to make them the sides.",
+    vary="A side for each value of a vm key or a variable, such as GOGC=50,100; repeatable.",
+    same_output="Fail a side whose standard output differs from the baseline's.",
     profile="Profile every row on each side afterwards, to name the functions that changed.",
     no_profile="Take no profile. By default, a lone side gets one in a tenth of the run's time.",
     hosts="Measure on these SSH hosts at once: a,b,c or a file with one on each line.",
@@ -29,7 +32,9 @@ def bench(
     env: str | None = None,
     sides: str | None = None,
     suite: str | None = None,
-    command: str | None = None,
+    command: list[str] | None = None,
+    name: list[str] | None = None,
+    build: str | None = None,
     before: str | None = None,
     work: list[str] | None = None,
     quick: bool = False,
@@ -44,6 +49,9 @@ def bench(
     fail_on: str | None = None,
     bundle: str | None = None,
     vm: str | None = None,
+    git: list[str] | None = None,
+    vary: list[str] | None = None,
+    same_output: bool = False,
     profile: bool = False,
     no_profile: bool = False,
     hosts: str | None = None,
@@ -73,6 +81,8 @@ def _resuming_function(session: Session) -> Call:
     except TwinbenchError:  # a run on hosts may have no plan here yet
         return twinbench.bench
     function: Call = getattr(twinbench, plan.kind)
+    if plan.kind == "bisect":  # it takes one range
+        given["git"] = " ".join(given["git"]) or None
     foreign = given.keys() - inspect.signature(function).parameters.keys()
     given["offline"] = given["offline"] and "offline" not in foreign
     refuse_any(plan.id, **{name: given.pop(name) for name in sorted(foreign)})
@@ -160,6 +170,7 @@ def explain(
 @command(
     sides="A sides file's name or path. Its sides are in order, the oldest first.",
     wsl="Instead of --sides: the kernels of a range of WSL's releases, such as 2.4.12..3.0.1.",
+    git="Instead of --sides: the commits of a range, such as v1.0..HEAD.",
     quick="Small sizes, which allow many more rounds in the same time.",
     rounds="The fewest rounds in each step (default: 3).",
     max_rounds="The most rounds in each step (default: 200).",
@@ -171,9 +182,12 @@ def bisect(
     session: Session,
     sides: str | None = None,
     wsl: str | None = None,
+    git: str | None = None,
     env: str | None = None,
     suite: str | None = None,
-    command: str | None = None,
+    command: list[str] | None = None,
+    name: list[str] | None = None,
+    build: str | None = None,
     before: str | None = None,
     work: list[str] | None = None,
     quick: bool = False,
@@ -192,7 +206,7 @@ def bisect(
     yes: bool = False,
     verbose: bool = False,
 ) -> int:
-    """Find where along ordered sides, or along WSL's releases, a benchmark changed.
+    """Find where along commits, ordered sides or WSL's releases a benchmark changed.
 
     Example: twinbench bisect --wsl 2.4.12..3.0.1 --quick --only c/getppid
     """

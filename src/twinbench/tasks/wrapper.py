@@ -28,7 +28,9 @@ _HELP = {
     "env": "An environment's name, a manifest or a lock (default: alpine).",
     "sides": "A sides file's name or path (default: one side, the installed system).",
     "suite": "A suite's name or path (default: the environment's).",
-    "command": "Instead of a suite: time this shell command.",
+    "command": "Instead of a suite: time this shell command. Repeat it to compare several.",
+    "name": "What to call each --command, in the same order.",
+    "build": "An untimed command that runs once in each side's copy of the work, such as make.",
     "before": "An untimed command before each sample of --command, such as 'make clean'.",
     "work": "Run in a fresh copy of this folder. Repeat it to make the folders the sides.",
     "only": "Only benchmarks whose names start with this. Repeat it, or use commas.",
@@ -76,7 +78,7 @@ class _Command(Task[Any]):
         # Invoke requires every positional argument, so NAME is one only if such a word was typed.
         later = sys.argv[sys.argv.index(self.name) + 1 :] if self.name in sys.argv else []
         for argument in arguments:
-            if argument.name == "name":
+            if (self.name, argument.name) == ("init", "name"):
                 argument.positional = any(not word.startswith("-") for word in later)
         return arguments
 

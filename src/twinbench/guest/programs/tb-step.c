@@ -1,6 +1,6 @@
-/* tb-step MARK BYTES NAME=VALUE... COMMAND...: runs a command with only these variables, and prints
- * an `output` record with the last BYTES of its standard output and of its standard error, and with
- * what the kernel counted for it.
+/* tb-step MARK BYTES DIGEST NAME=VALUE... COMMAND...: runs a command with only these variables,
+ * and prints an `output` record: what the kernel counted for it, a hash of all its standard output
+ * if DIGEST is 1, and the last BYTES of its standard output and of its standard error.
  *
  * It does the work of `env -i`, two `tail`s and `base64` in one process, which halves the cost of a
  * sample. It exits with the command's status. SIGALRM makes it kill the command. */
@@ -21,6 +21,7 @@ struct tail {
     int pipe[2];
     unsigned char *ring;
     size_t total;
+    unsigned long long digest; /* FNV-1a, or 0 for none */
 };
 
 static size_t kept;
@@ -41,6 +42,8 @@ static ssize_t take(struct tail *tail)
 {
     size_t at = tail->total % kept;
     ssize_t count = read(tail->pipe[0], tail->ring + at, kept - at);
+    for (ssize_t i = 0; tail->digest && i < count; i++)
+        tail->digest = (tail->digest ^ tail->ring[at + (size_t)i]) * 0x100000001b3;
     tail->total += count > 0 ? (size_t)count : 0;
     return count;
 }
@@ -81,16 +84,17 @@ static double seconds(struct timeval time)
 
 int main(int argc, char **argv)
 {
-    if (argc < 4 || !(kept = strtoul(argv[2], NULL, 10))) {
-        fputs("usage: tb-step MARK BYTES NAME=VALUE... COMMAND...\n", stderr);
+    if (argc < 5 || !(kept = strtoul(argv[2], NULL, 10))) {
+        fputs("usage: tb-step MARK BYTES DIGEST NAME=VALUE... COMMAND...\n", stderr);
         return 125;
     }
-    char **command = argv + 3;
+    char **command = argv + 4;
     clearenv();
     while (command[1] && strchr(*command, '='))
         putenv(*command++);
 
     struct tail tails[2] = {{.ring = malloc(kept)}, {.ring = malloc(kept)}};
+    tails[0].digest = *argv[3] == '1' ? 0xcbf29ce484222325 : 0;
     struct pollfd ready[2];
     for (int i = 0; i < 2; i++) {
         if (!tails[i].ring || pipe2(tails[i].pipe, O_CLOEXEC))
@@ -141,10 +145,11 @@ int main(int argc, char **argv)
     printf("\n%s output 0 %f,%f,%f,%ld,%ld,%ld,%ld,%ld", mark, now() - began,
            seconds(used.ru_utime), seconds(used.ru_stime), used.ru_minflt, used.ru_majflt,
            used.ru_nvcsw, used.ru_nivcsw, used.ru_maxrss * 1024);
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < 2; i++)
         drain(&tails[i]);
+    printf(" =%.0llx", tails[0].digest);
+    for (int i = 0; i < 2; i++)
         print_base64(&tails[i]);
-    }
     puts(" .");
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }

@@ -1,0 +1,73 @@
+"""The `build` step: done once for each side's copy of the work, and kept for its later boots."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+
+import msgspec
+
+from twinbench.core import limits, privacy, process
+from twinbench.core.errors import TwinbenchError, naming_archive
+from twinbench.guest import errands, missing, printed
+from twinbench.guest.records import Step
+from twinbench.guest.work_copies import Built
+from twinbench.model import masking, work
+from twinbench.model.sides import Side
+from twinbench.model.suite import Benchmark
+from twinbench.model.work import Work
+from twinbench.results.run import Run
+from twinbench.sources import stored_work
+from twinbench.store.workspace import Workspace
+
+Errand = Callable[[Side, Sequence[Benchmark]], Iterator[Step]]
+
+
+class BuildError(TwinbenchError):
+    """The user's own script failed."""
+
+
+class Builds:
+    def __init__(self, run: Run, workspace: Workspace) -> None:
+        self._run, self._workspace = run, workspace
+
+    def kept(self, sides: Sequence[Side]) -> Built:
+        return {
+            (side.name, used): Work(used.name if used else "work", found[0], found[0], 0)
+            for side in sides
+            for used in self._by_work(side)
+            if (found := self._workspace.store.recall(self._receipt(side, used)))
+        }
+
+    def make(self, side: Side, errand: Errand) -> None:
+        """Builds what is not kept. Sides that differ only in their command share one build."""
+        for used, items in self._by_work(side).items():
+            store, reporter = self._workspace.store, self._workspace.reporter
+            if store.recall(self._receipt(side, used)):
+                continue
+            with reporter.progress(f"Building {side.name}", None, ""):
+                *_, last = (_passed(step, side) for step in errand(side, errands.building(items)))
+            with naming_archive(f"what {side.name} built", "Let the build remove what it can."):
+                sha256, _ = store.add(last.attached(2 * limits.WORK_BYTES))
+            stored_work.record_ignored(sha256, None, self._workspace.home)
+            store.remember(self._receipt(side, used), sha256)
+
+    def _by_work(self, side: Side) -> dict[Work | None, list[Benchmark]]:
+        found: dict[Work | None, list[Benchmark]] = {}
+        for item in self._run.suite.picked_from or self._run.suite.benchmarks:
+            if item.build:
+                found.setdefault(work.used(side, item), []).append(item)
+        return found
+
+    def _receipt(self, side: Side, used: Work | None) -> str:
+        settings = hashlib.sha256(msgspec.structs.replace(side, command="").settings())
+        plan = self._run.plan
+        return f"build {plan.id} {plan.started} {settings.hexdigest()} {used and used.sha256}"
+
+
+def _passed(step: Step, side: Side) -> Step:
+    if not step.failure:
+        return step
+    errors = printed.visible(step.errors)
+    said = process.last_lines(errors or printed.visible(step.output), 10)
+    message = f"the build of {side.name} failed: {step.failure}\n{privacy.printable(said)}"
+    hint = missing.remedy_in(errors) or "Put the build right. `shell` opens the image to try it."
+    raise BuildError(masking.hidden_in(message.rstrip(), [side.env]), hint)
