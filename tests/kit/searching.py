@@ -11,9 +11,11 @@ import msgspec
 from tests.kit import memory
 from tests.kit.simulation import BOOT_SECONDS, SAMPLE_SECONDS, Experiment, bare_testbed, fake_clock
 from twinbench.measure import bisect, explain, steps
+from twinbench.measure.bisect_sides import SideSupplier
 from twinbench.model import units
 from twinbench.model.bisect_plan import BisectPlan
 from twinbench.model.budget import Limits
+from twinbench.model.choice import Choice
 from twinbench.model.explain_plan import Change, ExplainPlan, Setting
 from twinbench.model.sides import Side
 
@@ -54,7 +56,8 @@ def bisected(noise, seed, factors, rows=1):
 
     with _searching(noise, seed, "bisect", truth, rows=rows, sides=len(factors)) as run:
         names = [side.name for side in run.plan.sides]
-        _, _, findings = bisect.finish(run, BisectPlan(sides=names, booted=names), bare_testbed())
+        plan = BisectPlan(sides=names, booted=names)
+        _, _, findings = bisect.finish(run, plan, SideSupplier(run, plan, Choice(), bare_testbed()))
     return list(findings.values()), len(run.boots)
 
 

@@ -80,7 +80,7 @@ def test_a_second_run_after_an_edit_compares_with_the_first_and_names_the_edit(c
     write("old/a", "edited")
     write("old/src/new.c", "")
     said = cli(*COMMAND, "--work", "old").words
-    assert "Against '1', side '1, edited' (an edit of old) is the same" in said
+    assert "Against '1', side '1, edited' (an edit of old) is 2.00x slower" in said
     assert "Edited from '1' to '1, edited': a and src/new.c." in said
     assert "src/new.c" in cli("compare").out
     assert Path("env.lock.json").read_bytes() == lock

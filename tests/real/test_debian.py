@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.kit import ROOT, go, runs, write
+from tests.kit import ROOT, go, planted, runs, write
 from tests.kit import cli as commands
 from tests.model.test_suite import NAMES
 from tests.sources.test_go_projects import projects
@@ -74,6 +74,17 @@ def test_the_manuals_commands_work(cli, monkeypatch):
     assert all(len(found[f"tool.{name}"]) == 64 for name in ("perf", "go", "gcc", "tb-memcpy"))
 
 
+def test_the_function_that_does_three_times_the_work_is_named_first(cli):
+    write("app/app.c", planted.program(lookup='atol(getenv("TIMES"))'))
+    flags = "--work", "app", "--build", planted.BUILD, "--command", "./app", "--vary", "TIMES=1,3"
+    cli("bench", "--env", "debian", *flags, "--profile")
+    [row] = cli("compare", "--format", "json").json()["comparisons"]
+    assert row["functions"][0]["name"] == "lookup"
+    assert 2 < row["functions"][0]["side"] / row["functions"][0]["baseline"] < 4.5
+    folded = cli("compare", "--format", "folded").out
+    assert re.search(r"(?m)^TIMES=3;command;app;.*main;lookup \d+$", folded)
+
+
 @pytest.mark.needs("qemu")
 def test_known_answers_for_page_table_isolation(cli, monkeypatch):
     monkeypatch.setenv("TWINBENCH_QEMU_ACCEL", "tcg")
@@ -86,10 +97,13 @@ def test_known_answers_for_page_table_isolation(cli, monkeypatch):
         side["vm"] = {"processors": 1, "memory": "512MB"}  # a small guest boots sooner
     write("pti.yaml", yaml.safe_dump(shipped))
     flags = "--env debian --sides pti.yaml --suite s.yaml --only perf/syscall,perf/memcpy"
-    cli("bench", *flags.split(), "--rounds=4", *band)
+    cli("bench", *flags.split(), "--rounds=4", "--profile", *band)
     syscall, memcpy = cli("compare", "--format", "json", *band).json()["comparisons"]
     assert syscall["verdict"] == "slower"
     assert syscall["ratio"] < 0.5 < memcpy["ratio"] < 2
+    first = syscall["functions"][0]
+    assert re.search("syscall_(enter|exit)|syscall exit|entry_SYSCALL", first["name"]), first
+    assert first["is_in_kernel"]
     found = cli("explain", "--run", runs.saved()[0].folder, "--format", "json", *band).json()
     assert [(cause["benchmark"], cause["setting"]) for cause in found["causes"]] == [
         ("perf/syscall", "pti=on")

@@ -69,5 +69,5 @@ def _passed(step: Step, side: Side) -> Step:
     errors = printed.visible(step.errors)
     said = process.last_lines(errors or printed.visible(step.output), 10)
     message = f"the build of {side.name} failed: {step.failure}\n{privacy.printable(said)}"
-    hint = missing.remedy_in(errors) or "Put the build right. `shell` opens the image to try it."
+    hint = missing.remedy_in(errors) or "A build has only the image's programs, and no network."
     raise BuildError(masking.hidden_in(message.rstrip(), [side.env]), hint)
