@@ -48,7 +48,7 @@ def remedy(programs: Sequence[str]) -> str:
 
 
 def remedy_in(errors: str) -> str:
-    """For the first program or header that a script's standard error says was not found, or else ""."""
+    """For the first program or header that a script did not find. Empty if there is none."""
     if header := re.search(r"fatal error: (\S+\.h): No such file", errors):
         return f"The image has no {header[1]}. If it is a library's, add the -dev package {_HOW}"
     if not (match := _NOT_FOUND.search(errors)):

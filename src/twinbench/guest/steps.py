@@ -102,9 +102,10 @@ def is_hang_or_crash(cause: str) -> bool:
 
 
 def _usage(word: str) -> Usage | None:
-    if not (numbers := [number for number in word.split(",") if number]):
+    try:
+        return msgspec.convert(word.split(","), Usage, strict=False)
+    except msgspec.ValidationError:  # nothing counted this step
         return None
-    return msgspec.convert(numbers, Usage, strict=False)
 
 
 def _is_full(disk: str) -> bool:

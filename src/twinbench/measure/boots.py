@@ -105,7 +105,9 @@ class BootRecorder:
         started, clock, earlier = time.time(), time.monotonic(), len(run.samples)
         with contextlib.ExitStack() as afterwards, backend.boot(job) as guest:
             records = guest.records
-            found = self._checked_fingerprint(guest, sides, system)
+            facts = records.fingerprint()
+            self._steady_system(side)
+            found = self._checked_fingerprint(guest, sides, system, facts)
             if not records.keeps_sides_apart:
                 self._keeps_sides_apart = False
                 self._tell_of_no_views(backend, records.why_not_apart)
@@ -154,7 +156,7 @@ class BootRecorder:
         self, side: Side, benchmarks: Sequence[Benchmark], deadline: float = math.inf
     ) -> Iterator[Step]:
         """The steps of a boot of which nothing is recorded. It is checked like any other."""
-        backend, system = self._testbed.backend(side.backend), self._steady_system(side)
+        backend, system = self._testbed.backend(side.backend), self._testbed.system(side)
         job = Job(
             msgspec.structs.replace(side, command=""),
             benchmarks,
@@ -167,7 +169,7 @@ class BootRecorder:
         )
         require_stored(job.work_copies().works(), self._testbed.workspace)
         with backend.boot(job) as guest:
-            self._checked_fingerprint(guest, [side], system)
+            self._checked_fingerprint(guest, [side], system, guest.records.fingerprint())
             guest.records.cut_off_at(deadline)
             yield from (step for step in guest.records.steps() if isinstance(step, Step))
         if not guest.records.keeps_sides_apart:
@@ -231,15 +233,14 @@ class BootRecorder:
         )
 
     def _checked_fingerprint(
-        self, guest: Guest, sides: Sequence[Side], system: Fingerprint
+        self, guest: Guest, sides: Sequence[Side], system: Fingerprint, facts: Fingerprint
     ) -> Fingerprint:
         """Raises unless the guest is what these sides ask for, and like their earlier boots."""
         side = sides[0]
         backend = self._testbed.backend(side.backend)
         if loose := [key for key in side.vm if key not in backend.enforces]:
             system = system | {"vm.not_enforced": ", ".join(loose)}
-        found = system | guest.records.fingerprint() | guest.facts
-        self._steady_system(side)
+        found = system | facts | guest.facts
         _check_expected(guest, found, backend)
         # `explain` copies the system's own arguments, which an older kernel may not know.
         hint, is_typed = backend.mismatch_hint, self._run.plan.kind != "explain"

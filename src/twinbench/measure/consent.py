@@ -31,6 +31,8 @@ def foreign_part(run: Run) -> str:
         return "The manifest chooses an archive by a hash of its own"
     if any(side.work for side in run.plan.sides):
         return "A side brings a folder of work"
+    if any(side.command for side in run.plan.sides):
+        return "A side brings a command"
     built_in = suite_file.load(str(assets.ROOT / "envs" / "suites" / "everyday.yaml"))
     known = (*built_in.standard, *built_in.quick)
     if any(item not in known for item in (*run.suite.benchmarks, *run.suite.picked_from)):

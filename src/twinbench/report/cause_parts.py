@@ -22,29 +22,40 @@ _HYPERVISOR = "Time in the hypervisor shows up in whichever guest function was w
 _USER_ONLY = "The kernel allowed only user stacks, so time in the kernel stays unexplained."
 _METHOD = (
     "A function's time is its own, without what it calls, for the work of one sample. What "
-    "sampling noise could explain is left out. Waiting, and processes that `prepare` started, are "
+    "sampling noise could explain is left out. Waiting, and processes that 'prepare' started, are "
     "in no profile."
 )
 
 
-def of(found: Comparison) -> Iterator[Part]:
-    changed = [row for row in found.comparisons if row.counters or row.is_profiled]
-    # The rows of one benchmark have the same causes.
-    groups = wording.grouped(changed, lambda row: (row.side, _benchmark(row, found), _line(row)))
-    if groups:
-        yield Heading("Why", shown=View.DETAIL)
-    for rows in groups.values():
-        row, subject = rows[0], wording.listed([one.benchmark for one in rows])
-        subject += f" on {row.side}" if len(found.sides) > 2 else ""
-        yield Sentence(f"{subject}: {_line(row)}", shown=View.BRIEF)
+def in_brief(found: Comparison) -> list[Part]:
+    lines = [f"{subject}: {_line(row)}" for subject, row in _changed(found)]
+    return only(View.BRIEF, *map(Sentence, (*lines, *_limits(found))))
+
+
+def in_detail(found: Comparison) -> list[Part]:
+    parts: list[Part] = []
+    for subject, row in _changed(found):
         said = _counters(row) or "no counter clearly moved"
-        yield Sentence(f"{subject}: {said}.", shown=View.DETAIL)
+        parts += Heading(f"Why {subject} changed"), Sentence(f"{said[0].upper()}{said[1:]}.")
         if row.is_profiled:
-            yield from only(View.DETAIL, *_profile(row), _flames(row, found))
-    if any(row.is_profiled for row in changed):
+            parts += *_profile(row), _flames(row, found)
+    parts += (Sentence(f"{text} {_METHOD}", "soft") for text in _limits(found))
+    return only(View.DETAIL, *parts)
+
+
+def _changed(found: Comparison) -> Iterator[tuple[str, Row]]:
+    """The rows of one benchmark have the same causes, so one stands for all."""
+    rows = (row for row in found.comparisons if row.counters or row.is_profiled)
+    groups = wording.grouped(rows, lambda row: (row.side, _benchmark(row, found), _line(row)))
+    for same in groups.values():
+        where = f" on {same[0].side}" if len(found.sides) > 2 else ""
+        yield wording.listed([row.benchmark for row in same]) + where, same[0]
+
+
+def _limits(found: Comparison) -> Iterator[str]:
+    if any(row.is_profiled for row in found.comparisons):
         has_kernel = all(one.has_kernel for one in found.stacks)
-        yield Sentence(_HYPERVISOR + ("" if has_kernel else f" {_USER_ONLY}"), "soft")
-        yield Sentence(wording.plain(_METHOD), "soft", shown=View.DETAIL)
+        yield _HYPERVISOR if has_kernel else f"{_HYPERVISOR} {_USER_ONLY}"
 
 
 def _benchmark(row: Row, found: Comparison) -> str:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from twinbench.report import wording
 from twinbench.report.comparison import CounterChange, FunctionChange, Row, Stacks
 from twinbench.results import counters, functions
 from twinbench.results.judging import Judgement
@@ -17,6 +18,7 @@ _ERROR_RATE = 0.01
 class Causes(NamedTuple):
     rows: list[Row]
     stacks: list[Stacks]
+    notes: list[str]
 
 
 def of(
@@ -25,19 +27,32 @@ def of(
     """Adds to each row that changed. `rows` are those of `judged`."""
     rate = _ERROR_RATE / max(sum(row.direction is not None for row in rows), 1)
     by_key = {(one.side, one.benchmark): one for one in _as_measured(results)}
-    found = []
+    found, lacking = [], {}
     for judgement, row in zip(judged, rows, strict=True):
-        found.append(with_counters(row, judgement, threshold, rate) if row.direction else row)
+        found.append(_with_counters(row, judgement, threshold, rate) if row.direction else row)
         if row.direction and (difference := functions.difference(judgement, rate)):
             named = [FunctionChange(**one._asdict()) for one in difference.functions]
             found[-1] = msgspec.structs.replace(
                 found[-1], is_profiled=True, functions=named, unexplained=difference.unexplained
             )
             by_key[row.side, row.benchmark] = _stacks(row.side, row.benchmark, difference.side)
-    return Causes(found, list(by_key.values()))
+        elif row.direction and (judgement.baseline.profiles or judgement.side.profiles):
+            lacking[row.benchmark] = _why_unprofiled(judgement)
+    notes = [
+        f"No functions are named for {wording.listed(names)}, since {why}."
+        for why, names in wording.grouped(lacking, lacking.__getitem__).items()
+    ]
+    return Causes(found, list(by_key.values()), notes)
 
 
-def with_counters(row: Row, judgement: Judgement, threshold: float, rate: float) -> Row:
+def _why_unprofiled(row: Judgement) -> str:
+    for side in (row.baseline, row.side):
+        if not functions.spent(side, row.metric.name):
+            return f"'{side.name}' has no profile there"
+    return "the sides' profiles or counters are not alike"
+
+
+def _with_counters(row: Row, judgement: Judgement, threshold: float, rate: float) -> Row:
     sides = judgement.baseline, judgement.side
     found = counters.judge(*sides, row.benchmark, threshold, rate, judgement.drift)
     moved = []

@@ -36,12 +36,13 @@ def of(
         heading = [Heading(" against ".join(pair))] if len(names) > 2 else []
         yield from only(View.PAGE, *heading, Plot(scale, lines))
     yield from host_parts.of(found, scale)
-    yield from sweeps.of(found)
-    yield from cause_parts.of(found)
+    yield from cause_parts.in_brief(found)
     yield from map(Sentence, found.notes)
     yield from _left_out(found)
     yield from sections.warnings(found.cautions)
     yield from closing or sections.next_steps(found.next_steps)
+    yield from sweeps.of(found)
+    yield from cause_parts.in_detail(found)
 
     if len(differed := differences(found)) > 1:
         yield from only(

@@ -34,7 +34,7 @@ def comparison(
     advise = without_advice is None
     judgements = judging.judge(results, threshold) if without_advice is None else without_advice
     judged = [rows.of(row, threshold, advise=advise) for row in judgements]
-    judged, stacks = causes.of(results, judgements, judged, threshold)
+    judged, stacks, unprofiled = causes.of(results, judgements, judged, threshold)
     cautions = list(checks.of_comparison(results))
     found = Comparison(
         forced=results.forced,
@@ -48,7 +48,7 @@ def comparison(
         same_values=[item for item in unequal if item.effective],
         warnings=list(map(str, cautions)),
         cautions=cautions,
-        notes=[*_notes(sides), *_same_commit(sides), *skipped(runs)],
+        notes=[*_notes(sides), *_same_commit(sides), *unprofiled, *skipped(runs)],
         runs_used=[run.plan.id for run in runs],
         runs_left_out=results.left_out,
         reproduce=list(dict.fromkeys(advice.command(run) for run in runs)),
