@@ -128,11 +128,11 @@ def _profile(row: Row) -> Iterator[Part]:
         yield Sentence("No function explains the change.")
         return
     lines = [
-        [_name(one), f"{one.share:.0%}", *map(_time, (one.baseline, one.side))]
+        [_name(one), f"{one.share:.0%}", f"{_time(one.baseline)} to {_time(one.side)}"]
         for one in row.functions
     ]
-    heading = ["function", "share of the change", row.baseline, row.side]
-    yield Table([heading, *lines, ["(unexplained)", _rest(row), "", ""]])
+    heading = ["function", "share of the change", f"from {row.baseline} to {row.side}"]
+    yield Table([heading, *lines, ["(unexplained)", _rest(row), ""]])
 
 
 def _time(seconds: float) -> str:
