@@ -36,7 +36,7 @@ def equal_sides(folder):
         named += any(row.counters or row.functions for row in rows)
         results = choosing.from_runs([runs.load(done.folder)])
         claimed = [msgspec.structs.replace(row, direction="slower") for row in rows]
-        found = causes.of(results, judging.judge(results, 4), claimed, 4).rows
+        found = causes.of(judging.judge(results, 4), claimed, 4).rows
         assert all(row.is_profiled for row in found)
         if_changed += any(row.counters or row.functions for row in found)
     what = "Reports on equal sides that name a counter or a function, in %"

@@ -97,7 +97,7 @@ def test_a_server_that_ends_is_not_waited_for(cli, tiny):
     ("keys", "state"),
     [
         ({"prepare": "echo listening; busybox sleep 99"}, "`prepare` is still running"),
-        ({"prepare": "echo listening; busybox sleep 99 &", "ready": "false"}, "`ready` has not"),
+        ({"prepare": "busybox sleep 99 &", "ready": "echo listening; false"}, "`ready` has not"),
     ],
 )
 def test_a_step_that_seems_to_hang_shows_its_output(cli, tiny, monkeypatch, keys, state):

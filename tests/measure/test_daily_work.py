@@ -141,6 +141,15 @@ def test_commits_and_the_working_tree_are_sides_and_the_checkout_is_left_alone(c
     ]
 
 
+def test_a_bundle_repeats_commands_as_sides(cli):
+    cli(*BENCH, "--command", "a", "--command", "b", "--same-output")
+    cli("bundle", "--run", runs.saved()[0].folder, "--output", "shared")
+    cli("bench", "--bundle", "shared")
+    again = runs.saved()[-1].plan
+    assert ([side.command for side in again.sides], again.choice.same_output) == (["a", "b"], True)
+    assert "not clear which to run" in cli.refuses("bench", "--bundle=shared", "--vary=V=1,2")
+
+
 @pytest.mark.needs("git")
 def test_a_bad_repository_or_ref_is_refused_before_anything_is_built(cli, repo):
     assert "not in a git repository" in cli.refuses(*ONE, "--git", "HEAD")

@@ -7,7 +7,7 @@ import re
 import msgspec
 import pytest
 
-from tests.kit import experiment, runs
+from tests.kit import experiment, runs, write
 from twinbench.guest import errands
 from twinbench.model.profile import Profile
 from twinbench.model.run_data import Usage
@@ -129,6 +129,17 @@ def test_profiles_travel_in_a_bundle_and_a_damaged_one_spoils_no_verdict(cli, me
     assert "100% in f" in cli("compare", "--bundle", "b").words
     (run.folder / "profile-2.json.gz").write_bytes(gzip.compress(b"[")[:-3])
     assert (row(cli)["verdict"], row(cli)["functions"]) == ("slower", [])
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_held"), [((), False), (("--results-only",), False), (("--with-work",), True)]
+)
+def test_a_profile_of_ones_own_work_is_shared_only_with_that_work(cli, measure, flags, is_held):
+    write("private/a.c", "")
+    run = measure("--work", "private", user=1.4)
+    give_profiles(run, {"app;secret_plan": 4000}, {"app;secret_plan": 4000})
+    cli("bundle", "--run", run.folder, "--output", "b", *flags)
+    assert ("secret_plan" in cli("compare", "--bundle", "b").out) == is_held
 
 
 @pytest.mark.parametrize(

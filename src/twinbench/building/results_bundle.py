@@ -20,10 +20,13 @@ _RUNS = "runs.bundle.xz"
 
 def write(runs: Sequence[Run], output: Path, workspace: Workspace) -> str:
     """Returns the bundle's SHA-256."""
-    share.of_runs(runs)  # refuses runs that do not belong together
+    shared = share.of_runs(runs)  # refuses runs that do not belong together
     contents = share.Contents(runs=len(runs), recipient_supplies=[], results_only=True)
     heading = {"bundle.json": jsonfile.encode(contents)}
-    members = shared_runs.masked(share.run_members(runs), runs) | shared_runs.without_files(runs)
+    paths = share.run_members(runs)
+    if shared.works() or shared.lock.manifest.files or shared.lock.imported:
+        paths = shared_runs.without_profiles(paths, workspace.reporter)
+    members = shared_runs.masked(paths, runs) | shared_runs.without_files(runs)
     packed = workspace.home.scratch("results")
     with lzma.open(packed, "wb") as out:
         bundle.write(cast(IO[bytes], out), {**heading, **members}, Reporter())

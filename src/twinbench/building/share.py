@@ -103,11 +103,14 @@ def publish(
     needs = [*to_supply(shared.runs), *map(shared_work.described, lacking)]
     needs += [f"a value for {name}" for name in shared_runs.secret_names(shared.runs)]
     contents = Contents(runs=len(shared.runs), recipient_supplies=needs)
+    of_each_run = run_members(shared.runs)
+    if lacking:
+        of_each_run = shared_runs.without_profiles(of_each_run, workspace.reporter)
     members: dict[str, bytes | Path] = {
         "bundle.json": jsonfile.encode(contents),
         "lock.json": jsonfile.encode(shared.lock),
         "suite.json": jsonfile.encode(shared.suite),
-        **shared_runs.masked(run_members(shared.runs), shared.runs),
+        **shared_runs.masked(of_each_run, shared.runs),
     }
     hashes = sorted(item.sha256 for item in shared.lock.inputs()) + [one.sha256 for one in held]
     members |= {f"inputs/{sha256}": workspace.store.path(sha256) for sha256 in hashes}

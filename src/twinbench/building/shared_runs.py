@@ -7,7 +7,9 @@ from pathlib import Path
 
 import msgspec
 
+from twinbench.core.reporter import Reporter
 from twinbench.model import jsonfile, masking
+from twinbench.results import profiles
 from twinbench.results.run import Run
 
 # The fields that can quote a guest. In any other, a secret such as `postgres` may be a name.
@@ -26,6 +28,14 @@ def masked(members: Mapping[str, Path], runs: Sequence[Run]) -> dict[str, bytes 
     return {
         name: _masked_file(path, envs) if has_secrets else path for name, path in members.items()
     }
+
+
+def without_profiles(members: Mapping[str, Path], reporter: Reporter) -> dict[str, Path]:
+    """For a bundle that lacks the user's own files, whose functions a profile would name."""
+    kept = {name: path for name, path in members.items() if not profiles.is_profile(path)}
+    if len(kept) < len(members):
+        reporter.note("The profiles stay out, since they may name functions in your own files.")
+    return kept
 
 
 def without_files(runs: Sequence[Run]) -> dict[str, bytes]:

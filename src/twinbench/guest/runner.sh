@@ -184,8 +184,9 @@ finish() {
 
 tell_of_delay() {
     $BB sleep $PATIENCE >/dev/null
+    step=prepare
     $BB tail -c 2000 $T/early >$T/so-far
-    if [ -s $T/waiting ]; then step=ready; else step=prepare; fi
+    [ ! -s $T/waiting ] || { step=ready && $BB head -n 3 $T/tried >>$T/so-far; }
     emit_file $T/so-far delay $step
 }
 

@@ -17,8 +17,9 @@ is_serving() {
 
 "$@" || exit
 echo >$tb_folder/waiting
-until /bin/sh -e $tb_folder/ready >$tb_folder/tried 2>&1; do
+until /bin/sh -e $tb_folder/ready >$tb_folder/trying 2>&1; do
     tb_status=$?
+    $tb_busybox mv $tb_folder/trying $tb_folder/tried
     if [ $tb_status = 127 ] || ! is_serving; then
         $tb_busybox cat $tb_folder/tried >&2
         exit $tb_status

@@ -38,7 +38,6 @@ class Draft:
         self.authors_runs: list[Run] = []
         self._build: Callable[[], Lock]
         chosen = own_work.suite(choice) or (suite_file.load(choice.suite) if choice.suite else None)
-        has_work = choice.work or choice.git or choice.commits
         if choice.bundle:
             shared = share.receive(Path(choice.bundle), workspace)
             if shared.runs and shared.runs[0].plan.kind != "bench":
@@ -46,7 +45,9 @@ class Draft:
                     f"{choice.bundle} holds a `bisect` run",
                     f"For its report, run: bisect --resume {choice.bundle}",
                 )
-            if shared.lacking and not (has_work and chosen):  # --work supplies what it lacks
+            if shared.lacking and not (
+                choice.git or (choice.work and chosen)
+            ):  # --work supplies what it lacks
                 shared = share.with_work(shared, [Path(name) for name in choice.work], workspace)
                 self.choice = msgspec.structs.replace(choice, work=())
             self.manifest, self.authors_runs = shared.lock.manifest, shared.runs
@@ -56,6 +57,7 @@ class Draft:
             env = environment.find(choice.env or None)
             self.manifest, self._suite = env.in_force(), chosen or env.suite()
             self._build = lambda: build.build(env, workspace)
+            has_work = choice.work or choice.git or choice.commits
             if has_work and not chosen and self.manifest.suite == "standard":
                 raise TwinbenchError(
                     f"--{'work' if choice.work else 'git'} needs something to run there",

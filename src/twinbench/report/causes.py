@@ -17,17 +17,14 @@ _ERROR_RATE = 0.01
 
 class Causes(NamedTuple):
     rows: list[Row]
-    stacks: list[Stacks]
+    stacks: list[Stacks]  # of the changed rows' sides, scaled to the baseline's work
     notes: list[str]
 
 
-def of(
-    results: Results, judged: Sequence[Judgement], rows: Sequence[Row], threshold: float
-) -> Causes:
+def of(judged: Sequence[Judgement], rows: Sequence[Row], threshold: float) -> Causes:
     """Adds to each row that changed. `rows` are those of `judged`."""
     rate = _ERROR_RATE / max(sum(row.direction is not None for row in rows), 1)
-    by_key = {(one.side, one.benchmark): one for one in _as_measured(results)}
-    found, lacking = [], {}
+    found, scaled, lacking = [], [], {}
     for judgement, row in zip(judged, rows, strict=True):
         found.append(_with_counters(row, judgement, threshold, rate) if row.direction else row)
         if row.direction and (difference := functions.difference(judgement, rate)):
@@ -35,14 +32,14 @@ def of(
             found[-1] = msgspec.structs.replace(
                 found[-1], is_profiled=True, functions=named, unexplained=difference.unexplained
             )
-            by_key[row.side, row.benchmark] = _stacks(row.side, row.benchmark, difference.side)
+            scaled.append(_stacks(row.side, row.benchmark, difference.side))
         elif row.direction and (judgement.baseline.profiles or judgement.side.profiles):
             lacking[row.benchmark] = _why_unprofiled(judgement)
     notes = [
         f"No functions are named for {wording.listed(names)}, since {why}."
         for why, names in wording.grouped(lacking, lacking.__getitem__).items()
     ]
-    return Causes(found, list(by_key.values()), notes)
+    return Causes(found, scaled, notes)
 
 
 def _why_unprofiled(row: Judgement) -> str:
@@ -62,11 +59,13 @@ def _with_counters(row: Row, judgement: Judgement, threshold: float, rate: float
     return msgspec.structs.replace(row, counters=moved, same_counters=found.same)
 
 
-def _as_measured(results: Results) -> Iterator[Stacks]:
+def all_stacks(results: Results, scaled: Sequence[Stacks]) -> Iterator[Stacks]:
+    """Each row's on each side: as it was scaled, or else as it was measured."""
+    known = {(one.side, one.benchmark): one for one in scaled}
     for side in results.sides:
         for metric in results.metrics if side.profiles else ():
             if spent := functions.spent(side, metric.name):
-                yield _stacks(side.name, metric.name, spent)
+                yield known.get((side.name, metric.name)) or _stacks(side.name, metric.name, spent)
 
 
 def _stacks(side: str, row: str, spent: functions.Spent) -> Stacks:

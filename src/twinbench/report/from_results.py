@@ -28,13 +28,13 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 def comparison(
     results: Results, threshold: float, without_advice: Sequence[Judgement] | None = None
 ) -> Comparison:
-    """A caller that needs no advice for open rows, which is slow, passes them already judged."""
+    """A caller that needs no advice and no stacks, which are slow, passes the rows as judged."""
     sides, runs = results.sides, results.runs
     unequal = list(_differences(sides))
     advise = without_advice is None
     judgements = judging.judge(results, threshold) if without_advice is None else without_advice
     judged = [rows.of(row, threshold, advise=advise) for row in judgements]
-    judged, stacks, unprofiled = causes.of(results, judgements, judged, threshold)
+    judged, stacks, unprofiled = causes.of(judgements, judged, threshold)
     cautions = list(checks.of_comparison(results))
     found = Comparison(
         forced=results.forced,
@@ -54,7 +54,7 @@ def comparison(
         reproduce=list(dict.fromkeys(advice.command(run) for run in runs)),
         commands=commands(results),
         next_steps=list(advice.next_steps(results, judged)),
-        stacks=stacks,
+        stacks=list(causes.all_stacks(results, stacks)) if advise else [],
     )
     return msgspec.structs.replace(found, summary=opening.sentence(found))
 

@@ -18,6 +18,10 @@ def _path(run: Run, side: str) -> Path:
     return run.folder / f"profile-{number}.json.gz"
 
 
+def is_profile(path: Path) -> bool:
+    return path.name.startswith("profile-")
+
+
 def save(run: Run, side: str, profile: Profile) -> None:
     text = msgspec.json.encode(profile, order="sorted")
     files.write_atomically(_path(run, side), gzip.compress(text, mtime=0))
