@@ -1,4 +1,5 @@
-# Through sysfs, since older WSL overwrites an order given as a kernel argument.
+# Use it with --suite page-reporting: the standard suite rests too briefly for all pages to be
+# reported. Through sysfs, since older WSL overwrites an order given as a kernel argument.
 format: 1
 sides:
   order-5:

@@ -1,9 +1,14 @@
 """Debian's cloud kernel, from the mirror of the host's apt, under a small image."""
 
+import contextlib
+import os
 import tarfile
+from pathlib import Path
 
 import pytest
 
+from benchmarks import page_reporting
+from benchmarks.page_reporting import ORDER
 from tests.kit import runs, write
 from tests.kit.archives import entry
 from twinbench.guest import records
@@ -103,3 +108,27 @@ def test_a_panic_fails_one_benchmark_and_the_rest_get_a_new_boot(cli):
         (1, "a", None),
         (2, "b", 1),
     ]
+
+
+def test_freed_memory_returns_to_the_host_on_every_side_if_one_sets_the_order():
+    sides = {"plain": {"vm": {"memory": "1GB"}}, "set": {"sysfs": {ORDER: 5}}}
+    fill = {"run": "busybox dd if=/dev/zero of=/dev/null bs=300M count=1"}
+    with contextlib.closing(page_reporting.returned(Path.cwd(), "env.yaml", sides, fill)) as seen:
+        next(mib for _, mib in seen if mib > 250)  # it raises when the guest gives up
+    [boot] = runs.saved()[0].boots.values()
+    assert (boot.side, boot.fingerprint["balloon"]) == ("plain", "virtio")
+
+
+def test_an_order_outlasts_the_loading_of_the_driver_and_no_driver_is_refused(cli):
+    argument = "kernel_args: [page_reporting.page_reporting_order=4]"
+    write("x.yaml", f"sides: {{a: {{{argument}}}, b: {{sysfs: {{{ORDER}: 5}}}}}}")
+    write("s.yaml", "benchmarks: {c/memcpy-first-touch: {run: echo 1, unit: n, samples: 1}}")
+    assert "use --suite page-reporting" in cli(*BENCH).words
+    [run] = runs.saved()
+    assert sorted(run.facts("page_reporting_order")) == ["4", "5"]
+    # A bare kernel comes without its package's modules.
+    bare = Path(os.environ["TWINBENCH_HOME"], "store", run.plan.sides[0].kernel.sha256)
+    write("x.yaml", f"sides: {{a: {{kernel: {bare}, {argument}}}}}")
+    message = cli.refuses(*BENCH)
+    assert "reports no free pages" in message
+    assert "virtio_balloon" in message

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from twinbench.backends.qemu import balloon
 from twinbench.backends.qemu.drivers import Drivers
 from twinbench.core import files, limits, process
 from twinbench.core.errors import TwinbenchError
@@ -55,9 +56,12 @@ class Devices:
 
     def _drivers_of(self, side: Side) -> Drivers:
         if side.kernel not in self._drivers:
-            wanted = [name for names in _MODULES.values() for name in names]
+            wanted = [name for names in (*_MODULES.values(), balloon.MODULES) for name in names]
             self._drivers[side.kernel] = Drivers(side.kernel, wanted, self._workspace)
         return self._drivers[side.kernel]
+
+    def balloon_set_up(self, side: Side) -> str:
+        return balloon.script_start(side, self._drivers_of(side).loading(balloon.MODULES))
 
     @contextlib.contextmanager
     def provided(self, used: Collection[str], side: Side, has_views: bool) -> Iterator[Equipment]:

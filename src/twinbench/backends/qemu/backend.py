@@ -11,7 +11,7 @@ from pathlib import Path
 
 from twinbench.backends import unpacked
 from twinbench.backends.base import Backend, Fields, Guest
-from twinbench.backends.qemu import access, archives, disk
+from twinbench.backends.qemu import access, archives, balloon, disk
 from twinbench.core import files, limits, process, tar
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest.channel import Channel
@@ -33,13 +33,19 @@ _CMDLINE = f"console=ttyS0 root={disk.ROOT} rw init={disk.INIT} panic=-1 rootdel
 _PROBE_SECONDS = 8
 
 
+class _Fields(Fields):
+    def identity(self) -> tuple[str, ...]:
+        """Whether a side had a balloon depends on its run, so its settings do not tell."""
+        return (*super().identity(), balloon.FIELD)
+
+
 class Qemu(Backend):
     enforces = frozenset({"processors", "memory"})
     honours = frozenset({"env", "kernel", "initrd", "kernel_args", "sysfs", "sysctl"})
     default_kernel = "debian:linux-image-cloud-amd64"
     boots_apart = frozenset({uses.SHARED_FOLDER})  # it makes all of the guest's memory shared
-    fields = Fields(
-        of_host=("qemu.version",),
+    fields = _Fields(
+        of_host=("qemu.version", balloon.FIELD),  # `explain` cannot switch the balloon alone
         never_mixed={"accelerator": "KVM and emulated results are never compared"},
         remarks={
             ("accelerator", "kvm"): ("KVM", ""),
@@ -47,11 +53,13 @@ class Qemu(Backend):
                 "emulated",
                 "emulated, so the ratios describe QEMU's emulator and not real hardware.",
             ),
+            (balloon.FIELD, balloon.KIND): ("page reporting", ""),
         },
     )
     mismatch_hint = "Check that the side's kernel arguments do not undo its other settings."
 
     _watch: unpacked.Watch | None = None
+    _run_has_balloon = False
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
@@ -80,6 +88,19 @@ class Qemu(Backend):
         self._watch = unpacked.Watch(self._disk, lock.image)
         self._toolbox = Toolbox()
 
+    @contextlib.contextmanager
+    def session(self, sides: list[Side]) -> Iterator[None]:
+        """If one side needs a balloon, all get one. Otherwise its cost would pass for that of
+        the side's setting."""
+        self._run_has_balloon = any(map(balloon.is_wanted, sides))
+        try:
+            yield
+        finally:
+            self._run_has_balloon = False
+
+    def _has_balloon(self, side: Side) -> bool:
+        return self._run_has_balloon or balloon.is_wanted(side)
+
     def processors(self, side: Side) -> int:
         return int((vm.DEFAULTS | side.vm)["processors"])
 
@@ -91,6 +112,8 @@ class Qemu(Backend):
         folder = self._workspace.home.scratch("round")
         folder.mkdir()
         (folder / "disk").symlink_to(self._disk)
+        if self._has_balloon(side):
+            script = self._devices.balloon_set_up(side).encode() + script
         script = archives.script_start(works).encode() + script
         (folder / "script").write_bytes(script + bytes(tar.padding(len(script))))
         settings = vm.DEFAULTS | side.vm
@@ -107,6 +130,7 @@ class Qemu(Backend):
             *("-device", "nvme,serial=twinbench"),
             *("-device", "nvme-ns,drive=root,nsid=1", "-device", "nvme-ns,drive=script,nsid=2"),
             *archives.attach(works, self._workspace.store, folder),
+            *(balloon.OPTIONS if self._has_balloon(side) else ()),
             *("-chardev", "stdio,id=records,signal=off"),
             *("-serial", "file:console.log", "-serial", "chardev:records"),
         ]
@@ -128,7 +152,11 @@ class Qemu(Backend):
                 command += equipment.options
                 diagnose = functools.partial(_diagnose, folder / "console.log")
                 with Channel(command, diagnose, env=_environment(folder), cwd=folder) as channel:
-                    yield Guest(RecordReader(channel, job))
+                    guest = Guest(RecordReader(channel, job))
+                    if self._has_balloon(job.side):
+                        guest.facts[balloon.FIELD] = balloon.KIND
+                        guest.notes = balloon.notes(job.benchmarks)
+                    yield guest
 
     def lacks(self, use: str, side: Side) -> str:
         return access.lacks(use, self._workspace.home)
@@ -170,6 +198,8 @@ def _kvm_works(kernel: Path) -> bool:
 
 
 def _diagnose(console: Path, stray: bytes, errors: bytes) -> tuple[str, str]:
+    if balloon.UNUSED.encode() in stray:
+        return process.last_lines(stray.decode(errors="replace")), balloon.UNUSED_HINT
     log = b""
     with contextlib.suppress(OSError), console.open("rb") as file:
         file.seek(max(0, console.stat().st_size - 64 * limits.KIB))

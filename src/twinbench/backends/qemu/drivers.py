@@ -1,4 +1,4 @@
-"""Kernel modules from a kernel's Debian package, for the benchmarks that need them."""
+"""Kernel modules from a kernel's Debian package, for the boots that need them."""
 
 import base64
 import lzma
@@ -50,10 +50,10 @@ class Drivers:
                 seen.add(name)
                 for other in _dependencies(self._modules[name]):
                     visit(other)
+                encoded = base64.b64encode(self._modules[name]).decode()
                 lines.append(
                     f"if [ ! -d /sys/module/{name} ]; then\n"
-                    f"    write $T/module {base64.b64encode(self._modules[name]).decode()}\n"
-                    "    $BB base64 -d $T/module >$T/module.ko\n"
+                    f"    echo {encoded} | $BB base64 -d >$T/module.ko\n"
                     "    $BB insmod $T/module.ko\n"
                     "fi"
                 )
