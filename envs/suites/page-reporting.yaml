@@ -13,7 +13,7 @@ benchmarks:
     samples: 1
     idle: 35
     sizes: {MIB: 1024}
-    quick: {idle: 0.1, sizes: {MIB: 64}}
+    quick: {sizes: {MIB: 64}}
   # Two files in memory grow in turn, and one is removed. That leaves gaps of 1 MiB: under the 2 MiB
   # of order 9, and over the 128 KiB of order 5. The kernel fills such gaps first.
   reported/gaps:
@@ -31,4 +31,4 @@ benchmarks:
     samples: 1
     idle: 35
     sizes: {MIB: 256}
-    quick: {idle: 0.1, sizes: {MIB: 16}}
+    quick: {sizes: {MIB: 16}}
