@@ -74,6 +74,11 @@ class Kind(enum.Enum):
     BACKEND_REMARK = "{sides_were} {remark}", "Use a host with working KVM."
     BACKEND_NOTE = "The backend warned: {note}", "Check that this does not bear on the sides."
     NOT_ENFORCED = "The backend did not enforce {keys}.", "If that matters, use one that does."
+    HASTY_FIRST_TOUCH = (
+        "The sides differ in their page reporting order, and c/memcpy-first-touch rests too "
+        "briefly for all freed pages to be reported.",
+        "To measure page reporting, use --suite page-reporting.",
+    )
     WRONG_CLOCK = (
         "On side '{side}' {problem}. Times may be wrong by as much.",
         "Keep the machine awake, and measure again.",

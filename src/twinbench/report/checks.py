@@ -55,6 +55,9 @@ def of_comparison(results: Results) -> Iterator[Caution]:
     chosen = (key for side in booted for key in not_enforced(side) if _is_chosen(key, booted))
     if keys := ", ".join(dict.fromkeys(chosen)):
         yield Kind.NOT_ENFORCED(keys=keys)
+    orders = {order for side in booted for order in side.facts("page_reporting_order")}
+    if len(orders) > 1 and any(metric.name == "c/memcpy-first-touch" for metric in results.metrics):
+        yield Kind.HASTY_FIRST_TOUCH()
     for note in dict.fromkeys(n for side in booted for b in side.boots.values() for n in b.notes):
         yield Kind.BACKEND_NOTE(note=note)
     if far := [m.name for m in results.metrics if any(_has_far_round(s, m.name) for s in sides)]:

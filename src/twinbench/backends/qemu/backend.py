@@ -155,8 +155,11 @@ class Qemu(Backend):
                     guest = Guest(RecordReader(channel, job))
                     if self._has_balloon(job.side):
                         guest.facts[balloon.FIELD] = balloon.KIND
-                        guest.notes = balloon.notes(job.benchmarks)
                     yield guest
+
+    def profile_hertz(self) -> int:
+        """An emulated interrupt is so slow that more would change what is profiled."""
+        return 251 if self._accelerator == "tcg" else super().profile_hertz()
 
     def lacks(self, use: str, side: Side) -> str:
         return access.lacks(use, self._workspace.home)

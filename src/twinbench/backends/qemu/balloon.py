@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from twinbench.model import run_data
 from twinbench.model.sides import Side
-from twinbench.model.suite import Benchmark
 
 FIELD, KIND = "balloon", "virtio"  # only a boot with a balloon has this fact
 MODULES = ("virtio_pci", "virtio_balloon")
@@ -24,7 +23,6 @@ UNUSED_HINT = (
 _ORDER = "/sys/module/page_reporting/parameters/page_reporting_order"
 _FEATURES = "/sys/bus/virtio/drivers/virtio_balloon/virtio*/features"  # a digit for each bit
 _REPORTING_BIT = 5
-_HASTY_ROW = "c/memcpy-first-touch"
 
 
 def is_wanted(side: Side) -> bool:
@@ -43,12 +41,3 @@ def script_start(side: Side, loading: Sequence[str]) -> str:
         lines = [f"read -r order <{_ORDER}", *lines, f'echo "$order" >{_ORDER}']
     check = f"busybox grep -qsE '^.{{{_REPORTING_BIT}}}1' {_FEATURES}"
     return "\n".join(["(", *lines, ") 2>&1", f'{check} || {{ echo "{UNUSED}"; exit; }}', ""])
-
-
-def notes(benchmarks: Sequence[Benchmark]) -> tuple[str, ...]:
-    if all(item.name != _HASTY_ROW for item in benchmarks):
-        return ()
-    return (
-        f"{_HASTY_ROW} rests too briefly for the kernel to report all freed pages. To measure "
-        "page reporting, use --suite page-reporting.",
-    )
