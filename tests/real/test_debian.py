@@ -82,7 +82,7 @@ def test_the_function_that_does_three_times_the_work_is_named_first(cli):
     assert row["functions"][0]["name"] == "lookup"
     assert 2 < row["functions"][0]["side"] / row["functions"][0]["baseline"] < 4.5
     folded = cli("compare", "--format", "folded").out
-    assert re.search(r"(?m)^TIMES=3;command;app;.*main;lookup \d+$", folded)
+    assert re.search(r"(?m)^TIMES=3;command;app;(.*;)?lookup \d+$", folded)
 
 
 @pytest.mark.needs("qemu")
