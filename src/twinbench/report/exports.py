@@ -48,7 +48,9 @@ def as_folded(comparison: Comparison) -> str:
             "Take one with `bench --resume RUN --profile`, and name one host's runs with --run.",
         )
     lines = []
-    for one in comparison.stacks:
+    for before, one in zip([None, *comparison.stacks], comparison.stacks, strict=False):
+        if before and (before.side, before.seconds) == (one.side, one.seconds):
+            continue  # another row of the same benchmark, whose time must not count again
         start = ";".join(flat(name).replace(";", ":") for name in (one.side, one.benchmark))
         for stack, seconds in sorted(one.seconds.items()):
             lines.append(f"{start};{flat(stack)} {max(round(seconds * 1e6), 1)}\n")
