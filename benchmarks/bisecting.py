@@ -17,7 +17,7 @@ NOISES = {
 }
 
 
-def with_a_step(noise, count, size=1.3, sides=SIDES):
+def with_a_step(noise, count, size=1.3, sides=SIDES, reboot=True):
     """How many tries had each result, and the median number of boots.
 
     The step comes at one side after another. A range is "missed" if the step is not in it.
@@ -25,7 +25,8 @@ def with_a_step(noise, count, size=1.3, sides=SIDES):
     results, boots = Counter(), []
     for seed in range(count):
         at = 1 + seed * max((sides - 1) // count, 1) % (sides - 1)
-        [finding], taken = bisected(noise, seed, [size if n >= at else 1 for n in range(sides)])
+        factors = [size if n >= at else 1 for n in range(sides)]
+        [finding], taken = bisected(noise, seed, factors, reboot=reboot)
         boots.append(taken)
         holds_it = finding.span and finding.span.start < at <= finding.span.end
         if finding.outcome == "found":
@@ -76,9 +77,9 @@ def main():
     for name, noise in NOISES.items():
         results, boots = with_a_step(noise(), count)
         _line(name, count, *(results[kind] for kind in kinds), f"{boots:.0f}")
-    _heading("A 15% step in 200", "Tries", *kinds, "Median boots")
+    _heading("A 15% step in 200 that share boots", "Tries", *kinds, "Median boots")
     for name, noise in NOISES.items():
-        results, boots = with_a_step(noise(), count // 3, 1.15, 201)
+        results, boots = with_a_step(noise(), count // 3, 1.15, 201, reboot=False)
         _line(name, count // 3, *(results[kind] for kind in kinds), f"{boots:.0f}")
     _heading("No step", "Noise", "Tries", "named", "range")
     for case, whole, tries in (("Equal sides", 1.0, count), ("30% in even parts", 1.3, count // 5)):

@@ -23,10 +23,10 @@ SIDES = 16
 
 
 @contextlib.contextmanager
-def _searching(noise, seed, kind, truth, **shape):
+def _searching(noise, seed, kind, truth, reboot=True, **shape):
     """Yields an empty run of a search. `truth(side)` multiplies that side's noise."""
     source = noise.source(random.Random(f"noise {seed}"))
-    run = Experiment(noise, seed, reboot=True, **shape).run
+    run = Experiment(noise, seed, reboot=reboot, **shape).run
     run.update_plan(kind=kind, budget=steps.USUAL_BUDGET)
 
     class Backend(memory.Memory):
@@ -48,13 +48,13 @@ def _searching(noise, seed, kind, truth, **shape):
         yield run
 
 
-def bisected(noise, seed, factors, rows=1):
+def bisected(noise, seed, factors, rows=1, reboot=True):
     """Each row's finding, and the number of boots. `factors` has the truth of each side."""
 
     def truth(side):
         return factors[int(side.name[1:])]
 
-    with _searching(noise, seed, "bisect", truth, rows=rows, sides=len(factors)) as run:
+    with _searching(noise, seed, "bisect", truth, reboot, rows=rows, sides=len(factors)) as run:
         names = [side.name for side in run.plan.sides]
         plan = BisectPlan(sides=names, booted=names)
         _, _, findings = bisect.finish(run, plan, SideSupplier(run, plan, Choice(), bare_testbed()))

@@ -69,8 +69,10 @@ def _what_differed(comparison: Comparison, baseline: str, side: str) -> str:
     if not unequal:
         return " (same settings)" if comparison.runs_used else ""
 
-    if [" ".join(d.values[side].split()) for d in unequal] == [side]:  # its name says it all
-        return ""
+    def is_in_name(item: Difference) -> bool:
+        """As for a side of --command or --vary."""
+        value, key = " ".join(item.values[side].split()), item.field.partition(".")[2]
+        return side == value if item.field == "command" else f" {key}={value} " in f" {side} "
 
     def described(item: Difference) -> str:
         before, after = item.values[baseline], item.values[side]
@@ -93,7 +95,9 @@ def _what_differed(comparison: Comparison, baseline: str, side: str) -> str:
     releases = [d for d in unequal if d.field == "kernel.release"]
     if releases and any(d.field == "kernel" for d in settings):  # it says more than a file's name
         settings = releases + [d for d in settings if d.field not in _BOOT_FILES]
-    chosen += settings
+    chosen += [d for d in settings if not is_in_name(d)]
+    if settings and not chosen:
+        return ""
     chosen = chosen or [d for d in unequal if d.field == "kernel.release" or d.kind == "argument"]
     return f" ({wording.listed([described(item) for item in chosen or unequal], 2)})"
 
