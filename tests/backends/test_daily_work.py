@@ -30,7 +30,7 @@ def suite(**keys):
     return "--suite", "s.yaml"
 
 
-@pytest.mark.parametrize("backend", ["local", "wsl", QEMU])
+@pytest.mark.parametrize("backend", ["local", pytest.param("wsl", marks=pytest.mark.slow), QEMU])
 def test_each_side_is_built_once_and_later_boots_get_that(cli, wsl, backend, monkeypatch):
     monkeypatch.setenv("TWINBENCH_QEMU_ACCEL", "tcg")
     write("p/source", "")
@@ -115,6 +115,7 @@ def test_four_times_the_memory_shows_in_faults_and_peak_memory(cli, either_runne
     assert 3.2 < moved["peak_memory"] < 4 if either_runner == "dash" else "peak_memory" not in moved
 
 
+@pytest.mark.slow
 @pytest.mark.needs("git", "bash")
 @pytest.mark.parametrize(("cost", "status"), [("1.000", 0), ("2.000", 3)])
 def test_the_recipe_for_pull_requests_reports_and_gates(tiny, monkeypatch, cost, status):

@@ -59,6 +59,8 @@ class Search:
     threshold: float
     looks: Looks
     is_usable: Callable[[int], bool]  # asked only of a side that would be measured next
+    # A search that is read again must decide as it did, and stored ones chose by the lead alone.
+    checks_the_half: bool = True
 
     def run(self) -> dict[str, Finding]:
         self._findings = {row: Finding() for row in self.rows}
@@ -127,7 +129,13 @@ class Search:
         open_rows = list(rows)
         for look in self._looks(places, open_rows, left):
             row, halves = look.row, Halves.of(look.rounds)
-            latest[row] = halves, halves.choice(self._trails[row].whole, self.threshold)
+            whole = self._trails[row].whole
+            choice = halves.choice(whole, self.threshold)
+            # In a few rounds one half can lead by luck, and a wrong turn is never taken back.
+            half = {"earlier": halves.earlier, "later": halves.later}.get(choice)
+            if self.checks_the_half and half and not bisection.is_likely(half, whole):
+                choice = "unsure"
+            latest[row] = halves, choice
             if latest[row][1] != "unsure":
                 open_rows.remove(row)
         for row in rows:
