@@ -48,7 +48,7 @@ def test_with_other_sides_the_commands_are_rows(cli, memory):
 
 def test_two_sweeps_give_every_combination(cli):
     said = cli(*ONE, "--vary", "processors=1,2", "--vary", "V=1,3").words
-    assert "side 'processors=2 V=3' is 3.00x slower" in said
+    assert "side 'processors=2 V=3' is 3.0x slower" in said
     sides = runs.saved()[0].plan.sides
     assert [(side.name, side.vm["processors"], side.env) for side in sides] == [
         (f"processors={count} V={value}", count, {"V": value}) for count in (1, 2) for value in "13"
