@@ -17,7 +17,7 @@ from tests.kit.wsl import (
 )
 from twinbench.backends.wsl import client, output
 
-pytestmark = pytest.mark.needs("namespaces")
+pytestmark = [pytest.mark.needs("namespaces"), pytest.mark.slow]
 
 
 @pytest.mark.parametrize(
