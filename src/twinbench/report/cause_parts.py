@@ -67,10 +67,8 @@ def _line(row: Row) -> str:
     said = [_counters(row)]
     if row.functions:
         named = [f"{one.share:.0%} in {_name(one)}" for one in row.functions[:_MOST_IN_BRIEF]]
-        rest = len(row.functions) - len(named)
-        named += [f"{sum(one.share for one in row.functions[-rest:]):.0%} in {rest} more"] * bool(
-            rest
-        )
+        if others := row.functions[_MOST_IN_BRIEF:]:
+            named.append(f"{sum(one.share for one in others):.0%} in {len(others)} more")
         said.append(f"of the change, {', '.join(named)}, and {_rest(row)} unexplained")
     elif row.is_profiled:
         said.append("no function explains the change")
