@@ -26,7 +26,7 @@ class MidRun:
         self.machine.before_call = self._hold
         fleet.callback(self.go_on)
         experiment.suite(a={"run": "echo 1"})
-        flags = ("--hosts", "a", "--backend", "wsl", "--verbose")
+        flags = ("--hosts", "a", "--backend", "wsl", "--verbose", "--no-profile")
         self.controller = commands.spawn(*experiment.BENCH, *flags)
         fleet.callback(self.controller.kill)
         commands.wait_until(lambda: self.rounds_begun == 2 or self.controller.poll() is not None)
