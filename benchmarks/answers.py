@@ -8,13 +8,12 @@ import json
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import twinbench
-from benchmarks.measuring import report
+from benchmarks.measuring import report, run_checks
 from twinbench.results import run as runs
 
 _LOOP = "busybox awk -v n=$N 'BEGIN { for (i = 0; i < n; i++) s += i }'"
@@ -96,8 +95,4 @@ def before_and_after(folder):
 
 
 if __name__ == "__main__":
-    twinbench.build(env="debian", backend="local")
-    for check in (more_work, equal_sides, before_and_after):
-        if check.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            with tempfile.TemporaryDirectory() as scratch:
-                check(scratch)
+    run_checks(more_work, equal_sides, before_and_after)

@@ -3,15 +3,13 @@
 It uses the `local` backend and the `debian` environment. Run it on an otherwise idle machine.
 """
 
-import sys
-import tempfile
 import time
 from pathlib import Path
 
 import msgspec
 
 import twinbench
-from benchmarks.measuring import report
+from benchmarks.measuring import report, run_checks
 from tests.kit import planted
 from twinbench.measure.tally import seconds_spent
 from twinbench.report import causes
@@ -59,8 +57,4 @@ def default_profile(folder):
 
 
 if __name__ == "__main__":
-    twinbench.build(env="debian", backend="local")
-    for check in (equal_sides, default_profile):
-        if check.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            with tempfile.TemporaryDirectory() as scratch:
-                check(scratch)
+    run_checks(equal_sides, default_profile)

@@ -8,13 +8,11 @@ import random
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections import Counter
 from pathlib import Path
 
-import twinbench
-from benchmarks.measuring import report
+from benchmarks.measuring import report, run_checks
 from tests.kit import planted
 from tests.kit.git import Repo
 
@@ -57,8 +55,4 @@ def search(folder):
 
 
 if __name__ == "__main__":
-    twinbench.build(env="debian", backend="local")
-    for check in (verdict, search):
-        if check.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            with tempfile.TemporaryDirectory() as scratch:
-                check(scratch)
+    run_checks(verdict, search)

@@ -4,10 +4,12 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+import twinbench
 from twinbench.model import lock
 from twinbench.model.lock import Lock
 
@@ -49,6 +51,15 @@ class Bench:
 
     def run(self, *arguments: str) -> tuple[float, float]:
         return self.timed([sys.executable, "-m", "twinbench", *arguments])
+
+
+def run_checks(*checks: Callable[[str], None]) -> None:
+    """Those that the command line names, or else all. Each gets an empty folder."""
+    twinbench.build(env="debian", backend="local")
+    for check in checks:
+        if check.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            with tempfile.TemporaryDirectory() as scratch:
+                check(scratch)
 
 
 def median_pair(

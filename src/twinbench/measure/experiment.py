@@ -45,9 +45,8 @@ class Draft:
                     f"{choice.bundle} holds a `bisect` run",
                     f"For its report, run: bisect --resume {choice.bundle}",
                 )
-            if shared.lacking and not (
-                choice.git or (choice.work and chosen)
-            ):  # --work supplies what it lacks
+            has_other_work = choice.git or (choice.work and chosen)
+            if shared.lacking and not has_other_work:  # --work supplies what it lacks
                 shared = share.with_work(shared, [Path(name) for name in choice.work], workspace)
                 self.choice = msgspec.structs.replace(choice, work=())
             self.manifest, self.authors_runs = shared.lock.manifest, shared.runs

@@ -21,7 +21,6 @@ _LEAST = {
 }
 NAMES = tuple(_LEAST)
 _BLOCKS_IN_A_BOOT = 4
-_BOOT_LUCK = 4  # rounds that scatter this much more than their blocks imply have luck of their own
 
 Blocks = Mapping[tuple[object, int, int], float]  # by round, by its part, and by place in that
 
@@ -93,6 +92,6 @@ def _noise(blocks: Blocks) -> Estimate:
         by_round.setdefault(key, []).append(amount)
     of_blocks = estimates.mean(list(blocks.values()))
     of_rounds = estimates.mean(list(map(statistics.fmean, by_round.values())))
-    if of_rounds.variance > _BOOT_LUCK * of_blocks.variance:
+    if estimates.has_boot_luck(of_rounds, of_blocks):
         return of_rounds
     return of_blocks._replace(variance=max(of_blocks.variance, of_rounds.variance))

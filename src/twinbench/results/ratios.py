@@ -18,7 +18,6 @@ from twinbench.stats.outlook import Part
 _NEAR_ZERO_SECONDS = 0.3
 _BATCHES = 5
 _BLOCKS_IN_A_BOOT = 8
-_BOOT_LUCK = 4  # rounds that scatter this much more than their blocks imply have luck of their own
 _USUAL_SLOPES = {"copy": 0.5, "compute": 0.5, "pair": 0.0, "wake": 0.0}
 _OF_THE_HOSTS_KERNEL = {"pair", "wake"}
 # How far from no change an interval must be to show a direction. Set-up has its own small luck.
@@ -81,7 +80,7 @@ def _paired(
         return None
     of_blocks = estimates.trimmed_mean([ratio for blocks in by_round for ratio in blocks])
     of_rounds = estimates.trimmed_mean([statistics.fmean(blocks) for blocks in by_round])
-    return of_rounds if of_rounds.variance > _BOOT_LUCK * of_blocks.variance else of_blocks
+    return of_rounds if estimates.has_boot_luck(of_rounds, of_blocks) else of_blocks
 
 
 def _blocks(before: Round, after: Round, methods: set[str]) -> Iterator[float]:

@@ -9,6 +9,8 @@ from twinbench.stats import student
 
 T = TypeVar("T")
 
+_BOOT_LUCK = 4  # times the variance
+
 
 class Estimate(NamedTuple):
     """A mean of logs, or a sum of such means."""
@@ -61,6 +63,11 @@ def mean(numbers: Sequence[float]) -> Estimate:
 def split(items: Sequence[T], count: int) -> list[Sequence[T]]:
     """Into blocks of neighbours, as even as can be."""
     return [items[n * len(items) // count : (n + 1) * len(items) // count] for n in range(count)]
+
+
+def has_boot_luck(of_rounds: Estimate, of_blocks: Estimate) -> bool:
+    """Whether rounds scatter so much more than their blocks imply that only they can count."""
+    return of_rounds.variance > _BOOT_LUCK * of_blocks.variance
 
 
 def logs(values: Sequence[float]) -> list[float]:
