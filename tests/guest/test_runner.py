@@ -11,6 +11,7 @@ from tests.kit import ALPINE_DATA, programs
 from tests.kit.archives import program, symlink
 from twinbench.backends.local import Local
 from twinbench.building import build, environment
+from twinbench.guest import script
 from twinbench.guest.script import Job
 from twinbench.model.run_data import Timing
 from twinbench.model.sides import Side
@@ -220,6 +221,24 @@ def test_sides_take_turns_with_their_own_variables_and_folders(backend):
     assert "busybox sleep 88" in log.partition("time ran out")[2]
     assert items[3].run in log
     assert 0 <= reader.stolen() <= 1
+
+
+@pytest.mark.needs("dash", "gcc")
+def test_views_are_made_however_their_processes_are_scheduled(with_gcc, monkeypatch):
+    """The first view is slow to close its pipe, and the second slower still to open one."""
+
+    def delayed(name, source=script.source):
+        text = source(name)
+        if name == "views.sh":
+            assert text.count("echo made") == text.count("$BB unshare") == 1
+            text = text.replace("echo made", "echo made; $BB sleep 0.2")
+            text = text.replace("$BB unshare", "$BB sleep 0.4 && exec $BB unshare")
+        return text
+
+    monkeypatch.setattr(script, "source", delayed)
+    job = {"partners": [PARTNER], "turns": {"a": [[0, 1]]}}
+    steps = boot(with_gcc, [counting("a", "echo $V")], **job)[1]
+    assert [step.readings for step in steps] == [[1], [2]]
 
 
 def test_floods_and_lingering_processes_do_not_hold_up_the_runner(backend):

@@ -73,15 +73,17 @@ read -r _ <>$T/never
 
 # make_views FOLDER...: sets VIEW_N to the words that run a command in the view of side N.
 make_views() {
-    $BB mkfifo $T/made $T/never || return
+    $BB mkfifo $T/never || return
     write $T/make-view "$MAKE_VIEW"
     holders= number=0
     trap 'kill -9 $holders 2>/dev/null' EXIT
     for folder; do
+        # A pipe for each: a view that closed a shared one late would end the wait for the next.
+        $BB mkfifo $T/made-$number || return
         $BB unshare -m -i -u /bin/sh -e $T/make-view "${PLAIN_ROOT:-/}" $folder $SCRATCH $T $BB \
-            >$T/made &
+            >$T/made-$number &
         holders="$holders $!" view="$BB nsenter -t $! -m -i -u -r"
-        read -r _ <$T/made && $view /bin/sh -c "[ -d $SCRATCH/work ]" || return
+        read -r _ <$T/made-$number && $view /bin/sh -c "[ -d $SCRATCH/work ]" || return
         eval "VIEW_$number='$view' ROOT_$number=/proc/$!/root"
         echo /proc/$! >$folder.view/holder
         number=$((number + 1))
