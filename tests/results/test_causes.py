@@ -113,6 +113,21 @@ def test_a_rate_over_a_fixed_time_is_scaled_to_the_same_work(cli, measure):
     assert (function["name"], function["side"]) == ("g", pytest.approx(1.2, rel=0.03))
 
 
+def test_a_rate_of_a_sliver_of_the_sample_does_not_blame_the_set_up(cli, measure):
+    run = measure(unit="ops/s", value=0.4, user=0.608)
+    old, new = {"app;set_up": 3960, "app;timed": 40}, {"app;set_up": 3921, "app;timed": 79}
+    give_profiles(run, old, new)
+    found = row(cli)
+    assert (found["verdict"], found["functions"], found["unexplained"]) == ("slower", [], None)
+
+
+def test_functions_get_no_share_of_a_change_that_the_samples_time_did_not_follow(cli, measure):
+    run = measure(unit="ms", value=1.6, user=0.608)  # a latency, from a load of fixed length
+    give_profiles(run, {"app;f": 2000, "app;g": 2000}, {"app;f": 1000, "app;g": 3000})
+    found = row(cli)
+    assert (found["verdict"], found["functions"], found["unexplained"]) == ("slower", [], None)
+
+
 def test_folded_stacks_are_microseconds_for_the_same_work(cli, measure):
     run = measure(user=1.4)
     assert "hold no profile" in cli.refuses("compare", "--format", "folded")

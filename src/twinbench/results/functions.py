@@ -19,7 +19,7 @@ from twinbench.results.pooling import SideResults
 _MOST_NAMED = 5
 _LEAST_SHARE = 0.05  # of the change
 _BOOT_LUCK = 0.1  # how much a function's time varies between boots, against that of the others
-_FIXED_TIME = 0.05  # a sample's length changed by less than this share of its rate's change
+_LEAST_FOLLOWING = 0.05  # of a row's change; a sample's time that changed by less stood still
 
 
 class Spent(NamedTuple):
@@ -71,7 +71,7 @@ class Difference(NamedTuple):
     baseline: Spent
     side: Spent  # for the baseline's amount of work, at the baseline's speed of the machine
     functions: list[Function]
-    unexplained: float | None  # None if the samples' time did not go the way of the row
+    unexplained: float | None  # None if the samples' time did not follow the row
 
 
 def difference(row: Judgement, rate: float) -> Difference | None:
@@ -88,13 +88,14 @@ def difference(row: Judgement, rate: float) -> Difference | None:
     length, busy, sampled = (counters.change(*sides, name, field, row.drift) for field in fields)
     if not (length and busy and sampled):
         return None
-    more_work = _more_work(row, length)
-    after = after._replace(seconds=sampled.side / more_work)
     before = before._replace(seconds=sampled.baseline)
+    is_fixed_time = _runs_for_a_fixed_time(row, length, before, after, rate)
+    more_work = math.exp(-row.cost - row.drift) if is_fixed_time else 1.0
+    after = after._replace(seconds=sampled.side / more_work)
     # Threads can add more processor time than the clock shows, and waiting adds none.
     way = math.copysign(1, row.cost)
     change = way * max(way * (one.side / more_work - one.baseline) for one in (length, busy))
-    if change * way <= 0:
+    if change * way <= _LEAST_FOLLOWING * abs(row.cost) * length.baseline:
         return Difference(before, after, [], None)
     moved = _moved(before, after, sampled.estimate.reach() / 1.96, rate)
     largest = sorted(moved, key=lambda one: -abs(one[2] - one[1]))[:_MOST_NAMED]
@@ -115,12 +116,20 @@ def difference(row: Judgement, rate: float) -> Difference | None:
     return Difference(before, after, found, 1 - sum(one.share for one in found))
 
 
-def _more_work(row: Judgement, length: counters.Change) -> float:
-    """A benchmark that runs for a fixed time does more work on the faster side."""
-    measured = length.estimate.value + row.drift
-    is_fixed = abs(measured) + length.estimate.reach() < _FIXED_TIME * abs(row.cost)
+def _runs_for_a_fixed_time(
+    row: Judgement, length: counters.Change, before: Spent, after: Spent, rate: float
+) -> bool:
+    """Whether the faster side did more work in a sample of the same length.
+
+    The length also stands still if only a sliver of the sample is timed. But then the functions'
+    shares stand still too, so they must have shifted by more than a sliver could explain.
+    """
+    least = _LEAST_FOLLOWING * abs(row.cost)
     is_speed = units.is_rate(row.metric.unit) or units.parse(row.metric.unit).each
-    return math.exp(-row.cost - row.drift) if is_fixed and is_speed else 1.0
+    if not is_speed or abs(length.estimate.value + row.drift) >= least:
+        return False
+    shares = _moved(before._replace(seconds=1), after._replace(seconds=1), 0, rate)
+    return any(abs(new - old) > least for _, old, new in shares)
 
 
 def _moved(
