@@ -10,7 +10,8 @@ from unittest import mock
 from twinbench import backends
 from twinbench.backends import host, host_controls, host_state
 from twinbench.backends.base import Backend, Fields, Guest
-from twinbench.guest.records import Pause, Step
+from twinbench.guest.records import Pause
+from twinbench.guest.task_progress import Step
 from twinbench.model.run_data import HostState, Rest, argument_field, parameter_path, sysfs_field
 
 NAME = "memory"

@@ -10,7 +10,7 @@ from tests.kit import experiment, runs, write
 from tests.kit import memory as in_memory
 from tests.kit.experiment import BENCH, TWO_SIDED, booted
 from tests.kit.simulation import fake_clock
-from twinbench.guest.records import Step
+from twinbench.guest.task_progress import Step
 
 ALONE = {"run": ": x"}  # it is known to touch no file
 

@@ -52,7 +52,7 @@ def attempt(
     """Runs a command to its end, whatever its exit status."""
     name = Path(command[0]).name
     try:
-        child = _start(command, env, cwd)
+        child = start(command, env, cwd)
         try:
             # On Windows, Ctrl-C cannot interrupt the thread that is in `communicate`.
             printed = Background(lambda: child.communicate(stdin, timeout)).result()
@@ -66,9 +66,10 @@ def attempt(
         ) from None
 
 
-def _start(
-    command: Command, env: Mapping[str, str] | None, cwd: Path | None
+def start(
+    command: Command, env: Mapping[str, str] | None, cwd: Path | None, *, hears_ctrl_c: bool = True
 ) -> subprocess.Popen[bytes]:
+    """All three of its streams are pipes."""
     try:
         return subprocess.Popen(
             tethered(command),
@@ -77,6 +78,7 @@ def _start(
             stderr=subprocess.PIPE,
             env=env,
             cwd=cwd,
+            start_new_session=not hears_ctrl_c,
             creationflags=OWN_CONSOLE,
         )
     except OSError as error:
@@ -115,7 +117,7 @@ def reading(
 
     The block raises EOFError if the output ends too soon.
     """
-    child = _start(command, env, cwd)
+    child = start(command, env, cwd)
     source, output, errors = child.stdin, child.stdout, child.stderr
     assert source and output and errors
 

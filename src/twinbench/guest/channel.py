@@ -34,16 +34,7 @@ class Channel:
     ) -> None:
         self.started_at = time.monotonic()
         # Ctrl-C must reach only us: a guest that died of it would look like a failed benchmark.
-        self._process = subprocess.Popen(
-            process.tethered(command),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=env,
-            cwd=cwd,
-            start_new_session=True,
-            creationflags=process.OWN_CONSOLE,
-        )
+        self._process = process.start(command, env, cwd, hears_ctrl_c=False)
         self.cut_off_at = math.inf  # on the monotonic clock
         self._diagnose = diagnose
         self._grace = grace

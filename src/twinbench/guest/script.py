@@ -23,7 +23,7 @@ PATIENCE = 5  # seconds, after which the user is told that `prepare` has not end
 STEPS = ("prepare", "ready", "before", "run", "cleanup")
 TRIAL = "trial"  # the untimed step that pipelines.py describes
 ATTACHMENT = f"{SCRATCH}/.attachment"  # a gzip file that a step leaves here goes to the host
-_RUNNER = f"{SCRATCH}/.runner"
+RUNNER = f"{SCRATCH}/.runner"
 _PATH = f"{SCRATCH}/bin:/opt/twinbench/bin:/usr/local/go/bin:/usr/local/bin:/usr/bin:/bin"
 _PATH += ":/usr/sbin:/sbin"
 # Programs whose source is in `programs/`, and not in the image, so that any lock's image has them.
@@ -144,7 +144,7 @@ class Job:
 
     def hashed_tools(self) -> list[str]:
         timer = ["tb-timer"] if any(item.is_timed for item in self.benchmarks) else []
-        needs = _needs([task.benchmark for task in self.tasks()])
+        needs = needs_of([task.benchmark for task in self.tasks()])
         return sorted({"perf", "go", "gcc", *timer, *needs})
 
     def script(self) -> bytes:
@@ -172,28 +172,28 @@ class Job:
                 *takes,
             ]
         calls += ["rest", "clock end"]
-        body = _script(self.sides, calls, self.mark, bool(self.toolbox), self.has_views)
+        body = assembled(self.sides, calls, self.mark, bool(self.toolbox), self.has_views)
         # The shell reads all of a compound command before it runs any, so a cut one never runs.
         return f"{{\n{body}\nexit 0\n}} </dev/null\n".encode()
 
     def _set_up(self) -> Iterator[str]:
         known, tools = self.toolbox or Toolbox(), self.hashed_tools()
         yield shlex.join(["set_up", *self._folders()])
-        yield shlex.join(["write", f"{_RUNNER}/report", pipelines.REPORTER])
+        yield shlex.join(["write", f"{RUNNER}/report", pipelines.REPORTER])
         yield from self.work_copies().unpack("stop work archive")
         for path, value in self.side.kernel_files().items():
             yield shlex.join(["set_sysfs", path, value])
         if restored := [name for name in (*tools, "tb-step") if name in known.programs]:
             yield from (shlex.join(["restore", name, known.programs[name]]) for name in restored)
             yield "$BB chmod 755 $SCRATCH/bin/*"
-        needs = _needs([task.benchmark for task in self.tasks()])
-        yield from _supplies([name for name in (*needs, "tb-step") if name not in restored])
+        needs = needs_of([task.benchmark for task in self.tasks()])
+        yield from supplies([name for name in (*needs, "tb-step") if name not in restored])
         yield shlex.join(["need", *needs])
         yield from self.access.set_up(self.uses())
         if "tb-step" not in restored:
             yield from ("compile tb-step", "find_counter")
         if any(item.is_timed for item in self.benchmarks):
-            yield shlex.join(["write", f"{_RUNNER}/stopwatch", source("stopwatch.sh")])
+            yield shlex.join(["write", f"{RUNNER}/stopwatch", source("stopwatch.sh")])
             yield "find_timer" if self.timing.in_hundredths else f"find_timer {_CLOCKS}"
         if self.has_views:
             yield from (source("views.sh"), self.access.before_views)
@@ -209,12 +209,12 @@ class Job:
         yield shlex.join(["facts", *sorted({*fingerprint.FILES, *self.watched})])
         yield '[ -z "$TOGETHER" ] || exit 0'
         if any(task.benchmark.ready for task in self.tasks()):
-            yield shlex.join(["write", f"{_RUNNER}/serve", source("serve.sh")])
+            yield shlex.join(["write", f"{RUNNER}/serve", source("serve.sh")])
         yield f"DIGEST={int(self.digests_output)}"
         yield f"TRAPS={self.timing.traps} RESTS={'yes' if self.has_rests else ''}"
 
 
-def _needs(benchmarks: Sequence[Benchmark]) -> list[str]:
+def needs_of(benchmarks: Sequence[Benchmark]) -> list[str]:
     return sorted({tool for benchmark in benchmarks for tool in programs_for(benchmark)})
 
 
@@ -223,19 +223,19 @@ def source(name: str) -> str:
     return (Path(__file__).parent / name).read_text(encoding="utf-8")
 
 
-def _supplies(needs: Sequence[str]) -> Iterator[str]:
+def supplies(needs: Sequence[str]) -> Iterator[str]:
     sources = [f"{name}.c" for name in needs if name in _SUPPLIED]
     if any(_HEADER in source(f"programs/{name}") for name in sources):
         sources.append(_HEADER)
     for name in sources:
-        yield shlex.join(["write", f"{_RUNNER}/{name}", source(f"programs/{name}")])
+        yield shlex.join(["write", f"{RUNNER}/{name}", source(f"programs/{name}")])
 
 
 def _assignments(variables: Mapping[str, str]) -> str:
     return shlex.join(f"{name}={value}" for name, value in variables.items())
 
 
-def _sized(benchmark: Benchmark, more: str = "") -> str:
+def sized(benchmark: Benchmark, more: str = "") -> str:
     variables = f"{_assignments(benchmark.sizes)} {more}"
     return f'sized() {{ side=$1; shift; "as_side_$side" {variables} "$@"; }}'
 
@@ -246,7 +246,7 @@ def _begin(number: int, task: Task, variables: str) -> list[str]:
     idle = 0 if task.serves else round(item.idle, 3)
     scripts = _watched(item.prepare, "prepare"), item.ready, _watched(item.before, "before")
     steps = shlex.join([*scripts, _watched(item.cleanup, "cleanup")])
-    return [_sized(item, variables), f"benchmark {number} {item.timeout} {idle:g} {timer} {steps}"]
+    return [sized(item, variables), f"benchmark {number} {item.timeout} {idle:g} {timer} {steps}"]
 
 
 def _commands(task: Task, sides: Sequence[Side], traps: pipelines.Traps) -> Iterator[str]:
@@ -263,7 +263,7 @@ def _commands(task: Task, sides: Sequence[Side], traps: pipelines.Traps) -> Iter
 
 
 def _watched(script: str, step: str, traps: pipelines.Traps = "all") -> str:
-    return pipelines.watched(script, f"{_RUNNER}/report", f"{_RUNNER}/{step}.failed", traps)
+    return pipelines.watched(script, f"{RUNNER}/report", f"{RUNNER}/{step}.failed", traps)
 
 
 def _takes(item: Benchmark, order: list[int]) -> list[str]:
@@ -271,7 +271,7 @@ def _takes(item: Benchmark, order: list[int]) -> list[str]:
     return [f"take {' '.join(map(str, group))}" for group in groups if group]
 
 
-def _script(
+def assembled(
     sides: Sequence[Side],
     calls: list[str],
     mark: str = "",
@@ -281,7 +281,7 @@ def _script(
     settings = {
         "MARK": mark,
         "SCRATCH": SCRATCH,
-        "T": _RUNNER,
+        "T": RUNNER,
         "ATTACHMENT": ATTACHMENT,
         "GUEST_PATH": _PATH,
         "GO_MODULES": _GO_MODULES,
@@ -310,38 +310,3 @@ def _as_side(index: int, side: Side, has_view: bool) -> str:
         f'{enter} $ENTER {defaults} "$@"',
     )
     return f"as_side_{index}() {{ {'; '.join(steps)}; }}"
-
-
-def for_shell(side: Side, benchmarks: Sequence[Benchmark] = ()) -> str:
-    """A shell in the state in which the last of the benchmarks takes its first sample."""
-    prompt = "PS1='twinbench:$PWD # ' TERM=\"${TERM:-vt100}\""
-    copies = WorkCopies([side], [SCRATCH], benchmarks, {})
-    calls = [f"set_up {SCRATCH}", *copies.unpack("$BB cat $T/log >&2")]
-    if not benchmarks:
-        return _script([side], [*calls, f"as_side_0 {prompt} /bin/sh +m"])
-    needs = _needs(benchmarks)
-    calls += [*_supplies(needs), "trap : INT"]
-    for tool in map(shlex.quote, needs):
-        calls.append(
-            f"command -v {tool} >/dev/null || compile {tool} || echo {tool} is missing >&2"
-        )
-    for position, item in enumerate(benchmarks[:-1], 1):
-        calls += [*_in_view(item, ("build", *STEPS)), *copies.switch(position - 1, position)]
-    item = benchmarks[-1]
-    calls += _in_view(item, ("build", "prepare", "ready", "before"))
-    calls.append(shlex.join(["write", f"{_RUNNER}/run", item.run]))
-    calls.append(shlex.join(["echo", f"Run {item.name} with: sh -e {_RUNNER}/run"]) + " >&2")
-    calls += [f"(sized 0 {prompt} /bin/sh +m)", *_in_view(item, ("cleanup",))]
-    return _script([side], calls)
-
-
-def _in_view(item: Benchmark, steps: Sequence[str]) -> Iterator[str]:
-    """Runs steps on the terminal. A failure is what the user has come to look at, so all go on."""
-    yield _sized(item)
-    for step in steps:
-        if text := getattr(item, step):
-            if step == "ready":
-                text = f"until /bin/sh -ec {shlex.quote(text)}; do busybox sleep 0.2; done"
-            failed = shlex.quote(f"The {step} step of {item.name} exited with status")
-            yield shlex.join(["write", f"{_RUNNER}/{step}", text])
-            yield f"(sized 0 /bin/sh -e {_RUNNER}/{step}) </dev/null || echo {failed} $? >&2"

@@ -1,20 +1,18 @@
-"""One boot: checking that it is the side asked for, and saving its samples as they come."""
+"""One boot: its job, and saving its samples as they come."""
 
 import contextlib
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import msgspec
 
-from twinbench.backends.abilities import Upgradable
 from twinbench.backends.base import Backend, Guest
 from twinbench.core.errors import TwinbenchError
-from twinbench.guest import fingerprint
-from twinbench.guest.records import Step
 from twinbench.guest.script import SCRATCH, Job
+from twinbench.guest.task_progress import Step
 from twinbench.measure import spreading
+from twinbench.measure.boot_checks import BootChecks, restarted
 from twinbench.measure.builds import Builds
 from twinbench.measure.following import Course, Follower
 from twinbench.measure.host_watch import HostWatch
@@ -22,10 +20,9 @@ from twinbench.measure.leftovers import Leftovers, may_write_anywhere
 from twinbench.measure.schedule import Visit
 from twinbench.measure.testbed import Testbed
 from twinbench.model import run_data
-from twinbench.model.run_data import Boot, Fingerprint, Timing
+from twinbench.model.run_data import Boot, Timing
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
-from twinbench.results import comparable
 from twinbench.results.run import Run
 from twinbench.sources.work import require_stored
 
@@ -41,39 +38,12 @@ class BootRecorder:
         self._counted_until = time.monotonic()
         self._testbed = testbed
         self._reporter = testbed.workspace.reporter
-        self._systems: dict[str, Fingerprint] = {}  # as this command first saw each backend
-        self._seen: dict[str, Fingerprint] = defaultdict(dict)  # in each side's boots so far
+        self._checks = BootChecks(run, testbed)
         self._spoiled_in_a_row = 0
         self._watch = HostWatch(self._reporter, run.plan.budget.seconds or 0)
         self._leftovers = Leftovers(run)
         self._builds = Builds(run, testbed.workspace)
         self._follower = Follower(run, testbed.workspace, on_sample)
-        for boot in reversed(run.boots.values()):
-            if not boot.invalid:
-                self._seen[boot.side] |= boot.fingerprint
-
-    def check_unchanged(self, side: Side, now: Fingerprint) -> None:
-        """A side's rounds must all be of one system and one set of tools."""
-        before = self._seen[side.name]
-        if field := comparable.changed_field(side, before, now):
-            raise TwinbenchError(
-                f"run {self._run.plan.id} cannot go on: {field} was {before[field]} and is now "
-                f"{now[field]}",
-                "Start a new run; `compare` sets the two side by side.",
-            )
-        before |= now
-
-    def _steady_system(self, side: Side) -> Fingerprint:
-        """What is installed now. If that changed under our feet, the run is marked invalid."""
-        now = self._testbed.system(side)
-        first = self._systems.setdefault(side.backend, now)
-        if field := comparable.changed_field(side, first, now):
-            reason = f"{field} changed from {first[field]} to {now[field]} in mid-run"
-            self._run.update_plan(invalid=reason)
-            backend = self._testbed.backend(side.backend)
-            hint = backend.update_hint if isinstance(backend, Upgradable) else "Start a new run."
-            raise TwinbenchError(f"{reason}, so the run is marked invalid", hint)
-        return now
 
     def count_time_from(self, since: float) -> None:
         self._counted_until = since
@@ -98,7 +68,7 @@ class BootRecorder:
         """
         run, side = self._run, sides[0]
         backend = self._testbed.backend(side.backend)
-        system = self._steady_system(side)
+        system = self._checks.steady_system(side)
         job = self._job(sides, benchmarks, turns)
         require_stored(job.work_copies().works(), self._testbed.workspace)
         host = self._watch.before_boot(interleaved=len(run.plan.sides) > 1)
@@ -106,8 +76,8 @@ class BootRecorder:
         with contextlib.ExitStack() as afterwards, backend.boot(job) as guest:
             records = guest.records
             facts = records.fingerprint()
-            self._steady_system(side)
-            found = self._checked_fingerprint(guest, sides, system, facts)
+            self._checks.steady_system(side)
+            found = self._checks.checked_fingerprint(guest, sides, system, facts)
             if not records.keeps_sides_apart:
                 self._keeps_sides_apart = False
                 self._tell_of_no_views(backend, records.why_not_apart)
@@ -138,9 +108,9 @@ class BootRecorder:
         self._save_ending(guest, boots, self._counted_until - clock, course)
         if guest.spoiled:
             return True
-        self._steady_system(side)
+        self._checks.steady_system(side)
         if records.changed_boot():
-            raise _restarted(guest)
+            raise restarted(guest)
         has_any = any(s.last or run.plan.method == "spread" for s in run.samples[earlier:])
         if not has_any and time.monotonic() < deadline:
             hint = f"Its output is in {run.log_path(boots[0].number)}"
@@ -169,7 +139,7 @@ class BootRecorder:
         )
         require_stored(job.work_copies().works(), self._testbed.workspace)
         with backend.boot(job) as guest:
-            self._checked_fingerprint(guest, [side], system, guest.records.fingerprint())
+            self._checks.checked_fingerprint(guest, [side], system, guest.records.fingerprint())
             guest.records.cut_off_at(deadline)
             yield from (step for step in guest.records.steps() if isinstance(step, Step))
         if not guest.records.keeps_sides_apart:
@@ -232,23 +202,6 @@ class BootRecorder:
             surveyed=self._leftovers.to_survey(sides),
         )
 
-    def _checked_fingerprint(
-        self, guest: Guest, sides: Sequence[Side], system: Fingerprint, facts: Fingerprint
-    ) -> Fingerprint:
-        """Raises unless the guest is what these sides ask for, and like their earlier boots."""
-        side = sides[0]
-        backend = self._testbed.backend(side.backend)
-        if loose := [key for key in side.vm if key not in backend.enforces]:
-            system = system | {"vm.not_enforced": ", ".join(loose)}
-        found = system | facts | guest.facts
-        _check_expected(guest, found, backend)
-        # `explain` copies the system's own arguments, which an older kernel may not know.
-        hint, is_typed = backend.mismatch_hint, self._run.plan.kind != "explain"
-        fingerprint.read_back(side, found, backend.enforces, hint, require_shown=is_typed)
-        for one in sides:
-            self.check_unchanged(one, found)
-        return found
-
     def _count_spoiled(self, guest: Guest) -> None:
         self._spoiled_in_a_row = self._spoiled_in_a_row + 1 if guest.spoiled else 0
         if guest.spoiled and self._spoiled_in_a_row >= _MOST_SPOILED_IN_A_ROW:
@@ -259,7 +212,7 @@ class BootRecorder:
         self, guest: Guest, boots: Sequence[Boot], seconds: float, course: Course
     ) -> None:
         records = guest.records
-        restarted = "the boot id changed in mid-round" if records.changed_boot() else ""
+        restart = "the boot id changed in mid-round" if records.changed_boot() else ""
         for side, boot in enumerate(boots):
             ended = msgspec.structs.replace(
                 boot,
@@ -271,7 +224,7 @@ class BootRecorder:
                 left_no_files=tuple(name for name, left in records.leftovers.items() if not left),
                 stolen=records.stolen() if guest.counts_stolen_time else None,
                 clock_problem=records.clock_problem(),
-                invalid=self._run.boots[boot.number].invalid or restarted,
+                invalid=self._run.boots[boot.number].invalid or restart,
             )
             self._run.save_boot(ended)
 
@@ -284,17 +237,3 @@ class BootRecorder:
                 f"Round {boot.round}, {boot.side} does not count: {spoiled.message}."
             )
         self._reporter.note(spoiled.hint)
-
-
-def _check_expected(guest: Guest, found: Fingerprint, backend: Backend) -> None:
-    if guest.expected.get("boot.id", found["boot.id"]) != found["boot.id"]:
-        raise _restarted(guest)
-    release = guest.expected.get("kernel.release")
-    if release and not fingerprint.is_release(found["kernel.release"], release):
-        message = f"the guest runs kernel {found['kernel.release']}, not the installed {release}"
-        raise TwinbenchError(message, backend.mismatch_hint)
-
-
-def _restarted(guest: Guest) -> TwinbenchError:
-    message = "the boot id changed: something restarted the VM in mid-round, so it does not count"
-    return TwinbenchError(message, guest.restart_hint)

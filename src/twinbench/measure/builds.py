@@ -8,7 +8,7 @@ import msgspec
 from twinbench.core import limits, privacy, process
 from twinbench.core.errors import TwinbenchError, naming_archive
 from twinbench.guest import errands, missing, printed
-from twinbench.guest.records import Step
+from twinbench.guest.task_progress import Step
 from twinbench.guest.work_copies import Built
 from twinbench.model import masking, work
 from twinbench.model.sides import Side

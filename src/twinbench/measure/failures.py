@@ -5,9 +5,10 @@ from pathlib import Path
 
 from twinbench.core import limits, privacy, process
 from twinbench.guest import missing, printed
-from twinbench.guest.records import Delay, Step
+from twinbench.guest.records import Delay
 from twinbench.guest.script import PATIENCE
 from twinbench.guest.steps import DISK_FULL
+from twinbench.guest.task_progress import Step
 from twinbench.measure.leftovers import may_write_anywhere
 from twinbench.store.workspace import Workspace
 

@@ -9,7 +9,8 @@ from twinbench.backends import host_controls
 from twinbench.backends.base import Guest
 from twinbench.core import privacy
 from twinbench.guest.channel import OutOfTimeError
-from twinbench.guest.records import Delay, Pause, Step
+from twinbench.guest.records import Delay, Pause
+from twinbench.guest.task_progress import Step
 from twinbench.measure.failures import FailureNotes
 from twinbench.measure.same_output import SameOutput
 from twinbench.model import FORMAT, masking

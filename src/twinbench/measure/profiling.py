@@ -11,7 +11,7 @@ from twinbench.core import limits, privacy, process
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest import errands, printed
 from twinbench.guest.channel import OutOfTimeError
-from twinbench.guest.records import Step
+from twinbench.guest.task_progress import Step
 from twinbench.guest.toolbox import tool_field
 from twinbench.measure.boots import BootRecorder
 from twinbench.measure.tally import Tally, seconds_spent

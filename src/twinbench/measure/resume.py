@@ -12,7 +12,7 @@ from twinbench.building import environment, share
 from twinbench.core import assets
 from twinbench.core.errors import TwinbenchError
 from twinbench.measure import baseline, flag_sides, own_work
-from twinbench.measure.boots import BootRecorder
+from twinbench.measure.boot_checks import BootChecks
 from twinbench.measure.testbed import Testbed
 from twinbench.model import flags, suite_file, sweep, work
 from twinbench.model import sides as sides_file
@@ -43,10 +43,10 @@ def check(run: Run, sides: Sequence[Side], asked: Choice | None, workspace: Work
     testbed = Testbed(workspace, run.lock.manifest)
     _refuse_contradictions(run, sides, asked or Choice(), testbed)
     run.check_no_links()
-    recorder = BootRecorder(run, testbed)
+    checks = BootChecks(run, testbed)
     for side in (*sides, *run.plan.sides):
         testbed.resolve(side.as_request(run.lock.manifest.vm))
-        recorder.check_unchanged(side, testbed.system(side))
+        checks.check_unchanged(side, testbed.system(side))
     if asked is None:
         return testbed
     if changed := _changed_subject(run, asked, testbed) or _changed_sides(run, asked, testbed):

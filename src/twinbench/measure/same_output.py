@@ -3,7 +3,7 @@
 import itertools
 
 from twinbench.core import limits, privacy
-from twinbench.guest.records import Step
+from twinbench.guest.task_progress import Step
 from twinbench.results.run import Run
 
 

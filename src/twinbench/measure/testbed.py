@@ -11,7 +11,7 @@ from twinbench.backends.base import Backend
 from twinbench.backends.kernels import Kernels
 from twinbench.core import process
 from twinbench.core.errors import TwinbenchError
-from twinbench.guest import script
+from twinbench.guest import interactive
 from twinbench.model import masking, uses, work
 from twinbench.model.lock import Lock
 from twinbench.model.manifest import Manifest, host_arch
@@ -130,8 +130,9 @@ class Testbed:
         benchmarks = [self.packer.benchmark(item, [side]) for item in benchmarks]
         if side.kernel_files():
             self.workspace.reporter.note("A shell does not set the side's `sysfs` and `sysctl`.")
+        script = interactive.for_shell(side, benchmarks)
         with process.ignoring_ctrl_c():  # it is the shell's to handle
-            backend.shell(side, script.for_shell(side, benchmarks), work.of([side, *benchmarks]))
+            backend.shell(side, script, work.of([side, *benchmarks]))
 
     @contextlib.contextmanager
     def holding(self, lock: Lock, sides: Sequence[Side]) -> Iterator[None]:
