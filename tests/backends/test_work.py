@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.kit import cli as commands
-from tests.kit import runs, write
+from tests.kit import git, runs, write
 
 pytestmark = pytest.mark.needs("namespaces")
 QEMU = pytest.param("qemu", marks=[pytest.mark.needs("qemu"), pytest.mark.slow])
@@ -111,6 +111,16 @@ def test_a_shell_opens_in_a_copy_after_the_before_step(wsl, backend):
     shell = ("shell", "--env", "env.yaml", "--backend", backend, *flags)
     assert commands.run(*shell, stdin=b"busybox cat a b\n").out.split() == ["copied", "prepared"]
     assert os.listdir("p") == ["a"]
+
+
+@pytest.mark.needs("git")
+def test_a_shell_opens_in_a_commit(tiny, monkeypatch):
+    git.isolate(monkeypatch)
+    repo = git.Repo("p")
+    repo.commit({"a": "old"})
+    repo.commit({"a": "new"})
+    flags = ("--env", "env.yaml", "--backend", "local", "--work", "p", "--git", "HEAD~")
+    assert commands.run("shell", *flags, stdin=b"busybox cat a\n").out == "old"
 
 
 def test_a_missing_program_comes_with_the_way_to_add_it(cli, tiny):

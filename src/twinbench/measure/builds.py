@@ -19,6 +19,10 @@ from twinbench.sources import stored_work
 from twinbench.store.workspace import Workspace
 
 Errand = Callable[[Side, Sequence[Benchmark]], Iterator[Step]]
+_TRY_BY_HAND = (
+    "A build has only the image's programs, and no network. To try it by hand, open a `shell` "
+    "with the same --work or --git."
+)
 
 
 class BuildError(TwinbenchError):
@@ -69,5 +73,5 @@ def _passed(step: Step, side: Side) -> Step:
     errors = printed.visible(step.errors)
     said = process.last_lines(errors or printed.visible(step.output), 10)
     message = f"the build of {side.name} failed: {step.failure}\n{privacy.printable(said)}"
-    hint = missing.remedy_in(errors) or "A build has only the image's programs, and no network."
+    hint = missing.remedy_in(errors) or _TRY_BY_HAND
     raise BuildError(masking.hidden_in(message.rstrip(), [side.env]), hint)

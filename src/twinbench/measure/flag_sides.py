@@ -38,7 +38,7 @@ def of(
             f"that makes {count} sides, and the limit is {limits.SIDES}",
             "Give fewer values, or compare them in several runs.",
         )
-    found = _with_commits(choice, typed, workspace) if choice.git else with_work(choice, typed)
+    found = with_copies(choice, typed, workspace)
     for variants in sweeps:
         found = crossed(found, variants)
     return found
@@ -80,7 +80,14 @@ def crossed(sides: Sequence[SideRequest], variants: Sequence[SideRequest]) -> li
     ]
 
 
-def with_work(choice: Choice, typed: list[SideRequest]) -> list[SideRequest]:
+def with_copies(
+    choice: Choice, typed: list[SideRequest], workspace: Workspace
+) -> list[SideRequest]:
+    """The sides with the work that --git or --work names."""
+    return _with_commits(choice, typed, workspace) if choice.git else _with_folders(choice, typed)
+
+
+def _with_folders(choice: Choice, typed: list[SideRequest]) -> list[SideRequest]:
     """Several folders are the sides. A single one is for each side that has none."""
     folders = [] if choice.commits else [Path(name) for name in choice.work]
     if len(folders) > 1:

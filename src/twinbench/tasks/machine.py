@@ -96,6 +96,7 @@ def doctor(
     only="Open this benchmark's prepared state. If several are named, the earlier ones run first.",
     quick="Prepare the benchmark at its quick sizes.",
     work="Open in a fresh copy of this folder.",
+    git="Open in a copy of this commit, or of the working tree with '.'.",
     command="Instead of a suite: the command to try by hand.",
     before="Run this first, as `bench` does before each sample of --command.",
 )
@@ -111,6 +112,7 @@ def shell(
     work: list[str] | None = None,
     command: str | None = None,
     before: str | None = None,
+    git: str | None = None,
     mirror: list[str] | None = None,
 ) -> None:
     """Open a shell in the guest, with the variables that benchmarks get.
@@ -133,13 +135,15 @@ def shell(
         only=only,
         sides=sides,
         work=work,
+        git=git,
         backend=backend,
     )
     own_suite = own_work.suite(choice)
     if len(choice.work) > 1:
         raise TwinbenchError("a shell opens in one folder", "Give --work once.")
     found = environment.find(env)
-    [request] = flag_sides.with_work(choice, [pick(sides, side, backends.REGISTRY)])
+    picked = pick(sides, side, backends.REGISTRY)
+    [request] = flag_sides.with_copies(choice, [picked], session.workspace)
     request = msgspec.structs.replace(request, backend=request.backend or choice.backend)
     names = list(choice.only) or ([own_work.NAME] if command else [])
     if (suite or quick) and not names:
