@@ -19,7 +19,7 @@ from twinbench.stats import bisection, estimates
 from twinbench.stats.bisection import Round
 from twinbench.stats.estimates import Estimate
 
-USUAL_BUDGET = Budget(max_rounds=200)  # its rounds are those of one step
+USUAL_BUDGET = Budget(max_rounds=1000)  # its rounds are those of one step
 STEP_SECONDS = 600.0  # for one benchmark in one step, unless the run has a time of its own
 
 

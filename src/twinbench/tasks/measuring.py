@@ -173,7 +173,7 @@ def explain(
     git="Instead of --sides: the commits of a range, such as v1.0..HEAD.",
     quick="Small sizes, which allow many more rounds in the same time.",
     rounds="The fewest rounds in each step (default: 3).",
-    max_rounds="The most rounds in each step (default: 200).",
+    max_rounds="The most rounds in each step (default: 1000).",
     time="The most time for all steps (default: 10m for each benchmark in each step).",
     format="text, markdown, html or json (default: by --output's name, or text).",
     resume="Finish this run, or give the report of a finished run or of a bundle of one.",
