@@ -45,6 +45,15 @@ def test_each_side_is_built_once_and_later_boots_get_that(cli, wsl, backend, mon
     assert os.listdir("p") == ["source"]
 
 
+def test_a_build_too_large_to_keep_is_refused_with_a_remedy(cli, tiny, monkeypatch):
+    monkeypatch.setattr("twinbench.core.limits.WORK_BYTES", 2**16)
+    build = "busybox head -c 200000 /dev/urandom >made"
+    said = cli.refuses(*ONCE, "--build", build, "--command", ":")
+    assert "is over 64 KiB, even compressed" in said
+    assert "Let the build remove" in said
+    assert not runs.saved()
+
+
 def test_a_missing_program_names_its_package(cli, tiny):
     assert "Add the package g++ to" in cli.refuses(*ONCE, "--build", "c++ a.cc", "--command", ":")
     assert not runs.saved()
