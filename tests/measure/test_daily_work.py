@@ -137,8 +137,7 @@ def test_commits_and_the_working_tree_are_sides_and_the_checkout_is_left_alone(c
     assert commands.files_under("project") == before
     done = twinbench.bench(env="env.yaml", command="x", work="project", git=["main", "HEAD"])
     assert done.comparison.notes == [
-        f"Every side has the same files: main is commit {second[:7]} and HEAD is commit "
-        f"{second[:7]}."
+        f"Every side has the same files, those of commit {second[:7]}."
     ]
 
 

@@ -82,6 +82,14 @@ def test_functions_are_compared_by_time_for_the_same_work_and_not_by_share(cli, 
     assert "Time in the hypervisor" in cli("compare").words
 
 
+def test_the_brief_report_names_two_functions_and_sums_up_the_others(cli, measure):
+    old = dict.fromkeys(("app;steady", "app;f", "app;g", "app;h"), 2000)
+    give_profiles(measure(user=1.4), old, old | {"app;f": 6000, "app;g": 4400, "app;h": 3600})
+    assert (
+        "of the change, 50% in f, 30% in g, 20% in 1 more function, and 0% unexplained."
+    ) in cli("compare").words
+
+
 def test_a_renamed_function_is_shown_as_seen_on_one_side(cli, measure):
     hostile = "<script>alert(1)</script>|*x*"
     old = {"app;steady": 3000, "app;clear_page_[k]": 1000}

@@ -68,7 +68,8 @@ def _line(row: Row) -> str:
     if row.functions:
         named = [f"{one.share:.0%} in {_name(one)}" for one in row.functions[:_MOST_IN_BRIEF]]
         if others := row.functions[_MOST_IN_BRIEF:]:
-            named.append(f"{sum(one.share for one in others):.0%} in {len(others)} more")
+            share = sum(one.share for one in others)
+            named.append(f"{share:.0%} in {wording.counted(len(others), 'more function')}")
         said.append(f"of the change, {', '.join(named)}, and {_rest(row)} unexplained")
     elif row.is_profiled:
         said.append("no function explains the change")

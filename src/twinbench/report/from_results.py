@@ -200,13 +200,15 @@ def _notes(sides: Sequence[SideResults]) -> list[str]:
 
 def _same_commit(sides: Sequence[SideResults]) -> Iterator[str]:
     """Otherwise the opening sentence names the commits."""
-    works = {
-        side.name: side.settings.work for side in sides if side.settings and side.settings.work
-    }
-    named = [f"{name} is commit {one.commit}" for name, one in works.items() if one.commit]
-    if named and len({one.content for one in works.values()}) == 1:
-        said = wording.listed(named, 3)
-        yield f"Every side has the same files: {said}." if sides[1:] else f"Side {said}."
+    works = [side.settings.work for side in sides if side.settings and side.settings.work]
+    commits = list(dict.fromkeys(f"commit {one.commit}" for one in works if one.commit))
+    if commits and len({one.content for one in works}) == 1:
+        said = wording.listed(commits, 3)
+        yield (
+            f"Every side has the same files, those of {said}."
+            if sides[1:]
+            else f"Side {sides[0].name} is {said}."
+        )
 
 
 def skipped(runs: Sequence[Run]) -> Iterator[str]:
