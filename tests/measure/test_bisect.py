@@ -197,6 +197,51 @@ def test_a_side_that_does_not_boot_is_skipped_and_may_be_the_first_changed(cli, 
     assert report["summary"] == "a changed at v11 or v12."
 
 
+def sides_broken_around_the_middle(memory, step):
+    ordered(31)
+    truth(memory, a=step_at(step))
+    broken_boots(memory, lambda name: 8 <= int(name[1:]) <= 21)
+
+
+def test_a_stretch_of_broken_sides_is_left_in_doubling_steps(cli, memory):
+    sides_broken_around_the_middle(memory, 3)
+    report = cli(*JSON).json()
+    assert pairs(report) == {"a": ("v2", "v3")}
+    assert list(report["skipped"]) == ["v15", "v14", "v16", "v13", "v17", "v11", "v19"]
+    said = cli("bisect", "--resume", runs.saved()[0].folder).words
+    assert "Skipped v11, v13, v14, v15, v16, v17, v19: it does not boot: the kernel" in said
+
+
+def test_a_change_among_broken_sides_is_narrowed_to_exactly_those(cli, memory):
+    sides_broken_around_the_middle(memory, 12)
+    [change] = cli(*JSON).json()["changes"]
+    assert (change["last_unchanged"], change["first_changed"]) == ("v7", "v22")
+    assert change["untested"] == [f"v{n}" for n in range(8, 22)]
+
+
+def test_a_search_of_an_older_release_goes_on_past_broken_sides_as_it_began(cli, memory):
+    sides_broken_around_the_middle(memory, 3)
+    panicking = memory.boot
+    broken_boots(memory, lambda name: len(memory.jobs) >= 2)
+    cli.refuses(*BISECT)
+    memory.boot = panicking
+    [run] = runs.saved()
+    run.update_plan(method="turns")
+    report = cli("bisect", "--resume", run.folder, "--format=json").json()
+    assert set(report["skipped"]) == {f"v{n}" for n in range(8, 22)}
+
+
+def test_a_brief_report_names_every_skipped_side_but_gives_three_reasons(cli, memory):
+    cli(*BISECT)
+    folder = runs.saved()[0].folder
+    plan = json.loads((folder / "bisect.json").read_bytes())
+    plan["skipped"] = {f"v{n}": f"fault {n}" for n in range(1, 6)}
+    write(folder / "bisect.json", json.dumps(plan))
+    said = cli("bisect", "--resume", folder).words
+    assert "Skipped v3: fault 3 Skipped for other reasons: v4, v5." in said
+    assert "Skipped v5: fault 5" in cli("bisect", "--resume", folder, "--verbose").words
+
+
 def test_no_side_is_blamed_when_nothing_boots_any_more(cli, memory):
     broken_boots(memory, lambda name: len(memory.jobs) >= 6)
     assert "panicked" in cli.refuses(*BISECT)

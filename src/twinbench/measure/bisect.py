@@ -189,8 +189,8 @@ def _search(
             raise _RowsSkippedError
 
     try:
-        is_new = run.plan.method == "spread"
-        return Search(len(plan.sides), rows, run.plan.threshold, looks, is_usable, is_new).run()
+        is_older = run.plan.method != "spread"
+        return Search(len(plan.sides), rows, run.plan.threshold, looks, is_usable, is_older).run()
     except NothingToCompareError as error:
         reasons = "".join(f"\n    {name}: {why}" for name, why in plan.skipped.items())
         hint = "Put right what is named above, or choose another range."

@@ -59,8 +59,9 @@ class Search:
     threshold: float
     looks: Looks
     is_usable: Callable[[int], bool]  # asked only of a side that would be measured next
-    # A search that is read again must decide as it did, and stored ones chose by the lead alone.
-    checks_the_half: bool = True
+    # A search that is read again must decide as it did. Those of older releases chose a half by its
+    # lead alone, and tried the sides beside an unusable one in a row.
+    is_older: bool = False
 
     def run(self) -> dict[str, Finding]:
         self._findings = {row: Finding() for row in self.rows}
@@ -117,11 +118,14 @@ class Search:
             finding.outcome = _fault(finding, first, last) or "unsure"
 
     def _next_places(self, trail: _Trail) -> tuple[int, ...]:
-        """The range with the usable side nearest its middle, or without one if none is left."""
+        """The range with a usable side near its middle, or without one if none is left."""
         start, end = trail.start, trail.end
         between = set(range(start + 1, end)) - trail.finding.failed_on
-        by_distance = sorted(between, key=lambda place: (abs(2 * place - start - end), place))
-        middle = next(filter(self.is_usable, by_distance), None)
+        in_order = sorted(between, key=lambda place: (abs(2 * place - start - end), place))
+        if not self.is_older:
+            # Broken commits come in stretches, so those 1, 2, 4, 8... away are tried first.
+            in_order.sort(key=lambda place: (place - (start + end) // 2).bit_count() > 1)
+        middle = next(filter(self.is_usable, in_order), None)
         return (start, end) if middle is None else (start, middle, end)
 
     def _halve(self, places: tuple[int, ...], rows: list[str], left: int, chance: float) -> None:
@@ -133,7 +137,7 @@ class Search:
             choice = halves.choice(whole, self.threshold)
             # In a few rounds one half can lead by luck, and a wrong turn is never taken back.
             half = {"earlier": halves.earlier, "later": halves.later}.get(choice)
-            if self.checks_the_half and half and not bisection.is_likely(half, whole):
+            if not self.is_older and half and not bisection.is_likely(half, whole):
                 choice = "unsure"
             latest[row] = halves, choice
             if latest[row][1] != "unsure":

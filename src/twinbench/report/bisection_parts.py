@@ -12,6 +12,7 @@ _METHOD = (
     "plots chain the steps together, so their intervals are wider than a step's own. In a "
     "plot, the first changed side is an X or a triangle."
 )
+_REASONS_IN_BRIEF = 3
 _OUTCOMES = {  # what follows a row's change, or stands for one that is not known
     "gradual": "the change is gradual",
     "noise": "no step could be told from the noise",
@@ -32,8 +33,8 @@ def of(found: Bisection) -> Iterator[Part]:
         first, *more = found.commands[0].run.strip().splitlines()
         timed = f"{first} ..." if more else first
     yield Sentence(f"Timed: {timed}", shown=View.BRIEF)
-    skipped = (f"Skipped {side}: {wording.plain(why)}" for side, why in found.skipped.items())
-    yield from map(Sentence, (*skipped, *found.notes))
+    yield from _skipped(found)
+    yield from map(Sentence, found.notes)
     yield from sections.warnings(found.cautions)
     yield from sections.next_steps(found.next_steps, f"bisect --resume {found.run}")
     searched = {one.benchmark for one in found.changes} | {one.benchmark for one in found.ranges}
@@ -42,6 +43,16 @@ def of(found: Bisection) -> Iterator[Part]:
     if searched:
         yield from only(View.DETAIL, Heading("Method"), Sentence(_METHOD, "soft"))
     yield from sections.setup(found.setup | {"run": found.run}, found.commands)
+
+
+def _skipped(found: Bisection) -> Iterator[Part]:
+    in_order = (side for side in found.sides if side in found.skipped)
+    groups = list(wording.grouped(in_order, found.skipped.__getitem__).items())
+    for number, (why, sides) in enumerate(groups):
+        shown = View.ALWAYS if number < _REASONS_IN_BRIEF else View.DETAIL
+        yield Sentence(f"Skipped {', '.join(sides)}: {wording.plain(why)}", shown=shown)
+    if others := [side for _, sides in groups[_REASONS_IN_BRIEF:] for side in sides]:
+        yield Sentence(f"Skipped for other reasons: {', '.join(others)}.", shown=View.BRIEF)
 
 
 def _lines(found: Bisection, row: Row) -> Iterator[list[str]]:
