@@ -57,7 +57,9 @@ def test_a_build_too_large_to_keep_is_refused_with_a_remedy(cli, tiny, monkeypat
 def test_a_missing_program_names_its_package(cli, tiny):
     assert "Add the package g++ to" in cli.refuses(*ONCE, "--build", "c++ a.cc", "--command", ":")
     assert not runs.saved()
-    assert "Add the package python3 to" in cli(*ONCE, "--command", "python x", status=2).err
+    known, unknown = (cli(*ONCE, "--command", c, status=2).err for c in ("python x", "mkae"))
+    assert "Add the package python3 to" in known
+    assert ("spelling" in known, "spelling" in unknown) == (False, True)
     assert "use --build" in cli(*ONCE, "--command", "./app", status=2).err
 
 

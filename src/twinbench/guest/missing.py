@@ -8,6 +8,9 @@ _HOW = (
     "environment that has gained it since you locked, run `lock --update`; the new image needs a "
     "new baseline."
 )
+_IF_NO_SUCH_PACKAGE = (
+    "If no package has that name, check the spelling, or look up which one holds the program."
+)
 # As shells, make, env and gcc say it.
 _NOT_FOUND = re.compile(
     r"(?m)^(?:\S+: (?:(?:line )?\d+: |eval: |exec: )*(\S+): (?:command )?not found"
@@ -42,9 +45,11 @@ _PACKAGES = {
 
 def remedy(programs: Sequence[str]) -> str:
     by_program = {name: package for package, names in _PACKAGES.items() for name in names.split()}
-    names = (program.rpartition("/")[2] for program in programs)
+    names = [program.rpartition("/")[2] for program in programs]
     packages = dict.fromkeys("gcc" if n.startswith("tb-") else by_program.get(n, n) for n in names)
-    return f"Add the package {' and '.join(packages)} {_HOW}"
+    said = f"Add the package {' and '.join(packages)} {_HOW}"
+    is_assumed = any(name in packages and name not in _PACKAGES for name in names)
+    return f"{said} {_IF_NO_SUCH_PACKAGE}" if is_assumed else said
 
 
 def remedy_in(errors: str) -> str:
