@@ -21,6 +21,7 @@ from tests.backends.test_windows import environment
 from tests.kit import ROOT, cli, go, minirootfs, runs, write
 from tests.model.test_suite import NAMES
 from tests.wsl_model import Machine
+from twinbench.results import profiles
 
 pytestmark = [
     pytest.mark.slow,
@@ -56,6 +57,11 @@ def test_the_two_commands_measure_every_row_in_a_real_alpine(server, tmp_path):
         assert (setup["image"], setup["libc"]) == (image, "musl 1.2.5")
         [run] = Path("results").glob("*/run.json")
         check_rows(run.parent, report.out)
+        assert (run.parent / "profile-1.json.gz").is_file()
+        invoke("bench", "--resume", f"results/{run.parent.name}", "--profile", "--yes")
+        check_profile(runs.saved()[0])
+        # A profile's boot leaves only the programs that it needed.
+        invoke("bench", "--rounds=1", "--quick", "--no-profile", "--results=again", "--yes")
         check_boots(run.parent, distro.tree)
 
         wsl.drive, wsl.has_localhost = tmp_path, True
@@ -96,6 +102,12 @@ def check_rows(run, table):
         assert re.search(rf"(?m)^ *{name} +\d[\d.,]* ?[^\d.,\s]", table), table
 
 
+def check_profile(run):
+    profile = profiles.load(run, run.plan.sides[0].name)
+    assert (set(profile.stacks), profile.missing) == ({b.name for b in run.suite.benchmarks}, {})
+    assert any(";runtime.main;" in stack for stack in profile.stacks["go/build"])
+
+
 def check_boots(run, tree):
     """Each round had a boot of its own, with the manifest's settings and the real programs."""
     boots = [json.loads(path.read_bytes())["fingerprint"] for path in run.glob("boots/*.json")]
@@ -107,7 +119,7 @@ def check_boots(run, tree):
         "tool.libc": sha256(minirootfs.official_file(minirootfs.MUSL)),
         "tool.perf": sha256(Path("/usr/bin/perf").read_bytes()),
     }
-    # The last round's programs are still in the guest. Their hashes show that every round ran them.
+    # The latest run's programs are still in the guest. Their hashes show that every round ran them.
     for name in ("tb-getppid", "tb-memcpy", "tb-pipe", "tb-timer"):
         program = tree / "var/twinbench/bin" / name
         expected[f"tool.{name}"] = sha256(program.read_bytes())
