@@ -45,10 +45,10 @@ _PACKAGES = {
 
 def remedy(programs: Sequence[str]) -> str:
     by_program = {name: package for package, names in _PACKAGES.items() for name in names.split()}
-    names = [program.rpartition("/")[2] for program in programs]
+    names = (program.rpartition("/")[2] for program in programs)
     packages = dict.fromkeys("gcc" if n.startswith("tb-") else by_program.get(n, n) for n in names)
     said = f"Add the package {' and '.join(packages)} {_HOW}"
-    is_assumed = any(name in packages and name not in _PACKAGES for name in names)
+    is_assumed = any(package not in _PACKAGES for package in packages)
     return f"{said} {_IF_NO_SUCH_PACKAGE}" if is_assumed else said
 
 
