@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import io
 import time
 from collections import Counter
 from typing import ClassVar
@@ -63,7 +64,8 @@ class Memory(Backend):
 
     @contextlib.contextmanager
     def boot(self, job):
-        self.jobs.append(job)
+        if job.purpose != "trial":  # here a trial finds nothing, and does not count as a boot
+            self.jobs.append(job)
         yield Guest(_Records(self, job))
 
 
@@ -105,7 +107,7 @@ class _Records:
 
     def steps(self):
         tasks, taken = self._job.tasks(), Counter()
-        for number, order in self._job.sequence():
+        for number, order in () if self._job.purpose == "trial" else self._job.sequence():
             item = tasks[number].benchmark
             for index in () if tasks[number].serves else order:
                 if self._job.has_rests and self._backend.is_due_to_rest():
@@ -115,7 +117,8 @@ class _Records:
                 taken[number, index] += 1
                 last = taken[number, index] == tasks[number].order.count(index)
                 step = Step(item, "", 0.0, values, taken[number, index] - 1, last, index)
-                yield step._replace(usage=self._backend.usage(side, item), attachment=_NOTHING)
+                usage = self._backend.usage(side, item)
+                yield step._replace(usage=usage, attachment=io.BytesIO(_NOTHING))
 
     def side_facts(self, side):
         return {}

@@ -32,11 +32,15 @@ def check(
         for host in comparison.hosts
         for row in host.comparisons
         if row.benchmark.startswith(prefixes)
-        and (row.benchmark in disputed or row.verdict in _NO_VERDICT)
+        and (row.benchmark in disputed or row.verdict in _NO_VERDICT or row.is_withheld)
     ]
     # A row that a suite has gained since the baseline was measured has nothing to be held against.
     new_rows = _new_rows(results)
     rows = [row for row in rows if row.benchmark not in new_rows]
+    # Nor has a harness's benchmark that one side has added or removed.
+    items = (item for run in results.runs for item in run.suite.benchmarks)
+    of_harnesses = {row.name for item in items for row in item.harness_rows}
+    rows = [row for row in rows if not (row.is_on_one_side and row.benchmark in of_harnesses)]
 
     def refusal(cause: str, hint: str) -> ResultError:
         return ResultError(f"--fail-on cannot pass: {cause}", hint, result)
@@ -60,6 +64,9 @@ def check(
         first = failing[0]  # the samples that survived may be the fast ones
         cause = f"{first.failures} sample(s) of {first.benchmark} failed on '{first.side}'"
         raise refusal(cause, "Put that right and measure again, or leave it out with --only.")
+    for row in (row for row in rows if row.is_withheld):
+        cause = f"{row.benchmark} has no verdict: {row.advice}"
+        raise refusal(cause, "Put that right, or leave it out with --only.")
     if not rows or any(row.verdict in _NO_VERDICT for row in rows):
         cause = "a benchmark failed, or lacks three rounds on two sides"
         raise refusal(cause, "Measure it, or leave it out with --only.")

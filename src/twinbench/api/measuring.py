@@ -38,6 +38,8 @@ def bench(
     name: Texts = None,
     build: str | None = None,
     before: str | None = None,
+    warmup: int | None = None,
+    read: Name | None = None,
     work: Names = None,
     quick: bool = False,
     only: str | Iterable[str] | None = None,
@@ -68,7 +70,7 @@ def bench(
         env=env, bundle=bundle, suite=suite, command=command, before=before, only=only,
         quick=quick, sides=sides, work=work, backend=backend, label=label, vm=vm,
         profile=profile, no_profile=no_profile, command_names=name, build=build, git=git,
-        vary=vary, same_output=same_output,
+        vary=vary, same_output=same_output, warmup=warmup, read=read,
     )  # fmt: skip
     limits = options.limits(rounds=rounds, max_rounds=max_rounds, time=time, threshold=threshold)
     condition = flags.choice("fail-on", fail_on, gate.CONDITIONS)
@@ -156,6 +158,8 @@ def bisect(
     name: Texts = None,
     build: str | None = None,
     before: str | None = None,
+    warmup: int | None = None,
+    read: Name | None = None,
     work: Names = None,
     quick: bool = False,
     only: str | Iterable[str] | None = None,
@@ -178,7 +182,7 @@ def bisect(
     choice = options.choice(
         env=env, suite=suite, command=command, before=before, only=only, quick=quick,
         sides=sides, work=work, wsl=wsl, backend=backend, command_names=name, build=build,
-        commits=git,
+        commits=git, warmup=warmup, read=read,
     )  # fmt: skip
     limits = options.limits(
         rounds=rounds, max_rounds=max_rounds, time=time, threshold=threshold,

@@ -11,6 +11,7 @@ from twinbench.core.errors import TwinbenchError
 from twinbench.model import flags, shell_text, values
 from twinbench.model.budget import Limits
 from twinbench.model.choice import Choice
+from twinbench.model.suite import results_file
 
 Name = str | Path
 Names = Name | Iterable[Name] | None
@@ -80,6 +81,8 @@ def choice(
     command_names: object = None,
     build: object = None,
     before: object = None,
+    warmup: object = None,
+    read: object = None,
     only: object = None,
     quick: object = False,
     sides: object = None,
@@ -109,6 +112,8 @@ def choice(
         vary=tuple(names("vary", vary)),
         same_output=bool(same_output),
         before=_script("before", before),
+        warmup=flags.convert("warmup", warmup, lambda text: values.integer(text, 0, 1000)),
+        read=flags.convert("read", read, results_file) or "",
         only=prefixes(only),
         quick=bool(quick),
         sides=name("sides", sides),

@@ -61,6 +61,10 @@ class Backend(abc.ABC):
     # Values of `uses` that change the whole guest here, so their benchmarks get a boot apart.
     boots_apart: ClassVar[frozenset[str]] = frozenset()
     keeps_disk = False  # whether a later boot finds the files that this one leaves
+    # A warm-up of this many seconds is not repeated in each boot: the files that it left are put
+    # back instead. A fresh VM also starts with an empty page cache, which only a real run fills.
+    # So there the warm-up must be long enough to hide a second or so of reading from the disk.
+    keeps_warm_up_from = 10.0
     fields = Fields()
 
     def __init__(self, workspace: Workspace) -> None:
@@ -81,7 +85,7 @@ class Backend(abc.ABC):
     def boot(self, job: Job) -> contextlib.AbstractContextManager[Guest]:
         """A fresh guest that does the job, and is gone afterwards.
 
-        It must be shown the archives of the job's `work_copies`.
+        It must be shown the job's `archives`.
         """
 
     @abc.abstractmethod

@@ -43,6 +43,7 @@ class Local(Backend):
     enforces = frozenset({"processors"})
     honours = frozenset({"env"})
     mismatch_hint = "Something changed this process's CPU affinity; try again."
+    keeps_warm_up_from = 0.2  # the page cache is the host's, and stays warm between boots
 
     _checked = False
     _watch: unpacked.Watch | None = None
@@ -94,7 +95,7 @@ class Local(Backend):
     def boot(self, job: Job) -> Iterator[Guest]:
         self._ids.warn_about(job)
         job = dataclasses.replace(job, toolbox=self._toolbox)
-        script, works = _SCRIPT_START.encode() + job.script(), job.work_copies().works()
+        script, works = _SCRIPT_START.encode() + job.script(), job.archives()
         with self._entered(job.side, works, "/bin/sh", "-s") as (command, folder):
             if job.has_views:
                 (folder / "shared-boot").mkdir()

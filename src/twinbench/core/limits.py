@@ -31,6 +31,8 @@ WORK_BYTES = 2 * GIB
 
 GUEST_LINE_BYTES = 256 * KIB
 GUEST_LOG_BYTES = 16 * KIB
+GUEST_OUTPUT_BYTES = 2 * GIB  # of one sample, where all of it must be read
+SCRIPT_BYTES = 64 * KIB  # of a script in the user's work, for it to be checked
 ROUNDS = 1000
 SIDES = 32
 HOSTS = 500

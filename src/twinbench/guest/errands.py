@@ -21,7 +21,10 @@ _CLONE = re.compile(r"(\.(cold|constprop|isra|part|llvm|lto_priv)(\.\d+)?)+(?=(_
 
 def _of_script(item: Benchmark, run: str) -> Benchmark:
     """`run` prints a number at its end, so that it needs no timer."""
-    return msgspec.structs.replace(item, run=run, read="number", unit="n", pattern="", reported=())
+    unread = msgspec.structs.replace(item, results_file="", harness_rows=(), times_first_run=False)
+    return msgspec.structs.replace(
+        unread, run=run, read="number", unit="n", pattern="", reported=()
+    )
 
 
 def profiling(item: Benchmark, hertz: int, repeats: int) -> Benchmark:

@@ -18,6 +18,10 @@ MORE_WORDS = "Add the words around the number to `pattern`."
 _SKIPPED = rf"(?<![0-9A-Za-z_.])[-+−]?[0-9](?:[.,]?[0-9]|[eE][+-]?[0-9])*+(?: ?(?:%|{UNIT}))?"
 
 
+class NoMatchError(BadValueError):
+    """The pattern fits nowhere in the text."""
+
+
 class Match(NamedTuple):
     """A place where the pattern fits."""
 
@@ -74,6 +78,15 @@ def _label(before: str) -> str:
     return words + (r"\s*" if before.endswith(" ") else "")
 
 
+def fixed_word(pattern: str) -> str:
+    """The longest piece of a pattern that every match holds as it is spelt. It may be empty."""
+    before, _, after = pattern.partition("{}")
+    if unit := quantity.at(f"1{after}", 0):  # a unit also matches its other scales
+        kind = units.parse(unit.unit).kind
+        after = after[unit.end - 1 :] if kind in ("time", "data") else after
+    return max(re.findall(r"[^\W\d_]+", f"{before} {after}"), key=len, default="")
+
+
 def last_match(text: str, pattern: str, unit: str) -> Match:
     """The last place that fits. A later line without a value is never passed over."""
     before, _, after = pattern.partition("{}")
@@ -104,7 +117,7 @@ def last_match(text: str, pattern: str, unit: str) -> Match:
                 continue
             cause = f"{match.found.text[:40]!r} may be the number for '{pattern}', in another unit"
             raise BadValueError(cause, MORE_WORDS)
-    raise BadValueError(f"it printed no line like '{pattern}'", "")
+    raise NoMatchError(f"it printed no line like '{pattern}'", "")
 
 
 def _could_be_scaled(found: Quantity, after: str) -> bool:

@@ -1,23 +1,20 @@
-"""Noticing a failure inside a pipeline.
+"""Noticing failures that a script's exit status hides: inside a pipeline, or of a missing program.
 
-The shell reports only the last command's status. Debian's dash has no `pipefail`, and ash's fails
-`yes | head`. So each earlier command gets an exit trap, which writes down a bad status. The rest of
-the script, and every line's number, stay as they are. A script with no pipeline is not touched.
+The shell reports only the last command of a pipeline. Debian's dash has no `pipefail`, and ash's
+fails `yes | head`. So each earlier command gets an exit trap, which writes down a bad status. The
+rest of the script, and every line's number, stay as they are.
 
-A trap costs a process each time, which would show in a loop. So in a sample, a command has its trap
-only the first two times that it runs. If any ran that often, an untimed trial with every trap
-follows the side's first sample. It does not come before, where it could change that sample's work.
+A trap costs a process, so a sample never has one. Traps are only in the untimed steps, and in the
+trial run that comes before a side's first boot (see measure/trials.py).
 """
 
 import functools
 import re
-from typing import Literal, NamedTuple
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from twinbench.model import shell_syntax
 from twinbench.model.shell_syntax import Command
-
-# Which runs of a command have a trap.
-Traps = Literal["first", "all", "none"]
 
 _SIGPIPE = 141
 _NOT_RUN = (126, 127)
@@ -27,7 +24,11 @@ _ANSWERS = dict.fromkeys(("grep", "egrep", "fgrep", "zgrep", "rg", "diff", "cmp"
 _ANSWERS_OF_TIMEOUT = (124, *_STOPPED)
 _PREFIXES = ("busybox", "command", "env", "time")
 _BROKEN_PIPE = re.compile(r"(?i)broken ?pipe|signal 13|EPIPE|SIGPIPE")
-_NOT_FOUND = re.compile(r"(?m)^\S+: (?:(?:line )?\d+: |eval: )*(\S+): (?:command )?not found$")
+# A shell's message starts with the shell's name, or has a line number.
+_NOT_FOUND = re.compile(
+    r"(?m)^(?:(?:\S*/)?(?:ba|da|a)?sh: |(?:\S+: ){1,2}(?:line )?\d+: )(?:\S+: )*?"
+    r"(\S+): (?:command )?not found$"
+)
 
 # A trap runs this file with a bad status, the command's number, and the file to write to. It tries
 # the pipe, to learn whether the next command is still reading.
@@ -70,22 +71,20 @@ def _fine_statuses(command: Command) -> tuple[int, ...]:
     return (0, _SIGPIPE, *answers, *(_STOPPED if command.is_background else ()))
 
 
-def watched(script: str, reporter: str, failures: str, traps: Traps = "all") -> str:
-    """The script to run. `reporter` is the path of REPORTER, which writes to `failures`."""
+def watched(script: str, reporter: str, failures: str, file_number: int = 0) -> str:
+    """The script with its traps. They run `reporter`, the path of REPORTER, which writes to the
+    file `failures`. `file_number` is 0 for a step's own text, and counts script files from 1."""
     commands, lenient, _ = _outline(script)
     insertions = []
     for index, command in enumerate(commands):
-        if not command.is_piped or command.is_tested or traps == "none":
+        if not command.is_piped or command.is_tested:
             continue
         if index in lenient:
             cases = f"{'|'.join(map(str, _NOT_RUN))})"
         else:
             cases = f"{'|'.join(map(str, _fine_statuses(command)))}) ;; *)"
-        trap = f"trap 'set -- $? {index} {failures}; case $1 in {cases} . {reporter} ;; esac' EXIT"
-        if traps == "first":  # the command runs in a subshell, so only a file can count its runs
-            once, twice = f"{failures}.{index}.once", f"{failures}.{index}.twice"
-            count = f"[ ! -s {once} ] || echo >>{twice}; echo >>{once}"
-            trap = f"[ -s {twice} ] || {{ {count}; {trap}; }}"
+        arguments = f"$? {file_number}.{index} {failures}"
+        trap = f"trap 'set -- {arguments}; case $1 in {cases} . {reporter} ;; esac' EXIT"
         # A loop often ends on a false test, which is no failure. `sh -e` stops it at a real one.
         is_loop = command.keyword in ("for", "while", "until")
         insertions.append((command.start, f"{{ {trap}; "))
@@ -95,36 +94,59 @@ def watched(script: str, reporter: str, failures: str, traps: Traps = "all") -> 
     return script
 
 
+def has_pipelines(script: str) -> bool:
+    """Whether it has any that a trap would watch."""
+    return any(command.is_piped and not command.is_tested for command in _outline(script).commands)
+
+
+def stops_at_failures(file_text: str) -> bool:
+    """Whether a script file asks its shell for `-e`. One that does not ignores all failures, so
+    those in its pipelines are not held against it either."""
+    return bool(re.search(r"(?m)\A#!.*sh -\w*e|^set (?:\S+ )*?-(?:o errexit|\w*e)", file_text))
+
+
 def unwatched_reason(script: str) -> str:
     """Why this script's pipelines cannot be watched, or "" if they can or it has none."""
     return _outline(script).problem if "|" in script else ""
 
 
-def failure(script: str, reported: str, errors: str) -> str:
-    """The cause that the traps `reported`, or "". `errors` is the script's standard error."""
-    commands = _outline(script).commands
-    for status, index, pipe in re.findall(r"(?m)^(\d+) (\d+) (read|closed)$", reported):
+def failure(script: str, files: Mapping[str, str], reported: str, errors: str) -> str:
+    """The cause that the traps `reported`, or "".
+
+    `files` are the script files that had traps too, by name and in the order of their numbers.
+    `errors` is the script's standard error.
+    """
+    sources = [("", script), *files.items()]
+    pattern = r"(?m)^(\d+) (\d+)\.(\d+) (read|closed)$"
+    for status, file_number, index, pipe in re.findall(pattern, reported):
         if pipe == "closed" and _BROKEN_PIPE.search(errors):
             continue  # some programs catch SIGPIPE, and then exit with a status of their own
-        command = commands[int(index)]
-        text = " ".join(script[command.start : command.end].split())
+        name, source = sources[int(file_number)]
+        command = _outline(source).commands[int(index)]
+        text = " ".join(source[command.start : command.end].split())
         shown = text if len(text) <= 60 else f"{text[:57]}..."
         what = "was not found" if status == "127" else f"exited with status {status}"
-        return f"in a pipeline, `{shown}` {what}"
+        return f"in a pipeline{f' of {name}' if name else ''}, `{shown}` {what}"
     return ""
 
 
-def missing_program(script: str, errors: str) -> str:
-    """A program that the script names and counts on, and that a shell says it did not find.
+def missing_program(scripts: Collection[str], printed: str, *, unless_expected: bool) -> str:
+    """A program that a shell says it did not find, and that the work depends on. Empty if none.
 
-    This sees where no trap can go, as in `sh -c '...'`, in backquotes, or in `echo $(...)`.
+    A script expects a program to be missing where it tests the result, as in `zstd -V || ...`.
+    With `unless_expected`, every other program counts. Without it, only those count that
+    `scripts` name; a makefile that asks `git` for a version stamp then does no harm.
     """
-    for name in _NOT_FOUND.findall(errors):
-        commands, lenient, _ = _outline(script)
+    for name in _NOT_FOUND.findall(printed) if "not found" in printed else ():
         word = re.compile(rf"(?<![\w./-]){re.escape(name)}(?![\w./-])")
-        for index, command in enumerate(commands):
-            text = script[command.start : command.end]
-            is_counted_on = not (command.is_tested or command.keyword or index in lenient)
-            if is_counted_on and word.search(text) and not re.search(r"\|\||\bif\b", text):
-                return str(name)
+        are_expected = []
+        for script in scripts:
+            commands, lenient, _ = _outline(script)
+            for index, command in enumerate(commands):
+                text = script[command.start : command.end]
+                if word.search(text) and not command.keyword:
+                    has_own_test = re.search(r"\|\||\bif\b", text)  # as inside `sh -c '...'`
+                    are_expected.append(command.is_tested or index in lenient or has_own_test)
+        if not all(are_expected) or (unless_expected and not are_expected):
+            return str(name)
     return ""

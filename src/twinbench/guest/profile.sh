@@ -2,6 +2,8 @@
 # folded stacks in $tb_attachment, after a line that says whether they include the kernel's.
 # perf resolves the symbols here, while the programs and the kernel that ran are still at hand.
 
+case $0 in */warmup) exec /bin/sh -e -c "$tb_script" ;; esac # a warm-up is not profiled
+
 tb_data=$tb_attachment.data tb_began=$tb_attachment.began
 
 record() {

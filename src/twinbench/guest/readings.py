@@ -1,12 +1,14 @@
 """From a sample's output to numbers. A doubtful output is a failure, never a number."""
 
+import contextlib
 import re
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
 from twinbench.core import privacy
-from twinbench.core.errors import BadValueError
-from twinbench.guest import printed
+from twinbench.core.errors import BadValueError, TwinbenchError
+from twinbench.guest import long_output, patterns, printed
 from twinbench.model import quantity, units
 from twinbench.model.quantity import Quantity
 from twinbench.model.suite import Benchmark, Metric
@@ -25,28 +27,38 @@ class Reading(NamedTuple):
     line: str = ""  # of the output
 
 
+WholeOutput = Callable[[], Iterator[bytes]]
+
+
 def read(benchmark: Benchmark, output: str, times: str, elapsed: float) -> list[float | str]:
     return [reading.value for reading in in_full(benchmark, output, times, elapsed)]
 
 
-def in_full(benchmark: Benchmark, output: str, times: str, elapsed: float) -> list[Reading]:
-    """One for each of the benchmark's rows.
+def in_full(
+    benchmark: Benchmark, output: str, times: str, elapsed: float, whole: WholeOutput | None = None
+) -> list[Reading]:
+    """One for each of the benchmark's metrics.
 
-    `elapsed` is how long the command ran by the guest's monotonic clock.
+    `elapsed` is how long the command ran by the guest's monotonic clock. `whole` gives all of the
+    standard output, where `output` is only its end.
     """
     if benchmark.reported:
-        return [in_full(part, output, times, elapsed)[0] for part in benchmark.parts()]
+        return [in_full(part, output, times, elapsed, whole)[0] for part in benchmark.parts()]
     try:
         if benchmark.is_timed:
             found = _times(times, len(benchmark.metrics()))
         elif benchmark.read == "number":
-            found = [_number(benchmark, output)]
+            found = [_last_number(benchmark, output, whole)]
         else:
             found = [_from_perf(benchmark.read, printed.visible(output), elapsed)]
     except BadValueError as error:
-        cause = ". ".join(filter(None, (error.message, error.hint))).removesuffix(".")
-        return [Reading(cause)] * len(benchmark.metrics())
+        return [Reading(as_cause(error))] * len(benchmark.metrics())
     return [_checked(*pair) for pair in zip(benchmark.metrics(), found, strict=True)]
+
+
+def as_cause(error: BadValueError | TwinbenchError) -> str:
+    """An error and its remedy, as the cause of a failed sample."""
+    return ". ".join(filter(None, (error.message, error.hint))).removesuffix(".")
 
 
 def _checked(metric: Metric, reading: Reading) -> Reading:
@@ -85,6 +97,19 @@ def _times(times: str, rows: int) -> list[Reading]:
             real, step = fine, _MICROSECOND
     used = [_last(rf"{name} (\S+)", times, f"{name} time") for name in ("user", "sys")[: rows - 1]]
     return [Reading(real, step), *(Reading(seconds, _TICK) for seconds, *_ in used)]
+
+
+def _last_number(benchmark: Benchmark, end: str, whole: WholeOutput | None) -> Reading:
+    """The last match counts, so the rest of the output is searched only if its end has none."""
+    try:
+        return _number(benchmark, end)
+    except patterns.NoMatchError:
+        word = patterns.fixed_word(benchmark.pattern)
+        every = long_output.windows(whole()) if whole else ()
+        for window in long_output.last_first(text for text in every if word in text):
+            with contextlib.suppress(patterns.NoMatchError):
+                return _number(benchmark, window)
+        raise
 
 
 def _number(benchmark: Benchmark, output: str) -> Reading:

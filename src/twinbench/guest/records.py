@@ -1,19 +1,21 @@
 """Following one boot's records, from its first word to its end marker."""
 
 import base64
-import io
+import tempfile
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import IO, NamedTuple
 
 from twinbench.core import limits, privacy, process
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest import fingerprint, missing, steps
 from twinbench.guest.access import LackingError
 from twinbench.guest.channel import Channel, GuestLostError
-from twinbench.guest.script import Job
+from twinbench.guest.script import STEPS, Job
 from twinbench.guest.steps import StepRecord
 from twinbench.guest.task_progress import Step, TaskProgress
 from twinbench.guest.toolbox import LIBC_FIELDS, Toolbox, tool_field
+from twinbench.model import shell_text
+from twinbench.model.file_use import PLACES, Place
 from twinbench.model.run_data import UNKNOWN, Fingerprint
 from twinbench.model.suite import Benchmark
 
@@ -24,10 +26,6 @@ _NO_OUTPUT = [",", "=", "=", "="]
 _STEAL = 7  # its place in /proc/stat; the numbers after it are counted in earlier ones too
 
 TIMER_FIELD = "timer"  # in the fingerprint of a boot that has timed rows and no tb-timer
-
-# Where a benchmark can leave files: in Go's caches, or anywhere else.
-Place = Literal["own", "go-cache"]
-PLACES: tuple[Place, ...] = ("own", "go-cache")
 
 
 class Pause(NamedTuple):
@@ -42,6 +40,13 @@ class Delay(NamedTuple):
     benchmark: Benchmark
     step: str
     output: str
+
+
+class Repeat(NamedTuple):
+    """In a trial: the next warm-up step repeats the benchmark, and may be cut short."""
+
+    benchmark: Benchmark
+    has_changed_work: bool  # in the runs before it
 
 
 class _Clock(NamedTuple):
@@ -83,6 +88,8 @@ class RecordReader:
                 raise _refusal(fields[0], fields[1], steps.unpacked(fields[2]))
             if kind == "program":
                 known.programs[fields[0]] = fields[1][1:]
+            if kind == "dash":
+                _refuse_what_dash_takes_differently(self._job)
             if kind == "timer":
                 timer = {TIMER_FIELD: fields[0]}
             if kind == "together":
@@ -104,59 +111,46 @@ class RecordReader:
         key = self._toolbox.go_key(self._job.sides[side])
         return {"go.version": self._toolbox.go_versions.get(key, UNKNOWN)}
 
-    def steps(self) -> Iterator[Step | Pause | Delay]:
+    def steps(self) -> Iterator[Step | Pause | Delay | Repeat]:
         """If the guest is lost in a benchmark, that one fails, and the steps end there."""
         if not self.keeps_sides_apart:
             return
         tasks = self._job.tasks()
-        every = [TaskProgress(task, self._job.sides, self._start_seconds()) for task in tasks]
-        progress = TaskProgress(tasks[0]._replace(order=[]), ())
-        printed, attachment = _NO_OUTPUT, io.BytesIO()
-        held: list[StepRecord] | None = None  # a sample waits here for its trial
-        while not self.lost:
-            item = progress.task.benchmark
-            try:
-                kind, *fields = self._next(item.timeout + item.idle + GRACE_SECONDS)
-                if kind == "end":
-                    return
-                if kind == "begin":
-                    progress = every[int(fields[0])]
-                    continue
-                if kind == "rest":
-                    yield Pause(self._arrived)
-                    continue
-                if kind == "delay":
-                    yield Delay(item, fields[0], steps.unpacked(fields[1]))
-                    continue
-                if kind == "survey":
-                    self._take_survey(progress, fields)
-                    continue
-                if kind == "listening" and self._job.access.tcp_peer:
-                    self._job.access.tcp_peer.guest_is_listening()
-                    continue
-                if kind == "output":
-                    printed = fields
-                    continue
-                if kind == "piece":
-                    _add_piece(attachment, fields[0])
-                    continue
-                if kind == "trial":
-                    held = []
-                    continue
-                record, printed = StepRecord.parse(fields, printed), _NO_OUTPUT
-                if held is None:
-                    ended = [progress.step(record)._replace(attachment=attachment.getvalue())]
-                    attachment = io.BytesIO()
-                elif held:
-                    ended, held = progress.tried(held[0], record), None
-                else:
-                    ended, held = [], [record]
-            except (ValueError, TypeError, IndexError):  # a benchmark wrote to our channel
-                self.lost = GuestLostError("the guest sent a record that makes no sense")
-            except GuestLostError as error:
-                self.lost = error
-            else:
-                yield from ended
+        every = [TaskProgress(task, self._job, self._start_seconds()) for task in tasks]
+        progress = TaskProgress(tasks[0]._replace(order=[]), self._job)
+        printed = _NO_OUTPUT
+        with tempfile.SpooledTemporaryFile(limits.MIB) as attachment:
+            while not self.lost:
+                item = progress.task.benchmark
+                try:
+                    kind, *fields = self._next(item.timeout + item.idle + GRACE_SECONDS)
+                    if kind == "end":
+                        return
+                    if kind == "begin":
+                        progress = every[int(fields[0])]
+                    elif kind == "rest":
+                        yield Pause(self._arrived)
+                    elif kind == "delay":
+                        yield Delay(item, fields[0], steps.unpacked(fields[1]))
+                    elif kind == "repeat":
+                        yield Repeat(item, fields[0] == "changed")
+                    elif kind == "survey":
+                        self._take_survey(progress, fields)
+                    elif kind == "listening" and self._job.access.tcp_peer:
+                        self._job.access.tcp_peer.guest_is_listening()
+                    elif kind == "output":
+                        printed = fields
+                    elif kind == "piece":
+                        _add_piece(attachment, fields[0])
+                    else:
+                        record, printed = StepRecord.parse(fields, printed), _NO_OUTPUT
+                        yield progress.step(record, attachment if attachment.tell() else None)
+                        attachment.seek(0)
+                        attachment.truncate()
+                except (ValueError, TypeError, IndexError):  # a benchmark wrote to our channel
+                    self.lost = GuestLostError("the guest sent a record that makes no sense")
+                except GuestLostError as error:
+                    self.lost = error
         yield from progress.ended_by(self.lost)
 
     def _start_seconds(self) -> float:
@@ -201,13 +195,25 @@ class RecordReader:
         return ""
 
 
-def _add_piece(attachment: io.BytesIO, encoded: str) -> None:
+def _add_piece(attachment: IO[bytes], encoded: str) -> None:
     attachment.write(base64.b64decode(encoded))
     if attachment.tell() > limits.WORK_BYTES:
         raise TwinbenchError(
             f"what the guest is to keep is over {limits.show(limits.WORK_BYTES)}, even compressed",
             "Let the build remove what the benchmark does not need, such as object files.",
         )
+
+
+def _refuse_what_dash_takes_differently(job: Job) -> None:
+    for item in (task.benchmark.on(side) for task in job.tasks() for side in job.sides):
+        for step in STEPS:
+            if found := shell_text.dash_difference(getattr(item, step)):
+                text, remedy = found
+                raise TwinbenchError(
+                    f"{item.name} uses `{text}`, which this image's shell (dash) takes differently "
+                    "than bash or Alpine's shell",
+                    f"Use {remedy} instead, which works the same in every image.",
+                )
 
 
 def _refusal(reason: str, subject: str, log: str) -> TwinbenchError:

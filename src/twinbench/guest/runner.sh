@@ -8,7 +8,7 @@
 #   use_command_of SIDE    calls use_command with what that side measures
 
 # Each entry is a task's number and a side. A task may begin many times in one boot.
-stopped=' ' tried=' '
+stopped=' ' warmed=' '
 rested=-100
 
 list_processes() {
@@ -51,6 +51,35 @@ sweep() {
     done 2>/dev/null
 }
 
+# Sets $left to the processes that the user's steps started, and that still run. A process of the
+# system, such as one of WSL's, has no TMPDIR. One that is just starting has no variables at all.
+find_left_running() {
+    left=
+    for process in /proc/[0-9]*; do
+        case "$spared $readers " in *" ${process#/proc/} "*) continue ;; esac
+        [ -e $process/exe ] && ! is_helper ${process#/proc/} || continue
+        case $($BB tr '\0' ' ' <$process/environ) in '' | *TMPDIR=*) ;; *) continue ;; esac
+        case " $($BB tr '\0' ' ' <$process/cmdline)" in
+        ' timeout '* | */timeout\ * | *'busybox timeout '*) ;; # its watcher outlives the command
+        *) left="$left $process" ;;
+        esac
+    done 2>/dev/null
+}
+
+# Writes to $T/left the names of the programs that a timed step did not wait for. A helper may take
+# a moment to follow its parent, so they get as long as the step took, up to a fifth of a second.
+# A server that the script has told to stop gets a whole second.
+note_left_running() {
+    tries=$(((${ended%.*} - ${began%.*}) * 100 + 1${ended#*.} - 1${began#*.}))
+    [ $tries -le 20 ] || tries=20
+    [ -z "$kills" ] || tries=100
+    find_left_running
+    for process in $left; do
+        while [ -e $process/exe ] && [ $((tries -= 1)) -ge 0 ]; do $BB sleep 0.01; done
+        [ ! -e $process/exe ] || $BB cat $process/comm >>$T/left
+    done 2>/dev/null
+}
+
 # Kills a step that outlasts its time limit. It wakes only when that can first have happened.
 watchdog() {
     trap '' TERM HUP
@@ -78,27 +107,31 @@ watchdog() {
 start_readers() {
     [ -p $T/out.pipe ] || $BB mkfifo $T/out.pipe $T/err.pipe $T/out.rest $T/err.rest $T/out.all
     for stream in out err; do
-        pipe=$T/$stream.rest
-        case $step:$stream:$DIGEST in
-        prepare:*) copy $stream $T/early ;;
-        run:out:1)
+        copies= most=1048576 # a server from `prepare` may never stop printing
+        [ $step != prepare ] || copies=$T/early
+        if [ $step:$stream:$DIGEST = run:out:1 ]; then
             $BB md5sum $T/out.all >$T/digest &
-            readers="$readers $!"
-            copy out $T/out.all
-            ;;
-        *) pipe=$T/$stream.pipe ;;
-        esac
+            readers="$readers $!" copies=$T/out.all
+        fi
+        [ $stream = err ] || [ $saved = 0 ] || copies="$copies $side_root$OUTPUT" most=$saved
+        pipe=$T/$stream.pipe
+        if [ -n "$copies" ]; then
+            copy $stream $most $copies
+            pipe=$T/$stream.rest
+        fi
         $BB tail -c "$LOG_BYTES" $pipe >$T/$stream &
         readers="$readers $!"
     done
 }
 
-# copy STREAM FILE: a plain file gets only the first megabyte or so, since a server may never stop.
+# copy STREAM BYTES FILE...: passes a stream on, and copies it. A plain file gets only its start.
 copy() {
     (
         trap '' XFSZ
-        ulimit -f 2048
-        exec $BB tee -a "$2" <$T/$1.pipe >$T/$1.rest 2>/dev/null
+        ulimit -f $(($2 / 512))
+        exec <$T/$1.pipe >$T/$1.rest 2>/dev/null
+        shift 2
+        exec $BB tee -a "$@"
     ) &
     readers="$readers $!"
 }
@@ -108,14 +141,23 @@ copy() {
 start() {
     step=$1 side=$2 readers=
     shift 2
-    [ ! -s $T/$step.failed ] || : >$T/$step.failed
+    eval "side_root=\$ROOT_$side"
+    saved=0 traps=$T/$step.failed
+    case $step in
+    run) saved=$output_bytes ;;
+    warmup) traps=$T/run.failed ;;
+    esac
+    case $step:$results_file in # a file from an earlier run must not pass for this one's
+    run:?* | warmup:?*) (sized "$side" $BB rm -f -- "$results_file") 2>/dev/null ;;
+    esac
+    [ ! -s $traps ] || : >$traps
     [ -x $SCRATCH/bin/tb-step ] && [ $step != prepare ] || start_readers
     (
         if [ -n "$readers" ]; then
             exec >$T/out.pipe 2>$T/err.pipe
             signal=KILL
         else
-            signal=ALRM ENTER="$SCRATCH/bin/tb-step $MARK $LOG_BYTES $DIGEST"
+            signal=ALRM ENTER="$SCRATCH/bin/tb-step $MARK $LOG_BYTES $DIGEST $OUTPUT $saved"
         fi
         read -r self _ </proc/self/stat
         read -r began _ </proc/uptime
@@ -129,14 +171,26 @@ start() {
     # A failed stage of a pipeline whose reader had gone may only have met a broken pipe.
     outcome=passed
     [ "$status" = 0 ] || outcome=failed
-    [ ! -s $T/$step.failed ] || ! $BB grep -q read $T/$step.failed || outcome=failed
+    [ ! -s $traps ] || ! $BB grep -q read $traps || outcome=failed
 }
 
-# send FILE: moves it to the host.
+# Sends its input, which is in gzip, to the host as the attachment of the step that has just ended.
 send() {
     echo
-    $BB base64 -w 65536 "$1" | $BB sed "s/.*/$MARK piece 0 & ./"
-    $BB rm "$1"
+    $BB base64 -w 65536 | $BB sed "s/.*/$MARK piece 0 & ./"
+}
+
+# A step has at most one: its file of results, all of a long output, or what an errand has made.
+send_attachment() {
+    if [ $step:$outcome = run:passed ] && [ -n "$results_file" ]; then
+        (sized "$side" $BB head -c $RESULTS_BYTES -- "$results_file") 2>/dev/null | $BB gzip | send
+    elif [ -e $side_root$OUTPUT ]; then
+        [ $outcome = failed ] || $BB gzip -1 <$side_root$OUTPUT | send
+        $BB rm $side_root$OUTPUT
+    elif [ -s $side_root$ATTACHMENT ]; then
+        send <$side_root$ATTACHMENT
+        $BB rm $side_root$ATTACHMENT
+    fi
 }
 
 # Without tb-step, busybox gets the kernel's counters. Some of its versions misreport peak memory.
@@ -151,6 +205,7 @@ find_counter() {
 
 # Ends what the step left behind, and reports it.
 finish() {
+    case $step:$outcome:$timer in run:passed:?* | warmup:passed:?*) note_left_running ;; esac
     sweep $readers
     times=, disk=, packed=
     if [ -n "$readers" ]; then
@@ -175,9 +230,10 @@ finish() {
         done <$file
         : >$file
     done
-    [ ! -s "$ROOT_0$ATTACHMENT" ] || send "$ROOT_0$ATTACHMENT"
+    send_attachment
     [ $outcome = passed ] || disk=,$($BB stat -f -c %a,%S,%d,%c $SCRATCH)
-    pack $T/$step.failed $T/late
+    pack $traps $T/late $T/left
+    [ ! -s $T/left ] || : >$T/left
     [ ! -s $T/late ] || : >$T/late
     emit step $step $side $outcome $status $began $ended $times $disk $packed
 }
@@ -207,8 +263,9 @@ prepare() {
     for process in $processes; do
         case $original in *" $process "*) ;; *) helpers="$helpers$process " ;; esac
     done
+    $BB grep -m 20 'not found$' $T/early >$T/log && emit_file $T/log output , = =
     $BB rm -f $T/out $T/err $T/out.* $T/err.* $T/early
-    emit step prepare $side passed 0 $began $ended , , = =
+    emit step prepare $side passed 0 $began $ended , , = = =
 }
 
 # Pauses while the host times its controls, unless the last pause was only a moment ago.
@@ -222,40 +279,44 @@ rest() {
     $BB sleep 0.1
 }
 
+# before SIDE: fails if that step does.
+before() {
+    [ -s $T/before ] || return 0
+    start before "$1"
+    finish
+    [ $outcome = passed ]
+}
+
+# warm_up SIDE RUNS [TIMER...]: fails if one of the runs does.
+warm_up() {
+    warming=$1 runs=$2
+    shift 2
+    while [ $((runs -= 1)) -ge 0 ]; do
+        before $warming || return
+        start warmup $warming $COUNTER "$@"
+        finish
+        [ $outcome = passed ] || return
+    done
+}
+
+# restore_warm_up SIDE: puts in place what the warm-up of an earlier boot left; see trial.sh.
+restore_warm_up() {
+    [ -n "$warm_archive" ] && (sized "$1" /bin/sh -ec "
+        $BB tar -x -C /
+        while IFS= read -r name; do $BB rm -rf \"\$name\"; done <$DELETED
+        $BB rm $DELETED
+        $BB sync -f $SCRATCH || $BB sync
+    ") <"$ARCHIVES/$warm_archive" >/dev/null 2>&1
+}
+
 # Fails if this side is to take no more samples.
 sample() {
     use_command_of "$1"
-    if [ -s $T/before ]; then
-        start before "$1"
-        finish
-        [ $outcome = passed ] || return 1
-    fi
-    for file in $T/run.failed.*; do
-        [ ! -s $file ] || : >$file
-    done
+    before "$1" || return
     [ "$idle" = 0 ] || $BB sleep "$idle"
     start run "$1" $COUNTER $timer
-    if needs_trial "$1"; then
-        tried="$tried$task:$1 "
-        emit trial
-        finish
-        start trial "$1"
-        finish
-    else
-        finish
-        [ "$status" != 137 ] # out of time or memory: the next sample would be too
-    fi
-}
-
-# Whether the sample may have run pipelines unwatched, and this side has had no trial yet.
-needs_trial() {
-    [ $outcome = passed ] && [ -s $T/watched ] || return 1
-    case $tried in *" $task:$1 "*) return 1 ;; esac
-    [ "$TRAPS" != none ] || return 0
-    for file in $T/run.failed.*.twice; do
-        [ ! -s $file ] || return 0
-    done
-    return 1
+    finish
+    [ "$status" != 137 ] # out of time or memory: the next sample would be too
 }
 
 # script STEP TEXT
@@ -263,37 +324,35 @@ script() {
     if [ -n "$2" ]; then write $T/$1 "$2"; else : >$T/$1; fi
 }
 
-# use_command RUN WATCHED: the second is the first with every trap, for the trial.
+# use_command TEXT WARM_ARCHIVE KILLS: the last is not empty if the script stops other processes.
 use_command() {
     write $T/run "$1"
-    script watched "$2"
+    write $T/warmup "$1"
+    warm_archive=$2 kills=$3
 }
 
-# benchmark NUMBER TIMEOUT IDLE TIMER PREPARE READY BEFORE CLEANUP
+# benchmark NUMBER TIMEOUT IDLE TIMER WARMUP OUTPUT_BYTES RESULTS_FILE PREPARE READY BEFORE CLEANUP
 benchmark() {
     emit begin "$1"
-    task=$1 limit=$2 idle=$3 timer=$4
-    script prepare "$5"
-    script ready "$6"
-    script before "$7"
-    script cleanup "$8"
-    write $T/trial "/bin/sh -e $T/before; exec /bin/sh -e $T/watched"
+    task=$1 limit=$2 idle=$3 timer=$4 warmup=$5 output_bytes=$6 results_file=$7
+    shift 7
+    script prepare "$1"
+    script ready "$2"
+    script before "$3"
+    script cleanup "$4"
 }
 
-# take SIDE...: one sample for each word. With `prepare` or `cleanup`, all name the same side.
-take() {
-    rest
+# set_up_task SIDE: starts the watchdog, and runs `prepare`. Fails if that does.
+set_up_task() {
     list_processes
     original=$processes spared=$processes
     watchdog >/dev/null &
     dog=$! helpers=" $! "
-    if [ ! -s $T/prepare ] || prepare "$1"; then
-        for turn; do
-            case $stopped in *" $task:$turn "*) continue ;; esac
-            [ -s $T/prepare ] || rest
-            sample "$turn" || stopped="$stopped$task:$turn "
-        done
-    fi
+    [ ! -s $T/prepare ] || prepare "$1"
+}
+
+# clean_up_task SIDE: runs `cleanup`, and ends every process that the task started.
+clean_up_task() {
     if [ -s $T/cleanup ]; then
         start cleanup "$1"
         finish
@@ -301,6 +360,25 @@ take() {
     helpers=' ' spared=$original
     sweep
     wait $dog 2>/dev/null
+}
+
+# take SIDE...: one sample for each word. With `prepare` or `cleanup`, all name the same side.
+take() {
+    rest
+    if set_up_task "$1"; then
+        for turn; do
+            case $warmed in *" $task:$turn "*) continue ;; esac
+            warmed="$warmed$task:$turn "
+            use_command_of $turn
+            restore_warm_up $turn || warm_up $turn $warmup $timer || stopped="$stopped$task:$turn "
+        done
+        for turn; do
+            case $stopped in *" $task:$turn "*) continue ;; esac
+            [ -s $T/prepare ] || rest
+            sample "$turn" || stopped="$stopped$task:$turn "
+        done
+    fi
+    clean_up_task "$1"
 }
 
 # listing PATH... [TEST...]: the names of what `find` finds, and the sizes and times of the files.
@@ -330,9 +408,5 @@ survey() {
         find_places $folder
         listing $folder/go-cache $root$GO_MODULES
     done | $BB md5sum)
-    repeat_survey
-}
-
-repeat_survey() {
     emit survey "${others%% *}" "${caches%% *}"
 }

@@ -4,26 +4,29 @@ import functools
 import itertools
 import shlex
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from twinbench.core import files, limits
 from twinbench.guest import fingerprint, pipelines
 from twinbench.guest.access import Access, programs_for, with_access
 from twinbench.guest.toolbox import Toolbox, tool_field
 from twinbench.guest.work_copies import Built, WorkCopies
-from twinbench.model.run_data import Timing
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
+from twinbench.model.work import Work
 
 SCRATCH = "/var/twinbench"
 PATIENCE = 5  # seconds, after which the user is told that `prepare` has not ended
 STEPS = ("prepare", "ready", "before", "run", "cleanup")
-TRIAL = "trial"  # the untimed step that pipelines.py describes
+WARMUP = "warmup"  # the step that runs `run` before the samples
+KEEP = "keep"  # the step that packs what a warm-up left; see trial.sh
 ATTACHMENT = f"{SCRATCH}/.attachment"  # a gzip file that a step leaves here goes to the host
 RUNNER = f"{SCRATCH}/.runner"
+_OUTPUT = f"{SCRATCH}/.output"  # all of a step's standard output, where the host needs that
+_DELETED = f"{SCRATCH}/.deleted"  # in the archive of a warm-up, the files that it removed
 _PATH = f"{SCRATCH}/bin:/opt/twinbench/bin:/usr/local/go/bin:/usr/local/bin:/usr/bin:/bin"
 _PATH += ":/usr/sbin:/sbin"
 # Programs whose source is in `programs/`, and not in the image, so that any lock's image has them.
@@ -59,6 +62,13 @@ class Task(NamedTuple):
     serves: Benchmark | None = None  # if it runs unmeasured, only to leave its files for this one
 
 
+class KnownFailure(NamedTuple):
+    """What a trial run has shown to be wrong with a benchmark on one side."""
+
+    cause: str
+    errors: str  # the end of that run's standard error
+
+
 @dataclass(frozen=True)
 class Job:
     """What one boot does."""
@@ -84,7 +94,16 @@ class Job:
     has_rests: bool = False  # in which the host times its controls
     built: Built = field(default_factory=dict)
     digests_output: bool = False
-    timing: Timing = field(default_factory=Timing)
+    times_in_hundredths: bool = False  # in an image without gcc
+    # Only samples run the user's text untouched. See errands.py and trial.sh for the others.
+    purpose: Literal["samples", "errand", "trial"] = "samples"
+    keeps_warm_up_from: float = 0  # in a trial: the seconds from which one is worth keeping
+    # By the names of a side and a benchmark: the archive that stands for its warm-up, and the
+    # failure that stands for its samples.
+    warm_ups: Mapping[tuple[str, str], Work] = field(default_factory=dict)
+    known_failures: Mapping[tuple[str, str], KnownFailure] = field(default_factory=dict)
+    # The shell scripts that a benchmark names, by their paths in the side's copy of the work.
+    script_files: Callable[[Side, Benchmark], Mapping[str, str]] = lambda side, item: {}
     toolbox: Toolbox | None = None  # a backend sets it if nothing can change its image
     access: Access = field(default_factory=Access)  # a backend sets it, for what `uses` names
 
@@ -142,6 +161,11 @@ class Job:
         benchmarks = [task.benchmark for task in self.tasks()]
         return WorkCopies(self.sides, self._folders(), benchmarks, self.built)
 
+    def archives(self) -> list[Work]:
+        """Those that the backend must show to the guest."""
+        every = [*self.work_copies().works(), *self.warm_ups.values()]
+        return list({one.sha256: one for one in every}.values())
+
     def hashed_tools(self) -> list[str]:
         timer = ["tb-timer"] if any(item.is_timed for item in self.benchmarks) else []
         needs = needs_of([task.benchmark for task in self.tasks()])
@@ -152,17 +176,13 @@ class Job:
         survey = shlex.join(["survey", *self._folders()])
         tasks, copies, sequence = self.tasks(), self.work_copies(), list(self.sequence())
         for number, task in enumerate(tasks):
-            variables = self.access.variables(task.benchmark, number, self.mark)
-            calls += [
-                f"begin_{number}() {{",
-                *_begin(number, task, variables),
-                *_commands(task, self.sides, self.timing.traps),
-                "}",
-            ]
+            calls += [f"begin_{number}() {{", *self._begin(number, task), "}"]
         numbers = [number for number, _ in sequence]
         for at, (number, order) in enumerate(sequence):
             item = tasks[number].benchmark
-            takes = with_access(item, number, len(self.sides), _takes(item, order))
+            is_trial = self.purpose == "trial" and not tasks[number].serves
+            takes = list(self._trial(item)) if is_trial else _takes(item, order)
+            takes = with_access(item, number, len(self.sides), takes)
             if item.name in self.surveyed:
                 is_first, is_last = number not in numbers[:at], number not in numbers[at + 1 :]
                 takes = [survey] * is_first + takes + [survey] * is_last
@@ -176,9 +196,65 @@ class Job:
         # The shell reads all of a compound command before it runs any, so a cut one never runs.
         return f"{{\n{body}\nexit 0\n}} </dev/null\n".encode()
 
+    def _begin(self, number: int, task: Task) -> Iterator[str]:
+        """The lines that tell the runner what a task runs."""
+        item = task.benchmark
+        yield sized(item, self.access.variables(item, number, self.mark))
+        is_sampled = not task.serves and self.purpose != "trial"
+        timer = '"$TIMER"' if is_sampled and item.is_timed else "''"
+        idle = round(item.idle, 3) if is_sampled else 0
+        warmup, saved = (0, 0) if task.serves else (item.warmup, self._output_bytes(item))
+        texts = (
+            "" if task.serves else item.results_file,
+            _watched(item.prepare, "prepare"),
+            item.ready,
+            _watched(item.before, "before"),
+            _watched(item.cleanup, "cleanup"),
+        )
+        numbers = f"{number} {item.timeout} {idle:g} {timer} {warmup} {saved}"
+        yield f"benchmark {numbers} {shlex.join(texts)}"
+        indexes: dict[str, list[str]] = {}
+        for index, side in enumerate(self.sides):
+            indexes.setdefault(self._command(item, side), []).append(str(index))
+        yield "use_command_of() { case $1 in"
+        yield from (f"{'|'.join(own)}) use_command {words} ;;" for words, own in indexes.items())
+        yield "esac; }"
+
+    def _command(self, item: Benchmark, side: Side) -> str:
+        """The arguments of the runner's `use_command`."""
+        text, key = item.on(side).run, (side.name, item.name)
+        kills = any("kill" in one for one in (text, *self.script_files(side, item).values()))
+        if key in self.known_failures:
+            text = "exit 1"
+        elif self.purpose != "samples":
+            text = _watched(text, "run")
+        archive = self.warm_ups[key].sha256 if key in self.warm_ups else ""
+        return shlex.join([text, archive, "yes" if kills else ""])
+
+    def _output_bytes(self, item: Benchmark) -> int:
+        """How much of a long standard output the guest must attach, beside its end."""
+        if item.results_file:
+            return 0
+        if self.purpose == "trial" and item.is_timed:  # enough to see if a harness is at work
+            return limits.SAMPLES_BYTES
+        has_pattern = self.purpose == "samples" and (item.pattern or item.reported)
+        return limits.GUEST_OUTPUT_BYTES if has_pattern or item.harness_rows else 0
+
+    def _trial(self, item: Benchmark) -> Iterator[str]:
+        """The lines of a trial run. Its copy of the work gets traps in its script files too."""
+        has_pipelines = pipelines.has_pipelines(item.on(self.side).run)
+        for number, (path, text) in enumerate(self.script_files(self.side, item).items(), 1):
+            if pipelines.has_pipelines(text) and pipelines.stops_at_failures(text):
+                has_pipelines = True
+                target = f"{self._folders()[0]}/work/{path}"
+                yield shlex.join(["write", target, _watched(text, "run", number)])
+        hundredths = "" if item.uses else str(round(100 * self.keeps_warm_up_from))
+        yield shlex.join(["try_out", self._folders()[0], hundredths, "yes" * has_pipelines])
+
     def _set_up(self) -> Iterator[str]:
         known, tools = self.toolbox or Toolbox(), self.hashed_tools()
         yield shlex.join(["set_up", *self._folders()])
+        yield "find_dash"
         yield shlex.join(["write", f"{RUNNER}/report", pipelines.REPORTER])
         yield from self.work_copies().unpack("stop work archive")
         for path, value in self.side.kernel_files().items():
@@ -194,7 +270,7 @@ class Job:
             yield from ("compile tb-step", "find_counter")
         if any(item.is_timed for item in self.benchmarks):
             yield shlex.join(["write", f"{RUNNER}/stopwatch", source("stopwatch.sh")])
-            yield "find_timer" if self.timing.in_hundredths else f"find_timer {_CLOCKS}"
+            yield "find_timer" if self.times_in_hundredths else f"find_timer {_CLOCKS}"
         if self.has_views:
             yield from (source("views.sh"), self.access.before_views)
             yield shlex.join(["keep_apart", *self._folders()])
@@ -211,7 +287,9 @@ class Job:
         if any(task.benchmark.ready for task in self.tasks()):
             yield shlex.join(["write", f"{RUNNER}/serve", source("serve.sh")])
         yield f"DIGEST={int(self.digests_output)}"
-        yield f"TRAPS={self.timing.traps} RESTS={'yes' if self.has_rests else ''}"
+        yield f"RESTS={'yes' if self.has_rests else ''}"
+        if self.purpose == "trial":
+            yield source("trial.sh")
 
 
 def needs_of(benchmarks: Sequence[Benchmark]) -> list[str]:
@@ -240,30 +318,8 @@ def sized(benchmark: Benchmark, more: str = "") -> str:
     return f'sized() {{ side=$1; shift; "as_side_$side" {variables} "$@"; }}'
 
 
-def _begin(number: int, task: Task, variables: str) -> list[str]:
-    item = task.benchmark
-    timer = '"$TIMER"' if item.is_timed and not task.serves else "''"
-    idle = 0 if task.serves else round(item.idle, 3)
-    scripts = _watched(item.prepare, "prepare"), item.ready, _watched(item.before, "before")
-    steps = shlex.join([*scripts, _watched(item.cleanup, "cleanup")])
-    return [sized(item, variables), f"benchmark {number} {item.timeout} {idle:g} {timer} {steps}"]
-
-
-def _commands(task: Task, sides: Sequence[Side], traps: pipelines.Traps) -> Iterator[str]:
-    indexes: dict[str, list[str]] = {}
-    for index, side in enumerate(sides):
-        indexes.setdefault(task.benchmark.on(side).run, []).append(str(index))
-    yield "use_command_of() { case $1 in"
-    for run, own in indexes.items():
-        scripts = _watched(run, "run"), ""
-        if traps != "all" and not task.serves and scripts[0] != run:
-            scripts = _watched(run, "run", traps), _watched(run, TRIAL)
-        yield f"{'|'.join(own)}) use_command {shlex.join(scripts)} ;;"
-    yield "esac; }"
-
-
-def _watched(script: str, step: str, traps: pipelines.Traps = "all") -> str:
-    return pipelines.watched(script, f"{RUNNER}/report", f"{RUNNER}/{step}.failed", traps)
+def _watched(script: str, step: str, file_number: int = 0) -> str:
+    return pipelines.watched(script, f"{RUNNER}/report", f"{RUNNER}/{step}.failed", file_number)
 
 
 def _takes(item: Benchmark, order: list[int]) -> list[str]:
@@ -283,6 +339,10 @@ def assembled(
         "SCRATCH": SCRATCH,
         "T": RUNNER,
         "ATTACHMENT": ATTACHMENT,
+        "OUTPUT": _OUTPUT,
+        "DELETED": _DELETED,
+        "RESULTS_BYTES": str(limits.SAMPLES_BYTES + 1),  # one more shows that a file is too large
+        "WARM_BYTES": str(limits.GIB),
         "GUEST_PATH": _PATH,
         "GO_MODULES": _GO_MODULES,
         "LOG_BYTES": str(limits.GUEST_LOG_BYTES),

@@ -163,6 +163,11 @@ find_libc() {
     done >>$T/facts 2>/dev/null
 }
 
+# Says so if scripts run under dash, which takes some of them differently than busybox's ash.
+find_dash() {
+    case $($BB readlink -f /bin/sh) in */dash) emit dash ;; esac
+}
+
 # go_version SIDE: its variables may choose another Go.
 go_version() {
     ("as_side_$1" go version) >$T/log 2>/dev/null

@@ -2,13 +2,14 @@
 
 import base64
 import re
+from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 import msgspec
 
-from twinbench.core import limits
-from twinbench.guest import pipelines
-from twinbench.guest.script import STEPS, TRIAL
+from twinbench.core import limits, privacy
+from twinbench.guest import long_output, pipelines
+from twinbench.guest.script import KEEP, STEPS, WARMUP
 from twinbench.model.run_data import Usage
 from twinbench.model.suite import Benchmark
 
@@ -18,6 +19,15 @@ NO_SPACE = re.compile(r"(?i)no space left on device|disk quota exceeded|disk is 
 
 def unpacked(word: str) -> str:
     return base64.b64decode(word[1:]).decode(errors="replace")
+
+
+def _end_of_stream(word: str) -> tuple[str, bytes]:
+    """A stream's text. If the guest has cut off its start, also the bytes that were left."""
+    data = base64.b64decode(word[1:])
+    text = data.decode(errors="replace")
+    if len(data) < limits.GUEST_LOG_BYTES:
+        return text, b""
+    return long_output.without_cut_line(text), data
 
 
 class StepRecord(NamedTuple):
@@ -31,17 +41,20 @@ class StepRecord(NamedTuple):
     usage: Usage | None
     digest: str  # of all its standard output, if the job asks for that
     output: str
+    cut_output: bytes  # empty if `output` is all of it; else the last bytes, as they came
     errors: str
     failed_stages: str  # what the traps in its pipelines reported
     processes: str  # those that were running when its time ran out
+    left_running: list[str]  # the programs that a timed step did not wait for
 
     @classmethod
     def parse(cls, fields: list[str], printed: list[str]) -> Self:
         """`printed` are the fields of the `output` record before it."""
         name, side, outcome, status, began, ended, times, disk, *packed = fields
         used, digest, *streams = printed
-        output, errors, failed_stages, processes = map(unpacked, [*streams, *packed])
-        if name not in (*STEPS, TRIAL):
+        (output, cut_output), (errors, _) = map(_end_of_stream, streams)
+        failed_stages, processes, left_running = map(unpacked, packed)
+        if name not in (*STEPS, WARMUP, KEEP):
             raise ValueError(name)
         return cls(
             name=name,
@@ -54,9 +67,11 @@ class StepRecord(NamedTuple):
             usage=_usage(used),
             digest=digest[1:],
             output=output,
+            cut_output=cut_output,
             errors=errors,
             failed_stages=failed_stages,
             processes=processes if status == "137" else "",
+            left_running=list(dict.fromkeys(left_running.splitlines())),
         )
 
     def log(self, title: str) -> str:
@@ -66,11 +81,14 @@ class StepRecord(NamedTuple):
             texts += ["Running when the time ran out:", self.processes]
         return "".join(f"{text.rstrip()}\n" for text in texts if text)
 
-    def failure(self, benchmark: Benchmark) -> str:
-        """Why the step failed, or "" if it did not."""
-        script = getattr(benchmark, self.name)
-        subject = "it" if self.name == "run" else f"its {self.name} step"
-        stage = pipelines.failure(script, self.failed_stages, self.errors)
+    def failure(self, benchmark: Benchmark, files: Mapping[str, str], *, is_measured: bool) -> str:
+        """Why the step failed, or "" if it did not.
+
+        `files` are the benchmark's script files, by name. `is_measured` is false for a build.
+        """
+        is_run = self.name in ("run", WARMUP)
+        script = benchmark.run if is_run else getattr(benchmark, self.name, "")
+        subject = "it" if is_run else f"its {self.name} step"
         if self.processes:
             return f"{subject} timed out after {benchmark.timeout} s"
         if self.status == 137:
@@ -79,15 +97,22 @@ class StepRecord(NamedTuple):
             return "what `prepare` started has ended, before `ready` succeeded"
         if self.status:
             return f"{subject} exited with status {self.status}"
-        if self.name != "run":
-            return "" if self.has_passed else f"{subject} failed: {stage}"
-        missing = pipelines.missing_program(script, self.errors)
-        return stage or (f"`{missing}` was not found" if missing else "")
+        cause = pipelines.failure(script, files, self.failed_stages, self.errors)
+        cause = cause or self._unfinished_work([script, *files.values()], is_run and is_measured)
+        return cause if is_run or not cause else f"{subject} failed: {cause}"
 
-    def failure_in_trial(self, benchmark: Benchmark) -> str:
-        """A trial only looks into pipelines. Any other failure shows in the samples themselves."""
-        stage = pipelines.failure(benchmark.run, self.failed_stages, self.errors)
-        return f"{stage}, when the script ran once more to check its pipelines" if stage else ""
+    def _unfinished_work(self, scripts: list[str], is_sample: bool) -> str:
+        """Why a step that exited with 0 has not done its work, or ""."""
+        name = pipelines.missing_program(scripts, self.errors, unless_expected=is_sample)
+        if name := name or pipelines.missing_program(scripts, self.output, unless_expected=False):
+            return f"`{name}` was not found"
+        if self.left_running and is_sample:
+            names = privacy.printable(", ".join(f"`{name}`" for name in self.left_running[:3]))
+            return (
+                f"it left {names} running in the background, so that work was not timed. End the "
+                "script with `wait`, or start a server in a suite's `prepare`"
+            )
+        return ""
 
     def with_full_disk(self, cause: str) -> str:
         """The cause of a failure, and the full disk if that is behind it."""

@@ -10,14 +10,15 @@ import msgspec
 from twinbench.core import assets
 from twinbench.core.errors import TwinbenchError
 from twinbench.model import suite_file
-from twinbench.model.suite import Benchmark, Selection
+from twinbench.model.suite import DEFAULT_WARMUP, Benchmark, Selection
 from twinbench.results import comparable, hosts
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
 
 
 def with_lengths_of(suite: Selection, run: Run) -> Selection:
-    """The suite, with the run's sizes and numbers of samples wherever it has twinbench's own.
+    """The suite, with the run's sizes and numbers of samples wherever it has twinbench's own,
+    with its warm-up wherever it has the default, and with the rows that its trials found.
 
     What the user has set stays, and so still shows as an edit.
     """
@@ -36,23 +37,41 @@ def with_lengths_of(suite: Selection, run: Run) -> Selection:
         samples = old.samples if item.samples == usual.samples else item.samples
         return msgspec.structs.replace(item, sizes=sizes, samples=samples)
 
-    if run.plan.method == "spread":
-        return suite
-    return msgspec.structs.replace(suite, benchmarks=tuple(map(followed, suite.benchmarks)))
+    def warmed_up_alike(item: Benchmark) -> Benchmark:
+        if not (old := theirs.get(item.name)):
+            return item
+        alike = item
+        if item.warmup == DEFAULT_WARMUP and not (old.warmup or old.cold_starts):
+            alike = msgspec.structs.replace(item, warmup=0)
+        if alike.definition() != old.definition():
+            return item
+        rows = {"harness_rows": old.harness_rows, "times_first_run": old.times_first_run}
+        return msgspec.structs.replace(alike, **rows)
+
+    items = suite.benchmarks if run.plan.method == "spread" else map(followed, suite.benchmarks)
+    return msgspec.structs.replace(suite, benchmarks=tuple(map(warmed_up_alike, items)))
+
+
+def older_way(asked: Run, followed: Run) -> str:
+    """What a run gives up by following its baseline, as a sentence. Empty if nothing."""
+    if followed.plan != asked.plan:
+        return "That older method takes longer and finds less."
+    warmups = [[item.warmup for item in run.suite.benchmarks] for run in (asked, followed)]
+    return "It had no warm-up." if warmups[0] != warmups[1] else ""
 
 
 def followed(new: Run, results: Path, host_id: str) -> tuple[Run, Run] | None:
-    """If a one-sided run that is about to begin has a baseline of another method: that baseline,
-    and the new run as it must be to compare with it."""
+    """If a one-sided run that is about to begin has a baseline: that baseline, and the new run as
+    it must be to compare with it."""
     for stored in _newest_first(results) if len(new.plan.sides) == 1 else ():
-        like = {key: getattr(stored.plan, key) for key in ("method", "timing")}
+        like = {key: getattr(stored.plan, key) for key in ("method", "times_in_hundredths")}
         plan = msgspec.structs.replace(new.plan, **like)
         run = dataclasses.replace(new, plan=plan, suite=with_lengths_of(new.suite, stored))
         rows = stored.suite.by_row().keys() & run.suite.by_row().keys()
         for mismatch in comparable.mismatches(stored, run):
             rows -= set(mismatch.rows or rows)
         if rows and hosts.host_id(stored) == host_id:
-            return None if run.plan == new.plan else (stored, run)
+            return stored, run
     return None
 
 

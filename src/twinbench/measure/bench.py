@@ -32,7 +32,11 @@ class Outcome(NamedTuple):
 
 
 def sample_failure(run: Run) -> TwinbenchError | None:
-    failed = dict.fromkeys(sample.benchmark for sample in run.samples if sample.value is None)
+    """A row that a side's harness never has is no failure. One that comes and goes is."""
+    present = {(s.side, s.benchmark) for s in run.samples if not s.absent}
+    failed = dict.fromkeys(
+        s.benchmark for s in run.samples if s.value is None and (s.side, s.benchmark) in present
+    )
     if not failed:
         return None
     hint = f"The logs are in {run.folder / 'boots'}"
@@ -105,12 +109,13 @@ def measure(
     )
     new = Run(results / plan.id, plan, experiment.lock, suite)
     if followed := baseline.followed(new, results, testbed.system(sides[0])["host.id"]):
-        stored, new = followed
-        testbed.workspace.reporter.note(
-            f"Measuring as the baseline {stored.plan.id} was measured, so that the two compare. "
-            "That older method takes longer and finds less. To start a new baseline, name another "
-            "folder with --results."
-        )
+        stored, like_it = followed
+        if older_way := baseline.older_way(new, like_it):
+            testbed.workspace.reporter.note(
+                f"Measuring as the baseline {stored.plan.id} was measured, so that the two "
+                f"compare. {older_way} To start a new baseline, name another folder with --results."
+            )
+        new = like_it
     with lifetime.begun(results, new.plan, new.lock, new.suite, testbed) as run:
         _announce(run, testbed.workspace)
         return finish(run, testbed)
@@ -144,8 +149,6 @@ def finish(run: Run, testbed: Testbed) -> Outcome:
             f"The time did not allow {MIN_ROUNDS} rounds of: {', '.join(short)}. For more, raise "
             f"the total: bench --resume {run.folder} --time {2 * plan.budget.seconds:g}s"
         )
-    for note in own_work.notes_on_reuse(run):
-        workspace.reporter.note(note)
     backend = testbed.backend(plan.sides[0].backend)
     if len(plan.sides) == 1 and isinstance(backend, Upgradable):
         return Outcome([run], sample_failure(run), backend.way_back())
@@ -171,6 +174,6 @@ def _announce(run: Run, workspace: Workspace) -> None:
         workspace.detail(f"Long rows come last, and get what the time allows: {', '.join(long)}.")
     for metric in (m for item in suite.benchmarks for m in item.metrics() if m.direction_assumed):
         workspace.reporter.note(
-            f"{metric.name}: assuming that {'higher' if metric.higher_is_better else 'lower'} is "
-            f"better for '{metric.unit}'. Set `better: higher` or `better: lower` in the suite."
+            f"{metric.name}: it is not known which way is better for '{metric.unit}', so a change "
+            "would get no verdict. Set `better: higher` or `better: lower` in the suite."
         )

@@ -185,7 +185,7 @@ def _search(
 
         tally = Tally(run, names, lambda number: plan.sides_in(number) == names)
         yield from Step(sampler, tally, left, enter_step).looks(open_rows)
-        if len(run.suite.by_row()) < len(rows):
+        if list(run.suite.by_row()) != rows:
             raise _RowsSkippedError
 
     try:

@@ -34,6 +34,10 @@ class BootChecks:
             )
         before |= now
 
+    def go_processors(self, side: Side) -> str:
+        """The value of GOMAXPROCS on a side that has booted."""
+        return side.env.get("GOMAXPROCS") or self._seen[side.name].get("cpu.count", "")
+
     def steady_system(self, side: Side) -> Fingerprint:
         """What is installed now. If that changed under our feet, the run is marked invalid."""
         now = self._testbed.system(side)

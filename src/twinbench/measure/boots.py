@@ -4,23 +4,27 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Literal
 
 import msgspec
 
 from twinbench.backends.base import Backend, Guest
 from twinbench.core.errors import TwinbenchError
+from twinbench.guest.records import Delay, Repeat
 from twinbench.guest.script import SCRATCH, Job
 from twinbench.guest.task_progress import Step
-from twinbench.measure import spreading
+from twinbench.measure import script_files, spreading
 from twinbench.measure.boot_checks import BootChecks, restarted
 from twinbench.measure.builds import Builds
 from twinbench.measure.following import Course, Follower
 from twinbench.measure.host_watch import HostWatch
-from twinbench.measure.leftovers import Leftovers, may_write_anywhere
+from twinbench.measure.leftovers import Leftovers
 from twinbench.measure.schedule import Visit
 from twinbench.measure.testbed import Testbed
-from twinbench.model import run_data
-from twinbench.model.run_data import Boot, Timing
+from twinbench.measure.trials import Trials
+from twinbench.model import run_data, work
+from twinbench.model.file_use import may_write_anywhere
+from twinbench.model.run_data import Boot
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 from twinbench.results.run import Run
@@ -43,6 +47,8 @@ class BootRecorder:
         self._watch = HostWatch(self._reporter, run.plan.budget.seconds or 0)
         self._leftovers = Leftovers(run)
         self._builds = Builds(run, testbed.workspace)
+        self._scripts: dict[tuple[str, str], Mapping[str, str]] = {}
+        self._trials = Trials(run, testbed.workspace)
         self._follower = Follower(run, testbed.workspace, on_sample)
 
     def count_time_from(self, since: float) -> None:
@@ -70,7 +76,7 @@ class BootRecorder:
         backend = self._testbed.backend(side.backend)
         system = self._checks.steady_system(side)
         job = self._job(sides, benchmarks, turns)
-        require_stored(job.work_copies().works(), self._testbed.workspace)
+        require_stored(job.archives(), self._testbed.workspace)
         host = self._watch.before_boot(interleaved=len(run.plan.sides) > 1)
         started, clock, earlier = time.time(), time.monotonic(), len(run.samples)
         with contextlib.ExitStack() as afterwards, backend.boot(job) as guest:
@@ -100,7 +106,9 @@ class BootRecorder:
                 run.save_boot(boots[-1])
             afterwards.callback(self._discard_if_spoiled, guest, boots)  # after Ctrl-C too
             records.cut_off_at(deadline)
-            course = self._follower.follow(guest, boots)
+            course = self._follower.follow(
+                guest, boots, list(map(self._checks.go_processors, sides))
+            )
             self._leftovers.learn(sides, records.leftovers)
         run.sync()
         self._count_spoiled(guest)
@@ -122,31 +130,77 @@ class BootRecorder:
     def build(self, side: Side) -> None:
         self._builds.make(side, self.errand)
 
+    def try_out(self, sides: Sequence[Side], visit: Visit, deadline: float) -> None:
+        """Gives the visit's benchmarks their trial runs, which may give them other rows.
+
+        Raises OutOfTimeError at the deadline.
+        """
+        for side in sides:
+            apart = self._testbed.backend(side.backend).boots_apart
+            boots: dict[str, list[Benchmark]] = {}
+            for item in (item for item in self._trials.untried(side) if item.name in visit.turns):
+                boots.setdefault(item.uses if item.uses in apart else "", []).append(item)
+            for items in boots.values():
+                self._testbed.workspace.detail(f"Trial run on {side.name}.")
+                events = self._unrecorded(side, items, deadline, "trial")
+                self._trials.learn(side, items, events, self._checks.go_processors)
+        self._trials.add_rows()
+
     def errand(
         self, side: Side, benchmarks: Sequence[Benchmark], deadline: float = math.inf
     ) -> Iterator[Step]:
-        """The steps of a boot of which nothing is recorded. It is checked like any other."""
+        """The steps of a boot that does unmeasured work, such as a build."""
+        events = self._unrecorded(side, benchmarks, deadline, "errand")
+        return (event for event in events if isinstance(event, Step))
+
+    def _unrecorded(
+        self,
+        side: Side,
+        benchmarks: Sequence[Benchmark],
+        deadline: float,
+        purpose: Literal["errand", "trial"],
+    ) -> Iterator[Step | Repeat]:
+        """What happens in a boot of which nothing is recorded. It is checked like any other."""
         backend, system = self._testbed.backend(side.backend), self._testbed.system(side)
+        is_trial = purpose == "trial"
         job = Job(
-            msgspec.structs.replace(side, command=""),
+            side if is_trial else msgspec.structs.replace(side, command=""),
             benchmarks,
             self._watched(),
-            lone_view=self._needs_lone_view(side),
+            # Only in a view can a trial see every file that a warm-up changes.
+            lone_view=self._keeps_sides_apart if is_trial else self._needs_lone_view(side),
             earlier=self._leftovers.earlier([side], benchmarks),
             repeats_earlier_once=True,
-            timing=Timing(traps="all"),
             built=self._builds.kept([side]),
+            purpose=purpose,
+            keeps_warm_up_from=backend.keeps_warm_up_from,
+            script_files=self._script_files,
         )
-        require_stored(job.work_copies().works(), self._testbed.workspace)
+        require_stored(job.archives(), self._testbed.workspace)
         with backend.boot(job) as guest:
             self._checks.checked_fingerprint(guest, [side], system, guest.records.fingerprint())
             guest.records.cut_off_at(deadline)
-            yield from (step for step in guest.records.steps() if isinstance(step, Step))
+            for event in guest.records.steps():
+                if isinstance(event, Delay):
+                    self._follower.tell_of_delay(event)
+                elif isinstance(event, Step | Repeat):
+                    yield event
         if not guest.records.keeps_sides_apart:
             self._keeps_sides_apart = False
-            yield from self.errand(side, benchmarks, deadline)
+            self._tell_of_no_views(backend, guest.records.why_not_apart)
+            yield from self._unrecorded(side, benchmarks, deadline, purpose)
         elif guest.records.lost:
             raise guest.records.lost
+
+    def _script_files(self, side: Side, item: Benchmark) -> Mapping[str, str]:
+        text = "\n".join([item.on(side).run, item.prepare, item.before])
+        if (key := (side.name, f"{item.name} {text}")) not in self._scripts:
+            used, store = work.used(side, item), self._testbed.workspace.store
+            used = self._builds.kept([side]).get((side.name, used), used)
+            self._scripts[key] = {}
+            if used and store.has(used.sha256):
+                self._scripts[key] = script_files.named_in(text, store.path(used.sha256))
+        return self._scripts[key]
 
     def _watched(self) -> set[str]:
         every = self._run.plan.sides
@@ -195,7 +249,10 @@ class BootRecorder:
             repeats_earlier_once=not plan.has_full_rounds and plan.method != "whole",
             stretches=stretches,
             has_rests=plan.method == "spread" and plan.kind == "bench" and len(plan.sides) == 1,
-            timing=plan.timing,
+            times_in_hundredths=plan.times_in_hundredths,
+            warm_ups=self._trials.warm_ups(sides, benchmarks),
+            known_failures=self._trials.known_failures(),
+            script_files=self._script_files,
             built=self._builds.kept(sides),
             digests_output=plan.choice.same_output,
             earlier=self._leftovers.earlier(sides, benchmarks),

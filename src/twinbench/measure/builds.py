@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 
-from twinbench.core import limits, privacy, process
+from twinbench.core import compression, limits, privacy, process
 from twinbench.core.errors import TwinbenchError, naming_archive
 from twinbench.guest import errands, missing, printed
 from twinbench.guest.task_progress import Step
@@ -48,11 +48,15 @@ class Builds:
             if store.recall(self._receipt(side, used)):
                 continue
             with reporter.progress(f"Building {side.name}", None, ""):
-                *_, last = (_passed(step, side) for step in errand(side, errands.building(items)))
-            with naming_archive(f"what {side.name} built", "Let the build remove what it can."):
-                sha256, _ = store.add(last.attached(2 * limits.WORK_BYTES))
+                steps = (_passed(step, side) for step in errand(side, errands.building(items)))
+                *_, sha256 = [self._stored(step, side) for step in steps if step.attachment]
             stored_work.record_ignored(sha256, None, self._workspace.home)
             store.remember(self._receipt(side, used), sha256)
+
+    def _stored(self, step: Step, side: Side) -> str:
+        with naming_archive(f"what {side.name} built", "Let the build remove what it can."):
+            chunks = compression.capped(step.attached(), 2 * limits.WORK_BYTES)
+            return self._workspace.store.add(chunks)[0]
 
     def _by_work(self, side: Side) -> dict[Work | None, list[Benchmark]]:
         found: dict[Work | None, list[Benchmark]] = {}

@@ -66,6 +66,7 @@ class Draft:
             self._recorded = msgspec.structs.replace(self._recorded, same_output=True)
         self.suite = self._selection(None)
         self.sides = self._authors_sides() or self._typed_sides(workspace)
+        own_work.refuse_placeholders(self.sides, self.suite)
         if choice.same_output:
             self._check_same_output(workspace)
 

@@ -9,7 +9,7 @@ from twinbench.guest.records import Delay
 from twinbench.guest.script import PATIENCE
 from twinbench.guest.steps import DISK_FULL
 from twinbench.guest.task_progress import Step
-from twinbench.measure.leftovers import may_write_anywhere
+from twinbench.model.file_use import may_write_anywhere
 from twinbench.store.workspace import Workspace
 
 _LINES = 5

@@ -9,13 +9,14 @@ from twinbench.backends import host_controls
 from twinbench.backends.base import Guest
 from twinbench.core import privacy
 from twinbench.guest.channel import OutOfTimeError
-from twinbench.guest.records import Delay, Pause
+from twinbench.guest.records import Delay, Pause, Repeat
 from twinbench.guest.task_progress import Step
+from twinbench.measure import harness
 from twinbench.measure.failures import FailureNotes
 from twinbench.measure.same_output import SameOutput
 from twinbench.model import FORMAT, masking
-from twinbench.model.run_data import Boot, Rest, Sample
-from twinbench.model.suite import Benchmark
+from twinbench.model.run_data import ABSENT, Boot, Rest, Sample
+from twinbench.model.suite import Benchmark, Metric
 from twinbench.results.run import Run
 from twinbench.store.workspace import Workspace
 
@@ -47,8 +48,8 @@ class Follower:
         self._same_output = SameOutput(run)
         self._shown = {row for _, row in run.cells()}
 
-    def follow(self, guest: Guest, boots: Sequence[Boot]) -> Course:
-        """`boots` has a record for each side of the guest's job."""
+    def follow(self, guest: Guest, boots: Sequence[Boot], processors: Sequence[str]) -> Course:
+        """For each side of the guest's job, `boots` has a record and `processors` GOMAXPROCS."""
         course, previous = Course([{} for _ in boots], [{} for _ in boots]), time.monotonic()
         with contextlib.suppress(OutOfTimeError):
             for step in guest.records.steps():
@@ -59,15 +60,29 @@ class Follower:
                         course.rests.append(host_controls.timed())
                     continue
                 if isinstance(step, Delay):
-                    self._failures.take_delay(step._replace(output=self._hidden(step.output)))
+                    self.tell_of_delay(step)
                     continue
+                assert not isinstance(step, Repeat), "only a trial has those"
                 now = time.monotonic()
                 course.count(step, now - previous)
                 previous = now
                 boot = boots[step.side]
+                step, without_row = harness.with_results(step, processors[step.side])
+                self._tell_of_results(without_row, boot.side)
                 checked = self._same_output.checked(step, boot.side)
                 self._save(self._without_secrets(checked), boot, len(course.rests))
         return course
+
+    def tell_of_delay(self, delay: Delay) -> None:
+        self._failures.take_delay(delay._replace(output=self._hidden(delay.output)))
+
+    def _tell_of_results(self, without_row: Sequence[str], side: str) -> None:
+        if names := [name for name in without_row if name not in self._shown]:
+            self._shown.update(names)
+            self._reporter.note(
+                self._hidden(f"Not compared, since the run began without them: {', '.join(names)} ")
+                + f"on {side}."
+            )
 
     def _hidden(self, text: str) -> str:
         return masking.hidden_in(text, [side.env for side in self._run.plan.sides])
@@ -75,10 +90,16 @@ class Follower:
     def _without_secrets(self, step: Step) -> Step:
         readings = [self._hidden(one) if isinstance(one, str) else one for one in step.readings]
         log, errors, *lines = map(self._hidden, (step.log, step.errors, *step.lines))
+        if step.first_run and isinstance(cause := step.first_run.value, str):
+            step = step._replace(first_run=step.first_run._replace(value=self._hidden(cause)))
         return step._replace(readings=readings, log=log, errors=errors, lines=lines)
 
     def _save(self, step: Step, boot: Boot, rests: int) -> None:
         self._run.log(boot.number, privacy.hide_names(step.log))
+        if first := step.first_run:
+            alone = step._replace(position=0, last=True)
+            metric = step.benchmark.first_run_metric()
+            self._run.add([_sample(alone, boot, rests, metric, first.value, first.resolution)])
         if step.readings:
             self._run.add(_samples(step, boot, rests))
             self._on_sample(step.benchmark)
@@ -100,22 +121,27 @@ class Follower:
 def _samples(step: Step, boot: Boot, rests: int) -> list[Sample]:
     metrics = step.benchmark.metrics()
     steps = step.resolutions or [0.0] * len(metrics)
-    return [
-        Sample(
-            format=FORMAT,
-            boot=boot.number,
-            side=boot.side,
-            round=boot.round,
-            benchmark=metric.name,
-            index=step.position,
-            value=None if isinstance(reading, str) else reading,
-            unit=metric.unit,
-            error=reading if isinstance(reading, str) else "",
-            step=resolution,
-            rests=rests,
-            last=step.last,
-            usage=step.usage,
-            digest=step.digest,
-        )
-        for metric, reading, resolution in zip(metrics, step.readings, steps, strict=True)
-    ]
+    readings = zip(metrics, step.readings, steps, strict=True)
+    return [_sample(step, boot, rests, *reading) for reading in readings]
+
+
+def _sample(
+    step: Step, boot: Boot, rests: int, metric: Metric, reading: float | str, resolution: float
+) -> Sample:
+    return Sample(
+        format=FORMAT,
+        boot=boot.number,
+        side=boot.side,
+        round=boot.round,
+        benchmark=metric.name,
+        index=step.position,
+        value=None if isinstance(reading, str) else reading,
+        unit=metric.unit,
+        error=reading if isinstance(reading, str) else "",
+        absent=reading == ABSENT,
+        step=resolution,
+        rests=rests,
+        last=step.last,
+        usage=step.usage,
+        digest=step.digest,
+    )

@@ -5,39 +5,13 @@ repeats the earlier ones, unmeasured, unless they are known to leave nothing. Th
 listing the guest's files before and after a benchmark, once in each command.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 
 from twinbench.guest import steps
-from twinbench.guest.records import PLACES, Place
-from twinbench.model import uses
+from twinbench.model.file_use import PLACES, Place, may_read, touches_no_file
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 from twinbench.results.run import Run
-
-# These read no file that another benchmark left, and leave none.
-_TOUCHES_NO_FILE = re.compile(
-    r"(perf bench|tb-(getppid|pipe|pipe-pinned|memcpy|files|sockets|containers)|:) [\w .$-]+"
-)
-
-
-def touches_no_file(item: Benchmark) -> bool:
-    has_other_steps = item.prepare or item.before or item.cleanup
-    return not has_other_steps and bool(_TOUCHES_NO_FILE.fullmatch(item.run))
-
-
-def may_write_anywhere(item: Benchmark) -> bool:
-    """twinbench's own benchmarks write only in the scratch folder, which each boot empties."""
-    is_cold_go_build = item.before == "go clean -cache" and " -o /dev/null " in item.run
-    return not (touches_no_file(item) or is_cold_go_build)
-
-
-def _may_read(item: Benchmark) -> set[Place]:
-    if touches_no_file(item) or item.uses == uses.VM_START:
-        return set()
-    text = " ".join([item.prepare, item.before, item.run, *item.needs])
-    uses_go_cache = re.search(r"\b(go|make)\b", text) and "go clean -cache" not in item.before
-    return set(PLACES) if uses_go_cache else set(PLACES) - {"go-cache"}
 
 
 def _key(side: Side, benchmark: str) -> tuple[object, ...]:
@@ -80,7 +54,7 @@ class Leftovers:
                 waiting.insert(0, item)
             else:
                 continue
-            wanted |= _may_read(item)
+            wanted |= may_read(item)
         return {name: items for name, items in found.items() if items}
 
     def keeps_order(

@@ -49,8 +49,10 @@ class OpenRows:
             return plan.id in side.runs
 
         def can_be_settled(row: Judgement) -> bool:
-            if row.evidence and row.ratio and row.ratio.is_at_clock_step:
+            if row.withheld or (row.evidence and row.ratio and row.ratio.is_at_clock_step):
                 return False
+            if any(row.metric.name not in side.rounds for side in (row.baseline, row.side)):
+                return False  # only one side has this benchmark
             if is_measured(row.baseline) and is_measured(row.side):
                 return True
             return row.chance_to_settle(limits.ROUNDS, plan.threshold, is_measured) > _HOPELESS

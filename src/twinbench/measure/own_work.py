@@ -1,24 +1,23 @@
 """`--command`, `--before` and `--build`: a suite with no YAML, and the work that it runs in."""
 
+import itertools
 import re
-import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 
-from twinbench.core.errors import TwinbenchError
+from twinbench.core.errors import BadValueError, TwinbenchError
 from twinbench.measure import flag_sides
+from twinbench.model import shell_text
 from twinbench.model.choice import Choice
 from twinbench.model.sides import SideRequest
-from twinbench.model.suite import Benchmark, Selection, Suite
+from twinbench.model.suite import COMMAND, DEFAULT_WARMUP, Benchmark, Selection, Suite
 from twinbench.results.run import Run
 from twinbench.sources import work as work_source
 from twinbench.store.workspace import Workspace
 
-NAME = "command"  # of the suite, and of a row that has no other name
 _CALLS_MAKE = re.compile(r"(^|[;&|(\n])\s*(\w+=\S*\s+)*make(\s|[;&|)]|$)")
-_MUCH_LONGER = 3  # times
 
 
 def suite(choice: Choice) -> Suite | None:
@@ -26,8 +25,10 @@ def suite(choice: Choice) -> Suite | None:
     if not choice.commands:
         if choice.before:
             raise TwinbenchError("--before needs --command", "In a suite, use the key `before`.")
+        if choice.read:
+            raise TwinbenchError("--read needs --command", "In a suite, use `read: {file: FILE}`.")
         return None
-    rows = {NAME: "\n".join(choice.commands)}
+    rows = {COMMAND: "\n".join(choice.commands)}
     if not choice.are_commands_sides and (choice.names or choice.commands[1:]):
         names = flag_sides.distinct(choice.names or choice.commands)
         rows = dict(zip(names, choice.commands, strict=True))
@@ -36,19 +37,37 @@ def suite(choice: Choice) -> Suite | None:
     needs = ("make",) if any(map(_CALLS_MAKE.search, scripts)) else ()
     items = tuple(
         Benchmark(
-            name=name, run=run, before=choice.before, timeout=3600, needs=needs, may_take_more=True
+            name=name,
+            run=run,
+            before=choice.before,
+            results_file=choice.read,
+            warmup=DEFAULT_WARMUP,
+            timeout=3600,
+            needs=needs,
+            may_take_more=True,
         )
         for name, run in rows.items()
     )
-    return Suite(name=NAME, standard=items, quick=items)
+    return Suite(name=COMMAND, standard=items, quick=items)
 
 
 def with_build(selection: Selection, choice: Choice) -> Selection:
-    """--build is for each benchmark that has no `build` of its own."""
+    """--build is for each benchmark that has no `build` of its own, and --warmup for all."""
     items = (
         msgspec.structs.replace(b, build=b.build or choice.build) for b in selection.benchmarks
     )
-    return msgspec.structs.replace(selection, benchmarks=tuple(items))
+    warmed = (item if choice.warmup is None else item.with_warmup(choice.warmup) for item in items)
+    return msgspec.structs.replace(selection, benchmarks=tuple(warmed))
+
+
+def refuse_placeholders(sides: Sequence[SideRequest], selection: Selection) -> None:
+    """For a variable of a side or a benchmark that a script names as hyperfine would."""
+    for side, item in itertools.product(sides, selection.benchmarks):
+        scripts = item.build, item.prepare, item.ready, item.before, side.command or item.run
+        try:
+            shell_text.refuse_placeholders("\n".join(scripts), [*side.env, *item.sizes], side.vm)
+        except BadValueError as error:
+            raise TwinbenchError(error.message, error.hint) from None
 
 
 def with_authors_work(requests: list[SideRequest], authors_runs: list[Run]) -> list[SideRequest]:
@@ -74,20 +93,3 @@ def preview(
         if isinstance(folder, Path):
             count = work_source.count_files(work_source.listed(folder, workspace))
             yield f"{folder} ({count} file(s))"
-
-
-def notes_on_reuse(run: Run) -> Iterator[str]:
-    """A build with nothing to undo it does its work only in the first sample of each copy."""
-    if not run.plan.choice.commands or run.plan.choice.before:
-        return
-    rounds = [cell for by_round in run.cells().values() for cell in by_round.values()]
-    repeated = [t.values for cell in rounds for t in cell.takes.values() if len(t.values) > 1]
-    if repeated:
-        first = statistics.median(values[0] for values in repeated)
-        later = statistics.median(value for values in repeated for value in values[1:])
-        if first > _MUCH_LONGER * later and first > 0.05:
-            yield (
-                f"The command took {first:.3g} s in a fresh copy, but {later:.3g} s when it was "
-                "repeated there, and the report is mostly of the repeats. If it reuses its own "
-                "output, undo that with --before, as in --before 'make clean'."
-            )

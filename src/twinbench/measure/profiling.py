@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from twinbench.core import limits, privacy, process
+from twinbench.core import compression, limits, privacy, process
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest import errands, printed
 from twinbench.guest.channel import OutOfTimeError
@@ -126,7 +126,8 @@ class _Profiler:
             cause = f"{step.failure} under perf" + (f" ({said.strip()})" if said else "")
             profile.missing[name] = self._shareable(cause)
         elif step.attachment:
-            counts, has_kernel = errands.stacks_in(b"".join(step.attached(limits.PROFILE_BYTES)))
+            stacks = b"".join(compression.capped(step.attached(), limits.PROFILE_BYTES))
+            counts, has_kernel = errands.stacks_in(stacks)
             profile.stacks[name] = dict(counts + Counter(profile.stacks.get(name)))
             profile.has_kernel = has_kernel
             profile.missing.pop(name, None)

@@ -91,6 +91,8 @@ def _refuse_contradictions(
         vary=asked.vary not in ((), began.vary),
         same_output=asked.same_output and not began.same_output,
         before=asked.before not in ("", began.before),
+        warmup=asked.warmup not in (None, began.warmup),
+        read=asked.read not in ("", began.read),
         work=not (began.git or began.commits)
         and any(testbed.packer.pack(Path(name)).content not in measured for name in asked.work),
     )
@@ -138,7 +140,7 @@ def _changed_subject(run: Run, asked: Choice, testbed: Testbed) -> str | None:
             selection = suite.select(run.lock.builds, quick=run.suite.quick, only=names)
         except TwinbenchError:
             return "the suite"
-        selection = own_work.with_build(baseline.with_lengths_of(selection, run), run.plan.choice)
+        selection = baseline.with_lengths_of(own_work.with_build(selection, run.plan.choice), run)
         copies = {item.name: item.work for item in run.suite.benchmarks}
         packed = tuple(
             testbed.packer.benchmark(item, run.plan.sides, copies[item.name])

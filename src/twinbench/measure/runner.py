@@ -40,6 +40,10 @@ class Runner:
         for side in sides:
             self._recorder.build(side)
 
+    def try_out(self, sides: Sequence[Side], visit: Visit, deadline: float) -> None:
+        self._skipper.check(sides)
+        self._recorder.try_out(sides, visit, deadline)
+
     def visit(
         self, sides: Sequence[Side], visit: Visit, since: float, deadline: float = math.inf
     ) -> None:

@@ -2,7 +2,7 @@
 
 import itertools
 
-from twinbench.core import limits, privacy
+from twinbench.core import privacy
 from twinbench.guest.task_progress import Step
 from twinbench.results.run import Run
 
@@ -15,7 +15,7 @@ class SameOutput:
             for sample in reversed(run.samples)
             if sample.side == self._baseline and sample.digest and not sample.error
         }
-        self._texts: dict[str, str] = {}
+        self._texts: dict[str, str | None] = {}
 
     def checked(self, step: Step, side: str) -> Step:
         """A benchmark that prints its own measurement never prints the same, so it is let be."""
@@ -23,24 +23,20 @@ class SameOutput:
             return step
         row = step.benchmark.metrics()[0].name
         if side == self._baseline and self._digests.setdefault(row, step.digest) == step.digest:
-            self._texts[row] = step.output
+            self._texts[row] = None if step.cut_output else step.output
         if self._digests.get(row, step.digest) == step.digest:
             return step
         other = (
             "its own first sample's" if side == self._baseline else f"that of '{self._baseline}'"
         )
-        cause = (
-            f"its output differs from {other}{_first_difference(self._texts.get(row), step.output)}"
-        )
+        expected = None if step.cut_output else self._texts.get(row)
+        cause = f"its output differs from {other}{_first_difference(expected, step.output)}"
         return step._replace(readings=[cause] * len(step.readings))
 
 
 def _first_difference(expected: str | None, found: str) -> str:
-    """Only the end of a long output is at hand."""
-    if (
-        expected is None
-        or max(len(t.encode()) for t in (expected, found)) >= limits.GUEST_LOG_BYTES
-    ):
+    """`expected` is None if either output is so long that only its end is at hand."""
+    if expected is None:
         return ""
     pairs = itertools.zip_longest(expected.splitlines(), found.splitlines(), fillvalue="")
     for number, (one, other) in enumerate(pairs, 1):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Reporter
+from twinbench.guest.channel import OutOfTimeError
 from twinbench.measure import schedule
 from twinbench.measure.progress import Progress, duration
 from twinbench.measure.runner import Runner
@@ -68,9 +69,15 @@ class Sampler:
             since += time.monotonic() - paused  # a build uses none of the run's time
             self.progress.expect(visits)
             deadline = since + seconds_left(run) + _GRACE * (budget.seconds or 0)
-            self._runner.visit(
-                sides, visit, since, math.inf if budget.finishes_rounds else deadline
-            )
+            deadline = math.inf if budget.finishes_rounds else deadline
+            suite = run.suite
+            try:
+                self._runner.try_out(sides, visit, deadline)
+            except OutOfTimeError:
+                return
+            if run.suite != suite:  # there are other rows now, so the visit must be planned again
+                continue
+            self._runner.visit(sides, visit, since, deadline)
             turns, took = sum(visit.turns.values()), duration(time.monotonic() - since)
             self._testbed.workspace.detail(
                 f"Round {visit.round}, {', '.join(tally.sides)}: {turns} turn(s) in {took}"

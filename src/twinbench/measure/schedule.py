@@ -52,12 +52,14 @@ def coming(tally: Tally, open_rows: OpenRows, seconds_left: float) -> list[Visit
 
 
 def _of_rows(tally: Tally, rows: Collection[str]) -> list[Benchmark]:
-    return [b for b in tally.run.suite.benchmarks if any(m.name in rows for m in b.metrics())]
+    return [b for b in tally.run.suite.benchmarks if any(m.name in rows for m in b.rows())]
 
 
 def _samples_for(tally: Tally, item: Benchmark) -> int:
     """In a full round. What a lone side leaves in files must not depend on how fast it is."""
     run = tally.run
+    if item.cold_starts:
+        return item.samples
     if not (item.may_take_more and run.plan.method == "spread" and (cost := tally.cost(item))):
         return item.samples
     if len(tally.sides) == 1 and not any(item.name in b.left_no_files for b in run.boots.values()):
@@ -111,6 +113,8 @@ def _next_part(tally: Tally, lacking: Visit) -> list[Visit]:
         is_cheap = cost.set_up < _CHEAP_SET_UP * len(tally.sides) if cost else not item.prepare
         is_divided = is_cheap and (reboots or (len(tally.sides) > 1 and not item.can_alternate))
         now[item.name] = math.ceil(turns / boots_left) if is_divided else turns
+        if item.cold_starts:
+            now[item.name] = 1
         later[item.name] = turns - now[item.name]
     return [Visit(lacking.round, now, max(done, default=-1) + 1), Visit(lacking.round, later)]
 
@@ -138,12 +142,15 @@ def _short_round(tally: Tally, open_rows: OpenRows, seconds_left: float) -> list
     def take(item: Benchmark, cost: Cost, rounds: int = 1) -> None:
         """`rounds` must still fit, with this one."""
         nonlocal left
+        to_repay = 0 if item.times_first_run else cost.set_up  # that set-up is a sample itself
         turns = max(
-            min(each / cost.turn, _MOST_TURNS), min(cost.set_up / cost.turn, _MOST_TURNS_TO_REPAY)
+            min(each / cost.turn, _MOST_TURNS), min(to_repay / cost.turn, _MOST_TURNS_TO_REPAY)
         )
         turns = max(int(min(turns, (left / rounds - cost.set_up) / cost.turn)), 1)
         if plan.method == "whole" or (plan.kind != "bench" and not item.may_take_more):
             turns = item.samples if plan.method == "whole" else min(turns, item.samples)
+        if item.cold_starts:
+            turns = 1
         if cost.of(turns) <= left:
             chosen[item.name] = turns
             left -= cost.of(turns)

@@ -6,7 +6,7 @@ A machine's speed changes from second to second. Samples in a row would all meet
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 
-from twinbench.measure.leftovers import touches_no_file
+from twinbench.model.file_use import touches_no_file
 from twinbench.model.suite import Benchmark
 
 

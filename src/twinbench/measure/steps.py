@@ -32,6 +32,8 @@ class Look(NamedTuple):
     is_paired: bool
     step: float = 0.0  # of the clock behind its values, as a share of them
     failed_on: int | None = None  # the index of a side on which its samples keep failing
+    # Where any sample failed: the same rounds, and those that failed wholly, with None for each.
+    with_failures: Sequence[Sequence[Sequence[float | None]]] = ()
 
     @property
     def has_zero(self) -> bool:
@@ -42,12 +44,25 @@ class Look(NamedTuple):
         return self.failed_on is None and not self.has_zero
 
     def change(self, start: int = 0, end: int = 1) -> Estimate:
-        """From one of the step's sides to another."""
+        """From one of the step's sides to another, whatever their failed samples were."""
+        found = self._change(self.rounds, start, end)
+        if not self.with_failures:
+            return found
+        low, high = estimates.beyond([v for one in self.rounds for side in one for v in side])
+
+        def filled(at_start: float, at_end: float) -> list[Round]:
+            return [
+                [[v or (at_start if at == start else at_end) for v in side] for at, side in sides]
+                for sides in map(enumerate, self.with_failures)
+            ]
+
+        extremes = [self._change(filled(*pair), start, end) for pair in ((low, high), (high, low))]
+        return estimates.covering(found, extremes)
+
+    def _change(self, rounds: Sequence[Round], start: int, end: int) -> Estimate:
         if self.is_paired:
-            return bisection.change(self.rounds, start, end).no_finer_than(self.step)
-        return estimates.unpaired(
-            *([median(one[at]) for one in self.rounds] for at in (start, end))
-        )
+            return bisection.change(rounds, start, end).no_finer_than(self.step)
+        return estimates.unpaired(*([median(one[at]) for one in rounds] for at in (start, end)))
 
 
 def longer_budget(limits: Limits, run: Run) -> Budget:
@@ -107,11 +122,13 @@ class Step:
         """The first `count` rounds in which the row worked on every side."""
         rounds: list[Round] = []
         failures: Counter[int] = Counter()
+        every: list[list[list[float | None]]] = []
         is_paired, step = self._run.plan.method != "whole", 0.0
         for cells in self._tally.rounds(row):
             if len(rounds) == count:
                 break
             values = [cell.values for cell in cells]
+            every.append([[sample.value for sample in cell.samples] for cell in cells])
             if all(values):
                 rounds.append(values)
                 samples = (sample for cell in cells for sample in cell.samples)
@@ -120,4 +137,5 @@ class Step:
             failures[side := values.index([])] += 1
             if failures[side] >= max(MIN_ROUNDS, len(rounds)):
                 return Look(row, rounds, share, is_paired, step, side)
-        return Look(row, rounds, share, is_paired, step)
+        has_failures = any(None in side for one in every for side in one)
+        return Look(row, rounds, share, is_paired, step, None, every if has_failures else ())

@@ -19,6 +19,8 @@ class Choice(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     names: tuple[str, ...] = ()  # of the commands
     build: str = ""
     before: str = ""
+    warmup: int | None = None
+    read: str = ""  # the file of results that the commands write
     only: tuple[str, ...] = ()
     quick: bool = False
     sides: str = ""

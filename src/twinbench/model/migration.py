@@ -30,8 +30,14 @@ def _choice(flags: Json) -> Json:
 
 
 def _plan(plan: Json) -> None:
-    if "budget" in plan:
-        return
+    if "budget" not in plan:
+        _plan_with_flags(plan)
+    if timing := plan.pop("timing", None):
+        plan["times_in_hundredths"] = timing["in_hundredths"]
+        plan["timed_with_traps"] = timing["traps"] != "none"
+
+
+def _plan_with_flags(plan: Json) -> None:
     kind, flags, seconds = plan.get("kind"), plan.get("flags", {}), plan.get("time") or None
     budget = {key: plan[key] for key in ("rounds", "max_rounds", "threshold") if key in plan}
     if kind == "explain":

@@ -11,6 +11,7 @@ from twinbench.model.choice import Choice
 from twinbench.model.sides import Side, argument_name
 
 UNKNOWN = "unknown"
+ABSENT = "its harness gave no result of this name"  # the error of a sample that is `absent`
 Fingerprint = dict[str, str]
 
 
@@ -22,13 +23,6 @@ Fingerprint = dict[str, str]
 Method = Literal["whole", "turns", "spread"]
 
 
-class Timing(msgspec.Struct, frozen=True):
-    """What the guest's runner adds to a timed script."""
-
-    traps: Literal["first", "all", "none"] = "first"  # which runs of a pipeline are watched
-    in_hundredths: bool = False  # in an image without gcc
-
-
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     id: str
@@ -38,7 +32,10 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     sides: tuple[Side, ...]
     budget: Budget = Budget()
     method: Method = "spread"
-    timing: Timing = Timing()
+    # An older release timed an image without gcc by busybox's `time` alone. A run that is
+    # compared with such a baseline does too.
+    times_in_hundredths: bool = False
+    timed_with_traps: bool = False  # an older release watched pipelines inside the timed scripts
     seed: int = 0  # of the order of the sides
     choice: Choice = Choice()  # without the user's name
     label: str = ""  # a one-sided run's new name, given when it was resumed
@@ -141,6 +138,7 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     value: Annotated[float, msgspec.Meta(ge=0, le=1e30)] | None
     unit: str
     error: str = ""
+    absent: bool = False  # the harness ran well, but has no benchmark of this name
     step: Annotated[float, msgspec.Meta(ge=0)] | None = None  # of its clock, or of its last digit
     rests: int = 0  # those of its boot before it
     last: bool = False  # this boot took no more samples of the benchmark

@@ -14,6 +14,8 @@ from twinbench.model.manifest import Module, go_package
 from twinbench.model.work import Work
 
 MODULES = "/opt/twinbench/gobench"
+COMMAND = "command"  # the name of the benchmark that a lone --command makes
+DEFAULT_WARMUP = 1  # for a user's own benchmark
 
 # How a sample becomes numbers, and the unit where the way of reading fixes it.
 READERS = {
@@ -51,6 +53,23 @@ class Reported(msgspec.Struct, frozen=True):
     higher_is_better: bool | None = None  # as the suite states it
 
 
+class HarnessRow(msgspec.Struct, frozen=True):
+    """One result of a program that times itself, such as one benchmark of `go test -bench`."""
+
+    name: str
+    unit: str
+    higher_is_better: bool | None = None  # None unless the harness states it
+
+    def __post_init__(self) -> None:
+        values.label(self.name)
+        values.label(self.unit)
+
+    def metric(self) -> Metric:
+        stated = self.higher_is_better
+        direction = units.direction(self.unit) if stated is None else units.Direction(stated)
+        return Metric(self.name, self.unit, *direction)
+
+
 class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     run: str
@@ -65,6 +84,9 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     direction_stated: bool = False
     pattern: str = ""
     reported: tuple[Reported, ...] = ()  # in place of the four fields above
+    results_file: str = ""  # that `run` writes, in the format of a benchmark harness
+    warmup: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 0  # untimed runs before the samples
+    cold_starts: bool = False  # every sample is the first run in its boot
     samples: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 3
     may_take_more: bool = False  # the suite left `samples` open, so short ones may be many
     serial: bool = False  # it keeps only one processor busy
@@ -79,6 +101,9 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     # As a suite file names it, until it is packed into `work`. JSON can hold no Path, so neither
     # can a run give the user's path away, nor a bundle name a folder to read.
     work_folder: Path | None = None
+    # The last two fields are found out by running the benchmark once; see measure/trials.py.
+    harness_rows: tuple[HarnessRow, ...] = ()  # these replace the time of its process
+    times_first_run: bool = False  # its first run in a fresh copy is a row, beside the repeats
 
     def __post_init__(self) -> None:
         values.label(self.name)
@@ -96,7 +121,12 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def is_timed(self) -> bool:
-        return self.read in ("time", "times")
+        """Whether twinbench times `run`. Otherwise the benchmark reports its own numbers."""
+        return self.read in ("time", "times") and not self.has_harness
+
+    @property
+    def has_harness(self) -> bool:
+        return bool(self.results_file or self.harness_rows)
 
     @property
     def can_alternate(self) -> bool:
@@ -111,6 +141,13 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
 
     def on(self, side: sides.Side) -> "Benchmark":
         return msgspec.structs.replace(self, run=side.command) if side.command else self
+
+    def with_warmup(self, runs: int) -> "Benchmark":
+        """No warm-up means cold starts, unless the suite says how many samples to take."""
+        if self.uses == uses.VM_START:  # a start cannot be repeated within a boot
+            return self
+        is_cold = runs == 0 and self.may_take_more
+        return msgspec.structs.replace(self, warmup=runs, cold_starts=is_cold)
 
     def parts(self) -> list["Benchmark"]:
         """One for each number that it prints, as if it printed only that."""
@@ -128,6 +165,9 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
         ] or [self]
 
     def metrics(self) -> list[Metric]:
+        """The rows for which every sample gives a value."""
+        if self.harness_rows:
+            return [row.metric() for row in self.harness_rows]
         if self.reported:
             return [metric for part in self.parts() for metric in part.metrics()]
         stated = self.stated_direction
@@ -135,11 +175,18 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
         suffixes = ("-real", "-user", "-sys") if self.read == "times" else ("",)
         return [Metric(self.name + end, self.unit, *direction) for end in suffixes]
 
+    def first_run_metric(self) -> Metric:
+        return Metric(f"{self.name[:190]}/first-run", "s", higher_is_better=False)
+
+    def rows(self) -> list[Metric]:
+        """All of its rows in a report."""
+        return [*self.metrics(), *([self.first_run_metric()] if self.times_first_run else [])]
+
     def definition(self) -> str:
         """Equal for two benchmarks that do the same work, whichever direction is better."""
         scripts = map(shell_text.essence, (self.run, self.build, self.prepare, self.before))
         work = *scripts, self.read, self.unit, self.pattern, self.reported, self.sizes
-        shape = self.samples, self.idle, self.uses
+        shape = self.samples, self.idle, self.uses, self.results_file, self.warmup, self.cold_starts
         return hashlib.sha256(msgspec.json.encode([*work, *shape], order="sorted")).hexdigest()
 
 
@@ -155,7 +202,7 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
     skipped: dict[str, str] = {}  # benchmarks that could not run, each with the reason
 
     def by_row(self) -> dict[str, Benchmark]:
-        return {metric.name: item for item in self.benchmarks for metric in item.metrics()}
+        return {metric.name: item for item in self.benchmarks for metric in item.rows()}
 
     def with_directions_of(self, suite: "Suite") -> "Selection":
         """The same benchmarks, with each `better` that the suite has gained since."""
@@ -202,9 +249,14 @@ class Suite(msgspec.Struct, frozen=True, kw_only=True):
         return tuple(item for item in every if item in chosen)
 
 
+def results_file(text: str) -> str:
+    """The name of a file in the guest. A name that was typed on Windows may have backslashes."""
+    return values.label(text).replace("\\", "/")
+
+
 def narrow(benchmarks: Sequence[Benchmark], only: Sequence[str]) -> tuple[Benchmark, ...]:
     """Those with a row whose name starts with one of `only`; all of them if it is empty."""
-    rows = {metric.name: item for item in benchmarks for metric in item.metrics()}
+    rows = {metric.name: item for item in benchmarks for metric in item.rows()}
     wanted = {rows[name].name for name in matching(list(rows), only)}
     return tuple(item for item in benchmarks if item.name in wanted)
 

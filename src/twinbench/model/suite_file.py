@@ -11,7 +11,16 @@ import msgspec
 from twinbench.core import assets
 from twinbench.core.errors import BadValueError
 from twinbench.model import shell_text, sides, units, uses, values, yamlfile
-from twinbench.model.suite import READERS, Benchmark, Reported, Suite, checked_name, checked_tool
+from twinbench.model.suite import (
+    DEFAULT_WARMUP,
+    READERS,
+    Benchmark,
+    Reported,
+    Suite,
+    checked_name,
+    checked_tool,
+    results_file,
+)
 from twinbench.model.yamlfile import Field
 
 _KEYS = [
@@ -26,6 +35,7 @@ _KEYS = [
     "better",
     "pattern",
     "metrics",
+    "warmup",
     "samples",
     "serial",
     "idle",
@@ -53,6 +63,7 @@ def load(name: str, folder: Path = Path(), extending: tuple[Path, ...] = ()) -> 
     quick = {item.name: item for item in parent.quick}
     work = _work_folder(keys["work"], path.parent) if "work" in keys else None
     own_work: dict[str, Path] = {}
+    warmup = 0 if _is_built_in(path) else DEFAULT_WARMUP
     for key, field in (keys["benchmarks"].entries() if "benchmarks" in keys else {}).items():
         given = {"run": field} if field.is_text else field.entries([*_KEYS, "quick", "work"])
         if "work" in given:
@@ -60,7 +71,8 @@ def load(name: str, folder: Path = Path(), extending: tuple[Path, ...] = ()) -> 
         smaller = given.pop("quick").entries(_KEYS) if "quick" in given else {}
         if key not in standard and "run" not in given:
             field.fail("`run` is missing", "Give the command to measure.")
-        blank = Benchmark(name=field.check(checked_name, key), run="", may_take_more=True)
+        field.check(checked_name, key)
+        blank = Benchmark(name=key, run="", may_take_more=True, warmup=warmup)
         standard[key] = _amended(standard.get(key, blank), given, field)
         quick[key] = _amended(_amended(quick.get(key, blank), given, field), smaller, field)
     rows = [metric.name for item in standard.values() for metric in item.metrics()]
@@ -75,6 +87,12 @@ def load(name: str, folder: Path = Path(), extending: tuple[Path, ...] = ()) -> 
         quick=tuple(_in_folder(b, own_work.get(b.name, work)) for b in quick.values()),
         builds_modules=modules,
     )
+
+
+def _is_built_in(path: Path) -> bool:
+    """The built-in suites have no warm-up, so that their stored baselines still compare."""
+    shipped = assets.ROOT / "envs" / "suites" / path.name
+    return shipped.is_file() and shipped.read_text("utf-8") == path.read_text("utf-8", "replace")
 
 
 def _work_folder(field: Field, start: Path) -> Path:
@@ -137,7 +155,9 @@ def _amended(old: Benchmark, given: dict[str, Field], whole: Field) -> Benchmark
     }
     changes |= {key: read(given[key]) for key, read in readers.items() if key in given}
     if "samples" in given:
-        changes["may_take_more"] = False
+        changes |= {"may_take_more": False, "cold_starts": False}
+    if changes.get("uses") == uses.VM_START:
+        changes["warmup"] = 0
     if "sizes" in given:
         sizes = given["sizes"].entries()
         changes["sizes"] = old.sizes | {
@@ -146,7 +166,14 @@ def _amended(old: Benchmark, given: dict[str, Field], whole: Field) -> Benchmark
     if "metrics" in given:
         if single := [key for key in ("read", "unit", "pattern", "better") if key in given]:
             given[single[0]].fail("it does not go with `metrics`", "Say it for each metric there.")
-        changes |= {"read": "number", "reported": _reported(given["metrics"])}
+        changes |= {"read": "number", "reported": _reported(given["metrics"]), "results_file": ""}
+    elif "read" in given and not given["read"].is_text:
+        if others := [key for key in ("unit", "pattern", "better") if key in given]:
+            given[others[0]].fail("the file that is read says this itself", "Remove this key.")
+        if not (file := given["read"].entries(["file"]).get("file")):
+            given["read"].fail("`file` is missing", "Write it like {file: results.json}.")
+        changes |= {"read": "time", "unit": "s", "pattern": "", "reported": ()}
+        changes["results_file"] = file.parse(results_file)
     elif {"read", "unit", "pattern"} & given.keys():
         read = given["read"].choice(READERS) if "read" in given else "number"
         unit = given["unit"].parse(values.label) if "unit" in given else READERS[read]
@@ -157,10 +184,13 @@ def _amended(old: Benchmark, given: dict[str, Field], whole: Field) -> Benchmark
         if READERS[read] not in ("", unit):
             given["unit"].fail(f"`read: {read}` always gives {READERS[read]}", "Remove this key.")
         changes |= {"read": read, "unit": re.sub(r"\s+", " ", unit), "reported": ()}
+        changes["results_file"] = ""
     try:
         new = Benchmark(**msgspec.structs.asdict(old) | changes)
     except BadValueError as error:  # keys that do not go together
         whole.fail(error.message, error.hint)
+    if "warmup" in given:
+        new = new.with_warmup(given["warmup"].integer(0, 1000))
     if new.ready and not new.prepare:
         whole.fail("`ready` has nothing to wait for", "Start the server in `prepare`, with `&`.")
     stated = old.stated_direction

@@ -22,6 +22,10 @@ def command(run: Run) -> str:
     named |= {"work": list(choice.work), "git": list(choice.git), "vary": list(choice.vary)}
     named |= {"build": [choice.build], "command": list(choice.commands)}
     named |= {"name": list(choice.names), "before": [choice.before]}
+    named |= {
+        "read": [choice.read],
+        "warmup": ["" if choice.warmup is None else str(choice.warmup)],
+    }
     words = ["twinbench", "bench"]
     for flag, values in named.items():
         words += [word for value in filter(None, values) for word in (f"--{flag}", value)]
@@ -53,6 +57,7 @@ def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
     if coarse := sorted({row.benchmark for row in rows if row.unsure_because == "clock"}):
         yield f"To settle {wording.listed(coarse)}, make a sample longer, or print more digits."
     rows = [row for row in rows if row.unsure_because != "clock"]
+    rows = [row for row in rows if not (row.is_withheld or row.is_on_one_side)]
     interleaved = {side.name for side in others if side.runs & baseline.runs}
     if any(row.verdict in verdict.OPEN and row.side in interleaved for row in rows):
         if spent := max(run.plan.budget.seconds or 0 for run in results.runs):

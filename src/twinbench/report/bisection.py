@@ -90,7 +90,7 @@ class Bisection(msgspec.Struct, frozen=True, kw_only=True):
 
 def of(run: Run, plan: BisectPlan, findings: Mapping[str, Finding]) -> Bisection:
     names, results = plan.sides, pooling.from_runs([run])
-    metrics = [metric for item in run.suite.benchmarks for metric in item.metrics()]
+    metrics = [metric for item in run.suite.benchmarks for metric in item.rows()]
     rows = [_row(metric, findings[metric.name], names, results) for metric in metrics]
     changes, ranges = [], []
     for row, finding in findings.items():

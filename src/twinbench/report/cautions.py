@@ -80,7 +80,8 @@ class Kind(enum.Enum):
         "To measure page reporting, use --suite page-reporting.",
     )
     WRONG_CLOCK = (
-        "On side '{side}' {problem}. Times may be wrong by as much.",
+        "On side '{side}' {problem}. Its times may be wrong by as much, "
+        "and no verdict rests on that.",
         "Keep the machine awake, and measure again.",
     )
     FAILED_SAMPLES = (
@@ -89,7 +90,8 @@ class Kind(enum.Enum):
     )
     FAILED_SAMPLES_IN_FILE = FAILED_SAMPLES[0], "Measure it again."
     ASSUMED_DIRECTION = (
-        "It was assumed that {better} is better for the unit '{unit}' ({rows}).",
+        "It is not known which way is better for the unit '{unit}', so a change in {rows} gets no "
+        "verdict. Its interval is worded as if {better} were better.",
         "To set the direction, write 'better: higher' or 'better: lower' in the suite.",
     )
     ASSUMED_DIRECTION_IN_FILE = (

@@ -1,11 +1,12 @@
 """What `compare` found. Its JSON is this value, field for field."""
 
-from typing import Literal, Protocol
+from typing import Literal, Protocol, get_args
 
 import msgspec
 
 from twinbench.model import FORMAT
 from twinbench.report.cautions import Caution, Kind
+from twinbench.results import withholding
 from twinbench.sources.folder import mark
 from twinbench.stats.verdict import Direction, Verdict
 
@@ -15,7 +16,9 @@ from twinbench.stats.verdict import Direction, Verdict
 # - drift: its interval would settle it, but its rounds or sittings drifted together.
 # - machine: it would be settled, but the machine itself changed between the sides.
 # - hosts: the hosts disagree, so it depends on the machine.
-Doubt = Literal["noise", "chance", "clock", "drift", "machine", "hosts"]
+# - clock: its values have too few digits.
+# The other reasons leave it with no verdict at all; results/withholding.py describes them.
+Doubt = Literal["noise", "chance", "clock", "drift", "machine", "hosts", withholding.Reason]
 
 
 class Ratio(Protocol):
@@ -116,6 +119,15 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     is_profiled: bool = False  # alike on both sides
     functions: list[FunctionChange] = []  # the largest share first
     unexplained: float | None = None  # the share of the change that no listed function has
+
+    @property
+    def is_withheld(self) -> bool:
+        """Whether it has no verdict for a reason that more rounds would not remove."""
+        return self.unsure_because in get_args(withholding.Reason)
+
+    @property
+    def is_on_one_side(self) -> bool:
+        return not (self.baseline_samples and self.side_samples)
 
 
 class MachineChange(msgspec.Struct, frozen=True):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from twinbench.report import cause_parts, host_parts, plots, sections, sweeps, wording
+from twinbench.report import cause_parts, host_parts, opening, plots, sections, sweeps, wording
 from twinbench.report.comparison import Comparison, Measurement, Row
 from twinbench.report.parts import Heading, Part, Plot, Rows, Samples, Sentence, Table, View, only
 
@@ -39,6 +39,7 @@ def of(
     yield from cause_parts.in_brief(found)
     yield from map(Sentence, found.notes)
     yield from _left_out(found)
+    yield from _in_brief(found)
     yield from sections.warnings(found.cautions)
     yield from closing or sections.next_steps(found.next_steps)
     yield from sweeps.of(found)
@@ -101,11 +102,36 @@ def values(item: Measurement) -> list[str]:
 
 
 def _left_out(found: Comparison) -> Iterator[Part]:
-    """The brief text says what was left out if that may be why a row has no verdict."""
-    if not found.comparisons or any(row.verdict == "too-few-rounds" for row in found.comparisons):
-        reasons = found.runs_left_out
-        for why, names in wording.grouped(reasons, reasons.__getitem__).items():
-            yield Sentence(f"Left out {wording.listed(names, 3)}: {why}", shown=View.BRIEF)
+    """The brief text says what was left out if that may be why a row has no verdict, or if it is
+    a part of a run that is used."""
+    lacks_rounds = any(row.verdict == "too-few-rounds" for row in found.comparisons)
+    reasons = {
+        name: why
+        for name, why in found.runs_left_out.items()
+        if lacks_rounds or not found.comparisons or name.endswith(tuple(found.runs_used))
+    }
+    for why, names in wording.grouped(reasons, reasons.__getitem__).items():
+        yield Sentence(f"Left out {wording.listed(names, 3)}: {why}", shown=View.BRIEF)
+
+
+def _in_brief(found: Comparison) -> Iterator[Part]:
+    """What bears on the verdicts, for the text that has neither the method nor the setup."""
+    said = opening.unnamed_differences(found)
+    if said and len({tuple(side.runs) for side in found.sides}) > 1:
+        yield Sentence(f"Between the runs, this differed too: {said}.", shown=View.BRIEF)
+    if _has_uncorrected_drift(found):
+        yield Sentence(
+            "The sides were measured at different times, and the machine's drift could not be "
+            "taken out, so a change may be the machine's own.",
+            shown=View.BRIEF,
+        )
+
+
+def _has_uncorrected_drift(found: Comparison) -> bool:
+    """A count does not depend on the machine's speed, so only rows that vary matter."""
+    are_apart = any(caution.kind == "measured_apart" for caution in found.cautions)
+    claims = [row for row in found.comparisons if row.direction and row.low != row.high]
+    return are_apart and bool(claims) and not any(row.raw_ratio for row in found.comparisons)
 
 
 def _method(found: Comparison) -> Iterator[str]:
@@ -134,7 +160,7 @@ def _method(found: Comparison) -> Iterator[str]:
         )
     if any(row.unsure_because == "chance" for row in rows):
         yield 'A row that "may be chance" passes only the first test, as noise does now and then.'
-    if any(row.ratio is None and row.side_value is not None for row in rows):
+    if any(r.ratio is None and r.side_value is not None and not r.is_withheld for r in rows):
         yield "A row with a zero has no ratio, so the difference of its means is judged."
 
 

@@ -17,7 +17,7 @@ from twinbench.report.comparison import (
     Row,
     SideSummary,
 )
-from twinbench.results import differences, judging
+from twinbench.results import differences, judging, withholding
 from twinbench.results.judging import Judgement
 from twinbench.results.pooling import Results, SideResults
 from twinbench.results.run import Run
@@ -30,7 +30,7 @@ def comparison(
 ) -> Comparison:
     """A caller that needs no advice and no stacks, which are slow, passes the rows as judged."""
     sides, runs = results.sides, results.runs
-    unequal = list(_differences(sides))
+    unequal = [*_differences(sides), *_edited_benchmarks(results)]
     advise = without_advice is None
     judgements = judging.judge(results, threshold) if without_advice is None else without_advice
     judged = [rows.of(row, threshold, advise=advise) for row in judgements]
@@ -74,6 +74,18 @@ def _differences(sides: Sequence[SideResults]) -> Iterator[Difference]:
             " / ".join(item.effective),
             "version" if item.name in versions else item.kind,
         )
+
+
+def _edited_benchmarks(results: Results) -> Iterator[Difference]:
+    """Those whose files a row may read. Each side has the hash of its definition."""
+    edited = (withholding.edited_before(results.sides, metric.name) for metric in results.metrics)
+    for name in dict.fromkeys(name for names in edited for name in names):
+        values = {}
+        for side in results.sides:
+            items = (item for run, _ in side.origins.values() for item in run.suite.benchmarks)
+            hashes = dict.fromkeys(item.definition()[:12] for item in items if item.name == name)
+            values[side.name] = " / ".join(hashes) or wording.NOT_SET
+        yield Difference(f"benchmark {name}", values, kind="setting")
 
 
 def _measurements(

@@ -10,6 +10,8 @@ from twinbench.stats.verdict import OPEN, REAL
 
 _LONGEST_VALUE = 40
 _BOOT_FILES = ("kernel", "modules", "initrd")
+_OF_THE_MACHINE = ("host.", "cpu.model", "cpu.microcode", "cpu.count", "cgroup.")
+_SAID_IN_OTHER_WORDS = ("host.id", "work", "command")
 
 
 def sentence(comparison: Comparison) -> str:
@@ -78,6 +80,8 @@ def _what_differed(comparison: Comparison, baseline: str, side: str) -> str:
         before, after = item.values[baseline], item.values[side]
         if item.field == "host.id":
             return "another host"
+        if item.field.startswith("benchmark "):
+            return f"an edit of the {item.field}"
         if item.field == "work" and any(re.fullmatch(r"commit \w+", v) for v in (before, after)):
             return f"{after} in place of {before}"
         if item.field == "work" and before.rpartition(" ")[0] == after.rpartition(" ")[0]:
@@ -102,9 +106,24 @@ def _what_differed(comparison: Comparison, baseline: str, side: str) -> str:
     return f" ({wording.listed([described(item) for item in chosen or unequal], 2)})"
 
 
+def unnamed_differences(comparison: Comparison) -> str:
+    """The changes in the settings and in the machine that the opening sentence has no room for.
+
+    What follows from an upgrade, such as its kernel's arguments, is part of the question.
+    """
+    fields = [
+        item.field
+        for item in comparison.differences
+        if item.kind == "setting" or item.field.startswith(_OF_THE_MACHINE)
+    ]
+    unnamed = [name for name in fields if name not in (*_SAID_IN_OTHER_WORDS, *_BOOT_FILES)]
+    unnamed = [name for name in unnamed if name not in comparison.summary]
+    return wording.listed(unnamed, 8) if unnamed else ""
+
+
 def _findings(rows: Sequence[Row], threshold: float, most: int) -> str:
     def named(*verdicts: str) -> list[str]:
-        return [row.benchmark for row in rows if row.verdict in verdicts]
+        return [row.benchmark for row in rows if row.verdict in verdicts and not row.is_withheld]
 
     same, total = named("same"), len(rows)
     partial = [r.benchmark for r in rows if wording.failures(r) and r.verdict != "failed"]
@@ -127,6 +146,7 @@ def _findings(rows: Sequence[Row], threshold: float, most: int) -> str:
             (same, f"the same within {threshold:g}%"),
             ([name for name in named(*OPEN) if name not in told], "still open"),
             (one_sided, "not measured on both sides"),
+            ([row.benchmark for row in rows if row.is_withheld], "left without a verdict"),
             (named("failed"), "failing"),
             (partial, "failing in some samples"),
         )

@@ -14,12 +14,15 @@ from twinbench.stats.verdict import Evidence
 
 def of(judged: Judgement, threshold: float, *, advise: bool = True) -> Row:
     estimate, evidence = judged.estimate, judged.evidence
-    low, high = estimate.interval() if estimate and evidence else (None, None)
+    low, high = estimate.interval() if estimate and (evidence or judged.withheld) else (None, None)
     more, advice, raw = None, "", judged.ratio.raw if judged.ratio else None
     if judged.failed_on:
         advice = f"on {judged.failed_on.name}"
+    elif judged.withheld:
+        advice = judged.withheld.cause
     elif judged.values is None:
-        advice = "not measured on both sides"
+        having = [s.name for s in (judged.baseline, judged.side) if s.of(judged.metric.name)]
+        advice = f"only '{having[0]}' has it" if having else "neither side has it"
     elif judged.verdict == "too-few-rounds":
         advice = f"needs {MIN_ROUNDS} on each side"
     elif judged.verdict == "unsure" and advise:
@@ -62,7 +65,7 @@ def counts(judged: Sequence[Judgement]) -> dict[str, Any]:
 
 def _advice(judged: Judgement, threshold: float) -> tuple[int | None, str]:
     """For an unsure row: the rounds that would settle it four times in five, and that in words."""
-    if judged.is_withheld:
+    if judged.is_machine_suspect:
         return None, "a change in the machine itself could explain this"
     if judged.ratio and judged.ratio.is_at_clock_step:
         return None, "only finer values can settle it"
@@ -78,9 +81,11 @@ def _advice(judged: Judgement, threshold: float) -> tuple[int | None, str]:
 
 
 def _doubt(judged: Judgement, threshold: float) -> Doubt | None:
+    if judged.withheld:
+        return judged.withheld.reason
     if judged.verdict != "unsure" or judged.evidence is None:
         return None
-    if judged.is_withheld:
+    if judged.is_machine_suspect:
         return "machine"
     if judged.ratio and judged.ratio.is_at_clock_step:
         return "clock"

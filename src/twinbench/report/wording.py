@@ -146,6 +146,10 @@ def _verdict(row: Row, threshold: float) -> str:
     if row.hosts_disagree:
         real = f"{row.verdict}, but by how much depends on the machine"
         return real if row.verdict in REAL else DEPENDS
+    if row.is_withheld:
+        return f"no verdict: {row.advice}"
+    if row.verdict == "too-few-rounds" and row.is_on_one_side:
+        return row.advice
     if row.verdict in ("failed", "too-few-rounds"):
         return f"{row.verdict}: {row.advice}"
     if not row.low:  # a zero has no ratio

@@ -46,10 +46,11 @@ def load(paths: Sequence[Path]) -> list[SamplesFile]:
     named = [(path, file) for path in paths for file in _files_in(path)]
     if len({file.resolve() for _, file in named}) < len(named):
         raise TwinbenchError("--samples names one file twice", "Name each file once.")
+    is_alone = len(paths) == 1
     return [
         found._replace(path=path)
         for path, file in named
-        for found in parse(_text(file), file, is_alone=len(paths) == 1)
+        for found in parse_bytes(files.read_capped(file, limits.SAMPLES_BYTES), file, is_alone)
     ]
 
 
@@ -63,15 +64,15 @@ def _files_in(path: Path) -> list[Path]:
     return [file for file in every if file.name.lower().endswith((".json", ".json.gz"))] or every
 
 
-def _text(path: Path) -> str:
-    data = files.read_capped(path, limits.SAMPLES_BYTES)
+def parse_bytes(data: bytes, path: Path, is_alone: bool = False) -> list[SamplesFile]:
+    """A file that `is_alone` must name its sides itself."""
     if data.startswith(compression.GZIP_MAGIC):  # as pyperf writes it for a name that ends in .gz
         try:
             chunks = compression.gzip_members(io.BytesIO(data), len(data))
             data = b"".join(compression.capped(chunks, limits.SAMPLES_BYTES))
         except ArchiveError as error:
             raise TwinbenchError(f"{path}: {error}", "Export it again.") from None
-    return files.decode_text(data, path)
+    return parse(files.decode_text(data, path), path, is_alone=is_alone)
 
 
 def parse(text: str, path: Path, *, is_alone: bool = True) -> list[SamplesFile]:

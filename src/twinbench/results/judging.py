@@ -9,10 +9,11 @@ from twinbench.model.budget import MIN_ROUNDS
 from twinbench.model.run_data import Plan
 from twinbench.model.suite import Metric
 from twinbench.results import drift as drifts
-from twinbench.results import ratios
+from twinbench.results import ratios, withholding
 from twinbench.results.drift import Drift
 from twinbench.results.pooling import Results, SideResults
 from twinbench.results.ratios import Ratio
+from twinbench.results.withholding import Withheld
 from twinbench.stats import outlook, verdict
 from twinbench.stats.estimates import Estimate
 from twinbench.stats.verdict import Direction, Evidence, Verdict
@@ -33,7 +34,8 @@ class Judgement(NamedTuple):
     )
     failed_on: SideResults | None = None
     evidence: Evidence | None = None  # None unless both sides have enough rounds
-    is_withheld: bool = False  # it would be settled, but the machine's own change could explain it
+    is_machine_suspect: bool = False  # it would be settled, but the machine itself has changed
+    withheld: Withheld | None = None  # why no number of rounds can give it a verdict
     largest_chance: float = 0.0  # that a claim may have in this report
 
     @property
@@ -91,7 +93,7 @@ def judge(results: Results, threshold: float) -> list[Judgement]:
         rows = [pair.row(metric) for metric in results.metrics]
         chances = [row.evidence.chance for row in rows if row.evidence]
         largest = verdict.cutoff(chances, verdict.ERROR_RATE / len(others))
-        judged += [pair.decided(row, threshold, largest) for row in rows]
+        judged += [pair.final(row, threshold, largest) for row in rows]
     return judged
 
 
@@ -114,6 +116,10 @@ def _is_borne_out(adjusted: Evidence, raw: float, said: Verdict, threshold: floa
     return raw * math.copysign(1, adjusted.estimate.value) > adjusted.clearance
 
 
+def _without_verdict(row: Judgement, withheld: Withheld) -> Judgement:
+    return row._replace(verdict="unsure", direction=None, evidence=None, withheld=withheld)
+
+
 class _Pair(NamedTuple):
     baseline: SideResults
     side: SideResults
@@ -131,7 +137,8 @@ class _Pair(NamedTuple):
                 return row._replace(verdict="failed", failed_on=side)
         if not (before and after):
             return row
-        ratio = ratios.of(*sides, metric, {plan.method for plan in self.plans})
+        methods = {str(plan.method) for plan in self.plans}
+        ratio = ratios.of(*sides, metric, methods, one_after_the_other=self.not_interleaved)
         values = statistics.fmean(before), statistics.fmean(after)
         if ratio.shown:
             typical = statistics.geometric_mean(before)
@@ -139,6 +146,8 @@ class _Pair(NamedTuple):
                 typical,
                 typical * math.exp(ratio.shown.value if ratio.raw is None else ratio.raw),
             )
+        if withheld := withholding.unfit(sides, name):
+            return row._replace(verdict="unsure", values=values, withheld=withheld)
         row = row._replace(ratio=ratio, values=values)
         if min(len(before), len(after)) < MIN_ROUNDS:
             return row
@@ -150,7 +159,33 @@ class _Pair(NamedTuple):
         )
         return row._replace(evidence=evidence)
 
-    def decided(self, row: Judgement, threshold: float, largest_chance: float) -> Judgement:
+    def final(self, row: Judgement, threshold: float, largest_chance: float) -> Judgement:
+        """The row's verdict, if it holds whatever its doubtful samples were."""
+        row = self._decided(row, threshold, largest_chance)
+        if row.verdict not in (*verdict.REAL, "same") and not row.direction:
+            return row
+        sides, metric = (self.baseline, self.side), row.metric
+
+        def outcomes(pairs: Sequence[withholding.Pair]) -> list[Judgement]:
+            others = (self._replace(baseline=baseline, side=side) for baseline, side in pairs)
+            return [one._decided(one.row(metric), threshold, largest_chance) for one in others]
+
+        if_not_failed = outcomes(withholding.with_failures_filled_in(sides, metric.name))
+        by_host_clock = outcomes(withholding.by_the_hosts_clock(sides, metric))
+        if any(one.direction != row.direction for one in (*if_not_failed, *by_host_clock)):
+            row = row._replace(direction=None)
+        if row.verdict != "unsure" and any(one.verdict != row.verdict for one in if_not_failed):
+            failing = max(sides, key=lambda side: len(side.errors(metric.name)))
+            return Judgement(*sides, metric, "failed", failed_on=failing)
+        if row.verdict != "unsure" and any(one.verdict != row.verdict for one in by_host_clock):
+            cause = "the guest's clock was wrong by enough to change it; measure again"
+            return _without_verdict(row, Withheld("guest-clock", cause))
+        if metric.direction_assumed and row.verdict in verdict.REAL:
+            cause = f"it changed, but which way is better for '{metric.unit}' is not known"
+            return _without_verdict(row, Withheld("direction", cause))
+        return row._replace(direction=None) if metric.direction_assumed else row
+
+    def _decided(self, row: Judgement, threshold: float, largest_chance: float) -> Judgement:
         if row.evidence is None or row.ratio is None:
             return row
         evidence, name = row.evidence, row.metric.name
@@ -172,7 +207,7 @@ class _Pair(NamedTuple):
             verdict=said,
             direction=verdict.direction(evidence, threshold, largest_chance),
             evidence=evidence,
-            is_withheld=said != steady,
+            is_machine_suspect=said != steady,
             largest_chance=largest_chance * self._share(name),
         )
 

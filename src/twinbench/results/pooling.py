@@ -142,7 +142,10 @@ def from_runs(runs: Sequence[Run]) -> Results:
             name, settings = run.plan.label or side.name, side.settings()
             fields = backends.named(side.backend).fields.identity()
             for row, item in rows.items():
-                for number, cell in sorted(run.cells().get((side.name, row), {}).items()):
+                cells = run.cells().get((side.name, row), {})
+                if all(sample.absent for cell in cells.values() for sample in cell.samples):
+                    continue  # only other sides have this benchmark
+                for number, cell in sorted(cells.items()):
                     system = [cell.boot.fingerprint.get(field, UNKNOWN) for field in fields]
                     pooled = sides.setdefault((name, settings, *system), SideResults(name, side))
                     pooled.origins[run.plan.id] = run, side.name
@@ -165,7 +168,7 @@ def _metrics(runs: Sequence[Run]) -> dict[str, Metric]:
     stated: dict[str, Metric] = {}
     for run in runs:
         for row, item in run.benchmarks_by_row().items():
-            [metric] = [metric for metric in item.metrics() if metric.name == row]
+            [metric] = [metric for metric in item.rows() if metric.name == row]
             if metrics.setdefault(row, metric).unit != metric.unit or (
                 item.stated_direction is not None
                 and stated.setdefault(row, metric).higher_is_better != metric.higher_is_better

@@ -38,8 +38,16 @@ class Ratio(NamedTuple):
     is_at_clock_step: bool = False  # so that no number of rounds would narrow it
 
 
-def of(baseline: SideResults, side: SideResults, metric: Metric, methods: set[str]) -> Ratio:
-    """Both sides have a value. `methods` are those of their runs."""
+def of(
+    baseline: SideResults,
+    side: SideResults,
+    metric: Metric,
+    methods: set[str],
+    *,
+    one_after_the_other: bool = False,
+) -> Ratio:
+    """Both sides have a value. `methods` are those of their runs. Another tool takes all of a
+    side's rounds `one_after_the_other`."""
     row, sides = metric.name, (baseline, side)
     before, after = medians = [one.medians(row) for one in sides]
     count, is_apart = min(map(len, medians)), drift.is_before_and_after(*sides)
@@ -60,7 +68,8 @@ def of(baseline: SideResults, side: SideResults, metric: Metric, methods: set[st
     elif is_apart and methods == {"spread"} and not has_zero and count > 1 and varies(sides, row):
         found = _adjusted(baseline, side, metric, step)
     else:
-        found = _unpaired(baseline, side, row, step)._replace(clearance=clearance)
+        found = _unpaired(baseline, side, row, step, one_after_the_other)
+        found = found._replace(clearance=clearance)
     is_at_step = step > 0 and math.isclose(found.judged.reach(), math.log1p(step))
     return found._replace(is_at_clock_step=is_at_step)
 
@@ -141,7 +150,9 @@ def _adjusted(baseline: SideResults, side: SideResults, metric: Metric, step: fl
     return Ratio(whole, whole, whole, _CLEAR_APART, parts, raw=raw if names else None)
 
 
-def _unpaired(baseline: SideResults, side: SideResults, row: str, step: float) -> Ratio:
+def _unpaired(
+    baseline: SideResults, side: SideResults, row: str, step: float, is_in_order: bool = False
+) -> Ratio:
     """From each round's median."""
     sides = baseline, side
     medians = [one.medians(row) for one in sides]
@@ -149,9 +160,10 @@ def _unpaired(baseline: SideResults, side: SideResults, row: str, step: float) -
     rounds = [[one.values for one in side.of(row) if one.values] for side in sides]
     floor = sum(estimates.least_variance(one) for one in rounds if all(map(all, one)))
     tested = plain._replace(variance=max(plain.variance, floor))
-    if drift.is_before_and_after(*sides):
+    if is_apart := drift.is_before_and_after(*sides):
         luck = estimates.between_sittings([one.medians_by_sitting(row) for one in sides])
         shown = estimates.total([plain, luck]) if luck else plain
+    if is_apart or is_in_order:
         # Rounds that follow each other drift together, so many of them count as a few batches.
         batched = estimates.unpaired(*(list(_batches(own)) for own in medians))
         judged = max(shown, batched._replace(value=plain.value), key=Estimate.reach)

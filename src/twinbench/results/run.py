@@ -123,7 +123,7 @@ class Run:
         lasts = [[cell.takes[part].samples[-1] for cell in cells] for part in parts]
         if parts and self.plan.method != "spread":
             return math.inf
-        if any(sample.last and sample.value is None for part in lasts for sample in part):
+        if any(s.last and s.value is None and not s.absent for part in lasts for s in part):
             return math.inf
         return sum(min(sample.index + 1 for sample in part) for part in lasts)
 

@@ -118,6 +118,21 @@ def trimmed_mean(numbers: Sequence[float]) -> Estimate:
     return Estimate(statistics.fmean(kept), variance, df)
 
 
+def beyond(values: Sequence[float]) -> tuple[float, float]:
+    """A value below and one above all of these, for what a failed sample might have given.
+
+    Medians and trimmed means hardly depend on how far out they are. A factor of two is enough to
+    overturn "the same", and keeps one failure among many from swamping a plain mean.
+    """
+    return min(values) / 2, 2 * max(values) or 1.0
+
+
+def covering(estimate: Estimate, others: Sequence[Estimate]) -> Estimate:
+    """The estimate, with an interval so wide that it holds those of the others."""
+    reach = max(abs(one.value - estimate.value) + one.reach() for one in (estimate, *others))
+    return estimate._replace(variance=(reach / student.quantile(0.975, estimate.df)) ** 2)
+
+
 def with_zeros(baseline: Sequence[float], side: Sequence[float], least_scale: float) -> Estimate:
     """Zero has no log, so this is the difference as a share of the larger side's mean."""
     scale = max(statistics.fmean(baseline), statistics.fmean(side), least_scale) or 1.0

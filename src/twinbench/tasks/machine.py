@@ -127,6 +127,7 @@ def shell(
     from twinbench.measure.testbed import Testbed
     from twinbench.model import suite_file
     from twinbench.model.sides import pick
+    from twinbench.model.suite import COMMAND
 
     choice = options.choice(
         suite=suite,
@@ -145,7 +146,7 @@ def shell(
     picked = pick(sides, side, backends.REGISTRY)
     [request] = flag_sides.with_copies(choice, [picked], session.workspace)
     request = msgspec.structs.replace(request, backend=request.backend or choice.backend)
-    names = list(choice.only) or ([own_work.NAME] if command else [])
+    names = list(choice.only) or ([COMMAND] if command else [])
     if (suite or quick) and not names:
         raise TwinbenchError("--suite and --quick need --only", "Name the benchmark to prepare.")
     chosen = (suite_file.load(suite) if suite else own_suite or found.suite()) if names else None

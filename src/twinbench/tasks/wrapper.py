@@ -32,6 +32,9 @@ _HELP = {
     "name": "What to call each --command, in the same order.",
     "build": "An untimed command that runs once in each side's copy of the work, such as make.",
     "before": "An untimed command before each sample of --command, such as 'make clean'.",
+    "warmup": "Untimed runs before a side's samples (default: 1 for your own benchmarks). "
+    "0 times cold starts.",
+    "read": "The file to which --command writes a benchmark harness's results. They are the rows.",
     "work": "Run in a fresh copy of this folder. Repeat it to make the folders the sides.",
     "only": "Only benchmarks whose names start with this. Repeat it, or use commas.",
     "backend": backends.HELP,

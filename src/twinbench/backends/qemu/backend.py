@@ -147,7 +147,7 @@ class Qemu(Backend):
     def boot(self, job: Job) -> Iterator[Guest]:
         with self._devices.provided(job.uses(), job.side, job.has_views) as equipment:
             job = dataclasses.replace(job, toolbox=self._toolbox, access=equipment.access)
-            works = job.work_copies().works()
+            works = job.archives()
             with self._machine(job.side, job.script(), works) as (command, folder):
                 command += equipment.options
                 diagnose = functools.partial(_diagnose, folder / "console.log")

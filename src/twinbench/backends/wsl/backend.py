@@ -182,7 +182,7 @@ class Wsl(Backend, Upgradable, Resident):
         side = job.side
         self._ask_before_stopping()
         facts = self._put_in_force(side)
-        script_start = self._archives.supply(self._name, job.work_copies().works())
+        script_start = self._archives.supply(self._name, job.archives())
         # Each try starts from a stopped VM, since only the call that boots it prints the warnings.
         is_timed = uses.VM_START in job.uses()
         seen, seconds, warnings = self._client.patiently(lambda: self._restart(is_timed))

@@ -1,6 +1,7 @@
-/* tb-step MARK BYTES DIGEST NAME=VALUE... COMMAND...: runs a command with only these variables,
- * and prints an `output` record: what the kernel counted for it, a hash of all its standard output
- * if DIGEST is 1, and the last BYTES of its standard output and of its standard error.
+/* tb-step MARK BYTES DIGEST FILE FILE_BYTES NAME=VALUE... COMMAND...: runs a command with only
+ * these variables, and prints an `output` record: what the kernel counted for it, a hash of all its
+ * standard output if DIGEST is 1, and the last BYTES of its standard output and of its standard
+ * error. If the standard output is longer than that, its first FILE_BYTES also go into FILE.
  *
  * It does the work of `env -i`, two `tail`s and `base64` in one process, which halves the cost of a
  * sample. It exits with the command's status. SIGALRM makes it kill the command. */
@@ -22,6 +23,9 @@ struct tail {
     unsigned char *ring;
     size_t total;
     unsigned long long digest; /* FNV-1a, or 0 for none */
+    char *file_name;
+    int file;
+    size_t room; /* the bytes that may still go into the file */
 };
 
 static size_t kept;
@@ -38,6 +42,17 @@ static void wake(int number)
     is_late |= number == SIGALRM;
 }
 
+/* Appends the start of the ring to the file. The host notices a file that is not whole. */
+static void save(struct tail *tail, size_t count)
+{
+    if (!tail->room)
+        return;
+    if (!tail->file)
+        tail->file = open(tail->file_name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    count = count < tail->room ? count : tail->room;
+    tail->room = write(tail->file, tail->ring, count) == (ssize_t)count ? tail->room - count : 0;
+}
+
 static ssize_t take(struct tail *tail)
 {
     size_t at = tail->total % kept;
@@ -45,6 +60,8 @@ static ssize_t take(struct tail *tail)
     for (ssize_t i = 0; tail->digest && i < count; i++)
         tail->digest = (tail->digest ^ tail->ring[at + (size_t)i]) * 0x100000001b3;
     tail->total += count > 0 ? (size_t)count : 0;
+    if (count > 0 && tail->total % kept == 0)
+        save(tail, kept);
     return count;
 }
 
@@ -84,17 +101,19 @@ static double seconds(struct timeval time)
 
 int main(int argc, char **argv)
 {
-    if (argc < 5 || !(kept = strtoul(argv[2], NULL, 10))) {
-        fputs("usage: tb-step MARK BYTES DIGEST NAME=VALUE... COMMAND...\n", stderr);
+    if (argc < 7 || !(kept = strtoul(argv[2], NULL, 10))) {
+        fputs("usage: tb-step MARK BYTES DIGEST FILE FILE_BYTES NAME=VALUE... COMMAND...\n", stderr);
         return 125;
     }
-    char **command = argv + 4;
+    char **command = argv + 6;
     clearenv();
     while (command[1] && strchr(*command, '='))
         putenv(*command++);
 
     struct tail tails[2] = {{.ring = malloc(kept)}, {.ring = malloc(kept)}};
     tails[0].digest = *argv[3] == '1' ? 0xcbf29ce484222325 : 0;
+    tails[0].file_name = strdup(argv[4]);
+    tails[0].room = strtoull(argv[5], NULL, 10);
     struct pollfd ready[2];
     for (int i = 0; i < 2; i++) {
         if (!tails[i].ring || pipe2(tails[i].pipe, O_CLOEXEC))
@@ -147,6 +166,8 @@ int main(int argc, char **argv)
            used.ru_nvcsw, used.ru_nivcsw, used.ru_maxrss * 1024);
     for (int i = 0; i < 2; i++)
         drain(&tails[i]);
+    if (tails[0].file)
+        save(&tails[0], tails[0].total % kept);
     printf(" =%.0llx", tails[0].digest);
     for (int i = 0; i < 2; i++)
         print_base64(&tails[i]);

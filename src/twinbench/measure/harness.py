@@ -1,0 +1,205 @@
+"""Programs that time themselves, such as `go test -bench`. The field calls them harnesses.
+
+A harness repeats its work until a fixed time is filled, so the time of its process says nothing.
+Its own results are the rows instead. They come from Go's lines in its output, or from a file that
+it writes, through the readers of `compare --samples`.
+"""
+
+import contextlib
+import re
+import statistics
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from twinbench.core import limits
+from twinbench.core.errors import BadValueError, TwinbenchError
+from twinbench.guest import long_output, printed, readings
+from twinbench.guest.task_progress import Step
+from twinbench.model import quantity
+from twinbench.model.run_data import ABSENT
+from twinbench.model.suite import COMMAND, Benchmark, HarnessRow
+from twinbench.results import go_benchmarks, importing, tool_json
+from twinbench.results.samples_file import label
+
+# Every line that Go's reader needs holds one of these.
+_GO_WORDS = (b"Benchmark", b"ns/op", b"FAIL", b"Unit ", b"pkg: ", b"goarch: ")
+# With `-benchtime 100x`, the amount of work is fixed, and so the process may be timed.
+_GO_BENCH_COMMAND = re.compile(r"\bgo test\b(?!.*-benchtime[= ]\d+x).* -(test\.)?bench[= ]")
+
+
+def _to_file(flags: str) -> str:
+    return (
+        f"Add `{flags}` to its arguments, and give `--read results.json` (in a suite, "
+        "`read: {file: results.json}`)"
+    )
+
+
+def _by_pattern(pattern: str, unit: str) -> str:
+    return f'In a suite, run one of its benchmarks with `pattern: "{pattern}"` and `unit: {unit}`'
+
+
+# By a harness's name: a sign of it in its output, and how to have its results read.
+_OTHERS = {
+    "pytest-benchmark": (
+        r"Name \(time in \w+\) +\w|-+ benchmark\b.*: \d+ tests -+|OPS: Operations Per Second",
+        _to_file("--benchmark-json results.json"),
+    ),
+    "pyperf": (r"Mean \+- std dev: ", _to_file("--output results.json")),
+    "Google Benchmark": (
+        r'Time +CPU +Iterations|Run on \(\d+ X .* CPU ?s?\)|"cpu_time": ',
+        _to_file("--benchmark_out=results.json"),
+    ),
+    "JMH": (r"# JMH version|Mode +Cnt +Score", _to_file("-rf json -rff results.json")),
+    "hyperfine": (r"Time \(mean ± σ\):", _to_file("--export-json results.json")),
+    "BenchmarkDotNet": (
+        r"BenchmarkDotNet[ =]v\d",
+        "Add `--exporters fulljson` to its arguments, and give the file that it writes as `--read`",
+    ),
+    "criterion": (
+        r"time: +\[[\d.]+ \S?s [\d.]+ \S?s [\d.]+ \S?s\]",
+        _by_pattern("time: [{_} {}", "ns"),
+    ),
+    "`cargo bench`": (r"\.\.\. bench: +[\d,.]+ ns/iter", _by_pattern("bench: {}", "ns/iter")),
+    "Python's timeit": (r"\d+ loops?, best of \d+: ", _by_pattern("best of {_}: {}", "ns")),
+}
+_SIGNS = {name: re.compile(sign) for name, (sign, _) in _OTHERS.items()}
+
+
+class Result(NamedTuple):
+    row: HarnessRow
+    value: float | str  # the median of what the process gave, or the reason why there is none
+
+
+def results(step: Step, processors: str) -> dict[str, Result]:
+    """What a run of a benchmark reports of itself, by row. It is empty for a plain command.
+
+    `processors` is the side's GOMAXPROCS, which Go adds to each name. Raises BadValueError or
+    TwinbenchError if there are results that cannot be read.
+    """
+    item = step.benchmark
+    if item.results_file:
+        read = importing.parse_bytes(_written_file(step), Path(item.results_file))
+    elif text := _go_text(step):
+        output = Path("its output")
+        read = [importing.SamplesFile(output, str(output), go_benchmarks.parse(text, str(output)))]
+    else:
+        return {}
+    sides, samples = importing.combine(read)
+    names = {sample.benchmark: _row_name(sample.benchmark, sample.unit) for sample in samples}
+    # Without its suffix, a row of Go's is the same on sides with other numbers of processors.
+    suffix = re.compile(rf"-{re.escape(processors)}(?= |$)")
+    if all(map(suffix.search, names.values())):
+        names = {key: suffix.sub("", name, count=1) for key, name in names.items()}
+    rows: dict[HarnessRow, list[float | str]] = {}
+    for sample in samples:
+        name = names[sample.benchmark]
+        if len(sides) > 1:  # as for the commands in one file of hyperfine's
+            name = f"{sample.side} {name}".removesuffix(" time")
+        name = label(name if item.name == COMMAND else f"{item.name}/{name}")
+        row = HarnessRow(name, sample.unit, sample.higher_is_better)
+        rows.setdefault(row, []).append(sample.error if sample.value is None else sample.value)
+    return {row.name: Result(row, _median(values)) for row, values in rows.items()}
+
+
+def _row_name(name: str, unit: str) -> str:
+    """A time keeps the plain name, whether or not a side also reports its allocations."""
+    return name.removesuffix(" ns/op") if unit == "ns/op" else name
+
+
+def _median(values: list[float | str]) -> float | str:
+    """The values of one process are not independent of each other, so they make one sample."""
+    errors = [value for value in values if isinstance(value, str)]
+    return errors[0] if errors else statistics.median(map(float, values))
+
+
+def _written_file(step: Step) -> bytes:
+    name, data = step.benchmark.results_file, bytearray()
+    for chunk in step.attached():
+        data += chunk
+        if len(data) > limits.SAMPLES_BYTES:
+            limit = limits.show(limits.SAMPLES_BYTES)
+            raise BadValueError(f"it wrote over {limit} to {name}", "Let it save fewer values.")
+    if not data:
+        raise BadValueError(
+            f"it wrote nothing to {name}",
+            "Let the command write that file, relative to the folder in which it starts.",
+        )
+    return bytes(data)
+
+
+def _go_text(step: Step) -> str:
+    """Go's benchmark lines in the output, or "" if it has none."""
+    chunks = step.whole_output() if step.benchmark.harness_rows else _start_and_end(step)
+    text = long_output.lines_with(chunks, _GO_WORDS, limits.SAMPLES_BYTES)
+    if events := re.findall(r'(?m)^\{.*"Action":.*\}$', text):  # from `go test -json`
+        text = tool_json.go_text("\n".join(events), "its output")
+    has_results = go_benchmarks.has_results(text)
+    return text if has_results or ("ns/op" in text and go_benchmarks.has_heading(text)) else ""
+
+
+def _start_and_end(step: Step) -> Iterator[bytes]:
+    """Of a command that is not known to be a harness, the guest keeps no more than this."""
+    with contextlib.suppress(BadValueError):
+        yield from step.whole_output()
+        return
+    yield b"\n" + step.output.encode()
+
+
+def unread_harness(step: Step) -> str:
+    """For a command that twinbench timed: why that time says nothing, or "" if it is sound."""
+    text = printed.visible(f"{step.output}\n{step.errors}")
+    for name, sign in _SIGNS.items():
+        if sign.search(text):
+            return _says_nothing(name, _OTHERS[name][1])
+    return ""
+
+
+def hidden_go_benchmarks(item: Benchmark) -> str:
+    """As `unread_harness`, for a command that runs Go's benchmarks and printed none of them."""
+    if not _GO_BENCH_COMMAND.search(item.run):
+        return ""
+    remedy = "Let its results reach standard output, and check that -bench matches a benchmark"
+    return _says_nothing("`go test -bench`", remedy)
+
+
+def _says_nothing(harness: str, remedy: str) -> str:
+    return f"it runs {harness}, which fills a fixed time, so its own time says nothing. {remedy}"
+
+
+def with_results(step: Step, processors: str) -> tuple[Step, list[str]]:
+    """A sample with its harness's results as its readings, and the names of the results that have
+    no row. A timed sample in which a harness ran becomes a failure."""
+    item = step.benchmark
+    if step.cause or not step.readings or not (item.has_harness or item.is_timed):
+        return step, []
+    try:
+        if item.is_timed:
+            if "ns/op" in step.output and go_benchmarks.has_results(step.output):
+                raise BadValueError("it printed Go's benchmark lines, but its trial run had none")
+            if cause := unread_harness(step):
+                raise BadValueError(cause)
+            return step, []
+        if not (found := results(step, processors)):
+            raise BadValueError("it printed no benchmark results")
+        if not item.harness_rows:
+            raise BadValueError("its trial run wrote no results, so it has no rows")
+        values = [_value(row, found) for row in item.harness_rows]
+    except (BadValueError, TwinbenchError) as error:
+        return step._replace(readings=[readings.as_cause(error)] * len(step.readings)), []
+    known = {row.name for row in item.harness_rows}
+    # The kernel counted for the whole process, which says nothing of any one row.
+    return step._replace(readings=values, usage=None), [name for name in found if name not in known]
+
+
+def _value(row: HarnessRow, found: Mapping[str, Result]) -> float | str:
+    """In the row's unit, since one side's harness may print another scale than the other's."""
+    if row.name not in found:
+        return ABSENT
+    printed_as, value = found[row.name]
+    if isinstance(value, str) or printed_as.unit == row.unit:
+        return value
+    try:
+        return value * quantity.value(quantity.whole(f"1 {printed_as.unit}"), row.unit)
+    except BadValueError:
+        return f"it is in '{printed_as.unit}' here, and in '{row.unit}' elsewhere"

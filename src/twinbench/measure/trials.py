@@ -1,0 +1,174 @@
+"""The trial run: each of a user's benchmarks runs once on each side, before anything is measured.
+
+It has a boot of its own, so nothing that it does or leaves is timed. It finds out:
+
+- whether a command fails inside a pipeline, by traps that no sample may have;
+- whether the command is a harness, and then which rows it has (see harness.py);
+- whether the first run in a fresh copy does work that the repeats do not, as `make` does. That
+  run then becomes a row of its own, since only the user knows which of the two is meant;
+- what a long warm-up leaves in files. Later boots get those files, and need not warm up again.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from twinbench.core import compression, limits
+from twinbench.core.errors import BadValueError, TwinbenchError
+from twinbench.guest import readings, steps
+from twinbench.guest.access import LackingError
+from twinbench.guest.channel import GuestLostError
+from twinbench.guest.records import Repeat
+from twinbench.guest.script import KEEP, WARMUP, KnownFailure
+from twinbench.guest.task_progress import Step
+from twinbench.measure import harness
+from twinbench.model import uses
+from twinbench.model.file_use import may_write_anywhere
+from twinbench.model.sides import Side
+from twinbench.model.suite import Benchmark, HarnessRow
+from twinbench.model.work import Work
+from twinbench.results.run import Run
+from twinbench.results.withholding import is_far_slower
+from twinbench.sources import stored_work
+from twinbench.store.workspace import Workspace
+
+
+@dataclass
+class _Findings:
+    """Of one benchmark on one side."""
+
+    first_run: Step | None = None
+    failure: KnownFailure | None = None
+    rows: list[HarnessRow] = field(default_factory=list)
+    repeat: Repeat | None = None  # once the guest has announced one
+    repeats_do_less: bool = False
+    warm_up: Work | None = None
+
+
+class Trials:
+    def __init__(self, run: Run, workspace: Workspace) -> None:
+        self._run, self._workspace = run, workspace
+        self._found: dict[tuple[str, str], _Findings] = {}  # by the names of side and benchmark
+
+    def untried(self, side: Side) -> list[Benchmark]:
+        """The benchmarks that still need a trial run on this side."""
+        return [
+            item
+            for item in self._run.suite.benchmarks
+            if (side.name, item.name) not in self._found
+            and item.uses != uses.VM_START
+            and (may_write_anywhere(item.on(side)) or item.has_harness)
+        ]
+
+    def learn(
+        self,
+        side: Side,
+        items: Sequence[Benchmark],
+        events: Iterator[Step | Repeat],
+        processors: Callable[[Side], str],
+    ) -> None:
+        """Follows a trial boot. `processors` gives the side's GOMAXPROCS once it has booted."""
+        found = {item.name: _Findings() for item in items}
+        # The measured boots will meet these faults too, and report them.
+        with contextlib.suppress(GuestLostError, LackingError):
+            for event in events:
+                own = found[event.benchmark.name]
+                if isinstance(event, Repeat):
+                    own.repeat = event
+                elif event.name == KEEP:
+                    own.warm_up = None if event.cause else self._stored(event)
+                elif event.name in ("run", WARMUP):
+                    _take_run(
+                        own, event._replace(benchmark=event.benchmark.on(side)), processors(side)
+                    )
+        self._found |= {(side.name, name): own for name, own in found.items()}
+
+    def _stored(self, step: Step) -> Work:
+        sha256, _ = self._workspace.store.add(
+            compression.capped(step.attached(), limits.WORK_BYTES)
+        )
+        stored_work.record_ignored(sha256, None, self._workspace.home)  # so that `clean` finds it
+        return Work(f"what the warm-up of {step.benchmark.name[:100]} left", sha256, sha256, 0)
+
+    def add_rows(self) -> None:
+        """Gives the run's benchmarks the rows that the trials have found.
+
+        A benchmark that has samples keeps its rows, so that every round has the same ones.
+        """
+        measured = {row for _, row in self._run.cells()}
+
+        def with_rows(item: Benchmark) -> Benchmark:
+            if item.metrics()[0].name in measured:
+                return item
+            every = [own for (_, name), own in self._found.items() if name == item.name]
+            rows = {row.name: row for row in item.harness_rows}
+            for row in (row for own in every for row in own.rows):
+                rows.setdefault(row.name, row)
+            has_two_times = item.times_first_run or any(own.repeats_do_less for own in every)
+            return msgspec.structs.replace(
+                item, harness_rows=tuple(rows.values()), times_first_run=has_two_times and not rows
+            )
+
+        suite = self._run.suite
+        benchmarks = tuple(map(with_rows, suite.benchmarks))
+        names = [metric.name for item in benchmarks for metric in item.rows()]
+        if len(set(names)) < len(names):
+            twice = next(name for name in names if names.count(name) > 1)
+            raise TwinbenchError(f"two benchmarks give a row named {twice}", "Rename one of them.")
+        self._run.update_suite(msgspec.structs.replace(suite, benchmarks=benchmarks))
+
+    def known_failures(self) -> dict[tuple[str, str], KnownFailure]:
+        return {key: own.failure for key, own in self._found.items() if own.failure}
+
+    def warm_ups(
+        self, sides: Sequence[Side], items: Sequence[Benchmark]
+    ) -> Mapping[tuple[str, str], Work]:
+        """The archives that can stand for a warm-up in a boot of these sides."""
+        found = {}
+        for item in (item for item in items if not item.times_first_run):
+            every = [own for (_, name), own in self._found.items() if name == item.name]
+            # Real runs may warm more than files do. So sides of a similar speed are treated alike.
+            real = [own.first_run.seconds for own in every if own.first_run and not own.warm_up]
+            for side in sides:
+                own = self._found.get((side.name, item.name), _Findings())
+                if own.warm_up and own.first_run and own.first_run.seconds > 2 * max(real or [0]):
+                    found[side.name, item.name] = own.warm_up
+        return found
+
+
+def _take_run(found: _Findings, step: Step, processors: str) -> None:
+    """A failure that the samples would show too is left to them: it may not come every time."""
+    item = step.benchmark
+    is_hang = steps.is_hang_or_crash(step.cause) and not found.repeat
+    if step.has_failed_pipeline or is_hang:
+        found.failure = KnownFailure(step.cause, step.errors)
+    elif step.cause:
+        return
+    elif step.name == "run":
+        found.first_run = step
+        if item.is_timed or item.has_harness:
+            _find_rows(found, step, processors)
+    elif found.repeat and found.repeat.has_changed_work and found.first_run:
+        found.repeats_do_less = bool(item.is_timed and item.warmup) and _is_far_slower(
+            found.first_run, step
+        )
+
+
+def _find_rows(found: _Findings, step: Step, processors: str) -> None:
+    try:
+        found.rows = [result.row for result in harness.results(step, processors).values()]
+    except (BadValueError, TwinbenchError) as error:
+        found.failure = KnownFailure(readings.as_cause(error), step.errors)
+        return
+    if not found.rows and (
+        cause := harness.unread_harness(step) or harness.hidden_go_benchmarks(step.benchmark)
+    ):
+        found.failure = KnownFailure(cause, "")
+
+
+def _is_far_slower(first: Step, repeat: Step) -> bool:
+    seconds = (step.usage.seconds if step.usage else step.seconds for step in (first, repeat))
+    busy, later = (step.usage.processor_seconds if step.usage else 0 for step in (first, repeat))
+    return is_far_slower(*seconds, more_processor_seconds=busy - later)
