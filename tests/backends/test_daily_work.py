@@ -149,3 +149,28 @@ def test_the_recipe_for_pull_requests_reports_and_gates(tiny, monkeypatch, cost,
     done = subprocess.run(["bash", "-ec", lines], cwd="project", env=os.environ | variables)
     assert done.returncode == status
     assert ("2.00x slower" if status else "the same") in Path("summary.md").read_text("utf-8")
+
+
+@pytest.mark.needs("git")
+def test_every_step_runs_in_the_subfolder_and_a_build_keeps_the_whole_commit(
+    cli, tiny, monkeypatch
+):
+    git.isolate(monkeypatch)
+    folder = "it's $HOME/绑定"
+    repo = git.Repo("project")
+    repo.commit({"cost": "900", "factor": "2", f"{folder}/cost": "10"})
+    repo.commit({f"{folder}/cost": "30"})
+    write(f"project/{folder}/cost", "50")
+    flags = suite(
+        build="busybox cp cost ../../built",
+        prepare="busybox cp ../../built prepared",
+        before="busybox cp prepared ready",
+        run="echo $(($(busybox cat ready) * $(busybox cat ../../factor)))",
+        unit="n",
+    )
+    work = "--work", f"project/{folder}"
+    cli(*ONCE, *flags, *work, "--git", "HEAD~", "--git", "HEAD", "--git", ".")
+    monkeypatch.chdir("project")
+    cli("bench", "--resume", runs.saved("../results")[0].folder, "--rounds", 2)
+    measured = sorted((s.side, s.value) for s in runs.saved("../results")[0].samples)
+    assert measured == sorted([("HEAD~", 20), ("HEAD", 60), (".", 100)] * 2)

@@ -76,7 +76,8 @@ def test_the_repository_is_found_from_any_of_its_folders(workspace, repo):
         found = Repository(Path(folder), workspace)
         assert found.top == Path(top).resolve()
         work = found.pack(found.commit("HEAD"))
-        assert (work.name, work.files, work.commit) == (top, 1, head[:7])
+        place = (folder, "src") if folder.endswith("src") else (top, "")
+        assert (work.name, work.subfolder, work.files, work.commit) == (*place, 1, head[:7])
     assert "no working tree" in refusal(found.pack_working_tree)
 
 

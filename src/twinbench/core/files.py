@@ -39,10 +39,13 @@ def _check_size(path: Path, size: int, limit: int) -> None:
 
 
 def read_capped(path: Path, limit: int) -> bytes:
+    data = bytearray()
     with _reading(path, limit) as file:
-        data = file.read(limit + 1)
+        # Reading in pieces needs no more memory than the file's size, however high the limit is.
+        while len(data) <= limit and (piece := file.read(limits.MIB)):
+            data += piece
     _check_size(path, len(data), limit)  # a pipe has no size to go by
-    return data
+    return bytes(data)
 
 
 def lines(path: Path, limit: int) -> Iterator[bytes]:

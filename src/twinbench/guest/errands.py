@@ -73,5 +73,5 @@ def building(items: Sequence[Benchmark]) -> list[Benchmark]:
         )
         for number, item in enumerate(builds.values(), 1)
     ]
-    packing = f"busybox tar -c . | busybox gzip -1 >{script.ATTACHMENT}\necho 1"
+    packing = f"busybox tar -c -C {script.WORK} . | busybox gzip -1 >{script.ATTACHMENT}\necho 1"
     return [*steps, _of_script(msgspec.structs.replace(steps[-1], name="keep it"), packing)]

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import posixpath
 import shlex
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from twinbench.model.suite import Benchmark
 from twinbench.model.work import Work
 
 SCRATCH = "/var/twinbench"
+WORK = f"{SCRATCH}/work"  # the top of a side's copy of its work
 PATIENCE = 5  # seconds, after which the user is told that `prepare` has not ended
 STEPS = ("prepare", "ready", "before", "run", "cleanup")
 WARMUP = "warmup"  # the step that runs `run` before the samples
@@ -361,9 +363,10 @@ def _as_side(index: int, side: Side, has_view: bool) -> str:
     """The side's variables win over the image's, and those win over the defaults."""
     own = {name: value for name, value in side.env.items() if value or name != "GOMAXPROCS"}
     defaults = f"{_assignments(_ENVIRONMENT)} GOMAXPROCS=$PROCESSORS"
-    enter = f"cd {SCRATCH}/work && exec"
+    folder = shlex.quote(posixpath.join(WORK, side.work.subfolder) if side.work else WORK)
+    enter = f"cd {folder} && exec"
     if has_view:
-        enter = f'[ -n "$VIEW_{index}" ] && exec $VIEW_{index} -w$ROOT_{index}{SCRATCH}/work'
+        enter = f'[ -n "$VIEW_{index}" ] && exec $VIEW_{index} -w$ROOT_{index}{folder}'
     steps = (
         f'set -- {_assignments(own)} "$@"',
         """eval "set -- $IMAGE_VARIABLES"' "$@"'""",

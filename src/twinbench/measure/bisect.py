@@ -8,7 +8,7 @@ from twinbench import backends
 from twinbench.backends.abilities import Upgradable
 from twinbench.building import results_bundle
 from twinbench.core.errors import TwinbenchError
-from twinbench.measure import bisect_search, flag_sides, lifetime, steps
+from twinbench.measure import bisect_search, bisect_sides, flag_sides, lifetime, steps
 from twinbench.measure.bisect_search import NothingToCompareError, Search
 from twinbench.measure.bisect_sides import SideSupplier
 from twinbench.measure.experiment import Draft
@@ -22,7 +22,6 @@ from twinbench.model.bisect_plan import BisectPlan, Release
 from twinbench.model.budget import Limits
 from twinbench.model.choice import Choice
 from twinbench.model.sides import Side
-from twinbench.model.work import Commit
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
 from twinbench.stats.bisection import Finding
@@ -57,9 +56,12 @@ def _releases(choice: Choice, workspace: Workspace) -> dict[str, Release]:
     return {release.version: release for release in kind.releases(choice.releases, workspace)}
 
 
-def _commits(choice: Choice, workspace: Workspace) -> dict[str, Commit]:
-    commits = flag_sides.repository(choice, workspace).first_parents(choice.commits)
-    return {commit.short: commit for commit in commits}
+def _plan_of_commits(choice: Choice, installed: Side | None, workspace: Workspace) -> BisectPlan:
+    repository = flag_sides.repository(choice, workspace)
+    commits = {commit.short: commit for commit in repository.first_parents(choice.commits)}
+    return BisectPlan(
+        sides=list(commits), commits=commits, installed=installed, subfolder=repository.subfolder
+    )
 
 
 def _describe(names: list[str], draft: Draft) -> str:
@@ -76,8 +78,10 @@ def start(choice: Choice, limits: Limits, results: Path, workspace: Workspace) -
         with workspace.throwaway(workspace.reporter) as spare:
             draft = _draft(choice, spare)
             names = [side.name for side in draft.sides]
-            if choice.releases or choice.commits:
-                names = list((_releases if choice.releases else _commits)(choice, spare))
+            if choice.releases:
+                names = list(_releases(choice, spare))
+            elif choice.commits:
+                names = _plan_of_commits(choice, None, spare).sides
         listed = "" if choice.commits else f". The sides: {', '.join(names)}"
         workspace.stop_dry_run(_describe(names, draft) + listed)
     lifetime.check_ready(results, workspace)
@@ -89,8 +93,7 @@ def start(choice: Choice, limits: Limits, results: Path, workspace: Workspace) -
         skipped = {name: release.problem for name, release in known.items() if release.problem}
         plan = BisectPlan(sides=list(known), releases=known, installed=held[0], skipped=skipped)
     elif choice.commits:
-        commits = _commits(choice, workspace)
-        plan = BisectPlan(sides=list(commits), commits=commits, installed=held[0])
+        plan = _plan_of_commits(choice, held[0], workspace)
     else:
         names = [side.name for side in held]
         # The user chose these two, so a fault in one is an error and no reason to skip it.
@@ -114,7 +117,7 @@ def start(choice: Choice, limits: Limits, results: Path, workspace: Workspace) -
 
 def saved_plan(run: Run) -> BisectPlan:
     lifetime.require_kind(run, "bisect")
-    plan = jsonfile.load(run.folder / bisect_plan.FILE, BisectPlan)
+    plan = bisect_plan.load(run.folder)
     known = {side.name for side in run.plan.sides}
     can_be_had = {*known, *plan.releases, *plan.commits} if plan.installed else known
     if not (set(plan.booted) <= known and set(plan.sides) <= can_be_had):
@@ -152,6 +155,8 @@ def go_on(run: Run, asked: Choice, limits: Limits, workspace: Workspace) -> Foun
         workspace.stop_dry_run(f"give the report of {run.folder}, which is finished")
         return found
     with lifetime.resumed(run, _held(run, plan), asked, budget, workspace) as testbed:
+        if seconds_left(run) > 0:
+            bisect_sides.forget_failed_builds(plan)
         return finish(run, plan, SideSupplier(run, plan, run.plan.choice.amended(asked), testbed))
 
 
@@ -181,7 +186,7 @@ def _search(
         def enter_step(visit: Visit) -> None:
             if not plan.steps or plan.steps[-1].sides != names:
                 plan.steps.append(bisect_plan.Step(visit.round, names))
-                jsonfile.save(run.folder / bisect_plan.FILE, plan)
+                bisect_plan.save(run.folder, plan)
 
         tally = Tally(run, names, lambda number: plan.sides_in(number) == names)
         yield from Step(sampler, tally, left, enter_step).looks(open_rows)

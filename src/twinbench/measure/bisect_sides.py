@@ -11,15 +11,25 @@ from twinbench.measure import flag_sides, runner
 from twinbench.measure.builds import BuildError
 from twinbench.measure.runner import Runner
 from twinbench.measure.testbed import Testbed
-from twinbench.model import bisect_plan, jsonfile
+from twinbench.model import bisect_plan
 from twinbench.model.bisect_plan import BisectPlan
 from twinbench.model.choice import Choice
 from twinbench.model.sides import Side, SideRequest
 from twinbench.model.suite import Benchmark
 from twinbench.results.run import Run
-from twinbench.sources.commits import Repository
+from twinbench.sources.commits import MissingSubfolderError, Repository
 
 _PROBE = Benchmark(name="trial", run="echo 1", read="number", samples=1)
+_DOES_NOT_BUILD = "it does not build"
+
+
+def forget_failed_builds(plan: BisectPlan) -> None:
+    """Lets a resumed search try again the sides that did not build.
+
+    A build can fail by a fault of the machine without showing it, and that may be mended by now.
+    """
+    skipped = plan.skipped.items()
+    plan.skipped = {name: why for name, why in skipped if not why.startswith(_DOES_NOT_BUILD)}
 
 
 class SideSupplier:
@@ -29,7 +39,7 @@ class SideSupplier:
 
     @functools.cached_property
     def _repository(self) -> Repository:
-        return flag_sides.repository(self._choice, self.testbed.workspace)
+        return flag_sides.repository(self._choice, self.testbed.workspace, self._plan.subfolder)
 
     def try_out(self, name: str) -> None:
         """Enters the side in the plan, either as one that works or as one that is skipped."""
@@ -41,16 +51,16 @@ class SideSupplier:
                 self._build(side)
         except (NotOnMirrorError, UnusableReleaseError) as error:
             problem = error.message
-        except BuildError as error:
-            if not plan.booted:  # if neither end builds, the script or the image is at fault
+        except (BuildError, MissingSubfolderError) as error:
+            if not plan.booted:  # if neither end works, the fault is not in one commit
                 self._build(self._side(plan.sides[-1]))
-            problem = error.message.replace(f"the build of {name} failed", "it does not build")
+            problem = error.message.replace(f"the build of {name} failed", _DOES_NOT_BUILD)
         if problem:
             plan.skipped[name] = privacy.hide_names(" ".join(problem.split()))[:400]
             self.testbed.workspace.reporter.note(f"Skipping {name}: {problem}")
         else:
             plan.booted.append(name)
-        jsonfile.save(self._run.folder / bisect_plan.FILE, plan)
+        bisect_plan.save(self._run.folder, plan)
 
     def _build(self, side: Side) -> None:
         Runner(self._run, self.testbed).build([side])

@@ -7,9 +7,11 @@ import msgspec
 
 from twinbench.core import compression, limits, privacy, process
 from twinbench.core.errors import TwinbenchError, naming_archive
+from twinbench.core.home import Home
 from twinbench.guest import errands, missing, printed
 from twinbench.guest.task_progress import Step
 from twinbench.guest.work_copies import Built
+from twinbench.measure import machine_faults
 from twinbench.model import masking, work
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
@@ -26,7 +28,7 @@ _TRY_BY_HAND = (
 
 
 class BuildError(TwinbenchError):
-    """The user's own script failed."""
+    """The user's own script failed, and nothing shows that the machine was at fault."""
 
 
 class Builds:
@@ -48,7 +50,8 @@ class Builds:
             if store.recall(self._receipt(side, used)):
                 continue
             with reporter.progress(f"Building {side.name}", None, ""):
-                steps = (_passed(step, side) for step in errand(side, errands.building(items)))
+                built = errand(side, errands.building(items))
+                steps = (_passed(step, side, self._workspace.home) for step in built)
                 *_, sha256 = [self._stored(step, side) for step in steps if step.attachment]
             stored_work.record_ignored(sha256, None, self._workspace.home)
             store.remember(self._receipt(side, used), sha256)
@@ -71,11 +74,13 @@ class Builds:
         return f"build {plan.id} {plan.started} {settings.hexdigest()} {used and used.sha256}"
 
 
-def _passed(step: Step, side: Side) -> Step:
+def _passed(step: Step, side: Side, home: Home) -> Step:
     if not step.failure:
         return step
     errors = printed.visible(step.errors)
     said = process.last_lines(errors or printed.visible(step.output), 10)
     message = f"the build of {side.name} failed: {step.failure}\n{privacy.printable(said)}"
-    hint = missing.remedy_in(errors) or _TRY_BY_HAND
-    raise BuildError(masking.hidden_in(message.rstrip(), [side.env]), hint)
+    message = masking.hidden_in(message.rstrip(), [side.env])
+    if remedy := machine_faults.remedy(step.failure, said, home):
+        raise TwinbenchError(message, remedy)
+    raise BuildError(message, missing.remedy_in(errors) or _TRY_BY_HAND)

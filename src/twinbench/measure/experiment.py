@@ -6,11 +6,11 @@ from pathlib import Path
 import msgspec
 
 from twinbench import backends
-from twinbench.building import build, environment, share
+from twinbench.building import build, environment, share, shared_work
 from twinbench.core.errors import TwinbenchError
 from twinbench.measure import flag_sides, own_work
 from twinbench.model import sides as sides_file
-from twinbench.model import suite_file
+from twinbench.model import suite_file, work
 from twinbench.model.choice import Choice
 from twinbench.model.lock import Lock
 from twinbench.model.run_data import Method
@@ -36,6 +36,9 @@ class Draft:
     def __init__(self, choice: Choice, workspace: Workspace) -> None:
         self.choice, self._recorded = choice, choice.anonymous()
         self.authors_runs: list[Run] = []
+        # With a bundle and --git: the user's copies of the author's commits, and the run of those.
+        self._commits: list[work.Work] = []
+        self._run_of_commits: Run | None = None
         self._build: Callable[[], Lock]
         chosen = own_work.suite(choice) or (suite_file.load(choice.suite) if choice.suite else None)
         if choice.bundle:
@@ -45,10 +48,7 @@ class Draft:
                     f"{choice.bundle} holds a `bisect` run",
                     f"For its report, run: bisect --resume {choice.bundle}",
                 )
-            has_other_work = choice.git or (choice.work and chosen)
-            if shared.lacking and not has_other_work:  # --work supplies what it lacks
-                shared = share.with_work(shared, [Path(name) for name in choice.work], workspace)
-                self.choice = msgspec.structs.replace(choice, work=())
+            shared = self._with_users_work(shared, workspace, has_own_suite=bool(chosen))
             self.manifest, self.authors_runs = shared.lock.manifest, shared.runs
             self._suite = chosen or shared.suite
             self._build = lambda: build.build_locked(shared.lock, workspace)
@@ -69,6 +69,36 @@ class Draft:
         own_work.refuse_placeholders(self.sides, self.suite)
         if choice.same_output:
             self._check_same_output(workspace)
+
+    def _with_users_work(
+        self, shared: share.Shared, workspace: Workspace, *, has_own_suite: bool
+    ) -> share.Shared:
+        """Returns the bundle with the work that --work or --git supplies.
+
+        The report puts the author's ratios beside the user's, so the work must be the author's.
+        """
+        choice = self.choice
+        authors_work = shared.works() if shared.runs else []
+        if has_own_suite and (choice.git or choice.work):
+            if not authors_work:
+                return shared
+            workspace.reporter.note(
+                "This measures your own work in the bundle's image, so the author's results are "
+                "not shown beside yours."
+            )
+            return shared._replace(runs=[])
+        if choice.git:
+            if authors_work:
+                subfolder = authors_work[-1].subfolder
+                self._commits = flag_sides.pack_commits(choice, workspace, subfolder)
+                self._run_of_commits = shared_work.run_of_commits(self._commits, shared.runs)
+            return shared
+        if choice.work and authors_work:  # a folder is checked even where the bundle holds a copy
+            shared = shared._replace(lacking=authors_work)
+        if not shared.lacking:
+            return shared
+        self.choice = msgspec.structs.replace(choice, work=())
+        return share.with_work(shared, [Path(name) for name in choice.work], workspace)
 
     def _check_same_output(self, workspace: Workspace) -> None:
         if len(self.sides) == 1:
@@ -116,7 +146,7 @@ class Draft:
                 "the bundle's sides differ in their command, so it is not clear which to run",
                 "Leave out the other flags to repeat them, or add --command.",
             )
-        typed = flag_sides.of(choice, typed, self.suite, workspace)
+        typed = flag_sides.of(choice, typed, self.suite, workspace, self._commits)
         if choice.label and len(typed) > 1:
             raise TwinbenchError("--label names a single side", "Name these in a sides file.")
         return [
@@ -136,19 +166,21 @@ class Draft:
     def _authors_sides(self) -> list[SideRequest]:
         """Those of a bundle's run, unless there is none or the user has asked for others."""
         choice = self.choice
-        named = (
-            choice.sides or choice.work or choice.git or choice.vary or choice.are_commands_sides
-        )
+        has_own_work = (choice.work or choice.git) and not self._run_of_commits
+        named = has_own_work or choice.sides or choice.vary or choice.are_commands_sides
         if named or choice.vm_current or not self.authors_runs:
             return []
-        theirs = self.authors_runs[-1].plan.sides
+        run = self._run_of_commits or self.authors_runs[-1]
+        theirs, copies = run.plan.sides, {copy.content: copy for copy in self._commits}
 
         def repeated(side: Side) -> SideRequest:
+            used = shared_work.work_of_side(run, side)
             is_portable = backends.named(side.backend).default_kernel
             return msgspec.structs.replace(
                 side.as_request(self.manifest.vm),
                 name=choice.label if len(theirs) == 1 else side.name,
                 backend=choice.backend or (side.backend if is_portable else None),
+                work=copies.get(used.content, side.work) if used else side.work,
                 command=side.command if self._repeats_authors_commands() else "",
             )
 

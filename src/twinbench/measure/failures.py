@@ -1,14 +1,14 @@
 """Telling the user about failed samples, without saying the same thing again and again."""
 
-import shutil
 from pathlib import Path
 
-from twinbench.core import limits, privacy, process
+from twinbench.core import privacy, process
 from twinbench.guest import missing, printed
 from twinbench.guest.records import Delay
 from twinbench.guest.script import PATIENCE
 from twinbench.guest.steps import DISK_FULL
 from twinbench.guest.task_progress import Step
+from twinbench.measure import machine_faults
 from twinbench.model.file_use import may_write_anywhere
 from twinbench.store.workspace import Workspace
 
@@ -20,7 +20,6 @@ _DELAYS = {
     ),
     "ready": ("`ready` has not succeeded yet", "Check that it asks where the server listens."),
 }
-_NEARLY_FULL = 16 * limits.MIB
 
 
 class FailureNotes:
@@ -41,9 +40,8 @@ class FailureNotes:
         if errors and (name, errors) not in self._quoted:
             self._quoted.add((name, errors))
             lines.append(errors)
-        # A guest's disk is a file on the host, and may fail in any way when that cannot grow.
         home = self._workspace.home.root
-        if shutil.disk_usage(home).free < _NEARLY_FULL:
+        if machine_faults.is_home_full(self._workspace.home):
             lines.append(f"The disk that holds {home} is full. Free some space, or run `clean`.")
         elif cause.startswith(DISK_FULL):
             lines.append("Free some disk space, or let the benchmarks remove their files.")

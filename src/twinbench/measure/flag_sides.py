@@ -1,5 +1,6 @@
 """Sides that flags name: folders, commits, the values of a sweep, and commands."""
 
+import itertools
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,7 @@ from twinbench.model import flags, sweep
 from twinbench.model.choice import Choice
 from twinbench.model.sides import SideRequest
 from twinbench.model.suite import Selection
+from twinbench.model.work import Work
 from twinbench.sources import work as work_source
 from twinbench.sources.commits import Repository
 from twinbench.store.workspace import Workspace
@@ -21,7 +23,11 @@ WORKING_TREE = "."
 
 
 def of(
-    choice: Choice, typed: list[SideRequest], suite: Selection, workspace: Workspace
+    choice: Choice,
+    typed: list[SideRequest],
+    suite: Selection,
+    workspace: Workspace,
+    packed_commits: Sequence[Work] = (),
 ) -> list[SideRequest]:
     """Every combination of the `typed` sides with those of the flags."""
     sweeps = [_sweep(text, typed, suite) for text in choice.vary]
@@ -38,14 +44,23 @@ def of(
             f"that makes {count} sides, and the limit is {limits.SIDES}",
             "Give fewer values, or compare them in several runs.",
         )
-    found = with_copies(choice, typed, workspace)
+    found = with_copies(choice, typed, workspace, packed_commits)
     for variants in sweeps:
         found = crossed(found, variants)
     return found
 
 
-def repository(choice: Choice, workspace: Workspace) -> Repository:
-    return Repository(Path(choice.work[0] if choice.work else "."), workspace)
+def repository(choice: Choice, workspace: Workspace, subfolder: str | None = None) -> Repository:
+    return Repository(Path(choice.work[0] if choice.work else "."), workspace, subfolder)
+
+
+def pack_commits(choice: Choice, workspace: Workspace, subfolder: str | None = None) -> list[Work]:
+    """Returns a copy for each --git, in order. A dry run only checks the refs, and gets none."""
+    source = repository(choice, workspace, subfolder)
+    commits = [None if ref == WORKING_TREE else source.commit(ref) for ref in choice.git]
+    if workspace.is_dry:
+        return []
+    return [source.pack(commit) if commit else source.pack_working_tree() for commit in commits]
 
 
 def distinct(names: Iterable[str]) -> list[str]:
@@ -81,10 +96,24 @@ def crossed(sides: Sequence[SideRequest], variants: Sequence[SideRequest]) -> li
 
 
 def with_copies(
-    choice: Choice, typed: list[SideRequest], workspace: Workspace
+    choice: Choice,
+    typed: list[SideRequest],
+    workspace: Workspace,
+    packed_commits: Sequence[Work] = (),
 ) -> list[SideRequest]:
-    """The sides with the work that --git or --work names."""
-    return _with_commits(choice, typed, workspace) if choice.git else _with_folders(choice, typed)
+    """Returns the sides with the work that --git or --work names.
+
+    A caller that has already called `pack_commits` passes its result as `packed_commits`.
+    """
+    if not choice.git:
+        return _with_folders(choice, typed)
+    if any(side.work for side in typed):
+        raise TwinbenchError(
+            "a side sets its own `work`, and so does --git", "Remove `work` from the sides file."
+        )
+    copies = packed_commits or pack_commits(choice, workspace)
+    named = itertools.zip_longest(distinct(choice.git), copies)
+    return crossed(typed, [SideRequest(name=name, work=copy) for name, copy in named])
 
 
 def _with_folders(choice: Choice, typed: list[SideRequest]) -> list[SideRequest]:
@@ -109,25 +138,6 @@ def _path_ends(folders: Sequence[Path]) -> list[str]:
     while len({path[-depth:] for path in paths}) < len(set(paths)):
         depth += 1
     return ["/".join(path[-depth:]) for path in paths]
-
-
-def _with_commits(
-    choice: Choice, typed: list[SideRequest], workspace: Workspace
-) -> list[SideRequest]:
-    if any(side.work for side in typed):
-        raise TwinbenchError(
-            "a side sets its own `work`, and so does --git", "Remove `work` from the sides file."
-        )
-    source = repository(choice, workspace)
-    commits = [None if ref == WORKING_TREE else source.commit(ref) for ref in choice.git]
-    variants = []
-    for name, commit in zip(distinct(choice.git), commits, strict=True):
-        if workspace.is_dry:
-            variants.append(SideRequest(name=name))
-        else:
-            work = source.pack(commit) if commit else source.pack_working_tree()
-            variants.append(SideRequest(name=name, work=work))
-    return crossed(typed, variants)
 
 
 def _sweep(text: str, typed: Sequence[SideRequest], suite: Selection) -> list[SideRequest]:

@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from twinbench.measure import resume
+from twinbench.core.errors import TwinbenchError
+from twinbench.guest.steps import DISK_FULL
+from twinbench.measure import machine_faults, resume
 from twinbench.measure.sampler import Sampler, seconds_left
 from twinbench.measure.schedule import Visit
 from twinbench.measure.tally import Tally, seconds_spent
@@ -116,7 +118,15 @@ class Step:
             is_young = len(look.rounds) < run.plan.budget.rounds
             return is_young or tally.spent(item) < allowance
 
-        self._sampler.sample(tally, lambda: list(filter(is_wanted, rows)), self._before)
+        earlier = len(run.samples)
+
+        def before(visit: Visit) -> None:
+            """Stops the search at a full disk, which says nothing about the sides."""
+            if any(sample.error.startswith(DISK_FULL) for sample in run.samples[earlier:]):
+                raise TwinbenchError(f"{DISK_FULL}, so samples fail", machine_faults.FREE_SPACE)
+            self._before(visit)
+
+        self._sampler.sample(tally, lambda: list(filter(is_wanted, rows)), before)
 
     def _look(self, row: str, count: int, share: float) -> Look:
         """The first `count` rounds in which the row worked on every side."""
@@ -134,6 +144,8 @@ class Step:
                 samples = (sample for cell in cells for sample in cell.samples)
                 step = max(step, *((s.step or 0) / s.value if s.value else 0 for s in samples))
                 continue
+            if any(s.error.startswith(DISK_FULL) for cell in cells for s in cell.samples):
+                continue  # the round is taken again when the search is resumed
             failures[side := values.index([])] += 1
             if failures[side] >= max(MIN_ROUNDS, len(rounds)):
                 return Look(row, rounds, share, is_paired, step, side)

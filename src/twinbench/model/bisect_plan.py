@@ -1,14 +1,16 @@
 """What a `bisect` run searches, and how far it has come. It is saved, so that it can be resumed."""
 
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
 
-from twinbench.model import FORMAT
+from twinbench.core import limits
+from twinbench.model import FORMAT, jsonfile
 from twinbench.model.budget import Count
 from twinbench.model.lock import Sha256
 from twinbench.model.sides import Side
-from twinbench.model.work import Commit
+from twinbench.model.work import Commit, check_subfolder
 
 FILE = "bisect.json"
 
@@ -38,10 +40,22 @@ class BisectPlan(msgspec.Struct, kw_only=True):
     releases: dict[str, Release] = {}
     commits: dict[str, Commit] = {}
     installed: Side | None = None
+    subfolder: str = ""  # of each commit, in which the commands run
     booted: list[str] = []  # the sides that are known to boot
     skipped: dict[str, str] = {}  # those that cannot be measured, each with the reason
     steps: list[Step] = []
 
+    def __post_init__(self) -> None:
+        check_subfolder(self.subfolder)
+
     def sides_in(self, number: int) -> tuple[str, ...]:
         """Those that took turns in a round."""
         return next((s.sides for s in reversed(self.steps) if s.first_round <= number), ())
+
+
+def load(run_folder: Path) -> BisectPlan:
+    return jsonfile.load(run_folder / FILE, BisectPlan, limits.BISECT_PLAN_BYTES)
+
+
+def save(run_folder: Path, plan: BisectPlan) -> None:
+    jsonfile.save(run_folder / FILE, plan, limits.BISECT_PLAN_BYTES)

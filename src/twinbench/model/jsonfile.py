@@ -35,9 +35,18 @@ def decode(data: bytes, kind: type[T], origin: object) -> T:
         ) from None
 
 
-def load(path: Path, kind: type[T]) -> T:
-    return decode(files.read_capped(path, limits.JSON_BYTES), kind, path)
+def load(path: Path, kind: type[T], limit: int | None = None) -> T:
+    """`limit` is the largest size in bytes, for a kind of file that needs more than the usual."""
+    return decode(files.read_capped(path, limit or limits.JSON_BYTES), kind, path)
 
 
-def save(path: Path, value: object) -> None:
-    files.write_atomically(path, encode(value))
+def save(path: Path, value: object, limit: int | None = None) -> None:
+    """Refuses to write a file that `load` would refuse to read, and leaves the old one in place."""
+    data, limit = encode(value), limit or limits.JSON_BYTES
+    if len(data) > limit:
+        raise TwinbenchError(
+            f"{path} would be larger than the limit of {limits.show(limit)} for this kind of "
+            "file, so it could not be read again",
+            "Use fewer files, benchmarks or sides at a time.",
+        )
+    files.write_atomically(path, data)

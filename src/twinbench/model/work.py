@@ -1,11 +1,13 @@
 """A folder or a commit of the user's own work, as a run records it."""
 
+import hashlib
 import re
 from collections.abc import Iterable
 from typing import Annotated, Protocol
 
 import msgspec
 
+from twinbench.core import limits, privacy
 from twinbench.core.errors import BadValueError
 from twinbench.model import values
 from twinbench.model.lock import Sha256
@@ -26,19 +28,37 @@ class Commit(msgspec.Struct, frozen=True):
 
 
 class Work(msgspec.Struct, frozen=True, omit_defaults=True):
-    """`name` holds no path, since runs get shared."""
+    """`name` holds no path on the host, since runs get shared."""
 
     name: str
     sha256: Sha256  # of the archive in the store
-    # Of the names, contents, execute bits and links. Two folders are the same work if this is
-    # equal: a new checkout has other file times, and so another archive.
+    # Of the names, contents, execute bits and links, and of `subfolder`. Two folders are the same
+    # work if this is equal: a new checkout has other file times, and so another archive.
     content: Sha256
     files: Annotated[int, msgspec.Meta(ge=0)]
     # The short hash of the commit that this is a copy of. A folder or a working tree has none.
     commit: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{0,64}\Z")] = ""
+    # The folder of the copy in which commands run, with `/` between its parts. Empty for the top.
+    subfolder: str = ""
 
     def __post_init__(self) -> None:
         values.label(self.name)
+        check_subfolder(self.subfolder)
+
+
+def check_subfolder(path: str) -> None:
+    """Raises BadValueError unless `path` is empty, or is printable and stays inside the copy."""
+    is_inside = {"", ".", ".."}.isdisjoint(path.split("/"))
+    is_printable = privacy.printable(path) == path and not re.search(r"[\t\n]", path)
+    if path and not (is_inside and is_printable and len(path) <= limits.PATH_BYTES):
+        raise BadValueError(f"{path[:100]!r} cannot be the folder in which commands run")
+
+
+def content_hash(files_hash: str, subfolder: str) -> str:
+    """Returns `Work.content` for files with this hash, when commands run in `subfolder`."""
+    if not subfolder:
+        return files_hash
+    return hashlib.sha256(f"{files_hash}/{subfolder}".encode()).hexdigest()
 
 
 class _HasWork(Protocol):

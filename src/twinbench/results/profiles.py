@@ -23,8 +23,17 @@ def is_profile(path: Path) -> bool:
 
 
 def save(run: Run, side: str, profile: Profile) -> None:
-    text = msgspec.json.encode(profile, order="sorted")
-    files.write_atomically(_path(run, side), gzip.compress(text, mtime=0))
+    """Until the file is small enough for `load`, the largest stacks move to `profile.missing`."""
+    while True:
+        text = msgspec.json.encode(profile, order="sorted")
+        data = gzip.compress(text, mtime=0)
+        fits = len(text) <= limits.PROFILE_BYTES and len(data) <= limits.JSON_BYTES
+        if fits or not profile.stacks:
+            break
+        largest = max(profile.stacks, key=lambda name: sum(map(len, profile.stacks[name])))
+        del profile.stacks[largest]
+        profile.missing[largest] = "its stacks are too large to store"
+    files.write_atomically(_path(run, side), data)
 
 
 def load(run: Run, side: str) -> Profile:

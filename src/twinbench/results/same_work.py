@@ -28,7 +28,7 @@ def kind_of(run: Run) -> list[object]:
         (
             run.plan.label or side.name,
             side.settings(),
-            side.work.name if side.work else "",
+            (side.work.name, side.work.subfolder) if side.work else None,
             [run.facts(field) for field in _system_fields(side) if field != "host.id"],
         )
         for side in run.plan.sides
@@ -62,8 +62,8 @@ def _content(used: Work | None) -> str | None:
 
 def _is_chosen(one: Run, side: Side, other: Run, other_side: Side) -> bool:
     """Whether the work is the experiment: nothing else differs, and it is one folder that was
-    edited, or two folders on two named sides."""
-    if not (side.work and other_side.work):
+    edited, or two folders on two named sides. Another subfolder of a repository never is."""
+    if not (side.work and other_side.work) or side.work.subfolder != other_side.work.subfolder:
         return False
     have_one_name = (one.plan.label or side.name) == (other.plan.label or other_side.name)
     if have_one_name and side.work.name != other_side.work.name:

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from twinbench.core.errors import TwinbenchError
-from twinbench.model.work import Commit, Work
+from twinbench.core.errors import BadValueError, TwinbenchError
+from twinbench.model.work import Commit, Work, check_subfolder
 from twinbench.sources import work
 from twinbench.sources.git import history
 from twinbench.sources.git.listing import Listing
@@ -13,13 +13,19 @@ from twinbench.sources.git.sieve import Sieve
 from twinbench.store.workspace import Workspace
 
 
+class MissingSubfolderError(TwinbenchError):
+    """A commit or the working tree lacks the folder in which the commands are to run."""
+
+
 class Repository:
     """The repository that holds a folder. Only the two `pack` calls write, and only to the home."""
 
-    def __init__(self, folder: Path, workspace: Workspace) -> None:
+    def __init__(self, folder: Path, workspace: Workspace, subfolder: str | None = None) -> None:
+        """Commands run in `folder`, unless `subfolder` names another one from the top."""
         self.top, self._has_working_tree = _find(folder)
+        self.subfolder = _path_from_top(folder) if subfolder is None else subfolder
         self._git = Git(self.top)
-        self._name = work.name_of(self.top)
+        self._name = work.as_label(f"{work.name_of(self.top)}/{self.subfolder}".rstrip("/"))
         self._workspace = workspace
         self._noted: set[str] = set()
 
@@ -53,12 +59,30 @@ class Repository:
 
     def _store(self, listing: Listing, commit: str) -> Work:
         packing = Packing(listing)
-        packed = packing.store(self._name, commit, self._workspace)
+        if self.subfolder and not packing.has_folder(self.subfolder):
+            raise MissingSubfolderError(
+                f"{listing.origin} has no folder '{self.subfolder}' to run the commands in",
+                "With --git, commands run in the folder that --work names, or else in the current "
+                "one. Name a folder in which git tracks files, such as the repository's top: "
+                f"{self.top}",
+            )
+        packed = packing.store(self._name, commit, self.subfolder, self._workspace)
         for note in packing.notes(str(self.top)):
             if note not in self._noted:  # a search packs many commits, of which the same is true
                 self._noted.add(note)
                 self._workspace.reporter.note(note)
         return packed
+
+
+def _path_from_top(folder: Path) -> str:
+    """Returns where `folder` lies in its working tree. It is empty for the top, or for no tree."""
+    path = Git(folder).text("rev-parse", "--show-prefix").removesuffix("/")
+    try:
+        check_subfolder(path)
+    except BadValueError as error:
+        hint = "Rename it without control characters, in UTF-8, or name another folder with --work."
+        raise TwinbenchError(error.message, hint) from None
+    return path
 
 
 def _find(folder: Path) -> tuple[Path, bool]:

@@ -22,6 +22,9 @@ from twinbench.store.workspace import Workspace
 # A repository's own settings could name a program for git to run as its file system monitor.
 _GIT_IGNORED = "git -c core.fsmonitor= ls-files -z --others --ignored --exclude-standard"
 
+# The record of a copy may name every file in it.
+_ORIGIN_BYTES = limits.WORK_ENTRIES * limits.PATH_BYTES
+
 
 class Origin(msgspec.Struct, kw_only=True):
     """What only the host knew when it made a copy. It holds paths, so it stays in the home."""
@@ -37,7 +40,7 @@ def origin_path(sha256: str, home: Home) -> Path:
 
 def origin(sha256: str, home: Home) -> Origin:
     path = origin_path(sha256, home)
-    return jsonfile.load(path, Origin) if path.exists() else Origin()
+    return jsonfile.load(path, Origin, _ORIGIN_BYTES) if path.exists() else Origin()
 
 
 def record(sha256: str, folder: str, names: Iterable[str], home: Home) -> None:
@@ -49,7 +52,7 @@ def record_ignored(sha256: str, ignored: list[str] | None, home: Home) -> None:
     used_in = sorted({*origin(sha256, home).used_in, _readable(os.getcwd())})
     path = origin_path(sha256, home)
     path.parent.mkdir(exist_ok=True)
-    jsonfile.save(path, Origin(ignored=ignored, used_in=used_in))
+    jsonfile.save(path, Origin(ignored=ignored, used_in=used_in), _ORIGIN_BYTES)
 
 
 def _ask_git(top: str, names: set[str]) -> list[str] | None:

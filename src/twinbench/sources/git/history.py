@@ -3,7 +3,7 @@
 import difflib
 import re
 
-from twinbench.core import privacy, tar
+from twinbench.core import limits, privacy, tar
 from twinbench.core.errors import TwinbenchError
 from twinbench.model.work import Commit
 from twinbench.sources.git.program import Git, said
@@ -60,7 +60,14 @@ def first_parents(git: Git, typed: str) -> list[Commit]:
     line = _log(git, "--first-parent", "--reverse", *between)
     if git.attempt("cat-file", "-e", f"{line[0].hash}~").returncode and _is_shallow(git):
         raise TwinbenchError(f"{git.folder} is a shallow clone that lacks the range", _DEEPEN)
-    return [first, *(one for one in line if one.hash in descendants)]
+    commits = [first, *(one for one in line if one.hash in descendants)]
+    if len(commits) > limits.COMMITS:
+        shorter = _quoted(f"{commits[-limits.COMMITS].short}..{end}")
+        raise TwinbenchError(
+            f"{_quoted(typed)} has {len(commits):,} commits, and the limit is {limits.COMMITS:,}",
+            f"Search it in parts, such as {shorter}.",
+        )
+    return commits
 
 
 def _log(git: Git, *arguments: str) -> list[Commit]:

@@ -11,7 +11,7 @@ from typing import IO
 from twinbench.core import limits, privacy, tar
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.tar import Kind
-from twinbench.model.work import Work
+from twinbench.model.work import Work, content_hash
 from twinbench.sources import stored_work, work_archive
 from twinbench.sources.folder import walk
 from twinbench.sources.git.listing import LINK, PROGRAM, Blob, HostFile, Listing
@@ -35,7 +35,10 @@ class Packing:
         self._links: dict[str, str] = {}
         self._pointers: list[str] = []
 
-    def store(self, name: str, commit: str, workspace: Workspace) -> Work:
+    def has_folder(self, name: str) -> bool:
+        return name in self._folders
+
+    def store(self, name: str, commit: str, subfolder: str, workspace: Workspace) -> Work:
         for folder in self._folders:
             if folder in self._files:  # unpacking would write through a link
                 raise self._listing.cannot_hold(folder)
@@ -44,7 +47,8 @@ class Packing:
         with contextlib.closing(self._chunks()) as chunks:
             sha256, _ = workspace.store.add(chunks)
         stored_work.record_ignored(sha256, [], workspace.home)
-        return Work(name, sha256, self._archive.content.hexdigest(), len(self._files), commit)
+        content = content_hash(self._archive.content.hexdigest(), subfolder)
+        return Work(name, sha256, content, len(self._files), commit, subfolder)
 
     def notes(self, origin: str) -> list[str]:
         """What the user should know about the copy, once it is stored."""
