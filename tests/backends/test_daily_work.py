@@ -133,20 +133,25 @@ def test_the_recipe_for_pull_requests_reports_and_gates(tiny, monkeypatch, cost,
     git.isolate(monkeypatch)
     page = (ROOT / "docs/work.md").read_text("utf-8")
     [recipe] = re.findall(r"(?ms)^```yaml\n(.*?)^```", page)
-    [step] = [s for s in yaml.safe_load(recipe)["jobs"]["bench"]["steps"] if "BASE" in str(s)]
+    [step] = [s for s in yaml.safe_load(recipe)["jobs"]["bench"]["steps"] if "--git" in str(s)]
     repo = git.Repo("project")
-    base = repo.commit({"app.sh": "echo 1.000"})
-    repo.commit({"app.sh": f"echo {cost}", "README": ""})
+    repo.commit({"app.sh": "echo $(busybox cat cost)e$(busybox cat power)"})
+    repo.commit({"cost": "1.000", "power": "0"})
+    repo.git("checkout", "-q", "-b", "request")
+    repo.commit({"cost": cost, "README": ""})
+    repo.git("checkout", "-q", "main")
+    repo.commit({"power": "1"}, "Someone else slows the base branch down")
+    repo.git("merge", "-q", "--no-ff", "--no-edit", "request")
+    repo.clone("checkout", "--depth", "2")
     # The image has no make, and a printed time has no noise.
     suite(build="busybox cp app.sh app", run="sh app", unit="s")
-    lines = step["run"].replace("--env debian", "--env ../env.yaml")
+    lines = step["run"].replace("--env ubuntu", "--env ../env.yaml")
     lines = lines.replace("--build 'make -j2' --command ./app", "--suite ../s.yaml")
     variables = {
-        "BASE": base,
         "GITHUB_STEP_SUMMARY": str(Path("summary.md").absolute()),
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
     }
-    done = subprocess.run(["bash", "-ec", lines], cwd="project", env=os.environ | variables)
+    done = subprocess.run(["bash", "-ec", lines], cwd="checkout", env=os.environ | variables)
     assert done.returncode == status
     assert ("2.00x slower" if status else "the same") in Path("summary.md").read_text("utf-8")
 

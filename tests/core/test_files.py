@@ -5,6 +5,8 @@ import pytest
 
 from tests.kit import write
 from twinbench.core import files
+from twinbench.core.errors import TwinbenchError
+from twinbench.model import jsonfile
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else():
@@ -24,3 +26,11 @@ def test_what_a_killed_writer_left_goes_but_a_live_writers_file_stays():
         os.utime(path, (1e9, 1e9))
     files.write_atomically(Path("a"), b"new")
     assert [path.exists() for path in (dead, live, other)] == [False, True, True]
+
+
+def test_a_json_file_too_large_to_read_again_is_not_written(tmp_path):
+    path = tmp_path / "a.json"
+    jsonfile.save(path, ["small"], limit=100)
+    with pytest.raises(TwinbenchError, match="could not be read again"):
+        jsonfile.save(path, ["large" * 20], limit=100)
+    assert b"small" in path.read_bytes()

@@ -215,3 +215,27 @@ def test_a_compilers_numbered_copies_are_one_function():
     counts, has_kernel = errands.stacks_in(attachment)
     assert (counts["app;f_[k]"], counts.total(), has_kernel) == (3, 4, True)
     assert "\x1b" not in "".join(counts)
+
+
+@pytest.mark.parametrize(("flags", "sides"), [((), 1), (("--sides=x.yaml", "--profile"), 2)])
+def test_a_run_that_was_stopped_in_its_profile_is_unfinished(cli, memory, flags, sides):
+    memory.facts["tool.perf"] = "p"
+    experiment.suite(a={})
+    experiment.sides()
+    experiment.before_sample(memory, 4 * sides, experiment.ctrl_c)  # the last side's profile
+    cli(*experiment.BENCH, *flags, status=130)
+    assert "perf record" in memory.jobs[-1].benchmarks[0].run
+    assert cli("list", "--format", "json").json()["runs"][0]["state"] == "unfinished"
+    boots = len(memory.jobs)
+    cli("bench", "--resume")
+    assert ["perf record" in job.benchmarks[0].run for job in memory.jobs[boots:]] == [True]
+    assert cli("list", "--format", "json").json()["runs"][0]["state"] == "finished"
+
+
+def test_a_profile_that_could_not_be_read_again_loses_only_its_largest_stacks(monkeypatch):
+    monkeypatch.setattr("twinbench.core.limits.PROFILE_BYTES", 1000)
+    run = runs.make({"old": [1]})
+    profiles.save(run, "old", Profile(stacks={"small": {"a;b": 1}, "large": {"a;" * 500: 1}}))
+    stored = profiles.load(run, "old")
+    assert stored.stacks == {"small": {"a;b": 1}}
+    assert stored.missing == {"large": "its stacks are too large to store"}

@@ -107,3 +107,48 @@ def test_modes_and_jobs_are_never_pooled():
 def test_another_mode_or_processor_is_refused():
     assert "JMH mode: ss" in refusal(*(save(m, [jmh(m, rawData=[[1]])]) for m in ("avgt", "ss")))
     assert "cpu: B" in refusal(*(save(cpu, dotnet_file(dotnet([1]), cpu=cpu)) for cpu in "AB"))
+
+
+def rounds_in(*paths):
+    results = load(*paths)
+    return [len(side.of(results.metrics[0].name)) for side in results.sides], results.left_out
+
+
+@pytest.mark.parametrize(
+    "launches", [[[101.23456, 99.87654]], [[101.23456], [99.87654], [100.3 / 3]]]
+)
+def test_the_exports_of_one_dotnet_run_count_once(launches):
+    full = dotnet(*launches)
+    values = [value for launch in launches for value in launch]
+    brief = full | {"Measurements": [], "Statistics": {"OriginalValues": values[::-1]}}
+    for name, benchmark in (("brief", brief), ("full", full), ("full-compressed", full)):
+        save(f"old/{name}.json", dotnet_file(benchmark))
+    rounds, left_out = rounds_in("old")
+    assert rounds == [len(launches)]
+    assert len([why for why in left_out.values() if "repeats the results" in why]) == 2
+
+
+HEADER = "round,benchmark,value,unit\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "rounds"),
+    [
+        (json.dumps(google(12.3456789)), 1),
+        (json.dumps(pytest_benchmark(0.00123456, 0.00125)), 1),
+        (json.dumps([jmh(rawData=[[10.123], [10.987]])]), 2),
+        (json.dumps({"results": [{"command": "a", "times": [0.101234, 0.102345]}]}), 2),
+        ("".join(f"BenchmarkA 9 {n} ns/op 2 allocs/op\n" for n in (1234, 1271, 1252)), 3),
+        (f"{HEADER}1,a,10.1234,s\n2,a,10.4321,s\n", 2),
+        # Separate runs do give equal values like these, so all three files count.
+        ("BenchmarkA 9 12 ns/op 12345678 B/op 1234567 allocs/op\n", 3),
+        ("BenchmarkA 1000000000 0.2534 ns/op\n", 3),
+        (f"{HEADER}1,a,12,s\n2,a,13,s\n3,a,14,s\n", 9),
+        (f"{HEADER}1,a,123456789,instructions\n", 3),
+    ],
+)
+def test_equal_files_of_a_side_count_once_unless_separate_runs_could_be_equal(text, rounds):
+    for side in ("old", "new"):
+        for copy in "abc":
+            write(f"{side}/{copy}", text)
+    assert rounds_in("old", "new")[0] == [rounds, rounds]

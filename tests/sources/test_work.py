@@ -10,7 +10,7 @@ import pytest
 from tests.kit import write
 from twinbench.core import limits, tar
 from twinbench.core.errors import TwinbenchError
-from twinbench.sources import work
+from twinbench.sources import stored_work, work
 from twinbench.sources.work import WorkPacker
 
 
@@ -130,3 +130,10 @@ def test_a_file_that_changes_size_in_mid_copy_stores_nothing(workspace, monkeypa
     with pytest.raises(TwinbenchError, match="changed while it was being copied"):
         pack(workspace)
     assert not list(workspace.home.store.glob("*"))
+
+
+def test_the_record_of_a_copy_with_many_ignored_files_can_be_read_again(workspace):
+    workspace.home.claim()
+    ignored = [f"node_modules/{'x' * 100}/{number}" for number in range(150_000)]
+    stored_work.record_ignored("a" * 64, ignored, workspace.home)
+    assert stored_work.origin("a" * 64, workspace.home).ignored == ignored

@@ -8,6 +8,7 @@ from twinbench.api import gate, options, session
 from twinbench.api.options import Name, Names
 from twinbench.api.outcomes import Comparison
 from twinbench.building import results_bundle
+from twinbench.core import command_line
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Reporter
 from twinbench.model import flags
@@ -21,7 +22,7 @@ from twinbench.store.workspace import Workspace
 def _bench_runs_in(bundle: Path, workspace: Workspace) -> list[Run]:
     runs = results_bundle.runs_in(bundle, workspace)
     if any(run.plan.kind == "bisect" for run in runs):
-        hint = f"For its report, run: bisect --resume {bundle}"
+        hint = command_line.suggestion("For its report, run", "bisect", "--resume", bundle)
         raise TwinbenchError(f"{bundle} holds a `bisect` run", hint)
     return runs
 

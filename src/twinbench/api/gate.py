@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from twinbench.api.outcomes import BenchRun, Comparison, ResultError, SlowerError
+from twinbench.core import command_line
 from twinbench.results import damage, hosts
 from twinbench.results.pooling import Results
 
@@ -55,7 +56,8 @@ def check(
         latest = max(runs, key=lambda run: run.plan.started)
         if gap := damage.first_gap(latest, prefixes):
             cause = f"run {latest.plan.id} is damaged or unfinished: {gap}"
-            raise refusal(cause, "Finish it with `bench --resume`, or measure again.")
+            lead = "Measure again, or finish it with"
+            raise refusal(cause, command_line.suggestion(lead, "bench", "--resume", latest.folder))
     if alone := [host.host for host in comparison.hosts if not host.comparisons]:
         hint = "Measure both sides on each host. To compare across hosts, add --baseline SIDE."
         raise refusal(f"only one side was measured on {alone[0]}", hint)

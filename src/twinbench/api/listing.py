@@ -3,10 +3,11 @@
 import datetime
 from pathlib import Path
 
+from twinbench.core import command_line
 from twinbench.core.errors import TwinbenchError, explaining_os_errors
 from twinbench.report import bisection, explanation, from_results
 from twinbench.report.run_list import Listed, RunList, State
-from twinbench.results import damage, judging, pooling
+from twinbench.results import damage, judging, pooling, profiles
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
 
@@ -29,7 +30,7 @@ def _listed(folder: Path) -> Listed:
         return _damaged(folder, error)
     if run.damaged_lines:
         state = "damaged"
-        conclusion += f" Lines of its samples that cannot be read: {run.damaged_lines}."
+        conclusion = f"Lines of its samples that cannot be read: {run.damaged_lines}. {conclusion}"
     return Listed(
         id=folder.name,
         folder=str(folder),
@@ -44,7 +45,7 @@ def _listed(folder: Path) -> Listed:
 
 def _findings(run: Run) -> tuple[list[str], State, str]:
     sides = [run.plan.label or side.name for side in run.plan.sides]
-    resume = f"`{run.plan.kind} --resume {run.folder}` finishes it."
+    resume = command_line.suggestion("To finish it", run.plan.kind, "--resume", run.folder)
     if run.plan.invalid:
         return sides, "invalid", f"It does not count: {run.plan.invalid}"
     if run.plan.kind == "explain":
@@ -66,7 +67,7 @@ def _findings(run: Run) -> tuple[list[str], State, str]:
     results, threshold = pooling.from_runs([run]), run.plan.threshold
     # With the rows judged here, no time goes into advice for the open ones.
     comparison = from_results.comparison(results, threshold, judging.judge(results, threshold))
-    if damage.first_gap(run, ("",)):
+    if damage.first_gap(run, ("",)) or profiles.is_interrupted(run):
         return sides, "unfinished", f"{comparison.summary} {resume}"
     return sides, "finished", comparison.summary
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from twinbench.core import assets
+from twinbench.core import assets, command_line
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Reporter
 from twinbench.model import base, lock, manifest, suite_file
@@ -107,8 +107,8 @@ class Environment:
         if changes := self.changes_since(locked):
             raise TwinbenchError(
                 f"{self.lock_path} is stale: {', '.join(changes[:8])} changed since it was written",
-                f"Run `lock --env {self.source}` to take that in; it keeps every pin that still "
-                "fits. The new image's results will not compare with the old one's.",
+                "A new lock keeps every pin that still fits, but its results will not compare with "
+                f"the old one's. To write it: {command_line.command('lock', '--env', self.source)}",
             )
         return msgspec.structs.replace(locked, manifest=self.manifest)
 

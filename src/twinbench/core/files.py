@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import glob
 import hashlib
+import ntpath
 import os
 import re
 import stat
@@ -18,12 +19,37 @@ from twinbench.core.errors import TwinbenchError
 IN_USE_SECONDS = 5.0
 # Windows' codes for: access denied, sharing violation, lock violation, folder not empty.
 _IN_USE = (5, 32, 33, 145)
+_SHORT_PATH = 247  # the most characters that every call of Windows takes without a prefix
+
+
+def long_path(path: str | Path) -> str:
+    """Returns the form of a user's path to give to the system, however long the path is.
+
+    Unless the machine has LongPathsEnabled, Windows answers that a file with a long path does not
+    exist. The prefix lifts that limit. Messages and comparisons use the path without it.
+    """
+    return with_windows_prefix(str(path)) if os.name == "nt" else str(path)
+
+
+def with_windows_prefix(path: str) -> str:
+    whole = ntpath.abspath(path)
+    if len(whole) <= _SHORT_PATH or whole.startswith(("\\\\?\\", "\\\\.\\")):
+        return path
+    return rf"\\?\UNC{whole[1:]}" if whole.startswith("\\\\") else rf"\\?\{whole}"
+
+
+def is_file(path: str | Path) -> bool:
+    return os.path.isfile(long_path(path))
+
+
+def is_folder(path: str | Path) -> bool:
+    return os.path.isdir(long_path(path))
 
 
 @contextlib.contextmanager
 def _reading(path: Path, limit: int) -> Iterator[IO[bytes]]:
     try:
-        with path.open("rb") as file:
+        with open(long_path(path), "rb") as file:
             _check_size(path, os.fstat(file.fileno()).st_size, limit)
             yield file
     except OSError as error:
@@ -80,7 +106,7 @@ def read_text(path: Path, limit: int) -> str:
 
 
 def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
+    with open(long_path(path), "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 

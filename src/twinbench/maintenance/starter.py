@@ -6,7 +6,7 @@ import platform
 import re
 from pathlib import Path
 
-from twinbench.core import assets, files
+from twinbench.core import assets, command_line, files
 from twinbench.core.errors import TwinbenchError
 from twinbench.store import mirrors
 
@@ -52,7 +52,8 @@ def texts(name: str) -> dict[Path, str]:
         hint = "Use letters, digits, '.', '_' and '-', such as my-test."
         raise TwinbenchError(f"{name!r} is not a usable name", hint)
     if assets.is_path(name):
-        raise TwinbenchError(f"'{name}' is a file's name", f"Use `init {Path(name).stem}`.")
+        hint = command_line.suggestion("Leave out its ending", "init", Path(name).stem)
+        raise TwinbenchError(f"'{name}' is a file's name", hint)
     base, packages = _system()
     found = {
         Path("envs", folder, f"{name}.yaml"): text.format(name=name, base=base, packages=packages)

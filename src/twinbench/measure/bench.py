@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from twinbench.backends.abilities import Upgradable
+from twinbench.core import command_line
 from twinbench.core import limits as bounds
 from twinbench.core.errors import TwinbenchError
 from twinbench.measure import baseline, lifetime, own_work, profiling, resume, schedule
@@ -145,9 +146,10 @@ def finish(run: Run, testbed: Testbed) -> Outcome:
     profiling.after_rounds(run, testbed)
     short = [b.name for b in run.suite.benchmarks if tally.count(b) < MIN_ROUNDS]
     if short and plan.budget.seconds:
+        longer = "bench", "--resume", run.folder, "--time", f"{2 * plan.budget.seconds:.12g}s"
         workspace.reporter.note(
             f"The time did not allow {MIN_ROUNDS} rounds of: {', '.join(short)}. For more, raise "
-            f"the total: bench --resume {run.folder} --time {2 * plan.budget.seconds:g}s"
+            f"the total: {command_line.command(*longer)}"
         )
     backend = testbed.backend(plan.sides[0].backend)
     if len(plan.sides) == 1 and isinstance(backend, Upgradable):

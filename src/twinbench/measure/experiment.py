@@ -7,6 +7,7 @@ import msgspec
 
 from twinbench import backends
 from twinbench.building import build, environment, share, shared_work
+from twinbench.core import command_line
 from twinbench.core.errors import TwinbenchError
 from twinbench.measure import flag_sides, own_work
 from twinbench.model import sides as sides_file
@@ -46,7 +47,9 @@ class Draft:
             if shared.runs and shared.runs[0].plan.kind != "bench":
                 raise TwinbenchError(
                     f"{choice.bundle} holds a `bisect` run",
-                    f"For its report, run: bisect --resume {choice.bundle}",
+                    command_line.suggestion(
+                        "For its report, run", "bisect", "--resume", choice.bundle
+                    ),
                 )
             shared = self._with_users_work(shared, workspace, has_own_suite=bool(chosen))
             self.manifest, self.authors_runs = shared.lock.manifest, shared.runs

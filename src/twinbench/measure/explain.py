@@ -102,7 +102,7 @@ def _plan(runs: list[Run], choice: Choice, budget: Budget, testbed: Testbed) -> 
     if not changes:
         raise TwinbenchError(
             "no benchmark shows a real difference between these sides, so there is none to explain",
-            "If rows are unsure, settle them first: `bench --resume RUN --max-rounds 10`.",
+            "If rows are unsure, settle them first. The report of those runs gives the command.",
         )
     plan = switches.plan(baseline, side, changes, testbed)
     testbed.workspace.reporter.note(_describe(plan))

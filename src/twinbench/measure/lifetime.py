@@ -6,7 +6,7 @@ from pathlib import Path
 
 from twinbench.backends.abilities import Resident
 from twinbench.building import build
-from twinbench.core import files
+from twinbench.core import command_line, files
 from twinbench.core.errors import TwinbenchError
 from twinbench.measure import resume
 from twinbench.measure.testbed import Testbed
@@ -23,9 +23,8 @@ from twinbench.store.workspace import Workspace
 
 def require_kind(run: Run, kind: str) -> None:
     if run.plan.kind != kind:
-        raise TwinbenchError(
-            f"{run.folder} is a `{run.plan.kind}` run", f"Use `{run.plan.kind} --resume` for it."
-        )
+        hint = command_line.suggestion("Resume it with", run.plan.kind, "--resume", run.folder)
+        raise TwinbenchError(f"{run.folder} is a `{run.plan.kind}` run", hint)
 
 
 def check_ready(results: Path, workspace: Workspace) -> None:
@@ -86,7 +85,7 @@ def _resumable(run: Run, workspace: Workspace, *, is_new: bool) -> Iterator[None
         if isinstance(error, TwinbenchError) and is_new and not (run.boots or run.plan.invalid):
             files.remove_tree(run.folder)
         elif not run.plan.invalid:
-            command = f"{run.plan.kind} --resume {run.folder}"
+            command = command_line.command(run.plan.kind, "--resume", run.folder)
             workspace.reporter.note(f"What was measured is saved. Go on with: {command}")
         raise
     workspace.reporter.note(f"Saved in {run.folder}")

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from twinbench.core import compression, limits, privacy, process
+from twinbench.core import command_line, compression, limits, privacy, process
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest import errands, printed
 from twinbench.guest.channel import OutOfTimeError
@@ -51,16 +51,23 @@ def after_rounds(run: Run, testbed: Testbed) -> None:
         reporter.note("There is no profile, since the image lacks perf. Add it to `packages`.")
         return
     allowed = max(_SHARE * seconds_spent(run.boots.values()), _LEAST_SECONDS)
+    wanted: list[tuple[Side, Profile]] = []
     for side in sides:
         profile = profiles.load(run, side.name)
-        if profile.missing and not asked:
-            continue
+        if asked or set(profile.missing.values()) <= {profiles.INTERRUPTED}:
+            # Saved before the first boot, so that a run which is stopped here counts as unfinished.
+            lacking = (b.name for b in run.suite.benchmarks if b.name not in profile.stacks)
+            profile.missing = dict.fromkeys(lacking, profiles.INTERRUPTED)
+            profiles.save(run, side.name, profile)
+            wanted.append((side, profile))
+    for side, profile in wanted:
         with reporter.progress(f"Profiling {side.name}", None, ""):
             _Profiler(run, testbed, side, profile).fill(math.inf if asked else allowed)
         profiles.save(run, side.name, profile)
         for reason in dict.fromkeys(profile.missing.values()):
             names = ", ".join(name for name, why in profile.missing.items() if why == reason)
-            remedy = f" To add it: bench --resume {run.folder} --profile" * (reason == _NO_TIME)
+            command = command_line.command("bench", "--resume", run.folder, "--profile")
+            remedy = f" To add it: {command}" if reason == _NO_TIME else ""
             reporter.note(f"There is no profile of {names} on {side.name}: {reason}.{remedy}")
 
 

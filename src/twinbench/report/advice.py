@@ -1,8 +1,11 @@
 """What to type next."""
 
-import shlex
+import math
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
+from twinbench.core import command_line, limits
+from twinbench.core.home import Home
 from twinbench.model.budget import MIN_ROUNDS
 from twinbench.report import wording
 from twinbench.report.comparison import Row
@@ -14,8 +17,43 @@ from twinbench.stats import outlook, verdict
 _TEXT_FLAGS = ("env", "bundle", "sides", "suite", "backend", "label")
 
 
-def command(run: Run) -> str:
-    """For another run like this one."""
+def shared_command(run: Run) -> str:
+    """Returns the command that measured a run, with nothing in it of the user's installation."""
+    return command_line.join([command_line.NAME, *_arguments(run)])
+
+
+def repeat_command(run: Run) -> str:
+    """Returns the command for another run like this one, in the same folder of results."""
+    return command_line.command(*_arguments(run), *_results_flag(run))
+
+
+def compare_command(run: Run) -> str:
+    return command_line.command("compare", *_results_flag(run))
+
+
+def resume_command(run: Run, *flags: str) -> str:
+    """Returns an empty string for a run that was read from a bundle, and so cannot go on."""
+    if _is_from_bundle(run):
+        return ""
+    return command_line.command(run.plan.kind, "--resume", run.folder, *flags)
+
+
+def resuming(lead: str, run: Run, *flags: str) -> Iterator[str]:
+    """Yields the advice to resume a run with these flags, unless it is from a bundle."""
+    if not _is_from_bundle(run):
+        yield command_line.suggestion(lead, run.plan.kind, "--resume", run.folder, *flags)
+
+
+def _is_from_bundle(run: Run) -> bool:
+    return run.folder.is_relative_to(Home().scratches)
+
+
+def _results_flag(run: Run) -> list[str]:
+    results = run.folder.parent
+    return [] if results == Path("results") else ["--results", str(results)]
+
+
+def _arguments(run: Run) -> list[str]:
     choice, budget = run.plan.choice, run.plan.budget
     named = {flag: [getattr(choice, flag)] for flag in _TEXT_FLAGS}
     named |= {"only": [",".join(choice.only)], "vm": ["current" if choice.vm_current else ""]}
@@ -26,7 +64,7 @@ def command(run: Run) -> str:
         "read": [choice.read],
         "warmup": ["" if choice.warmup is None else str(choice.warmup)],
     }
-    words = ["twinbench", "bench"]
+    words = ["bench"]
     for flag, values in named.items():
         words += [word for value in filter(None, values) for word in (f"--{flag}", value)]
     if run.suite.quick:
@@ -34,45 +72,60 @@ def command(run: Run) -> str:
     words += {"yes": ["--profile"], "no": ["--no-profile"]}.get(choice.profile, [])
     words += ["--same-output"] * choice.same_output
     if budget.finishes_rounds:  # only the default does
-        return shlex.join(words)
+        return words
     if budget.seconds:
-        return shlex.join([*words, "--time", f"{budget.seconds:.12g}s"])
+        return [*words, "--time", f"{budget.seconds:.12g}s"]
     words += ["--rounds", str(budget.rounds)]
     if budget.max_rounds > budget.rounds:
         words += ["--max-rounds", str(budget.max_rounds)]
-    return shlex.join(words)
+    return words
 
 
-def longer(run: Run) -> str:
+def longer(run: Run) -> tuple[str, str]:
     """The flag that makes a resumed run twice as long."""
     budget = run.plan.budget
     if budget.seconds:
-        return f"--time {2 * budget.seconds:.12g}s"
-    return f"--rounds {max(2 * budget.rounds, MIN_ROUNDS)}"
+        return "--time", f"{2 * budget.seconds:.12g}s"
+    return "--rounds", str(max(2 * budget.rounds, MIN_ROUNDS))
+
+
+def longer_search(run: Run, sides: int) -> list[str]:
+    """Returns the flags that raise the limits of a search along this many sides."""
+    budget, flags = run.plan.budget, []
+    if budget.max_rounds < limits.ROUNDS:
+        flags += ["--max-rounds", str(limits.ROUNDS)]
+    if budget.seconds or not flags:
+        # The steps share --time, so this lets each take as long as the whole search has taken.
+        spent = sum(boot.seconds + boot.lead for boot in run.boots.values())
+        steps = sides.bit_length() + 2
+        flags += ["--time", f"{math.ceil(steps * max(budget.seconds or spent, 1))}s"]
+    return flags
 
 
 def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
     """Each piece of advice comes once, however many rows it is for. The best comes first."""
     baseline, *others = results.sides
+    for run in results.runs:
+        if run.damaged_lines:
+            yield from resuming("To take the samples that were lost", run)
     if coarse := sorted({row.benchmark for row in rows if row.unsure_because == "clock"}):
         yield f"To settle {wording.listed(coarse)}, make a sample longer, or print more digits."
     rows = [row for row in rows if row.unsure_because != "clock"]
     rows = [row for row in rows if not (row.is_withheld or row.is_on_one_side)]
     interleaved = {side.name for side in others if side.runs & baseline.runs}
     if any(row.verdict in verdict.OPEN and row.side in interleaved for row in rows):
-        if spent := max(run.plan.budget.seconds or 0 for run in results.runs):
+        latest = results.runs[-1]
+        if spent := latest.plan.budget.seconds:
             longer = f"{4 * spent / 60:.12g}m" if 4 * spent % 60 == 0 else f"{4 * spent:.12g}s"
-            yield f"To settle the open rows, allow four times as long: bench --time {longer}."
+            lead = "To settle the open rows, allow four times as long"
+            yield from resuming(lead, latest, "--time", longer)
         else:
-            latest = results.runs[-1].plan
-            yield (
-                f"To settle the open rows, go on with them alone: bench --resume {latest.id} "
-                f"--max-rounds {4 * max(latest.budget.max_rounds, MIN_ROUNDS)}"
-            )
+            rounds = min(4 * max(latest.plan.budget.max_rounds, MIN_ROUNDS), limits.ROUNDS)
+            lead = "To settle the open rows, go on with them alone"
+            yield from resuming(lead, latest, "--max-rounds", str(rounds))
     is_counted = any(r.side in interleaved and (r.counters or r.same_counters) for r in rows)
     if is_counted and baseline.facts("tool.perf") and not baseline.profiles:
-        run = results.runs[-1].plan.id
-        yield f"To see which functions changed: bench --resume {run} --profile"
+        yield from resuming("To see which functions changed", results.runs[-1], "--profile")
     for side in others:
         if drift.between(baseline, side).machine_changed:
             continue

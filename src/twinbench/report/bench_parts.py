@@ -8,7 +8,7 @@ from twinbench.model.budget import MIN_ROUNDS
 from twinbench.report import advice, comparison_parts, sections, wording
 from twinbench.report.cautions import Kind
 from twinbench.report.comparison import Comparison, Measurement
-from twinbench.report.parts import Code, Heading, Notice, Part, Sentence, Table, View, only
+from twinbench.report.parts import Heading, Notice, Part, Sentence, Suggested, Table, View, only
 from twinbench.results.run import Run
 
 _WORTH_FINDING = 0.12  # the smallest of the changes that upgrades are known for
@@ -17,7 +17,7 @@ _WORTH_FINDING = 0.12  # the smallest of the changes that upgrades are known for
 def of(found: Comparison, run: Run, way_back: str, author: Comparison | None) -> Iterator[Part]:
     """With `way_back`, the run may be a baseline that cannot be measured again."""
     closing, table = list(_beside(author, found)) if author else [], None
-    steps = list(sections.next_steps(found.next_steps))
+    steps = list(sections.next_steps(found.next_steps, advice.compare_command(run)))
     if way_back:
         side = next(side for side in found.sides if run.plan.id in side.runs)
         kind = backends.named(run.plan.sides[0].backend).fields
@@ -31,7 +31,7 @@ def of(found: Comparison, run: Run, way_back: str, author: Comparison | None) ->
         rows += ([*comparison_parts.values(m), _reach(m)] for m in own)
         again = (
             Sentence("For a second sitting, restart Windows and run:"),
-            Code([advice.command(run)]),
+            Suggested([advice.repeat_command(run)]),
         )
         if found.comparisons:
             steps += only(View.MORE_ADVICE, *again, Heading("As a baseline"), Table(rows))
@@ -56,11 +56,12 @@ def _too_coarse(found: Comparison, run: Run) -> Iterator[Part]:
         item for item in items if item.min and (item.detectable or math.inf) > 1 + _WORTH_FINDING
     ]
     if len(found.sides) == 1 and not found.hosts and 2 * len(coarse) > len(items):
-        rows, more = wording.counted(len(items), "row"), advice.longer(run)
+        rows = wording.counted(len(items), "row")
         alert = Kind.COARSE_BASELINE(
-            change=_WORTH_FINDING, count=len(coarse), rows=rows, run=run.plan.id, more=more
+            change=_WORTH_FINDING, count=len(coarse), rows=rows, run=run.plan.id
         )
         yield Notice(alert.fact, alert.remedy, True, shown=View.ADVICE)
+        yield Suggested([advice.resume_command(run, *advice.longer(run))], shown=View.ADVICE)
 
 
 def _beside(author: Comparison, own: Comparison) -> Iterator[Part]:

@@ -11,7 +11,7 @@ from twinbench.model import FORMAT
 from twinbench.model.bisect_plan import BisectPlan
 from twinbench.model.suite import Metric
 from twinbench.model.work import Commit
-from twinbench.report import checks, from_results, wording
+from twinbench.report import advice, checks, from_results, wording
 from twinbench.report.cautions import Caution
 from twinbench.report.comparison import Command
 from twinbench.results import pooling
@@ -86,6 +86,7 @@ class Bisection(msgspec.Struct, frozen=True, kw_only=True):
     commands: list[Command]
     setup: dict[str, str]
     run: str
+    resume_command: str = ""  # gives this report again; not in the JSON
 
 
 def of(run: Run, plan: BisectPlan, findings: Mapping[str, Finding]) -> Bisection:
@@ -113,12 +114,13 @@ def of(run: Run, plan: BisectPlan, findings: Mapping[str, Finding]) -> Bisection
         skipped=plan.skipped,
         threshold=run.plan.threshold,
         notes=[*_notes(run, plan), *from_results.skipped([run])],
-        next_steps=list(_next_steps(run, findings)),
+        next_steps=list(_next_steps(run, plan, findings)),
         warnings=list(map(str, cautions)),
         cautions=cautions,
         commands=from_results.commands(results),
         setup=from_results.setup_of_search(results) | _kernels(run, plan),
         run=run.plan.id,
+        resume_command=advice.resume_command(run),
     )
 
 
@@ -199,13 +201,11 @@ def _kernels(run: Run, plan: BisectPlan) -> dict[str, str]:
     }
 
 
-def _next_steps(run: Run, findings: Mapping[str, Finding]) -> Iterator[str]:
+def _next_steps(run: Run, plan: BisectPlan, findings: Mapping[str, Finding]) -> Iterator[str]:
     still_open = {row: one for row, one in findings.items() if one.outcome in ("noise", "unsure")}
     if unsettled := [row for row, one in still_open.items() if one.ran_out]:
-        yield (
-            f"More rounds may settle {wording.listed(unsettled)}: run `bisect --resume "
-            f"{run.plan.id}` with a higher --time or --max-rounds, best on a quiet machine."
-        )
+        lead = f"More rounds may settle {wording.listed(unsettled)}, best on a quiet machine"
+        yield from advice.resuming(lead, run, *advice.longer_search(run, len(plan.sides)))
     if lost := [row for row, one in still_open.items() if one.span and not one.ran_out]:
         yield (
             "Fresh rounds did not show the change that the search followed in "

@@ -36,7 +36,7 @@ def of(found: Bisection) -> Iterator[Part]:
     yield from _skipped(found)
     yield from map(Sentence, found.notes)
     yield from sections.warnings(found.cautions)
-    yield from sections.next_steps(found.next_steps, f"bisect --resume {found.run}")
+    yield from sections.next_steps(found.next_steps, found.resume_command)
     searched = {one.benchmark for one in found.changes} | {one.benchmark for one in found.ranges}
     for row in (row for row in found.rows if row.benchmark in searched):
         yield from only(View.DETAIL, Heading(row.benchmark), _plot(found, row))

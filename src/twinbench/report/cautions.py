@@ -35,7 +35,7 @@ class Kind(enum.Enum):
     COARSE_BASELINE = (
         "As a baseline, run {run} is too coarse to show a change of {change:.0%} in {count} of "
         "its {rows}, and it cannot be measured again after an upgrade.",
-        "Close other programs, and improve it now: bench --resume {run} {more}",
+        "Close other programs, and improve it now:",
         "alert",
     )
     MEASURED_APART = (
@@ -109,7 +109,7 @@ class Kind(enum.Enum):
     )
     DAMAGED_LINES = (
         "In run {run}, {count} line(s) of samples were damaged or cut off, and skipped.",
-        "`bench --resume` takes what is missing.",
+        "Resuming the run takes what is missing.",
     )
     LATEST_LEFT_OUT = "The latest run, {run}, is left out: {why}", ""
     ONE_SIDED_HOSTS = "Only one side was measured on {hosts}.", "Measure the other one there too."

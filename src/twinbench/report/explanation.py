@@ -5,7 +5,7 @@ import msgspec
 from twinbench.model import FORMAT
 from twinbench.model.budget import THRESHOLD
 from twinbench.model.explain_plan import ExplainPlan
-from twinbench.report import checks, from_results, wording
+from twinbench.report import advice, checks, from_results, wording
 from twinbench.report.cautions import Caution
 from twinbench.report.comparison import Command
 from twinbench.results import pooling
@@ -44,6 +44,7 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
     setup: dict[str, str]
     commands: list[Command]
     run: str = ""
+    resume_command: str = ""  # gives this report again; not in the JSON
 
 
 def of(plan: ExplainPlan, found: dict[tuple[int, str], Estimate], run: Run | None) -> Explanation:
@@ -61,6 +62,7 @@ def of(plan: ExplainPlan, found: dict[tuple[int, str], Estimate], run: Run | Non
         setup=from_results.setup_of_search(results),
         commands=from_results.commands(results),
         run=run.plan.id if run else "",
+        resume_command=advice.resume_command(run) if run else "",
     )
     for change in plan.changes:
         benchmark, higher_is_better = change.benchmark, change.higher_is_better

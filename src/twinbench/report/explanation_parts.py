@@ -34,6 +34,6 @@ def of(found: Explanation) -> Iterator[Part]:
         yield Sentence(f"Could not be switched: {wording.plain('; '.join(found.not_switched))}")
     yield from sections.warnings(found.cautions)
     if found.run:
-        yield from sections.next_steps([], f"explain --resume {found.run}")
+        yield from sections.next_steps([], found.resume_command)
         yield from only(View.DETAIL, Heading("Method"), Sentence(_METHOD, "soft"))
         yield from sections.setup(found.setup | {"run": found.run}, found.commands)

@@ -8,6 +8,7 @@ import statistics
 
 import msgspec
 
+from twinbench.core import privacy
 from twinbench.core.errors import TwinbenchError
 from twinbench.report import comparison_parts, host_parts, wording
 from twinbench.report.comparison import Comparison, HostComparison
@@ -28,7 +29,12 @@ _BASE_UNITS = {
 
 
 def as_json(value: object) -> str:
-    return json.dumps(msgspec.to_builtins(value), indent=2, allow_nan=False) + "\n"
+    """A report gets shared, so the paths in its commands lose the user's name."""
+    fields = msgspec.to_builtins(value)
+    fields.pop("resume_command", None)
+    if "next_steps" in fields:
+        fields["next_steps"] = list(map(privacy.hide_names, fields["next_steps"]))
+    return json.dumps(fields, indent=2, allow_nan=False) + "\n"
 
 
 def comparison_json(comparison: Comparison) -> str:
@@ -45,7 +51,7 @@ def as_folded(comparison: Comparison) -> str:
     if not comparison.stacks:
         raise TwinbenchError(
             "these results hold no profile" + " of one host" * bool(comparison.hosts),
-            "Take one with `bench --resume RUN --profile`, and name one host's runs with --run.",
+            "Resume the run with --profile to take one, and name one host's runs with --run.",
         )
     lines = []
     for before, one in zip([None, *comparison.stacks], comparison.stacks, strict=False):

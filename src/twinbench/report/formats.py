@@ -4,9 +4,20 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from twinbench.core.privacy import printable
+from twinbench.core.privacy import hide_names, printable
 from twinbench.report.layout import Page, flat
-from twinbench.report.parts import Code, Heading, Notice, Part, Plot, Rows, Sentence, Table, View
+from twinbench.report.parts import (
+    Code,
+    Heading,
+    Notice,
+    Part,
+    Plot,
+    Rows,
+    Sentence,
+    Suggested,
+    Table,
+    View,
+)
 from twinbench.report.plots import Line
 from twinbench.sources.folder import mark
 from twinbench.stats.verdict import REAL
@@ -19,6 +30,10 @@ def render(parts: Iterable[Part], form: str, encoding: str, verbose: bool) -> st
     text_view = View.VERBOSE if verbose else View.BRIEF
     view = {"markdown": View.POST, "html": View.PAGE}.get(form, text_view)
     shown = [part for part in parts if view in part.shown]
+    if view is not text_view:
+        shown = [
+            Code([*map(hide_names, p.lines)]) if isinstance(p, Suggested) else p for p in shown
+        ]
     if view is View.POST:
         blocks = ("\n".join(_markdown(part)) + "\n\n" for part in shown)
         return mark.signed("".join(blocks), "[//]: # {}")

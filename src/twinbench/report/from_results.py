@@ -51,7 +51,7 @@ def comparison(
         notes=[*_notes(sides), *_same_commit(sides), *unprofiled, *skipped(runs)],
         runs_used=[run.plan.id for run in runs],
         runs_left_out=results.left_out,
-        reproduce=list(dict.fromkeys(advice.command(run) for run in runs)),
+        reproduce=list(dict.fromkeys(advice.shared_command(run) for run in runs)),
         commands=commands(results),
         next_steps=list(advice.next_steps(results, judged)),
         stacks=list(causes.all_stacks(results, stacks)) if advise else [],

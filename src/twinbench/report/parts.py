@@ -57,6 +57,10 @@ class Code(Part, frozen=True):
     lines: list[str]
 
 
+class Suggested(Code, frozen=True):
+    """A command for the user to paste. Its paths may hold their name, which only text shows."""
+
+
 class Plot(Part, frozen=True):
     """Ratios with their intervals. Outside HTML, it is a table of its lines' cells."""
 

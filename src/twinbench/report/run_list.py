@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from twinbench.core import command_line
 from twinbench.model import FORMAT
 from twinbench.report import wording
 from twinbench.report.layout import Page
@@ -42,7 +43,9 @@ def as_text(found: RunList, results: str, encoding: str) -> str:
         if run.state != "finished":
             parts.append(run.state.upper())
         page.say(" | ".join(parts))
-        page.say(run.conclusion, "    ")
+        conclusion, command = command_line.split_suggestion(run.conclusion)
+        page.say(conclusion, "    ")
+        page.code([command] if command else [])
     if not found.runs:
         page.say(f"There are no runs in {results}. `bench` makes one.")
     return str(page)

@@ -3,9 +3,20 @@
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from twinbench.core import command_line
 from twinbench.report.cautions import Caution
 from twinbench.report.comparison import Command
-from twinbench.report.parts import Code, Heading, Notice, Part, Sentence, Table, View, only
+from twinbench.report.parts import (
+    Code,
+    Heading,
+    Notice,
+    Part,
+    Sentence,
+    Suggested,
+    Table,
+    View,
+    only,
+)
 
 
 def opening(title: str, summary: str, cautions: Iterable[Caution] = ()) -> Iterator[Part]:
@@ -21,11 +32,22 @@ def warnings(cautions: Iterable[Caution]) -> Iterator[Part]:
             yield Notice(f"Warning: {one.fact}", one.remedy, False, shown=shown)
 
 
-def next_steps(steps: Sequence[str], command: str = "compare") -> Iterator[Part]:
-    """The brief text has one. `command` is the one that gives this report again."""
-    more = f"For more, use `{command}` with --verbose, or with --output report.html or report.md."
-    yield Sentence(steps[0] if steps else more, shown=View.BRIEF)
-    yield from only(View.MORE_ADVICE, *map(Sentence, steps))
+def next_steps(steps: Sequence[str], command: str = "") -> Iterator[Part]:
+    """The brief text has one. `command` gives this report again, if what was typed does not."""
+    more = "add --verbose, or --output report.html or report.md"
+    if steps:
+        yield from only(View.BRIEF, *suggestion(steps[0]))
+    elif command:
+        yield from only(View.BRIEF, Sentence(f"For more, {more}, to:"), Suggested([command]))
+    else:
+        yield Sentence(f"For more, {more}.", shown=View.BRIEF)
+    yield from only(View.MORE_ADVICE, *(part for step in steps for part in suggestion(step)))
+
+
+def suggestion(text: str) -> list[Part]:
+    """Returns a piece of advice as parts. Its command, if it has one, is never wrapped."""
+    sentence, command = command_line.split_suggestion(text)
+    return [Sentence(sentence), Suggested([command])] if command else [Sentence(sentence)]
 
 
 def setup(

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
+from twinbench.core import command_line
 from twinbench.core.errors import TwinbenchError
 from twinbench.model import suite
 from twinbench.results import comparable, damage, hosts, importing, misread, pooling, sample_doubts
@@ -20,7 +21,7 @@ def from_samples(
     force: bool = False,
     baseline: str | None = None,
 ) -> Results:
-    read = importing.load(paths)
+    read, left_out = importing.without_copies(importing.load(paths))
     sides, samples = importing.combine(read)
     wanted = set(suite.matching(list(dict.fromkeys(s.benchmark for s in samples)), only))
     samples = [sample for sample in samples if sample.benchmark in wanted]
@@ -32,7 +33,9 @@ def from_samples(
         )
     is_from_tool = not all(file.is_csv for file in read)
     few = sample_doubts.rows_of_few_processes(samples) if is_from_tool else set()
-    if few and force:
+    if few and not force:
+        left_out["repetitions as rounds"] = sample_doubts.ONE_PROCESS
+    elif few:
         samples = list(sample_doubts.as_rounds(samples, few))
         problems.append(
             "repetitions in one process count as rounds, so the intervals are too narrow"
@@ -40,7 +43,7 @@ def from_samples(
     return dataclasses.replace(
         hosts.with_baseline(pooling.from_hand(sides, samples), baseline),
         forced=problems,
-        left_out={"repetitions as rounds": sample_doubts.ONE_PROCESS} if few and not force else {},
+        left_out=left_out,
         not_interleaved=is_from_tool,
     )
 
@@ -55,7 +58,9 @@ def from_runs(
     if searches := [run for run in runs if run.plan.kind == "bisect"]:
         raise TwinbenchError(
             f"{searches[0].folder} is a `bisect` run, whose sides did not all take turns",
-            f"For its report, run: bisect --resume {searches[0].folder}",
+            command_line.suggestion(
+                "For its report, run", "bisect", "--resume", searches[0].folder
+            ),
         )
     rows = list(dict.fromkeys(row for run in runs for row in run.benchmarks_by_row()))
     unwanted = set(rows) - set(suite.matching(rows, only))
@@ -83,7 +88,8 @@ def from_runs(
         )
     found = hosts.pool(runs, baseline)
     if not (found.sides or found.hosts):
-        raise TwinbenchError("no benchmark was finished in these runs", "Use `bench --resume RUN`.")
+        hint = command_line.suggestion("Go on with", "bench", "--resume", runs[-1].folder)
+        raise TwinbenchError("no benchmark was finished in these runs", hint)
     return dataclasses.replace(found, forced=problems)
 
 

@@ -1,14 +1,17 @@
 """Reading files of samples: which tool wrote each, and what its sides are."""
 
 import io
+import math
 import re
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
 from twinbench.core import compression, files, limits
 from twinbench.core.errors import ArchiveError, TwinbenchError
 from twinbench.core.privacy import printable
+from twinbench.model import units
 from twinbench.results import go_benchmarks, hyperfine, sample_rows, samples_csv, tool_json
 from twinbench.results.samples_file import FileSample
 
@@ -31,6 +34,10 @@ _SUMMARIES = [
         "Name the run with --run, or export it with --format benchstat.",
     ),
 ]
+
+# Two files with equal values are one run if two runs are less likely than this to be so alike.
+_COPY_PROBABILITY = 0.001
+_LEAST_NOISE = Decimal("0.001")  # the share by which times vary even on the quietest machine
 
 
 class SamplesFile(NamedTuple):
@@ -58,7 +65,7 @@ def _files_in(path: Path) -> list[Path]:
     """Tools put summaries beside their JSON, so where a folder has JSON, only that is read."""
     if not path.is_dir():
         return [path]
-    every = [file for file in files.matching(path, r"[^.].*") if file.is_file()]
+    every = [file for file in files.matching(path, r"[^.].*") if files.is_file(file)]
     if not every:
         raise TwinbenchError(f"{path}: the folder holds no files", "Name the one that does.")
     return [file for file in every if file.name.lower().endswith((".json", ".json.gz"))] or every
@@ -102,6 +109,61 @@ def _refuse_a_summary(text: str, origin: str) -> None:
             raise TwinbenchError(f"{origin}: {cause}", hint) from None
     if re.search(r'"(results|[bB]enchmarks|jmhVersion|machine_info)" *:', text[:4000]):
         raise TwinbenchError(f"{origin}:1: other text stands before the JSON", "Remove it.")
+
+
+def without_copies(read: Sequence[SamplesFile]) -> tuple[list[SamplesFile], dict[str, str]]:
+    """Returns the files with each run of a tool once, and why each other file is left out.
+
+    A tool may write one run to several files, as BenchmarkDotNet's exporters do. Of those, the one
+    that tells the most rounds apart is kept.
+    """
+    found = list(_samples(read, can_be_sides=len({file.path for file in read}) > 1))
+    most_rounds_first = sorted(range(len(read)), key=lambda at: -len({s.round for s in found[at]}))
+    originals: dict[object, int] = {}
+    copies: dict[int, int] = {}
+    for at in most_rounds_first:
+        values = _values_by_row(found[at], str(read[at].path))
+        if _probability_of_repeating(values) < _COPY_PROBABILITY:
+            original = originals.setdefault(frozenset(values.items()), at)
+            if original != at:
+                copies[at] = original
+
+    def name(at: int) -> str:
+        path = Path(read[at].origin)
+        return printable(f"{path.parent.name}/{path.name}".lstrip("/"))
+
+    reasons = {name(at): f"it repeats the results of {name(first)}" for at, first in copies.items()}
+    return [file for at, file in enumerate(read) if at not in copies], reasons
+
+
+_Values = dict[tuple[str, str, str], tuple[Decimal, ...]]  # sorted, by side, benchmark and unit
+
+
+def _values_by_row(samples: Sequence[FileSample], default_side: str) -> _Values:
+    """Values are rounded, since two exports of one run may differ in a float's last bits."""
+    rows: dict[tuple[str, str, str], list[Decimal]] = {}
+    for sample in samples:
+        if sample.value is not None and math.isfinite(sample.value):
+            key = sample.side or default_side, sample.benchmark, sample.unit
+            rows.setdefault(key, []).append(Decimal(f"{sample.value:.10g}").normalize())
+    return {key: tuple(sorted(values)) for key, values in rows.items()}
+
+
+def _probability_of_repeating(values: _Values) -> float:
+    """Estimates how likely another run is to give exactly these values.
+
+    Counts and sizes can be the same in every run, so only times and rates are evidence. Each of
+    those is taken to fall anywhere in its row's range, in steps of the last printed digit.
+    """
+    probability = 1.0
+    for (_, _, unit), row in values.items():
+        parsed = units.parse(unit)
+        if parsed.kind == "time" or parsed.period:
+            digit = Decimal(10) ** min(int(value.as_tuple().exponent) for value in row)
+            spread = max(row[-1] - row[0], _LEAST_NOISE * row[-1])
+            possible = 1 + float(spread / digit)
+            probability *= math.prod((n + 1) / possible for n in range(len(set(row))))
+    return probability
 
 
 def combine(read: Sequence[SamplesFile]) -> tuple[list[str], list[FileSample]]:

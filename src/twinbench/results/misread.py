@@ -1,6 +1,7 @@
 """Stored values that their own output does not give by today's rules, as 12.3 for `12.3k`.
 
-A stored run is never changed. Its logs hold what was printed, so they are read again.
+A stored run is never changed. Its logs hold what was printed, so they are read again. That is done
+only for samples without a `step`: the release that brought today's rules also began to store it.
 """
 
 import contextlib
@@ -10,12 +11,14 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from twinbench import __version__
 from twinbench.core import files, limits
 from twinbench.core.errors import BadValueError, TwinbenchError
 from twinbench.guest import printed
 from twinbench.model.suite import Benchmark
 from twinbench.results.run import Run, Take
+
+# What a log has in place of a user's name, a host's name, a password or a secret.
+_MASK = re.compile(r"<user>|<host>|<secret\b[^>\n]*>|\*\*\*@")
 
 
 class Misread(NamedTuple):
@@ -34,8 +37,6 @@ class Misread(NamedTuple):
 
 def in_run(run: Run) -> Iterator[Misread]:
     """The first such value of each row."""
-    if run.plan.twinbench == __version__:
-        return
     for row, benchmark in run.benchmarks_by_row().items():
         if benchmark.read != "number" or row != benchmark.name:
             continue
@@ -52,15 +53,17 @@ def in_run(run: Run) -> Iterator[Misread]:
 
 
 def _logged(run: Run, name: str, cell: Take) -> Iterator[tuple[str, float]]:
-    """Each value with its output, if the log has one output for each sample."""
+    """Each value that older rules read, with its output, if the log has one for each sample."""
+    if all(sample.value is None or sample.step is not None for sample in cell.samples):
+        return
     try:
-        log = files.read_text(run.log_path(cell.boot.number), limits.SAMPLES_BYTES)
+        log = files.read_text(run.log_path(cell.boot.number), limits.RUN_SAMPLES_BYTES)
     except TwinbenchError:
         return
     step = rf"(?ms)^== {re.escape(name)}: run, exit status [^\n]*\n(.*?)(?=^== \S[^\n]*, exit |\Z)"
     if len(outputs := re.findall(step, log)) == len(cell.samples):
         for output, sample in zip(outputs, cell.samples, strict=True):
-            if sample.value is not None:
+            if sample.value is not None and sample.step is None:
                 yield output, sample.value
 
 
@@ -71,8 +74,27 @@ def _check(benchmark: Benchmark, logged: str, stored: float) -> Misread | None:
         with contextlib.suppress(BadValueError):
             if math.isclose(printed.number(output, benchmark.pattern, benchmark.unit), stored):
                 return None
+    unaltered = _unaltered_end(lines)
     try:
-        found, right = printed.reading(logged, benchmark.pattern, benchmark.unit)
+        found, right = printed.reading(unaltered, benchmark.pattern, benchmark.unit)
     except BadValueError as error:
+        if unaltered != logged:  # the value may have stood in a line that was altered
+            return None
         return Misread(benchmark.name, error.message, stored, math.nan)
+    if math.isclose(right, stored):
+        return None
     return Misread(benchmark.name, found.text, stored, right)
+
+
+def _unaltered_end(lines: list[str]) -> str:
+    """Returns the lines without a mask, after the last masked line that could have held a value.
+
+    The last match counts, so a value in these lines is the one that the whole output gives.
+    """
+    kept: list[str] = []
+    for line in lines:
+        if not _MASK.search(line):
+            kept.append(line)
+        elif re.search("[0-9]|<secret", line):
+            kept.clear()
+    return "".join(kept)

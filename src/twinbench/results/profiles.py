@@ -12,6 +12,9 @@ from twinbench.model import jsonfile
 from twinbench.model.profile import Profile
 from twinbench.results.run import Run
 
+# The reason that a profile gives for each benchmark from the start of profiling until its end.
+INTERRUPTED = "profiling was interrupted"
+
 
 def _path(run: Run, side: str) -> Path:
     number = 1 + [one.name for one in run.plan.sides].index(side)
@@ -48,3 +51,9 @@ def load(run: Run, side: str) -> Profile:
         return jsonfile.decode(text, Profile, path.name)
     except TwinbenchError as error:
         return Profile(missing={item.name: error.message for item in run.suite.benchmarks})
+
+
+def is_interrupted(run: Run) -> bool:
+    """Whether the run was stopped while it took profiles that are still wanted."""
+    reasons = (why for side in run.plan.sides for why in load(run, side.name).missing.values())
+    return run.plan.choice.profile != "no" and INTERRUPTED in reasons

@@ -20,7 +20,10 @@ from twinbench.sources.folder import secret_files
 from twinbench.store.workspace import Workspace
 
 # A repository's own settings could name a program for git to run as its file system monitor.
-_GIT_IGNORED = "git -c core.fsmonitor= ls-files -z --others --ignored --exclude-standard"
+_GIT_IGNORED = (
+    "git -c core.fsmonitor= -c core.longpaths=true "
+    "ls-files -z --others --ignored --exclude-standard"
+)
 
 # The record of a copy may name every file in it.
 _ORIGIN_BYTES = limits.WORK_ENTRIES * limits.PATH_BYTES
@@ -59,7 +62,8 @@ def _ask_git(top: str, names: set[str]) -> list[str] | None:
     """Git also knows the rules from outside the folder, and which files are tracked after all."""
     folders = {folder for name in names for folder in _folders_above(name)}
     ignored: set[str] = set()
-    for folder in {"", *(f for f in folders if os.path.lexists(os.path.join(top, f, ".git")))}:
+    nested = (f for f in folders if os.path.lexists(files.long_path(Path(top, f, ".git"))))
+    for folder in {"", *nested}:
         try:
             said = process.run(_GIT_IGNORED.split(), hint="", cwd=Path(top, folder))
         except TwinbenchError:  # there is no git, or no repository

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from twinbench.core import limits, privacy, tar
+from twinbench.core import files, limits, privacy, tar
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.tar import Kind
 from twinbench.model.sides import Side, SideRequest
@@ -81,7 +81,7 @@ def as_label(text: str) -> str:
 
 def listed(folder: Path, workspace: Workspace) -> list[Entry]:
     """What a copy of the folder holds. Refuses one that is too large, and notes what it lacks."""
-    if not folder.is_dir():
+    if not files.is_folder(folder):
         state = "is not a folder" if folder.exists() else "does not exist"
         raise TwinbenchError(
             f"the work {folder} {state}",
@@ -122,7 +122,7 @@ def _with_folders_last(top: str, entries: list[Entry]) -> list[Entry]:
     empty = [entry.name for entry in entries if entry.kind is Kind.FOLDER]
     for name in work_archive.folders((entry.name for entry in members), empty):
         path = os.path.join(top, name)
-        members.append(Entry(name, Kind.FOLDER, path, os.stat(path)))
+        members.append(Entry(name, Kind.FOLDER, path, os.stat(files.long_path(path))))
     return members
 
 

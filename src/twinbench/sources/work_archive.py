@@ -9,7 +9,7 @@ import tarfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, NamedTuple
 
-from twinbench.core import limits, privacy, tar
+from twinbench.core import files, limits, privacy, tar
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.tar import Kind
 from twinbench.sources.folder import ignore_file, walk
@@ -61,7 +61,7 @@ class Archive:
 
     def host_file(self, head: Head, path: str, line_ends: LineEnds) -> Iterator[bytes]:
         try:
-            with open(path, "rb") as file:
+            with open(files.long_path(path), "rb") as file:
                 # The size in a folder's listing can be out of date on Windows.
                 before = os.fstat(file.fileno())
                 yield from self.file(head, *self._read(head, file, before.st_size, line_ends))
@@ -141,10 +141,10 @@ def _is_script_from_windows(name: bytes, content: bytes) -> bool:
     return is_script and content.partition(b"\n")[0].endswith(b"\r") and b"\0" not in content
 
 
-def folders(files: Iterable[str], empty: Iterable[str]) -> list[str]:
+def folders(names: Iterable[str], empty: Iterable[str]) -> list[str]:
     """The deepest come first, since unpacking anything changes the time of its folder."""
     found: set[str] = set()
-    for name in {*map(posixpath.dirname, files), *empty}:
+    for name in {*map(posixpath.dirname, names), *empty}:
         while name and name not in found:
             found.add(name)
             name = posixpath.dirname(name)

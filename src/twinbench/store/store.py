@@ -90,5 +90,5 @@ class Store:
         sha256 = files.sha256_of(path)
         if self.has(sha256):
             return sha256
-        with path.open("rb") as file:
-            return self.add(compression.stored(file, path.stat().st_size))[0]
+        with open(files.long_path(path), "rb") as file:
+            return self.add(compression.stored(file, os.fstat(file.fileno()).st_size))[0]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from twinbench.core import command_line
 from twinbench.model import flags
 from twinbench.tasks.wrapper import Session, command
 
@@ -20,7 +21,8 @@ def init(session: Session, name: str | None = None) -> None:
         return
     starter.write(texts)
     lines = [f"Wrote {path}" for path in texts]
-    lines.append(f"Run them as they are with: twinbench bench --env {name} --sides {name}")
+    first_run = command_line.command("bench", "--env", name, "--sides", name)
+    lines.append(f"Run them as they are with: {first_run}")
     session.console.result("\n".join(lines))
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,7 +35,7 @@ class Content:
         if is_whole:
             sha256 = hashlib.sha256(data).hexdigest()
             return Summary(sha256, len(data), mode_of(data), as_text(data) is not None)
-        size = self._path.stat().st_size
+        size = os.path.getsize(files.long_path(self._path))
         if size > limits.DOWNLOAD_BYTES:
             raise TwinbenchError(
                 f"{self._path} is over the limit of {limits.show(limits.DOWNLOAD_BYTES)}",
@@ -63,7 +64,7 @@ class Content:
 
     def _read(self) -> tuple[bytes, bool]:
         """The start of the file, and whether that is all of it."""
-        with self._path.open("rb") as file:
+        with open(files.long_path(self._path), "rb") as file:
             data = file.read(limits.EMBEDDED_FILE_BYTES + 1)
             is_source = self._path.suffix in _SOURCE or data.startswith(b"#!")
             if is_source and len(data) > limits.EMBEDDED_FILE_BYTES:

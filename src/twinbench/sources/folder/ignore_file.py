@@ -49,7 +49,7 @@ class IgnoreFile:
 def down_to(folder: Path, root: Path) -> list[IgnoreFile]:
     """Those from `root` down to the parent of `folder`."""
     above = [parent for parent in reversed(folder.parents) if parent.is_relative_to(root)]
-    return [IgnoreFile(parent) for parent in above if (parent / NAME).is_file()]
+    return [IgnoreFile(parent) for parent in above if files.is_file(parent / NAME)]
 
 
 def leaves_out(ignore_files: Sequence[IgnoreFile], path: str, *, is_folder: bool) -> bool | None:

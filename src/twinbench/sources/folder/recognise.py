@@ -70,7 +70,7 @@ def is_twinbench_file(path: str, name: str, size: int) -> bool:
 
 def _is_signed(path: str, size: int) -> bool:
     """Without its zero bytes, the mark reads the same in UTF-16 as in any code page."""
-    with contextlib.suppress(OSError), open(path, "rb") as file:
+    with contextlib.suppress(OSError), open(files.long_path(path), "rb") as file:
         file.seek(max(0, size - _TAIL_BYTES))
         lines = mark.lines_signed(file.read(_TAIL_BYTES).replace(b"\0", b"").decode("latin-1"))
         if lines and size <= limits.SAMPLES_BYTES:
@@ -81,7 +81,7 @@ def _is_signed(path: str, size: int) -> bool:
 
 def head(path: str) -> bytes:
     """A file that cannot be read is reported later, by the code that needs its content."""
-    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+    with contextlib.suppress(OSError), open(files.long_path(path), "rb", buffering=0) as file:
         return file.read(_HEAD_BYTES)
     return b""
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from twinbench.core import tar
+from twinbench.core import files, tar
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.home import Home
 from twinbench.core.tar import Kind
@@ -79,7 +79,7 @@ def listed(names: Sequence[str], most: int = _MOST_LISTED) -> str:
 
 def entry_at(path: str, name: str) -> Entry | None:
     """What is there, unless it is a socket, a pipe or a device. A folder is not looked into."""
-    status = os.lstat(path)
+    status = os.lstat(files.long_path(path))
     kind = _kind(status)
     link = _link(path, name) if kind is Kind.SYMLINK else ""
     return Entry(name, kind, path, status, link) if kind else None
@@ -119,36 +119,38 @@ class _Walker:
             if len(self.entries) > self._most:
                 return
             last = _as_utf8(child.name)
-            self._visit(child, f"{name}/{last}" if name else last, ignore_files)
+            inner = f"{name}/{last}" if name else last
+            self._visit(child, os.path.join(path, child.name), inner, ignore_files)
         if len(self.entries) > entries_before:
             return
         reasons = {item.reason for item in self.left_out[left_out_before:]}
         if name and Reason.TWINBENCH in reasons:  # such as results/, which a first run makes
             self.left_out[left_out_before:] = [LeftOut(f"{name}/", Reason.TWINBENCH)]
         else:
-            self.entries.append(Entry(name, Kind.FOLDER, path, os.stat(path)))
+            self.entries.append(Entry(name, Kind.FOLDER, path, os.stat(files.long_path(path))))
 
     def _visit(
-        self, child: os.DirEntry[str], name: str, ignore_files: Sequence[IgnoreFile]
+        self, child: os.DirEntry[str], path: str, name: str, ignore_files: Sequence[IgnoreFile]
     ) -> None:
+        """`path` is the child's, without the prefix that `child.path` may have on Windows."""
         status = child.stat(follow_symlinks=False)
         kind = _kind(status)
         is_folder = kind is Kind.FOLDER
-        ignored = ignore_file.leaves_out(ignore_files, child.path, is_folder=is_folder)
+        ignored = ignore_file.leaves_out(ignore_files, path, is_folder=is_folder)
         reason = Reason.IGNORED if ignored else Reason.SPECIAL if kind is None else None
         if reason is None and ignored is None:
             reason = _reason_by_name(child.name, kind)
-        children = _children(child.path) if is_folder and reason is None else {}
+        children = _children(path) if is_folder and reason is None else {}
         if reason is None and ignored is None:
-            reason = _reason_by_content(child.path, status, set(children), self._home)
+            reason = _reason_by_content(path, status, set(children), self._home)
         if reason:
             self.left_out.append(LeftOut(f"{name}/" if is_folder else name, reason))
         elif is_folder:
-            self.take_folder(child.path, name, children, ignore_files)
+            self.take_folder(path, name, children, ignore_files)
         elif kind is Kind.SYMLINK:
-            self.entries.append(Entry(name, kind, child.path, status, _link(child.path, name)))
+            self.entries.append(Entry(name, kind, path, status, _link(path, name)))
         else:
-            self.entries.append(Entry(name, Kind.FILE, child.path, status))
+            self.entries.append(Entry(name, Kind.FILE, path, status))
 
 
 def _reason_by_content(
@@ -170,7 +172,7 @@ def _reason_by_content(
 
 def _children(folder: str) -> dict[str, os.DirEntry[str]]:
     try:
-        with os.scandir(folder) as found:
+        with os.scandir(files.long_path(folder)) as found:
             return {child.name: child for child in sorted(found, key=lambda child: child.name)}
     except OSError as error:
         raise TwinbenchError(
@@ -200,7 +202,7 @@ def _link(path: str, name: str) -> str:
     """A link's target as Linux writes it. A drive means nothing there, so it must be taken off."""
     hint = f"Replace it with a copy or a relative link, or name it in {ignore_file.NAME}."
     try:
-        target = os.readlink(path)
+        target = os.readlink(files.long_path(path))
     except ValueError:
         raise TwinbenchError(f"{path} is a kind of link that Windows cannot read", hint) from None
     if os.path.splitdrive(target)[0]:

@@ -204,7 +204,7 @@ def _line_ends(ends: str, settings: _Settings) -> LineEnds:
 
 def _checkout_at(path: str) -> Git | None:
     """If its .git is no repository, git finds the one around it, whose top is further up."""
-    if not os.path.lexists(os.path.join(path, ".git")):
+    if not os.path.lexists(files.long_path(os.path.join(path, ".git"))):
         return None
     git = Git(Path(path))
     found = git.attempt("rev-parse", "--is-inside-work-tree", "--show-cdup")
@@ -217,6 +217,6 @@ def _clones(checkout: str, kept_in: list[Path], name: str) -> Iterator[Git]:
         yield git
     for modules in dict.fromkeys(kept_in):
         folder = Path(os.path.normpath(modules / host_name(name)))
-        if folder.is_relative_to(modules) and os.path.isfile(folder / "HEAD"):
+        if folder.is_relative_to(modules) and files.is_file(folder / "HEAD"):
             # Its settings may name a checkout that is gone, which git would try to enter.
             yield Git(folder, "--git-dir=.", "--work-tree=.")

@@ -8,6 +8,7 @@ import os
 import posixpath
 from pathlib import Path
 
+from twinbench.core import files
 from twinbench.core.home import Home
 from twinbench.sources.folder import ignore_file, walk
 from twinbench.sources.folder.ignore_file import IgnoreFile
@@ -57,6 +58,6 @@ class Sieve:
         if folder not in self._ignore_files:
             above = self._down_to(posixpath.dirname(folder)) if folder else []
             path = Path(self.path(folder))
-            own = [IgnoreFile(path)] if os.path.isfile(path / ignore_file.NAME) else []
+            own = [IgnoreFile(path)] if files.is_file(path / ignore_file.NAME) else []
             self._ignore_files[folder] = above + own
         return self._ignore_files[folder]

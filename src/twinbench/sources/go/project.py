@@ -144,12 +144,12 @@ def own(module: Module, root: Path) -> Project:
 
     def read(folder: str, name: str) -> str | None:
         path = root / folder / name
-        return files.read_text(path, limits.JSON_BYTES) if path.is_file() else None
+        return files.read_text(path, limits.JSON_BYTES) if files.is_file(path) else None
 
     for folder in (Path(module.path), *Path(module.path).parents):
         path = root.resolve() / folder / "go.work"
         rules = ignore_file.down_to(path, root.resolve())
-        if path.is_file() and not ignore_file.leaves_out(rules, str(path), is_folder=False):
+        if files.is_file(path) and not ignore_file.leaves_out(rules, str(path), is_folder=False):
             here = folder.as_posix()
             members = [_joined(here, used) for used in _uses(read(here, "go.work") or "")]
             has_no_module = read(module.path, "go.mod") is None

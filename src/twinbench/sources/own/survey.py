@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from twinbench.core import limits
+from twinbench.core import files, limits
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.tar import Kind
 from twinbench.model.manifest import Manifest, OwnFiles
@@ -57,7 +57,7 @@ class Survey:
 
     def holds_file(self, path: Path) -> bool:
         """Whether `path` leads to a plain file that lies in the manifest's folder or below it."""
-        return os.path.isfile(path) and _is_below(path, self.folder)
+        return files.is_file(path) and _is_below(path, self.folder)
 
 
 def survey(manifest: Manifest, folder: Path, composer: int) -> Survey:
@@ -80,7 +80,7 @@ def _add(found: Survey, place: OwnFiles) -> None:
     """A path that the manifest itself names is always taken. If it is a link, it is followed."""
     top = found.folder / place.source
     _require_inside(top, found.folder)
-    if not top.is_dir():
+    if not files.is_folder(top):
         if place.target == "/":
             raise TwinbenchError(f"{top} is not a folder", "Remove the '/.' from its end.")
         found.items[place.target] = found.file(place)
@@ -125,12 +125,12 @@ def too_many_files() -> TwinbenchError:
 
 
 def _require_inside(path: Path, folder: Path) -> None:
-    if not os.path.exists(path):
+    if not os.path.exists(files.long_path(path)):
         raise TwinbenchError(
             f"{path} does not exist, but the manifest or one of its Go modules names it",
             "Paths in a manifest start from its folder.",
         )
-    if not _is_below(path, folder) or not (path.is_file() or path.is_dir()):
+    if not _is_below(path, folder) or not (files.is_file(path) or files.is_folder(path)):
         raise TwinbenchError(
             f"{path} is not a plain file in the manifest's folder or below it",
             "Copy the file there instead of linking to it.",
