@@ -131,7 +131,7 @@ def test_a_baseline_that_is_too_coarse_says_so_first(cli, memory, noise, is_coar
     experiment.answer(memory, lambda side, row: rng.lognormvariate(0, noise))
     said, [run] = cli(*BENCH).words, runs.saved()
     assert said.startswith(f"As a baseline, run {run.plan.id} is too coarse") == is_coarse
-    assert (f"bench --resume {run.plan.id} --rounds 6" in said) == is_coarse
+    assert (f"bench --resume {run.folder} --rounds 6" in said) == is_coarse
 
 
 def test_the_interval_takes_in_the_spread_of_sittings(measure):

@@ -146,7 +146,7 @@ def test_the_next_step_after_a_search_can_be_typed(cli, memory):
         ("explain", "--run", runs.saved()[0].folder),
         ("bisect", *experiment.TWO_SIDED[1:]),
     ):
-        again = re.search("For more, use `(.*?)`", cli(*search).words)[1].split()
+        again = re.search(r"For more, .*:\n +twinbench (.*)", cli(*search).out)[1].split()
         assert "Commands" in cli(*again, "--verbose").out
         cli(*again, "--output", "report.md")
         assert "\n## Commands\n" in Path("report.md").read_text("utf-8")

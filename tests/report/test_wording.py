@@ -98,7 +98,7 @@ def test_paired_turns_are_named_and_durations_are_exact(seconds, longer):
     runs.make({"a": STEADY, "b": WIDE}, time=seconds)
     text = read("text")
     assert "from samples that the sides took in turns" in text
-    assert f"four times as long: bench --time {longer}." in text
+    assert re.search(rf"four times as long: twinbench bench --resume \S+ --time {longer}\b", text)
     assert f"twinbench bench --time {seconds}s" in text
 
 

@@ -14,6 +14,7 @@ Shell = Literal["posix", "powershell", "cmd"]
 NAME = "twinbench"
 _SCRIPTS = (NAME, "invoke", "inv")
 _BEFORE_COMMAND = "\n    "
+_PLAIN_IN_POSIX = re.compile(r"[\w@%+=:,./-]+")  # as for shlex, but with letters of any script
 _PLAIN_ON_WINDOWS = re.compile(r"[\w./\\:=+-]+")
 # PowerShell also takes typographic quotes as quotes, and Chinese names of files do hold them.
 _SPECIAL_IN_POWERSHELLS_DOUBLE_QUOTES = re.compile(r'[$`"“”„]|\\\Z')
@@ -34,7 +35,7 @@ def join(words: Iterable[str], shell: Shell | None = None) -> str:
     """
     shell = shell or users_shell()
     if shell == "posix":
-        return shlex.join(words)
+        return " ".join(w if _PLAIN_IN_POSIX.fullmatch(w) else shlex.quote(w) for w in words)
     quote = _for_cmd if shell == "cmd" else _for_powershell
     line = " ".join(word if _PLAIN_ON_WINDOWS.fullmatch(word) else quote(word) for word in words)
     # To PowerShell, a line that starts with a quote is a string and not a command.
