@@ -78,7 +78,7 @@ def test_a_damaged_run_is_listed_with_its_cause_beside_the_others(cli):
     expected = [
         ("damaged", "0001.json is not a valid"),
         ("invalid", "the kernel changed"),
-        ("unfinished", "`bench --resume "),
+        ("unfinished", "twinbench bench --resume "),
         ("damaged", "cannot be read: 1"),
         ("damaged", "run.json"),
     ]

@@ -137,6 +137,8 @@ class Step:
         for cells in self._tally.rounds(row):
             if len(rounds) == count:
                 break
+            if any(s.error.startswith(DISK_FULL) for cell in cells for s in cell.samples):
+                continue  # a resumed search takes another round in its place
             values = [cell.values for cell in cells]
             every.append([[sample.value for sample in cell.samples] for cell in cells])
             if all(values):
@@ -144,8 +146,6 @@ class Step:
                 samples = (sample for cell in cells for sample in cell.samples)
                 step = max(step, *((s.step or 0) / s.value if s.value else 0 for s in samples))
                 continue
-            if any(s.error.startswith(DISK_FULL) for cell in cells for s in cell.samples):
-                continue  # the round is taken again when the search is resumed
             failures[side := values.index([])] += 1
             if failures[side] >= max(MIN_ROUNDS, len(rounds)):
                 return Look(row, rounds, share, is_paired, step, side)
