@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import twinbench
-from tests.kit import experiment, runs, write
+from tests.kit import experiment, git, runs, write
 from tests.kit.cli import files_under
 from tests.kit.experiment import BENCH, TWO_SIDED
 from tests.wsl_model import Machine
@@ -208,3 +208,13 @@ def test_folders_of_work_are_sent(cli, tiny, fleet):
     assert "Sending the 3 input(s)" in cli(*command, "--rounds", 1).err
     [run] = runs.saved()
     assert sorted(run.cells()) == [("new", "command"), ("old", "command")]
+
+
+@pytest.mark.needs("git")
+def test_a_host_runs_a_commit_in_its_subfolder(cli, tiny, fleet, monkeypatch):
+    git.isolate(monkeypatch)
+    fleet.add("a")
+    git.Repo("project").commit({"cost": "900", "inner/cost": "10"})
+    experiment.suite(a={"run": "busybox cat cost"})
+    cli(*BENCH, "--work", "project/inner", "--git", "HEAD", "--hosts", "a", "--rounds", 1)
+    assert runs.values(runs.saved()[0], "a") == [10]
