@@ -68,7 +68,7 @@ def test_each_round_is_a_fresh_pinned_guest_with_only_the_sides_variables(cli, f
     cli("bench", "--resume", runs.saved()[0].folder, "--rounds", 2, "--yes")
     [run] = runs.saved()
     assert "".join(boot.side for boot in run.boots.values()) == "abab"
-    assert runs.values(run, "fresh") == [1, 1, 2, 2] * 2
+    assert runs.values(run, "fresh") == [2, 2, 3, 3] * 2  # the warm-up wrote the first line
     assert runs.values(run, "cpus") == runs.values(run, "input") == [1] * 4
     assert {(s.side, s.value) for s in run.samples if s.benchmark == "variable"} == {
         ("a", 1),
@@ -85,7 +85,11 @@ def test_a_benchmark_that_fails_hangs_floods_or_lingers_spares_the_rest(cli, fla
     write(
         "s.yaml",
         """benchmarks:
-  crash: {run: 'test -e f || { : > f; echo oops >&2; exit 134; }; echo 4', unit: n, samples: 2}
+  crash:
+    run: 'test -e f || { : > f; echo oops >&2; exit 134; }; echo 4'
+    unit: n
+    samples: 2
+    warmup: 0
   hang: {run: 'busybox yes', unit: n, timeout: 2}
   unready: {prepare: 'exit 3', run: echo 1, unit: n}
   flood: {run: 'busybox head -c 3000000 /dev/zero; echo; echo 5', unit: n, samples: 1}

@@ -34,7 +34,8 @@ def test_the_unpacked_tree_is_never_written(cli, tiny, home, overlays):
     copied = "busybox grep -q lowerdir=tree /proc/mounts && echo 1 || echo 2"
     write(
         "s.yaml",
-        f"benchmarks: {{a: {{run: {change}, unit: n, samples: 1}}, b: {{run: {copied}, unit: n}}}}",
+        f"benchmarks:\n  a: {{run: {change}, unit: n, samples: 1, warmup: 0}}\n"
+        f"  b: {{run: {copied}, unit: n}}",
     )
     command = commands.COMMAND
     if not overlays:  # an overlay cannot lie on another

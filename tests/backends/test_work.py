@@ -78,7 +78,7 @@ def test_sides_that_share_a_boot_each_get_a_fresh_copy(cli, tiny, monkeypatch):
     cli(*bench("local", "--suite", "s.yaml", "--work", "old", "--work", "new", "--time", "10m"))
     [run] = runs.saved()
     assert len({boot.started for boot in run.boots.values()}) * 2 == len(run.boots) >= 6
-    start = {"old": 10, "new": 20}
+    start = {"old": 11, "new": 21}  # after the warm-up
     assert all(sample.value == start[sample.side] + sample.index for sample in run.samples)
 
 

@@ -207,7 +207,8 @@ def test_format_1_files_open_whole(cli):
     ]
     [run] = runs.saved(FIXTURES / "results")
     typed = suite_file.load(str(FIXTURES / "suite.yaml")).standard
-    assert [b.definition() for b in run.suite.benchmarks] == [b.definition() for b in typed]
+    as_released = [item.with_warmup(0).definition() for item in typed]
+    assert [item.definition() for item in run.suite.benchmarks] == as_released
     assert (len(run.boots), len(run.samples), run.damaged_lines) == (6, 18, 0)
     report = cli("compare", "--run", run.folder, "--format", "json").json()
     assert [(row["verdict"], row["ratio"]) for row in report["comparisons"]] == [

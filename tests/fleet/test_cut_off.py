@@ -97,7 +97,7 @@ def test_ctrl_c_stops_the_host_and_collects_what_it_has(cli, mid_run):
     mid_run.go_on()
     status, said = mid_run.ended()
     assert status == 130
-    assert f"Go on with: bench --resume {mid_run.run}" in said
+    assert f"twinbench bench --resume {mid_run.run}" in said
     assert runs.values(runs.saved()[0], "a") == [1]
     assert not mid_run.server.workers()
     cli("bench", "--resume", mid_run.run)

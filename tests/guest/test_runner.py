@@ -11,9 +11,9 @@ from tests.kit import ALPINE_DATA, programs
 from tests.kit.archives import program, symlink
 from twinbench.backends.local import Local
 from twinbench.building import build, environment
+from twinbench.core.errors import TwinbenchError
 from twinbench.guest import script
 from twinbench.guest.script import Job
-from twinbench.model.run_data import Timing
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 
@@ -96,49 +96,79 @@ FAILING = {
     "false | : || exit 1": "in a pipeline, `false` exited with status 1",
     "set +e; absent | :": "in a pipeline, `absent` was not found",
     "/bin/sh -c 'absent | :'": "`absent` was not found",
+    "/bin/sh -c 'absent | :' 2>&1": "`absent` was not found",
     "echo `absent | :`": "`absent` was not found",
 }
 
 
-def test_a_failure_inside_a_pipeline_fails_the_sample_and_nothing_else_does(backend):
+def test_a_trial_notices_a_failure_inside_a_pipeline_and_nothing_else(backend):
     scripts = [*PASSING, *FAILING]
-    items = [counting(f"s{n}", f"{text}\necho 7") for n, text in enumerate(scripts)]
-    items.append(counting("unready", "echo 7", prepare="absent | :"))
-    found = [taken[0][1] for taken in samples(boot(backend, items)[1]).values()]
-    assert dict(zip(scripts, found, strict=False)) == dict.fromkeys(PASSING, 7) | FAILING
-    assert found[-1] == "its prepare step failed: in a pipeline, `absent` was not found"
+    items = [counting(f"s{n}", text) for n, text in enumerate(scripts)]
+    steps = boot(backend, items, purpose="trial")[1]
+    causes = [step.cause for step in steps if getattr(step, "name", "") == "run"]
+    assert dict(zip(scripts, causes, strict=True)) == dict.fromkeys(PASSING, "") | FAILING
 
 
-def test_a_pipeline_that_fails_late_in_a_loop_or_in_a_later_sample_is_noticed(backend):
-    late = "for n in 1 2 3 4 5; do busybox test $n != 5 | :; done; echo 7"
-    second = "for n in 1 2 3; do busybox test $(busybox wc -l <f) -lt 3 | :; done; echo 7"
+def test_an_untimed_step_that_did_not_do_its_work_fails_the_samples(backend):
+    unseen = "/bin/sh -c 'absent | :'; busybox sleep 0.5"  # the wait is for its output's reader
     items = [
-        counting("late", late, samples=2),
-        counting("second", second, samples=2, before="echo >>f"),
+        counting("piped", "echo 7", prepare="absent | :"),
+        counting("prepare", "echo 7", prepare=unseen),
+        counting("before", "echo 7", before="/bin/sh -c 'absent | :'"),
     ]
-    found = samples(boot(backend, items)[1])
-    cause = "in a pipeline, `busybox test $n != 5` exited with status 1, when the script ran once"
-    assert [(value[: len(cause)], last) for _, value, last in found["late"]] == [
-        (cause, False),
-        (cause, True),
+    assert [taken[0][1] for taken in samples(boot(backend, items)[1]).values()] == [
+        "its prepare step failed: in a pipeline, `absent` was not found",
+        "its prepare step failed: `absent` was not found",
+        "its before step failed: `absent` was not found",
     ]
-    assert found["second"][0][1] == 7
-    assert "exited with status 1" in found["second"][1][1]
 
 
-def test_traps_start_no_more_processes_in_a_long_loop_than_in_a_short_one(backend):
-    loop = "first=$(/bin/sh -c 'echo $$'); for n in $(busybox seq 50); do busybox true | :; done"
-    loop += "; echo $(($(/bin/sh -c 'echo $$') - first))"
-    items = [counting("loop", loop), counting("once", "echo 1 | busybox cat")]
-    started, trials = {}, {}
-    for traps in ("none", "first", "all"):
-        steps = boot(backend, items, timing=Timing(traps=traps))[1]
-        started[traps] = samples(steps)["loop"][0][1]
-        trials[traps] = [step.benchmark.name for step in steps if ": trial," in step.log]
-    # The runner's own helpers may still be starting: its watchdog starts one `sleep`.
-    assert started["first"] - started["none"] in (1, 2, 3)
-    assert started["all"] - started["none"] in (49, 50, 51)
-    assert trials == {"none": ["loop", "once"], "first": ["loop"], "all": []}
+def test_a_sample_and_its_warm_up_run_the_users_text_untouched(backend):
+    text = "echo a | busybox cat >/dev/null; busybox cat $0 >&2"
+    steps = boot(backend, [Benchmark(name="a", run=text, samples=1, warmup=1)])[1]
+    assert [(step.name, step.errors) for step in steps] == [
+        (name, f"{text}\n") for name in ("warmup", "run")
+    ]
+
+
+LEFT = "it left `busybox` running in the background"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("busybox sleep 30 & busybox sleep 0.1", LEFT),
+        ("busybox setsid busybox sleep 30 >/dev/null 2>&1 & busybox sleep 0.1", LEFT),
+        ("busybox sleep 0.01 & wait", ""),
+        ("busybox sleep 30 & kill $!", ""),
+        ("busybox timeout 30 busybox true", ""),
+    ],
+)
+def test_a_timed_step_must_wait_for_its_work(backend, text, cause):
+    [step] = boot(backend, [Benchmark(name="a", run=text, samples=1)])[1]
+    assert step.failure.partition(",")[0].replace("`sleep`", "`busybox`") == cause
+
+
+def test_a_pattern_sees_all_of_a_long_output(backend):
+    filler = "busybox yes some detail | busybox head -c {}; echo"
+    early = f"echo rate 1.5; echo rate 7.25; {filler.format(3_000_000)}"
+    # The last 16 KiB begin within the number.
+    divided = f"echo 123456 ops/s; {filler.format(16384 - len('456 ops/s') - 2)}"
+    items = [
+        counting("early", early, pattern="rate {}"),
+        counting("divided", divided, pattern="{} ops/s"),
+        counting("none", filler.format(50_000), pattern="rate {}"),
+        counting("one line", "printf %017000d 5"),
+    ]
+    *found, one_line = (step.readings[0] for step in boot(backend, items)[1])
+    assert found == [7.25, 123456, "it printed no line like 'rate {}'"]
+    assert "too long to show" in one_line
+
+
+@pytest.mark.needs("dash", "gcc")
+def test_dash_refuses_a_line_that_it_would_take_differently(with_gcc):
+    with pytest.raises(TwinbenchError, match="a uses `&>`, which this image's shell"):
+        boot(with_gcc, [Benchmark(name="a", run="busybox sleep 1 &> /dev/null")])
 
 
 @pytest.mark.parametrize(
@@ -151,7 +181,7 @@ def test_an_image_without_gcc_is_timed_finely(backend, monkeypatch, clock):
         Benchmark(name="nap", run="busybox sleep 0.013", read="times", samples=3),
         Benchmark(name="bad", run="exit 3", samples=1),
     ]
-    found, steps, _ = boot(backend, items, timing=Timing(in_hundredths=clock == "hundredths"))
+    found, steps, _ = boot(backend, items, times_in_hundredths=clock == "hundredths")
     *naps, bad = steps
     assert found["timer"] == clock
     assert bad.readings == ["it exited with status 3"]
@@ -252,7 +282,7 @@ def test_floods_and_lingering_processes_do_not_hold_up_the_runner(backend):
     steps = boot(backend, items)[1]
     causes = ["it timed out after 1 s", "it was killed"]
     assert [step.readings[0] for step in steps] == [300000, 3, *causes, 12]
-    assert steps[0].errors == "".join(f"{n}\n" for n in range(1, 200001))[-16384:]
+    assert steps[0].errors == "".join(f"{n}\n" for n in range(197661, 200001))
 
 
 @pytest.mark.needs("dash", "gcc")

@@ -15,7 +15,7 @@ TWO_SIDED = (*BENCH, "--sides", "x.yaml")
 
 def suite(**rows):
     """Writes `s.yaml`. Each benchmark is a time with one sample, unless its keys say otherwise."""
-    usual = {"run": "work", "unit": "s", "samples": 1}
+    usual = {"run": "work", "unit": "s", "samples": 1, "warmup": 0}
     listed = {
         name: {"run": "work"} | keys if "read" in keys else usual | keys
         for name, keys in rows.items()

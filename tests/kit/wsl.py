@@ -14,10 +14,9 @@ ORDER = "/sys/module/page_reporting/parameters/page_reporting_order"
 
 
 def suite(command):
-    write(
-        "s.yaml",
-        f"benchmarks:\n  a:\n    unit: ops/s\n    samples: 1\n    run: |\n      {command}\n",
-    )
+    """With no warm-up there is no trial run, so the first boot is the first round."""
+    keys = "unit: ops/s", "samples: 1", "warmup: 0", "run: |", f"  {command}"
+    write("s.yaml", "benchmarks:\n  a:\n" + "".join(f"    {line}\n" for line in keys))
 
 
 def profile(wsl):

@@ -26,14 +26,14 @@ def baseline(cli, memory):
 
 
 def test_it_takes_the_baselines_method_and_sizes_and_says_so(cli, memory, baseline):
-    baseline.update_plan(timing=type(baseline.plan.timing)("none", True))
+    baseline.update_plan(times_in_hundredths=True)
     done = cli(*STANDARD)
     assert f"as the baseline {baseline.plan.id} was measured" in done.err
     assert "--results" in done.err
     assert "2.00x slower" in done.words
     new = runs.saved()[1]
     assert (new.plan.method, new.suite.benchmarks) == ("whole", baseline.suite.benchmarks)
-    assert (memory.jobs[-1].timing.traps, memory.jobs[-1].has_rests) == ("none", False)
+    assert (memory.jobs[-1].times_in_hundredths, memory.jobs[-1].has_rests) == (True, False)
     cli("bench", "--resume", new.folder, "--rounds", 4)
 
 

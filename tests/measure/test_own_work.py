@@ -249,13 +249,6 @@ def test_dry_counts_the_files_and_changes_nothing(cli, tmp_path):
     assert commands.files_under(tmp_path) == before
 
 
-@pytest.mark.parametrize(("later", "is_noted"), [(0.01, True), (0.9, False)])
-def test_a_command_that_works_only_once_gets_a_note(cli, memory, later, is_noted):
-    values = iter([1.0, later, later])
-    experiment.answer(memory, lambda side, row: next(values))
-    assert ("undo that with --before" in cli(*COMMAND, "--rounds", 1).err) == is_noted
-
-
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

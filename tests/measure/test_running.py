@@ -17,9 +17,9 @@ needs_guest = pytest.mark.needs("namespaces")
 ENV = ("--env", "env.yaml")
 BENCH = ("bench", *ENV, "--suite", "s.yaml")
 CHAIN = """benchmarks:
-  make: {run: 'echo >> f; echo 1', unit: n, samples: 2}
+  make: {run: 'echo >> f; echo 1', unit: n, samples: 2, warmup: 0}
   idle: {run: echo 1, unit: n, samples: 1}
-  use: {run: 'busybox wc -l < f', unit: n, samples: 1}
+  use: {run: 'busybox wc -l < f', unit: n, better: lower, samples: 1}
 """
 
 
@@ -43,7 +43,8 @@ def test_a_resumed_round_repeats_the_benchmarks_that_leave_files(cli, tiny):
 @needs_guest
 def test_after_a_lost_guest_the_files_are_made_again_but_not_the_loss(cli, tiny, monkeypatch):
     monkeypatch.setattr("twinbench.guest.records.GRACE_SECONDS", 3)
-    hang = "{run: 'kill -STOP -1; kill -STOP $$', timeout: 1}"  # the guest's watchdog too
+    stop = "kill -STOP -1; kill -STOP $$"  # the guest's watchdog too
+    hang = f"{{run: '{stop}', unit: n, samples: 1, warmup: 0, timeout: 1}}"
     write("s.yaml", CHAIN.replace("{run: echo 1, unit: n, samples: 1}", hang))
     assert "the guest said nothing" in cli(*BENCH, "--rounds", 1, status=2).err
     [run] = runs.saved()

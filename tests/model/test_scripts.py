@@ -1,9 +1,9 @@
 import msgspec
 import pytest
 
-from tests.kit import write
+from tests.kit import ROOT, write
 from twinbench.core.errors import TwinbenchError
-from twinbench.model import suite_file
+from twinbench.model import shell_text, suite_file
 
 CLEAN = "benchmarks:\n  a:\n    unit: ops/s\n    sizes: {N: 5}\n    run: |\n      cd x\n      ls\n"
 
@@ -73,3 +73,47 @@ def test_an_unseen_character_that_breaks_a_script_is_named(script, cause):
 def test_a_stored_script_without_its_blanks_compares_if_it_did_the_same(script, stored, is_same):
     now = with_script(script)
     assert (msgspec.structs.replace(now, run=stored).definition() == now.definition()) == is_same
+
+
+@pytest.mark.parametrize(
+    ("script", "piece"),
+    [
+        ("make &> /dev/null", "&>"),
+        ("make &>>log", "&>>"),
+        ("make >& log", ">&"),
+        ("if [[ -e a ]]; then :; fi", "[["),
+        ("[ $a == b ] && c", "=="),
+        ("cat <<< word", "<<<"),
+        ("diff <(a) b", "<("),
+        ("echo -e a", "echo -e"),
+        ("echo 'a\\nb' > f", "echo 'a\\nb'"),
+        ("printf %s $'a'", "$'"),
+        ('sort "-k$RANDOM"', "$RANDOM"),
+        ("echo ${V/a/b}", "${V/"),
+        ("source ./settings", "source"),
+        ("function f { :; }", "function"),
+    ],
+)
+def test_what_dash_takes_differently_is_found(script, piece):
+    assert shell_text.dash_difference(script)[0] == piece
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "make >/dev/null 2>&1 >&2 && a & wait",
+        "bash -c 'make &> /dev/null; echo $RANDOM' # a &> b",
+        'echo "a &> b" \\&\\> ${V:-1} ${V%/*} $(($a << 2))',
+        "cat <<E\n[[ a ]] &> b\nE",
+        "grep '[[:alpha:]]$' f; tr -d [[:digit:]]; printf 'a\\n'",
+    ],
+)
+def test_what_both_shells_take_alike_is_let_be(script):
+    assert shell_text.dash_difference(script) is None
+
+
+def test_no_built_in_suite_depends_on_the_shell_or_has_a_warm_up():
+    for path in (ROOT / "envs/suites").glob("*.yaml"):
+        for item in suite_file.load(str(path)).standard:
+            assert (item.warmup, item.cold_starts) == (0, False)
+            assert not any(map(shell_text.dash_difference, (item.run, item.prepare, item.before)))

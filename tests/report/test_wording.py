@@ -174,7 +174,7 @@ def test_only_a_round_that_misleads_is_far_out(rounds, expected):
 def test_an_assumed_direction_is_stated_with_the_way_to_set_it(cli, form):
     runs.make({"a": STEADY, "b": FAST}, unit="widgets")
     text = read(form)
-    assert "assumed that lower is better for the unit 'widgets' (perf/pipe)" in text
+    assert "better for the unit 'widgets', so a change in perf/pipe gets no verdict" in text
     assert ("write 'better: higher' or 'better: lower'" in text) == (form != "markdown")
     write("s.csv", "side,round,benchmark,value,unit\na,1,x,5,widgets\n")
     assert ("add a column 'better'" in read(form, samples="s.csv")) == (form != "markdown")

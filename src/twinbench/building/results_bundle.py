@@ -30,6 +30,12 @@ def write(runs: Sequence[Run], output: Path, workspace: Workspace) -> str:
     packed = workspace.home.scratch("results")
     with lzma.open(packed, "wb") as out:
         bundle.write(cast(IO[bytes], out), {**heading, **members}, Reporter())
+        if out.tell() > limits.RUN_SAMPLES_BYTES:
+            raise TwinbenchError(
+                f"these runs are over the limit of {limits.show(limits.RUN_SAMPLES_BYTES)} for a "
+                "bundle of results, so it could not be read again",
+                "Bundle fewer runs at a time, or leave out --results-only.",
+            )
     with workspace.home.output(output) as file:
         return bundle.write(file, {**heading, _RUNS: packed}, Reporter())
 

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from twinbench.core import command_line
 from twinbench.core.errors import TwinbenchError, explaining_os_errors, suggest
 from twinbench.core.home import file_mutex
 from twinbench.core.parallel import Background, for_each
@@ -79,7 +80,7 @@ def _carry_out(roster: Roster, members: Sequence[Member], workspace: Workspace) 
         is_there = (roster.results / member.run / runs_on_disk.PLAN).is_file()
         return is_there and member.finished == roster.budget
 
-    resuming = f"bench --resume {roster.results / roster.members[0].run}"
+    resuming = command_line.command("bench", "--resume", roster.results / roster.members[0].run)
     waiting = [member for member in members if not is_finished(member)]
     mutex = roster.path(workspace.home).with_suffix(".lock")
     mutex.parent.mkdir(exist_ok=True)

@@ -36,6 +36,7 @@ class Order(msgspec.Struct, frozen=True, kw_only=True):
     is_vouched_for: bool = False  # the controller resolved the lock itself
     verbose: bool
     shown_as: str  # the run's folder on the controller, for messages
+    resume_command: str  # as the user would type it on the controller
 
 
 def _path_to_text(value: object) -> str:

@@ -5,7 +5,7 @@ import threading
 from pathlib import Path
 
 from twinbench.building import provenance
-from twinbench.core import limits
+from twinbench.core import command_line, limits
 from twinbench.core.errors import TwinbenchError
 from twinbench.fleet import order, parcel, protocol, remote
 from twinbench.fleet.order import Order
@@ -142,6 +142,7 @@ class Visit:
             ),
             verbose=self._controller.workspace.verbose,
             shown_as=str(self._folder),
+            resume_command=command_line.command("bench", "--resume", self._folder),
         )
         host.put(order.encode(sent), job, protocol.ORDER)
         runs = [*self._controller.earlier_runs(self._member), *filter(None, [self._saved_run()])]

@@ -11,7 +11,7 @@ import msgspec
 
 from twinbench.api import session
 from twinbench.building import build, provenance
-from twinbench.core import files, process
+from twinbench.core import command_line, files, process
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.parallel import Background
 from twinbench.core.reporter import Reporter
@@ -32,13 +32,16 @@ _LOOK_SECONDS = 0.5
 class _Notes(Reporter):
     """Writes to the job's file, which is there whether or not a controller is listening."""
 
-    def __init__(self, job: Job, shown_as: str) -> None:
+    def __init__(self, job: Job, order: Order) -> None:
         self._job = job
-        self._shown_as = shown_as
+        self._order = order
 
     def shown(self, text: str) -> str:
         """The user will find the run on the controller."""
-        return text.replace(str(self._job.results / self._job.run), self._shown_as)
+        folder = self._job.results / self._job.run
+        own_command = command_line.command("bench", "--resume", folder)
+        text = text.replace(own_command, self._order.resume_command)
+        return text.replace(str(folder), self._order.shown_as)
 
     def note(self, message: str) -> None:
         with contextlib.suppress(OSError), self._job.notes.open("ab") as file:
@@ -49,7 +52,7 @@ def work(job: Job) -> Ending:
     finished, measured = job.folder / "finished", job.measured
     with job.held():
         order = _read_order(job)
-        notes, budget = _Notes(job, order.shown_as), orders.encode(order.budget)
+        notes, budget = _Notes(job, order), orders.encode(order.budget)
         # Collecting must not depend on the machine, which may have been upgraded since.
         if measured.exists() and finished.exists() and finished.read_bytes() == budget:
             return Ending()

@@ -137,10 +137,9 @@ class BootRecorder:
         """
         for side in sides:
             apart = self._testbed.backend(side.backend).boots_apart
-            boots: dict[str, list[Benchmark]] = {}
-            for item in (item for item in self._trials.untried(side) if item.name in visit.turns):
-                boots.setdefault(item.uses if item.uses in apart else "", []).append(item)
-            for items in boots.values():
+            while items := [b for b in self._trials.untried(side) if b.name in visit.turns]:
+                kinds = [item.uses if item.uses in apart else "" for item in items]
+                items = [item for item, kind in zip(items, kinds, strict=True) if kind == kinds[0]]
                 self._testbed.workspace.detail(f"Trial run on {side.name}.")
                 events = self._unrecorded(side, items, deadline, "trial")
                 self._trials.learn(side, items, events, self._checks.go_processors)
@@ -161,7 +160,7 @@ class BootRecorder:
         purpose: Literal["errand", "trial"],
     ) -> Iterator[Step | Repeat]:
         """What happens in a boot of which nothing is recorded. It is checked like any other."""
-        backend, system = self._testbed.backend(side.backend), self._testbed.system(side)
+        backend, system = self._testbed.backend(side.backend), self._checks.steady_system(side)
         is_trial = purpose == "trial"
         job = Job(
             side if is_trial else msgspec.structs.replace(side, command=""),
@@ -173,6 +172,7 @@ class BootRecorder:
             repeats_earlier_once=True,
             built=self._builds.kept([side]),
             purpose=purpose,
+            known_failures=self._trials.known_failures(),
             keeps_warm_up_from=backend.keeps_warm_up_from,
             script_files=self._script_files,
         )

@@ -124,7 +124,7 @@ class Testbed:
             if item.uses not in ("", uses.CONTAINERS):
                 raise TwinbenchError(
                     f"{item.name} uses `{item.uses}`, which a shell does not get",
-                    f"Try it with `bench --only {item.name} --rounds 1`, and read its log.",
+                    "Run it with `bench` and the same flags, and read its log.",
                 )
         backend = self.install(lock, side.backend)
         benchmarks = [self.packer.benchmark(item, [side]) for item in benchmarks]

@@ -24,7 +24,7 @@ from twinbench.guest.records import Repeat
 from twinbench.guest.script import KEEP, WARMUP, KnownFailure
 from twinbench.guest.task_progress import Step
 from twinbench.measure import harness
-from twinbench.model import uses
+from twinbench.model import uses, work
 from twinbench.model.file_use import may_write_anywhere
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark, HarnessRow
@@ -54,13 +54,8 @@ class Trials:
 
     def untried(self, side: Side) -> list[Benchmark]:
         """The benchmarks that still need a trial run on this side."""
-        return [
-            item
-            for item in self._run.suite.benchmarks
-            if (side.name, item.name) not in self._found
-            and item.uses != uses.VM_START
-            and (may_write_anywhere(item.on(side)) or item.has_harness)
-        ]
+        items = (b for b in self._run.suite.benchmarks if (side.name, b.name) not in self._found)
+        return [item for item in items if _needs_trial(item.on(side), side)]
 
     def learn(
         self,
@@ -71,6 +66,7 @@ class Trials:
     ) -> None:
         """Follows a trial boot. `processors` gives the side's GOMAXPROCS once it has booted."""
         found = {item.name: _Findings() for item in items}
+        lost_in = len(items) - 1
         # The measured boots will meet these faults too, and report them.
         with contextlib.suppress(GuestLostError, LackingError):
             for event in events:
@@ -80,10 +76,12 @@ class Trials:
                 elif event.name == KEEP:
                     own.warm_up = None if event.cause else self._stored(event)
                 elif event.name in ("run", WARMUP):
-                    _take_run(
-                        own, event._replace(benchmark=event.benchmark.on(side)), processors(side)
-                    )
-        self._found |= {(side.name, name): own for name, own in found.items()}
+                    as_run = event._replace(benchmark=event.benchmark.on(side))
+                    _take_run(own, as_run, processors(side))
+                    if event.last:  # only the loss of its guest ends a trial with a last sample
+                        lost_in = list(found).index(event.benchmark.name)
+        # Those that the guest did not reach get another boot.
+        self._found |= {(side.name, b.name): found[b.name] for b in items[: lost_in + 1]}
 
     def _stored(self, step: Step) -> Work:
         sha256, _ = self._workspace.store.add(
@@ -136,6 +134,15 @@ class Trials:
                 if own.warm_up and own.first_run and own.first_run.seconds > 2 * max(real or [0]):
                     found[side.name, item.name] = own.warm_up
         return found
+
+
+def _needs_trial(item: Benchmark, side: Side) -> bool:
+    """twinbench's own short benchmarks need none, and nor does one that prints its own number,
+    has no warm-up and can have no pipeline."""
+    if item.uses == uses.VM_START or not (may_write_anywhere(item) or item.has_harness):
+        return False
+    may_have_pipelines = "|" in item.run or work.used(side, item)
+    return bool(item.warmup or item.is_timed or item.has_harness or may_have_pipelines)
 
 
 def _take_run(found: _Findings, step: Step, processors: str) -> None:

@@ -146,7 +146,7 @@ def _findings(rows: Sequence[Row], threshold: float, most: int) -> str:
             (same, f"the same within {threshold:g}%"),
             ([name for name in named(*OPEN) if name not in told], "still open"),
             (one_sided, "not measured on both sides"),
-            ([row.benchmark for row in rows if row.is_withheld], "left without a verdict"),
+            ([row.benchmark for row in rows if row.is_withheld], "not judged"),
             (named("failed"), "failing"),
             (partial, "failing in some samples"),
         )

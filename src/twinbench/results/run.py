@@ -186,6 +186,12 @@ class Run:
                 file.seek(-1, os.SEEK_END)
                 if file.read(1) != b"\n":  # a crash cut the last line; it stays, on its own
                     lines = b"\n" + lines
+            if file.tell() + len(lines) > limits.RUN_SAMPLES_BYTES:
+                raise TwinbenchError(
+                    f"{self.folder} has reached the limit of "
+                    f"{limits.show(limits.RUN_SAMPLES_BYTES)} of samples",
+                    "`compare` reports what it holds. To measure more, start a new run.",
+                )
             file.write(lines)
         self.samples += samples
 
