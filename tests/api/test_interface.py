@@ -76,7 +76,7 @@ def test_it_returns_what_the_commands_print_and_prints_nothing(cli, memory, capf
     image = twinbench.build(env=Path("env.yaml"), output="image.tar")
     run = twinbench.bench(**FILES)
     result = twinbench.compare(runs=run.folder, output=Path("report.json"))
-    explanation = twinbench.explain(runs=Path("results").iterdir())
+    explanation = twinbench.explain(runs=Path("results").glob("[!.]*"))
     assert capfdbinary.readouterr() == (b"", b"")
     assert [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)] == handlers
     assert hashlib.sha256(image.path.read_bytes()).hexdigest() == image.sha256

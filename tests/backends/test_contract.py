@@ -124,7 +124,7 @@ def test_a_missing_tool_is_named_before_anything_is_measured(cli, flags):
         "benchmarks:\n  a: {run: echo 1, unit: n}\n  b: {run: x, needs: [sqlite3, tb-pipe]}\n",
     )
     assert "sqlite3, tb-pipe (needs gcc" in cli.refuses(*flags)
-    assert not list(Path("results").iterdir())
+    assert not list(Path("results").glob("[!.]*"))
 
 
 def guests():

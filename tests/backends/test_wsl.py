@@ -331,7 +331,7 @@ def test_the_kept_kernel_boots_after_the_upgrade_even_from_a_chinese_profile(
     cli("clean", "--all", "--yes")
     assert not list((tmp_path / "shared").glob("*/*"))
     assert f"keep --version {OLD}" in cli.refuses(
-        "bench", "--bundle", "a.bundle", "--backend", "wsl"
+        "bench", "--bundle", "a.bundle", "--backend", "wsl", "--yes"
     )
 
 

@@ -54,7 +54,7 @@ def stored(memory, monkeypatch):
 
 
 def folder(name):
-    [found] = Path("runs", name).iterdir()
+    [found] = Path("runs", name).glob("[!.]*")
     return found
 
 

@@ -12,7 +12,7 @@ from tests.kit import experiment, git, runs, write
 from tests.kit.cli import files_under
 from tests.kit.experiment import BENCH, TWO_SIDED
 from tests.wsl_model import Machine
-from twinbench.fleet import protocol
+from twinbench.fleet import protocol, remote
 
 pytestmark = pytest.mark.needs("sshd", "namespaces")
 AWKWARD = "'a b' \"$HOME\" %PATH% & | ; `x` 中文"
@@ -60,7 +60,7 @@ def test_a_host_that_is_down_is_named_and_resume_finishes_and_extends(cli, tiny,
         twinbench.bench(env="env.yaml", suite="s.yaml", rounds=1, hosts=["up", "down"])
     assert "1 of 2 host(s) failed\n  down: cannot connect" in caught.value.message
     [first] = caught.value.result.folders
-    assert list(Path("results").iterdir()) == [first]
+    assert list(Path("results").glob("[!.]*")) == [first]
     assert "down: cannot connect" in cli.refuses("bench", "--resume", first)
 
     experiment.suite(a={"run": "echo 2"})
@@ -218,3 +218,31 @@ def test_a_host_runs_a_commit_in_its_subfolder(cli, tiny, fleet, monkeypatch):
     experiment.suite(a={"run": "busybox cat cost"})
     cli(*BENCH, "--work", "project/inner", "--git", "HEAD", "--hosts", "a", "--rounds", 1)
     assert runs.values(runs.saved()[0], "a") == [10]
+
+
+def test_a_host_gets_the_controllers_secrets_and_no_file_holds_them(
+    cli, tiny, fleet, home, monkeypatch
+):
+    server = fleet.add("a")
+    monkeypatch.setenv("OF_SIDE", "MADEUP-1")
+    monkeypatch.setenv("OF_SUITE", "MADEUP-22")
+    run = 'PASS=MADEUP-333; all="$OF_SIDE $OF_SUITE $PASS $DB_PASS"; echo $all >&2; echo ${#all}'
+    experiment.suite(a={"run": run, "secrets": ["OF_SUITE"]})
+    experiment.sides(only={"secrets": ["OF_SIDE"], "env": {"DB_PASS": "MADEUP-4444"}})
+    monkeypatch.setattr("twinbench.fleet.remote.Remote.ask", _never_forgetting(remote.Remote.ask))
+    cli(*TWO_SIDED, "--hosts", "a", "--rounds", 1)
+    cli("bench", "--resume", runs.saved()[0].folder, "--rounds", 2)
+    assert (
+        runs.values(runs.saved()[0], "a") == [len("MADEUP-1 MADEUP-22 MADEUP-333 MADEUP-4444")] * 2
+    )
+    assert list(server.home.glob("jobs/*/order.json"))
+    assert "MADEUP" not in str(files_under("results", home / "rosters", server.home / "jobs"))
+
+
+def _never_forgetting(ask):
+    """So that the job's folder stays on the host, for a test to look into."""
+
+    def asking(host, kind, verb, *words, **options):
+        return protocol.Note() if verb == "forget" else ask(host, kind, verb, *words, **options)
+
+    return asking

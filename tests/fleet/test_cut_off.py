@@ -32,7 +32,7 @@ class MidRun:
         commands.wait_until(lambda: self.rounds_begun == 2 or self.controller.poll() is not None)
         assert self.controller.poll() is None, self.controller.communicate()
         assert not self.is_restored()
-        [self.run] = Path("results").iterdir()
+        [self.run] = Path("results").glob("[!.]*")
 
     def _hold(self, line):
         if line.endswith("/bin/sh -s"):

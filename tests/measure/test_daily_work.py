@@ -67,7 +67,6 @@ def test_two_sweeps_give_every_combination(cli):
         (("--vary", "processors=1,many"), "many"),
         (("--vary", "procesors=1,2"), "Did you mean 'processors'"),
         (("--vary", "a b=1,2"), "a variable's name"),
-        (("--vary", "API_TOKEN=a,b"), "looks like a secret"),
         (("--vary", "A=1,2", "--vary", "A=3,4"), "a key twice"),
         (("--vary", "A=1,2,3,4,5,6", "--vary", "B=1,2,3,4,5,6"), "36 sides"),
         (("--name", "a", "--name", "b"), "once for each --command"),

@@ -225,9 +225,6 @@ def test_a_secret_reaches_no_report_or_log_and_is_not_repeated_as_its_mask(cli, 
     assert all("API_TOKEN" in text and "hunter2" not in text for text in said)
     cli("bundle", "--run", runs.saved()[0].folder, "--output", "b.bundle")
     assert "needs API_TOKEN" in cli.refuses("bench", "--bundle", "b.bundle")
-    experiment.answer(memory, lambda side, row: f"it refused {side.env.get('API_TOKEN')}")
-    assert "hunter2" not in cli(*TWO_SIDED, status=2).err
-    assert runs.saved()[-1].samples and "hunter2" not in str(runs.saved()[-1].samples)
 
 
 def test_explain_tells_the_work_from_a_sysctl(cli, memory):

@@ -1,6 +1,7 @@
 """Benchmarks that use more than an isolated guest: their boots, skipping them, and consent."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -54,7 +55,7 @@ def test_a_run_with_nothing_left_is_refused_with_every_reason(cli, memory):
     suite(a={"uses": "shared-folder"}, b={"uses": "tcp"})
     message = cli.refuses(*BENCH)
     assert "has no `shared-folder`; the memory backend has no `tcp`" in message
-    assert not list(Path("results").iterdir())
+    assert not list(Path("results").glob("[!.]*"))
 
 
 def lack_containers(memory):
@@ -131,7 +132,7 @@ _TIDYING = "  unix/round-trip:\n    cleanup: echo theirs"
         suite_of_the_same_name,
     ],
 )
-def test_what_may_be_a_strangers_reaches_the_host_only_with_consent(cli, able, theirs):
+def test_what_may_be_a_strangers_reaches_the_host_only_with_consent(cli, able, home, theirs):
     cli("lock", "--env", "env.yaml")
     command = theirs(cli, able)
     able.jobs.clear()
@@ -141,7 +142,10 @@ def test_what_may_be_a_strangers_reaches_the_host_only_with_consent(cli, able, t
     assert "scratch folder on this machine and a TCP connection" in cli(*command, "--yes").err
     assert used(able) == {"shared-folder", "tcp"}
     more = "bench", "--resume", runs.saved()[-1].folder, "--rounds", 2
-    assert "Allow that?" in cli.refuses(*more)
+    assert "Allow that?" not in cli(*more).err
+    assert used(able) == {"shared-folder", "tcp"}
+    shutil.rmtree(home / "consent")
+    assert "Allow that?" in cli.refuses(*more[:-1], 3)
     assert not used(able)
 
 

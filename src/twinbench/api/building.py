@@ -30,6 +30,7 @@ def build(
     bundle: Name | None = None,
     mirror: Names = None,
     backend: str | None = None,
+    yes: bool = False,
     reporter: Reporter | None = None,
 ) -> Image:
     """Builds an environment's image, like `build-env`. It locks first if there is no lock."""
@@ -37,7 +38,7 @@ def build(
     output = options.name("output", output)
     flags.exclusive(env=env, bundle=bundle)
     backend = flags.choice("backend", backend, backends.REGISTRY)
-    with session.opened(reporter, mirror, offline=offline or bool(bundle)) as workspace:
+    with session.opened(reporter, mirror, offline=offline or bool(bundle), yes=yes) as workspace:
         if bundle:
             from twinbench.building import share
 
@@ -55,7 +56,7 @@ def build(
         if backend := backend or _importing_backend(locked, workspace.reporter):
             from twinbench.measure.testbed import Testbed
 
-            Testbed(workspace, locked.manifest).install(locked, backend)
+            Testbed(workspace, locked.manifest).install(locked, backend, is_bundled=bool(bundle))
         return Image(locked.image.sha256, images.path(locked.image))
 
 

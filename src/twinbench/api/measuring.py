@@ -20,8 +20,8 @@ from twinbench.fleet import hosts as host_lists
 from twinbench.fleet import roster
 from twinbench.measure import bench as benching
 from twinbench.measure import bisect as bisecting
+from twinbench.measure import consent, lifetime
 from twinbench.measure import explain as explaining
-from twinbench.measure import lifetime
 from twinbench.model import flags
 from twinbench.model.budget import MIN_ROUNDS
 from twinbench.results import choosing
@@ -81,6 +81,7 @@ def bench(
     with session.opened(
         reporter, mirror, offline=is_offline, yes=yes, verbose=verbose
     ) as workspace:
+        consent.to_use_suite_file(choice, workspace)
         if saved and (begun := roster.find(saved, workspace.home)):
             outcome = fleet.go_on(begun, named_hosts, choice, limits, workspace)
         elif saved and named_hosts:
@@ -193,6 +194,7 @@ def bisect(
     saved = to_resume(resume, folder, "bisect")
     with session.opened(reporter, mirror, offline=offline, yes=yes, verbose=verbose) as workspace:
         session.check_output(target, filter(None, [choice.sides]), workspace)
+        consent.to_use_suite_file(choice, workspace)
         if saved and Path(saved).is_file():
             run, plan, findings = bisecting.in_bundle(Path(saved), workspace)
         elif saved:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from twinbench import backends, report
 from twinbench.core.errors import TwinbenchError
-from twinbench.model import flags, shell_text, values
+from twinbench.model import flags, masking, shell_text, values
 from twinbench.model.budget import Limits
 from twinbench.model.choice import Choice
 from twinbench.model.suite import results_file
@@ -161,4 +161,5 @@ def _script(flag: str, given: object) -> str:
         raise TwinbenchError(
             f"--{flag}: {given!r} is not a command", "Give shell text in quotes, like 'make -j2'."
         )
-    return flags.convert(flag, given.replace("\r\n", "\n").strip(), shell_text.checked) or ""
+    script = flags.convert(flag, given.replace("\r\n", "\n").strip(), shell_text.checked)
+    return masking.masked_command(script or "")

@@ -12,6 +12,7 @@ from twinbench.core import errors, files, process
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.home import Home
 from twinbench.core.reporter import Reporter
+from twinbench.model import masking
 from twinbench.store.mirrors import Mirrors
 from twinbench.store.workspace import Workspace
 
@@ -29,7 +30,12 @@ def opened(
     if not isinstance(reporter, Reporter | None):
         raise TwinbenchError(f"{reporter!r} is not a reporter", "Subclass twinbench.Reporter.")
     reporter, named = reporter or Reporter(), options.names("mirror", mirror)
-    with errors.explaining_os_errors(), process.stopping_cleanly(), Home() as home:
+    with (
+        errors.explaining_os_errors(),
+        process.stopping_cleanly(),
+        masking.session(is_dry=reporter.is_dry),
+        Home() as home,
+    ):
         for kind in () if reporter.is_dry else backends.residents():
             kind.recover(reporter)
         mirrors = Mirrors(home, named, offline=bool(offline))

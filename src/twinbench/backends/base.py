@@ -65,6 +65,8 @@ class Backend(abc.ABC):
     # back instead. A fresh VM also starts with an empty page cache, which only a real run fills.
     # So there the warm-up must be long enough to hide a second or so of reading from the disk.
     keeps_warm_up_from = 10.0
+    # What a guest can do to this machine, in a sentence for the user. Empty if it is isolated.
+    danger = ""
     fields = Fields()
 
     def __init__(self, workspace: Workspace) -> None:
@@ -80,6 +82,10 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def install(self, lock: Lock) -> None:
         """Makes the image bootable. Harmless to repeat."""
+
+    def has_installed(self, lock: Lock) -> bool:
+        """Whether an earlier command has imported the image into the user's system."""
+        return False
 
     @abc.abstractmethod
     def boot(self, job: Job) -> contextlib.AbstractContextManager[Guest]:

@@ -8,7 +8,7 @@ from twinbench.core.errors import TwinbenchError
 from twinbench.core.privacy import printable
 from twinbench.image.cache import ImageCache, image_entries
 from twinbench.image.entries import Entries
-from twinbench.model import masking
+from twinbench.model import secret_forms
 from twinbench.model.lock import Lock
 from twinbench.sources.folder import secret_files, walk
 from twinbench.sources.imported.guest_needs import VARIABLES_FILE
@@ -55,5 +55,6 @@ def _secret_variables(script: str) -> Iterator[str]:
         if assignment.startswith("IMAGE_VARIABLES="):
             for word in shlex.split(assignment.partition("=")[2]):
                 name, _, value = word.partition("=")
-                if masking.is_secret(name, value) and not re.search("GPG|PGP", name):  # public
+                is_public_key = re.search("GPG|PGP", name)
+                if secret_forms.is_secret(name, value) and not is_public_key:
                     yield f"the variable {name}"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, cast
 
-from twinbench.building import share, shared_runs
+from twinbench.building import disclosure, share, shared_runs
 from twinbench.core import compression, limits
 from twinbench.core.errors import TwinbenchError, naming_archive
 from twinbench.core.reporter import Reporter
@@ -23,10 +23,11 @@ def write(runs: Sequence[Run], output: Path, workspace: Workspace) -> str:
     shared = share.of_runs(runs)  # refuses runs that do not belong together
     contents = share.Contents(runs=len(runs), recipient_supplies=[], results_only=True)
     heading = {"bundle.json": jsonfile.encode(contents)}
-    paths = share.run_members(runs)
+    paths = shared_runs.members(runs)
     if shared.works() or shared.lock.manifest.files or shared.lock.imported:
         paths = shared_runs.without_profiles(paths, workspace.reporter)
-    members = shared_runs.masked(paths, runs) | shared_runs.without_files(runs)
+    members = paths | shared_runs.without_files(runs)
+    disclosure.show(shared.items(), runs, workspace.reporter)
     packed = workspace.home.scratch("results")
     with lzma.open(packed, "wb") as out:
         bundle.write(cast(IO[bytes], out), {**heading, **members}, Reporter())

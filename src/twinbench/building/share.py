@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from twinbench import backends
-from twinbench.building import build, image_secrets, shared_runs, shared_work
+from twinbench.building import build, disclosure, image_secrets, shared_runs, shared_work
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.home import Home
 from twinbench.core.privacy import printable
@@ -44,10 +44,13 @@ class Shared(NamedTuple):
     runs: list[Run]
     lacking: Sequence[work.Work] = ()  # the folders of which a bundle holds only the hash
 
-    def works(self) -> list[work.Work]:
+    def items(self) -> list[Side | Benchmark]:
         sides = [side for run in self.runs for side in run.plan.sides]
         benchmarks = [item for run in self.runs for item in run.suite.benchmarks]
-        return work.of([*sides, *benchmarks, *self.suite.standard, *self.suite.quick])
+        return [*sides, *benchmarks, *self.suite.standard, *self.suite.quick]
+
+    def works(self) -> list[work.Work]:
+        return work.of(self.items())
 
 
 def to_supply(runs: Sequence[Run]) -> list[str]:
@@ -101,19 +104,20 @@ def publish(
         image_secrets.refuse_any(shared.lock, workspace)
     InputFetcher(shared.lock, workspace).finish()
     needs = [*to_supply(shared.runs), *map(shared_work.described, lacking)]
-    needs += [f"a value for {name}" for name in shared_runs.secret_names(shared.runs)]
+    needs += disclosure.secrets_to_supply(shared.items())
     contents = Contents(runs=len(shared.runs), recipient_supplies=needs)
-    of_each_run = run_members(shared.runs)
+    of_each_run = shared_runs.members(shared.runs)
     if lacking:
         of_each_run = shared_runs.without_profiles(of_each_run, workspace.reporter)
     members: dict[str, bytes | Path] = {
         "bundle.json": jsonfile.encode(contents),
         "lock.json": jsonfile.encode(shared.lock),
         "suite.json": jsonfile.encode(shared.suite),
-        **shared_runs.masked(of_each_run, shared.runs),
+        **of_each_run,
     }
     hashes = sorted(item.sha256 for item in shared.lock.inputs()) + [one.sha256 for one in held]
     members |= {f"inputs/{sha256}": workspace.store.path(sha256) for sha256 in hashes}
+    disclosure.show(shared.items(), shared.runs, workspace.reporter)
     if shared.lock.imported:
         workspace.reporter.note("The bundle holds the whole base.")
     _mention(contents, "The recipient must supply", workspace)
@@ -189,18 +193,6 @@ def _store_inputs(reader: bundle.Reader, named: dict[str, str], workspace: Works
             raise reader.refusal(f"{named[sha256]} does not have the hash that is recorded for it")
     for sha256 in wanted:
         workspace.store.add(reader.chunks(f"inputs/{sha256}"))
-
-
-def run_members(runs: Sequence[Run]) -> dict[str, Path]:
-    """The files of these runs as they are, by their names in a bundle."""
-    found: dict[str, Path] = {}
-    for number, run in enumerate(runs, 1):
-        run.check_no_links()
-        names = {path.relative_to(run.folder).as_posix(): path for path in run.folder.rglob("*")}
-        found |= {
-            f"runs/{number}/{n}": names[n] for n in sorted(names) if runs_on_disk.is_run_file(n)
-        }
-    return found
 
 
 def read_runs(reader: bundle.Reader, contents: Contents, home: Home) -> list[Run]:

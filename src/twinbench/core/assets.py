@@ -1,6 +1,7 @@
 """Where the shipped `envs/`, `rootfs/`, `csrc/` and `gobench/` folders are."""
 
-from pathlib import Path
+import contextlib
+from pathlib import Path, PureWindowsPath
 
 from twinbench.core.errors import TwinbenchError, suggest
 
@@ -27,3 +28,12 @@ def find(name: str, what: str, subfolder: str = "") -> Path:
         f"there is no {what} named '{name}' in {folders[0]} or among the built-in ones",
         suggest(name, known),
     )
+
+
+def still_here(recorded: str, what: str, subfolder: str = "") -> str:
+    """The name of a file that a run began with, or "" if there is no such file now."""
+    # We record no absolute path, and one in a stranger's run could name a host to contact.
+    with contextlib.suppress(TwinbenchError):
+        if recorded and not PureWindowsPath(recorded).anchor:
+            return recorded if find(recorded, what, subfolder).is_file() else ""
+    return ""

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from twinbench.building import provenance
 from twinbench.core import command_line
 from twinbench.core.errors import TwinbenchError, explaining_os_errors, suggest
 from twinbench.core.home import file_mutex
@@ -13,11 +14,14 @@ from twinbench.fleet import roster as rosters
 from twinbench.fleet.hosts import Host
 from twinbench.fleet.roster import Member, Roster
 from twinbench.fleet.visit import Controller, Visit
-from twinbench.measure import bench, lifetime
+from twinbench.measure import bench, lifetime, secret_values
 from twinbench.measure.bench import Outcome
+from twinbench.measure.consent import Payload
 from twinbench.measure.experiment import Draft
+from twinbench.model import masking
 from twinbench.model.budget import Limits
 from twinbench.model.choice import Choice
+from twinbench.model.masking import Secrets
 from twinbench.results import run as runs_on_disk
 from twinbench.store.workspace import Workspace
 
@@ -40,6 +44,8 @@ def start(
         budget=budget,
         members=rosters.members(hosts, results),
     )
+    if not choice.bundle:
+        provenance.vouch_for_code(roster.experiment.items(), workspace.home)
     return _carry_out(roster, roster.members, workspace)._replace(authors_runs=draft.authors_runs)
 
 
@@ -82,6 +88,7 @@ def _carry_out(roster: Roster, members: Sequence[Member], workspace: Workspace) 
 
     resuming = command_line.command("bench", "--resume", roster.results / roster.members[0].run)
     waiting = [member for member in members if not is_finished(member)]
+    secrets = _secrets(roster, workspace) if waiting else Secrets()
     mutex = roster.path(workspace.home).with_suffix(".lock")
     mutex.parent.mkdir(exist_ok=True)
     with file_mutex(mutex, wait=False) as ours:
@@ -90,13 +97,14 @@ def _carry_out(roster: Roster, members: Sequence[Member], workspace: Workspace) 
                 "another twinbench is controlling this run", "Try again when it has finished."
             )
         roster.save(workspace.home)
+        runs_on_disk.make_results_folder(roster.results)
         if waiting:
             workspace.reporter.note(
                 f"Measuring on {len(waiting)} host(s). If this command is cut off, they go on. "
                 f"Collect their runs with: {resuming}"
             )
         try:
-            errors = _visit_all(roster, waiting, workspace)
+            errors = _visit_all(Controller(roster, secrets, workspace), waiting)
         except KeyboardInterrupt:
             workspace.reporter.note(f"What was measured is saved. Go on with: {resuming}")
             raise
@@ -115,11 +123,17 @@ def _carry_out(roster: Roster, members: Sequence[Member], workspace: Workspace) 
     return Outcome(runs, _failure(errors, len(roster.members), advice) if errors else None)
 
 
-def _visit_all(
-    roster: Roster, members: Sequence[Member], workspace: Workspace
-) -> dict[str, TwinbenchError]:
+def _secrets(roster: Roster, workspace: Workspace) -> Secrets:
+    """What the hosts need. They never read a secret from their own environment."""
+    experiment = roster.experiment
+    secret_values.read_files_of([experiment.choice], experiment.items())
+    payload = Payload(experiment.lock, experiment.items(), bool(experiment.choice.bundle))
+    return masking.exported(secret_values.require(payload, workspace))
+
+
+def _visit_all(controller: Controller, members: Sequence[Member]) -> dict[str, TwinbenchError]:
     """Returns why each host that failed did, by its name."""
-    controller = Controller(roster, workspace)
+    roster, workspace = controller.roster, controller.workspace
 
     def visit(member: Member) -> TwinbenchError | None:
         folder = roster.results / member.run

@@ -9,6 +9,7 @@ from twinbench.measure.experiment import Experiment
 from twinbench.model import FORMAT, migration
 from twinbench.model.budget import Budget
 from twinbench.model.sides import SideRequest
+from twinbench.model.suite import Benchmark
 from twinbench.model.work import Work
 
 T = TypeVar("T")
@@ -25,6 +26,9 @@ class PackedExperiment(Experiment, frozen=True, kw_only=True):
 
     sides: tuple[PackedSide, ...]
     own_files: tuple[str, ...]  # the hashes of the kernels and folders that can be sent
+
+    def items(self) -> list[SideRequest | Benchmark]:
+        return [*self.sides, *self.suite.benchmarks]
 
 
 class Order(msgspec.Struct, frozen=True, kw_only=True):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from twinbench.building import share
+from twinbench.building import share, shared_runs
 from twinbench.core import files
 from twinbench.core.home import Home
 from twinbench.core.reporter import Reporter
@@ -16,7 +16,7 @@ from twinbench.store import bundle
 def pack(runs: Sequence[Run], path: Path) -> None:
     contents = jsonfile.encode(share.Contents(runs=len(runs), recipient_supplies=[]))
     with files.replacing(path) as out:
-        bundle.write(out, {"bundle.json": contents, **share.run_members(runs)}, Reporter())
+        bundle.write(out, {"bundle.json": contents, **shared_runs.members(runs)}, Reporter())
 
 
 def unpack(path: Path, home: Home) -> list[Run]:

@@ -35,6 +35,7 @@ def _packed(side: SideRequest, testbed: Testbed) -> PackedSide:
     with contextlib.suppress(TwinbenchError):  # the hosts may have an author's files themselves
         testbed.kernels.supply(msgspec.structs.replace(Side(name="any", backend=""), **side.pinned))
     stored: dict[str, Any] = {
+        "env": side.variables(),
         "pinned": side.pinned or _boot_files(side, testbed.kernels),
         "work": testbed.packer.work_of(side),
         "folder": Path(),

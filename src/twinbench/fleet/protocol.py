@@ -11,6 +11,8 @@ from typing import Annotated
 
 import msgspec
 
+from twinbench.model.masking import Secrets
+
 FLAG = "--as-host"
 RUN_ID = r"\d{8}-\d{6}-[0-9a-f]{4}"
 _MARK = b"twinbench: "
@@ -31,6 +33,12 @@ FileName = Annotated[str, msgspec.Meta(pattern=rf"^({_NAMES}|{INPUT}[0-9a-f]{{64
 
 class Verb(msgspec.Struct, tag=True):
     words: list[str]  # `host_side` has the list
+
+
+class Confide(msgspec.Struct, tag=True):
+    """Gets an empty `Note`. The host keeps the secrets only in memory, for the jobs that follow."""
+
+    secrets: Secrets
 
 
 class Write(msgspec.Struct, tag=True):
@@ -82,7 +90,7 @@ class Ending(msgspec.Struct, tag=True):
     hint: str = ""
 
 
-Message = Verb | Write | Read | Piece | Greeting | Note | Progress | Findings | Ending
+Message = Verb | Confide | Write | Read | Piece | Greeting | Note | Progress | Findings | Ending
 
 
 def encode(message: Message) -> bytes:

@@ -12,6 +12,7 @@ from twinbench.core.errors import TwinbenchError
 from twinbench.fleet import protocol, ssh
 from twinbench.fleet.hosts import Host
 from twinbench.fleet.protocol import Greeting, Message, Note, Piece, Progress, Read, Verb, Write
+from twinbench.model.masking import Secrets
 
 M = TypeVar("M")
 
@@ -102,6 +103,9 @@ class Remote:
                 hear(text)
             answer = self._exchange(Verb(["follow"]))
         return _expect(kind, answer)
+
+    def confide(self, secrets: Secrets) -> None:
+        _expect(Note, self._exchange(protocol.Confide(secrets)))
 
     def put(
         self, content: bytes | Path, job: str, name: str, check: ssh.Check = lambda: None

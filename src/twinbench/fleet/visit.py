@@ -13,6 +13,7 @@ from twinbench.fleet.protocol import Ending, Note
 from twinbench.fleet.remote import Remote
 from twinbench.fleet.roster import Member, Roster
 from twinbench.measure import baseline
+from twinbench.model.masking import Secrets
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
 from twinbench.sources.fetcher import InputFetcher
@@ -28,8 +29,9 @@ SAME_ID_HINT = (
 class Controller:
     """What the visits to all hosts share. Each visit has a thread of its own."""
 
-    def __init__(self, roster: Roster, workspace: Workspace) -> None:
+    def __init__(self, roster: Roster, secrets: Secrets, workspace: Workspace) -> None:
         self.roster = roster
+        self.secrets = secrets
         self.workspace = workspace
         self.stopping = threading.Event()
         self._saving = threading.Lock()
@@ -144,6 +146,8 @@ class Visit:
             shown_as=str(self._folder),
             resume_command=command_line.command("bench", "--resume", self._folder),
         )
+        if self._controller.secrets.values:
+            host.confide(self._controller.secrets)
         host.put(order.encode(sent), job, protocol.ORDER)
         runs = [*self._controller.earlier_runs(self._member), *filter(None, [self._saved_run()])]
         if runs:

@@ -60,7 +60,7 @@ def _frame(name: str) -> str:
 
 def building(items: Sequence[Benchmark]) -> list[Benchmark]:
     """Builds benchmarks that share a folder of work. The last step attaches that as a tar."""
-    builds = {(item.build, *item.sizes.items()): item for item in items}
+    builds = {(item.build, *item.sizes.items(), *item.secrets): item for item in items}
     steps = [
         Benchmark(
             name=f"build {number}",
@@ -68,6 +68,7 @@ def building(items: Sequence[Benchmark]) -> list[Benchmark]:
             samples=1,
             timeout=max(item.timeout, _SECONDS_TO_BUILD),
             sizes=item.sizes,
+            secrets=item.secrets,
             needs=item.needs,
             work=item.work,
         )

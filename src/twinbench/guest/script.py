@@ -15,6 +15,7 @@ from twinbench.guest import fingerprint, pipelines
 from twinbench.guest.access import Access, programs_for, with_access
 from twinbench.guest.toolbox import Toolbox, tool_field
 from twinbench.guest.work_copies import Built, WorkCopies
+from twinbench.model import masking
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 from twinbench.model.work import Work
@@ -316,7 +317,8 @@ def _assignments(variables: Mapping[str, str]) -> str:
 
 
 def sized(benchmark: Benchmark, more: str = "") -> str:
-    variables = f"{_assignments(benchmark.sizes)} {more}"
+    secrets = {name: masking.declared(name) for name in benchmark.secrets}
+    variables = f"{_assignments(benchmark.sizes | secrets)} {more}"
     return f'sized() {{ side=$1; shift; "as_side_$side" {variables} "$@"; }}'
 
 
@@ -356,7 +358,7 @@ def assembled(
     if mark:  # a shell takes no samples, and Windows limits the length of its script
         lines.append(source("runner.sh"))
     lines += [_as_side(index, side, has_views) for index, side in enumerate(sides)]
-    return "\n".join([*lines, *calls])
+    return masking.revealed("\n".join([*lines, *calls]))
 
 
 def _as_side(index: int, side: Side, has_view: bool) -> str:

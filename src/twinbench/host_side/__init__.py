@@ -9,6 +9,8 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 
+import msgspec
+
 from twinbench import __version__
 from twinbench.core import errors
 from twinbench.core.errors import TwinbenchError
@@ -17,6 +19,8 @@ from twinbench.fleet import protocol
 from twinbench.fleet.protocol import Ending, Findings, Greeting, Message, Note, Read, Verb, Write
 from twinbench.host_side import logout
 from twinbench.host_side.job import Job
+from twinbench.model import masking
+from twinbench.model.masking import Secrets
 
 
 def say(message: Message) -> None:
@@ -37,6 +41,7 @@ def main(words: Sequence[str]) -> int:
             case ["work", run] if re.fullmatch(protocol.RUN_ID, run):
                 from twinbench.host_side import worker
 
+                masking.adopt(msgspec.json.decode(sys.stdin.buffer.read(), type=Secrets))
                 say(worker.work(Job(home, run)))
             case _:
                 message = f"{protocol.FLAG} is for `bench --hosts` to use"
@@ -57,6 +62,7 @@ def _reporting_errors() -> Iterator[None]:
 class _Session:
     def __init__(self, home: Home) -> None:
         self._home = home
+        self._secrets = Secrets()
         self._followed: Iterator[Message] = iter(())
 
     def serve(self) -> None:
@@ -66,6 +72,9 @@ class _Session:
 
     def _answer(self, request: Message | None) -> Message:
         match request:
+            case protocol.Confide(secrets):
+                self._secrets = secrets
+                return Note()
             case Write(run, name, offset, data):
                 Job(self._home, run).write(name, offset, data)
                 return Note()
@@ -74,7 +83,7 @@ class _Session:
             case Verb(["doctor", *backend]):
                 return _findings(backend[0] if backend else None)
             case Verb(["measure", run]) if re.fullmatch(protocol.RUN_ID, run):
-                self._followed = Job(self._home, run).start_and_follow()
+                self._followed = Job(self._home, run).start_and_follow(self._secrets)
                 return next(self._followed)
             case Verb(["follow"]) if answer := next(self._followed, None):
                 return answer

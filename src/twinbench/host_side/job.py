@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
+import msgspec
+
 from twinbench.core import files, process
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.home import Home, file_mutex
@@ -17,6 +19,7 @@ from twinbench.core.reporter import Reporter
 from twinbench.fleet import protocol
 from twinbench.fleet.protocol import Ending, Note, Piece, Progress
 from twinbench.host_side import logout
+from twinbench.model.masking import Secrets
 
 _LOOK_SECONDS = 2.0  # each look wakes the machine that is being measured
 
@@ -56,7 +59,7 @@ class Job:
             (self.folder / protocol.ORDER).unlink()
         files.remove_tree(self.folder)
 
-    def start_and_follow(self) -> Iterator[Progress | Ending]:
+    def start_and_follow(self, secrets: Secrets) -> Iterator[Progress | Ending]:
         """Passes on the notes of whichever worker has the job, until our own worker has ended."""
         if logout.ends_processes():
             yield Progress([f"Warning: {logout.DANGER}. {logout.REMEDY}"])
@@ -68,7 +71,12 @@ class Job:
         ):
             notes.seek(0, os.SEEK_END)
             command = [sys.executable, "-P", "-m", "twinbench", protocol.FLAG, "work", self.run]
-            worker = Background(start_detached(command, output, self.folder).wait)
+            started = start_detached(command, output, self.folder)
+            assert started.stdin
+            # Secrets go through a pipe, so that no file and no command line holds them.
+            with contextlib.suppress(OSError), started.stdin:  # if it has died, `_ending` says so
+                started.stdin.write(msgspec.json.encode(secrets))
+            worker = Background(started.wait)
             has_ended, pending = False, b""
             while not has_ended:
                 has_ended = worker.finished_within(_LOOK_SECONDS)
@@ -114,7 +122,7 @@ def start_detached(
     try:
         return subprocess.Popen(
             command,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
             cwd=folder,

@@ -145,6 +145,8 @@ def _measure(job: Job, order: Order, workspace: Workspace) -> None:
     experiment, folder = order.experiment, job.results / job.run
     if order.is_vouched_for:
         provenance.vouch_for(experiment.lock, workspace.home)
+    if not experiment.choice.bundle:
+        provenance.vouch_for_code(experiment.items(), workspace.home)
     if (folder / runs_on_disk.PLAN).is_file():
         outcome = bench.go_on(runs_on_disk.load(folder), None, order.budget, workspace)
     else:

@@ -99,7 +99,7 @@ def measure(
     host_label: str = "",
 ) -> Outcome:
     """`sides` are the experiment's, as this machine has resolved them."""
-    suite = testbed.runnable(experiment.suite, sides)
+    suite = testbed.runnable(experiment.suite, sides, is_bundled=bool(experiment.choice.bundle))
     plan = runs_on_disk.new_plan(
         run_id,
         sides=tuple(sides),

@@ -80,7 +80,7 @@ def _passed(step: Step, side: Side, home: Home) -> Step:
     errors = printed.visible(step.errors)
     said = process.last_lines(errors or printed.visible(step.output), 10)
     message = f"the build of {side.name} failed: {step.failure}\n{privacy.printable(said)}"
-    message = masking.hidden_in(message.rstrip(), [side.env])
+    message = message.rstrip()
     if remedy := machine_faults.remedy(step.failure, said, home):
         raise TwinbenchError(message, remedy)
     raise BuildError(message, missing.remedy_in(errors) or _TRY_BY_HAND)

@@ -1,23 +1,136 @@
-"""Whether a run may give its guests a shared folder or a connection without asking."""
+"""Asking before what may be a stranger's gets access to this machine.
+
+There are three kinds of access: running on a backend that does not isolate its guests, getting the
+user's environment variables, and the `uses` that reach the host. An answer of yes is remembered in
+the home, for the content that it was given for. Names count for nothing, since anyone can choose
+them.
+"""
 
 import contextlib
+import hashlib
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
-from twinbench.building import provenance
+from twinbench.backends.base import Backend
+from twinbench.building import environment, provenance
 from twinbench.core import assets
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.home import Home
-from twinbench.model import manifest, suite_file
+from twinbench.model import manifest, suite_file, uses
+from twinbench.model.choice import Choice
 from twinbench.model.lock import Lock
 from twinbench.model.manifest import Manifest
+from twinbench.model.sides import Side, SideRequest
+from twinbench.model.suite import Benchmark
 from twinbench.results.run import Run
 from twinbench.sources import overlay
+from twinbench.store.workspace import Workspace
+
+Item = Side | SideRequest | Benchmark
 
 
-def foreign_part(run: Run) -> str:
-    """Returns what in this run may be a stranger's, or "" if only twinbench's own code runs.
+class Payload(NamedTuple):
+    """What is about to run in a guest."""
 
-    Names count for nothing here, since anyone can call a suite `everyday`.
+    lock: Lock
+    items: Sequence[Item]
+    is_bundled: bool = False  # all that a bundle holds counts as a stranger's
+
+
+class _Foreign(NamedTuple):
+    """What was not made on this machine."""
+
+    digests: set[str]
+    statement: str  # which says so, in a sentence with no full stop
+
+
+def _ask_once(
+    question: str, digests: Collection[str], kinds: Iterable[str], workspace: Workspace
+) -> None:
+    """Returns only if the user agrees, or has agreed to these kinds of access for this content."""
+    folder = workspace.home.root / "consent"
+    pairs = (f"{kind} {digest}".encode() for kind in kinds for digest in digests)
+    marks = [folder / hashlib.sha256(pair).hexdigest() for pair in pairs]
+    if workspace.is_dry or all(mark.exists() for mark in marks):
+        return
+    workspace.confirm(question)
+    folder.mkdir(parents=True, exist_ok=True)
+    for mark in marks:
+        mark.touch()
+
+
+def _foreign(payload: Payload, home: Home, *, is_image_known: bool = False) -> _Foreign:
+    locked, items, is_bundled = payload
+    digests = (provenance.code_in if is_bundled else provenance.foreign_code)(items, home)
+    if digests:
+        digests -= provenance.code_in(suite_file.built_in_benchmarks(), home)
+    names = ["the suite"] if digests else []
+    if is_bundled or not (is_image_known or provenance.is_vouched_for(locked, home)):
+        digests.add(locked.recipe())
+        names.insert(0, f"the image sha256:{locked.image.sha256[:12]}")
+    subject = " and ".join(names).capitalize() + (" are" if names[1:] else " is")
+    origin = "from a bundle" if is_bundled else "not known to have been made on this machine"
+    return _Foreign(digests, f"{subject} {origin}")
+
+
+def to_run(payload: Payload, backend: Backend, workspace: Workspace) -> None:
+    """Call this before the backend installs the image, and before it runs any of the payload."""
+    if not backend.danger:
+        return
+    # An installed image has been allowed before, or is older than the record of the user's locks.
+    is_installed = backend.has_installed(payload.lock)
+    foreign = _foreign(payload, workspace.home, is_image_known=is_installed)
+    question = f"{foreign.statement}. {backend.danger} Do you trust the author, and allow that?"
+    _ask_once(question, foreign.digests, ["no isolation"], workspace)
+
+
+def to_pass_variables(names: Sequence[str], payload: Payload, workspace: Workspace) -> None:
+    """Call this before the payload gets these variables of the user's environment."""
+    if names:
+        _ask_for_variables(names, _foreign(payload, workspace.home), workspace)
+
+
+def to_use_suite_file(choice: Choice, workspace: Workspace) -> None:
+    """A suite is the user's own if it is in their project: below this folder or the manifest's.
+
+    One from anywhere else, such as a folder of downloads, gets their variables only if they agree.
     """
+    if not assets.is_path(choice.suite) or not (path := Path(choice.suite).resolve()).is_file():
+        return
+    if path.is_relative_to(Path.cwd().resolve()):
+        return
+    suite = suite_file.load(choice.suite)
+    items = (*suite.standard, *suite.quick)
+    names = sorted({name for item in items for name in item.secrets})
+    if names and not path.is_relative_to(environment.find(choice.env or None).folder.resolve()):
+        statement = f"The suite {choice.suite} is not in this folder or in the manifest's"
+        foreign = _Foreign(provenance.code_in(items, workspace.home), statement)
+        _ask_for_variables(names, foreign, workspace)
+
+
+def _ask_for_variables(names: Sequence[str], foreign: _Foreign, workspace: Workspace) -> None:
+    question = (
+        f"{foreign.statement}, and the guest would get {', '.join(names)} from your "
+        "environment. Allow that?"
+    )
+    _ask_once(question, foreign.digests, (f"variable {name}" for name in names), workspace)
+
+
+def to_reach_host(
+    run: Run, sides: Sequence[Side], used: Sequence[str], workspace: Workspace
+) -> None:
+    """Call this before a guest gets these `uses`. Only twinbench's own code needs no consent."""
+    if reason := why_not_built_in(run):
+        items: list[Item] = [*sides, *run.suite.benchmarks, *run.suite.picked_from]
+        code, recipe = provenance.code_in(items, workspace.home), run.lock.recipe()
+        gifts = " and ".join(uses.NEED_CONSENT[use] for use in used)
+        question = f"{reason}, and its guest would get {gifts}. Allow that?"
+        _ask_once(question, {recipe, *code}, used, workspace)
+
+
+def why_not_built_in(run: Run) -> str:
+    """Returns what in this run may be a stranger's, or "" if only twinbench's own code runs."""
     if run.plan.choice.bundle:
         return "The image comes from a bundle"
     if run.plan.choice.env.lower().endswith(".json"):
@@ -33,8 +146,7 @@ def foreign_part(run: Run) -> str:
         return "A side brings a folder of work"
     if any(side.command for side in run.plan.sides):
         return "A side brings a command"
-    built_in = suite_file.load(str(assets.ROOT / "envs" / "suites" / "everyday.yaml"))
-    known = (*built_in.standard, *built_in.quick)
+    known = suite_file.built_in_benchmarks("everyday")
     if any(item not in known for item in (*run.suite.benchmarks, *run.suite.picked_from)):
         return "The suite is not the built-in `everyday`"
     return ""

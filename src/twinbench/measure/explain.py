@@ -14,7 +14,7 @@ import msgspec
 
 from twinbench.building import build
 from twinbench.core.errors import TwinbenchError
-from twinbench.measure import lifetime, steps, switches
+from twinbench.measure import lifetime, secret_values, steps, switches
 from twinbench.measure.sampler import Sampler, UnfinishedError
 from twinbench.measure.steps import Look, Step
 from twinbench.measure.tally import Tally
@@ -108,7 +108,7 @@ def _plan(runs: list[Run], choice: Choice, budget: Budget, testbed: Testbed) -> 
     testbed.workspace.reporter.note(_describe(plan))
     if plan.settings:
         testbed.kernels.supply(plan.target)
-    return plan
+    return msgspec.structs.replace(plan, choices=tuple(run.plan.choice for run in runs))
 
 
 def _describe(plan: ExplainPlan) -> str:
@@ -143,12 +143,15 @@ def start(
     suite = msgspec.structs.replace(runs[-1].suite, benchmarks=picked, picked_from=whole)
     run_plan = runs_on_disk.new_plan(kind="explain", sides=(), budget=budget, choice=choice)
     held, saved = [plan.start, plan.target], {explain_plan.FILE: jsonfile.encode(plan)}
+    secret_values.read_files_of(plan.choices, [*held, *whole])
+    testbed.admit(locked, held, whole)
     with lifetime.begun(results, run_plan, locked, suite, testbed, held, saved) as run:
         return finish(run, plan, testbed)
 
 
 def go_on(run: Run, asked: Choice, limits: Limits, workspace: Workspace) -> Found:
     plan, budget = _saved_plan(run), steps.longer_budget(limits, run)
+    secret_values.read_files_of(plan.choices, [plan.start, plan.target, *run.suite.picked_from])
     with lifetime.resumed(run, [plan.start, plan.target], asked, budget, workspace) as testbed:
         return finish(run, plan, testbed)
 

@@ -85,7 +85,7 @@ class Follower:
             )
 
     def _hidden(self, text: str) -> str:
-        return masking.hidden_in(text, [side.env for side in self._run.plan.sides])
+        return masking.hidden(text)
 
     def _without_secrets(self, step: Step) -> Step:
         readings = [self._hidden(one) if isinstance(one, str) else one for one in step.readings]

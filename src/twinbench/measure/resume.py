@@ -1,9 +1,8 @@
 """Going on with a saved run, unless it would no longer be the same experiment."""
 
-import contextlib
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import msgspec
 
@@ -11,7 +10,7 @@ from twinbench import backends
 from twinbench.building import environment, share
 from twinbench.core import assets
 from twinbench.core.errors import TwinbenchError
-from twinbench.measure import baseline, flag_sides, own_work
+from twinbench.measure import baseline, flag_sides, own_work, secret_values
 from twinbench.measure.boot_checks import BootChecks
 from twinbench.measure.testbed import Testbed
 from twinbench.model import flags, suite_file, sweep, work
@@ -19,7 +18,7 @@ from twinbench.model import sides as sides_file
 from twinbench.model.choice import Choice
 from twinbench.model.sides import Side, SideRequest
 from twinbench.model.suite import Suite, narrow
-from twinbench.results import comparable
+from twinbench.results import comparable, old_secrets
 from twinbench.results.run import Run
 from twinbench.sources.work import require_stored
 from twinbench.store.workspace import Workspace
@@ -47,8 +46,19 @@ def check(run: Run, sides: Sequence[Side], asked: Choice | None, workspace: Work
     for side in (*sides, *run.plan.sides):
         testbed.resolve(side.as_request(run.lock.manifest.vm))
         checks.check_unchanged(side, testbed.system(side))
-    if asked is None:
-        return testbed
+    if asked is not None:
+        _check_users_files(run, sides, asked, testbed)
+    every_side = [*sides, *run.plan.sides]
+    benchmarks = run.suite.picked_from or run.suite.benchmarks
+    secret_values.read_files_of([run.plan.choice], [*every_side, *benchmarks])
+    testbed.admit(run.lock, every_side, benchmarks)
+    if not workspace.is_dry:
+        old_secrets.remove_from(run)
+    return testbed
+
+
+def _check_users_files(run: Run, sides: Sequence[Side], asked: Choice, testbed: Testbed) -> None:
+    workspace = testbed.workspace
     if changed := _changed_subject(run, asked, testbed) or _changed_sides(run, asked, testbed):
         raise TwinbenchError(
             f"run {run.plan.id} cannot go on: {changed} changed since it began",
@@ -58,7 +68,6 @@ def check(run: Run, sides: Sequence[Side], asked: Choice | None, workspace: Work
     require_stored(works, workspace)
     if names := ", ".join(dict.fromkeys(one.name for one in works)):
         workspace.reporter.note(f"The run goes on in its own copy of {names}, with no later edits.")
-    return testbed
 
 
 def _selects_the_same(run: Run, only: Sequence[str]) -> bool:
@@ -98,18 +107,9 @@ def _refuse_contradictions(
     )
 
 
-def _still_here(recorded: str, what: str, subfolder: str = "") -> str:
-    """The name of a file that the run began with, or "" if there is no such file now."""
-    # We record no absolute path, and one in a stranger's run could name a host to contact.
-    with contextlib.suppress(TwinbenchError):
-        if recorded and not PureWindowsPath(recorded).anchor:
-            return recorded if assets.find(recorded, what, subfolder).is_file() else ""
-    return ""
-
-
 def _environment_now(run: Run, asked: Choice) -> environment.Environment | None:
     began = run.plan.choice
-    name = asked.env or _still_here(began.env, "env")
+    name = asked.env or assets.still_here(began.env, "env")
     used_default = run.plan.kind != "explain" and not (began.env or began.bundle)
     return environment.find(name or None) if (name or used_default) and not asked.bundle else None
 
@@ -117,7 +117,7 @@ def _environment_now(run: Run, asked: Choice) -> environment.Environment | None:
 def suite_now(run: Run, asked: Choice) -> Suite | None:
     """The run's suite as its file is today, or None if that file is not here."""
     began = run.plan.choice
-    if name := asked.suite or _still_here(began.suite, "suite", "suites"):
+    if name := asked.suite or assets.still_here(began.suite, "suite", "suites"):
         return suite_file.load(name)
     env = None if began.suite or began.commands else _environment_now(run, asked)
     return env.suite() if env else None
@@ -156,7 +156,7 @@ def _changed_subject(run: Run, asked: Choice, testbed: Testbed) -> str | None:
 
 
 def _changed_sides(run: Run, asked: Choice, testbed: Testbed) -> str | None:
-    if not (name := asked.sides or _still_here(run.plan.choice.sides, "sides", "sides")):
+    if not (name := asked.sides or assets.still_here(run.plan.choice.sides, "sides", "sides")):
         return None
     began, typed = run.plan.choice, sides_file.load(name, backends.REGISTRY)
     if began.vary or began.git:  # each typed side became several, in its order
@@ -178,6 +178,8 @@ def _changed_sides(run: Run, asked: Choice, testbed: Testbed) -> str | None:
         now = testbed.resolve(
             msgspec.structs.replace(item, backend=backend, vm_current=side.vm_current)
         )
+        if other := [name for name in now.secrets if now.env[name] != side.env.get(name)]:
+            return f"the value of {', '.join(other)}"
         if now.settings() != side.settings():
             return "a side's kernel or settings"
     return None

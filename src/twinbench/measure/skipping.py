@@ -24,7 +24,9 @@ class Skipper:
 
     def check(self, sides: Sequence[Side]) -> None:
         self._skip_unsupported([*self._run.plan.sides, *sides])
-        self._ask_once()
+        if not self._has_asked:
+            self._ask_to_reach_host(sides)
+            self._has_asked = True
 
     def skip_for(self, error: LackingError, side: Side) -> None:
         """For what only a boot could show."""
@@ -43,20 +45,18 @@ class Skipper:
                     self._skip_on(side, use, reason)
                     break
 
-    def _ask_once(self) -> None:
-        wanting = self._using(*uses.NEED_CONSENT)
-        if wanting and not self._has_asked and (foreign := consent.foreign_part(self._run)):
-            gifts = dict.fromkeys(uses.NEED_CONSENT[item.uses] for item in wanting)
-            try:
-                self._testbed.workspace.confirm(
-                    f"{foreign}, and its guest would get {' and '.join(gifts)}. Allow that?"
-                )
-            except TwinbenchError:
-                if self._run.samples:  # an earlier command has begun it with these benchmarks
-                    raise
-                reason = f"{foreign}, so access to the host needs your consent; --yes gives it"
-                self._skip(wanting, reason[0].lower() + reason[1:])
-        self._has_asked = True
+    def _ask_to_reach_host(self, sides: Sequence[Side]) -> None:
+        if not (wanting := self._using(*uses.NEED_CONSENT)):
+            return
+        used = list(dict.fromkeys(item.uses for item in wanting))
+        try:
+            consent.to_reach_host(self._run, sides, used, self._testbed.workspace)
+        except TwinbenchError:
+            if self._run.samples:  # an earlier command has begun it with these benchmarks
+                raise
+            foreign = consent.why_not_built_in(self._run)
+            reason = f"{foreign}, so access to the host needs your consent; --yes gives it"
+            self._skip(wanting, reason[0].lower() + reason[1:])
 
     def _skip_on(self, side: Side, use: str, reason: str) -> None:
         items, cells = self._using(use), self._run.cells()

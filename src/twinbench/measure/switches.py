@@ -8,7 +8,7 @@ import msgspec
 from twinbench.backends.abilities import Upgradable
 from twinbench.core.errors import TwinbenchError
 from twinbench.measure.testbed import Testbed
-from twinbench.model import masking, run_data, sides, vm
+from twinbench.model import run_data, sides, vm
 from twinbench.model.explain_plan import Change, ExplainPlan, Setting
 from twinbench.model.sides import Side, argument_name
 from twinbench.results import comparable, differences
@@ -160,7 +160,6 @@ def _settings(start: Side, target: Side, shown: Side) -> Iterator[Setting]:
         yield Setting("the command", "command")
     for kind in ("sysfs", "sysctl", "vm", "env"):
         one, other, named = (getattr(side, kind) for side in (start, target, shown))
-        named = masking.masked(named) if kind == "env" else named
         for key in other | one:
             if one.get(key) != other.get(key):
                 label = key if kind == "sysfs" else f"{kind}.{key}"

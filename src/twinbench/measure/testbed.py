@@ -9,10 +9,12 @@ from twinbench import backends
 from twinbench.backends import host
 from twinbench.backends.base import Backend
 from twinbench.backends.kernels import Kernels
+from twinbench.building import provenance
 from twinbench.core import process
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest import interactive
-from twinbench.model import masking, uses, work
+from twinbench.measure import consent, secret_values
+from twinbench.model import uses, work
 from twinbench.model.lock import Lock
 from twinbench.model.manifest import Manifest, host_arch
 from twinbench.model.run_data import Fingerprint
@@ -30,6 +32,9 @@ class Testbed:
         release = manifest.base.version if manifest.base.distro == "debian" else "bookworm"
         self.kernels = Kernels(workspace, arch or host_arch(), release)
         self.packer = WorkPacker(workspace)
+        # What `runnable` has prepared, for `holding` to admit once the lock is known.
+        self._new_suite: Sequence[Benchmark] = ()
+        self._is_bundled = False
 
     def backend(self, name: str) -> Backend:
         if name not in self._backends:
@@ -48,7 +53,6 @@ class Testbed:
         backend = self.backend(name)
         system = backend.system()
         self._refuse_unhonoured(request, name)
-        masking.refuse_masks(request.name, request.env)
         if request.vm_current and (request.vm or request.kernel or request.kernel_args):
             raise TwinbenchError(
                 f"side '{request.name}' changes the VM, which --vm current forbids",
@@ -66,7 +70,8 @@ class Testbed:
             backend=name,
             vm={} if request.vm_current else self._manifest.vm | request.vm,
             vm_current=request.vm_current,
-            env=request.env,
+            env=request.variables(),
+            secrets=request.secrets,
             kernel_args=request.kernel_args,
             sysfs=request.sysfs,
             sysctl=request.sysctl,
@@ -92,9 +97,14 @@ class Testbed:
                 f"Remove that, or use --backend {' or '.join(able)}." if able else "Remove that.",
             )
 
-    def runnable(self, selection: Selection, sides: Sequence[Side]) -> Selection:
-        """Leaves out, for all sides, the benchmarks for which one has too few processors. The
-        work of the others is packed."""
+    def runnable(
+        self, selection: Selection, sides: Sequence[Side], *, is_bundled: bool = False
+    ) -> Selection:
+        """The suite for a new run, with its work packed.
+
+        A benchmark for which one side has too few processors is left out for all. Unless the run
+        comes from a bundle, the suite and the sides are recorded as the user's own.
+        """
         count, name = min((self.backend(s.backend).processors(s), s.name) for s in sides)
         kept = tuple(item for item in selection.benchmarks if item.processors <= count)
         for item in selection.benchmarks:
@@ -105,9 +115,19 @@ class Testbed:
                     raise TwinbenchError(f"{item.name} {reason}", hint)
                 self.workspace.reporter.note(f"{item.name} is left out: it {reason}.")
         packed = tuple(self.packer.benchmark(item, sides) for item in kept)
+        self._new_suite, self._is_bundled = packed, is_bundled
+        if not is_bundled:
+            provenance.vouch_for_code([*sides, *packed], self.workspace.home)
         return msgspec.structs.replace(selection, benchmarks=packed)
 
-    def install(self, lock: Lock, name: str) -> Backend:
+    def admit(self, lock: Lock, sides: Sequence[Side], benchmarks: Sequence[Benchmark]) -> None:
+        """Returns only if these have their secrets, and any consent that they need to run."""
+        payload = consent.Payload(lock, [*sides, *benchmarks], self._is_bundled)
+        secret_values.require(payload, self.workspace)
+        for name in dict.fromkeys(side.backend for side in sides):
+            consent.to_run(payload, self.backend(name), self.workspace)
+
+    def install(self, lock: Lock, name: str, *, is_bundled: bool = False) -> Backend:
         if lock.arch != host_arch():
             raise TwinbenchError(
                 f"the image is for {lock.arch}, and this host is {host_arch()}",
@@ -115,6 +135,7 @@ class Testbed:
             )
         self.workspace.home.claim()
         self.backend(name).system()
+        consent.to_run(consent.Payload(lock, [], is_bundled), self.backend(name), self.workspace)
         self.backend(name).install(lock)
         return self.backend(name)
 
@@ -126,8 +147,10 @@ class Testbed:
                     f"{item.name} uses `{item.uses}`, which a shell does not get",
                     "Run it with `bench` and the same flags, and read its log.",
                 )
-        backend = self.install(lock, side.backend)
         benchmarks = [self.packer.benchmark(item, [side]) for item in benchmarks]
+        provenance.vouch_for_code([side, *benchmarks], self.workspace.home)
+        self.admit(lock, [side], benchmarks)
+        backend = self.install(lock, side.backend)
         if side.kernel_files():
             self.workspace.reporter.note("A shell does not set the side's `sysfs` and `sysctl`.")
         script = interactive.for_shell(side, benchmarks)
@@ -137,6 +160,7 @@ class Testbed:
     @contextlib.contextmanager
     def holding(self, lock: Lock, sides: Sequence[Side]) -> Iterator[None]:
         """Keeps the machine for these sides, and gives it back as it was."""
+        self.admit(lock, sides, self._new_suite)
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.workspace.home.measuring())
             stack.enter_context(host.staying_awake())

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from twinbench.model import FORMAT
+from twinbench.model.choice import Choice
 from twinbench.model.sides import Side, argument_name
 
 FILE = "question.json"
@@ -50,6 +51,7 @@ class ExplainPlan(msgspec.Struct, frozen=True, kw_only=True):
     backwards: bool  # the baseline is no longer installed, so we start from the other side
     settings: list[Setting]
     not_switched: list[str]
+    choices: tuple[Choice, ...] = ()  # of the runs that it explains, whose files hold any secrets
 
     def with_first(self, count: int, name: str) -> Side:
         """The starting side, with its first `count` settings switched."""

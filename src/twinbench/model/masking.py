@@ -1,69 +1,271 @@
-"""Which of a side's variables are secret, and what stands for their values in all that is shared.
+"""Keeping the values of secrets out of everything but the guest's script.
 
-A mask follows from the name and the value alone. So on any machine, sides with one secret stay
-equal, and sides with two secrets stay apart.
+A secret is replaced by a mask, such as `[secret:1a2b3c4d]`, as soon as a flag or a file is read.
+So sides, benchmarks and choices can be stored and shown as they are. The values stay in this
+module's memory until the command ends. They are put back into the script for the guest, and taken
+out of whatever the guest prints.
+
+A mask is a hash with a key that never leaves TWINBENCH_HOME. On one machine, equal secrets have
+equal masks, so their sides pool. Without the key, nobody can test a guess against a mask.
 """
 
+import contextlib
 import functools
 import hashlib
+import hmac
+import json
+import os
 import re
-from collections.abc import Iterable, Mapping
+import threading
+import urllib.parse
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
-from twinbench.core import privacy
+import msgspec
+
+from twinbench.core import files
 from twinbench.core.errors import TwinbenchError
+from twinbench.core.home import Home, file_mutex
+from twinbench.model import secret_forms
 
-# `token` and `key` must end a word, or TOKENIZERS_PARALLELISM and KEYMAP would count.
-_SECRET_NAME = re.compile(r"(?i)secret|passw(or)?d|passphrase|credential|(token|key)s?(?![a-z])")
-_MASK = re.compile(r"<secret [0-9a-f]{6}>")
-_SHORT = 8  # characters
-
-
-def is_secret(name: str, value: str) -> bool:
-    """The name says so, or the value is a URL with a login. A mask is no secret."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
-    says_so = _SECRET_NAME.search(words) or privacy.hide_passwords(value) != value
-    return bool(value and says_so and not _MASK.fullmatch(value))
+# The shell takes a mask as part of a word, so a script has the same structure with and without it.
+MASK = re.compile(r"\[secret:[0-9a-f]{8}\]")
+_KEY_BYTES = 32
+_SHORT = 8  # a shorter secret is hidden in output only where it stands as a word
+_UNMISTAKABLE = 12  # a secret of this many characters is masked wherever a command holds it
 
 
-def masked(env: Mapping[str, str]) -> dict[str, str]:
-    """Masking twice changes nothing."""
-    return {name: _mask(name, v) if is_secret(name, v) else v for name, v in env.items()}
+class Secrets(msgspec.Struct):
+    """The secrets that a command knows."""
+
+    values: dict[str, str] = {}  # by mask
+    declared: dict[str, str] = {}  # the mask of each variable that `secrets` names
+
+
+class _Memory:
+    def __init__(self) -> None:
+        self.secrets = Secrets()
+        self.from_environment: dict[str, str] = {}  # the variable that each mask was read from
+        self.keys: dict[Path, bytes] = {}  # by home
+        self.is_dry = False
+
+
+_memory = _Memory()
+_open_sessions = 0
+_mutex = threading.Lock()
+
+
+@contextlib.contextmanager
+def session(*, is_dry: bool = False) -> Iterator[None]:
+    """Forgets all secrets when the last command or call that is under way has ended."""
+    global _memory, _open_sessions
+    with _mutex:
+        _open_sessions += 1
+        _memory.is_dry = is_dry
+    try:
+        yield
+    finally:
+        with _mutex:
+            _open_sessions -= 1
+            if not _open_sessions:
+                _memory = _Memory()
+
+
+# Making masks
+
+
+def _key() -> bytes:
+    """The home's key, which is made at its first use.
+
+    A command that only reads, such as `compare`, also works where the key cannot be saved.
+    """
+    root = Home().root
+    with _mutex:
+        if root not in _memory.keys:
+            _memory.keys[root] = os.urandom(_KEY_BYTES)
+            with contextlib.suppress(OSError):
+                _memory.keys[root] = _saved_key(root / "mask.key", _memory.keys[root])
+        return _memory.keys[root]
+
+
+def _saved_key(path: Path, new: bytes) -> bytes:
+    if not (path.exists() or _memory.is_dry):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with file_mutex(path.with_suffix(".lock"), wait=True):
+            if not path.exists():  # another command may have made it while this one waited
+                with files.replacing(path) as file:
+                    os.chmod(file.name, 0o600)
+                    file.write(new)
+    return path.read_bytes()
+
+
+def mask_of_digest(digest: str) -> str:
+    return f"[secret:{hmac.new(_key(), digest.encode(), 'sha256').hexdigest()[:8]}]"
 
 
 @functools.cache
-def _mask(name: str, value: str) -> str:
-    """The hash is slow and short, so that it is of little help in guessing a password."""
+def _variable_digest(name: str, value: str) -> str:
+    """Published bundles hold this digest in place of a value, so it must never change."""
     data = value.encode(errors="replace")
-    return f"<secret {hashlib.scrypt(data, salt=name.encode(), n=2**14, r=8, p=1).hex()[:6]}>"
+    return hashlib.scrypt(data, salt=name.encode(), n=2**14, r=8, p=1).hex()[:6]
 
 
-def hidden_in(text: str, envs: Iterable[Mapping[str, str]]) -> str:
-    """For what a guest printed. A short secret is hidden only where it stands as a word."""
-    masks = {
-        line.strip(): _mask(name, value)
-        for env in envs
-        for name, value in env.items()
-        if is_secret(name, value)
-        # A log may hold only some lines of a key, and has the user's name taken out already.
-        for line in (*value.splitlines(), *privacy.hide_names(value).splitlines())
-        if line.strip()
+def _mask_for(value: str, name: str = "") -> str:
+    """`name` is the variable that has this value. A part of a command has none."""
+    if name:
+        return mask_of_digest(_variable_digest(name, value))
+    return mask_of_digest(hashlib.sha256(value.encode(errors="replace")).hexdigest())
+
+
+def _remembered(value: str, name: str = "") -> str:
+    mask = _mask_for(value, name)
+    _memory.secrets.values[mask] = value
+    return mask
+
+
+def masked_variable(name: str, value: str) -> str:
+    """A mask for the whole value if it holds a secret, or else the value itself."""
+    if MASK.search(value) or not secret_forms.is_secret(name, value):
+        return value
+    return _remembered(value, name)
+
+
+def masked_command(text: str) -> str:
+    """The text with a mask for each secret in it. Masking twice changes nothing."""
+    masks = [found.span() for found in MASK.finditer(text)]
+    spans = list(secret_forms.spans(text))
+    # In "tool $API_TOKEN", the user's shell has put in the value before twinbench sees it.
+    known = {text[start:end] for start, end in spans} | _secrets_in_environment(text)
+    for secret in (secret for secret in known if len(secret) >= _UNMISTAKABLE):
+        spans += [found.span() for found in re.finditer(re.escape(secret), text)]
+    # A mask is no secret. An apostrophe stays as it is, so that `revealed` can ignore quoting.
+    places = {
+        place
+        for start, end in spans
+        if not any(start < mask_end and mask_start < end for mask_start, mask_end in masks)
+        for place in range(start, end)
+        if text[place] != "'"
     }
-    if not masks:
+    if not places:
         return text
+    marked = "".join("x" if place in places else " " for place in range(len(text)))
+    for found in reversed(list(re.finditer("x+", marked))):
+        start, end = found.span()
+        text = text[:start] + _remembered(text[start:end]) + text[end:]
+    return text
+
+
+def _secrets_in_environment(text: str) -> set[str]:
+    """The values of the user's secret variables that occur in the text."""
+    return {
+        value
+        for name, value in os.environ.items()
+        if value in text and secret_forms.is_named_as_secret(name, value) and value[0] != "/"
+    }
+
+
+# Taking values from the user's environment
+
+
+def declared(name: str) -> str:
+    """The mask for a variable that `secrets` names. Its value is read from the environment."""
+    if name not in _memory.secrets.declared:
+        if not (value := os.environ.get(name)):
+            raise TwinbenchError(
+                f"`secrets` names {name}, which is not set in your environment",
+                f"Set {name} in the shell that runs twinbench. Its value is never stored, so "
+                "--resume and `explain` need it again.",
+            )
+        mask = _memory.secrets.declared[name] = _remembered(value, name)
+        _memory.from_environment[mask] = name
+    return _memory.secrets.declared[name]
+
+
+def recover(mask: str, name: str = "") -> bool:
+    """Returns whether the mask's value is known, after looking for it in the environment.
+
+    The secret of a command is looked for in every variable. That of a variable is looked for
+    under its `name`, and under longer ones such as NAME_2, since sides may differ in its value.
+    """
+    for variable, value in os.environ.items():
+        is_candidate = variable.upper().startswith(name.upper())  # Windows ignores the case
+        if is_candidate and not is_known(mask) and _mask_for(value, name) == mask:
+            _memory.from_environment[_remembered(value, name)] = variable
+    return is_known(mask)
+
+
+def is_known(mask: str) -> bool:
+    return mask in _memory.secrets.values
+
+
+def variables_read_for(masks: Iterable[str]) -> list[str]:
+    """The names of the user's environment variables that gave the values of these masks."""
+    return sorted(filter(None, set(map(_memory.from_environment.get, masks))))
+
+
+def exported(masks: Iterable[str]) -> Secrets:
+    """These secrets alone, for a host that measures for this command."""
+    values = {mask: _memory.secrets.values[mask] for mask in masks}
+    return Secrets(
+        values, {n: mask for n, mask in _memory.secrets.declared.items() if mask in values}
+    )
+
+
+def adopt(secrets: Secrets) -> None:
+    """Takes over what a controller has `exported`."""
+    _memory.secrets.values.update(secrets.values)
+    _memory.secrets.declared.update(secrets.declared)
+
+
+# To the guest and back
+
+
+def revealed(script: str) -> str:
+    """A shell script with the value for each mask. The masks must stand in single quotes."""
+    values = _memory.secrets.values
+    return MASK.sub(lambda found: values.get(found[0], found[0]).replace("'", "'\"'\"'"), script)
+
+
+def hidden(text: str) -> str:
+    """What a guest printed, with a mask for each known secret. Call this before cutting it."""
+    if not (text and _memory.secrets.values):
+        return text
+    pattern, masks = _search_for(tuple(_memory.secrets.values.items()))
+    return pattern.sub(lambda found: masks.get(found[0], found[0]), text)
+
+
+def hidden_in(text: str, _envs: object) -> str:
+    """The same as `hidden`."""
+    return hidden(text)
+
+
+@functools.lru_cache(maxsize=1)
+def _search_for(secrets: tuple[tuple[str, str], ...]) -> tuple[re.Pattern[str], dict[str, str]]:
+    """A pattern for every spelling of these secrets, and the mask for each spelling."""
+    masks = {spelling: mask for mask, value in secrets for spelling in _spellings(value)}
     patterns = [
         re.escape(secret) if len(secret) >= _SHORT else rf"(?<!\w){re.escape(secret)}(?!\w)"
         for secret in sorted(masks, key=len, reverse=True)
     ]
-    return re.sub("|".join(patterns), lambda found: masks[found[0]], text)
+    # A mask matches first and is left as it is, since a password may well be "secret".
+    return re.compile("|".join([MASK.pattern, *patterns])), masks
 
 
-def refuse_masks(side: str, env: Mapping[str, str]) -> None:
-    """For a side that is about to boot.
+def _spellings(value: str) -> set[str]:
+    """Programs print the password of a URL alone, one line of a key, or a value with escapes."""
+    parts = {value, *value.splitlines(), *(value[a:b] for a, b in secret_forms.spans(value))}
+    parts |= set(map(urllib.parse.unquote, parts))
+    found = set()
+    for part in filter(None, map(str.strip, parts)):
+        found |= {part, json.dumps(part)[1:-1], json.dumps(part, ensure_ascii=False)[1:-1]}
+        found |= {repr(part)[1:-1], part.replace("'", "'\\''"), part.replace("'", "'\"'\"'")}
+        found |= {
+            urllib.parse.quote(part, safe="", errors="replace"),
+            re.sub(r"\\(.)", r"\1", part),
+        }
+    return found
 
-    The host's variable of that name is never used instead: a stranger's bundle could name any.
-    """
-    if names := [name for name, value in env.items() if _MASK.fullmatch(value)]:
-        raise TwinbenchError(
-            f"side '{side}' needs {', '.join(names)}, which the run holds only as a mask",
-            "Write the sides in a file with your own values under `env`, and give it as --sides.",
-        )
+
+def masks_in(*stored: object) -> list[str]:
+    """The masks in sides, benchmarks or any other data, each once."""
+    return list(dict.fromkeys(MASK.findall(repr(stored))))

@@ -5,17 +5,25 @@ Each function changes decoded JSON in place, and leaves today's form alone.
 
 import contextlib
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
+from twinbench.model import masking
 from twinbench.stats import estimates
 
+if TYPE_CHECKING:  # that module needs this one, to read its files
+    from twinbench.model.run_data import Boot, Sample
+
 Json = dict[str, Any]
+T = TypeVar("T")
 
 _EXPLAIN_ROUNDS = 8
 _LONE_MODULE = re.compile(r"\A(cd /opt/twinbench/gobench/[^\s/]+\n)(?=sources=\$\(go list -deps)")
+_UNKEYED_MASK = re.compile(r"<secret ([0-9a-f]{6})>")
+_SCRIPT_KEYS = ("run", "build", "prepare", "ready", "before", "cleanup", "command")
+_LONGEST_NAME = 200
 
 
 def _choice(flags: Json) -> Json:
@@ -56,15 +64,19 @@ def _boot(boot: Json) -> None:
         boot["unknown_facts"] = ["host.power_mode", "host.battery_saver", "vm.not_enforced"]
 
 
-def _benchmarks(holder: Json) -> None:
+def _benchmarks_in(holder: Json) -> Iterator[Json]:
     for key in ("benchmarks", "picked_from", "standard", "quick"):
-        for item in holder[key] if isinstance(holder.get(key), list) else ():
-            if item.get("direction_stated") is None:
-                # A direction was stated if it is not the one that was chosen for its unit.
-                is_rate = item.get("unit", "s").lower().replace(" ", "").endswith(("/s", "/sec"))
-                item["direction_stated"] = item.get("higher_is_better", False) != is_rate
-            # The same work, in the words that every module's build has today.
-            item["prepare"] = _LONE_MODULE.sub("\\1IFS='\n'\n", item.get("prepare", ""))
+        yield from holder[key] if isinstance(holder.get(key), list) else ()
+
+
+def _benchmarks(holder: Json) -> None:
+    for item in _benchmarks_in(holder):
+        if item.get("direction_stated") is None:
+            # A direction was stated if it is not the one that was chosen for its unit.
+            is_rate = item.get("unit", "s").lower().replace(" ", "").endswith(("/s", "/sec"))
+            item["direction_stated"] = item.get("higher_is_better", False) != is_rate
+        # The same work, in the words that every module's build has today.
+        item["prepare"] = _LONE_MODULE.sub("\\1IFS='\n'\n", item.get("prepare", ""))
 
 
 def _question(question: Json) -> None:
@@ -108,20 +120,128 @@ def _roster(roster: Json) -> None:
     )
 
 
-_BY_TYPE: dict[str, Callable[[Json], None]] = {
-    "Plan": _plan,
-    "Boot": _boot,
-    "Selection": _benchmarks,
-    "Suite": _benchmarks,
-    "ExplainPlan": _question,
-    "Roster": _roster,
+# A release stored the values of secrets, and its bundles held a digest with no key in their place.
+
+
+def without_secrets(text: str) -> str:
+    """For a log or a message of a run whose plan and suite have been read."""
+    return masking.hidden(_keyed(text))
+
+
+def _keyed(text: str) -> str:
+    return _UNKEYED_MASK.sub(lambda found: masking.mask_of_digest(found[1]), text)
+
+
+def _masked_name(name: str) -> str:
+    """A side or a row may be named after its command."""
+    masked = masking.masked_command(name) if " " in name else name
+    return masked[:_LONGEST_NAME].strip()
+
+
+def _with_masked_keys(by_name: dict[str, T]) -> dict[str, T]:
+    return {_masked_name(name): value for name, value in by_name.items()}
+
+
+def _mask_item(item: Json) -> None:
+    """For a side or a benchmark. Today's have the key `secrets`."""
+    if "secrets" in item:
+        return
+    _mask_scripts(item)
+    variables = item.get("env") or item.get("sizes") or {}
+    for name, value in variables.items():
+        if f"{name}={value}" not in item["name"].split(" "):  # or else it is from --vary
+            variables[name] = masking.masked_variable(name, _keyed(value))
+    item["name"] = _masked_name(item["name"])
+
+
+def _mask_scripts(holder: Json) -> None:
+    """For a side, a benchmark or a choice."""
+    holder |= {key: masking.masked_command(holder[key]) for key in _SCRIPT_KEYS if key in holder}
+    if "commands" in holder:
+        holder["commands"] = list(map(masking.masked_command, holder["commands"]))
+
+
+def _mask_plan(plan: Json) -> None:
+    """For a run's plan, or the experiment of a roster."""
+    if not any("secrets" in side for side in plan["sides"]):
+        _mask_scripts(plan.get("choice", {}))
+    for side in plan["sides"]:
+        _mask_item(side)
+
+
+def _mask_suite(holder: Json) -> None:
+    for item in _benchmarks_in(holder):
+        _mask_item(item)
+
+
+def _mask_question(question: Json) -> None:
+    if "secrets" in question["start"]:
+        return
+    for key, name in (("start", "baseline"), ("target", "side")):
+        _mask_item(question[key])
+        question[name] = _masked_name(question[name])
+    for change in question["changes"]:
+        change["benchmark"] = _masked_name(change["benchmark"])
+    for setting in question["settings"]:
+        setting["name"] = without_secrets(setting["name"])
+
+
+def _mask_bisection(plan: Json) -> None:
+    if plan.get("installed"):
+        _mask_item(plan["installed"])
+    plan["skipped"] = {name: without_secrets(why) for name, why in plan.get("skipped", {}).items()}
+
+
+def _mask_profile(profile: Json) -> None:
+    missing = {name: without_secrets(why) for name, why in profile["missing"].items()}
+    profile |= {
+        "stacks": _with_masked_keys(profile["stacks"]),
+        "missing": _with_masked_keys(missing),
+    }
+
+
+def _mask_roster(roster: Json) -> None:
+    _mask_scripts(roster["choice"])
+    _mask_plan(roster["experiment"])
+    _mask_suite(roster["experiment"]["suite"])
+
+
+def masked_sample(sample: "Sample") -> "Sample":
+    """For a run whose files hold secrets, when its plan and suite have been read."""
+    side, row = _masked_name(sample.side), _masked_name(sample.benchmark)
+    error = without_secrets(sample.error)
+    return msgspec.structs.replace(sample, side=side, benchmark=row, error=error)
+
+
+def masked_boot(boot: "Boot") -> "Boot":
+    """As `masked_sample`."""
+    return msgspec.structs.replace(
+        boot,
+        side=_masked_name(boot.side),
+        seconds_by_benchmark=_with_masked_keys(boot.seconds_by_benchmark),
+        set_up_by_benchmark=_with_masked_keys(boot.set_up_by_benchmark),
+        left_no_files=tuple(map(_masked_name, boot.left_no_files)),
+    )
+
+
+_BY_TYPE: dict[str, tuple[Callable[[Json], None], ...]] = {
+    "Plan": (_plan, _mask_plan),
+    "Boot": (_boot,),
+    "Selection": (_benchmarks, _mask_suite),
+    "Suite": (_benchmarks, _mask_suite),
+    "ExplainPlan": (_question, _mask_question),
+    "BisectPlan": (_mask_bisection,),
+    "Profile": (_mask_profile,),
+    "Roster": (_roster, _mask_roster),
 }
 
 
 def applied(text: str | bytes, kind: type) -> str | bytes:
     """JSON for this type, in today's form. If it is damaged, decoding it will say how."""
-    if migrate := _BY_TYPE.get(kind.__name__):
+    if migrations := _BY_TYPE.get(kind.__name__):
         with contextlib.suppress(LookupError, TypeError, AttributeError, ValueError):
-            migrate(stored := msgspec.json.decode(text))
+            stored = msgspec.json.decode(text)
+            for migrate in migrations:
+                migrate(stored)
             return msgspec.json.encode(stored)
     return text

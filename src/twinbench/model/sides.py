@@ -9,11 +9,12 @@ import msgspec
 
 from twinbench.core import assets, limits
 from twinbench.core.errors import BadValueError, TwinbenchError, suggest
-from twinbench.model import cmdline, masking, values, vm, yamlfile
+from twinbench.model import cmdline, masking, secret_forms, values, vm, yamlfile
 from twinbench.model.lock import Sha256
 from twinbench.model.work import Work
 from twinbench.model.yamlfile import Field
 
+_SECRETS_HINT = "Write it like [API_TOKEN, DB_PASS], and set the values in your environment."
 _DOTS_AND_SLASHES = str.maketrans("./", "/.")
 # Printable ASCII with no backslash or single quote. Only a whole value may be in double quotes.
 _ARGUMENT = r'[A-Za-z0-9_.](?:[!#-&(-\[\]-~]*|[\w.-]*="[ !#-&(-\[\]-~]*")'
@@ -69,7 +70,8 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
     backend: str
     vm: dict[str, bool | int | str] = {}
     vm_current: bool = False  # the user's own settings stay in force
-    env: dict[str, str] = {}
+    env: dict[str, str] = {}  # with a mask for each secret
+    secrets: tuple[str, ...] = ()  # the names in `env` whose values are from the user's environment
     kernel: BootFile | None = None
     initrd: BootFile | None = None
     modules: BootFile | None = None
@@ -88,7 +90,7 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
             (values.label, self.sysfs.values()),
             (_sysctl_name, self.sysctl),
             (values.label, self.sysctl.values()),
-            (variable, self.env),
+            (variable, (*self.env, *self.secrets)),
         ):
             for word in words:
                 check(word)
@@ -100,8 +102,7 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
     def settings(self) -> bytes:
         """Equal for two sides exactly when all but their names is."""
         hashes = {role: file.sha256 for role, file in self.boot_files().items()}
-        env = masking.masked(self.env)  # as a bundle holds it
-        parts = self.backend, self.vm, self.vm_current, env, self.kernel_args, self.sysfs
+        parts = self.backend, self.vm, self.vm_current, self.env, self.kernel_args, self.sysfs
         content = self.work.content if self.work else None
         more = hashes, self.sysctl, content, self.command
         return msgspec.json.encode([*parts, *more], order="sorted")
@@ -122,6 +123,7 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
             vm={key: value for key, value in self.vm.items() if usual_vm.get(key) != value},
             vm_current=self.vm_current,
             env=self.env,
+            secrets=self.secrets,
             kernel_args=self.kernel_args,
             sysfs=self.sysfs,
             sysctl=self.sysctl,
@@ -139,6 +141,7 @@ class SideRequest(msgspec.Struct, frozen=True, kw_only=True):
     vm: dict[str, bool | int | str] = {}
     vm_current: bool = False
     env: dict[str, str] = {}
+    secrets: tuple[str, ...] = ()
     kernel: str = ""
     initrd: str = ""
     kernel_args: tuple[str, ...] = ()
@@ -148,6 +151,23 @@ class SideRequest(msgspec.Struct, frozen=True, kw_only=True):
     command: str = ""
     pinned: dict[str, BootFile] = {}  # by role: files that a run has recorded by hash
     folder: Path = Path()  # what relative paths start from
+
+    def variables(self) -> dict[str, str]:
+        """`env`, and a mask for each of the `secrets`, which are read from the environment now."""
+        return self.env | {name: masking.declared(name) for name in self.secrets}
+
+
+def secret_names(field: Field) -> tuple[str, ...]:
+    """Reads the key `secrets`. A message never quotes it, since it may hold a value by mistake."""
+
+    def name(text: str) -> str:
+        if re.fullmatch(r"[A-Za-z_]\w*", text, re.ASCII) and not any(secret_forms.spans(text)):
+            return text
+        raise BadValueError("expected only the names of variables", _SECRETS_HINT)
+
+    if not all(item.is_text for item in field.items()):
+        field.fail("expected only the names of variables", _SECRETS_HINT)
+    return tuple(sorted(set(field.words(name))))
 
 
 def load(name: str, backends: Collection[str]) -> list[SideRequest]:
@@ -191,11 +211,13 @@ def _file_name(text: str) -> str:
 
 
 def _read(name: str, field: Field, path: Path, backends: Collection[str]) -> SideRequest:
-    keys = field.entries(
-        ["backend", "kernel", "initrd", "kernel_args", "sysfs", "sysctl", "vm", "env", "work"]
-    )
+    boot_keys = ["backend", "kernel", "initrd", "kernel_args", "sysfs", "sysctl", "vm"]
+    keys = field.entries([*boot_keys, "env", "secrets", "work"])
     sysfs = keys["sysfs"].entries() if "sysfs" in keys else {}
     env = keys["env"].entries() if "env" in keys else {}
+    secrets = secret_names(keys["secrets"]) if "secrets" in keys else ()
+    if twice := [key for key in env if key in secrets]:
+        env[twice[0]].fail("it is also under `secrets`", "Keep one of them.")
     arguments = [
         item.check(kernel_argument, word)
         for item in (keys["kernel_args"].items() if "kernel_args" in keys else ())
@@ -205,7 +227,8 @@ def _read(name: str, field: Field, path: Path, backends: Collection[str]) -> Sid
         name=field.check(values.label, name),
         backend=keys["backend"].choice(backends) if "backend" in keys else None,
         vm=vm.read(keys["vm"]) if "vm" in keys else {},
-        env={item.check(variable, key): item.text() for key, item in env.items()},
+        env=read_variables(env),
+        secrets=secrets,
         kernel=keys["kernel"].parse(_file_name) if "kernel" in keys else "",
         initrd=keys["initrd"].parse(_file_name) if "initrd" in keys else "",
         kernel_args=tuple(arguments),
@@ -216,6 +239,13 @@ def _read(name: str, field: Field, path: Path, backends: Collection[str]) -> Sid
         work=_folder(keys["work"], path.parent) if "work" in keys else None,
         folder=path.parent,
     )
+
+
+def read_variables(fields: Mapping[str, Field]) -> dict[str, str]:
+    return {
+        item.check(variable, name): masking.masked_variable(name, item.text())
+        for name, item in fields.items()
+    }
 
 
 def _sysctl(field: Field) -> dict[str, str]:

@@ -93,6 +93,7 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     idle: Annotated[float, msgspec.Meta(ge=0, le=3600)] = 0.0
     timeout: Annotated[int, msgspec.Meta(ge=1, le=86400)] = 600
     sizes: dict[str, str] = {}
+    secrets: tuple[str, ...] = ()  # the variables that it gets from the user's environment
     needs: tuple[str, ...] = ()
     project: str = ""
     processors: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 1  # the least that a side must have
@@ -108,7 +109,7 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         values.label(self.name)
         values.choice(self.read, READERS)
-        for name in self.sizes:
+        for name in (*self.sizes, *self.secrets):
             sides.variable(name)
         for tool in self.needs:
             checked_tool(tool)
@@ -138,6 +139,9 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     def stated_direction(self) -> bool | None:
         """Whether the suite's `better` says higher, or None if the suite does not say."""
         return self.higher_is_better if self.direction_stated else None
+
+    def scripts(self) -> tuple[str, ...]:
+        return self.build, self.prepare, self.ready, self.before, self.run, self.cleanup
 
     def on(self, side: sides.Side) -> "Benchmark":
         return msgspec.structs.replace(self, run=side.command) if side.command else self

@@ -10,7 +10,7 @@ import msgspec
 
 from twinbench.core import assets
 from twinbench.core.errors import BadValueError
-from twinbench.model import shell_text, sides, units, uses, values, yamlfile
+from twinbench.model import masking, shell_text, sides, units, uses, values, yamlfile
 from twinbench.model.suite import (
     DEFAULT_WARMUP,
     READERS,
@@ -41,6 +41,7 @@ _KEYS = [
     "idle",
     "timeout",
     "sizes",
+    "secrets",
     "needs",
     "project",
     "processors",
@@ -52,7 +53,7 @@ def load(name: str, folder: Path = Path(), extending: tuple[Path, ...] = ()) -> 
     """`name` is a suite's name, or a path that starts from `folder`."""
     path = folder / name if assets.is_path(name) else assets.find(name, "suite", "suites")
     top = yamlfile.load(path)
-    keys = top.document(["name", "extends", "modules", "work", "benchmarks"])
+    keys = top.document(["name", "extends", "modules", "work", "secrets", "benchmarks"])
     parent = Suite(name="", standard=(), quick=())
     if "extends" in keys:
         chain = (*extending, path.resolve())
@@ -81,6 +82,9 @@ def load(name: str, folder: Path = Path(), extending: tuple[Path, ...] = ()) -> 
     if twice := [row for row in rows if rows.count(row) > 1]:
         top.fail(f"two benchmarks give a row named {twice[0]}", "Rename one of them.")
     modules = keys["modules"].parse(values.boolean) if "modules" in keys else parent.builds_modules
+    secrets = sides.secret_names(keys["secrets"]) if "secrets" in keys else ()
+    for items in (standard, quick):
+        items.update({name: _with_secrets(item, secrets) for name, item in items.items()})
     return Suite(
         name=keys["name"].parse(values.label) if "name" in keys else path.stem,
         standard=tuple(_in_folder(b, own_work.get(b.name, work)) for b in standard.values()),
@@ -93,6 +97,13 @@ def _is_built_in(path: Path) -> bool:
     """The built-in suites have no warm-up, so that their stored baselines still compare."""
     shipped = assets.ROOT / "envs" / "suites" / path.name
     return shipped.is_file() and shipped.read_text("utf-8") == path.read_text("utf-8", "replace")
+
+
+def built_in_benchmarks(name: str = "*") -> list[Benchmark]:
+    """Those of one or all of the suites that twinbench ships, at both sizes."""
+    paths = (assets.ROOT / "envs" / "suites").glob(f"{name}.yaml")
+    suites = (load(str(path)) for path in paths)
+    return [item for suite in suites for item in (*suite.standard, *suite.quick)]
 
 
 def _work_folder(field: Field, start: Path) -> Path:
@@ -111,6 +122,10 @@ def _in_folder(item: Benchmark, folder: Path | None) -> Benchmark:
     return msgspec.structs.replace(item, work_folder=folder) if folder else item
 
 
+def _with_secrets(item: Benchmark, names: tuple[str, ...]) -> Benchmark:
+    return msgspec.structs.replace(item, secrets=tuple(sorted({*item.secrets, *names})))
+
+
 def _pattern(text: str) -> str:
     if text.count("{}") == 1:
         return text
@@ -121,7 +136,8 @@ def _pattern(text: str) -> str:
 
 def _script(text: str) -> str:
     """The runner ends every script with a line break, so the last one is not stored."""
-    return shell_text.checked(text).removesuffix("\n") if text.strip() else ""
+    script = shell_text.checked(text).removesuffix("\n") if text.strip() else ""
+    return masking.masked_command(script)
 
 
 def _reported(listed: Field) -> tuple[Reported, ...]:
@@ -151,6 +167,7 @@ def _amended(old: Benchmark, given: dict[str, Field], whole: Field) -> Benchmark
         "timeout": lambda field: field.integer(1, 86400),
         "processors": lambda field: field.integer(1, 1024),
         "uses": lambda field: field.choice(uses.ALL),
+        "secrets": sides.secret_names,
         "needs": lambda field: tuple(field.words(checked_tool)),
     }
     changes |= {key: read(given[key]) for key, read in readers.items() if key in given}
@@ -159,10 +176,7 @@ def _amended(old: Benchmark, given: dict[str, Field], whole: Field) -> Benchmark
     if changes.get("uses") == uses.VM_START:
         changes["warmup"] = 0
     if "sizes" in given:
-        sizes = given["sizes"].entries()
-        changes["sizes"] = old.sizes | {
-            item.check(sides.variable, key): item.text() for key, item in sizes.items()
-        }
+        changes["sizes"] = old.sizes | sides.read_variables(given["sizes"].entries())
     if "metrics" in given:
         if single := [key for key in ("read", "unit", "pattern", "better") if key in given]:
             given[single[0]].fail("it does not go with `metrics`", "Say it for each metric there.")

@@ -1,10 +1,13 @@
-"""`--vary KEY=A,B,C`: a side for each value of a `vm` key or a variable."""
+"""`--vary KEY=A,B,C`: a side for each value of a `vm` key or a variable.
+
+The values become the sides' names. So they are public, and are never masked.
+"""
 
 import difflib
 import re
 
 from twinbench.core.errors import BadValueError
-from twinbench.model import masking, sides, values, vm
+from twinbench.model import sides, values, vm
 from twinbench.model.sides import SideRequest
 
 _FORM = "Write it like processors=1,2,4 or GOGC=50,100,400."
@@ -27,11 +30,6 @@ def _variant(typed: str, word: str) -> SideRequest:
     key = typed.removeprefix("vm.")
     if key in vm.KEYS:
         return SideRequest(name=values.label(f"{typed}={word}"), vm={key: vm.KEYS[key](word)})
-    if masking.is_secret(typed, word):
-        raise BadValueError(
-            f"{typed} looks like a secret, and its values would be the sides' names",
-            "Set it under `env` in a sides file, where it is masked.",
-        )
     variable = sides.variable(typed.removeprefix("env."))
     return SideRequest(name=values.label(f"{typed}={word}"), env={variable: word})
 

@@ -35,7 +35,7 @@ def _settings(side: Side | None) -> Table:
         return {}
     found = {"backend": side.backend} | ({"vm": "the user's own"} if side.vm_current else {})
     found |= {f"vm.{key}": vm.show(value) for key, value in side.vm.items()}
-    found |= {f"env.{key}": value for key, value in masking.masked(side.env).items()}
+    found |= {f"env.{key}": value for key, value in side.env.items()}
     found |= {role: f"{f.name} ({f.sha256[:12]})" for role, f in side.boot_files().items()}
     if side.command:
         found["command"] = side.command
@@ -96,12 +96,18 @@ def between(sides: Sequence[SideResults]) -> Iterator[Unequal]:
 
 
 def changed_settings(one: Side, other: Side) -> dict[str, object]:
-    """What the user chose differently for two sides, with both values."""
+    """What the user chose differently for two sides, with both values.
+
+    All masks are given alike, since each machine has its own for the same secret.
+    """
     tables = [
         {**_settings(side), **_sysctls(side), **arguments(side.kernel_args)}
         for side in (one, other)
     ]
-    return {item.name: item.values for item in _unequal("setting", tables)}
+    return {
+        item.name: [[masking.MASK.sub("[secret]", text) for text in own] for own in item.values]
+        for item in _unequal("setting", tables)
+    }
 
 
 def described(side: SideResults) -> dict[str, str]:

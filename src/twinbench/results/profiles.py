@@ -16,13 +16,17 @@ from twinbench.results.run import Run
 INTERRUPTED = "profiling was interrupted"
 
 
-def _path(run: Run, side: str) -> Path:
+def path_of(run: Run, side: str) -> Path:
     number = 1 + [one.name for one in run.plan.sides].index(side)
     return run.folder / f"profile-{number}.json.gz"
 
 
-def is_profile(path: Path) -> bool:
-    return path.name.startswith("profile-")
+def is_profile(name: str) -> bool:
+    return Path(name).name.startswith("profile-")
+
+
+def encode(profile: Profile) -> bytes:
+    return gzip.compress(msgspec.json.encode(profile, order="sorted"), mtime=0)
 
 
 def save(run: Run, side: str, profile: Profile) -> None:
@@ -36,12 +40,12 @@ def save(run: Run, side: str, profile: Profile) -> None:
         largest = max(profile.stacks, key=lambda name: sum(map(len, profile.stacks[name])))
         del profile.stacks[largest]
         profile.missing[largest] = "its stacks are too large to store"
-    files.write_atomically(_path(run, side), data)
+    files.write_atomically(path_of(run, side), data)
 
 
 def load(run: Run, side: str) -> Profile:
     """A file that is absent or damaged gives an empty one, since no verdict rests on it."""
-    if not (path := _path(run, side)).is_file():
+    if not (path := path_of(run, side)).is_file():
         return Profile()
     try:
         data = files.read_capped(path, limits.JSON_BYTES)

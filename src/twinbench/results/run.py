@@ -1,5 +1,6 @@
 """A run's folder. Samples are only ever appended, and every other file is replaced whole."""
 
+import contextlib
 import copy
 import math
 import os
@@ -25,6 +26,8 @@ from twinbench.model import (
     flags,
     jsonfile,
     lock,
+    masking,
+    migration,
     values,
 )
 from twinbench.model.lock import Lock
@@ -33,7 +36,7 @@ from twinbench.model.suite import Benchmark, Selection
 
 PLAN = "run.json"
 ID_TIME = "%Y%m%d-%H%M%S"  # how a run's name starts
-_SAMPLES = "samples.jsonl"
+SAMPLES = "samples.jsonl"
 
 
 class Take(NamedTuple):
@@ -92,6 +95,7 @@ class Run:
     boots: dict[int, Boot] = field(default_factory=dict)
     samples: list[Sample] = field(default_factory=list)
     damaged_lines: int = 0
+    holds_secrets: bool = False  # in its files, as a release stored them; what is loaded has masks
     hidden_rows: frozenset[str] = frozenset()  # left out of a comparison
 
     _index: _Index = field(default_factory=_Index)
@@ -181,7 +185,7 @@ class Run:
 
     def add(self, samples: list[Sample]) -> None:
         lines = b"".join(msgspec.json.encode(sample) + b"\n" for sample in samples)
-        with (self.folder / _SAMPLES).open("a+b") as file:
+        with (self.folder / SAMPLES).open("a+b") as file:
             if file.seek(0, os.SEEK_END):
                 file.seek(-1, os.SEEK_END)
                 if file.read(1) != b"\n":  # a crash cut the last line; it stays, on its own
@@ -197,7 +201,7 @@ class Run:
 
     def sync(self) -> None:
         """Waits for the disk. Done between boots, so that it cannot slow a benchmark."""
-        with (self.folder / _SAMPLES).open("ab") as file:
+        with (self.folder / SAMPLES).open("ab") as file:
             os.fsync(file.fileno())
 
     def check_no_links(self) -> None:
@@ -247,15 +251,25 @@ def check_writable(results: Path) -> None:
             probe.unlink()
 
 
+def make_results_folder(results: Path) -> None:
+    """A folder that we make ignores itself in git. One that the user made is left as it is."""
+    with contextlib.suppress(FileExistsError):
+        results.mkdir(parents=True)
+        # The second file keeps the first out of images and copies of work, which it would change.
+        (results / ".gitignore").write_bytes(b"# Made by twinbench.\n*\n")
+        (results / ".twinbenchignore").write_bytes(b"# Made by twinbench.\n/.gitignore\n")
+
+
 def create(
     results: Path, plan: Plan, locked: Lock, suite: Selection, more: dict[str, bytes]
 ) -> Run:
     """The plan is written last: a folder without one is not a run."""
     folder = results / plan.id
+    make_results_folder(results)
     (folder / "boots").mkdir(parents=True)
     jsonfile.save(folder / "lock.json", locked)
     jsonfile.save(folder / "suite.json", suite)
-    for name, content in {_SAMPLES: b"", **more}.items():
+    for name, content in {SAMPLES: b"", **more}.items():
         files.write_atomically(folder / name, content)
     jsonfile.save(folder / PLAN, plan)
     return Run(folder, plan, locked, suite)
@@ -263,7 +277,7 @@ def create(
 
 def folders(results: Path) -> list[Path]:
     """Also those that hold samples but have lost their plan."""
-    measured = (path for path in results.glob(f"*/{_SAMPLES}") if path.stat().st_size)
+    measured = (path for path in results.glob(f"*/{SAMPLES}") if path.stat().st_size)
     return sorted({path.parent for path in (*results.glob(f"*/{PLAN}"), *measured)})
 
 
@@ -300,24 +314,49 @@ def load_plan(folder: Path) -> Plan:
     return plan
 
 
+def _holds_secrets(run: Run) -> bool:
+    """Whether reading its plans and its suite gave a mask that their files do not have."""
+    read: dict[str, object] = {PLAN: run.plan, "suite.json": run.suite}
+    with contextlib.suppress(TwinbenchError, OSError):  # the search itself says what is wrong
+        read |= search_plans(run)
+    return any(
+        mask.encode() not in (run.folder / name).read_bytes()
+        for name, content in read.items()
+        for mask in masking.masks_in(content)
+    )
+
+
+def search_plans(run: Run) -> dict[str, object]:
+    """The plan of an `explain` or `bisect` run's search, by the name of its file."""
+    kinds: dict[str, type] = {
+        explain_plan.FILE: explain_plan.ExplainPlan,
+        bisect_plan.FILE: bisect_plan.BisectPlan,
+    }
+    present = (name for name in kinds if (run.folder / name).exists())
+    return {name: jsonfile.load(run.folder / name, kinds[name]) for name in present}
+
+
 def load(folder: Path) -> Run:
     plan = load_plan(folder)
     suite = jsonfile.load(folder / "suite.json", Selection)
     run = Run(folder, plan, lock.load(folder / "lock.json"), suite)
+    run.holds_secrets = _holds_secrets(run)
     for path in sorted(folder.glob("boots/[0-9]*.json")):
         boot = jsonfile.load(path, Boot)
-        run.boots[boot.number] = boot
+        run.boots[boot.number] = migration.masked_boot(boot) if run.holds_secrets else boot
     timed = {row for row, item in suite.by_row().items() if item.is_timed and not item.uses}
     without_timer = {n for n, boot in run.boots.items() if "tool.tb-timer" not in boot.fingerprint}
     decoder = msgspec.json.Decoder(Sample)
-    for line in files.lines(folder / _SAMPLES, limits.RUN_SAMPLES_BYTES):
+    for line in files.lines(folder / SAMPLES, limits.RUN_SAMPLES_BYTES):
         try:
             sample = decoder.decode(line)
         except (msgspec.MsgspecError, RecursionError, UnicodeError):
             run.damaged_lines += 1
             continue
         if sample.format > FORMAT:
-            raise TwinbenchError(f"{folder / _SAMPLES} has format {sample.format}", UPGRADE)
+            raise TwinbenchError(f"{folder / SAMPLES} has format {sample.format}", UPGRADE)
+        if run.holds_secrets:
+            sample = migration.masked_sample(sample)
         if sample.step is None and sample.benchmark in timed and sample.boot in without_timer:
             sample = msgspec.structs.replace(sample, step=0.01)  # busybox's `time`
         run.samples.append(sample)

@@ -16,6 +16,7 @@ def build_env(
     bundle: str | None = None,
     mirror: list[str] | None = None,
     backend: str | None = None,
+    yes: bool = False,
 ) -> None:
     """Build an environment's image, and print its hash.
 

@@ -114,6 +114,7 @@ def shell(
     before: str | None = None,
     git: str | None = None,
     mirror: list[str] | None = None,
+    yes: bool = False,
 ) -> None:
     """Open a shell in the guest, with the variables that benchmarks get.
 
@@ -123,13 +124,14 @@ def shell(
 
     from twinbench.api import options
     from twinbench.building import build, environment
-    from twinbench.measure import flag_sides, own_work
+    from twinbench.measure import consent, flag_sides, own_work
     from twinbench.measure.testbed import Testbed
     from twinbench.model import suite_file
     from twinbench.model.sides import pick
     from twinbench.model.suite import COMMAND
 
     choice = options.choice(
+        env=env,
         suite=suite,
         command=command,
         before=before,
@@ -155,6 +157,7 @@ def shell(
     if session.would(f"open a shell in {found.manifest.name}"):
         return
     session.workspace.home.claim()
+    consent.to_use_suite_file(choice, session.workspace)
     testbed = Testbed(session.workspace, found.in_force())
     resolved = testbed.resolve(request)
     locked = build.build(found, session.workspace)

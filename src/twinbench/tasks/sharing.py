@@ -31,7 +31,7 @@ def bundle(
     Example: twinbench bundle --env debian --output debian.bundle
     """
     from twinbench.api.session import check_output
-    from twinbench.building import build, environment, results_bundle, share
+    from twinbench.building import build, disclosure, environment, results_bundle, share
     from twinbench.results import run as runs_on_disk
 
     target = Path(flags.required("output", output))
@@ -42,6 +42,8 @@ def bundle(
     runs = runs_on_disk.load_named(run or (), Path(results))
     found = environment.find(env) if env or not runs else None
     check_output(target, found.inputs() if found else (), session.workspace)
+    if session.dry and runs:
+        disclosure.show(share.of_runs(runs).items(), runs, session.console)
     if session.would(f"write {target}"):
         return
     if results_only:

@@ -49,7 +49,8 @@ _HELP = {
     "output": "Write to this file instead of standard output.",
     "resume": "Finish this interrupted run (default: the latest unfinished one).",
     "verbose": "Also print the commands, the setup and each round.",
-    "yes": "Agree to stop other WSL distros, and to give benchmarks a shared folder or TCP.",
+    "yes": "Agree to stop other WSL distros, to run a stranger's image or suite on WSL, and to "
+    "give it your secrets, a shared folder or TCP.",
 }
 
 

@@ -49,6 +49,10 @@ class Wsl(Backend, Upgradable, Resident):
     enforces = frozenset(vm.KEYS)
     honours = frozenset({"env", "kernel", "kernel_args", "sysfs", "sysctl"})
     keeps_disk = True
+    danger = (
+        "WSL does not isolate a guest: its programs run as root, and can read and change your "
+        "files on every Windows drive, reach the network and start Windows programs."
+    )
     record_suffix = "wslconfig"
     fields = Fields("WSL", "wsl.version", ("wsl.version", "wsl.windows"), ("wsl.networking",))
     version_kernel = "kept:{}"
@@ -77,6 +81,9 @@ class Wsl(Backend, Upgradable, Resident):
     def install(self, lock: Lock) -> None:
         self._image = lock.image
         self._name = self._distros.ensure(lock.image)
+
+    def has_installed(self, lock: Lock) -> bool:
+        return any(c.is_ready and c.is_of([lock.image.sha256]) for c in claims(self._workspace))
 
     def _others_running(self) -> set[str]:
         return set(self._client.running()) - {self._name} - self._agreed

@@ -1,0 +1,69 @@
+"""Telling the author of a bundle what it publishes, so that they can check it before they share."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from twinbench.core.privacy import printable
+from twinbench.core.reporter import Reporter
+from twinbench.model import masking, suite_file
+from twinbench.model.bisect_plan import BisectPlan
+from twinbench.model.sides import Side
+from twinbench.model.suite import Benchmark
+from twinbench.results import run as runs_on_disk
+from twinbench.results.run import Run
+
+Item = Side | Benchmark
+
+
+def show(items: Sequence[Item], runs: Sequence[Run], reporter: Reporter) -> None:
+    built_in = {item.scripts() for item in suite_file.built_in_benchmarks()}
+    benchmarks = [item for item in items if isinstance(item, Benchmark)]
+    own = [item for item in items if isinstance(item, Side) or item.scripts() not in built_in]
+    commands = [script for item in own for script in _scripts(item)]
+    commands += [run.plan.choice.build for run in runs]
+    if usual := dict.fromkeys(item.name for item in benchmarks if item not in own):
+        commands.append(f"twinbench's own, of {', '.join(usual)}")
+    has_output = any(any(run.folder.glob("boots/*.log")) for run in runs)
+    subjects = [
+        commit.subject
+        for run in runs
+        for plan in runs_on_disk.search_plans(run).values()
+        if isinstance(plan, BisectPlan)
+        for commit in plan.commits.values()
+    ]
+    lines = [
+        "The bundle publishes:",
+        *_listed("Variables", (line for item in items for line in _variables(item))),
+        *_listed("Commands", commands),
+        f"  Output: {'the end of what each command printed' if has_output else 'none'}",
+        f"  Commit subjects: {f'those of {len(subjects)} commits' if subjects else 'none'}",
+    ]
+    reporter.note(printable("\n".join(lines)))
+
+
+def secrets_to_supply(items: Sequence[Item]) -> list[str]:
+    names = {name for item in items for name, value in _values(item).items() if value is None}
+    needs = [f"a value for {name}" for name in sorted(names)]
+    if masking.masks_in([_scripts(item) for item in items]):
+        needs.append("the secrets in the commands")
+    return needs
+
+
+def _scripts(item: Item) -> tuple[str, ...]:
+    return item.scripts() if isinstance(item, Benchmark) else (item.command,)
+
+
+def _values(item: Item) -> dict[str, str | None]:
+    """Each variable's value, or None for a secret."""
+    variables = item.sizes if isinstance(item, Benchmark) else item.env
+    shown = {name: None if masking.MASK.search(v) else v for name, v in variables.items()}
+    return shown | dict.fromkeys(item.secrets)
+
+
+def _variables(item: Item) -> Iterator[str]:
+    for name, value in _values(item).items():
+        yield f"{name} (a secret: only its name)" if value is None else f"{name}={value}"
+
+
+def _listed(title: str, texts: Iterable[str]) -> list[str]:
+    lines = [line for text in dict.fromkeys(texts) for line in text.splitlines()]
+    return [f"  {title}:{'' if lines else ' none'}", *(f"    {line}" for line in lines)]
