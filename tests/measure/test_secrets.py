@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -87,6 +88,24 @@ def test_a_number_is_read_as_it_was_printed_even_if_it_is_a_secret(cli, tiny, mo
     assert runs.values(runs.saved()[0], "a") == [4711.5]
 
 
+@pytest.mark.needs("namespaces")
+def test_a_long_output_and_a_harness_give_their_numbers_and_no_secret(cli, tiny, monkeypatch):
+    monkeypatch.setenv("T", "MADEUP" * 8)
+    monkeypatch.setenv("PIN", "4711")
+    command = "x" * 170 + " $T"  # a name is cut inside this secret
+    export = f'{{"results": [{{"command": "{command}", "times": [0.5], "exit_codes": [0]}}]}}'
+    rows = {
+        "long": {"run": "echo $T took 5; busybox seq 9000", "pattern": "took {}", "unit": "s"},
+        "go": {"run": 'echo "BenchmarkA/$T 10 4711 ns/op"'},
+        "file": {"run": f"busybox cat >r.json <<E\n{export}\nE", "read": {"file": "r.json"}},
+    }
+    once = {name: row | {"samples": 1} for name, row in rows.items()}
+    write("s.yaml", json.dumps({"secrets": ["T", "PIN"], "benchmarks": once}))
+    done = cli(*BENCH, *ONCE)
+    assert sorted(sample.value for sample in runs.saved()[0].samples) == [0.5, 5, 4711]
+    assert "MADEUP" not in done.out + done.err and stored("results") == []
+
+
 @pytest.mark.parametrize("holder", ["side", "suite"])
 def test_a_declared_secret_must_be_set_again_to_resume(cli, memory, monkeypatch, holder):
     experiment.suite(a={"secrets": ["T"]} if holder == "suite" else {})
@@ -134,7 +153,8 @@ def test_an_undeclared_secret_is_resumed_from_its_file_or_the_environment(cli, m
     cli(*resuming()[:-1], 3, "--sides", "moved.yaml")
     monkeypatch.setenv("DB_PASS", "MADEUP-file")
     cli(*resuming()[:-1], 4)
-    assert len(seen) == 3 and all("DB_PASS=MADEUP-file" in script for script in seen)
+    assert seen and all("DB_PASS=MADEUP-file" in script for script in seen)
+    assert len(runs.values(runs.saved()[0], "a")) == 4
 
 
 def test_commands_that_differ_only_in_a_secret_are_two_sides_and_resume(cli, memory, monkeypatch):
@@ -148,8 +168,8 @@ def test_commands_that_differ_only_in_a_secret_are_two_sides_and_resume(cli, mem
     monkeypatch.setenv("ONE", "MADEUP-a")
     monkeypatch.setenv("OTHER", "MADEUP-b")
     cli(*resuming()[:-1], 3)
-    assert all("--token MADEUP-a" in script and "--token MADEUP-b" in script for script in seen)
-    assert len(seen) >= 2
+    assert set(re.findall(r"--token ([^\s']+)", "".join(seen))) == {"MADEUP-a", "MADEUP-b"}
+    assert {len(rounds) for rounds in runs.saved()[0].cells().values()} == {3}
 
 
 def test_explain_and_bisect_store_no_secret(cli, memory):

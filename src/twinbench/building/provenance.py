@@ -60,7 +60,7 @@ def code_in(items: Iterable[Side | SideRequest | Benchmark], home: Home) -> set[
 
 def _parts(item: Side | SideRequest | Benchmark, home: Home) -> Iterator[object]:
     if isinstance(item, Benchmark):
-        yield "scripts", item.scripts(), item.secrets
+        yield "scripts", item.scripts(), item.results_file, item.secrets
         yield from _variables(item.sizes)
     else:
         yield from _variables({k: v for k, v in item.env.items() if k not in item.secrets})

@@ -12,6 +12,7 @@ from typing import IO, Self, cast
 from twinbench.core import limits, process
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.parallel import Background
+from twinbench.model import masking
 
 _TAIL = 16 * limits.KIB
 
@@ -97,7 +98,7 @@ class Channel:
 
     def _lost(self, what: str) -> "GuestLostError":
         cause, hint = self._diagnose(self._stray, self._errors)
-        return GuestLostError(f"{what}\n{cause}".rstrip(), hint)
+        return GuestLostError(f"{what}\n{masking.hidden(cause)}".rstrip(), hint)
 
 
 class GuestLostError(TwinbenchError):

@@ -11,6 +11,7 @@ import msgspec
 
 from twinbench.core import privacy
 from twinbench.guest import script
+from twinbench.model import masking
 from twinbench.model.suite import Benchmark
 
 _SECONDS_TO_RESOLVE, _SECONDS_TO_BUILD = 300, 3600
@@ -55,7 +56,8 @@ def stacks_in(attachment: bytes) -> tuple[Counter[str], bool]:
 
 
 def _frame(name: str) -> str:
-    return " ".join(privacy.printable(_CLONE.sub("", name)).split())[:_LONGEST_NAME] or "[unknown]"
+    name = masking.hidden(_CLONE.sub("", name))
+    return " ".join(privacy.printable(name).split())[:_LONGEST_NAME] or "[unknown]"
 
 
 def building(items: Sequence[Benchmark]) -> list[Benchmark]:

@@ -13,7 +13,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from twinbench.model import shell_syntax
+from twinbench.model import masking, shell_syntax
 from twinbench.model.shell_syntax import Command
 
 _SIGPIPE = 141
@@ -123,7 +123,7 @@ def failure(script: str, files: Mapping[str, str], reported: str, errors: str) -
             continue  # some programs catch SIGPIPE, and then exit with a status of their own
         name, source = sources[int(file_number)]
         command = _outline(source).commands[int(index)]
-        text = " ".join(source[command.start : command.end].split())
+        text = " ".join(masking.hidden(source[command.start : command.end]).split())
         shown = text if len(text) <= 60 else f"{text[:57]}..."
         what = "was not found" if status == "127" else f"exited with status {status}"
         return f"in a pipeline{f' of {name}' if name else ''}, `{shown}` {what}"

@@ -1,6 +1,7 @@
 """From a sample's output to numbers. A doubtful output is a failure, never a number."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from twinbench.core import privacy
 from twinbench.core.errors import BadValueError, TwinbenchError
 from twinbench.guest import long_output, patterns, printed
-from twinbench.model import quantity, units
+from twinbench.model import masking, quantity, units
 from twinbench.model.quantity import Quantity
 from twinbench.model.suite import Benchmark, Metric
 
@@ -50,10 +51,17 @@ def in_full(
         elif benchmark.read == "number":
             found = [_last_number(benchmark, output, whole)]
         else:
-            found = [_from_perf(benchmark.read, printed.visible(output), elapsed)]
+            how, text = benchmark.read, printed.visible(output)
+            found = [_masked(lambda text: _from_perf(how, text, elapsed), text)]
     except BadValueError as error:
         return [Reading(as_cause(error))] * len(benchmark.metrics())
     return [_checked(*pair) for pair in zip(benchmark.metrics(), found, strict=True)]
+
+
+def _masked(read: Callable[[str], Reading], output: str) -> Reading:
+    """The number as it was printed, and its line with a mask for each secret."""
+    found, masked = masking.read_twice(read, output)
+    return found._replace(line=masked.line if masked and masked.value == found.value else "")
 
 
 def as_cause(error: BadValueError | TwinbenchError) -> str:
@@ -101,14 +109,15 @@ def _times(times: str, rows: int) -> list[Reading]:
 
 def _last_number(benchmark: Benchmark, end: str, whole: WholeOutput | None) -> Reading:
     """The last match counts, so the rest of the output is searched only if its end has none."""
+    read_number = functools.partial(_number, benchmark)
     try:
-        return _number(benchmark, end)
+        return _masked(read_number, end)
     except patterns.NoMatchError:
         word = patterns.fixed_word(benchmark.pattern)
         every = long_output.windows(whole()) if whole else ()
         for window in long_output.last_first(text for text in every if word in text):
             with contextlib.suppress(patterns.NoMatchError):
-                return _number(benchmark, window)
+                return _masked(read_number, window)
         raise
 
 

@@ -97,10 +97,10 @@ class RecordReader:
                 said = privacy.hide_names(steps.unpacked(fields[0]))
                 self.why_not_apart = privacy.printable(process.last_lines(said, 1).strip())
             if kind == "go" and self.keeps_sides_apart:
-                version = " ".join(steps.unpacked(fields[1]).split()).removeprefix("go version ")
+                version = " ".join(steps.unmasked(fields[1]).split()).removeprefix("go version ")
                 key = known.go_key(self._job.sides[int(fields[0])])
                 known.go_versions[key] = privacy.printable(version)[:4096] or UNKNOWN
-        found = fingerprint.parse(steps.unpacked(fields[0]))
+        found = fingerprint.parse(steps.unmasked(fields[0]))
         for name in (*LIBC_FIELDS, *map(tool_field, self._job.hashed_tools())):
             if name in known.facts or name in found:
                 found[name] = known.facts.setdefault(name, found.get(name, UNKNOWN))

@@ -10,6 +10,7 @@ import msgspec
 from twinbench.core import limits, privacy
 from twinbench.guest import long_output, pipelines
 from twinbench.guest.script import KEEP, STEPS, WARMUP
+from twinbench.model import masking
 from twinbench.model.run_data import Usage
 from twinbench.model.suite import Benchmark
 
@@ -18,6 +19,12 @@ NO_SPACE = re.compile(r"(?i)no space left on device|disk quota exceeded|disk is 
 
 
 def unpacked(word: str) -> str:
+    """Text from the guest, with a mask for each secret."""
+    return masking.hidden(unmasked(word))
+
+
+def unmasked(word: str) -> str:
+    """For facts and numbers, which a mask must not change."""
     return base64.b64decode(word[1:]).decode(errors="replace")
 
 
@@ -41,6 +48,7 @@ class StepRecord(NamedTuple):
     usage: Usage | None
     digest: str  # of all its standard output, if the job asks for that
     output: str
+    unmasked_output: str  # only for reading numbers; every other text has masks for secrets
     cut_output: bytes  # empty if `output` is all of it; else the last bytes, as they came
     errors: str
     failed_stages: str  # what the traps in its pipelines reported
@@ -53,7 +61,7 @@ class StepRecord(NamedTuple):
         name, side, outcome, status, began, ended, times, disk, *packed = fields
         used, digest, *streams = printed
         (output, cut_output), (errors, _) = map(_end_of_stream, streams)
-        failed_stages, processes, left_running = map(unpacked, packed)
+        failed_stages, (processes, left_running) = unmasked(packed[0]), map(unpacked, packed[1:])
         if name not in (*STEPS, WARMUP, KEEP):
             raise ValueError(name)
         return cls(
@@ -66,9 +74,10 @@ class StepRecord(NamedTuple):
             is_disk_full=_is_full(disk),
             usage=_usage(used),
             digest=digest[1:],
-            output=output,
+            output=masking.hidden(output),
+            unmasked_output=output,
             cut_output=cut_output,
-            errors=errors,
+            errors=masking.hidden(errors),
             failed_stages=failed_stages,
             processes=processes if status == "137" else "",
             left_running=list(dict.fromkeys(left_running.splitlines())),

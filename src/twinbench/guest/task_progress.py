@@ -42,6 +42,7 @@ class Step(NamedTuple):
     cause: str = ""  # why the step itself failed, before any reading of its output
     has_failed_pipeline: bool = False  # it exited with 0, but a trap has reported a failure
     first_run: Reading | None = None  # for the row of the first run in a fresh copy
+    unmasked_output: str = ""  # `output` with its secrets, only for reading numbers
 
     @property
     def failure(self) -> str:
@@ -56,9 +57,9 @@ class Step(NamedTuple):
             yield from compression.gzip_members(self.attachment, size)
 
     def whole_output(self) -> Iterator[bytes]:
-        """All of its standard output, if the job asks for that. Raises BadValueError if not."""
+        """All of its standard output, unmasked. Raises BadValueError unless the job kept it."""
         if not self.cut_output:
-            yield self.output.encode()
+            yield self.unmasked_output.encode()
             return
         try:
             yield from long_output.checked_whole(self.attached(), self.cut_output)
@@ -111,6 +112,7 @@ class TaskProgress:
             errors=record.errors,
             is_set_up=record.name not in ("before", "run"),
             output=record.output,
+            unmasked_output=record.unmasked_output,
             cut_output=record.cut_output,
             usage=record.usage,
             attachment=attachment,
@@ -149,7 +151,7 @@ class TaskProgress:
         if item.has_harness:  # measure/harness.py reads these from the output or the attachment
             return [Reading("its results were not read")] * len(item.metrics())
         whole = step.whole_output if record.cut_output else None
-        found = readings.in_full(item, record.output, record.times, record.elapsed, whole)
+        found = readings.in_full(item, record.unmasked_output, record.times, record.elapsed, whole)
         return [
             one._replace(value=record.with_full_disk(one.value))
             if isinstance(one.value, str)

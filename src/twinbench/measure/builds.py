@@ -12,7 +12,7 @@ from twinbench.guest import errands, missing, printed
 from twinbench.guest.task_progress import Step
 from twinbench.guest.work_copies import Built
 from twinbench.measure import machine_faults
-from twinbench.model import masking, work
+from twinbench.model import work
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 from twinbench.model.work import Work
@@ -79,8 +79,7 @@ def _passed(step: Step, side: Side, home: Home) -> Step:
         return step
     errors = printed.visible(step.errors)
     said = process.last_lines(errors or printed.visible(step.output), 10)
-    message = f"the build of {side.name} failed: {step.failure}\n{privacy.printable(said)}"
-    message = message.rstrip()
+    message = f"the build of {side.name} failed: {step.failure}\n{privacy.printable(said)}".rstrip()
     if remedy := machine_faults.remedy(step.failure, said, home):
         raise TwinbenchError(message, remedy)
     raise BuildError(message, missing.remedy_in(errors) or _TRY_BY_HAND)

@@ -14,7 +14,7 @@ from twinbench.guest.task_progress import Step
 from twinbench.measure import harness
 from twinbench.measure.failures import FailureNotes
 from twinbench.measure.same_output import SameOutput
-from twinbench.model import FORMAT, masking
+from twinbench.model import FORMAT
 from twinbench.model.run_data import ABSENT, Boot, Rest, Sample
 from twinbench.model.suite import Benchmark, Metric
 from twinbench.results.run import Run
@@ -70,29 +70,18 @@ class Follower:
                 step, without_row = harness.with_results(step, processors[step.side])
                 self._tell_of_results(without_row, boot.side)
                 checked = self._same_output.checked(step, boot.side)
-                self._save(self._without_secrets(checked), boot, len(course.rests))
+                self._save(checked, boot, len(course.rests))
         return course
 
     def tell_of_delay(self, delay: Delay) -> None:
-        self._failures.take_delay(delay._replace(output=self._hidden(delay.output)))
+        self._failures.take_delay(delay)
 
     def _tell_of_results(self, without_row: Sequence[str], side: str) -> None:
         if names := [name for name in without_row if name not in self._shown]:
             self._shown.update(names)
             self._reporter.note(
-                self._hidden(f"Not compared, since the run began without them: {', '.join(names)} ")
-                + f"on {side}."
+                f"Not compared, since the run began without them: {', '.join(names)} on {side}."
             )
-
-    def _hidden(self, text: str) -> str:
-        return masking.hidden(text)
-
-    def _without_secrets(self, step: Step) -> Step:
-        readings = [self._hidden(one) if isinstance(one, str) else one for one in step.readings]
-        log, errors, *lines = map(self._hidden, (step.log, step.errors, *step.lines))
-        if step.first_run and isinstance(cause := step.first_run.value, str):
-            step = step._replace(first_run=step.first_run._replace(value=self._hidden(cause)))
-        return step._replace(readings=readings, log=log, errors=errors, lines=lines)
 
     def _save(self, step: Step, boot: Boot, rests: int) -> None:
         self._run.log(boot.number, privacy.hide_names(step.log))

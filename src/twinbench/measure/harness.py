@@ -16,11 +16,11 @@ from twinbench.core import limits
 from twinbench.core.errors import BadValueError, TwinbenchError
 from twinbench.guest import long_output, printed, readings
 from twinbench.guest.task_progress import Step
-from twinbench.model import quantity
+from twinbench.model import masking, quantity
 from twinbench.model.run_data import ABSENT
 from twinbench.model.suite import COMMAND, Benchmark, HarnessRow
 from twinbench.results import go_benchmarks, importing, tool_json
-from twinbench.results.samples_file import label
+from twinbench.results.samples_file import FileSample, label
 
 # Every line that Go's reader needs holds one of these.
 _GO_WORDS = (b"Benchmark", b"ns/op", b"FAIL", b"Unit ", b"pkg: ", b"goarch: ")
@@ -79,13 +79,10 @@ def results(step: Step, processors: str) -> dict[str, Result]:
     """
     item = step.benchmark
     if item.results_file:
-        read = importing.parse_bytes(_written_file(step), Path(item.results_file))
-    elif text := _go_text(step):
-        output = Path("its output")
-        read = [importing.SamplesFile(output, str(output), go_benchmarks.parse(text, str(output)))]
-    else:
+        text = _written_file(step).decode(errors="surrogateescape")
+    elif not (text := _go_text(step)):
         return {}
-    sides, samples = importing.combine(read)
+    sides, samples = _masked_samples(item, text)
     names = {sample.benchmark: _row_name(sample.benchmark, sample.unit) for sample in samples}
     # Without its suffix, a row of Go's is the same on sides with other numbers of processors.
     suffix = re.compile(rf"-{re.escape(processors)}(?= |$)")
@@ -100,6 +97,27 @@ def results(step: Step, processors: str) -> dict[str, Result]:
         row = HarnessRow(name, sample.unit, sample.higher_is_better)
         rows.setdefault(row, []).append(sample.error if sample.value is None else sample.value)
     return {row.name: Result(row, _median(values)) for row, values in rows.items()}
+
+
+def _masked_samples(item: Benchmark, text: str) -> tuple[list[str], list[FileSample]]:
+    """The values as they were written, and their names and errors with a mask for each secret."""
+    found, masked = masking.read_twice(lambda text: _samples(item, text), text)
+    is_alike = masked and [one.value for one in masked[1]] == [one.value for one in found[1]]
+    sides, samples = masked if masked and is_alike else found
+    hide = masking.hidden  # also for a compressed file, whose text showed no secret
+    return sides, [
+        one._replace(side=hide(one.side), benchmark=hide(one.benchmark), error=hide(one.error))
+        for one in samples
+    ]
+
+
+def _samples(item: Benchmark, text: str) -> tuple[list[str], list[FileSample]]:
+    if item.results_file:
+        data = text.encode(errors="surrogateescape")
+        return importing.combine(importing.parse_bytes(data, Path(item.results_file)))
+    output = Path("its output")
+    samples = go_benchmarks.parse(text, str(output))
+    return importing.combine([importing.SamplesFile(output, str(output), samples)])
 
 
 def _row_name(name: str, unit: str) -> str:
@@ -143,7 +161,7 @@ def _start_and_end(step: Step) -> Iterator[bytes]:
     with contextlib.suppress(BadValueError):
         yield from step.whole_output()
         return
-    yield b"\n" + step.output.encode()
+    yield b"\n" + step.unmasked_output.encode()
 
 
 def unread_harness(step: Step) -> str:

@@ -40,6 +40,6 @@ def _first_difference(expected: str | None, found: str) -> str:
         return ""
     pairs = itertools.zip_longest(expected.splitlines(), found.splitlines(), fillvalue="")
     for number, (one, other) in enumerate(pairs, 1):
-        if one != other and max(len(one), len(other)) <= 100:  # a cut could get past a mask
+        if one != other and max(len(one), len(other)) <= 100:
             return privacy.printable(f": line {number} is '{other}' in place of '{one}'")
     return ""

@@ -18,15 +18,18 @@ import os
 import re
 import threading
 import urllib.parse
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from twinbench.core import files
-from twinbench.core.errors import TwinbenchError
+from twinbench.core.errors import BadValueError, TwinbenchError
 from twinbench.core.home import Home, file_mutex
 from twinbench.model import secret_forms
+
+T = TypeVar("T")
 
 # The shell takes a mask as part of a word, so a script has the same structure with and without it.
 MASK = re.compile(r"\[secret:[0-9a-f]{8}\]")
@@ -232,6 +235,31 @@ def hidden(text: str) -> str:
         return text
     pattern, masks = _search_for(tuple(_memory.secrets.values.items()))
     return pattern.sub(lambda found: masks.get(found[0], found[0]), text)
+
+
+def read_twice(read: Callable[[str], T], text: str) -> tuple[T, T | None]:
+    """Reads a guest's text as it is, and again with masks. The second is None if that fails.
+
+    Take numbers from the first, since a mask may hide one, and all words from the second. An error
+    quotes the masked text.
+    """
+    masked = hidden(text)
+    if masked == text:
+        found = read(text)
+        return found, found
+    try:
+        found = read(text)
+    except (BadValueError, TwinbenchError) as fault:
+        try:
+            read(masked)
+        except (BadValueError, TwinbenchError) as masked_fault:
+            if type(masked_fault) is type(fault):  # callers treat the kinds of fault differently
+                raise masked_fault from None
+        raise BadValueError("it printed a secret among its results", "Leave that out.") from None
+    try:
+        return found, read(masked)
+    except (BadValueError, TwinbenchError):
+        return found, None
 
 
 def hidden_in(text: str, _envs: object) -> str:

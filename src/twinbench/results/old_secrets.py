@@ -4,6 +4,8 @@ Such a run gets masks as it is loaded. Its files need them too before they are s
 before a resumed run replaces the plan, since only the plan says which values to look for.
 """
 
+import gzip
+
 import msgspec
 
 from twinbench.core import files, limits
@@ -27,7 +29,8 @@ def masked_files(run: Run) -> dict[str, bytes]:
     found |= {f"boots/{n:04}.json": jsonfile.encode(boot) for n, boot in run.boots.items()}
     for side in run.plan.sides:
         if (path := profiles.path_of(run, side.name)).exists():
-            found[path.name] = profiles.encode(profiles.load(run, side.name))
+            profile = msgspec.json.encode(profiles.load(run, side.name))
+            found[path.name] = gzip.compress(profile, mtime=0)
     return found | {name: jsonfile.encode(plan) for name, plan in plans.items()}
 
 

@@ -25,10 +25,6 @@ def is_profile(name: str) -> bool:
     return Path(name).name.startswith("profile-")
 
 
-def encode(profile: Profile) -> bytes:
-    return gzip.compress(msgspec.json.encode(profile, order="sorted"), mtime=0)
-
-
 def save(run: Run, side: str, profile: Profile) -> None:
     """Until the file is small enough for `load`, the largest stacks move to `profile.missing`."""
     while True:

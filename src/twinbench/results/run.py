@@ -328,12 +328,12 @@ def _holds_secrets(run: Run) -> bool:
 
 def search_plans(run: Run) -> dict[str, object]:
     """The plan of an `explain` or `bisect` run's search, by the name of its file."""
-    kinds: dict[str, type] = {
-        explain_plan.FILE: explain_plan.ExplainPlan,
-        bisect_plan.FILE: bisect_plan.BisectPlan,
-    }
-    present = (name for name in kinds if (run.folder / name).exists())
-    return {name: jsonfile.load(run.folder / name, kinds[name]) for name in present}
+    found: dict[str, object] = {}
+    if (question := run.folder / explain_plan.FILE).exists():
+        found[question.name] = jsonfile.load(question, explain_plan.ExplainPlan)
+    if (run.folder / bisect_plan.FILE).exists():
+        found[bisect_plan.FILE] = bisect_plan.load(run.folder)
+    return found
 
 
 def load(folder: Path) -> Run:
