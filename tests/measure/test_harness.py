@@ -71,7 +71,7 @@ def test_a_suite_reads_a_file_too_and_its_rows_carry_its_name(cli, tiny):
     cli(*BENCH, *two_folders(table.format(100), table.format(150)), "--suite", "s.yaml")
     assert verdicts(cli) == {"io/disk": ("faster", pytest.approx(1.5))}
     write("s.yaml", json.dumps({"benchmarks": {"io": keys | {"run": ":"}}}))
-    assert "the suite (io/disk) changed" in cli.refuses("bench", "--resume", runs.saved()[0].folder)
+    assert "the suite (io) changed" in cli.refuses("bench", "--resume", runs.saved()[0].folder)
 
 
 @pytest.mark.parametrize("command", [":", "[ -e done ] || busybox cp copy r.json; : >done"])

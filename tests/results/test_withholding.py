@@ -115,7 +115,7 @@ def test_an_edit_of_one_that_leaves_no_files_is_none(cli, tiny):
     for label, first in (("before", 1), ("after", 2)):
         experiment.suite(first={"run": f"echo {first}.00"}, second={"run": "echo 5.00"})
         said = cli(*BENCH, "--label", label, "--no-profile").words
-    assert row(cli)["verdict"] == "same"
+    assert row(cli, "--only", "second")["verdict"] == "same"
     assert "Left out first of" in said
 
 

@@ -90,10 +90,13 @@ class StepRecord(NamedTuple):
             texts += ["Running when the time ran out:", self.processes]
         return "".join(f"{text.rstrip()}\n" for text in texts if text)
 
-    def failure(self, benchmark: Benchmark, files: Mapping[str, str], *, is_measured: bool) -> str:
+    def failure(
+        self, benchmark: Benchmark, files: Mapping[str, str], *, is_users_work: bool
+    ) -> str:
         """Why the step failed, or "" if it did not.
 
-        `files` are the benchmark's script files, by name. `is_measured` is false for a build.
+        `files` are the benchmark's script files, by name. `is_users_work` is false for a
+        build, and for twinbench's own benchmarks. Those are held only to what their text names.
         """
         is_run = self.name in ("run", WARMUP)
         script = benchmark.run if is_run else getattr(benchmark, self.name, "")
@@ -107,7 +110,7 @@ class StepRecord(NamedTuple):
         if self.status:
             return f"{subject} exited with status {self.status}"
         cause = pipelines.failure(script, files, self.failed_stages, self.errors)
-        cause = cause or self._unfinished_work([script, *files.values()], is_run and is_measured)
+        cause = cause or self._unfinished_work([script, *files.values()], is_run and is_users_work)
         return cause if is_run or not cause else f"{subject} failed: {cause}"
 
     def _unfinished_work(self, scripts: list[str], is_sample: bool) -> str:

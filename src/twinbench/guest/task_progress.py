@@ -14,6 +14,7 @@ from twinbench.guest.readings import Reading
 from twinbench.guest.script import WARMUP, Job, Task
 from twinbench.guest.steps import StepRecord
 from twinbench.model import uses
+from twinbench.model.file_use import touches_no_file
 from twinbench.model.run_data import ABSENT, Usage
 from twinbench.model.suite import Benchmark
 
@@ -140,7 +141,8 @@ class TaskProgress:
             if record.side in self._failed_set_up:
                 return self._failed_set_up[record.side], record
         files = self._job.script_files(side, item)
-        return record.failure(item, files, is_measured=self._job.purpose != "errand"), record
+        is_users_work = self._job.purpose != "errand" and not touches_no_file(item)
+        return record.failure(item, files, is_users_work=is_users_work), record
 
     def _readings(self, step: Step, record: StepRecord) -> list[Reading]:
         item = step.benchmark

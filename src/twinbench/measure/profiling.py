@@ -16,7 +16,7 @@ from twinbench.guest.toolbox import tool_field
 from twinbench.measure.boots import BootRecorder
 from twinbench.measure.tally import Tally, seconds_spent
 from twinbench.measure.testbed import Testbed
-from twinbench.model import masking, uses
+from twinbench.model import uses
 from twinbench.model.profile import Profile
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
@@ -140,5 +140,5 @@ class _Profiler:
             profile.missing.pop(name, None)
 
     def _shareable(self, text: str) -> str:
-        hidden = privacy.hide_names(masking.hidden_in(text, [self._side.env]))
+        hidden = privacy.hide_names(text)
         return " ".join(privacy.printable(hidden).split())[:500].rstrip(".")

@@ -147,6 +147,9 @@ def _changed_subject(run: Run, asked: Choice, testbed: Testbed) -> str | None:
             for item in selection.benchmarks
             if item.name in copies
         )
+        began = {item.name: item.definition() for item in run.suite.benchmarks}
+        if edited := [item.name for item in packed if item.definition() != began[item.name]]:
+            return f"the suite ({', '.join(edited)})"
         now = dataclasses.replace(now, suite=msgspec.structs.replace(selection, benchmarks=packed))
     for mismatch in comparable.mismatches(run, now):
         return (

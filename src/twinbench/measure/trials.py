@@ -131,7 +131,7 @@ class Trials:
             real = [own.first_run.seconds for own in every if own.first_run and not own.warm_up]
             for side in sides:
                 own = self._found.get((side.name, item.name), _Findings())
-                if own.warm_up and own.first_run and own.first_run.seconds > 2 * max(real or [0]):
+                if own.warm_up and own.first_run and own.first_run.seconds >= 2 * max(real or [0]):
                     found[side.name, item.name] = own.warm_up
         return found
 

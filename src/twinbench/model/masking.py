@@ -262,11 +262,6 @@ def read_twice(read: Callable[[str], T], text: str) -> tuple[T, T | None]:
         return found, None
 
 
-def hidden_in(text: str, _envs: object) -> str:
-    """The same as `hidden`."""
-    return hidden(text)
-
-
 @functools.lru_cache(maxsize=1)
 def _search_for(secrets: tuple[tuple[str, str], ...]) -> tuple[re.Pattern[str], dict[str, str]]:
     """A pattern for every spelling of these secrets, and the mask for each spelling."""
