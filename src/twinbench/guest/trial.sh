@@ -25,8 +25,8 @@ changes() {
     $BB awk '{ path = substr($0, index($0, "\t") + 1) }
         NR == FNR { old[path] = $0; next }
         old[path] != $0 { print }
-        { delete old[path] }
-        END { for (path in old) print "x 0\t" path }' $LISTS/$1 $LISTS/$2
+        { remains[path] }
+        END { for (path in old) if (!(path in remains)) print "x 0\t" path }' $LISTS/$1 $LISTS/$2
 }
 
 # Attaches an archive of all that `prepare` and the warm-up changed, for restore_warm_up. It does
