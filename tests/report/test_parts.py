@@ -14,7 +14,7 @@ from tests.report.test_formats import Page
 from twinbench.report.cautions import Kind
 
 STEADY, FAST, WIDE = [100, 101, 99], [161, 163, 159], [96, 104, 109]
-FLAKY = [[161, 161, None], [163, 163, None], [159, 159, None]]  # no median rests on a failure
+FLAKY = [[value] * 8 + [None] for value in FAST]  # too few failures to change the verdict
 
 
 def words(text):
@@ -88,16 +88,16 @@ def test_a_warnings_fact_names_no_command(kind):
 def test_failed_samples_stand_beside_the_verdict(cli, form):
     runs.make({"a": STEADY, "b": FLAKY})
     text = cli("compare", "--format", form).words
-    assert re.search(r"faster(,| \().{0,40}3 of 9 samples failed on b", text)
+    assert re.search(r"faster(,| \().{0,40}3 of 27 samples failed on b", text)
 
 
 def test_programs_get_the_failures_of_both_sides_also_over_hosts(cli):
     for host in "xy":
-        runs.make({"a": [[100, 100, None], 101, 99], "b": FLAKY}, facts={"*": {"host.id": host}})
+        runs.make({"a": [[100] * 8 + [None], 101, 99], "b": FLAKY}, facts={"*": {"host.id": host}})
     report = cli("compare", "--format", "json").json()
     keys = "baseline_failures", "baseline_samples", "side_failures", "side_samples"
-    assert [report["comparisons"][0][key] for key in keys] == [2, 10, 6, 18]
-    assert [report["hosts"][0]["comparisons"][0][key] for key in keys] == [1, 5, 3, 9]
+    assert [report["comparisons"][0][key] for key in keys] == [2, 22, 6, 54]
+    assert [report["hosts"][0]["comparisons"][0][key] for key in keys] == [1, 11, 3, 27]
     assert "perf/pipe failing in some samples" in report["summary"]
     rows = csv.DictReader(io.StringIO(cli("compare", "--format", "csv").out))
     assert [row["baseline_failures"] + row["side_failures"] for row in rows] == ["26", "13", "13"]

@@ -302,7 +302,8 @@ warm_up() {
 # restore_warm_up SIDE: puts in place what the warm-up of an earlier boot left; see trial.sh.
 restore_warm_up() {
     [ -n "$warm_archive" ] && (sized "$1" /bin/sh -ec "
-        $BB tar -x -C /
+        cd /
+        $BB cpio -i -d -m -u
         while IFS= read -r name; do $BB rm -rf \"\$name\"; done <$DELETED
         $BB rm $DELETED
         $BB sync -f $SCRATCH || $BB sync

@@ -25,6 +25,7 @@ WORK = f"{SCRATCH}/work"  # the top of a side's copy of its work
 PATIENCE = 5  # seconds, after which the user is told that `prepare` has not ended
 STEPS = ("prepare", "ready", "before", "run", "cleanup")
 WARMUP = "warmup"  # the step that runs `run` before the samples
+EARLIER = "earlier"  # any step of a benchmark that runs only to leave its files for a later one
 KEEP = "keep"  # the step that packs what a warm-up left; see trial.sh
 ATTACHMENT = f"{SCRATCH}/.attachment"  # a gzip file that a step leaves here goes to the host
 RUNNER = f"{SCRATCH}/.runner"

@@ -11,7 +11,7 @@ from twinbench.core.errors import ArchiveError, BadValueError
 from twinbench.guest import long_output, readings, steps
 from twinbench.guest.channel import GuestLostError
 from twinbench.guest.readings import Reading
-from twinbench.guest.script import WARMUP, Job, Task
+from twinbench.guest.script import EARLIER, WARMUP, Job, Task
 from twinbench.guest.steps import StepRecord
 from twinbench.model import uses
 from twinbench.model.file_use import touches_no_file
@@ -101,7 +101,7 @@ class TaskProgress:
             log = record.log(f"{item.name}, unmeasured, for the files that {served.name} may read")
             self.has_failed |= not record.has_passed
             log = self._heading(side) + log
-            return Step(served, log, record.elapsed, [], side=side, is_set_up=True, name="earlier")
+            return Step(served, log, record.elapsed, [], side=side, is_set_up=True, name=EARLIER)
         cause, record = self._cause(record)
         self.has_failed |= bool(cause)
         step = Step(
@@ -196,4 +196,5 @@ class TaskProgress:
             failures: list[float | str] = [cause] * len(item.metrics())
             log = f"{self._heading(side)}{lost.message}\n"
             step = Step(item, log, 0, failures, self._taken[side], True, side, cause=cause)
-            yield step._replace(first_run=self._failed_first_run(side, cause))
+            name = EARLIER if self.task.serves else "run"
+            yield step._replace(name=name, first_run=self._failed_first_run(side, cause))

@@ -39,8 +39,9 @@ keep_warm_up() {
         $LISTS/changed || return 0
     $BB sed -n 's/^x[^	]*	//p' $LISTS/changed >$ROOT_0$DELETED
     { echo $DELETED && $BB sed -n 's/^[^x][^	]*	//p' $LISTS/changed; } >$ROOT_0$DELETED.kept
-    write $T/keep "$BB tar -c -f $DELETED.tar --no-recursion -T $DELETED.kept
-        $BB gzip -1 <$DELETED.tar >$ATTACHMENT"
+    # Not every busybox has a tar that can read its names from a file.
+    write $T/keep "$BB cpio -o -H newc <$DELETED.kept >$DELETED.cpio
+        $BB gzip -1 <$DELETED.cpio >$ATTACHMENT"
     start keep 0
     finish
     $BB rm -f $ROOT_0$DELETED $ROOT_0$DELETED.*

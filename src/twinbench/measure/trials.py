@@ -75,9 +75,10 @@ class Trials:
                     own.repeat = event
                 elif event.name == KEEP:
                     own.warm_up = None if event.cause else self._stored(event)
-                elif event.name in ("run", WARMUP):
-                    as_run = event._replace(benchmark=event.benchmark.on(side))
-                    _take_run(own, as_run, processors(side))
+                else:
+                    if event.name in ("run", WARMUP):
+                        as_run = event._replace(benchmark=event.benchmark.on(side))
+                        _take_run(own, as_run, processors(side))
                     if event.last:  # only the loss of its guest ends a trial with a last sample
                         lost_in = list(found).index(event.benchmark.name)
         # Those that the guest did not reach get another boot.
