@@ -134,7 +134,8 @@ def guests():
 def test_a_kill_loses_nothing_and_leaves_no_guest_behind(cli, flags):
     write(
         "s.yaml",
-        "benchmarks:\n  a: {run: echo 1, unit: n, samples: 1}\n  b: busybox sleep 99.0417\n",
+        "benchmarks:\n  a: {run: echo 1, unit: n, samples: 1}\n"
+        "  b: {run: busybox sleep 99.0417, unit: n, warmup: 0}\n",  # with no trial run
     )
     with commands.spawn(*flags, "--rounds", 1) as child:
         commands.wait_until(lambda: runs.samples_on_disk() >= 1)
