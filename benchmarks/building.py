@@ -10,7 +10,7 @@ from benchmarks.measuring import ROOT, Bench, median_pair, report
 from twinbench.core import compression
 from twinbench.core.parallel import cores, for_each
 from twinbench.model.manifest import host_arch
-from twinbench.sources.debian import deb, host
+from twinbench.sources.debian import apt_config, deb
 
 
 def floor(paths: Iterable[Path]) -> float:
@@ -31,7 +31,7 @@ def floor(paths: Iterable[Path]) -> float:
 
 def _mmdebstrap(bench: Bench) -> list[str]:
     """It gets the very packages that twinbench chose, and runs no script either."""
-    mirrors = host.read("debian", host_arch()).mirrors
+    mirrors = apt_config.read("debian", host_arch()).mirrors
     suites = {"bookworm": "debian", "bookworm-updates": "debian"}
     suites["bookworm-security"] = "debian-security"
     sources = [f"deb {mirrors[archive][0]} {suite} main" for suite, archive in suites.items()]

@@ -11,10 +11,11 @@ import msgspec
 import twinbench
 from benchmarks.measuring import report, run_checks
 from tests.kit import planted
-from twinbench.measure.tally import seconds_spent
+from twinbench.measure.schedule import seconds_spent
 from twinbench.report import causes
-from twinbench.results import choosing, judging, profiles
+from twinbench.results import choosing, judging
 from twinbench.results import run as runs
+from twinbench.results.run import load_profile
 
 _REPORTS = 100
 
@@ -34,7 +35,7 @@ def equal_sides(folder):
         named += any(row.counters or row.functions for row in rows)
         results = choosing.from_runs([runs.load(done.folder)])
         claimed = [msgspec.structs.replace(row, direction="slower") for row in rows]
-        found = causes.of(judging.judge(results, 4), claimed, 4).rows
+        found = causes.find_causes(judging.judge(results, 4), claimed, 4).rows
         assert all(row.is_profiled for row in found)
         if_changed += any(row.counters or row.functions for row in found)
     what = "Reports on equal sides that name a counter or a function, in %"
@@ -47,7 +48,7 @@ def default_profile(folder):
     run = runs.load(twinbench.bench(env="debian", results=folder).folder)
     [path] = run.folder.glob("profile-*")
     added = path.stat().st_mtime - max(b.started + b.seconds for b in run.boots.values())
-    whole, profile = seconds_spent(run.boots.values()), profiles.load(run, run.plan.sides[0].name)
+    whole, profile = seconds_spent(run.boots.values()), load_profile(run, run.plan.sides[0].name)
     rows = f"{added:.0f} s after {whole:.0f} s; not profiled: {', '.join(profile.missing)}"
     report("What the default profile adds to a run, in %", rows, 100 * added / whole, "<=", 10)
     started = time.perf_counter()

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from benchmarks.measuring import Bench, report
-from twinbench.sources.folder import walk
+from twinbench.work.folder import walk
 
 _SUFFIXES = ("c", "h", "go", "py", "js", "json", "md", "txt", "yaml", "png")
 
@@ -31,7 +31,7 @@ def _walk_folder(top: Path, count: int) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("some: text\n" * 400)
     started = time.perf_counter()
-    found = len(walk.walk(top).entries)
+    found = len(walk(top).entries)
     report(f"Listing {found:,} files, in seconds", "", time.perf_counter() - started, "<=", 1)
 
 

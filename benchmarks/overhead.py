@@ -59,7 +59,7 @@ def against_bare(bench: Bench, repeats: int) -> None:
         cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
         loader = next(tree.glob("lib/*/ld-linux*"))
         perf = f"taskset -c {cpus} {loader} --library-path {libraries} {tree}/usr/bin/"
-        for (_, row), rounds in run.cells().items():
+        for (_, row), rounds in run.by_round().items():
             [item] = [item for item in run.suite.benchmarks if item.name == row]
             command = (perf + item.run.replace("$LOOPS", item.sizes["LOOPS"])).split()
             outputs = [
@@ -73,7 +73,7 @@ def against_bare(bench: Bench, repeats: int) -> None:
             through.append(statistics.median(rounds[1].values))
     for row, (bare, through) in medians.items():
         ratio = estimates.unpaired(bare, through)
-        said = verdict.judge(verdict.Evidence(ratio, True, ratio.chance()), 4)
+        said = verdict.judge(verdict.Evidence(ratio, True, ratio.p_value()), 4)
         low, high = ratio.interval()
         cells = (
             f"`{row}`, against bare perf",

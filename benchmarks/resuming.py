@@ -5,7 +5,7 @@ import msgspec
 from benchmarks.measuring import Bench, median_pair, report
 from twinbench.core import limits
 from twinbench.model import jsonfile
-from twinbench.model.budget import Budget
+from twinbench.model.options import Budget
 from twinbench.results import run as runs
 
 _ROWS = 11  # about as many as in the standard suite

@@ -20,7 +20,7 @@ from twinbench.core import limits, tar
 from twinbench.core.home import Home
 from twinbench.core.parallel import cores, for_each
 from twinbench.core.reporter import Advance, Reporter
-from twinbench.image.entries import Entries, Node, Spool
+from twinbench.image.tree import Entries, Node, Spool
 from twinbench.model import jsonfile, lock
 from twinbench.model.lock import Input, Lock, Package
 from twinbench.sources.debian import deb

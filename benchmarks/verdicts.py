@@ -9,8 +9,9 @@ import statistics
 import sys
 
 from tests.kit.simulation import Experiment, Recorded, Simulated
-from twinbench.results import across_hosts, judging
-from twinbench.results.pooling import Host
+from twinbench.results import judging
+from twinbench.results.hosts import judge
+from twinbench.results.pooling import HostResults
 from twinbench.stats import verdict
 
 NOISES = {
@@ -65,9 +66,9 @@ def combined_reports(noise, count, changes, rounds=3):
         for number, change in enumerate(changes):
             experiment = Experiment(noise, seed * len(changes) + number, change=change, reboot=True)
             experiment.measure(rounds)
-            host = Host(*[str(number)] * 4, experiment.results, ["s0", "s1"])
+            host = HostResults(*[str(number)] * 4, experiment.results, ["s0", "s1"])
             judged[host] = judging.judge(experiment.results, 4)
-        yield across_hosts.judge(judged, 4)
+        yield judge(judged, 4)
 
 
 def false_claims_over_hosts(noise, count, hosts):

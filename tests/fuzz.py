@@ -13,15 +13,16 @@ from pathlib import Path
 
 from tests.kit import alpine, archives
 from twinbench.api.outcomes import Comparison
-from twinbench.backends.wsl import config, output
+from twinbench.backends.wsl import client, config
 from twinbench.core import files, tar
 from twinbench.core.errors import BadValueError, TwinbenchError
-from twinbench.guest import fingerprint, printed, readings
-from twinbench.image import entries
+from twinbench.guest import fingerprint, readings
+from twinbench.image import tree
 from twinbench.model.suite import READERS, Benchmark
 from twinbench.results import importing, pooling
-from twinbench.sources.alpine import index, package, solver
-from twinbench.sources.debian import control, distros, openpgp, record, source_lists, version
+from twinbench.sources.alpine import database, index, solver
+from twinbench.sources.debian import apt_config, deb, distros, openpgp
+from twinbench.sources.debian.index import DebianPackage, compare
 
 
 def _with_checksums(data):
@@ -37,11 +38,11 @@ def _with_checksums(data):
 
 def apk(data):
     with contextlib.suppress(TwinbenchError):
-        package.read_control(io.BytesIO(data))
+        database.read_control(io.BytesIO(data))
     data = _with_checksums(data)
     with contextlib.suppress(TwinbenchError):
-        package.read_control(io.BytesIO(archives.gz(data)))
-    for path, node, _ in entries.members(io.BytesIO(data), 0, len(data)):
+        database.read_control(io.BytesIO(archives.gz(data)))
+    for path, node, _ in tree.members(io.BytesIO(data), 0, len(data)):
         assert not {"", ".", ".."} & set(path.split("/"))
         assert (
             len(tar.header(path, node.kind, node.size, node.mode, (node.uid, node.gid), node.link))
@@ -68,12 +69,12 @@ def pgp(data):
 def debian_text(data):
     text = data.decode(errors="replace")
     for name in ("a.list", "a.sources"):
-        source_lists.of_distro(source_lists.parse(name, text), "debian")
-    records = [record.Record(fields, "amd64") for fields in control.stanzas(text)]
+        apt_config.of_distro(apt_config.parse(name, text), "debian")
+    records = [DebianPackage(fields, "amd64") for fields in deb.stanzas(text)]
     for one in records:
         for other in records:
-            order = version.compare(one.version, other.version)
-            assert order == -version.compare(other.version, one.version)
+            order = compare(one.version, other.version)
+            assert order == -compare(other.version, one.version)
             for group in (*one.depends, one.conflicts):
                 any(relation.matches(other) for relation in group)
 
@@ -89,10 +90,10 @@ def perf(data):
 
 
 def wsl(data):
-    text = output.decode(data)
-    assert output.remedy(text)
-    output.warnings(text), output.default_distro(text), config.users_settings(data)
-    assert output.version(text).wsl[0].isdigit()
+    text = client.decode(data)
+    assert client.remedy(text)
+    client.warnings(text), client.default_distro(text), config.users_settings(data)
+    assert client.version(text).wsl[0].isdigit()
 
 
 def quantity(data):
@@ -101,11 +102,11 @@ def quantity(data):
     pattern = pattern if pattern.count("{}") == 1 else ""
     benchmark = Benchmark(name="b", run="", read="number", unit=unit, pattern=pattern)
     try:
-        _, value = printed.reading(output, pattern, unit)
+        _, value = readings.reading(output, pattern, unit)
     except BadValueError:  # any other error is a crash
         return
     assert 0 <= value <= 1e30
-    assert printed.number(repr(value), "", unit) == value
+    assert readings.number(repr(value), "", unit) == value
     if "\x1b" not in output:
         coloured = f"\x1b[1m{output}\x1b[0m"
         assert readings.read(benchmark, coloured, "", 1) == readings.read(benchmark, output, "", 1)

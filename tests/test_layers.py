@@ -13,11 +13,11 @@ NAMING = re.compile(rf"(?i)^({NAMES})(\.\w+)?$|--backend ({NAMES})|\b({NAMES}) b
 NOT_A_BACKEND = {
     ("store/mirrors.py", "wsl"),  # the mirror of WSL's installers
     ("api/options.py", "wsl"),  # the flag of `bisect`
-    ("model/migration.py", "wsl"),  # what releases stored
-    ("model/migration.py", "qemu"),
+    ("compat/migration.py", "wsl"),  # what releases stored
+    ("compat/migration.py", "qemu"),
     ("guest/script.py", "local"),  # GOTOOLCHAIN=local
     ("image/scripts/reader.py", "local"),  # the shell's keyword
-    ("sources/folder/recognise.py", "wsl"),  # the ending of an exported image
+    ("work/own_output.py", "wsl"),  # the ending of an exported image
 }
 
 

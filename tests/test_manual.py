@@ -73,7 +73,7 @@ def test_every_flag_is_documented():
 
 def test_every_field_of_the_json_is_documented():
     words = set(re.findall(r'[`"](\w+)[`"]', PAGES[ROOT / "docs/commands.md"]))
-    for kind in (comparison.Comparison, comparison.Row, comparison.Measurement):
+    for kind in (comparison.ComparisonReport, comparison.Row, comparison.Measurement):
         assert not set(kind.__struct_fields__) - words
 
 

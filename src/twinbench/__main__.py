@@ -15,9 +15,9 @@ def main() -> None:
     except KeyboardInterrupt:
         os._exit(_INTERRUPTED)
     if sys.argv[1:2] == ["--as-host"]:
-        from twinbench import host_side
+        from twinbench.fleet import as_host
 
-        sys.exit(host_side.main(sys.argv[2:]))
+        sys.exit(as_host.main(sys.argv[2:]))
     from twinbench.tasks import program
 
     program.main()

@@ -59,8 +59,8 @@ def test_the_portable_tests_pass_on_windows():
     portable = ["-q", "-x", "-m", "not needs", "-p", "no:cacheprovider", "--ignore=tests/wsl_model"]
     # These only decide and compute, and they save thousands of boots, which is slow under Wine.
     slow_here = ["measure/test_error_rates", "measure/test_time", "measure/test_stopping"]
-    slow_here += ["measure/test_search_error_rates", "measure/test_bisect"]
-    slow_here += ["measure/test_explain", "results/test_compare", "results/test_gate"]
+    slow_here += ["search/test_search_error_rates", "search/test_bisect"]
+    slow_here += ["search/test_explain", "results/test_compare", "results/test_gate"]
     slow_here += ["measure/test_own_work", "measure/test_order", "measure/test_uses"]
     slow_here += ["measure/test_before_and_after", "results/test_hosts"]
     portable += [f"--ignore=tests/{name}.py" for name in slow_here]

@@ -20,7 +20,7 @@ from tests.kit.wsl import (
     profile,
     suite,
 )
-from twinbench.backends.wsl import client, neighbours, output
+from twinbench.backends.wsl import boot_checks, client
 from twinbench.core.errors import TwinbenchError
 
 pytestmark = pytest.mark.needs("namespaces")
@@ -90,7 +90,7 @@ def test_a_folder_that_another_distro_uses_is_left_alone(cli, wsl, home):
             wsl.add_distro("theirs", folder=next(home.glob("distros/*")) / "disk")
 
     wsl.before_call = take_the_folder
-    assert output.REMEDIES["ERROR_FILE_EXISTS"] in cli.refuses(*BUILD)
+    assert client.REMEDIES["ERROR_FILE_EXISTS"] in cli.refuses(*BUILD)
     cli(*BUILD)
     cli("clean")
     assert list(wsl.distros) == ["theirs"]
@@ -171,7 +171,9 @@ def test_a_round_that_shared_the_vm_is_recorded_and_taken_again(cli, wsl):
     assert "does not count: another distro" in cli(*ONCE, "--yes").err
     [run] = runs.saved()
     assert [boot.invalid for boot in run.boots.values()] == ["another distro shared the VM", ""]
-    assert [cell.boot.number for rounds in run.cells().values() for cell in rounds.values()] == [2]
+    assert [cell.boot.number for rounds in run.by_round().values() for cell in rounds.values()] == [
+        2
+    ]
 
 
 def test_a_failed_look_at_the_distros_spoils_the_round_and_gives_its_cause(cli, wsl, monkeypatch):
@@ -182,7 +184,7 @@ def test_a_failed_look_at_the_distros_spoils_the_round_and_gives_its_cause(cli, 
             raise failures.pop()
         return []
 
-    monkeypatch.setattr(neighbours, "_sharing_the_vm", look)
+    monkeypatch.setattr(boot_checks, "_sharing_the_vm", look)
     assert "cannot start wsl.exe: Internal error" in cli(*ONCE).err
     reasons = [boot.invalid for boot in runs.saved()[0].boots.values()]
     assert reasons == ["WSL did not say which distros were running", ""]
@@ -193,13 +195,13 @@ def test_a_distro_that_keeps_coming_back_stops_the_run_with_a_remedy(cli, wsl):
     message = cli.refuses(*ONCE, "--yes")
     assert "3 boots in a row did not count" in message
     assert "whatever starts docker-desktop" in message
-    assert not runs.saved()[0].cells()
+    assert not runs.saved()[0].by_round()
     cli("bench", "--resume", runs.saved()[0].folder, "--yes")
-    assert [rounds[1].boot.number for rounds in runs.saved()[0].cells().values()] == [4]
+    assert [rounds[1].boot.number for rounds in runs.saved()[0].by_round().values()] == [4]
 
 
 def test_a_distro_that_comes_and_goes_within_a_round_is_noticed(cli, wsl, monkeypatch):
-    monkeypatch.setattr(neighbours, "LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(boot_checks, "LOOK_SECONDS", 0.05)
     ubuntu, looks = wsl.add_distro("Ubuntu"), []
     suite("while [ ! -e /visited ]; do busybox sleep 0.05; done; perf")
 

@@ -10,7 +10,7 @@ import pytest
 from tests.kit import cli as commands
 from tests.kit import runs, write
 from tests.kit.wsl import publish_installer, suite
-from twinbench.backends.wsl import installer, keep, kept, releases
+from twinbench.backends.wsl import installer, kept, releases
 from twinbench.core.errors import TwinbenchError
 from twinbench.store import mirrors
 
@@ -179,7 +179,7 @@ def test_a_visited_release_is_fetched_once_and_is_not_the_previous_one(
 ):
     listed += [publish(wsl, server, version) for version in ("2.5.9", "2.7.5")]
     for release in releases.between("2.5.9..2.7.5", workspace) * 2:
-        keep.keep_for_search(release, workspace)
+        installer.keep_for_search(release, workspace)
     with pytest.raises(TwinbenchError, match="no WSL version but the installed"):
         kept.find(workspace.home, "previous", "3.0.2.0")
     cli("keep", "--version", "2.5.9")

@@ -15,7 +15,7 @@ from tests.kit.wsl import (
     profile,
     suite,
 )
-from twinbench.backends.wsl import client, output
+from twinbench.backends.wsl import client
 
 pytestmark = [pytest.mark.needs("namespaces"), pytest.mark.slow]
 
@@ -30,7 +30,7 @@ pytestmark = [pytest.mark.needs("namespaces"), pytest.mark.slow]
         ({"boot_error": "HCS/ERROR_FILE_NOT_FOUND"}, "msiexec /fvamus"),
         (
             {"boot_error": "HCS/HCS_E_HYPERV_NOT_INSTALLED"},
-            output.REMEDIES["HCS_E_HYPERV_NOT_INSTALLED"],
+            client.REMEDIES["HCS_E_HYPERV_NOT_INSTALLED"],
         ),
     ],
 )

@@ -8,7 +8,7 @@ import pytest
 
 from tests.kit import ROOT, write
 from tests.wsl_model import wslconfig
-from twinbench.backends.wsl import client, config, output, read_back
+from twinbench.backends.wsl import boot_checks, client, config
 from twinbench.backends.wsl.backup import WslconfigBackup
 from twinbench.core import files
 from twinbench.core.errors import TwinbenchError
@@ -46,7 +46,7 @@ def test_the_version_in_every_language_and_encoding(labels, encoding, end):
     data = "".join(name + value + end for name, value in zip(names, VALUES, strict=True)).encode(
         encoding
     )
-    assert output.version(output.decode(data)) == ("2.6.3.0", "6.6.87.2-1", "10.0.26100.4349")
+    assert client.version(client.decode(data)) == ("2.6.3.0", "6.6.87.2-1", "10.0.26100.4349")
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_the_version_in_every_language_and_encoding(labels, encoding, end):
 )
 def test_an_unreadable_version_is_an_error_and_never_zero(text):
     with pytest.raises(TwinbenchError, match="cannot read WSL's version"):
-        output.version(text)
+        client.version(text)
 
 
 def test_a_chinese_error_in_utf16_gets_its_remedy():
@@ -65,22 +65,22 @@ def test_a_chinese_error_in_utf16_gets_its_remedy():
     )
     said, remedy = client.diagnose(data, b"")
     assert "不存在" in said
-    assert remedy == output.REMEDIES["WSL_E_DISTRO_NOT_FOUND"]
+    assert remedy == client.REMEDIES["WSL_E_DISTRO_NOT_FOUND"]
 
 
 def test_utf16_warnings_and_utf8_guest_text_share_a_stream():
     assert (
-        output.decode("wsl: 警告\r\n".encode("utf-16-le") + "访客\n".encode())
+        client.decode("wsl: 警告\r\n".encode("utf-16-le") + "访客\n".encode())
         == "wsl: 警告\n访客\n"
     )
 
 
 def test_one_code_has_two_meanings_by_where_it_arose():
-    assert "msiexec /fvamus" in output.remedy(
+    assert "msiexec /fvamus" in client.remedy(
         "x: Wsl/Service/CreateInstance/CreateVm/HCS/ERROR_FILE_NOT_FOUND"
     )
-    assert "build-env" in output.remedy("x: Wsl/ERROR_FILE_NOT_FOUND")
-    assert "missing from the distro" in output.remedy("<3>WSL (9) ERROR: execvpe(/bin/sh) failed")
+    assert "build-env" in client.remedy("x: Wsl/ERROR_FILE_NOT_FOUND")
+    assert "missing from the distro" in client.remedy("<3>WSL (9) ERROR: execvpe(/bin/sh) failed")
 
 
 @pytest.mark.parametrize("name", ["旧版", "a b", '"x"', "-d"])
@@ -205,7 +205,7 @@ def test_a_users_own_template_is_used_and_checked(cli, added, expected):
     ids=range(7),
 )
 def test_keys_that_had_no_effect_are_found(settings, warning, expected):
-    assert read_back.not_enforced(settings, [warning]) == expected.split()
+    assert boot_checks.not_enforced(settings, [warning]) == expected.split()
 
 
 class PowerLossError(BaseException):

@@ -16,12 +16,11 @@ from tests.kit.archives import folder, program, read_tar, symlink
 from tests.kit.debian import Deb
 from twinbench.building.compose import compose
 from twinbench.core import process
-from twinbench.image import writer
-from twinbench.image.entries import Spool, from_bytes, members
-from twinbench.image.rules import library_cache
-from twinbench.image.tree import Tree
+from twinbench.image import cache as writer
+from twinbench.image.rules import finishing
+from twinbench.image.tree import Spool, Tree, from_bytes, members
 from twinbench.model import manifest
-from twinbench.model.lock import File, Image, ImportedBase, Input, Lock, Package
+from twinbench.model.lock import File, ImageDigest, ImportedBase, Input, Lock, Package
 from twinbench.sources.debian import deb, install
 
 BASE = Deb(
@@ -104,7 +103,7 @@ def locked(workspace, debs, **more):
         packages.append(Package(item.control.split()[1], "1.0", stored, ""))
     more.setdefault("manifest", manifest.load(write("env.yaml", "base: {debian: bookworm}")))
     more.setdefault("composer", 2)
-    return Lock(image=Image("0" * 64, 0), arch="x86_64", packages=tuple(packages), **more)
+    return Lock(image=ImageDigest("0" * 64, 0), arch="x86_64", packages=tuple(packages), **more)
 
 
 class Built(dict):
@@ -293,7 +292,7 @@ def test_the_library_cache_lists_what_ldconfig_would(tmp_path):
         subprocess.run(["gcc", *flags, "-o", tmp_path / f"root/opt/lib/{soname}.0"], check=True)
     (tmp_path / "root/opt/lib/libx.so").symlink_to("libx.so.10.0")
     tree = as_tree(Path(shutil.make_archive("root", "tar", tmp_path / "root")).read_bytes())
-    library_cache.write(tree)
+    finishing.write(tree)
     write(tmp_path / "ours", tree.read("etc/ld.so.cache"))
     ldconfig = process.find("ldconfig")
     subprocess.run([ldconfig, "-r", tmp_path / "root"], check=True)

@@ -67,9 +67,9 @@ def test_a_kill_at_fifty_random_moments(cli, bulky, home):
         cli("bench", "--resume", latest.folder)
         resumed = runs.saved()[-1]
         assert resumed.samples[: len(latest.samples)] == latest.samples
-        assert [c.values for by_round in resumed.cells().values() for c in by_round.values()] == [
-            [1] * 4
-        ] * 2 + [[2] * 3] * 2
+        assert [
+            c.values for by_round in resumed.by_round().values() for c in by_round.values()
+        ] == [[1] * 4] * 2 + [[2] * 3] * 2
         assert not list(home.glob("scratch/*"))
 
 

@@ -13,7 +13,7 @@ import pytest
 from tests.kit import experiment, runs, write
 from tests.kit.archives import read_tar
 from tests.kit.experiment import BENCH, TWO_SIDED
-from twinbench.building import share
+from twinbench.building import bundles
 from twinbench.core.errors import TwinbenchError
 from twinbench.model import work
 
@@ -201,16 +201,16 @@ def test_the_work_that_a_bundle_lacks_is_supplied_by_its_content(cli, memory, wo
         cli(*BENCH, "--rounds", 1)
     bundled(cli)
     cli("clean", "--all", "--yes")
-    shared = share.receive(Path("b.bundle"), workspace)
+    shared = bundles.receive(Path("b.bundle"), workspace)
     with pytest.raises(TwinbenchError, match="only the hash of the folder 'app'"):
-        share.with_work(shared, [], workspace)
+        bundles.with_work(shared, [], workspace)
     shutil.copytree("app", "clone")
     os.utime("clone/a.c", (2_000_000_000, 2_000_000_000))
-    [run] = share.with_work(shared, [Path("clone")], workspace).runs
-    [supplied] = work.of([*run.plan.sides, *run.suite.benchmarks])
+    [run] = bundles.with_work(shared, [Path("clone")], workspace).runs
+    [supplied] = work.needed_by([*run.plan.sides, *run.suite.benchmarks])
     assert supplied.name == "app"
     with tarfile.open(workspace.store.path(supplied.sha256)) as archive:
         assert archive.getnames() == ["./a.c", "./b.c"]
     write("clone/a.c", "edited")
     with pytest.raises(TwinbenchError, match="is not the author's work"):
-        share.with_work(shared, [Path("clone")], workspace)
+        bundles.with_work(shared, [Path("clone")], workspace)

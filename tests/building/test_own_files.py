@@ -174,7 +174,7 @@ def test_source_that_the_first_release_stored_with_crlf_is_no_edit(cli, alpine, 
     write("a.c", "int a;\r\n" * 40_000)
     alpine.manifest(more="files: [a.c]\n")
     with monkeypatch.context() as patch:
-        patch.setattr("twinbench.sources.folder.content._SOURCE", ())
+        patch.setattr("twinbench.work.file_content._SOURCE", ())
         cli("lock", *ENV)
     cli("clean", "--all", "--yes")
     assert image(cli)["work/a.c"][1] == Path("a.c").read_bytes()

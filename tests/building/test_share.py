@@ -12,7 +12,7 @@ from tests.kit import ROOT, experiment, go, runs, write
 from tests.kit import cli as commands
 from tests.kit.alpine import Apk
 from tests.kit.archives import read_tar
-from twinbench.building import results_bundle
+from twinbench.building import bundles
 from twinbench.core.reporter import Reporter
 from twinbench.model import lock, manifest, sides, suite_file
 from twinbench.store import bundle
@@ -100,7 +100,7 @@ def test_a_bundles_copy_of_a_bisect_run_gives_its_report(cli, memory, workspace,
     assert [change["first_changed"] for change in found] == ["v2"]
     search = "--run", runs.saved()[0].folder
     cli("bundle", *search, *flags, "--output", "b.bundle")
-    [copy] = results_bundle.runs_in(Path("b.bundle"), workspace)
+    [copy] = bundles.runs_in(Path("b.bundle"), workspace)
     assert cli(*bisect, "--resume", copy.folder).json()["changes"] == found
     cli(*experiment.BENCH)
     both = *search, "--run", runs.saved()[1].folder

@@ -207,7 +207,7 @@ def test_folders_of_work_are_sent(cli, tiny, fleet):
     command = ("bench", "--env", "env.yaml", "--command", "sh 'check'", *folders, "--hosts", "a")
     assert "Sending the 3 input(s)" in cli(*command, "--rounds", 1).err
     [run] = runs.saved()
-    assert sorted(run.cells()) == [("new", "command"), ("old", "command")]
+    assert sorted(run.by_round()) == [("new", "command"), ("old", "command")]
 
 
 @pytest.mark.needs("git")

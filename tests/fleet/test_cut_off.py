@@ -116,7 +116,7 @@ def test_after_the_worker_is_killed_the_file_is_back_and_resume_finishes(cli, mi
 
 
 def test_a_host_that_falls_silent_is_given_up(cli, tiny, fleet, monkeypatch):
-    monkeypatch.setattr("twinbench.fleet.ssh.SILENCE_SECONDS", 0.5)
+    monkeypatch.setattr("twinbench.fleet.remote.SILENCE_SECONDS", 0.5)
     fleet.add("a").install("exec sleep 600")
     experiment.suite(a={"run": "echo 1"})
     assert "did not answer in time" in cli.refuses(*experiment.BENCH, "--hosts", "a")

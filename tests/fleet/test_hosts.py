@@ -6,20 +6,20 @@ import twinbench
 from tests.kit import experiment, write
 from tests.kit.cli import files_under
 from twinbench.fleet import hosts, protocol
-from twinbench.fleet.hosts import Address
+from twinbench.fleet.hosts import SshAddress
 
 
 @pytest.mark.parametrize(
     ("text", "address", "label"),
     [
-        ("pc-1.example", Address("pc-1.example"), ""),
-        ("ann@pc:2222", Address("pc", "ann", 2222), ""),
-        ("ssh://ann@pc", Address("pc", "ann"), ""),
-        (r"corp\ann@pc", Address("pc", r"corp\ann"), ""),
-        ("ann@corp.example@pc", Address("pc", "ann@corp.example"), ""),
-        ("[::1]:22", Address("::1", "", 22), ""),
-        ("fe80::1", Address("fe80::1"), ""),
-        (" 旧 笔记本 / i5 = pc ", Address("pc"), "旧 笔记本 / i5"),
+        ("pc-1.example", SshAddress("pc-1.example"), ""),
+        ("ann@pc:2222", SshAddress("pc", "ann", 2222), ""),
+        ("ssh://ann@pc", SshAddress("pc", "ann"), ""),
+        (r"corp\ann@pc", SshAddress("pc", r"corp\ann"), ""),
+        ("ann@corp.example@pc", SshAddress("pc", "ann@corp.example"), ""),
+        ("[::1]:22", SshAddress("::1", "", 22), ""),
+        ("fe80::1", SshAddress("fe80::1"), ""),
+        (" 旧 笔记本 / i5 = pc ", SshAddress("pc"), "旧 笔记本 / i5"),
     ],
 )
 def test_the_forms_of_a_host(text, address, label):

@@ -13,8 +13,8 @@ from tests.kit.cli import wait_until
 from tests.kit.ssh import new_key, public
 from twinbench import TwinbenchError
 from twinbench.core.parallel import Background, for_each
-from twinbench.fleet import hosts, protocol, remote, ssh
-from twinbench.fleet.hosts import Address
+from twinbench.fleet import hosts, protocol, remote
+from twinbench.fleet.hosts import SshAddress
 
 pytestmark = pytest.mark.needs("sshd")
 RUN = "20260101-000000-abcd"
@@ -22,7 +22,7 @@ RUN = "20260101-000000-abcd"
 
 def log_in(name):
     """Returns the name of the server that answered."""
-    link, line = ssh.Route(Address.parse(name)).start("echo @$HOME", b"@", lambda: None)
+    link, line = remote.Route(SshAddress.parse(name)).start("echo @$HOME", b"@", lambda: None)
     link.close()
     return Path(line.decode().strip()).name
 
@@ -169,6 +169,6 @@ def test_a_host_that_stops_reading_in_mid_file_is_given_up(fleet, monkeypatch):
     server = fleet.add("a")
     server.install(f'{sys.executable} -m twinbench "$@" </dev/null; exec sleep 600')
     with opened("a") as host:
-        monkeypatch.setattr(ssh, "SILENCE_SECONDS", 0.3)
+        monkeypatch.setattr(remote, "SILENCE_SECONDS", 0.3)
         with pytest.raises(TwinbenchError, match="connection was lost: it did not answer in time"):
             host.put(bytes(20_000_000), RUN, protocol.ORDER)

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from twinbench.host_side.job import start_detached
+from twinbench.fleet.job import start_detached
 
 KILL_ON_JOB_CLOSE, BREAKAWAY_OK, EXTENDED_LIMITS = 0x2000, 0x800, 9
 WAIT = """

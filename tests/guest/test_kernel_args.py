@@ -1,6 +1,6 @@
 import pytest
 
-from twinbench.guest import fingerprint, kernel_args
+from twinbench.guest import fingerprint
 from twinbench.model.sides import Side
 
 FOUND = fingerprint.parse(
@@ -12,7 +12,7 @@ FOUND = fingerprint.parse(
 
 def mismatches(*arguments, require_shown=True):
     side = Side(name="a", backend="qemu", kernel_args=arguments)
-    return " ".join(kernel_args.mismatches(side, FOUND, require_shown=require_shown))
+    return " ".join(fingerprint.mismatches(side, FOUND, require_shown=require_shown))
 
 
 def test_an_argument_may_be_spelt_otherwise_than_the_kernel_shows_it():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from twinbench.guest import printed, readings
+from twinbench.guest import readings
 from twinbench.model.suite import Benchmark
 
 FIO = """  read: IOPS=348k, BW=1357MiB/s (1423MB/s)(409MiB/301msec)
@@ -178,5 +178,5 @@ def test_anything_doubtful_fails_and_is_quoted(output, pattern, unit, quoted):
 
 def test_a_quantity_leads_to_its_line():
     output = "\x1b[1mrate: 4\x1b[0m\r  final rate: 5 of 9\r\ndone\n"
-    found, _ = printed.reading(output, "rate: {}", "ops/s")
-    assert printed.line_of(output, found) == "final rate: 5 of 9"
+    found, _ = readings.reading(output, "rate: {}", "ops/s")
+    assert readings.line_of(output, found) == "final rate: 5 of 9"

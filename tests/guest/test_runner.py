@@ -13,7 +13,7 @@ from twinbench.backends.local import Local
 from twinbench.building import build, environment
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest import script
-from twinbench.guest.script import Job
+from twinbench.guest.script import BootJob
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 
@@ -57,7 +57,7 @@ def counting(name, run, **more):
 
 
 def boot(backend, benchmarks, **more):
-    with backend.boot(Job(SIDE, benchmarks, (), **more)) as guest:
+    with backend.boot(BootJob(SIDE, benchmarks, (), **more)) as guest:
         return guest.records.fingerprint(), list(guest.records.steps()), guest.records
 
 
@@ -223,11 +223,11 @@ def test_the_guest_has_an_address_by_which_glibc_counts_ipv4_as_configured(backe
 
 
 def test_sides_take_turns_with_their_own_variables_and_folders(backend):
-    tally = 'for d in . $HOME $TMPDIR; do echo >> $d/f; done; echo $V$(busybox cat f "$HOME/f" '
-    tally += "$TMPDIR/f | busybox wc -l)"
+    costs = 'for d in . $HOME $TMPDIR; do echo >> $d/f; done; echo $V$(busybox cat f "$HOME/f" '
+    costs += "$TMPDIR/f | busybox wc -l)"
     served = "echo $V > /tmp/v; busybox sleep 77 &"
     items = [
-        counting("tally", tally),
+        counting("tally", costs),
         counting("paths", 'paths="$PWD$HOME$TMPDIR$GOCACHE"; echo ${#paths}'),
         counting(
             "served",
@@ -288,7 +288,7 @@ def test_floods_and_lingering_processes_do_not_hold_up_the_runner(backend):
 @pytest.mark.needs("dash", "gcc")
 def test_a_lost_guest_ends_the_benchmark_on_every_side(with_gcc):
     item = counting("a", "echo 1; [ $V = 1 ] || busybox sleep 66")
-    job = Job(SIDE, [item], (), partners=[PARTNER], turns={"a": [[0, 1], [1, 0]]})
+    job = BootJob(SIDE, [item], (), partners=[PARTNER], turns={"a": [[0, 1], [1, 0]]})
     with with_gcc.boot(job) as guest:
         guest.records.fingerprint()
         steps = guest.records.steps()

@@ -7,19 +7,19 @@ import pytest
 from tests.kit import archives
 from tests.kit.archives import folder, hard_link, program, symlink
 from twinbench.core.errors import TwinbenchError
-from twinbench.image import entries, writer
-from twinbench.image.tree import Tree
+from twinbench.image import cache
+from twinbench.image.tree import Tree, members
 
 
 def read(files):
     data = archives.tar(files)
-    return {path: node for path, node, _ in entries.members(io.BytesIO(data), 0, len(data))}
+    return {path: node for path, node, _ in members(io.BytesIO(data), 0, len(data))}
 
 
 def composed(**packages):
     tree, out = Tree(), io.BytesIO()
     tree.install({name: read(files) for name, files in packages.items()}, lambda *_: None)
-    writer.write(tree.nodes, out.write)
+    cache.write(tree.nodes, out.write)
     return out.getvalue()
 
 

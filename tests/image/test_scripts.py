@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from twinbench.image.scripts import reader
-from twinbench.image.scripts.syntax import UNKNOWN
+from twinbench.image.scripts.parser import UNKNOWN
 
 
 class Recorder:

@@ -60,7 +60,7 @@ def booted(memory):
 
 def rounds_of(run):
     """The numbers of the rounds that count, by side and row."""
-    return {key: sorted(by_round) for key, by_round in run.cells().items()}
+    return {key: sorted(by_round) for key, by_round in run.by_round().items()}
 
 
 def by_method(method):

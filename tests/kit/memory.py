@@ -9,10 +9,10 @@ from typing import ClassVar
 from unittest import mock
 
 from twinbench import backends
-from twinbench.backends import host, host_controls, host_state
+from twinbench.backends import host, host_state
+from twinbench.backends import host_state as host_controls
 from twinbench.backends.base import Backend, Fields, Guest
-from twinbench.guest.records import Pause
-from twinbench.guest.task_progress import Step
+from twinbench.guest.records import Pause, StepResult
 from twinbench.model.run_data import HostState, Rest, argument_field, parameter_path, sysfs_field
 
 NAME = "memory"
@@ -116,7 +116,7 @@ class _Records:
                 values = [self._backend.value(side, m.name) for m in item.metrics()]
                 taken[number, index] += 1
                 last = taken[number, index] == tasks[number].order.count(index)
-                step = Step(item, "", 0.0, values, taken[number, index] - 1, last, index)
+                step = StepResult(item, "", 0.0, values, taken[number, index] - 1, last, index)
                 usage = self._backend.usage(side, item)
                 yield step._replace(usage=usage, attachment=io.BytesIO(_NOTHING))
 

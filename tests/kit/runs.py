@@ -5,10 +5,9 @@ from pathlib import Path
 
 from twinbench.model import vm
 from twinbench.model.base import Base
-from twinbench.model.budget import Budget
-from twinbench.model.choice import Choice
-from twinbench.model.lock import Image, Lock
+from twinbench.model.lock import ImageDigest, Lock
 from twinbench.model.manifest import Manifest
+from twinbench.model.options import BenchOptions, Budget
 from twinbench.model.run_data import Boot, Plan, Sample
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark, Selection
@@ -39,7 +38,7 @@ def make(sides, *, results="results", unit="ops/s", facts=None, image="a", quick
     settings = plan.pop("settings", {})
     if seconds := plan.pop("time", None):
         plan |= {"budget": Budget(max_rounds=1000, seconds=seconds), "method": "turns"}
-    plan["choice"] = Choice(**plan.pop("flags", {}))
+    plan["options"] = BenchOptions(**plan.pop("flags", {}))
     started = next(_clock)
     described = tuple(
         Side(name=n, **{"backend": "wsl", "vm": vm.DEFAULTS} | settings.get(n, {})) for n in sides
@@ -53,7 +52,7 @@ def make(sides, *, results="results", unit="ops/s", facts=None, image="a", quick
             sides=described,
             **{"method": "whole"} | plan,
         ),
-        Lock(image=Image(image * 64, 1), arch="x86_64", manifest=manifest),
+        Lock(image=ImageDigest(image * 64, 1), arch="x86_64", manifest=manifest),
         Selection(name="tests", quick=quick, benchmarks=benchmarks),
         {},
     )

@@ -10,14 +10,12 @@ import msgspec
 
 from tests.kit import memory
 from tests.kit.simulation import BOOT_SECONDS, SAMPLE_SECONDS, Experiment, bare_testbed, fake_clock
-from twinbench.measure import bisect, explain, steps
-from twinbench.measure.bisect_sides import SideSupplier
 from twinbench.model import units
-from twinbench.model.bisect_plan import BisectPlan
-from twinbench.model.budget import Limits
-from twinbench.model.choice import Choice
-from twinbench.model.explain_plan import Change, ExplainPlan, Setting
+from twinbench.model.options import BenchOptions, Limits
+from twinbench.model.search_plans import BisectPlan, ChangeToExplain, ExplainPlan, Setting
 from twinbench.model.sides import Side
+from twinbench.search import bisect, explain, steps
+from twinbench.search.bisect import SideSupplier
 
 SIDES = 16
 
@@ -57,7 +55,9 @@ def bisected(noise, seed, factors, rows=1, reboot=True):
     with _searching(noise, seed, "bisect", truth, reboot, rows=rows, sides=len(factors)) as run:
         names = [side.name for side in run.plan.sides]
         plan = BisectPlan(sides=names, booted=names)
-        _, _, findings = bisect.finish(run, plan, SideSupplier(run, plan, Choice(), bare_testbed()))
+        _, _, findings = bisect.finish(
+            run, plan, SideSupplier(run, plan, BenchOptions(), bare_testbed())
+        )
     return list(findings.values()), len(run.boots)
 
 
@@ -76,7 +76,7 @@ def effects(noise, seed, settings, speed, rows=1, **limits):
         plan = ExplainPlan(
             baseline="old",
             side="new",
-            changes=[Change(row, False, whole) for row in run.suite.by_row()],
+            changes=[ChangeToExplain(row, False, whole) for row in run.suite.by_row()],
             start=start,
             target=msgspec.structs.replace(start, kernel_args=words),
             backwards=False,

@@ -20,9 +20,9 @@ from twinbench.core.reporter import Reporter
 from twinbench.measure import bench
 from twinbench.measure.testbed import Testbed
 from twinbench.model.base import Base
-from twinbench.model.budget import Budget
-from twinbench.model.lock import Image, Lock
+from twinbench.model.lock import ImageDigest, Lock
 from twinbench.model.manifest import Manifest
+from twinbench.model.options import Budget
 from twinbench.model.run_data import Plan
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark, Selection
@@ -34,7 +34,7 @@ RECORDINGS = ROOT / "benchmarks/recordings"
 SAMPLE_SECONDS, BOOT_SECONDS = 0.05, 0.25
 _REGISTERED = {memory.NAME: "tests.kit.memory:Memory"}
 _LOCK = Lock(
-    image=Image("a" * 64, 1),
+    image=ImageDigest("a" * 64, 1),
     arch="x86_64",
     manifest=Manifest(name="simulated", base=Base("debian", "bookworm"), vm={}),
 )

@@ -1,4 +1,4 @@
-"""Sides that were not interleaved: the host's load, the control, and sittings."""
+"""Sides that were not interleaved: the host's load, the control, and sessions."""
 
 import contextlib
 import random
@@ -9,7 +9,7 @@ import pytest
 
 from tests.kit import experiment, runs, write
 from tests.kit.simulation import fake_clock
-from twinbench.backends import host_controls, host_state
+from twinbench.backends import host_state
 
 BENCH = ("bench", "--env", "env.yaml", "--suite", "s.yaml")
 
@@ -189,7 +189,7 @@ def test_it_waits_no_more_once_waiting_has_not_helped(cli, memory, monkeypatch):
 
 
 def test_the_controls_are_timed_on_this_system():
-    rest = host_controls.timed()
+    rest = host_state.timed()
     assert rest.controls.keys() == {"copy", "compute", "pair", "wake"}
     assert min(rest.controls.values()) > 0
 

@@ -9,8 +9,7 @@ import pytest
 from tests.kit import experiment, runs, write
 from tests.kit.experiment import BENCH, TWO_SIDED, booted, rounds_of
 from twinbench import backends
-from twinbench.model.budget import Budget
-from twinbench.model.choice import Choice
+from twinbench.model.options import BenchOptions, Budget
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +42,7 @@ def test_the_flags_reach_the_run_and_the_report(cli, memory):
     cli(*TWO_SIDED, "--only", "a", "--threshold", 75, "--backend", "memory", "--vm", "current")
     [run] = runs.saved()
     assert run.plan.budget == Budget(rounds=3, max_rounds=3, threshold=75)
-    assert run.plan.choice == Choice(
+    assert run.plan.options == BenchOptions(
         env="env.yaml",
         suite="s.yaml",
         sides="x.yaml",

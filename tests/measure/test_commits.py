@@ -7,7 +7,7 @@ import pytest
 
 from tests.kit import experiment, git, runs, write
 from twinbench.core.errors import BadValueError
-from twinbench.model import bisect_plan
+from twinbench.model import search_plans
 from twinbench.model.work import Work
 
 pytestmark = pytest.mark.needs("git")
@@ -162,7 +162,7 @@ def test_a_fault_of_the_machine_stops_a_search_and_blames_no_commit(
 ):
     mend = fail_in_b(memory, repo, step, cause)
     assert remedy in cli.refuses(*BISECT, "--build", "compile")
-    assert not bisect_plan.load(runs.saved()[0].folder).skipped
+    assert not search_plans.load_bisect_plan(runs.saved()[0].folder).skipped
     mend()
     assert first_changed(cli("bisect", "--resume", "--format", "json").json()) == ("B", [])
 
@@ -179,10 +179,10 @@ def test_a_commit_that_did_not_build_is_tried_again_when_the_search_goes_on(cli,
 def test_a_plan_larger_than_other_json_files_opens_again(cli):
     cli(*BISECT)
     [run] = runs.saved()
-    plan = bisect_plan.load(run.folder)
+    plan = search_plans.load_bisect_plan(run.folder)
     skipped = {f"side {number}": "x" * 400 for number in range(45_000)}
-    bisect_plan.save(run.folder, msgspec.structs.replace(plan, skipped=skipped))
-    assert (run.folder / bisect_plan.FILE).stat().st_size > 16 * 2**20
+    search_plans.save_bisect_plan(run.folder, msgspec.structs.replace(plan, skipped=skipped))
+    assert (run.folder / search_plans.BISECT_FILE).stat().st_size > 16 * 2**20
     assert first_changed(search_report(cli)) == ("B", [])
 
 

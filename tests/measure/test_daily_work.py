@@ -145,7 +145,7 @@ def test_a_bundle_repeats_commands_as_sides(cli):
     cli("bundle", "--run", runs.saved()[0].folder, "--output", "shared")
     cli("bench", "--bundle", "shared")
     again = runs.saved()[-1].plan
-    assert ([side.command for side in again.sides], again.choice.same_output) == (["a", "b"], True)
+    assert ([side.command for side in again.sides], again.options.same_output) == (["a", "b"], True)
     assert "not clear which to run" in cli.refuses("bench", "--bundle=shared", "--vary=V=1,2")
 
 

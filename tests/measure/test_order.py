@@ -3,19 +3,19 @@ from collections import Counter
 import pytest
 
 from tests.kit import runs, write
-from twinbench.measure import order
+from twinbench.measure import sampler
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 5])
 def test_every_side_has_every_place_once_in_each_block(count):
     for block in range(20):
-        orders = [order.of(count, block * count + place, 7) for place in range(count)]
+        orders = [sampler.side_order(count, block * count + place, 7) for place in range(count)]
         for line in (*orders, *zip(*orders, strict=True)):
             assert sorted(line) == list(range(count))
 
 
 def test_every_order_is_equally_likely():
-    seen = Counter(tuple(order.of(3, 0, seed)) for seed in range(1200))
+    seen = Counter(tuple(sampler.side_order(3, 0, seed)) for seed in range(1200))
     assert len(seen) == 6
     assert min(seen.values()) > 160
 

@@ -9,7 +9,7 @@ import pytest
 from tests.kit import ROOT, experiment, runs, write
 from tests.kit.experiment import BENCH, TWO_SIDED, booted, rounds_of
 from twinbench import backends
-from twinbench.model.budget import Budget
+from twinbench.model.options import Budget
 
 RELEASED = ROOT / "tests/fixtures/format1"
 
@@ -78,7 +78,7 @@ def test_a_results_file_cut_in_mid_line_loses_only_that_line(cli, memory):
     cli(*resume())
     assert booted(memory) == [("1", "b")]
     assert path.read_bytes().startswith(cut + b"\n")
-    assert [by_round[1].values for by_round in runs.saved()[0].cells().values()] == [[1, 1], [1]]
+    assert [by_round[1].values for by_round in runs.saved()[0].by_round().values()] == [[1, 1], [1]]
 
 
 def test_blank_lines_among_the_samples_are_no_damage(cli, memory):

@@ -85,7 +85,7 @@ def test_sides_share_a_boot_only_if_the_guest_can_keep_them_apart(cli, tiny, has
     cli(*BENCH, "--sides", "x.yaml", "--time", "5m")
     [run] = runs.saved()
     for side, value in (("a", 1), ("b", 9)):
-        assert {v for cell in run.cells()[side, "a"].values() for v in cell.values} == {value}
+        assert {v for cell in run.by_round()[side, "a"].values() for v in cell.values} == {value}
     started = [boot.started for boot in run.boots.values() if not boot.invalid]
     assert (len(set(started)) < len(started)) == has_views
 

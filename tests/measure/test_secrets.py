@@ -169,7 +169,7 @@ def test_commands_that_differ_only_in_a_secret_are_two_sides_and_resume(cli, mem
     monkeypatch.setenv("OTHER", "MADEUP-b")
     cli(*resuming()[:-1], 3)
     assert set(re.findall(r"--token ([^\s']+)", "".join(seen))) == {"MADEUP-a", "MADEUP-b"}
-    assert {len(rounds) for rounds in runs.saved()[0].cells().values()} == {3}
+    assert {len(rounds) for rounds in runs.saved()[0].by_round().values()} == {3}
 
 
 def test_explain_and_bisect_store_no_secret(cli, memory):
@@ -321,4 +321,4 @@ def test_a_releases_sides_and_rows_that_are_named_by_commands_are_masked(cli, me
     assert cli("compare", "--format", "json").json() == before
     cli(*resuming())
     assert stored("results") == []
-    assert {len(rounds) for rounds in runs.saved()[0].cells().values()} == {2}
+    assert {len(rounds) for rounds in runs.saved()[0].by_round().values()} == {2}

@@ -10,7 +10,7 @@ from tests.kit import experiment, runs, write
 from tests.kit import memory as in_memory
 from tests.kit.experiment import BENCH, TWO_SIDED, booted
 from tests.kit.simulation import fake_clock
-from twinbench.guest.task_progress import Step
+from twinbench.guest.records import StepResult
 
 ALONE = {"run": ": x"}  # it is known to touch no file
 
@@ -58,8 +58,8 @@ def test_other_sides_get_as_many_boots_as_are_cheap(cli, memory, boot_seconds, b
     memory.boot = lambda backend, job: spend(boot_seconds, usual(backend, job))
     with fake_clock() as now:
         cli(*TWO_SIDED)
-    cell = runs.saved()[0].cells()["new", "a"][3]
-    assert [len(take.samples) for take in cell.takes.values()] == [32 // boots] * boots
+    cell = runs.saved()[0].by_round()["new", "a"][3]
+    assert [len(take.samples) for take in cell.by_part.values()] == [32 // boots] * boots
 
 
 def test_where_the_guest_cannot_keep_sides_apart_each_gets_its_own_boots(cli, memory, monkeypatch):
@@ -84,9 +84,9 @@ def test_short_samples_are_many_unless_their_number_could_change_the_work(
         cli(*(TWO_SIDED if sides == 2 else BENCH))
         booted(memory)
         cli("bench", "--resume", runs.saved()[0].folder)
-    assert {len(c.samples) for own in runs.saved()[0].cells().values() for c in own.values()} == {
-        expected
-    }
+    assert {
+        len(c.samples) for own in runs.saved()[0].by_round().values() for c in own.values()
+    } == {expected}
     assert not booted(memory)
 
 
@@ -96,7 +96,7 @@ def test_a_dear_prepare_is_repaid_with_many_samples(cli, memory, monkeypatch):
     def steps(records):
         for side in range(len(records._job.sides)):
             time.sleep(3)
-            yield Step(records._job.benchmarks[0], "", 3, [], side=side, is_set_up=True)
+            yield StepResult(records._job.benchmarks[0], "", 3, [], side=side, is_set_up=True)
         yield from usual(records)
 
     rng = random.Random(0)

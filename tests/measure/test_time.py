@@ -7,7 +7,7 @@ import pytest
 
 from tests.kit import runs, write
 from tests.kit.simulation import fake_clock
-from twinbench.measure import tally
+from twinbench.measure import schedule
 from twinbench.model.run_data import HostState
 
 BENCH = ("bench", "--env", "env.yaml", "--suite", "s.yaml", "--sides", "x.yaml")
@@ -32,7 +32,7 @@ def clock(memory):
 
 
 def rounds_of(row, side="a"):
-    return len(runs.saved()[-1].cells().get((side, row), ()))
+    return len(runs.saved()[-1].by_round().get((side, row), ()))
 
 
 def verdicts(cli):
@@ -106,9 +106,9 @@ def test_it_resumes_with_the_time_that_is_left(cli, clock, memory, monkeypatch):
     cli("bench", "--resume", cut.folder)
     [run] = runs.saved()
     assert run.samples[: len(cut.samples)] == cut.samples
-    assert 28 < tally.seconds_spent(run.boots.values()) < 30.1
+    assert 28 < schedule.seconds_spent(run.boots.values()) < 30.1
     cli("bench", "--resume", cut.folder, "--time", "45s")
-    assert 43 < tally.seconds_spent(runs.saved()[0].boots.values()) < 45.1
+    assert 43 < schedule.seconds_spent(runs.saved()[0].boots.values()) < 45.1
     assert "--rounds contradicts" in cli.refuses("bench", "--resume", cut.folder, "--rounds", 9)
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from tests.kit import write
 from twinbench.core.errors import TwinbenchError
-from twinbench.model import cmdline, sides
+from twinbench.model import sides
 
 
 @pytest.mark.parametrize(
@@ -17,11 +17,11 @@ from twinbench.model import cmdline, sides
     ],
 )
 def test_a_line_is_split_as_the_kernel_splits_it(line, expected):
-    assert cmdline.split(line) == expected
+    assert sides.split(line) == expected
 
 
 def test_a_value_loses_its_quotes():
-    assert [cmdline.value(word) for word in ('a="b=c d"', "a=1", "a")] == ["b=c d", "1", ""]
+    assert [sides.value(word) for word in ('a="b=c d"', "a=1", "a")] == ["b=c d", "1", ""]
 
 
 @pytest.mark.parametrize("typed", ['a="b c', 'a="b c"d', '"a b"', r"a=\"b c\"", 'a="值 1"'])

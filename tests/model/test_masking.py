@@ -8,7 +8,7 @@ import urllib.parse
 
 import pytest
 
-from twinbench.model import masking, secret_forms, suite_file
+from twinbench.model import masking, suite_file
 
 TOKEN = "ghp_" + "MADEUP" * 6
 
@@ -54,7 +54,7 @@ def test_a_secret_is_known_by_its_name_or_its_form(variable):
     ],
 )
 def test_counts_sizes_and_settings_are_no_secrets(variable):
-    assert not secret_forms.is_secret(*variable.split("=", 1))
+    assert not masking.is_secret(*variable.split("=", 1))
 
 
 @pytest.mark.parametrize(

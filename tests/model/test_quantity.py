@@ -7,9 +7,9 @@ from fractions import Fraction
 import pytest
 
 from twinbench.core.errors import BadValueError, TwinbenchError
-from twinbench.guest import printed
+from twinbench.guest import readings
 from twinbench.model import quantity, units
-from twinbench.results import samples_csv
+from twinbench.readers import csv_files
 
 SIZES = [
     {"ns": 1, "µs": 10**3, "usec": 10**3, "ms": 10**6, "s": 10**9, "min": 60 * 10**9},
@@ -20,16 +20,16 @@ SIZES = [
 
 
 def from_output(text, unit):
-    return printed.number(f"result: 7\n\x1b[1mresult: {text}\x1b[0m\r\n", "result: {}", unit)
+    return readings.number(f"result: 7\n\x1b[1mresult: {text}\x1b[0m\r\n", "result: {}", unit)
 
 
 def from_last_line(text, unit):
-    return printed.number(f"starting 3 workers\n{text}\n", "", unit)
+    return readings.number(f"starting 3 workers\n{text}\n", "", unit)
 
 
 def from_file(text, unit):
     header = "side;round;benchmark;value;unit\n"
-    return samples_csv.parse(f"{header}a;1;b;{text};{unit}\na;1;c;0.5;s\n", "f")[0].value
+    return csv_files.parse(f"{header}a;1;b;{text};{unit}\na;1;c;0.5;s\n", "f")[0].value
 
 
 everywhere = pytest.mark.parametrize("read", [from_output, from_last_line, from_file])
@@ -37,39 +37,39 @@ everywhere = pytest.mark.parametrize("read", [from_output, from_last_line, from_
 
 @everywhere
 def test_grouping_and_scale_never_change_a_value(read):
-    chance = random.Random(1)
+    rng = random.Random(1)
     for _ in range(200):
-        whole, cents = chance.randrange(1, 10 ** chance.randint(1, 12)), chance.randrange(100)
-        digits = f"{whole:,}".replace(",", chance.choice(["", ",", "'", "_", "\xa0", "\u202f"]))
-        suffix, scale = chance.choice([("", 1), ("k", 10**3), ("M", 10**6), (" billion", 10**9)])
+        whole, cents = rng.randrange(1, 10 ** rng.randint(1, 12)), rng.randrange(100)
+        digits = f"{whole:,}".replace(",", rng.choice(["", ",", "'", "_", "\xa0", "\u202f"]))
+        suffix, scale = rng.choice([("", 1), ("k", 10**3), ("M", 10**6), (" billion", 10**9)])
         exact = (whole + Fraction(cents, 100)) * scale
         assert read(f"{digits}.{cents:02}{suffix}", "ops/s") == float(exact)
 
 
 @everywhere
 def test_a_float_reads_back_as_itself(read):
-    chance = random.Random(2)
+    rng = random.Random(2)
     for _ in range(200):
-        value = 10 ** chance.uniform(-20, 20)
-        text = chance.choice([repr(value), f"{value:e}", f"{value:.17G}"])
+        value = 10 ** rng.uniform(-20, 20)
+        text = rng.choice([repr(value), f"{value:e}", f"{value:.17G}"])
         assert read(text, "ms") == float(text)
 
 
 @everywhere
 def test_units_convert_by_their_sizes(read):
-    chance = random.Random(3)
+    rng = random.Random(3)
     for _ in range(200):
-        (one, size), (other, other_size) = chance.choices([*chance.choice(SIZES).items()], k=2)
-        number = chance.randrange(1, 10**5)
-        text = f"{number}{chance.choice(['', ' '])}{one}"
+        (one, size), (other, other_size) = rng.choices([*rng.choice(SIZES).items()], k=2)
+        number = rng.randrange(1, 10**5)
+        text = f"{number}{rng.choice(['', ' '])}{one}"
         assert read(text, other) == float(Fraction(number * size, other_size))
 
 
 @everywhere
 def test_every_spelling_of_a_duration_is_the_same(read):
-    chance = random.Random(4)
+    rng = random.Random(4)
     for _ in range(50):
-        h, m, s = chance.randrange(30), chance.randrange(60), chance.randrange(1, 60)
+        h, m, s = rng.randrange(30), rng.randrange(60), rng.randrange(1, 60)
         minutes = h * 60 + m
         forms = (
             f"{h}h{m}m{s}.5s",
@@ -83,10 +83,10 @@ def test_every_spelling_of_a_duration_is_the_same(read):
 @everywhere
 def test_a_token_is_never_read_in_part(read):
     """Whatever is accepted from digits and marks is all of its digits, in their order."""
-    chance, accepted = random.Random(5), 0
+    rng, accepted = random.Random(5), 0
     for _ in range(1000):
-        groups = [str(chance.randint(1, 9)) * chance.choice([1, 2, 3, 3]) for _ in range(4)]
-        parts = [chance.choice(".,'_ ") + group for group in groups[: chance.randint(2, 4)]]
+        groups = [str(rng.randint(1, 9)) * rng.choice([1, 2, 3, 3]) for _ in range(4)]
+        parts = [rng.choice(".,'_ ") + group for group in groups[: rng.randint(2, 4)]]
         text = "".join(parts)[1:]
         try:
             value = read(text, "ops/s")

@@ -3,7 +3,7 @@ import pytest
 
 from tests.kit import ROOT, write
 from twinbench.core.errors import TwinbenchError
-from twinbench.model import shell_text, suite_file
+from twinbench.model import shell, suite_file
 
 CLEAN = "benchmarks:\n  a:\n    unit: ops/s\n    sizes: {N: 5}\n    run: |\n      cd x\n      ls\n"
 
@@ -95,7 +95,7 @@ def test_a_stored_script_without_its_blanks_compares_if_it_did_the_same(script, 
     ],
 )
 def test_what_dash_takes_differently_is_found(script, piece):
-    assert shell_text.dash_difference(script)[0] == piece
+    assert shell.dash_difference(script)[0] == piece
 
 
 @pytest.mark.parametrize(
@@ -109,11 +109,11 @@ def test_what_dash_takes_differently_is_found(script, piece):
     ],
 )
 def test_what_both_shells_take_alike_is_let_be(script):
-    assert shell_text.dash_difference(script) is None
+    assert shell.dash_difference(script) is None
 
 
 def test_no_built_in_suite_depends_on_the_shell_or_has_a_warm_up():
     for path in (ROOT / "envs/suites").glob("*.yaml"):
         for item in suite_file.load(str(path)).standard:
             assert (item.warmup, item.cold_starts) == (0, False)
-            assert not any(map(shell_text.dash_difference, (item.run, item.prepare, item.before)))
+            assert not any(map(shell.dash_difference, (item.run, item.prepare, item.before)))

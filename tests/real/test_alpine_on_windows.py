@@ -21,7 +21,7 @@ from tests.backends.test_windows import environment
 from tests.kit import ROOT, cli, go, minirootfs, runs, write
 from tests.model.test_suite import NAMES
 from tests.wsl_model import Machine
-from twinbench.results import profiles
+from twinbench.results.run import load_profile
 
 pytestmark = [
     pytest.mark.slow,
@@ -103,7 +103,7 @@ def check_rows(run, table):
 
 
 def check_profile(run):
-    profile = profiles.load(run, run.plan.sides[0].name)
+    profile = load_profile(run, run.plan.sides[0].name)
     assert (set(profile.stacks), profile.missing) == ({b.name for b in run.suite.benchmarks}, {})
     assert any(";runtime.main;" in stack for stack in profile.stacks["go/build"])
 

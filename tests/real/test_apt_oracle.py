@@ -11,7 +11,7 @@ import pytest
 from tests.kit import write
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.parallel import cores, for_each
-from twinbench.sources.debian import host, system
+from twinbench.sources.debian import apt_config, system
 from twinbench.sources.debian.resolver import Resolver
 
 pytestmark = [pytest.mark.needs("apt-get"), pytest.mark.slow]
@@ -56,7 +56,7 @@ class Apt:
 
     def __init__(self, folder):
         self.folder = folder
-        mirrors = host.read("debian", "x86_64").mirrors
+        mirrors = apt_config.read("debian", "x86_64").mirrors
         self.suites = {"bookworm": "debian", "bookworm-updates": "debian"}
         self.suites["bookworm-security"] = "debian-security"
         lines = (f"deb {mirrors[of][0]} {suite} main\n" for suite, of in self.suites.items())
@@ -113,13 +113,13 @@ def test_apt_finds_each_of_100_sets_complete(tmp_path, workspace, monkeypatch, c
     apt.fill(tmp_path / "mirror")
     workspace.mirrors.prefer("debian", str(tmp_path / "mirror/debian"))
     # Only the shipped keys vouch for the index. A package cache may hold an old one.
-    monkeypatch.setattr(host, "read", lambda distro, arch: host.apt_config.AptConfig())
+    monkeypatch.setattr(apt_config, "read", lambda distro, arch: apt_config.apt_config.AptConfig())
     monkeypatch.setenv("TWINBENCH_ACCEPT_EXPIRED", "1")
     resolver = Resolver(system.fresh("debian", "bookworm"), "x86_64", workspace)
 
-    chance, names = random.Random(15), sorted(resolver.index.names())
+    rng, names = random.Random(15), sorted(resolver.index.names())
     requests = [line.split() for line in CHOSEN.splitlines()]
-    requests += [chance.sample(names, chance.randint(1, 4)) for _ in range(100 - len(requests))]
+    requests += [rng.sample(names, rng.randint(1, 4)) for _ in range(100 - len(requests))]
     equal, impossible, different = 0, 0, []
     answers = for_each(apt.would_install, requests, cores())
     for request, theirs in zip(requests, answers, strict=True):

@@ -12,7 +12,7 @@ import yaml
 from tests.kit import ROOT, go, planted, runs, write
 from tests.kit import cli as commands
 from tests.model.test_suite import NAMES
-from tests.sources.test_go_projects import projects
+from tests.work.test_go_projects import projects
 
 pytestmark = [pytest.mark.needs("namespaces", "apt-get"), pytest.mark.slow]
 
@@ -62,7 +62,7 @@ def test_the_manuals_commands_work(cli, monkeypatch):
     causes = cli("explain", "--resume", explained[0], "--format", "json").json()["causes"]
     assert [cause["setting"] for cause in causes] == ["env.V=2"]
     subprocess.run(["pyspdxtools", "-i", "debian.spdx.json"], check=True)
-    measured = {run.suite.name: run for run in runs.saved()[::-1] if not run.plan.choice.only}
+    measured = {run.suite.name: run for run in runs.saved()[::-1] if not run.plan.options.only}
     assert {sample.benchmark for sample in measured["standard"].samples} == set(NAMES)
     assert {s.benchmark for s in measured["workloads"].samples} == {
         "sqlite/memory",

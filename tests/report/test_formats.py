@@ -11,7 +11,7 @@ import pytest
 import twinbench
 from tests.kit import cli as commands
 from tests.kit import runs, write
-from twinbench.report import layout, wording
+from twinbench.report import formats, wording
 
 SLOW, FAST = [100, 102, 98], [161, 163, 159]
 HOSTILE = '=cmd|<script>alert(1)</script> *b* [x](http://a) "q"'
@@ -36,10 +36,10 @@ def test_text_fits_and_lines_up_with_chinese_labels(cli):
         {"旧版": SLOW, "new": FAST, long: SLOW, "d": SLOW}, facts={"new": {"cpu.model": "x" * 300}}
     )
     lines = twinbench.compare().render(verbose=True).splitlines()
-    assert max(map(layout.width, lines)) <= 100
+    assert max(map(formats.width, lines)) <= 100
     ranges = lines[lines.index("Typical values, and the range of the samples") :]
     heading, row = ranges[1], next(line for line in ranges if line.startswith("perf/pipe"))
-    assert layout.width(heading.partition("new")[0]) == row.index("161.0")
+    assert formats.width(heading.partition("new")[0]) == row.index("161.0")
 
 
 @pytest.mark.parametrize(

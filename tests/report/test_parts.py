@@ -11,7 +11,7 @@ import pytest
 import twinbench
 from tests.kit import experiment, runs
 from tests.report.test_formats import Page
-from twinbench.report.cautions import Kind
+from twinbench.report.warnings import WarningKind
 
 STEADY, FAST, WIDE = [100, 101, 99], [161, 163, 159], [96, 104, 109]
 FLAKY = [[value] * 8 + [None] for value in FAST]  # too few failures to change the verdict
@@ -64,8 +64,8 @@ def test_markdown_is_a_post_with_facts_and_no_advice():
     assert all(part in post for part in ("WSL 2.6", "WSL 3.0", "Ryzen 7", "no clear difference"))
     assert not re.search("`|they differ", post)
     assert len(found.cautions) > 2
-    assert all(caution.fact in post for caution in found.cautions)
-    for advice in (*found.next_steps, *(caution.remedy for caution in found.cautions)):
+    assert all(warning.fact in post for warning in found.cautions)
+    for advice in (*found.next_steps, *(warning.remedy for warning in found.cautions)):
         assert (advice in post, advice in page) == (False, True)
 
 
@@ -79,7 +79,7 @@ def test_the_brief_text_names_a_run_that_is_left_out_where_that_bears_on_the_res
     assert f"Warning: The latest run, {latest.plan.id}, is left out" in cli("compare").words
 
 
-@pytest.mark.parametrize("kind", Kind, ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", WarningKind, ids=lambda kind: kind.name)
 def test_a_warnings_fact_names_no_command(kind):
     assert not re.search("`|--", kind.value[0])
 

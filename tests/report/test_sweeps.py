@@ -6,7 +6,7 @@ from tests.kit import runs
 from tests.report.test_flames import page
 from tests.report.test_formats import HOSTILE, Page
 from twinbench.report import sweeps
-from twinbench.report.comparison import Comparison, Difference, Measurement, Row, SideSummary
+from twinbench.report.comparison import ComparisonReport, Difference, Measurement, Row, SideSummary
 from twinbench.report.parts import View
 
 ROW = {"benchmark": "r", "unit": "ms", "higher_is_better": False}
@@ -18,7 +18,7 @@ def comparison(settings, **rows):
     names = [f"s{n}" for n in range(len(next(iter(settings.values()))))]
     usual = {"ratio": 2, "low": 1.5, "high": 2.5, "baseline_value": 100, "side_value": 200}
     usual |= ROW | {"verdict": "slower", "baseline": "s0"}
-    return Comparison(
+    return ComparisonReport(
         threshold=2,
         sides=[SideSummary(name, 3, "", False, []) for name in names],
         comparisons=[Row(side=name, **usual | rows.get(name, {})) for name in names[1:]],
@@ -33,14 +33,14 @@ def comparison(settings, **rows):
 
 
 def sweep(settings, **rows):
-    return list(sweeps.of(comparison(settings, **rows)))[-1]
+    return list(sweeps.report_parts(comparison(settings, **rows)))[-1]
 
 
 def test_an_ordinary_sides_file_is_a_sweep():
     settings = {"two": {"vm": {"processors": 2}}, "one": {"vm": {"processors": 1}}}
     runs.make({"two": [200, 202, 198], "one": [100, 101, 99]}, settings=settings)
-    found = msgspec.json.decode(twinbench.compare().render("json"), type=Comparison)
-    parts = list(sweeps.of(found))
+    found = msgspec.json.decode(twinbench.compare().render("json"), type=ComparisonReport)
+    parts = list(sweeps.report_parts(found))
     assert {part.shown for part in parts} == {View.PAGE}
     assert parts[0].text == "By processors"
     _, one, two = parts[-1].charts[0].table
@@ -59,12 +59,12 @@ def test_an_ordinary_sides_file_is_a_sweep():
     ],
 )
 def test_without_two_numbers_of_a_setting_there_is_nothing(settings):
-    assert not list(sweeps.of(comparison(settings)))
+    assert not list(sweeps.report_parts(comparison(settings)))
 
 
 def test_several_hosts_have_no_plot():
     found = comparison({"env.A": ["1", "2"]})
-    assert not list(sweeps.of(msgspec.structs.replace(found, hosts=[object()])))
+    assert not list(sweeps.report_parts(msgspec.structs.replace(found, hosts=[object()])))
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_a_wild_interval_runs_off_the_top():
 
 
 def test_a_value_that_is_no_number_is_left_out_and_named():
-    parts = list(sweeps.of(comparison({"env.GOGC": ["off", "50", "100"]})))
+    parts = list(sweeps.report_parts(comparison({"env.GOGC": ["off", "50", "100"]})))
     assert parts[2].text == "Not plotted, since GOGC is off there: s0."
     assert [row[0] for row in parts[3].charts[0].table[1:]] == ["s1", "s2"]
 
@@ -153,7 +153,7 @@ def test_labels_of_close_values_do_not_overlap():
 def test_names_stay_text():
     def drawn(text):
         settings = {f"env.{text}": ["1", "2", "1", text], "command": ["a", "a", text, text]}
-        return Page(page(*sweeps.of(comparison(settings))))
+        return Page(page(*sweeps.report_parts(comparison(settings))))
 
     wild, tame = drawn(HOSTILE), drawn("b")
     assert [(tag, *given) for tag, given in wild.tags] == [(t, *given) for t, given in tame.tags]

@@ -8,10 +8,9 @@ import msgspec
 import pytest
 
 from tests.kit import experiment, runs, write
-from twinbench.guest import errands
-from twinbench.model.profile import Profile
-from twinbench.model.run_data import Usage
-from twinbench.results import profiles
+from twinbench.guest import unmeasured
+from twinbench.model.run_data import Profile, Usage
+from twinbench.results.run import load_profile, save_profile
 
 OLD = {"user": 0.6, "system": 0.2, "faults": 1000}
 
@@ -44,7 +43,7 @@ def measure(cli, memory):
 
 def give_profiles(run, old, new, **more):
     for side, stacks in ("old", old), ("new", new):
-        profiles.save(run, side, Profile(stacks={"a": stacks}, **more))
+        save_profile(run, side, Profile(stacks={"a": stacks}, **more))
 
 
 def row(cli):
@@ -193,7 +192,7 @@ def test_a_row_that_takes_over_a_tenth_is_left_out_until_it_is_asked_for(cli, me
     for boot in run.boots.values():
         costs = {"seconds": 100.0, "seconds_by_benchmark": {"short": 1.0, "long": 99.0}}
         run.save_boot(msgspec.structs.replace(boot, **costs))
-    run.update_plan(choice=msgspec.structs.replace(run.plan.choice, profile=""))
+    run.update_plan(options=msgspec.structs.replace(run.plan.options, profile=""))
     said = cli("bench", "--resume", run.folder).err
     assert re.search(r"no profile of long on 1: it did not fit.*--profile", said)
     cli("bench", "--resume", run.folder, "--profile")
@@ -212,7 +211,7 @@ def test_a_profile_that_fails_is_a_note(cli, memory):
 
 def test_a_compilers_numbered_copies_are_one_function():
     attachment = b"kernel\napp;f.isra.0_[k] 2\napp;f.constprop.3.cold_[k] 1\napp;\x1b[0m 1\njunk\n"
-    counts, has_kernel = errands.stacks_in(attachment)
+    counts, has_kernel = unmeasured.stacks_in(attachment)
     assert (counts["app;f_[k]"], counts.total(), has_kernel) == (3, 4, True)
     assert "\x1b" not in "".join(counts)
 
@@ -235,7 +234,7 @@ def test_a_run_that_was_stopped_in_its_profile_is_unfinished(cli, memory, flags,
 def test_a_profile_that_could_not_be_read_again_loses_only_its_largest_stacks(monkeypatch):
     monkeypatch.setattr("twinbench.core.limits.PROFILE_BYTES", 1000)
     run = runs.make({"old": [1]})
-    profiles.save(run, "old", Profile(stacks={"small": {"a;b": 1}, "large": {"a;" * 500: 1}}))
-    stored = profiles.load(run, "old")
+    save_profile(run, "old", Profile(stacks={"small": {"a;b": 1}, "large": {"a;" * 500: 1}}))
+    stored = load_profile(run, "old")
     assert stored.stacks == {"small": {"a;b": 1}}
     assert stored.missing == {"large": "its stacks are too large to store"}

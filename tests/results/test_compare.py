@@ -196,9 +196,9 @@ def test_warns_only_when_there_is_cause(cli, facts, side, expected):
 def test_a_restart_of_the_host_makes_a_second_sitting(cli):
     first = runs.make({"a": OLD})
     runs.make({"b": NEW})
-    assert "Sides 'a', 'b' were measured in only one sitting" in cli("compare", "--verbose").words
+    assert "Sides 'a', 'b' were measured in only one session" in cli("compare", "--verbose").words
     runs.make({"a": OLD}, facts={"*": {"host.booted": str(int(first.boots[3].started) + 1)}})
-    assert "Side 'b' was measured in only one sitting" in cli("compare", "--verbose").words
+    assert "Side 'b' was measured in only one session" in cli("compare", "--verbose").words
 
 
 def test_samples_taken_by_hand(cli):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.kit import experiment, runs, write
 from tests.kit.experiment import BENCH
-from twinbench.measure.steps import Look
+from twinbench.search.steps import InterimAnalysis
 
 JSON = ("compare", "--format", "json")
 STEADY = [[100, 101, 99], [101, 100, 102], [99, 100, 98]]
@@ -46,8 +46,8 @@ def test_that_holds_for_files_of_samples_too(cli):
 def test_a_search_takes_failed_samples_into_its_intervals():
     survivors = [[[100.0 + n], [50.0 + n]] for n in range(3)]
     every = [[[100.0 + n] * 3, [50.0 + n, None, None]] for n in range(3)]
-    assert Look("a", survivors, 1, True).change().interval()[1] < 0.6
-    assert Look("a", survivors, 1, True, with_failures=every).change().interval()[1] > 1
+    assert InterimAnalysis("a", survivors, 1, True).change().interval()[1] < 0.6
+    assert InterimAnalysis("a", survivors, 1, True, with_failures=every).change().interval()[1] > 1
 
 
 def test_a_change_in_an_unknown_direction_gets_no_verdict_and_passes_no_gate(cli):

@@ -9,7 +9,7 @@ import pytest
 
 from tests.kit import ALPINE_DATA
 from twinbench.core.errors import TwinbenchError
-from twinbench.sources.alpine import database, index, solver, version
+from twinbench.sources.alpine import database, index, solver
 
 real_data = pytest.mark.needs("shared")
 
@@ -36,13 +36,13 @@ def test_the_version_vectors():
     assert len(vectors) > 750
     for words in vectors:
         if len(words) == 1:
-            well_formed = version._GRAMMAR.fullmatch(words[0].lstrip("!"))
+            well_formed = index._GRAMMAR.fullmatch(words[0].lstrip("!"))
             assert bool(well_formed) != words[0].startswith("!"), words
         else:
             one, operator, other = words
-            assert version.satisfies(one, operator.lstrip("!"), other) != operator.startswith(
-                "!"
-            ), words
+            assert index.satisfies(one, operator.lstrip("!"), other) != operator.startswith("!"), (
+                words
+            )
 
 
 @real_data
@@ -86,9 +86,9 @@ def test_versions_are_totally_ordered(seed):
     parts = [["1", "2", "10"], ["", ".0", ".1", ".10", ".2.3"], ["", "", "a"]]
     parts += [["", "_rc1", "_alpha", "_p2", "_git"], ["", "~ab"], ["", "-r0", "-r11"]]
     versions = ["".join(map(rng.choice, parts)) for _ in range(60)]
-    versions.sort(key=functools.cmp_to_key(version.compare))
+    versions.sort(key=functools.cmp_to_key(index.compare))
     for low, high in itertools.combinations(versions, 2):
-        assert (version.compare(low, high) < 0 < version.compare(high, low)) != (low == high)
+        assert (index.compare(low, high) < 0 < index.compare(high, low)) != (low == high)
 
 
 def records(*lines):

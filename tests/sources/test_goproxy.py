@@ -7,9 +7,9 @@ import pytest
 
 from tests.kit import go, write
 from twinbench.core.errors import TwinbenchError
-from twinbench.sources.go import gomod, settings
+from twinbench.sources.go import gomod, modules
 from twinbench.sources.go.modules import Proxy
-from twinbench.store import pace
+from twinbench.store import mirrors
 from twinbench.store.mirrors import Mirrors
 from twinbench.store.workspace import Workspace
 
@@ -70,7 +70,7 @@ def proxies_asked(server):
 
 
 def test_twinbench(case, server, workspace, tmp_path, monkeypatch):
-    monkeypatch.setattr(pace, "PAUSES", (0, 0, 0, 0))
+    monkeypatch.setattr(mirrors, "PAUSES", (0, 0, 0, 0))
     written, asked = case
     write(tmp_path / "config/go/env", f"{written}\n")
     proxy = Proxy(Workspace(workspace.home, Mirrors(workspace.home), workspace.reporter), None)
@@ -98,7 +98,7 @@ def test_the_real_go(case, server, tmp_path):
 
 
 def test_a_bare_host_gets_https_and_nothing_after_direct_counts():
-    assert settings.proxies("office.test|127.0.0.1:8080/go/, direct,x.test") == [
+    assert modules.proxies("office.test|127.0.0.1:8080/go/, direct,x.test") == [
         ("https://office.test", True),
         ("https://127.0.0.1:8080/go", False),
         ("direct", False),
@@ -107,4 +107,4 @@ def test_a_bare_host_gets_https_and_nothing_after_direct_counts():
 
 def test_gos_own_file_may_have_been_saved_by_notepad(tmp_path, monkeypatch):
     monkeypatch.setenv("GOENV", str(write(tmp_path / "env", b"\xef\xbb\xbfGOPRIVATE=a.test\r\n")))
-    assert settings.chosen(None)["GOPRIVATE"] == "a.test"
+    assert modules.chosen(None)["GOPRIVATE"] == "a.test"

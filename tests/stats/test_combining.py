@@ -56,8 +56,8 @@ def test_the_interval_of_three_hosts_holds_the_true_mean(spread):
 @pytest.mark.parametrize("hosts", [2, 3, 20])
 def test_hosts_with_one_true_ratio_seldom_seem_to_disagree(hosts):
     rng = random.Random(2)
-    chances = [
-        combining.chance_of_agreement([measured(rng, 0.3) for _ in range(hosts)], [0.0] * hosts)
+    p_values = [
+        combining.agreement_p_value([measured(rng, 0.3) for _ in range(hosts)], [0.0] * hosts)
         for _ in range(300)
     ]
-    assert sum(chance <= 0.01 for chance in chances) <= 3
+    assert sum(p_value <= 0.01 for p_value in p_values) <= 3

@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 import pytest
 
-from twinbench.stats import estimates, outlook, student
+from twinbench.stats import estimates, verdict
 from twinbench.stats.estimates import Estimate
 from twinbench.stats.verdict import Evidence
 
@@ -16,8 +16,8 @@ def exps(*logs):
 
 @pytest.mark.parametrize("t", [0.1, 1, 2.5, 30])
 def test_the_tail_matches_the_closed_forms_for_one_and_two_degrees_of_freedom(t):
-    assert student.upper_tail(t, 1) == pytest.approx(0.5 - math.atan(t) / math.pi)
-    assert student.upper_tail(t, 2) == pytest.approx(0.5 - t / (2 * math.sqrt(2 + t * t)))
+    assert estimates.upper_tail(t, 1) == pytest.approx(0.5 - math.atan(t) / math.pi)
+    assert estimates.upper_tail(t, 2) == pytest.approx(0.5 - t / (2 * math.sqrt(2 + t * t)))
 
 
 def test_the_floor_is_the_typical_variance_of_a_round_over_the_number_of_rounds():
@@ -41,11 +41,13 @@ def test_a_difference_from_zero_is_a_share_of_the_larger_mean_or_of_the_least_sc
 
 
 def test_sittings_add_only_the_spread_that_their_rounds_do_not_explain():
-    """The sittings' means have a variance of 18, of which their rounds explain 1."""
+    """The sessions' means have a variance of 18, of which their rounds explain 1."""
     side = [exps(0, 2), exps(6, 8)]
-    assert estimates.between_sittings([side, side]) == pytest.approx((0, 17 / 2 + 17 / 2, 2))
-    assert estimates.between_sittings([[exps(0, 2)] * 2]).variance == 0
-    assert estimates.between_sittings([[exps(0, 2)], [exps(6, 8)]]) is None
+    assert estimates.between_session_variance([side, side]) == pytest.approx(
+        (0, 17 / 2 + 17 / 2, 2)
+    )
+    assert estimates.between_session_variance([[exps(0, 2)] * 2]).variance == 0
+    assert estimates.between_session_variance([[exps(0, 2)], [exps(6, 8)]]) is None
 
 
 def test_drift_widens_the_bounds_on_both_sides():
@@ -58,7 +60,7 @@ def test_the_chance_to_settle_allows_for_equal_sides_whose_first_rounds_were_unl
 
     The interval then reaches 0.0294, so the row is `same` if the estimate is within 0.0098 of zero.
     """
-    part = outlook.Part(Estimate(0.06, 0.03**2, 10_000), 3, can_grow=True)
+    part = verdict.VarianceTerm(Estimate(0.06, 0.03**2, 10_000), 3, can_grow=True)
     ending = NormalDist(0.015, 0.013)
     expected = ending.cdf(0.0098) - ending.cdf(-0.0098)
-    assert outlook.chance_to_settle([part], 9, 4, 0.02) == pytest.approx(expected, abs=0.005)
+    assert verdict.probability_of_settling([part], 9, 4, 0.02) == pytest.approx(expected, abs=0.005)

@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from twinbench.stats import estimates, outlook, student, verdict
+from twinbench.stats import estimates, verdict
 from twinbench.stats.verdict import Evidence
 
 BASE = [100, 102, 98]
@@ -12,7 +12,7 @@ BASE = [100, 102, 98]
 
 def said(baseline, side, higher_is_better=True):
     estimate = estimates.unpaired(baseline, side)
-    return verdict.judge(Evidence(estimate, higher_is_better, estimate.chance()), 4)
+    return verdict.judge(Evidence(estimate, higher_is_better, estimate.p_value()), 4)
 
 
 def test_the_published_vector():
@@ -27,7 +27,7 @@ def test_agrees_with_scipy():
 
     for df in (1, 1.3, 2, 3.95, 17, 400, 200_000):
         for p in (0.8, 0.975, 1 - 1e-7):
-            assert student.quantile(p, df) == pytest.approx(stats.t.ppf(p, df), rel=1e-6)
+            assert estimates.quantile(p, df) == pytest.approx(stats.t.ppf(p, df), rel=1e-6)
     rng = random.Random(0)
     for _ in range(100):
         one, other = (
@@ -36,7 +36,7 @@ def test_agrees_with_scipy():
         test = stats.ttest_ind(estimates.logs(other), estimates.logs(one), equal_var=False)
         expected = [math.exp(end) for end in test.confidence_interval()]
         assert estimates.unpaired(one, other).interval() == pytest.approx(expected, rel=1e-8)
-        assert estimates.unpaired(one, other).chance() == pytest.approx(test.pvalue, rel=1e-6)
+        assert estimates.unpaired(one, other).p_value() == pytest.approx(test.pvalue, rel=1e-6)
 
 
 @pytest.mark.needs("scipy")
@@ -47,7 +47,7 @@ def test_the_trimmed_mean_agrees_with_yuens_test():
     numbers = [rng.gauss(0.1, 1) ** 3 for _ in range(28)]  # four are cut from each end
     test = stats.ttest_ind(numbers, [0.0] * 28, equal_var=False, trim=4.01 / 28)
     found = estimates.trimmed_mean(numbers)
-    assert (found.df, found.chance()) == pytest.approx((test.df, test.pvalue))
+    assert (found.df, found.p_value()) == pytest.approx((test.df, test.pvalue))
 
 
 @pytest.mark.parametrize(
@@ -88,13 +88,13 @@ def test_pairs_cancel_the_noise_that_both_sides_share():
         ([], 0.02),
     ],
 )
-def test_the_cutoff_counts_the_rows(chances, expected):
-    assert verdict.cutoff(chances, 0.02) == pytest.approx(expected)
+def test_the_cutoff_counts_the_rows(p_values, expected):
+    assert verdict.cutoff(p_values, 0.02) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("first", "last"), [(3, 3), (3, 4), (5, 1000)])
 def test_the_looks_spend_the_error_rate_at_most_once(first, last):
-    long, short = (dict(verdict.looks(first, last, are_short=s)) for s in (False, True))
+    long, short = (dict(verdict.interim_analyses(first, last, are_short=s)) for s in (False, True))
     assert list(long) == list(range(first, last + 1))
     assert sum(long.values()) == pytest.approx(1)
     assert (min(short), max(short)) == (first, last)
@@ -108,9 +108,9 @@ def test_the_luck_of_sittings_is_what_their_rounds_do_not_explain():
         shifts = [rng.gauss(0, luck) for _ in range(400)]
         return [[rng.lognormvariate(shift, 0.1) for _ in range(4)] for shift in shifts]
 
-    assert estimates.between_sittings([[BASE], [BASE]]) is None
-    assert estimates.between_sittings([side(0), side(0)]).variance < 0.02**2 * 2 / 400
-    found = estimates.between_sittings([side(0.1), [[1.0] * 4]])
+    assert estimates.between_session_variance([[BASE], [BASE]]) is None
+    assert estimates.between_session_variance([side(0), side(0)]).variance < 0.02**2 * 2 / 400
+    found = estimates.between_session_variance([side(0.1), [[1.0] * 4]])
     assert (found.variance, found.df) == (pytest.approx(0.1**2 * (1 + 1 / 400), rel=0.25), 399)
 
 
@@ -119,12 +119,12 @@ def test_the_smallest_detectable_change_is_detected_about_four_times_in_five(row
     rng = random.Random(0)
     shape = [-1.5, -1, -0.5, 0, 0, 0.5, 1, 1.5]  # its deviation is one
     baseline = [math.exp(0.05 * z) for z in shape]
-    factor = outlook.smallest_detectable(estimates.unpaired(baseline, baseline), 4, rows)
+    factor = verdict.smallest_detectable(estimates.unpaired(baseline, baseline), 4, rows)
 
     def is_found():
         sides = [[f * rng.lognormvariate(0, 0.05) for _ in shape] for f in (1, factor)]
         estimate = estimates.unpaired(*sides)
-        row = Evidence(estimate, True, estimate.chance())
+        row = Evidence(estimate, True, estimate.p_value())
         return verdict.judge(row, 4, verdict.ERROR_RATE / rows) == "faster"
 
     assert 0.72 < statistics.fmean(is_found() for _ in range(600)) < 0.86

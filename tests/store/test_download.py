@@ -14,7 +14,8 @@ from tests.kit import write
 from tests.kit.server import Relay, Server, certified, drip, stall
 from twinbench.core.errors import TwinbenchError
 from twinbench.model.lock import Input
-from twinbench.store import connecting, http, pace, session, unfinished
+from twinbench.store import http, store
+from twinbench.store import mirrors as pace
 from twinbench.store.mirrors import Mirrors
 from twinbench.store.workspace import Workspace
 
@@ -42,7 +43,7 @@ def secure(server, tmp_path, monkeypatch):
 def fetch(workspace, server, monkeypatch):
     monkeypatch.setattr(http, "_answered", set())
     monkeypatch.setattr(pace, "PAUSES", (0, 0, 0, 0))
-    monkeypatch.setattr(session, "_sessions", threading.local())
+    monkeypatch.setattr(http, "_sessions", threading.local())
     write(server.root / ITEM.path, BODY)
 
     def fetch(url=server.url):
@@ -111,12 +112,12 @@ def test_the_next_command_goes_on_from_a_failed_download(fetch, server, workspac
     assert fetch() == len(BODY)
     ranges = [headers.get("Range") for _, headers in server.requests]
     assert ranges == ["bytes=200000-"] + [None] * is_changed
-    assert unfinished.kept(workspace.home) == []
+    assert store.kept(workspace.home) == []
 
 
 def test_two_downloads_of_one_address_do_not_share_a_file(fetch, server, workspace, tmp_path):
     workspace.home.claim()
-    with unfinished.growing(f"{server.url}/a.tar.gz", tmp_path / "other", workspace.home) as part:
+    with store.growing(f"{server.url}/a.tar.gz", tmp_path / "other", workspace.home) as part:
         part.file.write(b"another command's")
         assert fetch() == len(BODY)
     assert (tmp_path / "other").read_bytes() == b"another command's"
@@ -125,10 +126,10 @@ def test_two_downloads_of_one_address_do_not_share_a_file(fetch, server, workspa
 @pytest.fixture
 def addresses(monkeypatch):
     """Gives mirror.test these loopback ports as its addresses. Returns those that were tried."""
-    tried, really_open = [], connecting._open
+    tried, really_open = [], http._open
     monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setattr(connecting, "HEAD_START_SECONDS", 0.01)
-    monkeypatch.setattr(connecting, "_open", lambda at: tried.append(at[4][1]) or really_open(at))
+    monkeypatch.setattr(http, "HEAD_START_SECONDS", 0.01)
+    monkeypatch.setattr(http, "_open", lambda at: tried.append(at[4][1]) or really_open(at))
 
     def give(*ports):
         found = [(socket.AF_INET, socket.SOCK_STREAM, 0, "", ("127.0.0.1", port)) for port in ports]
@@ -151,7 +152,7 @@ def test_dead_addresses_do_not_hold_up_a_live_one(fetch, server, addresses):
 
 def test_the_other_family_is_tried_second():
     six, four = ([(family, n) for n in range(3)] for family in (socket.AF_INET6, socket.AF_INET))
-    assert connecting._by_turns(six + four[:1]) == [six[0], four[0], *six[1:]]
+    assert http._by_turns(six + four[:1]) == [six[0], four[0], *six[1:]]
 
 
 def test_a_failure_names_the_host_that_a_mirror_redirects_to(fetch, server, workspace):
@@ -319,7 +320,7 @@ def test_a_slow_link_may_take_as_long_as_it_needs(monkeypatch):
     """A day at 500 bytes a second, which is a modem shared by twelve downloads."""
     now, said = 0, []
     monkeypatch.setattr(pace, "monotonic", lambda: now)
-    watch = pace.Watch("a.tar.gz", said.append)
+    watch = pace.DownloadTimer("a.tar.gz", said.append)
     for now in range(86_400):
         watch.check(500 * now)
     assert len(said) == 1
@@ -330,7 +331,7 @@ def test_a_slow_link_may_take_as_long_as_it_needs(monkeypatch):
 
 def test_every_byte_counts_as_progress_when_it_arrives(fetch, server, monkeypatch):
     seen = queue.SimpleQueue()
-    monkeypatch.setattr(pace.Watch, "check", lambda _, received: seen.put(received))
+    monkeypatch.setattr(pace.DownloadTimer, "check", lambda _, received: seen.put(received))
 
     def wait_to_be_seen(handler, body):
         handler.reply(200, body, cut_at=100)

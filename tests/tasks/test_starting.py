@@ -11,7 +11,7 @@ from tests.kit import cli as commands
 from tests.tasks.test_commands import INVOKE
 from twinbench.backends import REGISTRY
 from twinbench.model import manifest, sides, suite_file
-from twinbench.model.budget import Budget
+from twinbench.model.options import Budget
 
 
 @pytest.mark.needs("namespaces", "two-cpus")

@@ -6,7 +6,7 @@ from pathlib import Path
 from twinbench import backends
 from twinbench.api import options, session
 from twinbench.api.options import Name, Names
-from twinbench.backends.abilities import Resident
+from twinbench.backends.base import Resident
 from twinbench.building import build as builder
 from twinbench.building import environment
 from twinbench.core.reporter import Reporter
@@ -40,11 +40,11 @@ def build(
     backend = flags.choice("backend", backend, backends.REGISTRY)
     with session.opened(reporter, mirror, offline=offline or bool(bundle), yes=yes) as workspace:
         if bundle:
-            from twinbench.building import share
+            from twinbench.building import bundles
 
             session.check_output(output, [bundle], workspace)
             workspace.stop_dry_run(f"build {bundle}")
-            locked = builder.build_locked(share.receive(Path(bundle), workspace).lock, workspace)
+            locked = builder.build_locked(bundles.receive(Path(bundle), workspace).lock, workspace)
         else:
             found = environment.find(env or None)
             session.check_output(output, found.inputs() if output else (), workspace)

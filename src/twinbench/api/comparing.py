@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from twinbench import report
-from twinbench.api import gate, options, session
+from twinbench.api import options, outcomes, session
 from twinbench.api.options import Name, Names
 from twinbench.api.outcomes import Comparison
-from twinbench.building import results_bundle
+from twinbench.building.bundles import runs_in
 from twinbench.core import command_line
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Reporter
 from twinbench.model import flags
-from twinbench.model.budget import THRESHOLD
+from twinbench.model.options import THRESHOLD
 from twinbench.results import choosing
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
@@ -20,7 +20,7 @@ from twinbench.store.workspace import Workspace
 
 
 def _bench_runs_in(bundle: Path, workspace: Workspace) -> list[Run]:
-    runs = results_bundle.runs_in(bundle, workspace)
+    runs = runs_in(bundle, workspace)
     if any(run.plan.kind == "bisect" for run in runs):
         hint = command_line.suggestion("For its report, run", "bisect", "--resume", bundle)
         raise TwinbenchError(f"{bundle} holds a `bisect` run", hint)
@@ -52,7 +52,7 @@ def compare(
     rows, first = options.prefixes(only), flags.convert("baseline", baseline, str)
     target = options.name("output", output)
     form = options.output_format(format, target, report.FORMATS)
-    condition = flags.choice("fail-on", fail_on, gate.CONDITIONS)
+    condition = flags.choice("fail-on", fail_on, outcomes.CONDITIONS)
     band = flags.threshold(threshold) or THRESHOLD
     with session.opened(reporter) as workspace:
         session.check_output(target, [*paths, *bundles], workspace)
@@ -69,5 +69,5 @@ def compare(
         if target:
             session.write(found.render(form, verbose=verbose), target, workspace)
     if condition:
-        gate.check(condition, chosen, rows, found)
+        outcomes.check(condition, chosen, rows, found)
     return found

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from twinbench.core import command_line
 from twinbench.core.errors import TwinbenchError, explaining_os_errors
-from twinbench.report import bisection, explanation, from_results
+from twinbench.report import from_results
 from twinbench.report.run_list import Listed, RunList, State
-from twinbench.results import damage, judging, pooling, profiles
+from twinbench.results import judging, pooling
 from twinbench.results import run as runs_on_disk
-from twinbench.results.run import Run
+from twinbench.results.run import Run, first_gap, has_interrupted_profile, latest_start
+from twinbench.search import bisect_report, explain_report
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
@@ -17,7 +18,7 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 def runs_in(results: Path) -> RunList:
     if results.is_file():
         raise TwinbenchError(f"{results} is not a folder", "Name the folder that holds the runs.")
-    oldest_first = sorted(runs_on_disk.folders(results), key=damage.latest_start)
+    oldest_first = sorted(runs_on_disk.folders(results), key=latest_start)
     return RunList(runs=list(map(_listed, oldest_first)))
 
 
@@ -37,7 +38,7 @@ def _listed(folder: Path) -> Listed:
         date=_date(run.plan.started),
         kind=run.plan.kind,
         sides=sides,
-        rounds=max(map(len, run.cells().values()), default=0),
+        rounds=max(map(len, run.by_round().values()), default=0),
         state=state,
         conclusion=conclusion,
     )
@@ -49,25 +50,25 @@ def _findings(run: Run) -> tuple[list[str], State, str]:
     if run.plan.invalid:
         return sides, "invalid", f"It does not count: {run.plan.invalid}"
     if run.plan.kind == "explain":
-        from twinbench.measure import explain
+        from twinbench.search import explain
 
         if (outcome := explain.recorded(run)) is None:
             return [], "unfinished", resume
-        found = explanation.of(*outcome)
+        found = explain_report.build_report(*outcome)
         return [found.baseline, found.side], "finished", found.summary
     if run.plan.kind == "bisect":
-        from twinbench.measure import bisect
+        from twinbench.search import bisect
 
         sides = bisect.saved_plan(run).sides
         if (searched := bisect.recorded(run)) is None:
             return sides, "unfinished", resume
-        return sides, "finished", bisection.of(*searched).summary
-    if not run.cells():
+        return sides, "finished", bisect_report.build_report(*searched).summary
+    if not run.by_round():
         return sides, "unfinished", f"No benchmark was finished. {resume}"
     results, threshold = pooling.from_runs([run]), run.plan.threshold
     # With the rows judged here, no time goes into advice for the open ones.
     comparison = from_results.comparison(results, threshold, judging.judge(results, threshold))
-    if damage.first_gap(run, ("",)) or profiles.is_interrupted(run):
+    if first_gap(run, ("",)) or has_interrupted_profile(run):
         return sides, "unfinished", f"{comparison.summary} {resume}"
     return sides, "finished", comparison.summary
 
@@ -80,7 +81,7 @@ def _damaged(folder: Path, error: TwinbenchError) -> Listed:
     return Listed(
         id=folder.name,
         folder=str(folder),
-        date=_date(damage.latest_start(folder)),
+        date=_date(latest_start(folder)),
         kind=plan.kind if plan else None,
         sides=[plan.label or side.name for side in plan.sides] if plan else [],
         rounds=None,

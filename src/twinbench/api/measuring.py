@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from twinbench import report
-from twinbench.api import gate, listing, options, session
+from twinbench.api import listing, options, outcomes, session
 from twinbench.api.options import Name, Names, Texts
 from twinbench.api.outcomes import (
     BenchRun,
@@ -15,17 +15,16 @@ from twinbench.api.outcomes import (
 )
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Reporter
-from twinbench.fleet import bench as fleet
+from twinbench.fleet import controller, roster
 from twinbench.fleet import hosts as host_lists
-from twinbench.fleet import roster
 from twinbench.measure import bench as benching
-from twinbench.measure import bisect as bisecting
 from twinbench.measure import consent, lifetime
-from twinbench.measure import explain as explaining
 from twinbench.model import flags
-from twinbench.model.budget import MIN_ROUNDS
+from twinbench.model.options import MIN_ROUNDS
 from twinbench.results import choosing
 from twinbench.results import run as runs_on_disk
+from twinbench.search import explain as explaining
+from twinbench.search.bisect import go_on, in_bundle, start
 
 
 def bench(
@@ -73,7 +72,7 @@ def bench(
         vary=vary, same_output=same_output, warmup=warmup, read=read,
     )  # fmt: skip
     limits = options.limits(rounds=rounds, max_rounds=max_rounds, time=time, threshold=threshold)
-    condition = flags.choice("fail-on", fail_on, gate.CONDITIONS)
+    condition = flags.choice("fail-on", fail_on, outcomes.CONDITIONS)
     folder = options.folder("results", results)
     named_hosts = [] if hosts is None else host_lists.parse(options.names("hosts", hosts))
     saved = to_resume(resume, folder, "bench")
@@ -83,7 +82,7 @@ def bench(
     ) as workspace:
         consent.to_use_suite_file(choice, workspace)
         if saved and (begun := roster.find(saved, workspace.home)):
-            outcome = fleet.go_on(begun, named_hosts, choice, limits, workspace)
+            outcome = controller.go_on(begun, named_hosts, choice, limits, workspace)
         elif saved and named_hosts:
             raise TwinbenchError(
                 f"{saved} is not a run that `bench --hosts` began on this machine",
@@ -96,7 +95,7 @@ def bench(
             budget = benching.longer_budget(limits, run.plan.budget, run.plan.id)
             outcome = benching.go_on(run, choice, budget, workspace)
         elif named_hosts:
-            outcome = fleet.start(named_hosts, choice, limits, folder, workspace)
+            outcome = controller.start(named_hosts, choice, limits, folder, workspace)
         else:
             outcome = benching.start(choice, limits, folder, workspace)
         if outcome.failure and not outcome.runs:
@@ -111,7 +110,7 @@ def bench(
     if outcome.failure:
         raise ResultError(outcome.failure.message, outcome.failure.hint, done)
     if condition:
-        gate.check(condition, compared, run.plan.choice.only, done)
+        outcomes.check(condition, compared, run.plan.options.only, done)
     return done
 
 
@@ -196,12 +195,12 @@ def bisect(
         session.check_output(target, filter(None, [choice.sides]), workspace)
         consent.to_use_suite_file(choice, workspace)
         if saved and Path(saved).is_file():
-            run, plan, findings = bisecting.in_bundle(Path(saved), workspace)
+            run, plan, findings = in_bundle(Path(saved), workspace)
         elif saved:
             [run] = runs_on_disk.load_named([saved], folder)
-            run, plan, findings = bisecting.go_on(run, choice, limits, workspace)
+            run, plan, findings = go_on(run, choice, limits, workspace)
         else:
-            run, plan, findings = bisecting.start(choice, limits, folder, workspace)
+            run, plan, findings = start(choice, limits, folder, workspace)
         found = Bisection.of(run, plan, findings)
         if not found.ranges and all(row.outcome == "failed" for row in found.rows):
             message = "\n".join(["every benchmark failed at the ends", *found.warnings])

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from twinbench import backends, report
 from twinbench.core.errors import TwinbenchError
-from twinbench.model import flags, masking, shell_text, values
-from twinbench.model.budget import Limits
-from twinbench.model.choice import Choice
+from twinbench.model import flags, masking, shell, values
+from twinbench.model.options import BenchOptions, Limits
 from twinbench.model.suite import results_file
 
 Name = str | Path
@@ -97,8 +96,8 @@ def choice(
     vm: object = None,
     profile: object = None,
     no_profile: object = False,
-) -> Choice:
-    chosen = Choice(
+) -> BenchOptions:
+    chosen = BenchOptions(
         env=name("env", env),
         bundle=name("bundle", bundle),
         suite=name("suite", suite),
@@ -141,7 +140,7 @@ def choice(
     return chosen
 
 
-def _check_work(chosen: Choice) -> None:
+def _check_work(chosen: BenchOptions) -> None:
     if "" in chosen.work:
         raise TwinbenchError("--work is empty", "Name a folder; '.' is the current one.")
     if chosen.work[1:] and (chosen.git or chosen.commits):
@@ -161,5 +160,5 @@ def _script(flag: str, given: object) -> str:
         raise TwinbenchError(
             f"--{flag}: {given!r} is not a command", "Give shell text in quotes, like 'make -j2'."
         )
-    script = flags.convert(flag, given.replace("\r\n", "\n").strip(), shell_text.checked)
+    script = flags.convert(flag, given.replace("\r\n", "\n").strip(), shell.checked)
     return masking.masked_command(script or "")

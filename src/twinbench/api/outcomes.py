@@ -1,35 +1,36 @@
 """What `bench`, `compare`, `explain` and `bisect` return."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
 from twinbench import report
+from twinbench.core import command_line
 from twinbench.core.errors import TwinbenchError
 from twinbench.model import flags
-from twinbench.model.bisect_plan import BisectPlan
-from twinbench.model.explain_plan import ExplainPlan
+from twinbench.model.search_plans import BisectPlan, ExplainPlan
 from twinbench.report import (
     across_hosts,
-    bench_parts,
-    bisection,
-    bisection_parts,
+    bench_report,
     comparison,
     comparison_parts,
-    edits,
-    explanation,
-    explanation_parts,
     exports,
     formats,
     from_results,
 )
+from twinbench.results import hosts
 from twinbench.results.pooling import Results
-from twinbench.results.run import Run
-from twinbench.stats.bisection import Finding
+from twinbench.results.run import Run, first_gap
+from twinbench.search import bisect_report, explain_report
+from twinbench.stats.bisection import RowFinding
 from twinbench.stats.estimates import Estimate
 from twinbench.store.workspace import Workspace
+
+# --------------------------------------------------------------------------------------------------
+# What `bench`, `compare`, `explain` and `bisect` return.
+
 
 _EXPORTS = {
     "json": exports.comparison_json,
@@ -43,7 +44,7 @@ def _format(name: str | None, known: tuple[str, ...]) -> str:
     return flags.choice("format", name, known) or "text"
 
 
-class Comparison(comparison.Comparison, frozen=True, kw_only=True):
+class Comparison(comparison.ComparisonReport, frozen=True, kw_only=True):
     """Has the fields of the JSON output of `compare`."""
 
     @classmethod
@@ -53,7 +54,10 @@ class Comparison(comparison.Comparison, frozen=True, kw_only=True):
         """With a workspace, whose store holds the copies of work, it names the edited files."""
         make = across_hosts.comparison if results.hosts else from_results.comparison
         found = make(results, threshold)
-        notes = [*(edits.notes(results, workspace) if workspace else ()), *found.notes]
+        notes = [
+            *(bench_report.edited_file_notes(results, workspace) if workspace else ()),
+            *found.notes,
+        ]
         return cls(**msgspec.structs.asdict(msgspec.structs.replace(found, notes=notes)))
 
     def render(
@@ -62,39 +66,39 @@ class Comparison(comparison.Comparison, frozen=True, kw_only=True):
         """`encoding` and `verbose` are for text: letters that the encoding lacks are escaped."""
         if (form := _format(format, report.FORMATS)) in _EXPORTS:
             return _EXPORTS[form](self)
-        return formats.render(comparison_parts.of(self), form, encoding, verbose)
+        return formats.render(comparison_parts.report_parts(self), form, encoding, verbose)
 
 
-class Explanation(explanation.Explanation, frozen=True, kw_only=True):
+class Explanation(explain_report.ExplanationReport, frozen=True, kw_only=True):
     """Has the fields of the JSON output of `explain`."""
 
     @classmethod
     def of(
         cls, plan: ExplainPlan, effects: dict[tuple[int, str], Estimate], run: Run | None
     ) -> "Explanation":
-        return cls(**msgspec.structs.asdict(explanation.of(plan, effects, run)))
+        return cls(**msgspec.structs.asdict(explain_report.build_report(plan, effects, run)))
 
     def render(
         self, format: str = "text", encoding: str = "utf-8", *, verbose: bool = False
     ) -> str:
         if (form := _format(format, report.PAGE_FORMATS)) == "json":
             return exports.as_json(self)
-        return formats.render(explanation_parts.of(self), form, encoding, verbose)
+        return formats.render(explain_report.report_parts(self), form, encoding, verbose)
 
 
-class Bisection(bisection.Bisection, frozen=True, kw_only=True):
+class Bisection(bisect_report.BisectionReport, frozen=True, kw_only=True):
     """Has the fields of the JSON output of `bisect`."""
 
     @classmethod
-    def of(cls, run: Run, plan: BisectPlan, findings: Mapping[str, Finding]) -> "Bisection":
-        return cls(**msgspec.structs.asdict(bisection.of(run, plan, findings)))
+    def of(cls, run: Run, plan: BisectPlan, findings: Mapping[str, RowFinding]) -> "Bisection":
+        return cls(**msgspec.structs.asdict(bisect_report.build_report(run, plan, findings)))
 
     def render(
         self, format: str = "text", encoding: str = "utf-8", *, verbose: bool = False
     ) -> str:
         if (form := _format(format, report.PAGE_FORMATS)) == "json":
             return exports.as_json(self)
-        return formats.render(bisection_parts.of(self), form, encoding, verbose)
+        return formats.render(bisect_report.report_parts(self), form, encoding, verbose)
 
 
 @dataclass(frozen=True)
@@ -114,7 +118,7 @@ class BenchRun:
         if (form := _format(format, report.FORMATS)) in _EXPORTS:
             return found.render(form)
         author = Comparison.of(theirs, found.threshold) if theirs else None
-        parts = bench_parts.of(found, self._run, self._way_back, author)
+        parts = bench_report.report_parts(found, self._run, self._way_back, author)
         return formats.render(parts, form, encoding, verbose)
 
 
@@ -128,3 +132,78 @@ class ResultError(TwinbenchError):
 
 class SlowerError(ResultError):
     """`fail_on` found what it looks for."""
+
+
+# --------------------------------------------------------------------------------------------------
+# `--fail-on`: turning verdicts into success or failure.
+
+
+CONDITIONS = ("slower", "maybe-slower")
+_NO_VERDICT = ("failed", "too-few-rounds")
+
+
+def _new_rows(results: Results) -> set[str]:
+    found: set[str] = set()
+    for own in [host.results for host in results.hosts] or [results]:
+        if runs := [run for run in own.runs if run.plan.id in own.sides[0].runs]:
+            found |= {m.name for m in own.metrics} - {r for run in runs for r in run.suite.by_row()}
+    return found
+
+
+def check(
+    condition: str, results: Results, only: Sequence[str], result: BenchRun | Comparison
+) -> None:
+    """Raises SlowerError if the condition holds, and ResultError if that cannot be known."""
+    comparison = result.comparison if isinstance(result, BenchRun) else result
+    prefixes = tuple(only) or ("",)
+    rows = [row for row in comparison.comparisons if row.benchmark.startswith(prefixes)]
+    # A host's own row counts where it has no verdict, or where no mean can stand for it.
+    disputed = {row.benchmark for row in rows if row.hosts_disagree}
+    rows += [
+        row
+        for host in comparison.hosts
+        for row in host.comparisons
+        if row.benchmark.startswith(prefixes)
+        and (row.benchmark in disputed or row.verdict in _NO_VERDICT or row.is_withheld)
+    ]
+    # A row that a suite has gained since the baseline was measured has nothing to be held against.
+    new_rows = _new_rows(results)
+    rows = [row for row in rows if row.benchmark not in new_rows]
+    # Nor has a harness's benchmark that one side has added or removed.
+    items = (item for run in results.runs for item in run.suite.benchmarks)
+    of_harnesses = {row.name for item in items for row in item.harness_rows}
+    rows = [row for row in rows if not (row.is_on_one_side and row.benchmark in of_harnesses)]
+
+    def refusal(cause: str, hint: str) -> ResultError:
+        return ResultError(f"--fail-on cannot pass: {cause}", hint, result)
+
+    if results.newer_unusable:
+        name = results.newer_unusable[-1]
+        cause = f"the latest run, {name}, cannot be used: {results.left_out[name]}"
+        raise refusal(cause, "Measure again, or name the runs to judge with --run.")
+    if slower := dict.fromkeys(row.benchmark for row in rows if row.verdict == "slower"):
+        raise SlowerError(f"slower than the baseline: {', '.join(slower)}", "", result)
+    for runs in hosts.by_host(results.runs).values():
+        latest = max(runs, key=lambda run: run.plan.started)
+        if gap := first_gap(latest, prefixes):
+            cause = f"run {latest.plan.id} is damaged or unfinished: {gap}"
+            lead = "Measure again, or finish it with"
+            raise refusal(cause, command_line.suggestion(lead, "bench", "--resume", latest.folder))
+    if alone := [host.host for host in comparison.hosts if not host.comparisons]:
+        hint = "Measure both sides on each host. To compare across hosts, add --baseline SIDE."
+        raise refusal(f"only one side was measured on {alone[0]}", hint)
+    gated = {row.benchmark for row in rows}
+    if failing := [m for m in comparison.measurements if m.failures and m.benchmark in gated]:
+        first = failing[0]  # the samples that survived may be the fast ones
+        cause = f"{first.failures} sample(s) of {first.benchmark} failed on '{first.side}'"
+        raise refusal(cause, "Put that right and measure again, or leave it out with --only.")
+    for row in (row for row in rows if row.is_withheld):
+        cause = f"{row.benchmark} has no verdict: {row.advice}"
+        raise refusal(cause, "Put that right, or leave it out with --only.")
+    if not rows or any(row.verdict in _NO_VERDICT for row in rows):
+        cause = "a benchmark failed, or lacks three rounds on two sides"
+        raise refusal(cause, "Measure it, or leave it out with --only.")
+    doubtful = dict.fromkeys(row.benchmark for row in rows if row.may_be_slower)
+    if condition == "maybe-slower" and doubtful:
+        message = f"a slowdown is not ruled out in {', '.join(doubtful)}"
+        raise SlowerError(message, "More rounds, or --time, may settle it.", result)

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 from twinbench.core.errors import TwinbenchError, suggest
 
 if TYPE_CHECKING:  # listing the commands imports this module, so it must stay light
-    from twinbench.backends.abilities import Resident
-    from twinbench.backends.base import Backend
+    from twinbench.backends.base import Backend, Resident
     from twinbench.model.manifest import Manifest
     from twinbench.model.sides import SideRequest
     from twinbench.store.workspace import Workspace
@@ -34,7 +33,7 @@ def every() -> "list[type[Backend]]":
 
 
 def residents() -> "list[type[Resident]]":
-    from twinbench.backends.abilities import Resident
+    from twinbench.backends.base import Resident
 
     return [kind for kind in every() if issubclass(kind, Resident)]
 
@@ -48,13 +47,13 @@ def default_name() -> str:
 
 def keep(version: str | None, workspace: "Workspace") -> str:
     """For the `keep` command."""
-    from twinbench.backends.wsl import keep
+    from twinbench.backends.wsl import installer
 
-    return keep.keep(version, workspace)
+    return installer.keep(version, workspace)
 
 
 def preview(manifest: "Manifest", side: "SideRequest", workspace: "Workspace") -> str:
     """For the `wslconfig` command."""
-    from twinbench.backends.wsl import preview
+    from twinbench.backends.wsl import config
 
-    return preview.preview(manifest, side, workspace)
+    return config.preview(manifest, side, workspace)

@@ -2,21 +2,26 @@
 
 import abc
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
 from twinbench.backends import host
 from twinbench.core.errors import TwinbenchError
+from twinbench.core.reporter import Reporter
 from twinbench.guest.records import RecordReader
-from twinbench.guest.script import Job
-from twinbench.model import uses
+from twinbench.guest.script import BootJob
+from twinbench.model import suite
 from twinbench.model.lock import Lock
 from twinbench.model.run_data import Fingerprint
+from twinbench.model.search_plans import BackendRelease
 from twinbench.model.sides import BootFile, Side
 from twinbench.model.work import Work
 from twinbench.store.workspace import Workspace
+
+# --------------------------------------------------------------------------------------------------
+# What a backend is. `abilities.py` has what only some backends can do.
 
 
 @dataclass
@@ -88,7 +93,7 @@ class Backend(abc.ABC):
         return False
 
     @abc.abstractmethod
-    def boot(self, job: Job) -> contextlib.AbstractContextManager[Guest]:
+    def boot(self, job: BootJob) -> contextlib.AbstractContextManager[Guest]:
         """A fresh guest that does the job, and is gone afterwards.
 
         It must be shown the job's `archives`.
@@ -113,7 +118,7 @@ class Backend(abc.ABC):
 
     def lacks(self, use: str, side: Side) -> str:
         """Why this side cannot run a benchmark with this `uses`, or "" if `boot` provides it."""
-        return "" if use == uses.CONTAINERS else f"the {side.backend} backend has no `{use}`"
+        return "" if use == suite.CONTAINERS else f"the {side.backend} backend has no `{use}`"
 
     @classmethod
     def checks(cls) -> dict[str, Callable[[], str]]:
@@ -124,3 +129,66 @@ class Backend(abc.ABC):
     def rebuildable(cls, workspace: Workspace) -> list[Path]:
         """What `clean` removes. The name of whatever is made from an image starts with its hash."""
         return []
+
+
+# --------------------------------------------------------------------------------------------------
+# What only some backends can do. Such a backend inherits from these classes too.
+
+
+class Upgradable(abc.ABC):
+    """It runs on a product that users upgrade, and whose older kernels can be booted again."""
+
+    version_kernel: ClassVar[str]  # how a side names the kernel of a version, which is {}
+    update_hint: ClassVar[str]  # for a version that changed in mid-run
+
+    @abc.abstractmethod
+    def way_back(self) -> str:
+        """What to tell a user who has a baseline and is about to upgrade."""
+
+    @classmethod
+    @abc.abstractmethod
+    def releases(cls, typed: str, workspace: Workspace) -> list[BackendRelease]:
+        """The product's releases in a range such as `2.4.12..3.0.1`, oldest first."""
+
+    @abc.abstractmethod
+    def fetch_kernel(self, release: BackendRelease) -> str:
+        """Gets the kernel of one of `releases`, and returns how a side names it."""
+
+
+class Resident(abc.ABC):
+    """It shares a system with the user: it swaps their settings file, and imports images there."""
+
+    record_suffix: ClassVar[str]  # of the file in which a run keeps each side's `record`
+
+    @abc.abstractmethod
+    def record(self, side: Side) -> str:
+        """The settings file that this side boots with, or "" if that is the user's own."""
+
+    @abc.abstractmethod
+    def private_names(self) -> set[str]:
+        """The names of the user's own things that this backend's messages may have held so far."""
+
+    @classmethod
+    @abc.abstractmethod
+    def recover(cls, reporter: Reporter) -> None:
+        """Undoes what a killed run left changed on the host. Every command starts with this."""
+
+    @classmethod
+    @abc.abstractmethod
+    def imports_on_build(cls, reporter: Reporter) -> bool:
+        """Whether `build-env` installs the image without being asked, where this is the default."""
+
+    @classmethod
+    @abc.abstractmethod
+    def imported(cls, workspace: Workspace, kept: Collection[str]) -> dict[str, Path]:
+        """The folder of each thing that `uninstall` would remove. This changes nothing."""
+
+    @classmethod
+    @abc.abstractmethod
+    def uninstall(cls, workspace: Workspace, kept: Collection[str] = ()) -> list[str]:
+        """Removes the imported images but those with the `kept` hashes. Returns what it removed."""
+
+    @classmethod
+    @abc.abstractmethod
+    def irreplaceable(cls, workspace: Workspace) -> dict[str, list[Path]]:
+        """What only `clean --all` removes, by what to call it."""

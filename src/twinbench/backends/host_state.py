@@ -2,10 +2,13 @@
 
 import ctypes
 import functools
+import hashlib
 import math
 import os
 import platform
+import queue
 import sys
+import threading
 import time
 import zlib
 from collections.abc import Callable
@@ -14,7 +17,11 @@ from typing import TypeVar
 
 from twinbench.backends import host
 from twinbench.core import limits
-from twinbench.model.run_data import HostState
+from twinbench.model.run_data import HostState, Rest
+
+# --------------------------------------------------------------------------------------------------
+# What the host is doing just before a boot: its load, and its speed at some fixed work.
+
 
 T = TypeVar("T")
 
@@ -90,3 +97,81 @@ def probe() -> HostState:
         control=round(control, 6),
         control_kind=f"{zlib.crc32(_CONTROL_KIND.encode()):08x}",
     )
+
+
+# --------------------------------------------------------------------------------------------------
+# Fixed work that the host times while a guest rests between samples.
+#
+# It runs outside the guest, so nothing that a side does to its guest can move it.
+
+
+_SECONDS = 0.008  # for each control, however slow the host is, so that all fit into a rest
+_CHUNK = limits.MIB // 4
+_HASHED = bytes(64 * limits.KIB)  # hashing lets other threads run
+
+
+def _seconds_each(work: Callable[[], object]) -> float:
+    count, started = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - started) < _SECONDS or not count:
+        work()
+        count += 1
+    return elapsed / count
+
+
+def _hash() -> object:
+    return hashlib.blake2b(_HASHED)
+
+
+def _copy() -> float:
+    source, target, _ = buffers()
+    chunks = iter(range(0, 1 << 62, _CHUNK))
+
+    def copy() -> None:
+        start = next(chunks) % len(source)
+        target[start : start + _CHUNK] = source[start : start + _CHUNK]
+
+    return _seconds_each(copy)
+
+
+def _compute() -> float:
+    numbers = buffers()[2][:2000]
+    return _seconds_each(lambda: (sorted(numbers), _hash()))
+
+
+def _pair() -> float:
+    """Two threads at once, which other programs slow before they slow one."""
+    theirs: list[float] = []
+    other = threading.Thread(target=lambda: theirs.append(_seconds_each(_hash)))
+    started = time.perf_counter()
+    other.start()
+    ours = _seconds_each(_hash)
+    other.join()
+    return (time.perf_counter() - started) / (_SECONDS / ours + _SECONDS / theirs[0])
+
+
+def _wake() -> float:
+    """One thread wakes another and waits for it, as the two ends of a pipe do."""
+    there, back = queue.SimpleQueue[bool](), queue.SimpleQueue[bool]()
+
+    def answer() -> None:
+        while there.get():
+            back.put(True)
+
+    def ask() -> None:
+        there.put(True)
+        back.get()
+
+    threading.Thread(target=answer, daemon=True).start()
+    try:
+        ask()
+        return _seconds_each(ask)
+    finally:
+        there.put(False)
+
+
+def timed() -> Rest:
+    """Takes under 50 ms."""
+    controls = {"copy": _copy, "compute": _compute, "pair": _pair, "wake": _wake}
+    with host.at_full_speed():
+        seconds, load = with_load(lambda: {n: work() for n, work in controls.items()})
+    return Rest(load, {name: float(f"{value:.4g}") for name, value in seconds.items()})

@@ -6,9 +6,9 @@ from pathlib import Path
 from twinbench.backends.wsl import kept
 from twinbench.core import files, limits
 from twinbench.core.errors import TwinbenchError, naming_archive
-from twinbench.image.entries import Spool
+from twinbench.image.tree import Spool
 from twinbench.model.sides import BootFile, Side
-from twinbench.sources.debian import control, deb, system
+from twinbench.sources.debian import deb, system
 from twinbench.sources.debian.download import Downloader
 from twinbench.sources.debian.resolver import Resolver
 from twinbench.store.workspace import Workspace
@@ -66,7 +66,7 @@ class Kernels:
             debian = system.fresh("debian", self._release)
             self._resolver = Resolver(debian, self._arch, self._workspace)
         package = self._resolver.newest(name)
-        depends = control.names(control.stanzas(package.record)[0].get("Depends", ""))
+        depends = deb.names(deb.stanzas(package.record)[0].get("Depends", ""))
         if real := [item for item in depends if item.startswith("linux-image-")]:
             package = self._resolver.newest(real[0])
         if not self._workspace.store.has(package.input.sha256):

@@ -4,28 +4,81 @@ import contextlib
 import dataclasses
 import os
 import platform
+import re
 import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from twinbench.backends import guest_ids, unpacked
+from twinbench.backends import unpacked
 from twinbench.backends.base import Backend, Guest
-from twinbench.core import files, process
+from twinbench.core import files, process, user_ids
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest import fingerprint
 from twinbench.guest.channel import Channel
 from twinbench.guest.records import RecordReader
-from twinbench.guest.script import Job
-from twinbench.guest.toolbox import Toolbox
-from twinbench.guest.work_copies import archives_in
-from twinbench.model import uses
-from twinbench.model.lock import Lock
+from twinbench.guest.script import STEPS, BootJob, Toolbox, archives_in
+from twinbench.model import suite
+from twinbench.model.lock import ImageDigest, Lock
 from twinbench.model.run_data import Fingerprint
 from twinbench.model.sides import BootFile, Side
 from twinbench.model.work import Work
 from twinbench.store.workspace import Workspace
+
+# --------------------------------------------------------------------------------------------------
+# The user ids of a `local` guest: many where the host allows it, and otherwise only root.
+
+
+_CHANGES_ACCOUNT = re.compile(r"\b(su|sudo|runuser|setpriv|gosu|chown|chgrp|start-stop-daemon)\b")
+
+
+class GuestIds:
+    """The unpacked tree belongs to the user, so each boot gives the image's files their owners."""
+
+    def __init__(self, image: ImageDigest, workspace: Workspace) -> None:
+        self._reporter = workspace.reporter
+        self._missing: TwinbenchError | None = None
+        self._owners = b""
+        owners = unpacked.owners(image, workspace)
+        try:
+            self.unshare = [*user_ids.root_of_many(), "unshare"]
+        except TwinbenchError as missing:
+            self.unshare, self._missing = ["unshare", "--map-root-user"], missing
+            if any(uid for uid, *_ in owners):
+                self._say_what_is_missing()
+            return
+        self._owners = b"".join(
+            b"%d %d %d %b\n" % row for row in owners if max(row[:2]) <= user_ids.HIGHEST
+        )
+
+    def write_owners(self, folder: Path) -> None:
+        """For enter.py."""
+        (folder / "owners").write_bytes(self._owners)
+
+    def warn_about(self, job: BootJob) -> None:
+        steps = (getattr(benchmark, step) for benchmark in job.benchmarks for step in STEPS)
+        if self._missing and any(map(_CHANGES_ACCOUNT.search, steps)):
+            self._say_what_is_missing()
+
+    def _say_what_is_missing(self) -> None:
+        if missing := self._missing:
+            self._reporter.note(
+                f"Only root can run programs or own files in the guest, because {missing.message}. "
+                f"{missing.hint} Or use --backend qemu."
+            )
+        self._missing = None  # once is enough
+
+
+def check() -> str:
+    """For `doctor`."""
+    user_ids.root_of_many()
+    return "services in a local guest can run under their own accounts"
+
+
+# --------------------------------------------------------------------------------------------------
+# The host's own kernel, through namespaces. It needs no root and changes no host setting.
+
 
 _SCRIPT_START = archives_in("/dev/archives") + "PLAIN_ROOT=/dev/plain-root\n"  # see enter.py
 _ENVIRONMENT = {"PATH": "/usr/bin:/bin:/usr/sbin:/sbin", "LC_ALL": "C"}
@@ -33,9 +86,9 @@ if "LD_LIBRARY_PATH" in os.environ:  # some Pythons cannot start without it
     _ENVIRONMENT["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
 
 _LACKS = {
-    uses.VM_START: "the local backend has no VM to start",
-    uses.SHARED_FOLDER: "on the local backend, the guest's disk is already a folder of the host",
-    uses.TCP: "the local backend has no network between host and guest",
+    suite.VM_START: "the local backend has no VM to start",
+    suite.SHARED_FOLDER: "on the local backend, the guest's disk is already a folder of the host",
+    suite.TCP: "the local backend has no network between host and guest",
 }
 
 
@@ -46,7 +99,7 @@ class Local(Backend):
     keeps_warm_up_from = 0.2  # the page cache is the host's, and stays warm between boots
 
     _checked = False
-    _watch: unpacked.Watch | None = None
+    _watch: unpacked.ChangeDetector | None = None
 
     def system(self, kernel: BootFile | None = None) -> Fingerprint:
         if not self._checked:
@@ -56,8 +109,8 @@ class Local(Backend):
 
     def install(self, lock: Lock) -> None:
         self._tree = unpacked.tree(lock.image, self._workspace)
-        self._watch = unpacked.Watch(self._tree, lock.image)
-        self._ids = guest_ids.GuestIds(lock.image, self._workspace)
+        self._watch = unpacked.ChangeDetector(self._tree, lock.image)
+        self._ids = GuestIds(lock.image, self._workspace)
         self._toolbox = Toolbox()
 
     @contextlib.contextmanager
@@ -92,7 +145,7 @@ class Local(Backend):
                 files.remove_tree(folder)
 
     @contextlib.contextmanager
-    def boot(self, job: Job) -> Iterator[Guest]:
+    def boot(self, job: BootJob) -> Iterator[Guest]:
         self._ids.warn_about(job)
         job = dataclasses.replace(job, toolbox=self._toolbox)
         script, works = _SCRIPT_START.encode() + job.script(), job.archives()
@@ -123,7 +176,7 @@ class Local(Backend):
 
     @classmethod
     def checks(cls) -> dict[str, Callable[[], str]]:
-        return {"user ids": guest_ids.check} if sys.platform == "linux" else {}
+        return {"user ids": check} if sys.platform == "linux" else {}
 
     @classmethod
     def rebuildable(cls, workspace: Workspace) -> list[Path]:

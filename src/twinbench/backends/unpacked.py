@@ -13,8 +13,8 @@ from twinbench.core.errors import TwinbenchError
 from twinbench.core.home import file_mutex
 from twinbench.core.tar import Kind
 from twinbench.image.cache import ImageCache, image_entries
-from twinbench.image.entries import Entries, Node
-from twinbench.model.lock import Image
+from twinbench.image.tree import Entries, Node
+from twinbench.model.lock import ImageDigest
 from twinbench.model.run_data import Fingerprint
 from twinbench.store.workspace import Workspace
 
@@ -39,7 +39,7 @@ def require_namespaces(backend: str) -> None:
         raise TwinbenchError(f"this host forbids user namespaces ({said})", _ALLOW_NAMESPACES)
 
 
-def tree(image: Image, workspace: Workspace) -> Path:
+def tree(image: ImageDigest, workspace: Workspace) -> Path:
     """Every file belongs to the user, whom a user namespace shows as root."""
     target = workspace.home.unpacked / image.sha256
     with making(workspace):
@@ -56,7 +56,7 @@ def tree(image: Image, workspace: Workspace) -> Path:
     return target
 
 
-def owners(image: Image, workspace: Workspace) -> list[tuple[int, int, int, bytes]]:
+def owners(image: ImageDigest, workspace: Workspace) -> list[tuple[int, int, int, bytes]]:
     """The uid, gid, mode and path of each entry that is not root's. The tree cannot hold those."""
     target = workspace.home.unpacked / f"{image.sha256}.owners"
     with making(workspace):
@@ -122,7 +122,7 @@ def discard(path: Path, workspace: Workspace) -> None:
     files.remove_tree(path.rename(workspace.home.scratch("altered")))
 
 
-def alterations(image: Image, entries: Entries, workspace: Workspace) -> list[str]:
+def alterations(image: ImageDigest, entries: Entries, workspace: Workspace) -> list[str]:
     """How the unpacked tree differs from the image's entries, by content."""
     top = workspace.home.unpacked / image.sha256
     if not top.is_dir():
@@ -156,10 +156,10 @@ def _is_as_unpacked(path: Path, node: Node) -> bool:
     return stat.S_ISDIR(mode) == (node.kind is Kind.FOLDER)
 
 
-class Watch:
+class ChangeDetector:
     """Notices that a tree or a disk is altered in mid-run, since later boots hash no tools."""
 
-    def __init__(self, path: Path, image: Image) -> None:
+    def __init__(self, path: Path, image: ImageDigest) -> None:
         self._path = path
         self._state = image.sha256
         self._next_look = 0.0

@@ -4,23 +4,106 @@ What a released composer yields for a given lock is frozen, down to the byte. A 
 needs a new composer number.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from twinbench.building import base_layers, laid_files
+from twinbench.core import compression, files
 from twinbench.core.errors import naming_archive
 from twinbench.core.parallel import cores, for_each
 from twinbench.core.tar import Kind
 from twinbench.image.cache import ImageCache
-from twinbench.image.entries import Spool, clean_path
 from twinbench.image.rules import finishing
-from twinbench.image.tree import Tree
-from twinbench.model.lock import Image, Input, Lock
+from twinbench.image.tree import Node, Spool, Tree, clean_path, from_bytes
+from twinbench.model.lock import File, ImageDigest, Input, Lock
+from twinbench.sources.catalog import DISTROS
+from twinbench.sources.debian import deb
+from twinbench.sources.distro import Distro
 from twinbench.sources.fetcher import InputFetcher
 from twinbench.sources.go import modules, toolchain
+from twinbench.sources.imported import contents, documents, guest_needs
 from twinbench.store.workspace import Workspace
+
+# --------------------------------------------------------------------------------------------------
+# What the composer needs from a lock's base: its archives, their entries and its distro.
+
+
+def base_archives(lock: Lock) -> list[Input]:
+    """The lowest layer comes first."""
+    if lock.imported:
+        return lock.imported.inputs()
+    return [lock.base] if lock.base else []
+
+
+def _read_base_archive(lock: Lock, path: Path, spool: Spool) -> Any:
+    """Reads one archive from the store. Several threads call this at once."""
+    base = lock.imported
+    if not base:
+        return spool.gzipped(path)
+    if any(path.name == layer.sha256 for layer in base.layers):
+        return contents.read_layer(base, path, spool)
+    if base.busybox and path.name == base.busybox.input.sha256:
+        return deb.unpack(path, spool).entries
+    return files.read_capped(path, documents.MOST_BYTES)
+
+
+def _add_base(tree: Tree, lock: Lock, parts: list[Any]) -> None:
+    """Fills the empty tree with what `read` gave for each of the archives."""
+    base = lock.imported
+    if not base:
+        for entries in parts:
+            tree.overlay(entries)
+        return
+    by_input = dict(zip(base_archives(lock), parts, strict=True))
+    contents.stack(tree, base, parts[: len(base.layers)])
+    if base.busybox:
+        guest_needs.add_busybox(tree, by_input[base.busybox.input])
+    guest_needs.add_basics(tree, lock)
+    if base.manifest and base.config:
+        documents.check_parts(by_input[base.manifest], [base.config, *base.layers])
+        config = documents.decode(by_input[base.config], documents.Config, "the base")
+        guest_needs.add_variables(tree, config.config or documents.Settings(), lock)
+
+
+def distro_of(lock: Lock) -> Distro | None:
+    """What reads and installs the lock's packages. An imported base with none stays as it is."""
+    return None if lock.imported and not lock.packages else DISTROS[lock.distro]
+
+
+# --------------------------------------------------------------------------------------------------
+# A lock's `files` as entries of the image.
+
+
+def _read_file(file: File, path: Path, spool: Spool) -> Node:
+    """Reads a file that is an input. Several threads call this at once."""
+    with path.open("rb") as stream:
+        return spool.file(compression.stored(stream, path.stat().st_size), file.mode)
+
+
+def _add_files(tree: Tree, lock: Lock, stored: Mapping[File, Node]) -> None:
+    """`stored` holds what `read` gave. The user's files win over those that twinbench ships."""
+    for own in (False, True):
+        tree.overlay(
+            {
+                clean_path(file.image_path.removeprefix("/")): stored.get(file) or _node(file)
+                for file in lock.files
+                if file.own == own
+            }
+        )
+
+
+def _node(file: File) -> Node:
+    if file.link:
+        return Node(Kind.SYMLINK, 0o777, link=file.link_target)
+    if file.folder:
+        return Node(Kind.FOLDER, file.mode)
+    return from_bytes((file.text or "").encode(), file.mode)
+
+
+# --------------------------------------------------------------------------------------------------
+# From a lock's inputs to its tar.
+
 
 _MOST_THREADS = 6  # each holds an xz dictionary, usually of 8 MB
 
@@ -28,32 +111,30 @@ Read = Callable[[Path, Spool], Any]
 
 
 class Composed(NamedTuple):
-    image: Image
+    image: ImageDigest
     tar: Path  # a scratch file
     skipped_scripts: dict[str, tuple[str, ...]]
 
 
 def compose(lock: Lock, workspace: Workspace) -> Composed:
-    system = base_layers.distro(lock)
-    layers = dict(enumerate(base_layers.archives(lock)))
+    system = distro_of(lock)
+    layers = dict(enumerate(base_archives(lock)))
     jobs: dict[object, tuple[Input, Read]] = {
-        number: (item, partial(base_layers.read, lock)) for number, item in layers.items()
+        number: (item, partial(_read_base_archive, lock)) for number, item in layers.items()
     }
     if lock.go and (go := lock.manifest.go):
         jobs["go"] = lock.go, lambda path, spool: toolchain.unpack(path, go.version, spool)
     if system:
         jobs |= {item: (item.input, partial(system.unpack, item)) for item in lock.packages}
     jobs |= {item: (item.input, partial(modules.unpack, item)) for item in lock.go_modules}
-    jobs |= {
-        item: (item.input, partial(laid_files.read, item)) for item in lock.files if item.input
-    }
+    jobs |= {item: (item.input, partial(_read_file, item)) for item in lock.files if item.input}
 
     with Spool(workspace.home.claim()) as spool:
         read = _read_all(jobs, InputFetcher(lock, workspace), spool, workspace)
         packages = {item.name: read.pop(item) for item in lock.packages}
         skipped = {name: packages[name].skipped_scripts for name in sorted(packages)}
         tree = Tree()
-        base_layers.lay(tree, lock, [read.pop(number) for number in layers])
+        _add_base(tree, lock, [read.pop(number) for number in layers])
         if system:
             system.install(tree, lock, packages)
         if lock.composer >= 2:
@@ -61,7 +142,7 @@ def compose(lock: Lock, workspace: Workspace) -> Composed:
         tree.overlay(read.pop("go", {}))
         for module in sorted(lock.go_modules, key=lambda item: item.input.path):
             tree.overlay({clean_path(path): node for path, node in read.pop(module).items()})
-        laid_files.lay(tree, lock, {file: read[file] for file in lock.files if file.input})
+        _add_files(tree, lock, {file: read[file] for file in lock.files if file.input})
         if lock.composer >= 2:
             finishing.finish(tree, lock)
         # Newer WSL mounts its own perf over /usr/bin/perf; this second name still reaches ours.

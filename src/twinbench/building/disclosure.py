@@ -1,15 +1,28 @@
 """Telling the author of a bundle what it publishes, so that they can check it before they share."""
 
+import re
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
+from twinbench.core.errors import TwinbenchError
 from twinbench.core.privacy import printable
 from twinbench.core.reporter import Reporter
+from twinbench.image.cache import ImageCache, image_entries
+from twinbench.image.tree import Entries
 from twinbench.model import masking, suite_file
-from twinbench.model.bisect_plan import BisectPlan
+from twinbench.model.lock import Lock
+from twinbench.model.search_plans import BisectPlan
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
+from twinbench.sources.imported.guest_needs import VARIABLES_FILE
+from twinbench.store.workspace import Workspace
+from twinbench.work import folder, secret_files
+
+# --------------------------------------------------------------------------------------------------
+# Telling the author of a bundle what it publishes, so that they can check it before they share.
+
 
 Item = Side | Benchmark
 
@@ -19,7 +32,7 @@ def show(items: Sequence[Item], runs: Sequence[Run], reporter: Reporter) -> None
     benchmarks = [item for item in items if isinstance(item, Benchmark)]
     own = [item for item in items if isinstance(item, Side) or item.scripts() not in built_in]
     commands = [script for item in own for script in _scripts(item)]
-    commands += [run.plan.choice.build for run in runs]
+    commands += [run.plan.options.build for run in runs]
     if usual := dict.fromkeys(item.name for item in benchmarks if item not in own):
         commands.append(f"twinbench's own, of {', '.join(usual)}")
     has_output = any(any(run.folder.glob("boots/*.log")) for run in runs)
@@ -67,3 +80,55 @@ def _variables(item: Item) -> Iterator[str]:
 def _listed(title: str, texts: Iterable[str]) -> list[str]:
     lines = [line for text in dict.fromkeys(texts) for line in text.splitlines()]
     return [f"  {title}:{'' if lines else ' none'}", *(f"    {line}" for line in lines)]
+
+
+# --------------------------------------------------------------------------------------------------
+# The keys, logins and passwords in an image, which a bundle of its inputs would publish.
+
+
+# Elsewhere, a base has the published keys of its packages' tests.
+_PERSONAL = ("root/", "home/", "etc/ssh/")
+_PASSWORD_HASH = re.compile(rb"(?m)^[^:\n]+:!*\$")
+
+
+def refuse_any(locked: Lock, workspace: Workspace) -> None:
+    own = (file for file in locked.files if file.own and (file.text or file.input))
+    found = [f.path for f in own if secret_files.secret_part(f.path, (f.text or "").encode())]
+    if locked.imported:
+        image = ImageCache(workspace.home, workspace.reporter).checked(locked.image)
+        with image_entries(image) as entries:
+            found += _in_base(entries)
+    if found:
+        raise TwinbenchError(
+            printable(
+                f"the bundle would publish secrets: {folder.listed_names(sorted(set(found)))}"
+            ),
+            "Take them out of the base or the manifest's files, or share --results-only. If "
+            "everyone who gets the bundle may have them, add --with-secrets.",
+        )
+
+
+def _in_base(entries: Entries) -> Iterator[str]:
+    for path, node in entries.items():
+        if path.startswith(_PERSONAL) and node.size:
+            head = node.part(0, secret_files.HEAD_BYTES)
+            if (
+                secret := path
+                if path.endswith("_history")
+                else secret_files.secret_part(path, head)
+            ):
+                yield secret
+        elif path == "etc/shadow" and _PASSWORD_HASH.search(node.read()):
+            yield path
+        elif path == VARIABLES_FILE:
+            yield from _secret_variables(node.read().decode(errors="replace"))
+
+
+def _secret_variables(script: str) -> Iterator[str]:
+    for assignment in shlex.split(script):
+        if assignment.startswith("IMAGE_VARIABLES="):
+            for word in shlex.split(assignment.partition("=")[2]):
+                name, _, value = word.partition("=")
+                is_public_key = re.search("GPG|PGP", name)
+                if masking.is_secret(name, value) and not is_public_key:
+                    yield f"the variable {name}"

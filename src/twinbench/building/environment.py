@@ -9,13 +9,13 @@ from twinbench.core import assets, command_line
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Reporter
 from twinbench.model import base, lock, manifest, suite_file
-from twinbench.model.address import Address
+from twinbench.model.base import Address
 from twinbench.model.lock import COMPOSER, Lock
 from twinbench.model.manifest import Manifest
 from twinbench.model.suite import Suite
-from twinbench.sources.own import edits, notes
-from twinbench.sources.own.survey import Survey, survey
 from twinbench.store.workspace import Workspace
+from twinbench.work import image_files
+from twinbench.work.image_files import Survey, survey
 
 DEFAULT = "alpine"
 
@@ -46,7 +46,7 @@ class Environment:
         return self._surveys[composer]
 
     def note_what_it_lacks(self, locked: Lock, reporter: Reporter) -> None:
-        for note in notes.about_lock(self.own_files(locked.composer), locked):
+        for note in image_files.about_lock(self.own_files(locked.composer), locked):
             reporter.note(note)
 
     def base_address(self) -> Address | None:
@@ -57,7 +57,7 @@ class Environment:
 
     def store_inputs(self, locked: Lock, workspace: Workspace) -> None:
         """Stores those that only the manifest leads to: the user's files and an imported base."""
-        edits.store_inputs(self.own_files(locked.composer), locked, workspace.store)
+        image_files.store_inputs(self.own_files(locked.composer), locked, workspace.store)
         if address := self.base_address():
             from twinbench.sources.imported import refetch
 
@@ -85,7 +85,7 @@ class Environment:
             changes.append("`arch`")
         if not changes and self._has_base_changed(locked):
             changes.append(f"the base {self.manifest.base.version}")
-        return changes + edits.edited(self.own_files(locked.composer), locked)
+        return changes + image_files.edited(self.own_files(locked.composer), locked)
 
     def _has_base_changed(self, locked: Lock) -> bool:
         """An imported base can be gigabytes, so it is hashed only once for each lock."""

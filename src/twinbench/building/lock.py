@@ -2,25 +2,24 @@
 
 import msgspec
 
-from twinbench.building import provenance
+from twinbench.building import overlay, provenance
 from twinbench.building.compose import compose
 from twinbench.building.environment import Environment
 from twinbench.building.lock_check import refuse_if_inconsistent
 from twinbench.core.errors import TwinbenchError
 from twinbench.image.cache import ImageCache
 from twinbench.model import jsonfile
-from twinbench.model.lock import File, GoModule, Image, Lock, composer_for
+from twinbench.model.lock import File, GoModule, ImageDigest, Lock, composer_for
 from twinbench.model.suite import MODULES
-from twinbench.sources import overlay
 from twinbench.sources.catalog import DISTROS
 from twinbench.sources.distro import Resolution
-from twinbench.sources.go import gomod, project, toolchain
+from twinbench.sources.go import gomod, toolchain
 from twinbench.sources.go.modules import Proxy
-from twinbench.sources.go.project import Project
 from twinbench.sources.imported import resolver as imported
-from twinbench.sources.own import notes, pins
-from twinbench.store.pace import download_each
+from twinbench.store.mirrors import download_each
 from twinbench.store.workspace import DOWNLOADS, Workspace
+from twinbench.work import go_project, image_files
+from twinbench.work.go_project import Project
 
 
 def _old_lock(env: Environment, update: bool) -> Lock | None:
@@ -36,7 +35,7 @@ def _old_lock(env: Environment, update: bool) -> Lock | None:
 
 def _note_what_is_left_out(env: Environment, old: Lock | None, workspace: Workspace) -> None:
     kept = old if old and not env.changes_since(old) else None
-    for note in notes.about_folders(env.own_files(composer_for(old)), kept):
+    for note in image_files.about_folders(env.own_files(composer_for(old)), kept):
         workspace.reporter.note(note)
 
 
@@ -90,15 +89,15 @@ def _draft(env: Environment, workspace: Workspace, old: Lock | None) -> Lock:
     manifest, arch = env.manifest, old.arch if old else env.arch
     workspace.home.claim()
     own = env.own_files(composer_for(old))
-    files = (*_shipped(env, old), *pins.pin(own, workspace.store))
-    projects = [own.projects.get(m.name) or project.shipped(m, files) for m in manifest.modules]
+    files = (*_shipped(env, old), *image_files.pin(own, workspace.store))
+    projects = [own.projects.get(m.name) or go_project.shipped(m, files) for m in manifest.modules]
     builds = tuple(one.build([file.image_path for file in files]) for one in projects)
     sums = {item for one in projects for item in _sums(one, env)}
 
     chosen = _resolve(env, workspace, old)
     draft = Lock(
         composer=composer_for(old),
-        image=Image("0" * 64, 0),
+        image=ImageDigest("0" * 64, 0),
         arch=arch,
         manifest=manifest,
         base=chosen.base,

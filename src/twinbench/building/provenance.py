@@ -17,7 +17,7 @@ from twinbench.model.lock import Lock
 from twinbench.model.sides import Side, SideRequest
 from twinbench.model.suite import Benchmark
 from twinbench.model.work import Work
-from twinbench.sources import stored_work
+from twinbench.work import copies
 
 
 def _mark(digest: str, home: Home) -> Path:
@@ -68,7 +68,7 @@ def _parts(item: Side | SideRequest | Benchmark, home: Home) -> Iterator[object]
         if item.command:
             yield "command", item.command
     # A copy of work has an origin only if it was made from a folder on this machine.
-    if isinstance(item.work, Work) and not stored_work.origin_path(item.work.sha256, home).exists():
+    if isinstance(item.work, Work) and not copies.origin_path(item.work.sha256, home).exists():
         yield "work", item.work.content
 
 

@@ -7,8 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from twinbench import __version__
-from twinbench.image.entries import Entries
-from twinbench.image.tree import Tree
+from twinbench.image.tree import Entries, Tree
 from twinbench.model.arch import ARCHES
 from twinbench.model.lock import Lock
 from twinbench.sources.imported import contents

@@ -20,7 +20,7 @@ _ADDRESS = re.compile(
 _FORM = "Write each like name, user@name:port or label=name, with commas or lines between them."
 
 
-class Address(msgspec.Struct, frozen=True):
+class SshAddress(msgspec.Struct, frozen=True):
     """What is not given here comes from the user's SSH settings."""
 
     name: str
@@ -28,7 +28,7 @@ class Address(msgspec.Struct, frozen=True):
     port: int = 0
 
     @classmethod
-    def parse(cls, text: str) -> "Address":
+    def parse(cls, text: str) -> "SshAddress":
         match = _ADDRESS.fullmatch(text)
         if not match:
             raise BadValueError(f"{text!r} is not a host", _FORM)
@@ -38,7 +38,7 @@ class Address(msgspec.Struct, frozen=True):
 
 class Host(msgspec.Struct, frozen=True):
     name: str  # as typed, for messages. No shared file holds it
-    address: Address
+    address: SshAddress
     label: str = ""  # the name that the user chose for shared files
 
 
@@ -69,7 +69,7 @@ def _lines(value: str) -> Iterator[tuple[str, str]]:
 
 def _host(entry: str, earlier: Sequence[Host]) -> Host:
     label, is_labelled, name = (part.strip() for part in entry.rpartition("="))
-    host = Host(name, Address.parse(name), values.label(label) if is_labelled else "")
+    host = Host(name, SshAddress.parse(name), values.label(label) if is_labelled else "")
     if any(other.address == host.address for other in earlier):
         raise BadValueError(f"{name} is named twice", "Name each host once.")
     if host.label and any(other.label == host.label for other in earlier):

@@ -18,12 +18,11 @@ from twinbench.fleet import order, protocol
 from twinbench.fleet.hosts import Host
 from twinbench.fleet.order import PackedExperiment
 from twinbench.model import FORMAT
-from twinbench.model.budget import Budget
-from twinbench.model.choice import Choice
+from twinbench.model.options import BenchOptions, Budget
 from twinbench.results import run as runs_on_disk
 
 
-class Member(msgspec.Struct):
+class HostRun(msgspec.Struct):
     host: Host
     run: protocol.RunId
     host_id: str = ""  # empty until the host has answered
@@ -33,10 +32,10 @@ class Member(msgspec.Struct):
 class Roster(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     results: Path
-    choice: Choice  # with the names of the user's files
+    options: BenchOptions = msgspec.field(name="choice")  # with the names of the user's files
     experiment: PackedExperiment
     budget: Budget
-    members: list[Member]
+    members: list[HostRun]
 
     def path(self, home: Home) -> Path:
         return _folder(home) / f"{self.members[0].run}.json"
@@ -50,14 +49,14 @@ def _folder(home: Home) -> Path:
     return home.root / "rosters"
 
 
-def members(hosts: Sequence[Host], results: Path) -> list[Member]:
+def members(hosts: Sequence[Host], results: Path) -> list[HostRun]:
     """The controller names the runs. Hosts that start in the same second could pick one name."""
     now = time.strftime(runs_on_disk.ID_TIME)
     names: set[str] = set()
     while len(names) < len(hosts):
         if not (results / (name := f"{now}-{files.unique_name()[:4]}")).exists():
             names.add(name)
-    return [Member(host, name) for host, name in zip(hosts, sorted(names), strict=True)]
+    return [HostRun(host, name) for host, name in zip(hosts, sorted(names), strict=True)]
 
 
 def find(run: str | Path, home: Home) -> Roster | None:

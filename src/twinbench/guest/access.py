@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from twinbench.core import privacy
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest.tcp_peer import TcpPeer
-from twinbench.model import uses
+from twinbench.model import suite
 from twinbench.model.suite import Benchmark
 
 MOUNT_POINT = "$T/shared"
@@ -18,8 +18,8 @@ _FILESYSTEM = f"""$BB awk -v at={MOUNT_POINT} '$2 == at {{ print "{FILESYSTEM_FI
     /proc/$$/mounts >>$T/facts"""
 # What runs on every backend before and after its own lines.
 _AROUND = {
-    uses.SHARED_FOLDER: (f"$BB mkdir -p {MOUNT_POINT}", _FILESYSTEM),
-    uses.CONTAINERS: ("", f"{_CONTAINER_PROGRAM} 1"),
+    suite.SHARED_FOLDER: (f"$BB mkdir -p {MOUNT_POINT}", _FILESYSTEM),
+    suite.CONTAINERS: ("", f"{_CONTAINER_PROGRAM} 1"),
 }
 
 
@@ -44,7 +44,7 @@ class Access:
     start_seconds: float | None = None
 
     def set_up(self, used: Collection[str]) -> Iterator[str]:
-        for use in uses.ALL:
+        for use in suite.ALL:
             before, after = _AROUND.get(use, ("", ""))
             lines = "\n".join(filter(None, (before, self.set_ups.get(use), after)))
             if use in used and lines:
@@ -54,23 +54,23 @@ class Access:
 
     def variables(self, item: Benchmark, number: int, mark: str) -> str:
         """Assignments for the steps of the boot's task `number`, where `$side` is the side."""
-        if item.uses == uses.SHARED_FOLDER:
+        if item.uses == suite.SHARED_FOLDER:
             return f"SHARED={MOUNT_POINT}/{number}-$side"
-        if item.uses == uses.TCP and (peer := self.tcp_peer):
+        if item.uses == suite.TCP and (peer := self.tcp_peer):
             return shlex.quote(f"TWINBENCH_TCP={peer.guest_address} {peer.port} {peer.key} {mark}")
         return ""
 
 
 def programs_for(item: Benchmark) -> tuple[str, ...]:
     """Those that it needs, and those that find out whether the guest has what it uses."""
-    return (*item.needs, _CONTAINER_PROGRAM) if item.uses == uses.CONTAINERS else item.needs
+    return (*item.needs, _CONTAINER_PROGRAM) if item.uses == suite.CONTAINERS else item.needs
 
 
 def with_access(item: Benchmark, number: int, sides: int, takes: list[str]) -> list[str]:
     """The lines that take a task's samples, with what its benchmark uses."""
-    if item.uses == uses.SHARED_FOLDER:
+    if item.uses == suite.SHARED_FOLDER:
         folders = " ".join(f"{MOUNT_POINT}/{number}-{side}" for side in range(sides))
         return [f"$BB mkdir {folders}", *takes, f"$BB rm -rf {folders}"]
-    if item.uses == uses.TCP:  # the guest's program writes a record of its own when it listens
+    if item.uses == suite.TCP:  # the guest's program writes a record of its own when it listens
         return [f"{take} 9>&1" for take in takes]
     return takes

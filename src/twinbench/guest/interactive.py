@@ -4,8 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from twinbench.guest import script
-from twinbench.guest.script import RUNNER, SCRATCH, STEPS
-from twinbench.guest.work_copies import WorkCopies
+from twinbench.guest.script import RUNNER, SCRATCH, STEPS, WorkCopies
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 

@@ -13,8 +13,8 @@ import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from twinbench.model import masking, shell_syntax
-from twinbench.model.shell_syntax import Command
+from twinbench.model import masking, shell
+from twinbench.model.shell import ShellCommand
 
 _SIGPIPE = 141
 _NOT_RUN = (126, 127)
@@ -41,14 +41,14 @@ fi"""
 
 
 class _Outline(NamedTuple):
-    commands: list[Command]
+    commands: list[ShellCommand]
     lenient: set[int]  # the indexes of the commands under `set +e`
     problem: str
 
 
 @functools.lru_cache(maxsize=256)
 def _outline(script: str) -> _Outline:
-    commands, _, _, problem = shell_syntax.scan(script)
+    commands, _, _, problem = shell.scan(script)
     # What a function does is tested too, if a call of that function is.
     called: set[str] = set()
     while more := {c.words[0] for c in commands if c.is_tested and c.words} - called:
@@ -64,7 +64,7 @@ def _outline(script: str) -> _Outline:
     return _Outline(commands, lenient, problem)
 
 
-def _fine_statuses(command: Command) -> tuple[int, ...]:
+def _fine_statuses(command: ShellCommand) -> tuple[int, ...]:
     names = (word.rpartition("/")[2] for word in command.words)
     program = next((name for name in names if name not in _PREFIXES), "")
     answers = _ANSWERS_OF_TIMEOUT if program == "timeout" else _ANSWERS.get(program, ())

@@ -13,12 +13,100 @@ from typing import Literal, NamedTuple
 from twinbench.core import files, limits
 from twinbench.guest import fingerprint, pipelines
 from twinbench.guest.access import Access, programs_for, with_access
-from twinbench.guest.toolbox import Toolbox, tool_field
-from twinbench.guest.work_copies import Built, WorkCopies
-from twinbench.model import masking
+from twinbench.model import masking, work
+from twinbench.model.run_data import Fingerprint
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 from twinbench.model.work import Work
+
+# --------------------------------------------------------------------------------------------------
+# What a boot compiled and hashed, kept for later boots of an image that cannot change.
+
+
+LIBC_FIELDS = ("libc", "tool.libc", "tool.glibc")
+
+
+def tool_field(program: str) -> str:
+    return f"tool.{program.rpartition('/')[2]}"
+
+
+@dataclass
+class Toolbox:
+    programs: dict[str, str] = field(default_factory=dict)  # by name, in base64
+    facts: Fingerprint = field(default_factory=dict)  # the tools' hashes, and the libc
+    go_versions: dict[frozenset[tuple[str, str]], str] = field(default_factory=dict)
+
+    @staticmethod
+    def go_key(side: Side) -> frozenset[tuple[str, str]]:
+        """A side's variables may choose another Go."""
+        return frozenset(side.env.items())
+
+
+# --------------------------------------------------------------------------------------------------
+# The part of a guest's script that gives each side fresh copies of its work.
+#
+# The backend shows the archives to the guest, each under its hash, and starts the script with
+# `archives_in`. A side's working folder always has the same path. Where its benchmarks use several
+# folders of work, those that are not in use wait beside it.
+
+
+# By a side's name and a folder of work: that folder after the side's builds.
+Built = Mapping[tuple[str, Work | None], Work]
+
+
+def archives_in(folder: str) -> str:
+    return f"ARCHIVES={shlex.quote(folder)}\n"
+
+
+class WorkCopies:
+    def __init__(
+        self,
+        sides: Sequence[Side],
+        folders: Sequence[str],
+        benchmarks: Sequence[Benchmark],
+        built: Built,
+    ) -> None:
+        """`folders` are the sides' own. `benchmarks` are in the order in which they run."""
+        self._used = {
+            folder: [
+                built.get((side.name, used), used)
+                for used in [work.used(side, item) for item in benchmarks] or [side.work]
+            ]
+            for side, folder in zip(sides, folders, strict=True)
+        }
+
+    def works(self) -> list[Work]:
+        found = {one.sha256: one for used in self._used.values() for one in used if one}
+        return list(found.values())
+
+    def unpack(self, on_failure: str) -> Iterator[str]:
+        """`on_failure` is a command. It finds the cause in $T/log."""
+        for folder, used in self._used.items():
+            for one in dict.fromkeys(used):
+                target = f"{folder}/work" if one == used[0] else _waiting(folder, used, one)
+                if one != used[0]:
+                    yield f"$BB mkdir {target}"
+                if one:
+                    unpacking = f'$BB tar -x -C {target} <"$ARCHIVES/{one.sha256}"'
+                    yield f"{{ {unpacking}; }} 2>$T/log || {on_failure}"
+        if self.works():  # or else the kernel would write them to the disk during a sample
+            yield "$BB sync -f $SCRATCH 2>/dev/null || $BB sync"
+
+    def switch(self, before: int, position: int) -> Iterator[str]:
+        """What to do between the benchmarks at these positions."""
+        for folder, used in self._used.items():
+            if used[position] != used[before]:
+                yield f"$BB mv {folder}/work {_waiting(folder, used, used[before])}"
+                yield f"$BB mv {_waiting(folder, used, used[position])} {folder}/work"
+
+
+def _waiting(folder: str, used: list[Work | None], one: Work | None) -> str:
+    return f"{folder}/waiting-{used.index(one)}"
+
+
+# --------------------------------------------------------------------------------------------------
+# The script for one boot. Whatever came from a file reaches the shell only inside quotes.
+
 
 SCRATCH = "/var/twinbench"
 WORK = f"{SCRATCH}/work"  # the top of a side's copy of its work
@@ -74,7 +162,7 @@ class KnownFailure(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class BootJob:
     """What one boot does."""
 
     side: Side
@@ -100,7 +188,7 @@ class Job:
     digests_output: bool = False
     times_in_hundredths: bool = False  # in an image without gcc
     # Only samples run the user's text untouched. See errands.py and trial.sh for the others.
-    purpose: Literal["samples", "errand", "trial"] = "samples"
+    purpose: Literal["samples", "unmeasured", "trial"] = "samples"
     keeps_warm_up_from: float = 0  # in a trial: the seconds from which one is worth keeping
     # By the names of a side and a benchmark: the archive that stands for its warm-up, and the
     # failure that stands for its samples.

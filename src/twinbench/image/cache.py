@@ -3,17 +3,125 @@
 import contextlib
 import gzip
 import hashlib
-from collections.abc import Iterator
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, cast
 
-from twinbench.core import compression, files
+from twinbench.core import compression, files, limits, tar
 from twinbench.core.errors import ArchiveError, TwinbenchError
 from twinbench.core.home import Home
-from twinbench.core.reporter import Reporter
-from twinbench.image import entries, writer
-from twinbench.image.entries import Entries
-from twinbench.model.lock import Image, Lock
+from twinbench.core.reporter import Advance, Reporter
+from twinbench.core.tar import Kind
+from twinbench.image import tree
+from twinbench.image.tree import Entries, Node, from_bytes
+from twinbench.model.lock import ImageDigest, Lock
+
+# --------------------------------------------------------------------------------------------------
+# The one tar writer. Reading, hashing and writing overlap, in a few megabytes of memory.
+
+
+_BUFFER = 2 * limits.MIB
+_BUFFERS = 5
+_UNSAVED = 256 * limits.MIB  # how far a disk may fall behind before its pages stay in memory
+
+
+def write(
+    nodes: Entries, out: Callable[[memoryview], object], advance: Advance = lambda amount: None
+) -> ImageDigest:
+    """Writes entries sorted by their names' bytes, and returns the tar's identity."""
+    digest, size = hashlib.sha256(), 0
+    jobs: deque[Future[object]] = deque()  # two for each buffer that is still in use
+    with ThreadPoolExecutor(1) as hashing, ThreadPoolExecutor(1) as writing:
+        for chunk in _chunks(nodes):
+            jobs += writing.submit(out, chunk), hashing.submit(digest.update, chunk)
+            size += len(chunk)
+            advance(len(chunk))
+            while len(jobs) > 2 * (_BUFFERS - 1):  # the oldest buffer is filled next
+                jobs.popleft().result()
+    for job in jobs:
+        job.result()
+    return ImageDigest(digest.hexdigest(), size)
+
+
+def _in_byte_order(path: str) -> str:
+    """A key that sorts as the path's bytes do, and that costs no memory for most paths."""
+    return path if path.isascii() else tar.encode(path).decode("latin-1")
+
+
+def _pieces(nodes: Entries) -> Iterator[bytes | Node]:
+    first_names: dict[Node, str] = {}
+    pad = b""
+    for path in sorted(nodes, key=_in_byte_order):
+        node = nodes[path]
+        kind, size, link = node.kind, node.size, node.link
+        if kind is Kind.FOLDER:
+            path = f"{path or '.'}/"
+        elif kind is Kind.FILE and (first := first_names.setdefault(node, path)) != path:
+            kind, size, link = Kind.HARD_LINK, 0, first
+        yield pad + tar.header(path, kind, size, node.mode, (node.uid, node.gid), link)
+        pad = bytes(tar.padding(size))
+        if size:
+            yield node
+    yield pad + tar.END
+
+
+def _chunks(nodes: Entries) -> Iterator[memoryview]:
+    """Whole buffers, and then the rest.
+
+    They are reused in turn, so the caller must have finished with one before it comes up again.
+    """
+    buffers = [memoryview(bytearray(_BUFFER)) for _ in range(_BUFFERS)]
+    used = 0
+    for piece in _pieces(nodes):
+        if isinstance(piece, bytes):
+            if used + len(piece) <= _BUFFER:
+                buffers[0][used : used + len(piece)] = piece
+                used += len(piece)
+                continue
+            piece = from_bytes(piece)
+        source, left = cast(Any, piece.file), piece.size
+        source.seek(piece.offset)
+        while left:
+            if used == _BUFFER:
+                yield buffers[0]
+                buffers, used = [*buffers[1:], buffers[0]], 0
+            count = source.readinto(buffers[0][used : used + left])
+            if not count:
+                raise ArchiveError("a scratch file was cut short", "Run the command again.")
+            used += count
+            left -= count
+    yield buffers[0][:used]
+
+
+@contextlib.contextmanager
+def to_disk(path: Path, about: int) -> Iterator[Callable[[memoryview], None]]:
+    """Writes a file of `about` that many bytes.
+
+    Linux is told to save each part at once and then to drop it from memory. Reusing a few pages
+    costs far less than filling the page cache, and little is left to save during a benchmark.
+    """
+
+    def write_chunk(chunk: memoryview) -> None:
+        file.write(chunk)
+        if sys.platform == "linux":
+            start = max(0, file.tell() - _UNSAVED)
+            with contextlib.suppress(OSError):  # not every file system can
+                os.posix_fadvise(file.fileno(), start, _UNSAVED, os.POSIX_FADV_DONTNEED)
+
+    with path.open("wb") as file:
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                os.posix_fallocate(file.fileno(), 0, about)
+        yield write_chunk
+        file.truncate()
+
+
+# --------------------------------------------------------------------------------------------------
+# Finished images under TWINBENCH_HOME.
 
 
 class ImageCache:
@@ -26,10 +134,10 @@ class ImageCache:
         self._home = home
         self._reporter = reporter
 
-    def path(self, image: Image) -> Path:
+    def path(self, image: ImageDigest) -> Path:
         return self._home.images / f"{image.sha256}.tar"
 
-    def has(self, image: Image) -> bool:
+    def has(self, image: ImageDigest) -> bool:
         path = self.path(image)
         try:
             return path.with_suffix(".stamp").read_bytes() == _stamp(path)
@@ -46,17 +154,17 @@ class ImageCache:
     def _proof(self, lock: Lock) -> Path:
         return self._home.images / f"{lock.image.sha256}-{lock.recipe()[:32]}.stamp"
 
-    def write(self, nodes: Entries) -> tuple[Image, Path]:
+    def write(self, nodes: Entries) -> tuple[ImageDigest, Path]:
         """Writes a tar to a scratch file, for `keep` to put in the cache."""
         partial = self._home.scratch("image")
         total = sum(node.size + 768 for node in set(nodes.values()))  # near enough
         with (
-            writer.to_disk(partial, total) as out,
+            to_disk(partial, total) as out,
             self._reporter.progress("Writing", total) as advance,
         ):
-            return writer.write(nodes, out, advance), partial
+            return write(nodes, out, advance), partial
 
-    def keep(self, image: Image, partial: Path) -> None:
+    def keep(self, image: ImageDigest, partial: Path) -> None:
         if self.has(image):  # another build was quicker, and someone may be reading its file
             partial.unlink()
             return
@@ -66,14 +174,14 @@ class ImageCache:
         files.replace(partial, path)
         path.with_suffix(".stamp").write_bytes(stamp)
 
-    def discard(self, image: Image) -> None:
+    def discard(self, image: ImageDigest) -> None:
         self.path(image).with_suffix(".stamp").unlink(missing_ok=True)
 
-    def checked(self, image: Image) -> Path:
+    def checked(self, image: ImageDigest) -> Path:
         self._require(image, files.sha256_of(self.path(image)))
         return self.path(image)
 
-    def export(self, image: Image, target: Path) -> None:
+    def export(self, image: ImageDigest, target: Path) -> None:
         """Copies the tar out, as gzip if the name ends in `.wsl`, `.gz` or `.tgz`."""
         digest = hashlib.sha256()
         with contextlib.ExitStack() as stack:
@@ -89,7 +197,7 @@ class ImageCache:
                     advance(len(chunk))
             self._require(image, digest.hexdigest())
 
-    def _require(self, image: Image, found: str) -> None:
+    def _require(self, image: ImageDigest, found: str) -> None:
         if found != image.sha256:
             self.discard(image)
             raise TwinbenchError(
@@ -107,4 +215,4 @@ def _stamp(path: Path) -> bytes:
 def image_entries(path: Path) -> Iterator[Entries]:
     """An image's entries, with their content readable inside the `with` block."""
     with path.open("rb") as file:
-        yield {name: node for name, node, _ in entries.members(file, 0, path.stat().st_size)}
+        yield {name: node for name, node, _ in tree.members(file, 0, path.stat().st_size)}

@@ -1,10 +1,159 @@
 """The image's file tree, merged in memory. Its rules are part of every composer."""
 
-from collections.abc import Callable, Iterable, Mapping
+import hashlib
+import io
+import re
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Self
 
-from twinbench.core.errors import TwinbenchError
+from twinbench.core import compression, limits, tar
+from twinbench.core.errors import ArchiveError, TwinbenchError
 from twinbench.core.tar import Kind
-from twinbench.image.entries import Entries, Node
+
+# --------------------------------------------------------------------------------------------------
+# What every source hands the composer: entries, with their content in a temporary file.
+
+
+_UNSAFE = re.compile(r"[\x00-\x1f]|^/|(?:^|/)\.\.(?:/|$)")
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """A file, folder or symlink. Hard links are two paths with one node."""
+
+    kind: Kind
+    mode: int
+    uid: int = 0
+    gid: int = 0
+    link: str = ""
+    size: int = 0
+    file: IO[bytes] | None = None
+    offset: int = 0
+
+    def read(self, limit: int = limits.CONTROL_BYTES) -> bytes:
+        if self.size > limit:
+            raise ArchiveError(f"a control file is larger than the limit of {limits.show(limit)}")
+        return b"".join(self.chunks())
+
+    def part(self, start: int, size: int) -> bytes:
+        """Fewer bytes come back where the content ends sooner."""
+        if self.file is None or start >= self.size:
+            return b""
+        self.file.seek(self.offset + start)
+        return b"".join(compression.stored(self.file, min(size, self.size - start)))
+
+    def digest(self, algorithm: str = "sha256") -> str:
+        digest = hashlib.new(algorithm)
+        for chunk in self.chunks():
+            digest.update(chunk)
+        return digest.hexdigest()
+
+    def chunks(self) -> Iterator[bytes]:
+        if self.file:
+            self.file.seek(self.offset)
+            yield from compression.stored(self.file, self.size)
+
+
+Entries = dict[str, Node]
+
+
+def from_bytes(content: bytes, mode: int = 0o644) -> Node:
+    return Node(Kind.FILE, mode, size=len(content), file=io.BytesIO(content))
+
+
+def clean_path(name: str) -> str:
+    """A path inside the image, without `./` or a last `/`. The root is the empty string."""
+    if _UNSAFE.search(name):
+        raise ArchiveError(f"the entry {name!r} leaves the image's root or has a control character")
+    if len(name) > limits.PATH_BYTES:
+        raise ArchiveError(f"an entry's name is longer than {limits.PATH_BYTES} bytes")
+    path = name.removeprefix("./").rstrip("/")
+    if "//" in path or "./" in path or path.endswith(".") or path.startswith("/"):
+        path = "/".join(part for part in path.split("/") if part not in ("", "."))
+    return path
+
+
+def members(file: IO[bytes], start: int, end: int) -> Iterator[tuple[str, Node, tar.Member]]:
+    """An archive's entries. Device nodes are left out: every backend mounts its own /dev."""
+    files: Entries = {}
+    for member in tar.scan(file, start, end):
+        path = clean_path(member.name)
+        if member.kind is Kind.HARD_LINK:
+            node = files.get(clean_path(member.link))
+            if node is None:
+                raise ArchiveError(f"the hard link {path!r} has no earlier file as its target")
+        else:
+            node = Node(member.kind, member.mode, member.uid, member.gid)
+        if member.kind is Kind.FILE:
+            node.file, node.offset, node.size = file, member.offset, member.size
+        elif member.kind is Kind.SYMLINK:
+            if not 0 < len(member.link) <= limits.PATH_BYTES:
+                raise ArchiveError(f"the symlink {path!r} has no usable target")
+            node.link, node.mode = member.link, 0o777
+        if path and member.kind is not Kind.DEVICE:
+            if node.kind is not Kind.FOLDER:
+                files[path] = node
+            yield path, node, member
+
+
+class Spool:
+    """Decompressed archives, in one temporary file for each thread. A kill leaves none behind."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._files: dict[threading.Thread, IO[bytes]] = {}
+        self._count = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for file in list(self._files.values()):
+            file.close()
+
+    def append(self, chunks: Iterable[bytes]) -> tuple[IO[bytes], int, int]:
+        """Saves bytes, and returns the file that holds them, their start and their end."""
+        thread = threading.current_thread()
+        if thread not in self._files:
+            self._files[thread] = tempfile.TemporaryFile(buffering=0, dir=self._folder)  # noqa: SIM115
+        file = self._files[thread]
+        start = file.seek(0, 2)
+        for chunk in chunks:
+            view = memoryview(chunk)
+            while view:
+                view = view[file.write(view) :]
+        return file, start, file.tell()
+
+    def members(self, chunks: Iterable[bytes], size: int) -> Iterator[tuple[str, Node, tar.Member]]:
+        """Saves a tar that was `size` bytes when compressed, and lists its entries."""
+        limited = compression.capped(chunks, compression.expansion_limit(size))
+        for member in members(*self.append(limited)):
+            self._count += 1
+            if self._count > limits.ENTRIES:
+                raise ArchiveError(f"the image would have more than {limits.ENTRIES:,} entries")
+            yield member
+
+    def entries(self, chunks: Iterable[bytes], size: int) -> Entries:
+        return {path: node for path, node, _ in self.members(chunks, size)}
+
+    def gzipped(self, path: Path) -> Entries:
+        """The entries of a .tar.gz file."""
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            return self.entries(compression.gzip_members(file, size), size)
+
+    def file(self, chunks: Iterable[bytes], mode: int = 0o644) -> Node:
+        file, start, end = self.append(chunks)
+        return Node(Kind.FILE, mode, size=end - start, file=file, offset=start)
+
+
+# --------------------------------------------------------------------------------------------------
+# The image's file tree, merged in memory. Its rules are part of every composer.
+
 
 # Given a path and the two packages that both have it, names the one that keeps it, or neither.
 Referee = Callable[[str, str, str], str | None]

@@ -7,18 +7,26 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from twinbench import backends
+from twinbench.building.environment import Environment
 from twinbench.core import limits
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.home import Home
 from twinbench.core.parallel import for_each
 from twinbench.core.privacy import hide_passwords
 from twinbench.core.reporter import Reporter
+from twinbench.fleet import controller, remote
+from twinbench.fleet.hosts import Host, parse
+from twinbench.fleet.protocol import Findings
 from twinbench.model.manifest import Manifest, host_arch
 from twinbench.sources.alpine import base_path
 from twinbench.sources.debian import system
-from twinbench.sources.debian.index_reader import IndexReader
+from twinbench.sources.debian.release import IndexReader
 from twinbench.sources.go import toolchain
 from twinbench.store.workspace import Workspace
+
+# --------------------------------------------------------------------------------------------------
+# Checking the host.
+
 
 _ENOUGH_DISK = 6 * limits.GIB
 
@@ -98,3 +106,38 @@ def _mirrors(manifest: Manifest, workspace: Workspace) -> Iterator[tuple[str, Ca
         yield f"{manifest.base.distro} mirror", debian
     if manifest.go:
         yield "go mirror", partial(serves, "go", toolchain.archive_name(manifest.go.version, arch))
+
+
+# --------------------------------------------------------------------------------------------------
+# `doctor --hosts`: what each host lacks for `bench --hosts`, and how to add it.
+
+
+def examine_hosts(names: str, env: Environment, backend: str | None) -> list[Finding]:
+    hosts = parse([names])
+    locked = env.saved_lock()
+    arch = locked.arch if locked else env.arch
+    names_by_id: dict[str, str] = {}
+
+    def of(host: Host) -> list[Finding]:
+        try:
+            with remote.opened(host) as answering:
+                greeting = answering.greeting
+                answering.require_arch(arch)
+                sent = answering.ask(Findings, "doctor", *filter(None, [backend])).findings
+            if (first := names_by_id.setdefault(greeting.host_id, host.name)) != host.name:
+                raise TwinbenchError(f"it has the same id as {first}", controller.SAME_ID_HINT)
+        except TwinbenchError as error:
+            return [Finding(host.name, error.message, error.hint, blocks=True)]
+        # A backend that is missing matters only if it would be used, and then it blocks.
+        optional = {f"{name} backend" for name in backends.REGISTRY}
+        own = [
+            finding
+            for finding in map(Finding._make, sent)
+            if finding.blocks or not (finding.remedy and finding.subject in optional)
+        ]
+        return [
+            Finding(host.name, f"twinbench {greeting.version} on {greeting.arch} answers over SSH"),
+            *(finding._replace(subject=f"{host.name}, {finding.subject}") for finding in own),
+        ]
+
+    return [finding for found in for_each(of, hosts, len(hosts)) for finding in found]

@@ -4,23 +4,86 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from twinbench.backends.abilities import Upgradable
-from twinbench.core import command_line
+from twinbench.backends.base import Upgradable
+from twinbench.compat import baseline
+from twinbench.core import command_line, limits
 from twinbench.core import limits as bounds
 from twinbench.core.errors import TwinbenchError
-from twinbench.measure import baseline, lifetime, own_work, profiling, resume, schedule
+from twinbench.measure import from_flags, lifetime, profiling, schedule
 from twinbench.measure.experiment import Draft, Experiment
-from twinbench.measure.open_rows import OpenRows
-from twinbench.measure.progress import duration
-from twinbench.measure.sampler import Sampler
-from twinbench.measure.tally import Tally
+from twinbench.measure.sampler import Sampler, duration
+from twinbench.measure.schedule import CostModel
 from twinbench.measure.testbed import Testbed
-from twinbench.model.budget import MIN_ROUNDS, Budget, Limits
-from twinbench.model.choice import Choice
+from twinbench.model.options import MIN_ROUNDS, BenchOptions, Budget, Limits
 from twinbench.model.sides import Side
+from twinbench.results import choosing, judging, pooling
 from twinbench.results import run as runs_on_disk
+from twinbench.results.judging import Judgement
+from twinbench.results.pooling import SideResults
 from twinbench.results.run import Run
+from twinbench.stats import verdict
 from twinbench.store.workspace import Workspace
+
+# --------------------------------------------------------------------------------------------------
+# The rows of a `bench` run that more rounds could still settle.
+
+
+_HOPELESS = 0.05  # a chance that is not worth more rounds
+
+
+class OpenRows:
+    """Call it after each round. A row is judged only at the looks that share the error rate."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._costs = CostModel(run, [side.name for side in run.plan.sides])
+        self._compared: Sequence[Run] = ()
+        self._interim_analyses = {count for count, _ in judging.interim_analyses(run.plan)}
+        self._judged: dict[str, int] = {}  # each row's rounds when it was last judged
+        self._open: set[str] = set()
+
+    def __call__(self) -> set[str]:
+        run, plan = self._run, self._run.plan
+        counts = {row: len(self._costs.rounds(row)) for row in run.suite.by_row()}
+        young = {row for row, count in counts.items() if count < plan.budget.rounds}
+        wanted = set(filter(plan.options.includes, counts))
+        if not plan.stops_when_settled:
+            cells = run.by_round().items()
+            working = {row for (_, row), own in cells if any(c.values for c in own.values())}
+            return young | (wanted & working)
+        changed = {row for row in counts.keys() - young if counts[row] != self._judged.get(row)}
+        due = {row for row in changed if counts[row] in self._interim_analyses}
+        if due:
+            self._open = self._unsettled()
+            self._judged |= {row: counts[row] for row in due}
+        return young | (wanted & (self._open | (changed - due)))
+
+    def _unsettled(self) -> set[str]:
+        run, plan = self._run, self._run.plan
+        self._compared = self._compared or choosing.from_folder(run.folder.parent, latest=run).runs
+        results = pooling.from_runs([run if r.plan.id == plan.id else r for r in self._compared])
+
+        def is_measured(side: SideResults) -> bool:
+            return plan.id in side.runs
+
+        def can_be_settled(row: Judgement) -> bool:
+            if row.withheld or (row.evidence and row.ratio and row.ratio.is_at_resolution):
+                return False
+            if any(row.metric.name not in side.rounds for side in (row.baseline, row.side)):
+                return False  # only one side has this benchmark
+            if is_measured(row.baseline) and is_measured(row.side):
+                return True
+            return (
+                row.probability_of_settling(limits.ROUNDS, plan.threshold, is_measured) > _HOPELESS
+            )
+
+        judged = judging.judge(results, plan.threshold)
+        return {r.metric.name for r in judged if r.verdict in verdict.OPEN and can_be_settled(r)}
+
+
+# --------------------------------------------------------------------------------------------------
+# `bench`: all rows on all sides, and then those that are still open.
+
 
 _UNTIL_SETTLED = Budget(max_rounds=bounds.ROUNDS, seconds=60, finishes_rounds=True)
 
@@ -47,7 +110,7 @@ def sample_failure(run: Run) -> TwinbenchError | None:
 def new_budget(limits: Limits, draft: Draft) -> Budget:
     """A bundle's run is repeated with its author's budget, unless the user gives another."""
     is_given = limits.rounds or limits.max_rounds or limits.seconds
-    if draft.choice.is_for_daily_work and len(draft.sides) > 1 and not is_given:
+    if draft.options.is_for_daily_work and len(draft.sides) > 1 and not is_given:
         return limits.over(_UNTIL_SETTLED)
     if draft.authors_runs and not is_given:
         return limits.over(draft.authors_runs[-1].plan.budget)
@@ -56,7 +119,7 @@ def new_budget(limits: Limits, draft: Draft) -> Budget:
 
 def longer_budget(limits: Limits, saved: Budget, run_id: str) -> Budget:
     """A run may be given more rounds or more time, whichever it began with."""
-    resume.refuse_any(
+    lifetime.refuse_any(
         run_id,
         time=limits.seconds and not saved.seconds,
         rounds=limits.rounds and saved.seconds,
@@ -65,24 +128,24 @@ def longer_budget(limits: Limits, saved: Budget, run_id: str) -> Budget:
     return limits.over(saved)
 
 
-def preview(choice: Choice, limits: Limits, workspace: Workspace) -> str:
+def preview(options: BenchOptions, limits: Limits, workspace: Workspace) -> str:
     """What a new run would do. This changes nothing."""
-    if choice.bundle:
-        return f"run the benchmarks of {choice.bundle}"
-    draft = Draft(choice, workspace)
+    if options.bundle:
+        return f"run the benchmarks of {options.bundle}"
+    draft = Draft(options, workspace)
     budget = new_budget(limits, draft)
     sides = [side.name or "the installed system" for side in draft.sides]
-    names = ", ".join(choice.commands or [item.name for item in draft.suite.benchmarks])
-    if copies := " and of ".join(own_work.preview(draft.sides, draft.suite, workspace)):
+    names = ", ".join(options.commands or [item.name for item in draft.suite.benchmarks])
+    if copies := " and of ".join(from_flags.preview(draft.sides, draft.suite, workspace)):
         names += f" in a copy of {copies}"
     return f"run {names} on {', '.join(sides)}, for {_length(budget)}"
 
 
-def start(choice: Choice, limits: Limits, results: Path, workspace: Workspace) -> Outcome:
+def start(options: BenchOptions, limits: Limits, results: Path, workspace: Workspace) -> Outcome:
     if workspace.is_dry:
-        workspace.stop_dry_run(preview(choice, limits, workspace))
+        workspace.stop_dry_run(preview(options, limits, workspace))
     lifetime.check_ready(results, workspace)
-    draft = Draft(choice, workspace)
+    draft = Draft(options, workspace)
     budget, testbed = new_budget(limits, draft), Testbed(workspace, draft.manifest)
     sides = [testbed.resolve(side) for side in draft.sides]
     outcome = measure(draft.built(), sides, budget, results, testbed)
@@ -99,13 +162,13 @@ def measure(
     host_label: str = "",
 ) -> Outcome:
     """`sides` are the experiment's, as this machine has resolved them."""
-    suite = testbed.runnable(experiment.suite, sides, is_bundled=bool(experiment.choice.bundle))
+    suite = testbed.runnable(experiment.suite, sides, is_bundled=bool(experiment.options.bundle))
     plan = runs_on_disk.new_plan(
         run_id,
         sides=tuple(sides),
         budget=budget,
         method=experiment.method,
-        choice=experiment.choice,
+        options=experiment.options,
         host_label=host_label,
     )
     new = Run(results / plan.id, plan, experiment.lock, suite)
@@ -122,29 +185,29 @@ def measure(
         return finish(run, testbed)
 
 
-def go_on(run: Run, asked: Choice | None, budget: Budget, workspace: Workspace) -> Outcome:
+def go_on(run: Run, asked: BenchOptions | None, budget: Budget, workspace: Workspace) -> Outcome:
     """`asked` is None on a host, where the user's files are the controller's."""
     with lifetime.resumed(run, run.plan.sides, asked, budget, workspace) as testbed:
         if asked and asked.label:
             run.update_plan(label=asked.label)
         if asked and asked.profile:
-            run.update_plan(choice=run.plan.choice.amended(Choice(profile=asked.profile)))
+            run.update_plan(options=run.plan.options.amended(BenchOptions(profile=asked.profile)))
         return finish(run, testbed)
 
 
 def finish(run: Run, testbed: Testbed) -> Outcome:
     plan, workspace = run.plan, testbed.workspace
-    tally, open_rows = Tally(run, [side.name for side in plan.sides]), OpenRows(run)
+    costs, open_rows = CostModel(run, [side.name for side in plan.sides]), OpenRows(run)
     with Sampler(run, testbed).working(plan.sides) as sampler:
-        sampler.sample(tally, open_rows)
-    if plan.stops_when_settled and plan.budget.seconds and run.cells():
+        sampler.sample(costs, open_rows)
+    if plan.stops_when_settled and plan.budget.seconds and run.by_round():
         run.update_plan(ran_out=bool(open_rows()))
-    if not run.cells():
+    if not run.by_round():
         raise TwinbenchError(
             "the time was over before any benchmark had ended", "Give more --time."
         )
     profiling.after_rounds(run, testbed)
-    short = [b.name for b in run.suite.benchmarks if tally.count(b) < MIN_ROUNDS]
+    short = [b.name for b in run.suite.benchmarks if costs.count(b) < MIN_ROUNDS]
     if short and plan.budget.seconds:
         longer = "bench", "--resume", run.folder, "--time", f"{2 * plan.budget.seconds:.12g}s"
         workspace.reporter.note(

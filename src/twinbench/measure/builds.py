@@ -8,19 +8,19 @@ import msgspec
 from twinbench.core import compression, limits, privacy, process
 from twinbench.core.errors import TwinbenchError, naming_archive
 from twinbench.core.home import Home
-from twinbench.guest import errands, missing, printed
-from twinbench.guest.task_progress import Step
-from twinbench.guest.work_copies import Built
-from twinbench.measure import machine_faults
+from twinbench.guest import readings, unmeasured
+from twinbench.guest.records import StepResult
+from twinbench.guest.script import Built
+from twinbench.guest.steps import remedy_for_machine_fault, remedy_for_missing_in
 from twinbench.model import work
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 from twinbench.model.work import Work
 from twinbench.results.run import Run
-from twinbench.sources import stored_work
 from twinbench.store.workspace import Workspace
+from twinbench.work import copies
 
-Errand = Callable[[Side, Sequence[Benchmark]], Iterator[Step]]
+UnmeasuredRunner = Callable[[Side, Sequence[Benchmark]], Iterator[StepResult]]
 _TRY_BY_HAND = (
     "A build has only the image's programs, and no network. To try it by hand, open a `shell` "
     "with the same --work or --git."
@@ -43,20 +43,20 @@ class Builds:
             if (found := self._workspace.store.recall(self._receipt(side, used)))
         }
 
-    def make(self, side: Side, errand: Errand) -> None:
+    def make(self, side: Side, run_unmeasured: UnmeasuredRunner) -> None:
         """Builds what is not kept. Sides that differ only in their command share one build."""
         for used, items in self._by_work(side).items():
             store, reporter = self._workspace.store, self._workspace.reporter
             if store.recall(self._receipt(side, used)):
                 continue
             with reporter.progress(f"Building {side.name}", None, ""):
-                built = errand(side, errands.building(items))
+                built = run_unmeasured(side, unmeasured.building(items))
                 steps = (_passed(step, side, self._workspace.home) for step in built)
                 *_, sha256 = [self._stored(step, side) for step in steps if step.attachment]
-            stored_work.record_ignored(sha256, None, self._workspace.home)
+            copies.record_ignored(sha256, None, self._workspace.home)
             store.remember(self._receipt(side, used), sha256)
 
-    def _stored(self, step: Step, side: Side) -> str:
+    def _stored(self, step: StepResult, side: Side) -> str:
         with naming_archive(f"what {side.name} built", "Let the build remove what it can."):
             chunks = compression.capped(step.attached(), 2 * limits.WORK_BYTES)
             return self._workspace.store.add(chunks)[0]
@@ -74,12 +74,12 @@ class Builds:
         return f"build {plan.id} {plan.started} {settings.hexdigest()} {used and used.sha256}"
 
 
-def _passed(step: Step, side: Side, home: Home) -> Step:
+def _passed(step: StepResult, side: Side, home: Home) -> StepResult:
     if not step.failure:
         return step
-    errors = printed.visible(step.errors)
-    said = process.last_lines(errors or printed.visible(step.output), 10)
+    errors = readings.visible(step.errors)
+    said = process.last_lines(errors or readings.visible(step.output), 10)
     message = f"the build of {side.name} failed: {step.failure}\n{privacy.printable(said)}".rstrip()
-    if remedy := machine_faults.remedy(step.failure, said, home):
+    if remedy := remedy_for_machine_fault(step.failure, said, home):
         raise TwinbenchError(message, remedy)
-    raise BuildError(message, missing.remedy_in(errors) or _TRY_BY_HAND)
+    raise BuildError(message, remedy_for_missing_in(errors) or _TRY_BY_HAND)

@@ -13,18 +13,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from twinbench.backends.base import Backend
-from twinbench.building import environment, provenance
+from twinbench.building import environment, overlay, provenance
 from twinbench.core import assets
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.home import Home
-from twinbench.model import manifest, suite_file, uses
-from twinbench.model.choice import Choice
+from twinbench.model import manifest, suite_file
 from twinbench.model.lock import Lock
 from twinbench.model.manifest import Manifest
+from twinbench.model.options import BenchOptions
 from twinbench.model.sides import Side, SideRequest
-from twinbench.model.suite import Benchmark
+from twinbench.model.suite import NEED_CONSENT, Benchmark
 from twinbench.results.run import Run
-from twinbench.sources import overlay
 from twinbench.store.workspace import Workspace
 
 Item = Side | SideRequest | Benchmark
@@ -91,20 +90,20 @@ def to_pass_variables(names: Sequence[str], payload: Payload, workspace: Workspa
         _ask_for_variables(names, _foreign(payload, workspace.home), workspace)
 
 
-def to_use_suite_file(choice: Choice, workspace: Workspace) -> None:
+def to_use_suite_file(options: BenchOptions, workspace: Workspace) -> None:
     """A suite is the user's own if it is in their project: below this folder or the manifest's.
 
     One from anywhere else, such as a folder of downloads, gets their variables only if they agree.
     """
-    if not assets.is_path(choice.suite) or not (path := Path(choice.suite).resolve()).is_file():
+    if not assets.is_path(options.suite) or not (path := Path(options.suite).resolve()).is_file():
         return
     if path.is_relative_to(Path.cwd().resolve()):
         return
-    suite = suite_file.load(choice.suite)
+    suite = suite_file.load(options.suite)
     items = (*suite.standard, *suite.quick)
     names = sorted({name for item in items for name in item.secrets})
-    if names and not path.is_relative_to(environment.find(choice.env or None).folder.resolve()):
-        statement = f"The suite {choice.suite} is not in this folder or in the manifest's"
+    if names and not path.is_relative_to(environment.find(options.env or None).folder.resolve()):
+        statement = f"The suite {options.suite} is not in this folder or in the manifest's"
         foreign = _Foreign(provenance.code_in(items, workspace.home), statement)
         _ask_for_variables(names, foreign, workspace)
 
@@ -124,16 +123,16 @@ def to_reach_host(
     if reason := why_not_built_in(run):
         items: list[Item] = [*sides, *run.suite.benchmarks, *run.suite.picked_from]
         code, recipe = provenance.code_in(items, workspace.home), run.lock.recipe()
-        gifts = " and ".join(uses.NEED_CONSENT[use] for use in used)
+        gifts = " and ".join(NEED_CONSENT[use] for use in used)
         question = f"{reason}, and its guest would get {gifts}. Allow that?"
         _ask_once(question, {recipe, *code}, used, workspace)
 
 
 def why_not_built_in(run: Run) -> str:
     """Returns what in this run may be a stranger's, or "" if only twinbench's own code runs."""
-    if run.plan.choice.bundle:
+    if run.plan.options.bundle:
         return "The image comes from a bundle"
-    if run.plan.choice.env.lower().endswith(".json"):
+    if run.plan.options.env.lower().endswith(".json"):
         return "The image comes from a lock alone"
     if not _holds_only_published_files(run.lock):
         return "The image holds files from neither its distro nor twinbench"

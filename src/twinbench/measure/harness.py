@@ -14,13 +14,14 @@ from typing import NamedTuple
 
 from twinbench.core import limits
 from twinbench.core.errors import BadValueError, TwinbenchError
-from twinbench.guest import long_output, printed, readings
-from twinbench.guest.task_progress import Step
+from twinbench.guest import long_output, readings
+from twinbench.guest.records import StepResult
 from twinbench.model import masking, quantity
 from twinbench.model.run_data import ABSENT
 from twinbench.model.suite import COMMAND, Benchmark, HarnessRow
-from twinbench.results import go_benchmarks, importing, tool_json
-from twinbench.results.samples_file import FileSample, label
+from twinbench.readers import go_benchmarks, json_files
+from twinbench.readers.samples import FileSample, label
+from twinbench.results import importing
 
 # Every line that Go's reader needs holds one of these.
 _GO_WORDS = (b"Benchmark", b"ns/op", b"FAIL", b"Unit ", b"pkg: ", b"goarch: ")
@@ -71,7 +72,7 @@ class Result(NamedTuple):
     value: float | str  # the median of what the process gave, or the reason why there is none
 
 
-def results(step: Step, processors: str) -> dict[str, Result]:
+def results(step: StepResult, processors: str) -> dict[str, Result]:
     """What a run of a benchmark reports of itself, by row. It is empty for a plain command.
 
     `processors` is the side's GOMAXPROCS, which Go adds to each name. Raises BadValueError or
@@ -131,7 +132,7 @@ def _median(values: list[float | str]) -> float | str:
     return errors[0] if errors else statistics.median(map(float, values))
 
 
-def _written_file(step: Step) -> bytes:
+def _written_file(step: StepResult) -> bytes:
     name, data = step.benchmark.results_file, bytearray()
     for chunk in step.attached():
         data += chunk
@@ -146,17 +147,17 @@ def _written_file(step: Step) -> bytes:
     return bytes(data)
 
 
-def _go_text(step: Step) -> str:
+def _go_text(step: StepResult) -> str:
     """Go's benchmark lines in the output, or "" if it has none."""
     chunks = step.whole_output() if step.benchmark.harness_rows else _start_and_end(step)
     text = long_output.lines_with(chunks, _GO_WORDS, limits.SAMPLES_BYTES)
     if events := re.findall(r'(?m)^\{.*"Action":.*\}$', text):  # from `go test -json`
-        text = tool_json.go_text("\n".join(events), "its output")
+        text = json_files.go_text("\n".join(events), "its output")
     has_results = go_benchmarks.has_results(text)
     return text if has_results or ("ns/op" in text and go_benchmarks.has_heading(text)) else ""
 
 
-def _start_and_end(step: Step) -> Iterator[bytes]:
+def _start_and_end(step: StepResult) -> Iterator[bytes]:
     """Of a command that is not known to be a harness, the guest keeps no more than this."""
     with contextlib.suppress(BadValueError):
         yield from step.whole_output()
@@ -164,9 +165,9 @@ def _start_and_end(step: Step) -> Iterator[bytes]:
     yield b"\n" + step.unmasked_output.encode()
 
 
-def unread_harness(step: Step) -> str:
+def unread_harness(step: StepResult) -> str:
     """For a command that twinbench timed: why that time says nothing, or "" if it is sound."""
-    text = printed.visible(f"{step.output}\n{step.errors}")
+    text = readings.visible(f"{step.output}\n{step.errors}")
     for name, sign in _SIGNS.items():
         if sign.search(text):
             return _says_nothing(name, _OTHERS[name][1])
@@ -185,7 +186,7 @@ def _says_nothing(harness: str, remedy: str) -> str:
     return f"it runs {harness}, which fills a fixed time, so its own time says nothing. {remedy}"
 
 
-def with_results(step: Step, processors: str) -> tuple[Step, list[str]]:
+def with_results(step: StepResult, processors: str) -> tuple[StepResult, list[str]]:
     """A sample with its harness's results as its readings, and the names of the results that have
     no row. A timed sample in which a harness ran becomes a failure."""
     item = step.benchmark

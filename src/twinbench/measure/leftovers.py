@@ -8,9 +8,8 @@ listing the guest's files before and after a benchmark, once in each command.
 from collections.abc import Mapping, Sequence
 
 from twinbench.guest import steps
-from twinbench.model.file_use import PLACES, Place, may_read, touches_no_file
 from twinbench.model.sides import Side
-from twinbench.model.suite import Benchmark
+from twinbench.model.suite import PLACES, Benchmark, Place, may_read, touches_no_file
 from twinbench.results.run import Run
 
 
@@ -33,7 +32,7 @@ class Leftovers:
         return self._places.get(_key(side, item.name))
 
     def _may_leave(self, side: Side, item: Benchmark) -> set[Place]:
-        cells = self._run.cells().get((side.name, item.metrics()[0].name), {})
+        cells = self._run.by_round().get((side.name, item.metrics()[0].name), {})
         if cells and steps.is_hang_or_crash(cells[max(cells)].samples[-1].error):  # it may again
             return set()
         known = self._known(side, item)

@@ -1,24 +1,213 @@
 """Beginning a run, or going on with one, with the machine held for it."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from twinbench.backends.abilities import Resident
-from twinbench.building import build
-from twinbench.core import command_line, files
+import msgspec
+
+from twinbench import backends
+from twinbench.backends.base import Resident
+from twinbench.building import build, bundles, environment
+from twinbench.compat import baseline, old_secrets
+from twinbench.core import assets, command_line, files
 from twinbench.core.errors import TwinbenchError
-from twinbench.measure import resume
+from twinbench.measure import from_flags, secret_values
+from twinbench.measure.boots import BootChecks
 from twinbench.measure.testbed import Testbed
-from twinbench.model.budget import Budget
-from twinbench.model.choice import Choice
+from twinbench.model import flags, suite_file, work
+from twinbench.model import sides as sides_file
 from twinbench.model.lock import Lock
+from twinbench.model.options import BenchOptions, Budget
 from twinbench.model.run_data import Plan
-from twinbench.model.sides import Side
-from twinbench.model.suite import Selection
+from twinbench.model.sides import Side, SideRequest
+from twinbench.model.suite import Selection, Suite, narrow
+from twinbench.results import comparable
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
 from twinbench.store.workspace import Workspace
+from twinbench.work.copies import require_stored
+
+# --------------------------------------------------------------------------------------------------
+# Going on with a saved run, unless it would no longer be the same experiment.
+
+
+def refuse_any(run_id: str, **contradicts: object) -> None:
+    """Each keyword is a flag, with whether it asks for something that the run cannot give."""
+    if flag := next((flag for flag, holds in contradicts.items() if holds), None):
+        raise TwinbenchError(
+            f"--{flag.replace('_', '-')} contradicts how run {run_id} began",
+            "Leave it out, or start a new run.",
+        )
+
+
+def check(
+    run: Run, sides: Sequence[Side], asked: BenchOptions | None, workspace: Workspace
+) -> Testbed:
+    """Refuses if what is asked now, the user's files or the machine no longer fit the run."""
+    if run.plan.invalid:
+        raise TwinbenchError(
+            f"run {run.plan.id} is invalid: {run.plan.invalid}", "Start a new run."
+        )
+    testbed = Testbed(workspace, run.lock.manifest)
+    _refuse_contradictions(run, sides, asked or BenchOptions(), testbed)
+    run.check_no_links()
+    checks = BootChecks(run, testbed)
+    for side in (*sides, *run.plan.sides):
+        testbed.resolve(side.as_request(run.lock.manifest.vm))
+        checks.check_unchanged(side, testbed.system(side))
+    if asked is not None:
+        _check_users_files(run, sides, asked, testbed)
+    every_side = [*sides, *run.plan.sides]
+    benchmarks = run.suite.picked_from or run.suite.benchmarks
+    secret_values.read_files_of([run.plan.options], [*every_side, *benchmarks])
+    testbed.admit(run.lock, every_side, benchmarks)
+    if not workspace.is_dry:
+        old_secrets.remove_from(run)
+    return testbed
+
+
+def _check_users_files(
+    run: Run, sides: Sequence[Side], asked: BenchOptions, testbed: Testbed
+) -> None:
+    workspace = testbed.workspace
+    if changed := _changed_subject(run, asked, testbed) or _changed_sides(run, asked, testbed):
+        raise TwinbenchError(
+            f"run {run.plan.id} cannot go on: {changed} changed since it began",
+            "Undo that, or start a new run.",
+        )
+    works = work.needed_by([*sides, *run.suite.benchmarks])
+    require_stored(works, workspace)
+    if names := ", ".join(dict.fromkeys(one.name for one in works)):
+        workspace.reporter.note(f"The run goes on in its own copy of {names}, with no later edits.")
+
+
+def _selects_the_same(run: Run, only: Sequence[str]) -> bool:
+    """Whether --only repeats the run's own, or else selects every benchmark of the run."""
+    if run.plan.options.only:
+        return set(only) == set(run.plan.options.only)
+    try:
+        return narrow(run.suite.benchmarks, only) == run.suite.benchmarks
+    except TwinbenchError:  # it names a benchmark that the run lacks
+        return False
+
+
+def _refuse_contradictions(
+    run: Run, sides: Sequence[Side], asked: BenchOptions, testbed: Testbed
+) -> None:
+    began, measured = run.plan.options, {one.content for one in work.needed_by(run.plan.sides)}
+    refuse_any(
+        run.plan.id,
+        wsl=asked.releases not in ("", began.releases),
+        only=asked.only and not _selects_the_same(run, asked.only),
+        backend=asked.backend not in ("", began.backend)
+        and any(side.backend != asked.backend for side in sides),
+        vm=asked.vm_current and not all(side.vm_current for side in sides),
+        quick=asked.quick and not run.suite.quick,
+        label=asked.label and len(sides) > 1,
+        command=asked.commands not in ((), began.commands),
+        name=asked.names not in ((), began.names),
+        build=asked.build not in ("", began.build),
+        git=asked.git not in ((), began.git) or asked.commits not in ("", began.commits),
+        vary=asked.vary not in ((), began.vary),
+        same_output=asked.same_output and not began.same_output,
+        before=asked.before not in ("", began.before),
+        warmup=asked.warmup not in (None, began.warmup),
+        read=asked.read not in ("", began.read),
+        work=not (began.git or began.commits)
+        and any(testbed.packer.pack(Path(name)).content not in measured for name in asked.work),
+    )
+
+
+def _environment_now(run: Run, asked: BenchOptions) -> environment.Environment | None:
+    began = run.plan.options
+    name = asked.env or assets.still_here(began.env, "env")
+    used_default = run.plan.kind != "explain" and not (began.env or began.bundle)
+    return environment.find(name or None) if (name or used_default) and not asked.bundle else None
+
+
+def suite_now(run: Run, asked: BenchOptions) -> Suite | None:
+    """The run's suite as its file is today, or None if that file is not here."""
+    began = run.plan.options
+    if name := asked.suite or assets.still_here(began.suite, "suite", "suites"):
+        return suite_file.load(name)
+    env = None if began.suite or began.commands else _environment_now(run, asked)
+    return env.suite() if env else None
+
+
+def _changed_subject(run: Run, asked: BenchOptions, testbed: Testbed) -> str | None:
+    """Returns what has changed in the image or the suite since the run began, or None."""
+    now = run
+    if asked.bundle:
+        shared = bundles.receive(Path(asked.bundle), testbed.workspace)
+        now = dataclasses.replace(run, lock=shared.lock)
+    elif env := _environment_now(run, asked):
+        locked = env.fresh_lock()
+        if asked.env and not locked:
+            return "the image"
+        now = dataclasses.replace(run, lock=locked or run.lock)
+    if suite := suite_now(run, asked):
+        names = [item.name for item in run.suite.benchmarks]
+        try:
+            selection = suite.select(run.lock.builds, quick=run.suite.quick, only=names)
+        except TwinbenchError:
+            return "the suite"
+        selection = baseline.with_lengths_of(
+            from_flags.with_build(selection, run.plan.options), run
+        )
+        copies = {item.name: item.work for item in run.suite.benchmarks}
+        packed = tuple(
+            testbed.packer.benchmark(item, run.plan.sides, copies[item.name])
+            for item in selection.benchmarks
+            if item.name in copies
+        )
+        began = {item.name: item.definition() for item in run.suite.benchmarks}
+        if edited := [item.name for item in packed if item.definition() != began[item.name]]:
+            return f"the suite ({', '.join(edited)})"
+        now = dataclasses.replace(now, suite=msgspec.structs.replace(selection, benchmarks=packed))
+    for mismatch in comparable.mismatches(run, now):
+        return (
+            f"the suite ({', '.join(mismatch.rows)})" if mismatch.rows else f"the {mismatch.kind}"
+        )
+    return None
+
+
+def _changed_sides(run: Run, asked: BenchOptions, testbed: Testbed) -> str | None:
+    if not (name := asked.sides or assets.still_here(run.plan.options.sides, "sides", "sides")):
+        return None
+    began, typed = run.plan.options, sides_file.load(name, backends.REGISTRY)
+    if began.vary or began.git:  # each typed side became several, in its order
+        commits = [SideRequest(name="")] * max(len(began.git), 1)
+        for variants in (
+            commits,
+            *(flags.convert("vary", v, from_flags.sweep_sides) for v in began.vary),
+        ):
+            typed = from_flags.crossed(typed, variants or [])
+    if len(typed) != len(run.plan.sides):
+        return "the number of sides"
+    for item, side in zip(typed, run.plan.sides, strict=True):
+        # A `debian:` kernel moves with the mirror, so the run keeps the one that it stored.
+        kernel = item.kernel or testbed.backend(side.backend).default_kernel
+        if side.kernel and kernel.startswith("debian:"):
+            item = msgspec.structs.replace(item, pinned={"kernel": side.kernel})
+        if item.work:
+            item = msgspec.structs.replace(item, work=testbed.packer.work_of(item, side.work))
+        elif began.work or began.git or began.bundle:  # the side had its work from there
+            item = msgspec.structs.replace(item, work=side.work)
+        backend = item.backend or side.backend
+        now = testbed.resolve(
+            msgspec.structs.replace(item, backend=backend, vm_current=side.vm_current)
+        )
+        if other := [name for name in now.secrets if now.env[name] != side.env.get(name)]:
+            return f"the value of {', '.join(other)}"
+        if now.settings() != side.settings():
+            return "a side's kernel or settings"
+    return None
+
+
+# --------------------------------------------------------------------------------------------------
+# Beginning a run, or going on with one, with the machine held for it.
 
 
 def require_kind(run: Run, kind: str) -> None:
@@ -57,17 +246,17 @@ def begun(
 
 @contextlib.contextmanager
 def resumed(
-    run: Run, held: Sequence[Side], asked: Choice | None, budget: Budget, workspace: Workspace
+    run: Run, held: Sequence[Side], asked: BenchOptions | None, budget: Budget, workspace: Workspace
 ) -> Iterator[Testbed]:
     """Refuses if it would no longer be the same experiment."""
     if workspace.is_dry:
         with workspace.throwaway(workspace.reporter) as spare:
-            resume.check(run, held, asked, spare)
+            check(run, held, asked, spare)
         workspace.stop_dry_run(f"finish {run.folder}")
     workspace.home.claim()
-    testbed = resume.check(run, held, asked, workspace)
+    testbed = check(run, held, asked, workspace)
     runs_on_disk.check_writable(run.folder)
-    if asked and (suite := resume.suite_now(run, asked)):
+    if asked and (suite := suite_now(run, asked)):
         run.update_suite(run.suite.with_directions_of(suite))
     build.build_locked(run.lock, workspace)
     with testbed.holding(run.lock, held):

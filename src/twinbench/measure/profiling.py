@@ -9,19 +9,18 @@ from typing import NamedTuple
 
 from twinbench.core import command_line, compression, limits, privacy, process
 from twinbench.core.errors import TwinbenchError
-from twinbench.guest import errands, printed
+from twinbench.guest import readings, unmeasured
 from twinbench.guest.channel import OutOfTimeError
-from twinbench.guest.task_progress import Step
-from twinbench.guest.toolbox import tool_field
+from twinbench.guest.records import StepResult
+from twinbench.guest.script import tool_field
 from twinbench.measure.boots import BootRecorder
-from twinbench.measure.tally import Tally, seconds_spent
+from twinbench.measure.schedule import CostModel, seconds_spent
 from twinbench.measure.testbed import Testbed
-from twinbench.model import uses
-from twinbench.model.profile import Profile
+from twinbench.model import suite
+from twinbench.model.run_data import Profile
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
-from twinbench.results import profiles
-from twinbench.results.run import Run
+from twinbench.results.run import INTERRUPTED, Run, load_profile, save_profile
 
 # A profile that nobody asked for gets this share of the run's time. No boot would fit in a tenth
 # of a very short run.
@@ -42,7 +41,7 @@ class _Row(NamedTuple):
 
 def after_rounds(run: Run, testbed: Testbed) -> None:
     """A lone side is profiled unasked, since it may never boot again."""
-    asked, sides = run.plan.choice.profile, run.plan.sides
+    asked, sides = run.plan.options.profile, run.plan.sides
     has_perf = bool(run.facts(tool_field("perf")))
     if asked == "no" or not (asked or (len(sides) == 1 and has_perf)):
         return
@@ -53,17 +52,17 @@ def after_rounds(run: Run, testbed: Testbed) -> None:
     allowed = max(_SHARE * seconds_spent(run.boots.values()), _LEAST_SECONDS)
     wanted: list[tuple[Side, Profile]] = []
     for side in sides:
-        profile = profiles.load(run, side.name)
-        if asked or set(profile.missing.values()) <= {profiles.INTERRUPTED}:
+        profile = load_profile(run, side.name)
+        if asked or set(profile.missing.values()) <= {INTERRUPTED}:
             # Saved before the first boot, so that a run which is stopped here counts as unfinished.
             lacking = (b.name for b in run.suite.benchmarks if b.name not in profile.stacks)
-            profile.missing = dict.fromkeys(lacking, profiles.INTERRUPTED)
-            profiles.save(run, side.name, profile)
+            profile.missing = dict.fromkeys(lacking, INTERRUPTED)
+            save_profile(run, side.name, profile)
             wanted.append((side, profile))
     for side, profile in wanted:
         with reporter.progress(f"Profiling {side.name}", None, ""):
             _Profiler(run, testbed, side, profile).fill(math.inf if asked else allowed)
-        profiles.save(run, side.name, profile)
+        save_profile(run, side.name, profile)
         for reason in dict.fromkeys(profile.missing.values()):
             names = ", ".join(name for name, why in profile.missing.items() if why == reason)
             command = command_line.command("bench", "--resume", run.folder, "--profile")
@@ -75,7 +74,7 @@ class _Profiler:
     def __init__(self, run: Run, testbed: Testbed, side: Side, profile: Profile) -> None:
         self._run, self._side, self._profile = run, side, profile
         self._backend, self._recorder = testbed.backend(side.backend), BootRecorder(run, testbed)
-        self._tally = Tally(run, [side.name])
+        self._costs = CostModel(run, [side.name])
         self._hertz = self._backend.profile_hertz()
         self._start_seconds = _PERF_STARTS / self._hertz
 
@@ -84,13 +83,13 @@ class _Profiler:
         deadline, rows = time.monotonic() + seconds, list(self._rows())
         self._profile.missing = {row.benchmark.name: _NO_TIME for row in rows}
         boots: dict[str, list[Benchmark]] = {}
-        for item in self._planned(rows, _PLANNED * seconds - self._tally.overhead()):
+        for item in self._planned(rows, _PLANNED * seconds - self._costs.overhead()):
             is_apart = item.uses in self._backend.boots_apart
             boots.setdefault(item.uses if is_apart else "", []).append(item)
         for items in boots.values():
             try:
                 self._recorder.build(self._side)
-                for step in self._recorder.errand(self._side, items, deadline):
+                for step in self._recorder.run_unmeasured(self._side, items, deadline):
                     self._take(step)
             except OutOfTimeError:
                 return
@@ -101,10 +100,10 @@ class _Profiler:
     def _rows(self) -> Iterator[_Row]:
         """Those that worked on this side, and have no profile yet."""
         for item in self._run.suite.benchmarks:
-            cells = self._run.cells().get((self._side.name, item.metrics()[0].name), {})
+            cells = self._run.by_round().get((self._side.name, item.metrics()[0].name), {})
             samples = [s for cell in cells.values() for s in cell.samples if s.value is not None]
-            is_wanted = item.name not in self._profile.stacks and item.uses != uses.VM_START
-            if is_wanted and samples and (cost := self._tally.cost(item)):
+            is_wanted = item.name not in self._profile.stacks and item.uses != suite.VM_START
+            if is_wanted and samples and (cost := self._costs.cost(item)):
                 used = [s.usage.processor_seconds for s in samples if s.usage]
                 busy = statistics.fmean(used) if used else cost.turn
                 yield _Row(item, cost.turn, max(busy, 1e-4), cost.set_up)
@@ -124,17 +123,17 @@ class _Profiler:
             spare = min(seconds / len(fitting), 4 * wanted)
             repeats = min(math.ceil(wanted / row.busy), 1 + int(spare / each), most)
             hertz = min(math.ceil(_MOST_SAMPLES / (repeats * row.busy)), self._hertz)
-            yield errands.profiling(item.on(self._side), hertz, repeats)
+            yield unmeasured.profiling(item.on(self._side), hertz, repeats)
 
-    def _take(self, step: Step) -> None:
+    def _take(self, step: StepResult) -> None:
         name, profile = step.benchmark.name, self._profile
         if step.failure and name not in profile.stacks:
-            said = process.last_lines(printed.visible(step.errors), 3)
+            said = process.last_lines(readings.visible(step.errors), 3)
             cause = f"{step.failure} under perf" + (f" ({said.strip()})" if said else "")
             profile.missing[name] = self._shareable(cause)
         elif step.attachment:
             stacks = b"".join(compression.capped(step.attached(), limits.PROFILE_BYTES))
-            counts, has_kernel = errands.stacks_in(stacks)
+            counts, has_kernel = unmeasured.stacks_in(stacks)
             profile.stacks[name] = dict(counts + Counter(profile.stacks.get(name)))
             profile.has_kernel = has_kernel
             profile.missing.pop(name, None)

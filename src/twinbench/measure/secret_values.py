@@ -14,28 +14,28 @@ from twinbench.core.errors import TwinbenchError
 from twinbench.measure import consent
 from twinbench.measure.consent import Item, Payload
 from twinbench.model import masking, sides, suite_file
-from twinbench.model.choice import Choice
+from twinbench.model.options import BenchOptions
 from twinbench.model.suite import Benchmark
 from twinbench.store.workspace import Workspace
 
 _OTHER_MACHINE = "No value fits if the run is from another machine or TWINBENCH_HOME."
 
 
-def read_files_of(choices: Sequence[Choice], items: Sequence[Item]) -> None:
+def read_files_of(choices: Sequence[BenchOptions], items: Sequence[Item]) -> None:
     """If a secret of the items is unknown, learns those in the choices' sides files and suites."""
-    for choice in choices:
+    for options in choices:
         if not all(map(masking.is_known, masking.masks_in(items))):
-            _read_files(choice)
+            _read_files(options)
 
 
-def _read_files(choice: Choice) -> None:
+def _read_files(options: BenchOptions) -> None:
     with contextlib.suppress(TwinbenchError):  # `require` will say what is missing
-        if name := assets.still_here(choice.sides, "sides", "sides"):
+        if name := assets.still_here(options.sides, "sides", "sides"):
             sides.load(name, backends.REGISTRY)
     with contextlib.suppress(TwinbenchError):
-        if name := assets.still_here(choice.suite, "suite", "suites"):
+        if name := assets.still_here(options.suite, "suite", "suites"):
             suite_file.load(name)
-        elif name := assets.still_here(choice.env or environment.DEFAULT, "env"):
+        elif name := assets.still_here(options.env or environment.DEFAULT, "env"):
             environment.find(name).suite()
 
 

@@ -8,9 +8,8 @@ from twinbench.core.errors import TwinbenchError
 from twinbench.guest.access import LackingError
 from twinbench.measure import consent
 from twinbench.measure.testbed import Testbed
-from twinbench.model import uses
 from twinbench.model.sides import Side
-from twinbench.model.suite import Benchmark
+from twinbench.model.suite import ALL, NEED_CONSENT, Benchmark
 from twinbench.results.run import Run
 
 
@@ -39,14 +38,14 @@ class Skipper:
         return list({item.name: item for item in every if item.uses in used}.values())
 
     def _skip_unsupported(self, sides: Sequence[Side]) -> None:
-        for use in uses.ALL:
+        for use in ALL:
             for side in sides if self._using(use) else ():
                 if reason := self._testbed.backend(side.backend).lacks(use, side):
                     self._skip_on(side, use, reason)
                     break
 
     def _ask_to_reach_host(self, sides: Sequence[Side]) -> None:
-        if not (wanting := self._using(*uses.NEED_CONSENT)):
+        if not (wanting := self._using(*NEED_CONSENT)):
             return
         used = list(dict.fromkeys(item.uses for item in wanting))
         try:
@@ -59,7 +58,7 @@ class Skipper:
             self._skip(wanting, reason[0].lower() + reason[1:])
 
     def _skip_on(self, side: Side, use: str, reason: str) -> None:
-        items, cells = self._using(use), self._run.cells()
+        items, cells = self._using(use), self._run.by_round()
         if any((side.name, item.metrics()[0].name) in cells for item in items):
             raise TwinbenchError(
                 f"on side '{side.name}', {reason}", "It worked earlier in this run, so try again."

@@ -14,14 +14,14 @@ from twinbench.core import process
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest import interactive
 from twinbench.measure import consent, secret_values
-from twinbench.model import uses, work
+from twinbench.model import suite, work
 from twinbench.model.lock import Lock
 from twinbench.model.manifest import Manifest, host_arch
 from twinbench.model.run_data import Fingerprint
 from twinbench.model.sides import Side, SideRequest
 from twinbench.model.suite import Benchmark, Selection
-from twinbench.sources.work import WorkPacker
 from twinbench.store.workspace import Workspace
+from twinbench.work.copies import WorkPacker
 
 
 class Testbed:
@@ -142,7 +142,7 @@ class Testbed:
     def shell(self, lock: Lock, side: Side, benchmarks: Sequence[Benchmark] = ()) -> None:
         """With benchmarks, it opens in the last one's prepared state."""
         for item in benchmarks:
-            if item.uses not in ("", uses.CONTAINERS):
+            if item.uses not in ("", suite.CONTAINERS):
                 raise TwinbenchError(
                     f"{item.name} uses `{item.uses}`, which a shell does not get",
                     "Run it with `bench` and the same flags, and read its log.",
@@ -155,7 +155,7 @@ class Testbed:
             self.workspace.reporter.note("A shell does not set the side's `sysfs` and `sysctl`.")
         script = interactive.for_shell(side, benchmarks)
         with process.ignoring_ctrl_c():  # it is the shell's to handle
-            backend.shell(side, script, work.of([side, *benchmarks]))
+            backend.shell(side, script, work.needed_by([side, *benchmarks]))
 
     @contextlib.contextmanager
     def holding(self, lock: Lock, sides: Sequence[Side]) -> Iterator[None]:

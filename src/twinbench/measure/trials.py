@@ -10,36 +10,42 @@ It has a boot of its own, so nothing that it does or leaves is timed. It finds o
 """
 
 import contextlib
+import functools
+import posixpath
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import msgspec
 
-from twinbench.core import compression, limits
-from twinbench.core.errors import BadValueError, TwinbenchError
+from twinbench.core import compression, limits, tar
+from twinbench.core.errors import ArchiveError, BadValueError, TwinbenchError
+from twinbench.core.files import is_plain_relative
 from twinbench.guest import readings, steps
 from twinbench.guest.access import LackingError
 from twinbench.guest.channel import GuestLostError
-from twinbench.guest.records import Repeat
+from twinbench.guest.records import Repeat, StepResult
 from twinbench.guest.script import KEEP, WARMUP, KnownFailure
-from twinbench.guest.task_progress import Step
 from twinbench.measure import harness
-from twinbench.model import uses, work
-from twinbench.model.file_use import may_write_anywhere
+from twinbench.model import work
 from twinbench.model.sides import Side
-from twinbench.model.suite import Benchmark, HarnessRow
+from twinbench.model.suite import VM_START, Benchmark, HarnessRow, may_write_anywhere
 from twinbench.model.work import Work
 from twinbench.results.run import Run
 from twinbench.results.withholding import is_far_slower
-from twinbench.sources import stored_work
 from twinbench.store.workspace import Workspace
+from twinbench.work import copies
+
+# --------------------------------------------------------------------------------------------------
+# The trial run: each of a user's benchmarks runs once on each side, before anything is measured.
 
 
 @dataclass
 class _Findings:
     """Of one benchmark on one side."""
 
-    first_run: Step | None = None
+    first_run: StepResult | None = None
     failure: KnownFailure | None = None
     rows: list[HarnessRow] = field(default_factory=list)
     repeat: Repeat | None = None  # once the guest has announced one
@@ -61,7 +67,7 @@ class Trials:
         self,
         side: Side,
         items: Sequence[Benchmark],
-        events: Iterator[Step | Repeat],
+        events: Iterator[StepResult | Repeat],
         processors: Callable[[Side], str],
     ) -> None:
         """Follows a trial boot. `processors` gives the side's GOMAXPROCS once it has booted."""
@@ -84,11 +90,11 @@ class Trials:
         # Those that the guest did not reach get another boot.
         self._found |= {(side.name, b.name): found[b.name] for b in items[: lost_in + 1]}
 
-    def _stored(self, step: Step) -> Work:
+    def _stored(self, step: StepResult) -> Work:
         sha256, _ = self._workspace.store.add(
             compression.capped(step.attached(), limits.WORK_BYTES)
         )
-        stored_work.record_ignored(sha256, None, self._workspace.home)  # so that `clean` finds it
+        copies.record_ignored(sha256, None, self._workspace.home)  # so that `clean` finds it
         return Work(f"what the warm-up of {step.benchmark.name[:100]} left", sha256, sha256, 0)
 
     def add_rows(self) -> None:
@@ -96,7 +102,7 @@ class Trials:
 
         A benchmark that has samples keeps its rows, so that every round has the same ones.
         """
-        measured = {row for _, row in self._run.cells()}
+        measured = {row for _, row in self._run.by_round()}
 
         def with_rows(item: Benchmark) -> Benchmark:
             if item.metrics()[0].name in measured:
@@ -140,13 +146,13 @@ class Trials:
 def _needs_trial(item: Benchmark, side: Side) -> bool:
     """twinbench's own short benchmarks need none, and nor does one that prints its own number,
     has no warm-up and can have no pipeline."""
-    if item.uses == uses.VM_START or not (may_write_anywhere(item) or item.has_harness):
+    if item.uses == VM_START or not (may_write_anywhere(item) or item.has_harness):
         return False
     may_have_pipelines = "|" in item.run or work.used(side, item)
     return bool(item.warmup or item.is_timed or item.has_harness or may_have_pipelines)
 
 
-def _take_run(found: _Findings, step: Step, processors: str) -> None:
+def _take_run(found: _Findings, step: StepResult, processors: str) -> None:
     """A failure that the samples would show too is left to them: it may not come every time."""
     item = step.benchmark
     is_hang = steps.is_hang_or_crash(step.cause) and not found.repeat
@@ -164,7 +170,7 @@ def _take_run(found: _Findings, step: Step, processors: str) -> None:
         )
 
 
-def _find_rows(found: _Findings, step: Step, processors: str) -> None:
+def _find_rows(found: _Findings, step: StepResult, processors: str) -> None:
     try:
         found.rows = [result.row for result in harness.results(step, processors).values()]
     except (BadValueError, TwinbenchError) as error:
@@ -176,7 +182,57 @@ def _find_rows(found: _Findings, step: Step, processors: str) -> None:
         found.failure = KnownFailure(cause, "")
 
 
-def _is_far_slower(first: Step, repeat: Step) -> bool:
+def _is_far_slower(first: StepResult, repeat: StepResult) -> bool:
     seconds = (step.usage.seconds if step.usage else step.seconds for step in (first, repeat))
     busy, later = (step.usage.processor_seconds if step.usage else 0 for step in (first, repeat))
     return is_far_slower(*seconds, more_processor_seconds=busy - later)
+
+
+# --------------------------------------------------------------------------------------------------
+# The shell scripts in a copy of the work that a benchmark runs, so that they can be checked.
+
+
+_MOST_FILES = 20  # each may be sent to the guest a second time, with traps
+_SHELL_LINE = re.compile(r"#!\s*\S*/(env\s+)?(ba|da|a)?sh\b")
+
+
+def scripts_named_in(text: str, archive: Path) -> dict[str, str]:
+    """The scripts that `text` names, and those that they name in turn, by path.
+
+    The text may change folders, so a file counts wherever its path ends as the name does.
+    """
+    found: dict[str, str] = {}
+    waiting = [text]
+    while waiting and len(found) < _MOST_FILES:
+        for word in dict.fromkeys(re.findall(r"[\w./+-]+", waiting.pop(0))):
+            ending = "/" + posixpath.normpath(word).lstrip("./")
+            for member in _candidates(archive).get(posixpath.basename(word), ()):
+                path = member.name.removeprefix("./")
+                is_new = f"/{path}".endswith(ending) and path not in found
+                if is_new and (script := _shell_script(member, archive)):
+                    found[path] = script
+                    waiting.append(script)
+    return found
+
+
+@functools.lru_cache(maxsize=limits.SIDES)
+def _candidates(archive: Path) -> dict[str, list[tar.Member]]:
+    """The small files that could be scripts, by their last name."""
+    found: dict[str, list[tar.Member]] = {}
+    # A build may leave entries that no image could hold. The scripts before them still count.
+    with contextlib.suppress(ArchiveError), archive.open("rb") as file:
+        for member in tar.scan(file, 0, archive.stat().st_size):
+            is_small = member.kind is tar.Kind.FILE and member.size <= limits.SCRIPT_BYTES
+            may_run = member.mode & 0o111 or member.name.endswith(".sh")
+            if is_small and may_run and is_plain_relative(member.name.removeprefix("./")):
+                found.setdefault(posixpath.basename(member.name), []).append(member)
+    return found
+
+
+def _shell_script(member: tar.Member, archive: Path) -> str:
+    """Its text, or "" if it is no shell script that can be written back as it is."""
+    with archive.open("rb") as file:
+        file.seek(member.offset)
+        text = file.read(member.size).decode(errors="replace")
+    is_script = _SHELL_LINE.match(text) or (member.name.endswith(".sh") and text[:2] != "#!")
+    return text if is_script and not re.search("[\0\ufffd]", text) else ""

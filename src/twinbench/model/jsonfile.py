@@ -5,9 +5,10 @@ from typing import TypeVar
 
 import msgspec
 
+from twinbench.compat import migration
 from twinbench.core import files, limits
 from twinbench.core.errors import TwinbenchError
-from twinbench.model import FORMAT, UPGRADE, migration
+from twinbench.model import FORMAT, UPGRADE
 
 T = TypeVar("T")
 

@@ -131,7 +131,7 @@ class File(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.text is None or self.content_hash() == self.text_sha256
 
 
-class Image(msgspec.Struct, frozen=True):
+class ImageDigest(msgspec.Struct, frozen=True):
     sha256: Sha256
     size: Size
 
@@ -139,7 +139,7 @@ class Image(msgspec.Struct, frozen=True):
 class Lock(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     composer: int = 1
-    image: Image
+    image: ImageDigest
     arch: str
     manifest: Manifest
     base: Input | None = None  # Alpine's minirootfs

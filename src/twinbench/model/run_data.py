@@ -6,9 +6,12 @@ from typing import Annotated, Literal
 import msgspec
 
 from twinbench.model import FORMAT
-from twinbench.model.budget import Budget, Count
-from twinbench.model.choice import Choice
+from twinbench.model.options import BenchOptions, Budget, Count
 from twinbench.model.sides import Side, argument_name
+
+# --------------------------------------------------------------------------------------------------
+# What a run records: its plan, each boot, and each sample.
+
 
 UNKNOWN = "unknown"
 ABSENT = "its harness gave no result of this name"  # the error of a sample that is `absent`
@@ -37,7 +40,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     times_in_hundredths: bool = False
     timed_with_traps: bool = False  # an older release watched pipelines inside the timed scripts
     seed: int = 0  # of the order of the sides
-    choice: Choice = Choice()  # without the user's name
+    # As the user typed them, but with no user name in the paths.
+    options: BenchOptions = msgspec.field(default=BenchOptions(), name="choice")
     label: str = ""  # a one-sided run's new name, given when it was resumed
     host_label: str = ""  # what `--hosts` calls the machine
     ran_out: bool = False  # its time ended while a row was still open
@@ -139,7 +143,10 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     unit: str
     error: str = ""
     absent: bool = False  # the harness ran well, but has no benchmark of this name
-    step: Annotated[float, msgspec.Meta(ge=0)] | None = None  # of its clock, or of its last digit
+    # The smallest difference that its clock, or its last printed digit, can show.
+    resolution: Annotated[float, msgspec.Meta(ge=0)] | None = msgspec.field(
+        default=None, name="step"
+    )
     rests: int = 0  # those of its boot before it
     last: bool = False  # this boot took no more samples of the benchmark
     usage: Usage | None = None
@@ -180,3 +187,20 @@ def parameter_path(argument: str) -> str:
 def effective_sysfs(text: str) -> str:
     """The chosen word of a file like `always [madvise] never`; other text as it is."""
     return text.partition("[")[2].partition("]")[0] if "[" in text else text.strip()
+
+
+# --------------------------------------------------------------------------------------------------
+# Where one side's benchmarks spent their processor time.
+
+
+KERNEL = "_[k]"  # ends the name of a kernel's frame, as flamegraph.pl expects
+
+# Samples by folded stack: `program;outermost;...;innermost`.
+Stacks = dict[str, Annotated[int, msgspec.Meta(ge=1, le=10**12)]]
+
+
+class Profile(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    stacks: dict[str, Stacks] = {}  # by benchmark
+    has_kernel: bool = True  # or else it allowed only the programs' own stacks
+    missing: dict[str, str] = {}  # the other benchmarks, each with the reason

@@ -9,10 +9,39 @@ import msgspec
 
 from twinbench.core import assets, limits
 from twinbench.core.errors import BadValueError, TwinbenchError, suggest
-from twinbench.model import cmdline, masking, secret_forms, values, vm, yamlfile
+from twinbench.model import masking, values, vm, yamlfile
 from twinbench.model.lock import Sha256
 from twinbench.model.work import Work
 from twinbench.model.yamlfile import Field
+
+# --------------------------------------------------------------------------------------------------
+# A kernel command line, read as the kernel reads it.
+
+
+# A space ends an argument unless it is in double quotes. Nothing can escape a quote.
+_ONE_ARGUMENT = re.compile(r'(?:"[^"]*"?|[^\s"])+', re.ASCII)
+
+
+def split(line: str) -> list[str]:
+    """The arguments, each spelt one way: `"a=b c"` becomes `a="b c"`, and `a="b"` becomes `a=b`."""
+    return [_respelt(word) for word in _ONE_ARGUMENT.findall(line)]
+
+
+def _respelt(word: str) -> str:
+    if match := re.fullmatch(r'"([^\s"=]+)=([^"]*)"|([^\s"=]+)="([^"]*)"', word):
+        key, text = match[1] or match[3], match[2] or match[4] or ""
+        return f'{key}="{text}"' if re.search(r"\s", text) else f"{key}={text}"
+    return re.sub(r'^"([^\s"]+)"$', r"\1", word)
+
+
+def value(argument: str) -> str:
+    """What follows the `=`, without the quotes around it."""
+    return re.sub(r'^"(.*)"$', r"\1", argument.partition("=")[2])
+
+
+# --------------------------------------------------------------------------------------------------
+# Sides: what differs.
+
 
 _SECRETS_HINT = "Write it like [API_TOKEN, DB_PASS], and set the values in your environment."
 _DOTS_AND_SLASHES = str.maketrans("./", "/.")
@@ -161,7 +190,7 @@ def secret_names(field: Field) -> tuple[str, ...]:
     """Reads the key `secrets`. A message never quotes it, since it may hold a value by mistake."""
 
     def name(text: str) -> str:
-        if re.fullmatch(r"[A-Za-z_]\w*", text, re.ASCII) and not any(secret_forms.spans(text)):
+        if re.fullmatch(r"[A-Za-z_]\w*", text, re.ASCII) and not any(masking.secret_spans(text)):
             return text
         raise BadValueError("expected only the names of variables", _SECRETS_HINT)
 
@@ -221,7 +250,7 @@ def _read(name: str, field: Field, path: Path, backends: Collection[str]) -> Sid
     arguments = [
         item.check(kernel_argument, word)
         for item in (keys["kernel_args"].items() if "kernel_args" in keys else ())
-        for word in cmdline.split(item.text())
+        for word in split(item.text())
     ]
     return SideRequest(
         name=field.check(values.label, name),

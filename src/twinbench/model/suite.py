@@ -1,17 +1,39 @@
 """A suite: the benchmarks, their sizes and their order."""
 
 import hashlib
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
 from twinbench.core.errors import BadValueError, TwinbenchError, suggest
-from twinbench.model import FORMAT, shell_text, sides, units, uses, values
+from twinbench.model import FORMAT, shell, sides, units, values
 from twinbench.model.manifest import Module, go_package
 from twinbench.model.work import Work
+
+# --------------------------------------------------------------------------------------------------
+# What a benchmark can use beyond an isolated guest: the values of its `uses` key.
+
+
+VM_START = "vm-start"
+SHARED_FOLDER = "shared-folder"
+TCP = "tcp"
+CONTAINERS = "containers"
+
+ALL = (VM_START, SHARED_FOLDER, TCP, CONTAINERS)
+# These reach the host. Each is given with its name in a question to the user.
+NEED_CONSENT = {
+    SHARED_FOLDER: "an empty scratch folder on this machine",
+    TCP: "a TCP connection from twinbench",
+}
+
+
+# --------------------------------------------------------------------------------------------------
+# A suite: the benchmarks, their sizes and their order.
+
 
 MODULES = "/opt/twinbench/gobench"
 COMMAND = "command"  # the name of the benchmark that a lone --command makes
@@ -113,9 +135,9 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
             sides.variable(name)
         for tool in self.needs:
             checked_tool(tool)
-        if self.uses not in ("", *uses.ALL):
+        if self.uses not in ("", *ALL):
             raise BadValueError(f"{self.uses!r} is not something that a benchmark can use")
-        if self.uses == uses.VM_START and (self.read, self.samples) != ("time", 1):
+        if self.uses == VM_START and (self.read, self.samples) != ("time", 1):
             raise BadValueError(
                 "the start of a VM is one timed sample", "Give it `samples: 1`, and no `unit`."
             )
@@ -148,7 +170,7 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
 
     def with_warmup(self, runs: int) -> "Benchmark":
         """No warm-up means cold starts, unless the suite says how many samples to take."""
-        if self.uses == uses.VM_START:  # a start cannot be repeated within a boot
+        if self.uses == VM_START:  # a start cannot be repeated within a boot
             return self
         is_cold = runs == 0 and self.may_take_more
         return msgspec.structs.replace(self, warmup=runs, cold_starts=is_cold)
@@ -188,7 +210,7 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
 
     def definition(self) -> str:
         """Equal for two benchmarks that do the same work, whichever direction is better."""
-        scripts = map(shell_text.essence, (self.run, self.build, self.prepare, self.before))
+        scripts = map(shell.essence, (self.run, self.build, self.prepare, self.before))
         work = *scripts, self.read, self.unit, self.pattern, self.reported, self.sizes
         shape = self.samples, self.idle, self.uses, self.results_file, self.warmup, self.cold_starts
         return hashlib.sha256(msgspec.json.encode([*work, *shape], order="sorted")).hexdigest()
@@ -294,3 +316,37 @@ def _module_build(module: Module) -> Benchmark:
         needs=("go",),
         project=f"{module.name} ({package})",
     )
+
+
+# --------------------------------------------------------------------------------------------------
+# Which files a benchmark may read or leave, as far as its text tells.
+
+
+# Where a benchmark can leave files: in Go's caches, or anywhere else.
+Place = Literal["own", "go-cache"]
+PLACES: tuple[Place, ...] = ("own", "go-cache")
+
+# These read no file that another benchmark left, and leave none.
+_TOUCHES_NO_FILE = re.compile(
+    r"(perf bench|tb-(getppid|pipe|pipe-pinned|memcpy|files|sockets|containers)|:) [\w .$-]+"
+)
+
+
+def touches_no_file(item: Benchmark) -> bool:
+    has_other_steps = item.prepare or item.before or item.cleanup
+    return not has_other_steps and bool(_TOUCHES_NO_FILE.fullmatch(item.run))
+
+
+def may_write_anywhere(item: Benchmark) -> bool:
+    """twinbench's own benchmarks write only in the scratch folder, which each boot empties."""
+    is_cold_go_build = item.before == "go clean -cache" and " -o /dev/null " in item.run
+    return not (touches_no_file(item) or is_cold_go_build)
+
+
+def may_read(item: Benchmark) -> set[Place]:
+    """The places in which it might read what an earlier benchmark left."""
+    if touches_no_file(item) or item.uses == VM_START:
+        return set()
+    text = " ".join([item.prepare, item.before, item.run, *item.needs])
+    uses_go_cache = re.search(r"\b(go|make)\b", text) and "go clean -cache" not in item.before
+    return set(PLACES) if uses_go_cache else set(PLACES) - {"go-cache"}

@@ -10,10 +10,12 @@ import msgspec
 
 from twinbench.core import assets
 from twinbench.core.errors import BadValueError
-from twinbench.model import masking, shell_text, sides, units, uses, values, yamlfile
+from twinbench.model import masking, shell, sides, units, values, yamlfile
 from twinbench.model.suite import (
+    ALL,
     DEFAULT_WARMUP,
     READERS,
+    VM_START,
     Benchmark,
     Reported,
     Suite,
@@ -136,7 +138,7 @@ def _pattern(text: str) -> str:
 
 def _script(text: str) -> str:
     """The runner ends every script with a line break, so the last one is not stored."""
-    script = shell_text.checked(text).removesuffix("\n") if text.strip() else ""
+    script = shell.checked(text).removesuffix("\n") if text.strip() else ""
     return masking.masked_command(script)
 
 
@@ -166,14 +168,14 @@ def _amended(old: Benchmark, given: dict[str, Field], whole: Field) -> Benchmark
         "idle": lambda field: field.number(0, 3600),
         "timeout": lambda field: field.integer(1, 86400),
         "processors": lambda field: field.integer(1, 1024),
-        "uses": lambda field: field.choice(uses.ALL),
+        "uses": lambda field: field.choice(ALL),
         "secrets": sides.secret_names,
         "needs": lambda field: tuple(field.words(checked_tool)),
     }
     changes |= {key: read(given[key]) for key, read in readers.items() if key in given}
     if "samples" in given:
         changes |= {"may_take_more": False, "cold_starts": False}
-    if changes.get("uses") == uses.VM_START:
+    if changes.get("uses") == VM_START:
         changes["warmup"] = 0
     if "sizes" in given:
         changes["sizes"] = old.sizes | sides.read_variables(given["sizes"].entries())

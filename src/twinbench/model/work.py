@@ -66,7 +66,7 @@ class _HasWork(Protocol):
     def work(self) -> Work | None: ...
 
 
-def of(sides_and_benchmarks: Iterable[_HasWork]) -> list[Work]:
+def needed_by(sides_and_benchmarks: Iterable[_HasWork]) -> list[Work]:
     """The archives that these need in the store, each once."""
     return list(
         {item.work.sha256: item.work for item in sides_and_benchmarks if item.work}.values()

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
-from twinbench.report import checks, from_results, opening, rows, wording
-from twinbench.report.cautions import Caution, Kind
+from twinbench.report import checks, from_results, opening, wording
 from twinbench.report.comparison import (
-    Comparison,
+    ComparisonReport,
     Disagreement,
     HostComparison,
     HostGroup,
@@ -16,24 +15,25 @@ from twinbench.report.comparison import (
     Row,
     SideSummary,
 )
-from twinbench.results import across_hosts, judging
-from twinbench.results.across_hosts import Combined
-from twinbench.results.pooling import Host, Results
+from twinbench.report.warnings import ReportWarning, WarningKind
+from twinbench.results import judging
+from twinbench.results.hosts import Combined, judge, separating_facts
+from twinbench.results.pooling import HostResults, Results
 from twinbench.stats import verdict
 
 
-def comparison(results: Results, threshold: float) -> Comparison:
+def comparison(results: Results, threshold: float) -> ComparisonReport:
     judged = {host: judging.judge(host.results, threshold) for host in results.hosts}
     own = {
         host: from_results.comparison(host.results, threshold, judged[host])
         for host in results.hosts
     }
-    combined = across_hosts.judge(judged, threshold)
+    combined = judge(judged, threshold)
     table = [_row(row, threshold) for row in combined]
-    cautions = [*_not_counted(results.hosts, combined), *_cautions(own)]
+    cautions = [*_not_counted(results.hosts, combined), *_warnings(own)]
     cautions += checks.of_choosing(results)
-    cautions.sort(key=lambda caution: caution.weight != "alert")
-    found = Comparison(
+    cautions.sort(key=lambda warning: warning.weight != "alert")
+    found = ComparisonReport(
         forced=results.forced,
         machine_changes=[
             msgspec.structs.replace(change, warning=f"On {host.name}: {change.warning}")
@@ -59,7 +59,7 @@ def comparison(results: Results, threshold: float) -> Comparison:
     return msgspec.structs.replace(found, summary=opening.over_hosts(found))
 
 
-def _host(host: Host, report: Comparison) -> HostComparison:
+def _host(host: HostResults, report: ComparisonReport) -> HostComparison:
     return HostComparison(
         host=host.name,
         id=host.id,
@@ -76,11 +76,13 @@ def _row(row: Combined, threshold: float) -> Row:
     # A host that counts speaks for itself if it is alone. With none, a failure matters most.
     failed = [line for line in row.lines if line.row.verdict == "failed"]
     first = msgspec.structs.replace(
-        rows.of((row.counted or failed or row.lines)[0].row, threshold, advise=not row.evidence),
+        from_results.build_row(
+            (row.counted or failed or row.lines)[0].row, threshold, advise=not row.evidence
+        ),
         baseline=row.baseline,
         side=row.side,
         hosts_counted=len(row.counted),
-        **rows.counts([line.row for line in row.lines]),
+        **from_results.sample_counts([line.row for line in row.lines]),
     )
     if row.evidence is None:
         return first
@@ -92,9 +94,11 @@ def _row(row: Combined, threshold: float) -> Row:
         ratio, (low, high) = estimate.ratio, estimate.interval()
         before = statistics.geometric_mean(value for value, _ in values)
         after = before * ratio
-    raw = [rows.of(line.row, threshold, advise=False).raw_ratio for line in row.counted]
+    raw = [
+        from_results.build_row(line.row, threshold, advise=False).raw_ratio for line in row.counted
+    ]
     bounded = [line.row.evidence for line in row.counted] if row.groups else [row.evidence]
-    doubt = "hosts" if row.groups else rows.doubt_about(row.evidence, threshold)
+    doubt = "hosts" if row.groups else from_results.doubt_about(row.evidence, threshold)
     return msgspec.structs.replace(
         first,
         ratio=ratio,
@@ -114,7 +118,7 @@ def _row(row: Combined, threshold: float) -> Row:
 
 
 def _disagreement(row: Combined) -> Disagreement:
-    facts = dict(across_hosts.separating_facts(row.groups))
+    facts = dict(separating_facts(row.groups))
     groups = []
     for place, lines in enumerate(row.groups):
         ratios = [line.row.estimate.ratio for line in lines if line.row.estimate]
@@ -129,7 +133,7 @@ def _disagreement(row: Combined) -> Disagreement:
     return Disagreement(metric.name, row.baseline, row.side, metric.higher_is_better, groups)
 
 
-def _sides(own: dict[Host, Comparison]) -> Iterator[SideSummary]:
+def _sides(own: dict[HostResults, ComparisonReport]) -> Iterator[SideSummary]:
     """The baseline of the first host that compares anything comes first."""
     by_name: dict[str, list[SideSummary]] = {}
     for host, report in sorted(own.items(), key=lambda item: not item[1].comparisons):
@@ -146,7 +150,9 @@ def _sides(own: dict[Host, Comparison]) -> Iterator[SideSummary]:
         )
 
 
-def _measurements(own: dict[Host, Comparison], table: Sequence[Row]) -> Iterator[Measurement]:
+def _measurements(
+    own: dict[HostResults, ComparisonReport], table: Sequence[Row]
+) -> Iterator[Measurement]:
     """Over all hosts, each of which counts as one round."""
     shown = {(row.benchmark, row.side): row.side_value for row in table}
     shown |= {(row.benchmark, row.baseline): row.baseline_value for row in table}
@@ -181,30 +187,32 @@ def _setup(results: Results) -> dict[str, str]:
     return found | {"hosts": str(len(results.hosts))}
 
 
-def _on(hosts: Iterable[Host]) -> str:
+def _on(hosts: Iterable[HostResults]) -> str:
     return wording.listed([host.name for host in hosts], 3)
 
 
-def _cautions(own: dict[Host, Comparison]) -> Iterator[Caution]:
+def _warnings(own: dict[HostResults, ComparisonReport]) -> Iterator[ReportWarning]:
     """Each comes once, with the hosts that it is for."""
-    for caution in dict.fromkeys(one for report in own.values() for one in report.cautions):
-        hosts = [host for host, report in own.items() if caution in report.cautions]
-        yield caution.on("every host" if len(hosts) == len(own) else _on(hosts))
+    for warning in dict.fromkeys(one for report in own.values() for one in report.cautions):
+        hosts = [host for host, report in own.items() if warning in report.cautions]
+        yield warning.on("every host" if len(hosts) == len(own) else _on(hosts))
 
 
-def _not_counted(hosts: Sequence[Host], combined: Sequence[Combined]) -> Iterator[Caution]:
+def _not_counted(
+    hosts: Sequence[HostResults], combined: Sequence[Combined]
+) -> Iterator[ReportWarning]:
     if combined and (alone := [host for host in hosts if len(host.side_names) < 2]):
-        yield Kind.ONE_SIDED_HOSTS(hosts=_on(alone))
+        yield WarningKind.ONE_SIDED_HOSTS(hosts=_on(alone))
     lacking: dict[str, dict[str, None]] = {}
     for row in combined:
         counted = {line.host for line in row.counted}
         if counted and (others := [line.host for line in row.lines if line.host not in counted]):
             lacking.setdefault(_on(others), {})[row.lines[0].row.metric.name] = None
     for names, benchmarks in lacking.items():
-        yield Kind.HOSTS_LEFT_OUT(rows=wording.listed(list(benchmarks)), hosts=names)
+        yield WarningKind.HOSTS_LEFT_OUT(rows=wording.listed(list(benchmarks)), hosts=names)
 
 
-def _next_steps(hosts: Sequence[Host], table: Sequence[Row]) -> Iterator[str]:
+def _next_steps(hosts: Sequence[HostResults], table: Sequence[Row]) -> Iterator[str]:
     if not table:
         side = hosts[0].side_names[0]
         is_shared = any(side in host.side_names for host in hosts[1:])

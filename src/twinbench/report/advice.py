@@ -6,13 +6,13 @@ from pathlib import Path
 
 from twinbench.core import command_line, limits
 from twinbench.core.home import Home
-from twinbench.model.budget import MIN_ROUNDS
+from twinbench.model.options import MIN_ROUNDS
 from twinbench.report import wording
 from twinbench.report.comparison import Row
-from twinbench.results import drift
+from twinbench.results import ratios
 from twinbench.results.pooling import Results
 from twinbench.results.run import Run
-from twinbench.stats import outlook, verdict
+from twinbench.stats import verdict
 
 _TEXT_FLAGS = ("env", "bundle", "sides", "suite", "backend", "label")
 
@@ -54,23 +54,23 @@ def _results_flag(run: Run) -> list[str]:
 
 
 def _arguments(run: Run) -> list[str]:
-    choice, budget = run.plan.choice, run.plan.budget
-    named = {flag: [getattr(choice, flag)] for flag in _TEXT_FLAGS}
-    named |= {"only": [",".join(choice.only)], "vm": ["current" if choice.vm_current else ""]}
-    named |= {"work": list(choice.work), "git": list(choice.git), "vary": list(choice.vary)}
-    named |= {"build": [choice.build], "command": list(choice.commands)}
-    named |= {"name": list(choice.names), "before": [choice.before]}
+    options, budget = run.plan.options, run.plan.budget
+    named = {flag: [getattr(options, flag)] for flag in _TEXT_FLAGS}
+    named |= {"only": [",".join(options.only)], "vm": ["current" if options.vm_current else ""]}
+    named |= {"work": list(options.work), "git": list(options.git), "vary": list(options.vary)}
+    named |= {"build": [options.build], "command": list(options.commands)}
+    named |= {"name": list(options.names), "before": [options.before]}
     named |= {
-        "read": [choice.read],
-        "warmup": ["" if choice.warmup is None else str(choice.warmup)],
+        "read": [options.read],
+        "warmup": ["" if options.warmup is None else str(options.warmup)],
     }
     words = ["bench"]
     for flag, values in named.items():
         words += [word for value in filter(None, values) for word in (f"--{flag}", value)]
     if run.suite.quick:
         words.append("--quick")
-    words += {"yes": ["--profile"], "no": ["--no-profile"]}.get(choice.profile, [])
-    words += ["--same-output"] * choice.same_output
+    words += {"yes": ["--profile"], "no": ["--no-profile"]}.get(options.profile, [])
+    words += ["--same-output"] * options.same_output
     if budget.finishes_rounds:  # only the default does
         return words
     if budget.seconds:
@@ -127,7 +127,7 @@ def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
     if is_counted and baseline.facts("tool.perf") and not baseline.profiles:
         yield from resuming("To see which functions changed", results.runs[-1], "--profile")
     for side in others:
-        if drift.between(baseline, side).machine_changed:
+        if ratios.between(baseline, side).machine_changed:
             continue
         own = (row for row in rows if row.side == side.name and not row.paired)
         unsure = [row for row in own if row.verdict == "unsure"]
@@ -142,6 +142,6 @@ def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
         slow = [row.benchmark for row in unsure if not row.more_rounds]
         if slow and side.name not in interleaved:
             yield (
-                f"Even {outlook.STEPS[-1]} more rounds may not settle {wording.listed(slow)}"
+                f"Even {verdict.STEPS[-1]} more rounds may not settle {wording.listed(slow)}"
                 f"{where}. Measure the sides together with bench --sides, if you can."
             )

@@ -4,27 +4,30 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from twinbench import backends
+from twinbench.compat import misread
 from twinbench.model import vm
 from twinbench.report import wording
-from twinbench.report.cautions import Caution, Kind
 from twinbench.report.comparison import MachineChange
-from twinbench.results import drift, misread
+from twinbench.report.warnings import ReportWarning, WarningKind
+from twinbench.results import ratios
 from twinbench.results.pooling import Results, SideResults
 from twinbench.stats import estimates
 
 
-def machine_changes(sides: Sequence[SideResults]) -> dict[MachineChange, Caution]:
+def machine_changes(sides: Sequence[SideResults]) -> dict[MachineChange, ReportWarning]:
     changes = {}
     for side in sides[1:]:
-        if (found := drift.between(sides[0], side)).machine_changed:
+        if (found := ratios.between(sides[0], side)).machine_changed:
             figures = "; ".join(_figures(found))
-            alert = Kind.MACHINE_CHANGED(baseline=sides[0].name, side=side.name, figures=figures)
+            alert = WarningKind.MACHINE_CHANGED(
+                baseline=sides[0].name, side=side.name, figures=figures
+            )
             numbers = found.load, found.stolen, found.control
             changes[MachineChange(sides[0].name, side.name, *numbers, str(alert))] = alert
     return changes
 
 
-def _figures(found: drift.Drift) -> Iterator[str]:
+def _figures(found: ratios.Drift) -> Iterator[str]:
     if found.load:
         yield "other programs kept {:.1f} processors busy, then {:.1f}".format(*found.load)
     if found.stolen:
@@ -34,66 +37,68 @@ def _figures(found: drift.Drift) -> Iterator[str]:
         yield f"the control (fixed work on the host) took {before} ms, then {after} ms"
 
 
-def of_comparison(results: Results) -> Iterator[Caution]:
+def of_comparison(results: Results) -> Iterator[ReportWarning]:
     """In the order in which they are shown, so the alerts come first."""
     sides, booted = results.sides, [side for side in results.sides if side.boots]
     yield from machine_changes(sides).values()
     if any(not one.runs & other.runs for one, other in itertools.combinations(booted, 2)):
-        yield Kind.MEASURED_APART()
+        yield WarningKind.MEASURED_APART()
     if results.not_interleaved and len(sides) > 1:
-        yield Kind.NOT_INTERLEAVED()
+        yield WarningKind.NOT_INTERLEAVED()
     if len({side.facts("host.id") for side in booted}) > 1:
-        yield Kind.OTHER_HOSTS()
+        yield WarningKind.OTHER_HOSTS()
     yield from _of_host(sides)
     yield from of_measuring(results)
     assumed = (metric for metric in results.metrics if metric.direction_assumed)
-    kind = Kind.ASSUMED_DIRECTION if results.runs else Kind.ASSUMED_DIRECTION_IN_FILE
+    kind = WarningKind.ASSUMED_DIRECTION if results.runs else WarningKind.ASSUMED_DIRECTION_IN_FILE
     for (unit, way), own in wording.grouped(
         assumed, lambda m: (m.unit, wording.better(m, ""))
     ).items():
         yield kind(better=way, unit=unit, rows=wording.listed([metric.name for metric in own]))
     chosen = (key for side in booted for key in not_enforced(side) if _is_chosen(key, booted))
     if keys := ", ".join(dict.fromkeys(chosen)):
-        yield Kind.NOT_ENFORCED(keys=keys)
+        yield WarningKind.NOT_ENFORCED(keys=keys)
     orders = {order for side in booted for order in side.facts("page_reporting_order")}
     if len(orders) > 1 and any(metric.name == "c/memcpy-first-touch" for metric in results.metrics):
-        yield Kind.HASTY_FIRST_TOUCH()
+        yield WarningKind.HASTY_FIRST_TOUCH()
     for note in dict.fromkeys(n for side in booted for b in side.boots.values() for n in b.notes):
-        yield Kind.BACKEND_NOTE(note=note)
+        yield WarningKind.BACKEND_NOTE(note=note)
     if far := [m.name for m in results.metrics if any(_has_far_round(s, m.name) for s in sides)]:
-        yield Kind.FAR_ROUND(rows=wording.listed(far))
+        yield WarningKind.FAR_ROUND(rows=wording.listed(far))
     for run in results.runs:
-        yield from (Kind.MISREAD(run=run.plan.id, wrong=wrong) for wrong in misread.in_run(run))
+        yield from (
+            WarningKind.MISREAD(run=run.plan.id, wrong=wrong) for wrong in misread.in_run(run)
+        )
         if run.damaged_lines:
-            yield Kind.DAMAGED_LINES(run=run.plan.id, count=run.damaged_lines)
+            yield WarningKind.DAMAGED_LINES(run=run.plan.id, count=run.damaged_lines)
     yield from of_choosing(results)
 
 
-def of_choosing(results: Results) -> Iterator[Caution]:
+def of_choosing(results: Results) -> Iterator[ReportWarning]:
     for run in results.newer_unusable[-1:]:
-        yield Kind.LATEST_LEFT_OUT(run=run, why=wording.plain(results.left_out[run]))
+        yield WarningKind.LATEST_LEFT_OUT(run=run, why=wording.plain(results.left_out[run]))
 
 
-def _of_host(sides: Sequence[SideResults]) -> Iterator[Caution]:
+def _of_host(sides: Sequence[SideResults]) -> Iterator[ReportWarning]:
     """Interleaved sides get none of these: they share the host, and their intervals take it in."""
-    apart = [side for side in sides[1:] if drift.is_before_and_after(sides[0], side)]
+    apart = [side for side in sides[1:] if ratios.is_before_and_after(sides[0], side)]
     apart = [sides[0], *apart] if apart else []
     states = {side: [boot.host for boot in side.boots.values() if boot.host] for side in sides}
     if unknown := [side for side in apart if not states[side]]:
-        yield Kind.NO_HOST_RECORD(sides_were=_were(unknown))
+        yield WarningKind.NO_HOST_RECORD(sides_were=_were(unknown))
     elif len({state.control_kind for side in apart for state in states[side]}) > 1:
-        yield Kind.OTHER_CONTROLS()
+        yield WarningKind.OTHER_CONTROLS()
     told = {name for one in machine_changes(sides) if one.load for name in (one.baseline, one.side)}
     for side in sides if len(sides) == 1 else apart:
         if states[side] and side.name not in told:
-            load, last = drift.load(side), states[side][-1]
+            load, last = ratios.load(side), states[side][-1]
             if load > last.busy_load:
-                yield Kind.BUSY_HOST(side=side.name, load=load, processors=last.processors)
-    if brief := [side for side in apart if max(side.sittings.values()) == 1]:
-        yield Kind.ONE_SITTING(sides_were=_were(brief))
+                yield WarningKind.BUSY_HOST(side=side.name, load=load, processors=last.processors)
+    if brief := [side for side in apart if max(side.sessions.values()) == 1]:
+        yield WarningKind.ONE_SITTING(sides_were=_were(brief))
 
 
-def of_measuring(results: Results, sides_were: str = "") -> Iterator[Caution]:
+def of_measuring(results: Results, sides_were: str = "") -> Iterator[ReportWarning]:
     """Those that `explain` and `bisect` have too. `sides_were` stands for the sides' names."""
 
     def having(field: str, value: str) -> str:
@@ -101,20 +106,20 @@ def of_measuring(results: Results, sides_were: str = "") -> Iterator[Caution]:
         return (sides_were or _were(affected)) if affected else ""
 
     if were := having("host.power", "battery"):
-        yield Kind.ON_BATTERY(sides_were=were)
+        yield WarningKind.ON_BATTERY(sides_were=were)
     for kind in backends.every():
         for fact, (_, remark) in kind.fields.remarks.items():
             if remark and (were := having(*fact)):
-                yield Kind.BACKEND_REMARK(sides_were=were, remark=remark)
+                yield WarningKind.BACKEND_REMARK(sides_were=were, remark=remark)
     for side in results.sides:
         if problems := [boot.clock_problem for boot in side.boots.values() if boot.clock_problem]:
-            yield Kind.WRONG_CLOCK(side=side.name, problem=problems[0])
+            yield WarningKind.WRONG_CLOCK(side=side.name, problem=problems[0])
         yield from _failures(side, [metric.name for metric in results.metrics])
 
 
-def _failures(side: SideResults, rows: Sequence[str]) -> Iterator[Caution]:
+def _failures(side: SideResults, rows: Sequence[str]) -> Iterator[ReportWarning]:
     """Rows that first failed for the same cause share a warning."""
-    kind = Kind.FAILED_SAMPLES if side.boots else Kind.FAILED_SAMPLES_IN_FILE
+    kind = WarningKind.FAILED_SAMPLES if side.boots else WarningKind.FAILED_SAMPLES_IN_FILE
     for error, own in wording.grouped(
         filter(side.errors, rows), lambda r: side.errors(r)[0]
     ).items():

@@ -5,15 +5,15 @@ from typing import Literal, Protocol, get_args
 import msgspec
 
 from twinbench.model import FORMAT
-from twinbench.report.cautions import Caution, Kind
+from twinbench.report.warnings import ReportWarning, WarningKind
 from twinbench.results import withholding
-from twinbench.sources.folder import mark
 from twinbench.stats.verdict import Direction, Verdict
+from twinbench.work import mark
 
 # Why a row is unsure:
 # - noise: its interval crosses an edge of the band.
 # - chance: its interval is beyond the band, but it does not stand out among all rows and looks.
-# - drift: its interval would settle it, but its rounds or sittings drifted together.
+# - drift: its interval would settle it, but its rounds or sessions drifted together.
 # - machine: it would be settled, but the machine itself changed between the sides.
 # - hosts: the hosts disagree, so it depends on the machine.
 # - clock: its values have too few digits.
@@ -21,7 +21,7 @@ from twinbench.stats.verdict import Direction, Verdict
 Doubt = Literal["noise", "chance", "clock", "drift", "machine", "hosts", withholding.Reason]
 
 
-class Ratio(Protocol):
+class RatioWithInterval(Protocol):
     """One value over another, with its 95% interval."""
 
     @property
@@ -141,7 +141,7 @@ class MachineChange(msgspec.Struct, frozen=True):
     warning: str
 
 
-class Command(msgspec.Struct, frozen=True):
+class BenchmarkCommand(msgspec.Struct, frozen=True):
     """What one benchmark ran. `sizes` are variables of its scripts."""
 
     benchmark: str
@@ -189,7 +189,7 @@ class Disagreement(msgspec.Struct, frozen=True):
     groups: list[HostGroup]  # the hosts where the side does better, and then the rest
 
 
-class Comparison(msgspec.Struct, frozen=True, kw_only=True):
+class ComparisonReport(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     generator: str = mark.GENERATOR
     forced: list[str] = []  # what --force let through
@@ -203,18 +203,18 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     differences: list[Difference] = []
     same_values: list[Difference] = []
     warnings: list[str]  # `cautions`, each as one text
-    cautions: list[Caution]
+    cautions: list[ReportWarning]
     notes: list[str]
     runs_used: list[str]
     runs_left_out: dict[str, str] = {}
     reproduce: list[str]
-    commands: list[Command] = []
+    commands: list[BenchmarkCommand] = []
     next_steps: list[str] = []  # for the rows that are still open
     stacks: list[Stacks] = []  # not in the JSON; `--format folded` has them
     # Only where the runs are from several hosts. Then `comparisons` holds the combined ratios.
     hosts: list[HostComparison] = []
     disagreements: list[Disagreement] = []
 
-    def all_cautions(self) -> list[Caution]:
-        forced = [Kind.FORCED(reasons="; ".join(self.forced))] if self.forced else []
+    def all_warnings(self) -> list[ReportWarning]:
+        forced = [WarningKind.FORCED(reasons="; ".join(self.forced))] if self.forced else []
         return [*forced, *self.cautions]

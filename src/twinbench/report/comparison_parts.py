@@ -3,9 +3,76 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from twinbench.report import cause_parts, host_parts, opening, plots, sections, sweeps, wording
-from twinbench.report.comparison import Comparison, Measurement, Row
+from twinbench.report import causes, opening, plots, sections, sweeps, wording
+from twinbench.report.comparison import ComparisonReport, Measurement, Row
 from twinbench.report.parts import Heading, Part, Plot, Rows, Samples, Sentence, Table, View, only
+from twinbench.report.plots import PlotLine, Scale
+
+# --------------------------------------------------------------------------------------------------
+# The parts that a comparison over several hosts adds.
+
+
+ALL_HOSTS = "(all hosts)"
+_MOST_FACTS = 12
+
+
+def _host_parts(found: ComparisonReport, scale: Scale) -> Iterator[Part]:
+    yield from _disagreements(found)
+    by_row: dict[tuple[str, str, str], list[PlotLine]] = {}
+    for host in found.hosts:
+        names = dict(zip((side.name for side in host.sides), host.combined_as, strict=True))
+        for row in host.comparisons:
+            key = row.benchmark, names[row.baseline], names[row.side]
+            is_renamed = key[1:] != (row.baseline, row.side)
+            label = f"{host.host}, {row.baseline} to {row.side}" if is_renamed else host.host
+            by_row.setdefault(key, []).append(plot_line(label, row, scale))
+    for row in found.comparisons if found.hosts else ():
+        lines = by_row[row.benchmark, row.baseline, row.side]
+        lines.sort(key=lambda one: -one.places[1] if one.places else 0)  # the fastest first
+        lines.append(plot_line(ALL_HOSTS, row, scale))
+        heading = Heading(f"{row.benchmark}: {row.side} against {row.baseline}")
+        yield from only(
+            View.DETAIL, heading, Plot(scale, lines, ["host", wording.CHANGE, "values"])
+        )
+
+
+def plot_line(label: str, row: Row, scale: Scale) -> PlotLine:
+    """A row in a plot. Hosts that disagree get no mean."""
+    said = wording.verdict(row, scale.threshold)
+    if row.hosts_disagree:
+        return PlotLine(label, [said, ""], None, row.verdict)
+    values = wording.values(row.baseline_value, row.side_value, row.unit)
+    return PlotLine(label, [said, values], scale.places(row, row.higher_is_better), row.verdict)
+
+
+def _disagreements(found: ComparisonReport) -> Iterator[Part]:
+    """What separates the two groups of hosts. Rows that divide the hosts alike share a table."""
+    alike = wording.grouped(
+        found.disagreements, lambda d: frozenset(tuple(g.hosts) for g in d.groups)
+    )
+    for items in alike.values():
+        groups, names = items[0].groups, list(items[0].groups[0].facts)
+        table = [["", "one group", "the other"], ["hosts", *(_few(g.hosts) for g in groups)]]
+        for item in items:
+            ordered = sorted(item.groups, key=lambda group: group.hosts != groups[0].hosts)
+            said = (wording.group_change(item, group) for group in ordered)
+            table.append([f"{item.benchmark} ({item.side})", *said])
+        table += [[name, *(_few(g.facts[name]) for g in groups)] for name in names[:_MOST_FACTS]]
+        lead = "These facts separate the groups; that does not prove that they are the cause."
+        if not names:
+            lead = "No recorded fact separates the groups."
+        elif more := names[_MOST_FACTS:]:
+            lead += f" The JSON format has {len(more)} more."
+        yield from (Sentence(f"The hosts disagree. {lead}"), Table(table))
+
+
+def _few(values: list[str]) -> str:
+    return wording.listed([value or wording.NOT_SET for value in values], 3)
+
+
+# --------------------------------------------------------------------------------------------------
+# A comparison as parts.
+
 
 _MARKS = (
     "The shaded band is {:g}% each way. A triangle marks a real difference, a square the same "
@@ -17,13 +84,13 @@ _SAMPLES = (
 )
 
 
-def of(
-    found: Comparison, table: Rows | None = None, closing: Sequence[Part] = ()
+def report_parts(
+    found: ComparisonReport, table: Rows | None = None, closing: Sequence[Part] = ()
 ) -> Iterator[Part]:
     """`bench` may bring its own table, and its own parts in place of the next step."""
     names = [side.name for side in found.sides]
     title = " against ".join([wording.listed(names[1:]), names[0]]) if names[1:] else names[0]
-    yield from sections.opening(f"Benchmarks: {title}", found.summary, found.all_cautions())
+    yield from sections.opening(f"Benchmarks: {title}", found.summary, found.all_warnings())
     yield Table([list(fact) for fact in systems(found).items()], False, shown=View.DETAIL)
 
     # The values of several hosts are not plotted, because only their ratios compare.
@@ -32,18 +99,18 @@ def of(
     scale = plots.scale(ratios, found.threshold, by_row.values())
     yield Table(table or table_of(found), shown=~View.PAGE if found.comparisons else View.ALWAYS)
     for pair, rows in wording.grouped(found.comparisons, lambda r: (r.side, r.baseline)).items():
-        lines = [host_parts.line(row.benchmark, row, scale) for row in rows]
+        lines = [plot_line(row.benchmark, row, scale) for row in rows]
         heading = [Heading(" against ".join(pair))] if len(names) > 2 else []
         yield from only(View.PAGE, *heading, Plot(scale, lines))
-    yield from host_parts.of(found, scale)
-    yield from cause_parts.in_brief(found)
+    yield from _host_parts(found, scale)
+    yield from causes.in_brief(found)
     yield from map(Sentence, found.notes)
     yield from _left_out(found)
     yield from _in_brief(found)
     yield from sections.warnings(found.cautions)
     yield from closing or sections.next_steps(found.next_steps)
-    yield from sweeps.of(found)
-    yield from cause_parts.in_detail(found)
+    yield from sweeps.report_parts(found)
+    yield from causes.in_detail(found)
 
     if len(differed := differences(found)) > 1:
         yield from only(
@@ -66,7 +133,7 @@ def of(
     yield from sections.setup(_setup(found), found.commands, found.reproduce)
 
 
-def table_of(found: Comparison) -> Rows:
+def table_of(found: ComparisonReport) -> Rows:
     """Two sides stand abreast. More get a line each, so that it is one table however many."""
     rows = found.comparisons
     if not rows and found.hosts:
@@ -101,7 +168,7 @@ def values(item: Measurement) -> list[str]:
     return [item.benchmark, wording.typical(item) + failed, wording.better(item)]
 
 
-def _left_out(found: Comparison) -> Iterator[Part]:
+def _left_out(found: ComparisonReport) -> Iterator[Part]:
     """The brief text says what was left out if that may be why a row has no verdict, or if it is
     a part of a run that is used."""
     lacks_rounds = any(row.verdict == "too-few-rounds" for row in found.comparisons)
@@ -114,7 +181,7 @@ def _left_out(found: Comparison) -> Iterator[Part]:
         yield Sentence(f"Left out {wording.listed(names, 3)}: {why}", shown=View.BRIEF)
 
 
-def _in_brief(found: Comparison) -> Iterator[Part]:
+def _in_brief(found: ComparisonReport) -> Iterator[Part]:
     """What bears on the verdicts, for the text that has neither the method nor the setup."""
     said = opening.unnamed_differences(found)
     if said and len({tuple(side.runs) for side in found.sides}) > 1:
@@ -127,14 +194,14 @@ def _in_brief(found: Comparison) -> Iterator[Part]:
         )
 
 
-def _has_uncorrected_drift(found: Comparison) -> bool:
+def _has_uncorrected_drift(found: ComparisonReport) -> bool:
     """A count does not depend on the machine's speed, so only rows that vary matter."""
-    are_apart = any(caution.kind == "measured_apart" for caution in found.cautions)
+    are_apart = any(warning.kind == "measured_apart" for warning in found.cautions)
     claims = [row for row in found.comparisons if row.direction and row.low != row.high]
     return are_apart and bool(claims) and not any(row.raw_ratio for row in found.comparisons)
 
 
-def _method(found: Comparison) -> Iterator[str]:
+def _method(found: ComparisonReport) -> Iterator[str]:
     rows = found.comparisons
     turns, rounds = "samples that the sides took in turns", "each round's median"
     blocks = "blocks of samples"
@@ -151,7 +218,7 @@ def _method(found: Comparison) -> Iterator[str]:
             "Fixed work was timed on the host between the samples, and the drift that it explains "
             'is taken out of each change. The values, and a "raw" change, are as measured.'
         )
-    elif any(caution.kind == "measured_apart" for caution in found.cautions):
+    elif any(warning.kind == "measured_apart" for warning in found.cautions):
         yield "That rate does not hold for these sides, whose drift could not be taken out."
     if found.hosts:
         yield (
@@ -164,7 +231,7 @@ def _method(found: Comparison) -> Iterator[str]:
         yield "A row with a zero has no ratio, so the difference of its means is judged."
 
 
-def systems(found: Comparison) -> dict[str, str]:
+def systems(found: ComparisonReport) -> dict[str, str]:
     """The machine, and each side's versions."""
     are_apart = len({tuple(side.runs) for side in found.sides}) > 1
     facts = {name: value for name, value in found.setup.items() if name in ("host", "hosts")}
@@ -175,14 +242,14 @@ def systems(found: Comparison) -> dict[str, str]:
     return facts
 
 
-def _setup(found: Comparison) -> dict[str, str]:
+def _setup(found: ComparisonReport) -> dict[str, str]:
     facts = {name: value for name, value in found.setup.items() if name not in systems(found)}
     if found.runs_used:
         facts["runs used"] = ", ".join(found.runs_used)
     return facts | {f"left out {n}": wording.plain(why) for n, why in found.runs_left_out.items()}
 
 
-def differences(found: Comparison) -> Rows:
+def differences(found: ComparisonReport) -> Rows:
     """Over several hosts, each change comes once, with the number of hosts that had it."""
     if found.hosts:
         items = (item for host in found.hosts for item in host.differences)

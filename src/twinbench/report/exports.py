@@ -10,10 +10,10 @@ import msgspec
 
 from twinbench.core import privacy
 from twinbench.core.errors import TwinbenchError
-from twinbench.report import comparison_parts, host_parts, wording
-from twinbench.report.comparison import Comparison, HostComparison
-from twinbench.report.layout import flat
-from twinbench.sources.folder import mark
+from twinbench.report import comparison_parts, wording
+from twinbench.report.comparison import ComparisonReport, HostComparison
+from twinbench.report.formats import flat
+from twinbench.work import mark
 
 _COLUMNS = mark.CSV_START + (
     "unit,baseline_median,side_median,note,baseline_value,side_value,better,"
@@ -37,7 +37,7 @@ def as_json(value: object) -> str:
     return json.dumps(fields, indent=2, allow_nan=False) + "\n"
 
 
-def comparison_json(comparison: Comparison) -> str:
+def comparison_json(comparison: ComparisonReport) -> str:
     """A program tells a report on several hosts by its key `hosts`."""
     fields = msgspec.to_builtins(msgspec.structs.replace(comparison, stacks=[]))
     del fields["stacks"]
@@ -46,7 +46,7 @@ def comparison_json(comparison: Comparison) -> str:
     return as_json(fields)
 
 
-def as_folded(comparison: Comparison) -> str:
+def as_folded(comparison: ComparisonReport) -> str:
     """A count is microseconds for the same work, so the sides' widths compare."""
     if not comparison.stacks:
         raise TwinbenchError(
@@ -70,7 +70,9 @@ def _cell(value: object) -> object:
     )
 
 
-def _csv_rows(found: Comparison | HostComparison, note: str, *host: str) -> list[list[object]]:
+def _csv_rows(
+    found: ComparisonReport | HostComparison, note: str, *host: str
+) -> list[list[object]]:
     medians = {(item.benchmark, item.side): item.median for item in found.measurements}
     return [
         [
@@ -90,9 +92,9 @@ def _csv_rows(found: Comparison | HostComparison, note: str, *host: str) -> list
     ]
 
 
-def as_csv(found: Comparison) -> str:
-    alerts = " ".join(str(one) for one in found.all_cautions() if one.weight == "alert")
-    rows = _csv_rows(found, alerts, *([host_parts.ALL_HOSTS] if found.hosts else []))
+def as_csv(found: ComparisonReport) -> str:
+    alerts = " ".join(str(one) for one in found.all_warnings() if one.weight == "alert")
+    rows = _csv_rows(found, alerts, *([comparison_parts.ALL_HOSTS] if found.hosts else []))
     rows += [row for host in found.hosts for row in _csv_rows(host, "", host.host)]
     text = io.StringIO()
     text.write(_COLUMNS.format(host="host," if found.hosts else "") + "\n")
@@ -105,9 +107,9 @@ def _word(text: str) -> str:
     return flat(text).replace(" ", "_")
 
 
-def as_benchstat(comparison: Comparison) -> str:
+def as_benchstat(comparison: ComparisonReport) -> str:
     """One line for each boot. The setup is in comments: as keys, it would split the table."""
-    comments = [*map(str, comparison.all_cautions()), "To read it: benchstat -col side FILE"]
+    comments = [*map(str, comparison.all_warnings()), "To read it: benchstat -col side FILE"]
     comments.append(comparison.summary)
     facts = comparison.setup | comparison_parts.systems(comparison)
     comments += [f"{name}: {value}" for name, value in facts.items()]
@@ -130,7 +132,7 @@ def as_benchstat(comparison: Comparison) -> str:
 
 
 def _benchstat_results(
-    comparison: Comparison | HostComparison, directions: dict[str, bool]
+    comparison: ComparisonReport | HostComparison, directions: dict[str, bool]
 ) -> list[str]:
     """Adds the units that it uses to `directions`."""
     results: dict[str, list[str]] = {side.name: [] for side in comparison.sides}

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from twinbench.report import wording
-from twinbench.report.layout import flat
+from twinbench.report.formats import flat
 from twinbench.report.parts import Flames, Part, Sentence, View
 from twinbench.report.plots import Frame
 

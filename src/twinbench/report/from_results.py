@@ -1,18 +1,22 @@
 """From results to the comparison that every format renders."""
 
 import datetime
+import math
 import statistics
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import msgspec
 
 from twinbench.model import vm, work
+from twinbench.model.options import MIN_ROUNDS
 from twinbench.model.run_data import UNKNOWN, Boot
-from twinbench.report import advice, causes, checks, opening, rows, wording
+from twinbench.report import advice, causes, checks, opening, wording
 from twinbench.report.comparison import (
-    Command,
-    Comparison,
+    BenchmarkCommand,
+    ComparisonReport,
     Difference,
+    Doubt,
     Measurement,
     Row,
     SideSummary,
@@ -21,22 +25,125 @@ from twinbench.results import differences, judging, withholding
 from twinbench.results.judging import Judgement
 from twinbench.results.pooling import Results, SideResults
 from twinbench.results.run import Run
+from twinbench.stats import verdict
+from twinbench.stats.estimates import Estimate
+from twinbench.stats.verdict import Evidence
+
+# --------------------------------------------------------------------------------------------------
+# A report's row, from its judgement.
+
+
+def build_row(judged: Judgement, threshold: float, *, advise: bool = True) -> Row:
+    estimate, evidence = judged.estimate, judged.evidence
+    low, high = estimate.interval() if estimate and (evidence or judged.withheld) else (None, None)
+    more, advice, raw = None, "", judged.ratio.raw if judged.ratio else None
+    if judged.failed_on:
+        advice = f"on {judged.failed_on.name}"
+    elif judged.withheld:
+        advice = judged.withheld.cause
+    elif judged.values is None:
+        having = [s.name for s in (judged.baseline, judged.side) if s.of(judged.metric.name)]
+        advice = f"only '{having[0]}' has it" if having else "neither side has it"
+    elif judged.verdict == "too-few-rounds":
+        advice = f"needs {MIN_ROUNDS} on each side"
+    elif judged.verdict == "unsure" and advise:
+        more, advice = _advice(judged, threshold)
+    return Row(
+        benchmark=judged.metric.name,
+        baseline=judged.baseline.name,
+        side=judged.side.name,
+        ratio=estimate.ratio if estimate else None,
+        low=low,
+        high=high,
+        verdict=judged.verdict,
+        direction=judged.direction,
+        raw_ratio=None if raw is None else math.exp(raw),
+        unit=judged.metric.unit,
+        higher_is_better=judged.metric.higher_is_better,
+        more_rounds=more,
+        advice=advice,
+        baseline_value=judged.values[0] if judged.values else None,
+        side_value=judged.values[1] if judged.values else None,
+        may_be_slower=not evidence or evidence.bounds()[0] < -verdict.band(threshold),
+        paired=judged.is_paired,
+        direction_assumed=judged.metric.direction_assumed,
+        unsure_because=_doubt(judged, threshold),
+        **sample_counts([judged]),
+    )
+
+
+def sample_counts(judged: Sequence[Judgement]) -> dict[str, Any]:
+    """The fields that count one row's samples, on one host or on several."""
+    before = [one for row in judged for one in row.baseline.of(row.metric.name)]
+    after = [one for row in judged for one in row.side.of(row.metric.name)]
+    return {
+        "baseline_failures": sum(len(one.errors) for one in before),
+        "baseline_samples": sum(len(one.errors) + len(one.values) for one in before),
+        "side_failures": sum(len(one.errors) for one in after),
+        "side_samples": sum(len(one.errors) + len(one.values) for one in after),
+    }
+
+
+def _advice(judged: Judgement, threshold: float) -> tuple[int | None, str]:
+    """For an unsure row: the rounds that would settle it four times in five, and that in words."""
+    if judged.is_machine_suspect:
+        return None, "a change in the machine itself could explain this"
+    if judged.ratio and judged.ratio.is_at_resolution:
+        return None, "only finer values can settle it"
+
+    def is_enough(more: int) -> bool:
+        return (
+            judged.probability_of_settling(more, threshold, lambda s: not s.fixed)
+            >= verdict.ADVISABLE
+        )
+
+    if more := next(filter(is_enough, verdict.STEPS), None):
+        return more, f"{more} more {'round is' if more == 1 else 'rounds are'} likely to settle it"
+    if not is_enough(100_000):
+        return None, "new rounds may never settle it"
+    return None, f"over {verdict.STEPS[-1]} more rounds may be needed"
+
+
+def _doubt(judged: Judgement, threshold: float) -> Doubt | None:
+    if judged.withheld:
+        return judged.withheld.reason
+    if judged.verdict != "unsure" or judged.evidence is None:
+        return None
+    if judged.is_machine_suspect:
+        return "machine"
+    if judged.ratio and judged.ratio.is_at_resolution:
+        return "clock"
+    return doubt_about(judged.evidence, threshold, judged.estimate)
+
+
+def doubt_about(evidence: Evidence, threshold: float, shown: Estimate | None = None) -> Doubt:
+    """Why a row is unsure. `shown` is the estimate in the report, if it is not the one judged."""
+    alone = evidence._replace(p_value=0.0, drift=0.0)
+    if verdict.judge(alone, threshold) in verdict.REAL:
+        return "chance"
+    as_shown = alone._replace(estimate=shown or alone.estimate)
+    return "noise" if verdict.judge(as_shown, threshold) == "unsure" else "drift"
+
+
+# --------------------------------------------------------------------------------------------------
+# From results to the comparison that every format renders.
+
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
 def comparison(
     results: Results, threshold: float, without_advice: Sequence[Judgement] | None = None
-) -> Comparison:
+) -> ComparisonReport:
     """A caller that needs no advice and no stacks, which are slow, passes the rows as judged."""
     sides, runs = results.sides, results.runs
     unequal = [*_differences(sides), *_edited_benchmarks(results)]
     advise = without_advice is None
     judgements = judging.judge(results, threshold) if without_advice is None else without_advice
-    judged = [rows.of(row, threshold, advise=advise) for row in judgements]
-    judged, stacks, unprofiled = causes.of(judgements, judged, threshold)
+    judged = [build_row(row, threshold, advise=advise) for row in judgements]
+    judged, stacks, unprofiled = causes.find_causes(judgements, judged, threshold)
     cautions = list(checks.of_comparison(results))
-    found = Comparison(
+    found = ComparisonReport(
         forced=results.forced,
         machine_changes=list(checks.machine_changes(sides)),
         threshold=threshold,
@@ -123,15 +230,15 @@ def _measurements(
             )
 
 
-def commands(results: Results) -> list[Command]:
+def commands(results: Results) -> list[BenchmarkCommand]:
     """Under --force, one benchmark can have had several commands."""
     names = {metric.name for metric in results.metrics}
-    found: list[Command] = []
+    found: list[BenchmarkCommand] = []
     for run in results.runs:
         for row, item in run.benchmarks_by_row().items():
             unmeasured = item.prepare, item.before, item.build, item.ready
             for text in dict.fromkeys(item.on(side).run for side in run.plan.sides):
-                one = Command(item.name, text, item.sizes, *unmeasured)
+                one = BenchmarkCommand(item.name, text, item.sizes, *unmeasured)
                 if row in names and one not in found:
                     found.append(one)
     return found
@@ -145,7 +252,7 @@ def _side(side: SideResults) -> SideSummary:
         parts = [f"{settings.backend} backend" + "".join(f" ({word})" for word in words)]
         parts += [f"{kind.product} {version}" for version in side.facts(kind.version)]
         parts.append(f"kernel {side.shown('kernel.release')}")
-        parts += [f"commit {one.commit}" for one in work.of([settings]) if one.commit]
+        parts += [f"commit {one.commit}" for one in work.needed_by([settings]) if one.commit]
         own = (
             f"the user's own settings: {side.shown('cpu.count')} CPUs, {side.shown('memory.total')}"
         )
@@ -181,7 +288,9 @@ def setup(sides: Sequence[SideResults], runs: Sequence[Run]) -> dict[str, str]:
         ),
         "work": (
             f"{one.name} ({wording.counted(one.files, 'file')}, {one.content[:12]})"
-            for one in work.of([*(side.settings for side in sides if side.settings), *benchmarks])
+            for one in work.needed_by(
+                [*(side.settings for side in sides if side.settings), *benchmarks]
+            )
         ),
         "project built": (item.project for item in benchmarks if item.project),
         "host": (f"{s.shown('host.cpu')}; {s.shown('host.os')}" for s in sides if s.boots),

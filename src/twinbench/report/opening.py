@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from twinbench.report import wording
-from twinbench.report.comparison import Comparison, Difference, Row
+from twinbench.report.comparison import ComparisonReport, Difference, Row
 from twinbench.stats.verdict import OPEN, REAL
 
 _LONGEST_VALUE = 40
@@ -14,7 +14,7 @@ _OF_THE_MACHINE = ("host.", "cpu.model", "cpu.microcode", "cpu.count", "cgroup."
 _SAID_IN_OTHER_WORDS = ("host.id", "work", "command")
 
 
-def sentence(comparison: Comparison) -> str:
+def sentence(comparison: ComparisonReport) -> str:
     baseline, *others = (side.name for side in comparison.sides)
     if not others:
         return _one_side(comparison)
@@ -27,7 +27,7 @@ def sentence(comparison: Comparison) -> str:
     return f"Against '{baseline}', {'; '.join(clauses)}."
 
 
-def over_hosts(comparison: Comparison) -> str:
+def over_hosts(comparison: ComparisonReport) -> str:
     """Where the hosts disagree, that comes first."""
     hosts = wording.counted(len(comparison.hosts), "host")
     if not comparison.comparisons:
@@ -55,7 +55,7 @@ def over_hosts(comparison: Comparison) -> str:
     return f"{lead}. In the other rows, {said}." if said else f"{lead}."
 
 
-def _one_side(comparison: Comparison) -> str:
+def _one_side(comparison: ComparisonReport) -> str:
     [side], items = comparison.sides, comparison.measurements
     failed = [item.benchmark for item in items if item.failures]
     failures = f", with failures in {wording.listed(failed)}" if failed else ""
@@ -65,7 +65,7 @@ def _one_side(comparison: Comparison) -> str:
     )
 
 
-def _what_differed(comparison: Comparison, baseline: str, side: str) -> str:
+def _what_differed(comparison: ComparisonReport, baseline: str, side: str) -> str:
     """What was chosen comes first, since most other differences follow from it."""
     unequal = [d for d in comparison.differences if d.values[baseline] != d.values[side]]
     if not unequal:
@@ -106,7 +106,7 @@ def _what_differed(comparison: Comparison, baseline: str, side: str) -> str:
     return f" ({wording.listed([described(item) for item in chosen or unequal], 2)})"
 
 
-def unnamed_differences(comparison: Comparison) -> str:
+def unnamed_differences(comparison: ComparisonReport) -> str:
     """The changes in the settings and in the machine that the opening sentence has no room for.
 
     What follows from an upgrade, such as its kernel's arguments, is part of the question.

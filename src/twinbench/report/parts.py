@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from twinbench.report.plots import Card, Chart, Frame, Line, Scale
+from twinbench.report.plots import Card, Chart, Frame, PlotLine, Scale
 
 Rows = list[list[str]]
 
@@ -65,7 +65,7 @@ class Plot(Part, frozen=True):
     """Ratios with their intervals. Outside HTML, it is a table of its lines' cells."""
 
     scale: Scale
-    lines: list[Line]
+    lines: list[PlotLine]
     heading: list[str] = []  # of the label and the cells
     in_letters: bool = False  # that table also draws it
     ends: tuple[str, str] = ("slower", "faster")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from twinbench.report import wording
-from twinbench.report.comparison import Measurement, Ratio
+from twinbench.report.comparison import Measurement, RatioWithInterval
 
 _TICKS = (1.02, 1.05, 1.1, 1.25, 1.5, 2, 3, 5, 10, 20, 50, 100, 1000)
 _HALF_WIDTH = 45
@@ -29,7 +29,7 @@ class Scale(NamedTuple):
         offset = _HALF_WIDTH * math.log(ratio) / self.reach * (1 if higher_is_better else -1)
         return round(50 + max(-_EDGE, min(_EDGE, offset)), 2)
 
-    def places(self, item: Ratio, higher_is_better: bool) -> Places | None:
+    def places(self, item: RatioWithInterval, higher_is_better: bool) -> Places | None:
         if not item.ratio:
             return None
         ends = (self.at(end or item.ratio, higher_is_better) for end in (item.low, item.high))
@@ -46,7 +46,7 @@ class Scale(NamedTuple):
         return [(50, "1x"), *((self.at(s), f"{t:g}x") for t in fitting for s in (t, 1 / t))]
 
 
-class Line(NamedTuple):
+class PlotLine(NamedTuple):
     label: str
     cells: list[str]  # the first says what the line shows
     places: Places | None
@@ -82,7 +82,7 @@ class Frame(NamedTuple):
     callees: list["Frame"]
 
 
-class Point(NamedTuple):
+class PlotPoint(NamedTuple):
     x: float
     y: float  # from the top
     interval: tuple[float, float] | None  # its top, which is negative if it runs off, and bottom
@@ -96,7 +96,7 @@ class Chart(NamedTuple):
     x_ticks: Labelled
     y_ticks: Labelled
     baseline: float | None  # its height
-    curves: list[list[Point | None]]  # a side with no value breaks its curve
+    curves: list[list[PlotPoint | None]]  # a side with no value breaks its curve
     table: list[list[str]]  # the same as text, with a heading
 
 
@@ -111,7 +111,9 @@ def _middle(items: Sequence[Measurement]) -> float | None:
 
 
 def scale(
-    ratios: Sequence[Ratio], threshold: float, rows: Iterable[Sequence[Measurement]] = ()
+    ratios: Sequence[RatioWithInterval],
+    threshold: float,
+    rows: Iterable[Sequence[Measurement]] = (),
 ) -> Scale:
     """Holds every ratio. A wild interval, or the furthest twentieth of the samples, may run off."""
 

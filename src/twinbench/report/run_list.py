@@ -7,8 +7,8 @@ import msgspec
 from twinbench.core import command_line
 from twinbench.model import FORMAT
 from twinbench.report import wording
-from twinbench.report.layout import Page
-from twinbench.sources.folder import mark
+from twinbench.report.formats import Page
+from twinbench.work import mark
 
 State = Literal["finished", "unfinished", "invalid", "damaged"]
 

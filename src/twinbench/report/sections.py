@@ -4,8 +4,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from twinbench.core import command_line
-from twinbench.report.cautions import Caution
-from twinbench.report.comparison import Command
+from twinbench.report.comparison import BenchmarkCommand
 from twinbench.report.parts import (
     Code,
     Heading,
@@ -17,15 +16,16 @@ from twinbench.report.parts import (
     View,
     only,
 )
+from twinbench.report.warnings import ReportWarning
 
 
-def opening(title: str, summary: str, cautions: Iterable[Caution] = ()) -> Iterator[Part]:
+def opening(title: str, summary: str, cautions: Iterable[ReportWarning] = ()) -> Iterator[Part]:
     yield from (Notice(one.fact, one.remedy, True) for one in cautions if one.weight == "alert")
     yield Heading(title, 1, shown=View.POST | View.PAGE)
     yield Sentence(summary, "conclusion")
 
 
-def warnings(cautions: Iterable[Caution]) -> Iterator[Part]:
+def warnings(cautions: Iterable[ReportWarning]) -> Iterator[Part]:
     for one in cautions:
         if one.weight != "alert":
             shown = View.DETAIL if one.weight == "detail" else View.ALWAYS
@@ -51,7 +51,7 @@ def suggestion(text: str) -> list[Part]:
 
 
 def setup(
-    facts: Mapping[str, str], commands: Sequence[Command], reproduce: Sequence[str] = ()
+    facts: Mapping[str, str], commands: Sequence[BenchmarkCommand], reproduce: Sequence[str] = ()
 ) -> list[Part]:
     found: list[Part] = []
     if facts:
@@ -64,7 +64,7 @@ def setup(
     return only(View.DETAIL, *found)
 
 
-def _script(command: Command) -> Iterator[str]:
+def _script(command: BenchmarkCommand) -> Iterator[str]:
     """The lines of a benchmark's command, as they would be typed."""
     if command.sizes:
         yield " ".join(["export", *(f"{k}={shlex.quote(v)}" for k, v in command.sizes.items())])

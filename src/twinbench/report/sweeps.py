@@ -9,9 +9,9 @@ from typing import NamedTuple
 from twinbench.core.errors import BadValueError
 from twinbench.model import values
 from twinbench.report import wording
-from twinbench.report.comparison import Comparison, Difference, Measurement, Row
+from twinbench.report.comparison import ComparisonReport, Difference, Measurement, Row
 from twinbench.report.parts import Heading, Part, Sentence, Sweep, View, only
-from twinbench.report.plots import Chart, Labelled, Point
+from twinbench.report.plots import Chart, Labelled, PlotPoint
 
 _MARGIN = 8  # beside the first and the last value, in percent of the width
 _LETTER = 3.4  # the width of one, in percent of the narrowest chart
@@ -39,7 +39,7 @@ class _Value(NamedTuple):
     remark: str = ""  # why it has no interval
 
 
-def of(found: Comparison) -> Iterator[Part]:
+def report_parts(found: ComparisonReport) -> Iterator[Part]:
     swept = max(found.differences, key=_count, default=None)
     if found.hosts or not found.comparisons or swept is None or _count(swept) < 2:
         return
@@ -152,12 +152,12 @@ def _chart(base: Measurement, rows: Sequence[Row], axis: _Axis, curves: list[lis
     def height(number: float) -> float:
         return max(_OFF_THE_CHART, round(100 * (ticks[-1] - number) / (ticks[-1] - ticks[0]), 2))
 
-    def point(side: str) -> Point | None:
+    def point(side: str) -> PlotPoint | None:
         number, ends, _ = plotted[side]
         if number is None:
             return None
         interval = (height(ends[1]), height(ends[0])) if ends else None
-        return Point(axis.places[side], height(number), interval)
+        return PlotPoint(axis.places[side], height(number), interval)
 
     table = [["side", axis.name, f"{base.unit} (95% interval)"]]
     table += ([side, axis.texts[side], _said(value)] for side, value in plotted.items())

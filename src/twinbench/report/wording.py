@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from twinbench.model.suite import Metric
-from twinbench.report.comparison import Disagreement, HostGroup, Measurement, Ratio, Row
+from twinbench.report.comparison import Disagreement, HostGroup, Measurement, RatioWithInterval, Row
 from twinbench.stats.verdict import REAL
 
 _Key = TypeVar("_Key")
@@ -92,13 +92,13 @@ def _size(times: float, rounded: Callable[[float], int], threshold: float) -> st
     return f"{rounded(round((times - 1) * 100 * steps, 6)) / steps:g}%"
 
 
-def _ends(item: Ratio, threshold: float) -> tuple[str, str]:
+def _ends(item: RatioWithInterval, threshold: float) -> tuple[str, str]:
     """The sizes at the ends of an interval that has a direction, the smaller first."""
     least, most = sorted(max(end, 1 / end) for end in (item.low or 1, item.high or 1))
     return _size(least, math.floor, threshold), _size(most, math.ceil, threshold)
 
 
-def known(item: Ratio, higher_is_better: bool, threshold: float) -> str:
+def known(item: RatioWithInterval, higher_is_better: bool, threshold: float) -> str:
     """An interval in words. It is rounded outwards, so it never says more than is known."""
     low, high = item.low or 0, item.high or 0
     worst, best = (low, high) if higher_is_better else (1 / high, 1 / low)
@@ -109,7 +109,7 @@ def known(item: Ratio, higher_is_better: bool, threshold: float) -> str:
     return "unchanged" if ends[1] == "0%" else f"between {ends[0]} and {ends[1]} {word}"
 
 
-def change(item: Ratio, higher_is_better: bool, threshold: float) -> str:
+def change(item: RatioWithInterval, higher_is_better: bool, threshold: float) -> str:
     """Such as `1.61x faster (1.53x to 1.69x)`; or only the interval, if that has no direction."""
     if not (item.ratio and item.low and item.high) or item.low <= 1 <= item.high:
         return known(item, higher_is_better, threshold)

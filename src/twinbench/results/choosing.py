@@ -5,13 +5,14 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
+from twinbench.compat import misread
 from twinbench.core import command_line
 from twinbench.core.errors import TwinbenchError
 from twinbench.model import suite
-from twinbench.results import comparable, damage, hosts, importing, misread, pooling, sample_doubts
+from twinbench.results import comparable, hosts, importing, pooling
 from twinbench.results import run as runs_on_disk
 from twinbench.results.pooling import Results
-from twinbench.results.run import Run
+from twinbench.results.run import Run, latest_start
 
 
 def from_samples(
@@ -25,18 +26,18 @@ def from_samples(
     sides, samples = importing.combine(read)
     wanted = set(suite.matching(list(dict.fromkeys(s.benchmark for s in samples)), only))
     samples = [sample for sample in samples if sample.benchmark in wanted]
-    if (problems := sample_doubts.unlike(samples)) and not force:
+    if (problems := importing.unlike(samples)) and not force:
         raise TwinbenchError(
             f"these results are not comparable: {'; '.join(problems)}",
             "Measure every side on one machine and into a file of its own, or add --force for a "
             "report that says so at the top.",
         )
     is_from_tool = not all(file.is_csv for file in read)
-    few = sample_doubts.rows_of_few_processes(samples) if is_from_tool else set()
+    few = importing.rows_of_few_processes(samples) if is_from_tool else set()
     if few and not force:
-        left_out["repetitions as rounds"] = sample_doubts.ONE_PROCESS
+        left_out["repetitions as rounds"] = importing.ONE_PROCESS
     elif few:
-        samples = list(sample_doubts.as_rounds(samples, few))
+        samples = list(importing.as_rounds(samples, few))
         problems.append(
             "repetitions in one process count as rounds, so the intervals are too narrow"
         )
@@ -136,7 +137,7 @@ def from_folder(
         kinds = comparable.distinct([*kinds, used[-1]])
         newest.setdefault(hosts.host_id(run), run)
     used.sort(key=lambda run: run.plan.started)
-    newer = [path.name for path in unusable if damage.latest_start(path) >= used[-1].plan.started]
+    newer = [path.name for path in unusable if latest_start(path) >= used[-1].plan.started]
     found_results = from_runs(used, only, force=force, baseline=baseline)
     return dataclasses.replace(
         found_results, left_out=left_out, newer_unusable=[] if given else newer
@@ -159,7 +160,7 @@ def _load_all(folder: Path, loaded: Sequence[Run]) -> tuple[list[Run], dict[str,
             left_out[path.name] = "it is an `explain` run"
         elif run.plan.kind == "bisect":
             left_out[path.name] = "it is a `bisect` run"
-        elif run.plan.invalid or not run.cells():
+        elif run.plan.invalid or not run.by_round():
             left_out[path.name] = run.plan.invalid or "it finished no benchmark"
             unusable.append(path)
         elif not any(run.is_copy_of(other) for other in loaded):

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from twinbench.model import cmdline, masking, run_data, vm
-from twinbench.model.sides import Side, argument_name, sysctl_path
+from twinbench.model import masking, run_data, vm
+from twinbench.model.sides import Side, argument_name, split, sysctl_path
 from twinbench.results import comparable
 from twinbench.results.pooling import SideResults
 
@@ -56,7 +56,7 @@ def _facts(side: SideResults) -> Table:
 
 
 def _arguments(side: SideResults) -> Table:
-    lines = dict.fromkeys(tuple(cmdline.split(line)) for line in side.facts("kernel.cmdline"))
+    lines = dict.fromkeys(tuple(split(line)) for line in side.facts("kernel.cmdline"))
     tables = [arguments(words) for words in lines]
     return {
         name: tuple(dict.fromkeys(" ".join(table[name]) for table in tables if name in table))

@@ -1,14 +1,25 @@
 """Keeping the runs of each host apart, and matching the sides that the hosts have in common."""
 
 import dataclasses
+import math
+import re
+import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from twinbench.core.errors import TwinbenchError, suggest
 from twinbench.model.run_data import UNKNOWN
-from twinbench.results import differences, drift, pooling
-from twinbench.results.pooling import Host, Results, SideResults
+from twinbench.results import differences, pooling, ratios
+from twinbench.results.judging import Judgement
+from twinbench.results.pooling import HostResults, Results, SideResults
 from twinbench.results.run import Run
+from twinbench.stats import combining, verdict
+from twinbench.stats.verdict import Direction, Evidence, Verdict
+
+# --------------------------------------------------------------------------------------------------
+# Keeping the runs of each host apart, and matching the sides that the hosts have in common.
+
 
 _ID_LETTERS = 6  # of a host's id, where it has no label
 
@@ -27,7 +38,7 @@ def by_host(runs: Sequence[Run]) -> dict[str, list[Run]]:
 def pool(runs: Sequence[Run], baseline: str | None = None) -> Results:
     """Runs of several hosts give `Results.hosts`, unless the baseline is one host's side."""
     whole = pooling.from_runs(runs)
-    groups = {key: own for key, own in by_host(runs).items() if any(run.cells() for run in own)}
+    groups = {key: own for key, own in by_host(runs).items() if any(run.by_round() for run in own)}
     if len(groups) < 2:
         return with_baseline(whole, baseline) if groups else whole
     hosts = _match_upgrades([_host(key, own) for key, own in groups.items()])
@@ -55,12 +66,12 @@ def with_baseline(results: Results, name: str | None, also_known: Sequence[str] 
     return dataclasses.replace(results, sides=ordered)
 
 
-def _host(key: str, runs: Sequence[Run]) -> Host:
+def _host(key: str, runs: Sequence[Run]) -> HostResults:
     results = pooling.from_runs(runs)
     labels = [run.plan.host_label for run in runs if run.plan.host_label]
     processor = results.sides[0].shown("host.cpu") if results.sides else UNKNOWN
     described = "unknown processor" if processor == UNKNOWN else processor
-    return Host(
+    return HostResults(
         id=key,
         name=f"{labels[-1]} ({described})" if labels else described,
         short_name=labels[-1] if labels else key[:_ID_LETTERS],
@@ -70,7 +81,7 @@ def _host(key: str, runs: Sequence[Run]) -> Host:
     )
 
 
-def _make_names_distinct(hosts: Sequence[Host]) -> None:
+def _make_names_distinct(hosts: Sequence[HostResults]) -> None:
     names, short_names = Counter(h.name for h in hosts), Counter(h.short_name for h in hosts)
     for host in hosts:
         if names[host.name] > 1:
@@ -83,7 +94,7 @@ def _is_upgrade(sides: Sequence[SideResults]) -> bool:
     """Whether these are a before and an after run, each named for the version that it ran on."""
     return (
         len(sides) == 2
-        and drift.is_before_and_after(*sides)
+        and ratios.is_before_and_after(*sides)
         and all(
             side.name in (*side.facts(side.fields.version), *side.facts("kernel.release"))
             for side in sides
@@ -91,7 +102,7 @@ def _is_upgrade(sides: Sequence[SideResults]) -> bool:
     )
 
 
-def _match_upgrades(hosts: list[Host]) -> list[Host]:
+def _match_upgrades(hosts: list[HostResults]) -> list[HostResults]:
     """Hosts seldom upgrade from the very same version. Then their sides match by order.
 
     They do not where one host went the other way, or started from where another one ended.
@@ -104,7 +115,7 @@ def _match_upgrades(hosts: list[Host]) -> list[Host]:
     return [host for host in hosts if host.side_names]
 
 
-def _side_by_side(hosts: Sequence[Host], whole: Results) -> Results:
+def _side_by_side(hosts: Sequence[HostResults], whole: Results) -> Results:
     """The sides of all hosts as one list. A name that several hosts use becomes HOST/SIDE."""
     sides = [(host, side) for host in hosts for side in host.results.sides]
     uses = Counter(side.name for _, side in sides)
@@ -130,3 +141,126 @@ def unlike_experiments(runs: Sequence[Run]) -> list[str]:
                     f"host ({', '.join(keys)})"
                 )
     return problems
+
+
+# --------------------------------------------------------------------------------------------------
+# A verdict for each row over all hosts, from the ratio that each host measured for itself.
+
+
+_MAKERS = r"(?i)\b(AMD|Intel|Apple|Qualcomm|Snapdragon|Hygon|Zhaoxin|Ampere)\b"
+# A report can claim a difference, and it can claim that the hosts disagree. Each gets half.
+_ERROR_RATE = verdict.ERROR_RATE / 2
+
+
+class HostRatio(NamedTuple):
+    """One host's result for one row."""
+
+    host: HostResults
+    row: Judgement
+
+
+class Combined(NamedTuple):
+    baseline: str
+    side: str
+    lines: list[HostRatio]
+    counted: list[HostRatio]  # those with enough rounds, on a machine that stayed as it was
+    evidence: Evidence | None = None  # None with fewer than two of those
+    verdict: Verdict = "unsure"
+    direction: Direction | None = None
+    groups: tuple[list[HostRatio], ...] = ()  # the faster hosts and the slower, if they disagree
+
+
+def judge(judged: Mapping[HostResults, Sequence[Judgement]], threshold: float) -> list[Combined]:
+    lines: dict[tuple[str, str, str], list[HostRatio]] = {}
+    for host, rows in judged.items():
+        names = dict(zip(host.results.sides, host.side_names, strict=True))
+        for row in rows:
+            key = names[row.baseline], names[row.side], row.metric.name
+            lines.setdefault(key, []).append(HostRatio(host, row))
+    found = [_combine(baseline, side, own) for (baseline, side, _), own in lines.items()]
+    p_values = [row.evidence.p_value for row in found if row.evidence]
+    largest = verdict.cutoff(p_values, _ERROR_RATE)
+    return [_decide(row, threshold, largest, _ERROR_RATE / max(len(p_values), 1)) for row in found]
+
+
+def _evidence(lines: Sequence[HostRatio]) -> list[Evidence]:
+    return [line.row.evidence for line in lines if line.row.evidence]
+
+
+def _combine(baseline: str, side: str, lines: list[HostRatio]) -> Combined:
+    counted = [one for one in lines if one.row.evidence and math.isfinite(one.row.evidence.drift)]
+    if len(hosts := _evidence(counted)) < 2:
+        return Combined(baseline, side, lines, counted)
+    estimate = combining.combined([host.estimate for host in hosts])
+    # All machines may have changed the same way, as they do from day to night.
+    drift = statistics.fmean(host.drift for host in hosts)
+    evidence = Evidence(
+        estimate,
+        hosts[0].higher_is_better,
+        estimate.p_value(),
+        drift,
+        max(host.clearance for host in hosts),
+    )
+    return Combined(baseline, side, lines, counted, evidence)
+
+
+def _decide(row: Combined, threshold: float, largest_p_value: float, agreement: float) -> Combined:
+    if row.evidence is None:
+        return row
+    said = verdict.judge(row.evidence, threshold, largest_p_value)
+    direction = verdict.direction(row.evidence, threshold, largest_p_value)
+    if not _disagree(row.counted, threshold, agreement):
+        return row._replace(verdict=said, direction=direction)
+    # "Slower, by more on some hosts than on others" is an answer. A mean of opposites is none.
+    own = {line.row.verdict for line in row.counted} - {"unsure"}
+    said = said if said in verdict.REAL and own <= {said} else "unsure"
+    return row._replace(
+        verdict=said,
+        direction=direction if said in verdict.REAL else None,
+        groups=_two_groups(row.counted),
+    )
+
+
+def _disagree(lines: Sequence[HostRatio], threshold: float, largest_p_value: float) -> bool:
+    """Two hosts' intervals must be further apart than the threshold, and not by chance."""
+    hosts = _evidence(lines)
+    lows, highs = zip(*(host.bounds() for host in hosts), strict=True)
+    if max(lows) - min(highs) <= verdict.band(threshold):
+        return False
+    if all(line.row.verdict == "same" for line in lines):
+        return False
+    estimates, drifts = [host.estimate for host in hosts], [host.drift for host in hosts]
+    return combining.agreement_p_value(estimates, drifts) <= largest_p_value
+
+
+def _two_groups(lines: Sequence[HostRatio]) -> tuple[list[HostRatio], list[HostRatio]]:
+    hosts = _evidence(lines)
+    edge = combining.dividing_value([host.estimate for host in hosts])
+    lower, higher = (
+        [line for line, h in zip(lines, hosts, strict=True) if (h.estimate.value > edge) == above]
+        for above in (False, True)
+    )
+    return (higher, lower) if hosts[0].higher_is_better else (lower, higher)
+
+
+def separating_facts(
+    groups: Sequence[Sequence[HostRatio]],
+) -> Iterator[tuple[str, list[list[str]]]]:
+    """Each fact that one group has throughout and the other never has, with each group's values."""
+    tables = [[_facts(line) for line in group] for group in groups]
+    names = {name for group in tables for table in group for name in table}
+    for name in sorted(names, key=lambda name: (not name.startswith("host."), name)):
+        one, other = (sorted({table.get(name, "") for table in group}) for group in tables)
+        if not {*one} & {*other} and 1 in (len(one), len(other)):
+            yield name, [one, other]
+
+
+def _facts(line: HostRatio) -> dict[str, str]:
+    before, after = (differences.described(side) for side in (line.row.baseline, line.row.side))
+    found = {
+        name: " to ".join(dict.fromkeys(side.get(name, "(none)") for side in (before, after)))
+        for name in {*before, *after} - {"host.id"}
+    }
+    if maker := re.search(_MAKERS, line.host.processor):
+        found["host.cpu maker"] = maker[1]
+    return found

@@ -3,21 +3,159 @@
 import io
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
 from twinbench.core import compression, files, limits
-from twinbench.core.errors import ArchiveError, TwinbenchError
+from twinbench.core.errors import ArchiveError, BadValueError, TwinbenchError
 from twinbench.core.privacy import printable
-from twinbench.model import units
-from twinbench.results import go_benchmarks, hyperfine, sample_rows, samples_csv, tool_json
-from twinbench.results.samples_file import FileSample
+from twinbench.model import quantity, units
+from twinbench.model.options import MIN_ROUNDS
+from twinbench.readers import csv_files, go_benchmarks, json_files
+from twinbench.readers.samples import SHARED_FACTS, FileSample, fail, label
+
+# --------------------------------------------------------------------------------------------------
+# From the samples of files to rows: one name, one unit and one direction for each.
+
+
+Located = tuple[str, FileSample]  # with the name of its file
+_USUAL_UNIT = "ns/op"  # of a Go benchmark that never gave a result
+
+
+def arrange(found: Sequence[Located]) -> list[FileSample]:
+    """A benchmark with several measures, such as ns/op and B/op, gets a row for each."""
+    found = _with_distinct_names(found)
+    by_benchmark: dict[str, list[Located]] = defaultdict(list)
+    # Go leaves the number of processors out of the name of a benchmark that fails at once.
+    names = {sample.benchmark for _, sample in found if sample.unit}
+    full_names = {re.sub(r"-[0-9]+$", "", name): name for name in sorted(names)}
+    for origin, sample in found:
+        name = sample.benchmark
+        by_benchmark[name if name in names else full_names.get(name, name)].append((origin, sample))
+    arranged: list[FileSample] = []
+    rows: set[str] = set()
+    for name, located in by_benchmark.items():
+        by_unit = _by_unit(name, located)
+        for unit, samples in by_unit.items():
+            row = f"{name} {unit}" if len(by_unit) > 1 else name
+            origin, first = samples[0]
+            if row in rows:
+                fail(origin, first.line, f"two benchmarks give a row named {row}", "Rename one.")
+            rows.add(row)
+            if len(rows) > limits.BENCHMARKS:
+                cause = f"there are over {limits.BENCHMARKS} rows"
+                fail(origin, first.line, cause, "Compare fewer benchmarks at a time.")
+            arranged += _with_exact_values_repeated(list(_row(row, unit, samples)))
+    return arranged
+
+
+def _with_distinct_names(found: Sequence[Located]) -> list[Located]:
+    """Where one side has two benchmarks of one name, every side uses their full names."""
+    full_names: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for _, sample in found:
+        full_names[sample.side, sample.benchmark].add(sample.full_name)
+    vague = {name for (_, name), full in full_names.items() if len(full - {""}) > 1}
+    return [
+        (origin, s._replace(benchmark=s.full_name) if s.benchmark in vague and s.full_name else s)
+        for origin, s in found
+    ]
+
+
+def _with_exact_values_repeated(row: list[FileSample]) -> list[FileSample]:
+    """An exact measure would be the same in every round, so one result is enough for a verdict."""
+    if not any(sample.is_exact for sample in row):
+        return row
+    unused = max(sample.round for sample in row) + 1
+    for side in dict.fromkeys(sample.side for sample in row):
+        own = [sample for sample in row if sample.side == side]
+        if len({sample.value for sample in own}) == 1 and own[0].value is not None:
+            for _ in range(len(own), MIN_ROUNDS):
+                row.append(own[0]._replace(round=unused))
+                unused += 1
+    return row
+
+
+def _by_unit(name: str, located: list[Located]) -> dict[str, list[Located]]:
+    by_unit: dict[str, list[Located]] = {}
+    scales: dict[str, tuple[str, float]] = {}  # for each spelling, its row's unit and the factor
+    for origin, sample in located:
+        if not sample.unit:
+            continue
+        if sample.unit not in scales:
+            try:
+                alike = [(unit, f) for unit in by_unit if (f := _factor(sample.unit, unit))]
+            except BadValueError as error:
+                fail(origin, sample.line, f"{name} is {error}", "Convert its values to one unit.")
+            scales[sample.unit] = alike[0] if alike else (sample.unit, 1.0)
+            if len(scales) > limits.UNITS:
+                cause = f"{name} has over {limits.UNITS} units"
+                fail(origin, sample.line, cause, "Check that each column is under its own heading.")
+        unit, factor = scales[sample.unit]
+        scaled = sample._replace(value=sample.value and sample.value * factor)
+        by_unit.setdefault(unit, []).append((origin, scaled))
+    _check_measured_together(name, by_unit)
+    failures = [item for item in located if not item[1].unit]
+    return {unit: samples + failures for unit, samples in (by_unit or {_USUAL_UNIT: []}).items()}
+
+
+def _factor(unit: str, first: str) -> float | None:
+    """What turns `unit` into `first`, or None if the two measure different things."""
+    one, other = units.parse(unit), units.parse(first)
+    doubt = BadValueError(f"in '{unit}' here and in '{first}' above")
+    if unit.casefold() == first.casefold():
+        # Mb/s for MB/s may be meant, or be a slip of the keyboard. OPS/S is ops/s.
+        if one.power and {one.is_bits, other.is_bits} in ({True, False}, {True, None}):
+            raise doubt
+        return 1.0
+    if (one.kind, one.each, bool(one.period)) != (other.kind, other.each, bool(other.period)):
+        return None
+    # A word that describes, as in p99-ns/op, makes it another measure.
+    heads = [re.split("/| per ", text)[0] for text in (unit, first)]
+    if not all(head.isalpha() for head in heads):
+        return None
+    if one.kind not in ("time", "data") and len({h.lstrip("kKMG").lower() for h in heads}) > 1:
+        return None
+    try:
+        return quantity.value(quantity.whole(f"1 {unit}"), first)
+    except ValueError:
+        raise doubt from None
+
+
+def _check_measured_together(name: str, by_unit: dict[str, list[Located]]) -> None:
+    """Two units that no round has both of are a mistake, not two measures."""
+    rounds = {unit: {(s.side, s.round) for _, s in samples} for unit, samples in by_unit.items()}
+    first, *others = rounds or [""]
+    for unit in others:
+        if rounds[unit].isdisjoint(rounds[first]):
+            origin, sample = by_unit[unit][0]
+            cause = f"{name} is in '{unit}' here and in '{first}' above"
+            fail(origin, sample.line, cause, "Convert its values to one unit.")
+
+
+def _row(row: str, unit: str, located: list[Located]) -> Iterator[FileSample]:
+    stated = [item for item in located if item[1].higher_is_better is not None]
+    higher = stated[0][1].higher_is_better if stated else None
+    for origin, sample in stated:
+        if sample.higher_is_better != higher:
+            cause = f"`better` for {row} contradicts an earlier line"
+            fail(origin, sample.line, cause, "Give each benchmark one direction.")
+    lowest = 0 if units.can_be_zero(unit, row) else quantity.SMALLEST
+    for _, sample in located:
+        if sample.value is not None and not lowest <= sample.value <= quantity.LARGEST:
+            sample = sample._replace(value=None, error=f"the value is {sample.value:g}")
+        yield sample._replace(benchmark=row, unit=unit, higher_is_better=higher)
+
+
+# --------------------------------------------------------------------------------------------------
+# Reading files of samples: which tool wrote each, and what its sides are.
+
 
 # What a summary looks like, whose it is, and what to use instead.
 _SUMMARIES = [
-    (r"command\W+mean\W+stddev|Command[ |]+Mean \[|Time \(.*mean.*±", "hyperfine", hyperfine.HINT),
+    (r"command\W+mean\W+stddev|Command[ |]+Mean \[|Time \(.*mean.*±", "hyperfine", json_files.HINT),
     (r"Mean \+- std dev", "pyperf", "Run pyperf with --output FILE.json, and compare that file."),
     (r"Time +CPU +Iterations", "Google Benchmark", "Run it with --benchmark_out=FILE.json."),
     (r"Name \(time in \w+\) +Min", "pytest-benchmark", "Run it with --benchmark-json FILE.json."),
@@ -45,7 +183,7 @@ class SamplesFile(NamedTuple):
 
     path: Path  # as the user named it, which may be a folder of such files
     origin: str
-    content: list[FileSample] | hyperfine.Export
+    content: list[FileSample] | json_files.Export
     is_csv: bool = False
 
 
@@ -87,14 +225,14 @@ def parse(text: str, path: Path, *, is_alone: bool = True) -> list[SamplesFile]:
     if not text.strip():
         raise TwinbenchError(f"{origin}: the file is empty", "Check the command that wrote it.")
     if re.match(r'\s*\{[^\n]*"Action":', text[:1000]):
-        text = tool_json.go_text(text, origin)
+        text = json_files.go_text(text, origin)
     elif re.match(r'\s*((\[\s*)?\{\s*["}]|\[\s*\]\s*$)', text):
-        return [SamplesFile(path, origin, found) for found in tool_json.parse(text, origin)]
+        return [SamplesFile(path, origin, found) for found in json_files.parse(text, origin)]
     else:
         try:
-            samples = samples_csv.parse(text, origin, needs_sides=is_alone)
+            samples = csv_files.parse(text, origin, needs_sides=is_alone)
             return [SamplesFile(path, origin, samples, is_csv=True)]
-        except samples_csv.NoHeaderError:
+        except csv_files.NoHeaderError:
             if not go_benchmarks.has_results(text):
                 _refuse_a_summary(text, origin)
                 if not go_benchmarks.has_heading(text):
@@ -170,7 +308,7 @@ def combine(read: Sequence[SamplesFile]) -> tuple[list[str], list[FileSample]]:
     """The sides, and all samples, each with its side, its row and a round of its own file."""
     paths = list(dict.fromkeys(file.path for file in read))
     names = dict(zip(paths, _names(paths), strict=True))
-    located: list[sample_rows.Located] = []
+    located: list[Located] = []
     taken: set[tuple[str, str, int]] = set()
     for file, found in zip(read, _samples(read, can_be_sides=len(paths) > 1), strict=True):
         samples = [sample._replace(side=sample.side or names[file.path]) for sample in found]
@@ -188,15 +326,15 @@ def combine(read: Sequence[SamplesFile]) -> tuple[list[str], list[FileSample]]:
     sides = list(dict.fromkeys(sample.side for _, sample in located))
     if len(sides) > limits.SIDES:
         raise TwinbenchError(f"there are over {limits.SIDES} sides", "Compare fewer at a time.")
-    arranged = sample_rows.arrange(located)
+    arranged = arrange(located)
     if len(paths) > 1:
         _check_something_shared(arranged, sides)
     return sides, arranged
 
 
 def _samples(read: Sequence[SamplesFile], *, can_be_sides: bool) -> Iterator[list[FileSample]]:
-    exports = [file.content for file in read if isinstance(file.content, hyperfine.Export)]
-    placed = hyperfine.samples(exports, can_be_sides=can_be_sides)
+    exports = [file.content for file in read if isinstance(file.content, json_files.Export)]
+    placed = json_files.samples(exports, can_be_sides=can_be_sides)
     for file in read:
         yield file.content if isinstance(file.content, list) else next(placed)
 
@@ -227,3 +365,47 @@ def _check_something_shared(samples: Sequence[FileSample], sides: Sequence[str])
                 f"{rows[sides[0]][0]}, and the other {rows[side][0]}",
                 "Give a benchmark the same name in every file.",
             )
+
+
+# --------------------------------------------------------------------------------------------------
+# What stands between files of samples and a verdict, unless the user forces one.
+
+
+ONE_PROCESS = (
+    f"those of one process share its luck. For a verdict, run the tool {MIN_ROUNDS} times for each "
+    "side and name the folder of its files, or give rounds of your own in a CSV. --force counts "
+    "each repetition as a round."
+)
+
+
+def unlike(samples: Sequence[FileSample]) -> list[str]:
+    """A side's rounds must agree in every fact, such as `commit:`, and the sides in some."""
+    seen: dict[tuple[str, str, str], tuple[str, str]] = {}  # by row, side and fact
+    problems: dict[str, str] = {}
+    for sample in {(s.benchmark, s.side, id(s.facts)): s for s in samples}.values():
+        for name, value in sample.facts.items():
+            if not value:
+                continue
+            key = sample.benchmark, "" if name in SHARED_FACTS else sample.side, name
+            side, first = seen.setdefault(key, (sample.side, value))
+            if first != value:
+                one, other = (f"'{label(f'{name}: {text}')}'" for text in (first, value))
+                also = "" if side == sample.side else f" on '{sample.side}'"
+                problems.setdefault(
+                    name, f"{sample.benchmark} has {one} on '{side}', and {other}{also}"
+                )
+    return list(problems.values())
+
+
+def rows_of_few_processes(samples: Sequence[FileSample]) -> set[str]:
+    """The rows in which a side has enough values for a verdict, but from too few rounds."""
+    rounds: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for sample in samples:
+        if sample.value is not None:
+            rounds[sample.benchmark, sample.side].append(sample.round)
+    return {row for (row, _), one in rounds.items() if len(set(one)) < MIN_ROUNDS <= len(one)}
+
+
+def as_rounds(samples: Sequence[FileSample], rows: set[str]) -> Iterator[FileSample]:
+    for number, sample in enumerate(samples):
+        yield sample._replace(round=number) if sample.benchmark in rows else sample

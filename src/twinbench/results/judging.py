@@ -5,16 +5,14 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from twinbench.model.budget import MIN_ROUNDS
+from twinbench.model.options import MIN_ROUNDS
 from twinbench.model.run_data import Plan
 from twinbench.model.suite import Metric
-from twinbench.results import drift as drifts
 from twinbench.results import ratios, withholding
-from twinbench.results.drift import Drift
 from twinbench.results.pooling import Results, SideResults
-from twinbench.results.ratios import Ratio
+from twinbench.results.ratios import Drift, LogRatio
 from twinbench.results.withholding import Withheld
-from twinbench.stats import outlook, verdict
+from twinbench.stats import verdict
 from twinbench.stats.estimates import Estimate
 from twinbench.stats.verdict import Direction, Evidence, Verdict
 
@@ -28,7 +26,7 @@ class Judgement(NamedTuple):
     metric: Metric
     verdict: Verdict
     direction: Direction | None = None
-    ratio: Ratio | None = None  # None if a side has no value
+    ratio: LogRatio | None = None  # None if a side has no value
     values: tuple[float, float] | None = (
         None  # the baseline's and the side's, as they were measured
     )
@@ -36,7 +34,7 @@ class Judgement(NamedTuple):
     evidence: Evidence | None = None  # None unless both sides have enough rounds
     is_machine_suspect: bool = False  # it would be settled, but the machine itself has changed
     withheld: Withheld | None = None  # why no number of rounds can give it a verdict
-    largest_chance: float = 0.0  # that a claim may have in this report
+    largest_p_value: float = 0.0  # that a claim may have in this report
 
     @property
     def estimate(self) -> Estimate | None:
@@ -60,7 +58,7 @@ class Judgement(NamedTuple):
     def is_paired(self) -> bool:
         return bool(self.ratio and self.ratio.is_paired)
 
-    def chance_to_settle(
+    def probability_of_settling(
         self, more: int, threshold: float, can_grow: Callable[[SideResults], bool]
     ) -> float:
         """The chance that this open row is settled by `more` rounds of the sides that can grow."""
@@ -72,15 +70,15 @@ class Judgement(NamedTuple):
             part._replace(can_grow=bool(needed) and all(map(can_grow, needed)))
             for part, needed in self.ratio.parts
         ]
-        limit, drift = self.largest_chance, self.evidence.drift
-        return outlook.chance_to_settle(parts, more, threshold, limit, drift)
+        limit, drift = self.largest_p_value, self.evidence.drift
+        return verdict.probability_of_settling(parts, more, threshold, limit, drift)
 
 
-def looks(plan: Plan) -> list[tuple[int, float]]:
+def interim_analyses(plan: Plan) -> list[tuple[int, float]]:
     """When a run looks whether a row is settled, and the share of the error rate each time."""
     first = max(plan.budget.rounds, MIN_ROUNDS)
     last = max(plan.budget.max_rounds, first)
-    return verdict.looks(first, last, are_short=not plan.has_full_rounds)
+    return verdict.interim_analyses(first, last, are_short=not plan.has_full_rounds)
 
 
 def judge(results: Results, threshold: float) -> list[Judgement]:
@@ -89,10 +87,10 @@ def judge(results: Results, threshold: float) -> list[Judgement]:
     judged = []
     for side in others:
         plans = [run.plan for run in results.runs if run.plan.id in baseline.runs | side.runs]
-        pair = _Pair(baseline, side, plans, drifts.between(baseline, side), results.not_interleaved)
+        pair = _Pair(baseline, side, plans, ratios.between(baseline, side), results.not_interleaved)
         rows = [pair.row(metric) for metric in results.metrics]
-        chances = [row.evidence.chance for row in rows if row.evidence]
-        largest = verdict.cutoff(chances, verdict.ERROR_RATE / len(others))
+        p_values = [row.evidence.p_value for row in rows if row.evidence]
+        largest = verdict.cutoff(p_values, verdict.ERROR_RATE / len(others))
         judged += [pair.final(row, threshold, largest) for row in rows]
     return judged
 
@@ -105,7 +103,7 @@ def smallest_detectable(
     noise = ratios.against_itself(side, metric, methods)
     if noise is None or len(side.medians(metric.name)) < MIN_ROUNDS:
         return None
-    return outlook.smallest_detectable(noise, threshold, len(results.metrics))
+    return verdict.smallest_detectable(noise, threshold, len(results.metrics))
 
 
 def _is_borne_out(adjusted: Evidence, raw: float, said: Verdict, threshold: float) -> bool:
@@ -138,7 +136,9 @@ class _Pair(NamedTuple):
         if not (before and after):
             return row
         methods = {str(plan.method) for plan in self.plans}
-        ratio = ratios.of(*sides, metric, methods, one_after_the_other=self.not_interleaved)
+        ratio = ratios.estimate_ratio(
+            *sides, metric, methods, one_after_the_other=self.not_interleaved
+        )
         values = statistics.fmean(before), statistics.fmean(after)
         if ratio.shown:
             typical = statistics.geometric_mean(before)
@@ -154,21 +154,21 @@ class _Pair(NamedTuple):
         evidence = Evidence(
             ratio.judged,
             metric.higher_is_better,
-            ratio.tested.chance() / self._share(name),
+            ratio.tested.p_value() / self._share(name),
             clearance=math.inf if self.not_interleaved else ratio.clearance,
         )
         return row._replace(evidence=evidence)
 
-    def final(self, row: Judgement, threshold: float, largest_chance: float) -> Judgement:
+    def final(self, row: Judgement, threshold: float, largest_p_value: float) -> Judgement:
         """The row's verdict, if it holds whatever its doubtful samples were."""
-        row = self._decided(row, threshold, largest_chance)
+        row = self._decided(row, threshold, largest_p_value)
         if row.verdict not in (*verdict.REAL, "same") and not row.direction:
             return row
         sides, metric = (self.baseline, self.side), row.metric
 
         def outcomes(pairs: Sequence[withholding.Pair]) -> list[Judgement]:
             others = (self._replace(baseline=baseline, side=side) for baseline, side in pairs)
-            return [one._decided(one.row(metric), threshold, largest_chance) for one in others]
+            return [one._decided(one.row(metric), threshold, largest_p_value) for one in others]
 
         if_not_failed = outcomes(withholding.with_failures_filled_in(sides, metric.name))
         by_host_clock = outcomes(withholding.by_the_hosts_clock(sides, metric))
@@ -185,11 +185,11 @@ class _Pair(NamedTuple):
             return _without_verdict(row, Withheld("direction", cause))
         return row._replace(direction=None) if metric.direction_assumed else row
 
-    def _decided(self, row: Judgement, threshold: float, largest_chance: float) -> Judgement:
+    def _decided(self, row: Judgement, threshold: float, largest_p_value: float) -> Judgement:
         if row.evidence is None or row.ratio is None:
             return row
         evidence, name = row.evidence, row.metric.name
-        steady = verdict.judge(evidence, threshold, largest_chance)
+        steady = verdict.judge(evidence, threshold, largest_p_value)
         if ratios.varies((self.baseline, self.side), name):
             is_covered = row.ratio.raw is not None and self.side.is_serial(name)
             drift = self.drift.for_serial_row() if is_covered else self.drift
@@ -202,13 +202,13 @@ class _Pair(NamedTuple):
         ):
             removed = abs(row.ratio.raw - evidence.estimate.value)
             evidence = evidence._replace(drift=evidence.drift + removed)
-        said = verdict.judge(evidence, threshold, largest_chance)
+        said = verdict.judge(evidence, threshold, largest_p_value)
         return row._replace(
             verdict=said,
-            direction=verdict.direction(evidence, threshold, largest_chance),
+            direction=verdict.direction(evidence, threshold, largest_p_value),
             evidence=evidence,
             is_machine_suspect=said != steady,
-            largest_chance=largest_chance * self._share(name),
+            largest_p_value=largest_p_value * self._share(name),
         )
 
     def _share(self, row: str) -> float:
@@ -218,6 +218,6 @@ class _Pair(NamedTuple):
             return 1.0
         sides = self.baseline, self.side
         count = max(sum(run in adaptive for run, _ in side.rounds[row]) for side in sides)
-        schedule = max(map(looks, adaptive.values()), key=len)
+        schedule = max(map(interim_analyses, adaptive.values()), key=len)
         share = next((share for at, share in schedule if at >= count), schedule[-1][1])
         return max(share, _LAST_LOOK) if all(p.ran_out for p in adaptive.values()) else share

@@ -11,15 +11,13 @@ from twinbench import backends
 from twinbench.backends.base import Fields
 from twinbench.core.errors import TwinbenchError
 from twinbench.model import units
-from twinbench.model.profile import Profile
-from twinbench.model.run_data import UNKNOWN, Boot
+from twinbench.model.run_data import UNKNOWN, Boot, Profile
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark, Metric
-from twinbench.results import profiles
-from twinbench.results.run import Run, Take
-from twinbench.results.samples_file import FileSample
+from twinbench.readers.samples import FileSample
+from twinbench.results.run import BootSamples, Run, load_profile
 
-_SITTING_GAP = 3600  # seconds
+_SESSION_GAP = 3600  # seconds
 
 RoundKey = tuple[str, int]  # a run's id, and the round's number in that run
 
@@ -28,13 +26,16 @@ RoundKey = tuple[str, int]  # a run's id, and the round's number in that run
 class Round:
     values: list[float]
     errors: list[str]
-    takes: Mapping[int, Take] = field(default_factory=dict)  # by the part of the round
+    by_part: Mapping[int, BootSamples] = field(default_factory=dict)  # by the part of the round
     benchmark: Benchmark | None = None
 
     @property
-    def step(self) -> float:
+    def resolution(self) -> float:
         """Of the clock or the digits behind its values."""
-        return max((s.step or 0 for take in self.takes.values() for s in take.samples), default=0)
+        return max(
+            (s.resolution or 0 for in_boot in self.by_part.values() for s in in_boot.samples),
+            default=0,
+        )
 
 
 @dataclass(eq=False)
@@ -52,7 +53,7 @@ class SideResults:
 
     @functools.cached_property
     def profiles(self) -> list[Profile]:
-        found = (profiles.load(run, name) for run, name in self.origins.values())
+        found = (load_profile(run, name) for run, name in self.origins.values())
         return [profile for profile in found if profile.stacks or profile.missing]
 
     @property
@@ -73,23 +74,23 @@ class SideResults:
         return [statistics.median(one.values) for one in self.of(row) if one.values]
 
     @functools.cached_property
-    def sittings(self) -> dict[tuple[str, int], int]:
-        """Each boot's sitting. A new one starts when the host restarts, or after an hour's gap."""
+    def sessions(self) -> dict[tuple[str, int], int]:
+        """Each boot's session. A new one starts when the host restarts, or after an hour's gap."""
         keys = sorted(self.boots, key=lambda key: self.boots[key].started)
         found = dict.fromkeys(keys[:1], 1)
         for one, other in itertools.pairwise(keys):
             earlier, later = self.boots[one], self.boots[other]
             host_booted = later.fingerprint.get("host.booted", "")
             restarted = host_booted.isdecimal() and float(host_booted) > earlier.started
-            is_new = restarted or later.started - earlier.started - earlier.seconds > _SITTING_GAP
+            is_new = restarted or later.started - earlier.started - earlier.seconds > _SESSION_GAP
             found[other] = found[one] + 1 if is_new else found[one]
         return found
 
-    def medians_by_sitting(self, row: str) -> list[list[float]]:
+    def medians_by_session(self, row: str) -> list[list[float]]:
         found: dict[int, list[float]] = defaultdict(list)
         for (run, _), one in self.rounds[row].items():
             if one.values:
-                found[self.sittings[run, min(t.boot.number for t in one.takes.values())]].append(
+                found[self.sessions[run, min(t.boot.number for t in one.by_part.values())]].append(
                     statistics.median(one.values)
                 )
         return list(found.values())
@@ -118,11 +119,11 @@ class Results:
     left_out: dict[str, str] = field(default_factory=dict)  # runs, each with the reason
     newer_unusable: Sequence[str] = ()  # those of them that are newer than all the runs used
     not_interleaved: bool = False  # another tool measured one side after the other
-    hosts: Sequence["Host"] = ()  # where the runs are from several; then `sides` is empty
+    hosts: Sequence["HostResults"] = ()  # where the runs are from several; then `sides` is empty
 
 
 @dataclass(eq=False)
-class Host:
+class HostResults:
     """One of several machines, with its own sides."""
 
     id: str
@@ -142,18 +143,20 @@ def from_runs(runs: Sequence[Run]) -> Results:
             name, settings = run.plan.label or side.name, side.settings()
             fields = backends.named(side.backend).fields.identity()
             for row, item in rows.items():
-                cells = run.cells().get((side.name, row), {})
-                if all(sample.absent for cell in cells.values() for sample in cell.samples):
+                cells = run.by_round().get((side.name, row), {})
+                if all(sample.absent for in_round in cells.values() for sample in in_round.samples):
                     continue  # only other sides have this benchmark
-                for number, cell in sorted(cells.items()):
-                    system = [cell.boot.fingerprint.get(field, UNKNOWN) for field in fields]
+                for number, in_round in sorted(cells.items()):
+                    system = [in_round.boot.fingerprint.get(field, UNKNOWN) for field in fields]
                     pooled = sides.setdefault((name, settings, *system), SideResults(name, side))
                     pooled.origins[run.plan.id] = run, side.name
-                    errors = [sample.error for sample in cell.samples if sample.value is None]
+                    errors = [sample.error for sample in in_round.samples if sample.value is None]
                     by_round = pooled.rounds.setdefault(row, {})
-                    by_round[run.plan.id, number] = Round(cell.values, errors, cell.takes, item)
+                    by_round[run.plan.id, number] = Round(
+                        in_round.values, errors, in_round.by_part, item
+                    )
                     pooled.boots |= {
-                        (run.plan.id, t.boot.number): t.boot for t in cell.takes.values()
+                        (run.plan.id, t.boot.number): t.boot for t in in_round.by_part.values()
                     }
     found = list(sides.values())
     _mark_fixed(found)

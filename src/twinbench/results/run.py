@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import gzip
+import io
 import math
 import os
 import re
@@ -16,30 +18,25 @@ from typing import Any, NamedTuple
 import msgspec
 
 from twinbench import __version__, backends
-from twinbench.core import files, limits
-from twinbench.core.errors import TwinbenchError, suggest
-from twinbench.model import (
-    FORMAT,
-    UPGRADE,
-    bisect_plan,
-    explain_plan,
-    flags,
-    jsonfile,
-    lock,
-    masking,
-    migration,
-    values,
-)
+from twinbench.compat import migration
+from twinbench.core import compression, files, limits
+from twinbench.core.errors import TwinbenchError, naming_archive, suggest
+from twinbench.model import FORMAT, UPGRADE, flags, jsonfile, lock, masking, values
 from twinbench.model.lock import Lock
-from twinbench.model.run_data import Boot, Plan, Sample
+from twinbench.model.run_data import Boot, Plan, Profile, Sample
+from twinbench.model.search_plans import BISECT_FILE, EXPLAIN_FILE, ExplainPlan, load_bisect_plan
 from twinbench.model.suite import Benchmark, Selection
+
+# --------------------------------------------------------------------------------------------------
+# A run's folder. Samples are only ever appended, and every other file is replaced whole.
+
 
 PLAN = "run.json"
 ID_TIME = "%Y%m%d-%H%M%S"  # how a run's name starts
 SAMPLES = "samples.jsonl"
 
 
-class Take(NamedTuple):
+class BootSamples(NamedTuple):
     """What one boot measured for one row."""
 
     boot: Boot
@@ -57,30 +54,30 @@ class Take(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cell:
+class RoundSamples:
     """What one round measured for one row on one side."""
 
-    takes: dict[int, Take]  # by the part of the round
+    by_part: dict[int, BootSamples]  # by the part of the round
 
     @property
     def boot(self) -> Boot:
-        return next(iter(self.takes.values())).boot
+        return next(iter(self.by_part.values())).boot
 
     @property
     def samples(self) -> list[Sample]:
-        return [sample for take in self.takes.values() for sample in take.samples]
+        return [sample for in_boot in self.by_part.values() for sample in in_boot.samples]
 
     @property
     def values(self) -> list[float]:
-        return [value for take in self.takes.values() for value in take.values]
+        return [value for in_boot in self.by_part.values() for value in in_boot.values]
 
 
-Cells = dict[tuple[str, str], dict[int, Cell]]  # by side and row, then by round
+SamplesByRound = dict[tuple[str, str], dict[int, RoundSamples]]  # by side and row, then by round
 
 
 @dataclass
 class _Index:
-    cells: Cells = field(default_factory=dict)
+    cells: SamplesByRound = field(default_factory=dict)
     by_boot: dict[tuple[int, str], list[Sample]] = field(default_factory=dict)
     count: int = 0  # of the samples taken in so far
     last_boot: int = 0
@@ -100,7 +97,7 @@ class Run:
 
     _index: _Index = field(default_factory=_Index)
 
-    def cells(self) -> Cells:
+    def by_round(self) -> SamplesByRound:
         """Each sample is looked at only once.
 
         Samples that are spread count at once. Those in a row count when the last has come.
@@ -114,17 +111,17 @@ class Run:
             counts = len(samples) == 1 if self.plan.method == "spread" else sample.last
             if counts and boot and not boot.invalid:
                 by_round = index.cells.setdefault((boot.side, sample.benchmark), {})
-                takes = by_round.setdefault(boot.round, Cell({})).takes
-                takes.setdefault(boot.part, Take(boot, samples))
+                by_part = by_round.setdefault(boot.round, RoundSamples({})).by_part
+                by_part.setdefault(boot.part, BootSamples(boot, samples))
         index.count = len(self.samples)
         return index.cells
 
     def turns_taken(self, item: Benchmark, number: int) -> float:
         """In a round, on all sides. Infinite if it is to take no more there, as after a failure."""
         keys = [(side.name, metric.name) for side in self.plan.sides for metric in item.metrics()]
-        cells = [self.cells().get(key, {}).get(number, Cell({})) for key in keys]
-        parts = set.intersection(*({*cell.takes} for cell in cells))
-        lasts = [[cell.takes[part].samples[-1] for cell in cells] for part in parts]
+        cells = [self.by_round().get(key, {}).get(number, RoundSamples({})) for key in keys]
+        parts = set.intersection(*({*in_round.by_part} for in_round in cells))
+        lasts = [[in_round.by_part[part].samples[-1] for in_round in cells] for part in parts]
         if parts and self.plan.method != "spread":
             return math.inf
         if any(s.last and s.value is None and not s.absent for part in lasts for s in part):
@@ -158,7 +155,7 @@ class Run:
             jsonfile.save(self.folder / "suite.json", suite)
 
     def next_boot(self) -> int:
-        self.cells()
+        self.by_round()
         return max([self._index.last_boot, *self.boots]) + 1
 
     def save_boot(self, boot: Boot) -> None:
@@ -170,11 +167,11 @@ class Run:
         if boot.invalid:  # its samples no longer count
             self._index = _Index()
         for (side, _), by_round in self._index.cells.items():
-            takes = (
-                by_round[boot.round].takes if side == boot.side and boot.round in by_round else {}
+            by_part = (
+                by_round[boot.round].by_part if side == boot.side and boot.round in by_round else {}
             )
-            if boot.part in takes and takes[boot.part].boot.number == boot.number:
-                takes[boot.part] = takes[boot.part]._replace(boot=boot)
+            if boot.part in by_part and by_part[boot.part].boot.number == boot.number:
+                by_part[boot.part] = by_part[boot.part]._replace(boot=boot)
 
     def log_path(self, boot: int) -> Path:
         return self.folder / "boots" / f"{boot:04}.log"
@@ -218,7 +215,7 @@ def is_run_file(name: str) -> bool:
     records = "|".join(kind.record_suffix for kind in backends.residents())
     pattern = rf"(run|lock|suite)\.json|samples\.jsonl|side-\d+\.({records})|boots/\d+\.(json|log)"
     pattern += r"|profile-\d+\.json\.gz"
-    is_search_plan = name in (explain_plan.FILE, bisect_plan.FILE)
+    is_search_plan = name in (EXPLAIN_FILE, BISECT_FILE)
     return is_search_plan or bool(re.fullmatch(pattern, name, re.ASCII))
 
 
@@ -329,10 +326,10 @@ def _holds_secrets(run: Run) -> bool:
 def search_plans(run: Run) -> dict[str, object]:
     """The plan of an `explain` or `bisect` run's search, by the name of its file."""
     found: dict[str, object] = {}
-    if (question := run.folder / explain_plan.FILE).exists():
-        found[question.name] = jsonfile.load(question, explain_plan.ExplainPlan)
-    if (run.folder / bisect_plan.FILE).exists():
-        found[bisect_plan.FILE] = bisect_plan.load(run.folder)
+    if (question := run.folder / EXPLAIN_FILE).exists():
+        found[question.name] = jsonfile.load(question, ExplainPlan)
+    if (run.folder / BISECT_FILE).exists():
+        found[BISECT_FILE] = load_bisect_plan(run.folder)
     return found
 
 
@@ -357,7 +354,96 @@ def load(folder: Path) -> Run:
             raise TwinbenchError(f"{folder / SAMPLES} has format {sample.format}", UPGRADE)
         if run.holds_secrets:
             sample = migration.masked_sample(sample)
-        if sample.step is None and sample.benchmark in timed and sample.boot in without_timer:
-            sample = msgspec.structs.replace(sample, step=0.01)  # busybox's `time`
+        if sample.resolution is None and sample.benchmark in timed and sample.boot in without_timer:
+            sample = msgspec.structs.replace(sample, resolution=0.01)  # busybox's `time`
         run.samples.append(sample)
     return run
+
+
+# --------------------------------------------------------------------------------------------------
+# The profiles in a run's folder: a compressed JSON file for each side.
+
+
+# The reason that a profile gives for each benchmark from the start of profiling until its end.
+INTERRUPTED = "profiling was interrupted"
+
+
+def profile_path(run: Run, side: str) -> Path:
+    number = 1 + [one.name for one in run.plan.sides].index(side)
+    return run.folder / f"profile-{number}.json.gz"
+
+
+def is_profile(name: str) -> bool:
+    return Path(name).name.startswith("profile-")
+
+
+def save_profile(run: Run, side: str, profile: Profile) -> None:
+    """Until the file is small enough for `load`, the largest stacks move to `profile.missing`."""
+    while True:
+        text = msgspec.json.encode(profile, order="sorted")
+        data = gzip.compress(text, mtime=0)
+        fits = len(text) <= limits.PROFILE_BYTES and len(data) <= limits.JSON_BYTES
+        if fits or not profile.stacks:
+            break
+        largest = max(profile.stacks, key=lambda name: sum(map(len, profile.stacks[name])))
+        del profile.stacks[largest]
+        profile.missing[largest] = "its stacks are too large to store"
+    files.write_atomically(profile_path(run, side), data)
+
+
+def load_profile(run: Run, side: str) -> Profile:
+    """A file that is absent or damaged gives an empty one, since no verdict rests on it."""
+    if not (path := profile_path(run, side)).is_file():
+        return Profile()
+    try:
+        data = files.read_capped(path, limits.JSON_BYTES)
+        with naming_archive(path.name):
+            chunks = compression.gzip_members(io.BytesIO(data), len(data))
+            text = b"".join(compression.capped(chunks, limits.PROFILE_BYTES))
+        return jsonfile.decode(text, Profile, path.name)
+    except TwinbenchError as error:
+        return Profile(missing={item.name: error.message for item in run.suite.benchmarks})
+
+
+def has_interrupted_profile(run: Run) -> bool:
+    """Whether the run was stopped while it took profiles that are still wanted."""
+    reasons = (
+        why for side in run.plan.sides for why in load_profile(run, side.name).missing.values()
+    )
+    return run.plan.options.profile != "no" and INTERRUPTED in reasons
+
+
+# --------------------------------------------------------------------------------------------------
+# Finding what a run should hold and does not.
+
+
+def first_gap(run: Run, prefixes: tuple[str, ...]) -> str | None:
+    """Describes a missing or incomplete round of a row with one of these prefixes, if any is."""
+    rows = [row for row in run.benchmarks_by_row() if row.startswith(prefixes)]
+    rounds = run.plan.budget.rounds
+    for side in run.plan.sides:
+        for row in rows:
+            cells = run.by_round().get((side.name, row), {})
+            if run.plan.has_full_rounds:
+                item = run.suite.by_row()[row]
+                is_short = any(run.turns_taken(item, n + 1) < item.samples for n in range(rounds))
+            else:  # a row gets whichever short rounds suit it
+                is_short = len(cells) < rounds
+            if is_short:
+                return f"{row} lacks a round on '{side.name}'"
+            if any(
+                len(t.samples) <= t.samples[-1].index
+                for c in cells.values()
+                for t in c.by_part.values()
+            ):
+                return f"{row} lacks a sample on '{side.name}'"
+    return None
+
+
+def latest_start(folder: Path) -> float:
+    """The latest that a run which cannot be read may have started, by whatever is left of it."""
+    with contextlib.suppress(TwinbenchError):
+        return load_plan(folder).started
+    with contextlib.suppress(ValueError, OverflowError):
+        return time.mktime(time.strptime(folder.name[:15], ID_TIME)) + 1
+    return folder.stat().st_mtime

@@ -15,9 +15,8 @@ import msgspec
 
 from twinbench.guest import pipelines
 from twinbench.model import units
-from twinbench.model.file_use import may_read, may_write_anywhere
 from twinbench.model.run_data import Boot
-from twinbench.model.suite import Benchmark, Metric
+from twinbench.model.suite import Benchmark, Metric, may_read, may_write_anywhere
 from twinbench.results.pooling import Round, SideResults
 from twinbench.results.run import Run
 from twinbench.stats import estimates
@@ -78,12 +77,12 @@ def _measured(side: SideResults, row: str) -> Iterator[tuple[Run, Benchmark]]:
 def _mixes_first_runs(side: SideResults, row: str) -> bool:
     """With `before`, the user has said what to undo between the samples."""
     repeated = [
-        take.values
+        in_boot.values
         for one in side.of(row)
         if (item := one.benchmark) and item.is_timed and row == item.metrics()[0].name
         if not (item.warmup or item.before) and may_write_anywhere(item)
-        for take in one.takes.values()
-        if len(take.values) > 1
+        for in_boot in one.by_part.values()
+        if len(in_boot.values) > 1
     ]
     return bool(repeated) and is_far_slower(
         statistics.median(values[0] for values in repeated),
@@ -106,7 +105,7 @@ def edited_before(sides: Sequence[SideResults], row: str) -> list[str]:
         return {
             own[name].definition() if name in own else None
             for run, own in earlier
-            if name in own or not (run.plan.choice.only or name in run.suite.skipped)
+            if name in own or not (run.plan.options.only or name in run.suite.skipped)
         }
 
     return [name for name in dict.fromkeys(leaving) if len(definitions(name)) > 1]
@@ -162,17 +161,17 @@ def _changed(
     """A copy of the side with only this row. `change` gives each sample's new value."""
     rounds = {}
     for key, one in side.rounds[row].items():
-        takes = {
-            part: take._replace(
+        by_part = {
+            part: in_boot._replace(
                 samples=[
-                    msgspec.structs.replace(sample, value=change(sample.value, take.boot))
-                    for sample in take.samples
+                    msgspec.structs.replace(sample, value=change(sample.value, in_boot.boot))
+                    for sample in in_boot.samples
                 ]
             )
-            for part, take in one.takes.items()
+            for part, in_boot in one.by_part.items()
         }
-        values = [sample.value for take in takes.values() for sample in take.samples]
-        if not takes:  # its samples are from a file
+        values = [sample.value for in_boot in by_part.values() for sample in in_boot.samples]
+        if not by_part:  # its samples are from a file
             values = [change(value, None) for value in (*one.values, *[None] * len(one.errors))]
-        rounds[key] = Round([v for v in values if v is not None], [], takes, one.benchmark)
+        rounds[key] = Round([v for v in values if v is not None], [], by_part, one.benchmark)
     return dataclasses.replace(side, rounds={row: rounds})

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from twinbench.image.entries import Entries, Spool
-from twinbench.image.tree import Tree
+from twinbench.image.tree import Entries, Spool, Tree
 from twinbench.model.lock import ImportedBase, Input, Lock, Package
 from twinbench.model.manifest import Manifest
 from twinbench.store.workspace import Workspace

@@ -14,7 +14,7 @@ from twinbench.sources.debian.download import Downloader
 from twinbench.sources.go.gomod import Sum
 from twinbench.sources.go.modules import Proxy
 from twinbench.sources.imported import refetch
-from twinbench.store.pace import download_each
+from twinbench.store.mirrors import download_each
 from twinbench.store.workspace import DOWNLOADS, Workspace
 
 

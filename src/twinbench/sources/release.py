@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from twinbench.core import compression, limits
 from twinbench.core.errors import ArchiveError, TwinbenchError
-from twinbench.image.entries import Spool
+from twinbench.image.tree import Spool
 from twinbench.model.lock import Input
 from twinbench.store.mirrors import ways_on
 from twinbench.store.workspace import Workspace, WrongHashError
@@ -30,7 +30,7 @@ class Release(NamedTuple):
         return " for ".join(field for field in self if field)
 
 
-class Wanted(NamedTuple):
+class WantedRelease(NamedTuple):
     archive: Literal["alpine", "go"]
     path: str
     release: Release
@@ -38,7 +38,7 @@ class Wanted(NamedTuple):
 
 
 def pin(
-    wanted: Wanted,
+    wanted: WantedRelease,
     locked: Input | None,
     identify: Callable[[Path, Workspace], Release],
     workspace: Workspace,

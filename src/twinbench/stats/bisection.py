@@ -30,7 +30,7 @@ class Span(NamedTuple):
 
 
 @dataclass
-class Finding:
+class RowFinding:
     """What is known of one row."""
 
     outcome: Outcome = "unsure"
@@ -48,8 +48,10 @@ def change(rounds: Sequence[Round], start: int = 0, end: int = 1) -> Estimate:
     return estimates.paired([one[start] for one in rounds], [one[end] for one in rounds])
 
 
-def judge(estimate: Estimate, threshold: float, chance: float) -> Literal["real", "same", "unsure"]:
-    said = verdict.judge(Evidence(estimate, True, estimate.chance()), threshold, chance)
+def judge(
+    estimate: Estimate, threshold: float, p_value: float
+) -> Literal["real", "same", "unsure"]:
+    said = verdict.judge(Evidence(estimate, True, estimate.p_value()), threshold, p_value)
     return "real" if said in verdict.REAL else "same" if said == "same" else "unsure"
 
 
@@ -61,7 +63,7 @@ def is_slight(estimate: Estimate, threshold: float) -> bool:
 
 def is_likely(estimate: Estimate, direction: float) -> bool:
     """Whether there probably is some change with the sign of `direction`, however small."""
-    return estimate.value * direction > 0 and estimate.chance() <= _LIKELY
+    return estimate.value * direction > 0 and estimate.p_value() <= _LIKELY
 
 
 class Halves(NamedTuple):
@@ -79,7 +81,7 @@ class Halves(NamedTuple):
         parts = change(rounds, 0, 1), change(rounds, 1, 2), change(rounds, 0, 2)
         return cls(*parts, estimates.trimmed_mean(leads))
 
-    def choice(
+    def which_holds_change(
         self, direction: float, threshold: float
     ) -> Literal["earlier", "later", "neither", "unsure"]:
         """Which half holds the first change that has the sign of `direction`."""
@@ -88,7 +90,7 @@ class Halves(NamedTuple):
             return "neither"
         if earlier == "real" and self.earlier.value * direction > 0:
             return "earlier"
-        if self.lead.chance() > _CLEAR:
+        if self.lead.p_value() > _CLEAR:
             return "unsure"
         if self.lead.value * direction > 0:
             return "earlier"

@@ -59,7 +59,7 @@ def combined(hosts: Sequence[Estimate]) -> Estimate:
     return random_effects([host.value for host in hosts], [_variance(host) for host in hosts])
 
 
-def chance_of_agreement(hosts: Sequence[Estimate], drifts: Sequence[float]) -> float:
+def agreement_p_value(hosts: Sequence[Estimate], drifts: Sequence[float]) -> float:
     """The chance of ratios this far apart, if all hosts have the same true ratio.
 
     Cochran's test sees many small differences, and a test of the furthest host sees one large one.
@@ -68,12 +68,12 @@ def chance_of_agreement(hosts: Sequence[Estimate], drifts: Sequence[float]) -> f
     """
     hosts = _moderated(hosts)
     middle = fmean([host.value for host in hosts], [1 / _variance(host) for host in hosts])
-    chances = [
-        host._replace(value=max(abs(host.value - middle) - drift, 0.0)).chance()
+    p_values = [
+        host._replace(value=max(abs(host.value - middle) - drift, 0.0)).p_value()
         for host, drift in zip(hosts, drifts, strict=True)
     ]
-    squares = sum(_NORMAL.inv_cdf(max(chance / 2, 1e-300)) ** 2 for chance in chances)
-    return min(2 * chi_squared_tail(squares, len(hosts) - 1), 2 * len(hosts) * min(chances), 1.0)
+    squares = sum(_NORMAL.inv_cdf(max(p_value / 2, 1e-300)) ** 2 for p_value in p_values)
+    return min(2 * chi_squared_tail(squares, len(hosts) - 1), 2 * len(hosts) * min(p_values), 1.0)
 
 
 def chi_squared_tail(value: float, df: int) -> float:

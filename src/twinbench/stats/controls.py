@@ -33,12 +33,12 @@ _FLOOR, _FLOOR_WITHOUT_CONTROLS = 0.01, 0.03  # drift that is too slow to show w
 _DF = 30  # for the parts that rest on the recordings, and not on this run
 
 
-class Point(NamedTuple):
+class Observation(NamedTuple):
     """A sample, or a block of them."""
 
     cost: float
     controls: Mapping[str, float]
-    sitting: int = 0
+    session: int = 0
 
 
 class Adjusted(NamedTuple):
@@ -48,8 +48,8 @@ class Adjusted(NamedTuple):
 
 
 def compare(
-    baseline: Sequence[Point],
-    side: Sequence[Point],
+    baseline: Sequence[Observation],
+    side: Sequence[Observation],
     usual_slopes: Mapping[str, float],
     *,
     is_serial: bool,
@@ -60,7 +60,7 @@ def compare(
     moved = {name: after.controls[name] - before.controls[name] for name in usual_slopes}
     slopes, slope_variance = _fit(sides, usual_slopes, moved)
 
-    def residual(point: Point) -> float:
+    def residual(point: Observation) -> float:
         return point.cost - sum(slope * point.controls[name] for name, slope in slopes.items())
 
     left = [[residual(block) for block in blocks] for blocks in sides]
@@ -75,15 +75,15 @@ def compare(
     whole = estimates.total(
         [Estimate(fmean(left[1]) - fmean(left[0]), drift, df), Estimate(0, rest, _DF)]
     )
-    by_sitting = [
+    by_session = [
         [
             [math.exp(residual(p)) for p in same]
-            for _, same in itertools.groupby(points, lambda p: p.sitting)
+            for _, same in itertools.groupby(points, lambda p: p.session)
         ]
         for points in (baseline, side)
     ]
-    if luck := estimates.between_sittings(by_sitting):
-        whole = estimates.total([whole, luck])
+    if between_sessions := estimates.between_session_variance(by_session):
+        whole = estimates.total([whole, between_sessions])
     # Longer blocks lose the scatter from sample to sample, and none of the drift.
     noisier = scatters.index(scatter)
     points = (baseline, side)[noisier]
@@ -94,10 +94,10 @@ def compare(
     )
 
 
-def _blocks(points: Sequence[Point], names: Mapping[str, float]) -> list[Point]:
+def _blocks(points: Sequence[Observation], names: Mapping[str, float]) -> list[Observation]:
     count = min(max(len(points) // _LEAST_BLOCK, 3), len(points), _MOST_BLOCKS)
     return [
-        Point(
+        Observation(
             statistics.median(point.cost for point in block),
             {name: statistics.median(point.controls[name] for point in block) for name in names},
         )
@@ -105,9 +105,9 @@ def _blocks(points: Sequence[Point], names: Mapping[str, float]) -> list[Point]:
     ]
 
 
-def _centre(blocks: Sequence[Point], names: Mapping[str, float]) -> Point:
+def _centre(blocks: Sequence[Observation], names: Mapping[str, float]) -> Observation:
     controls = {name: fmean(block.controls[name] for block in blocks) for name in names}
-    return Point(fmean(block.cost for block in blocks), controls)
+    return Observation(fmean(block.cost for block in blocks), controls)
 
 
 def _scatter(numbers: Sequence[float]) -> float:
@@ -122,7 +122,7 @@ def _jitter(numbers: Sequence[float]) -> float:
 
 
 def _fit(
-    sides: Sequence[Sequence[Point]], usual: Mapping[str, float], moved: Mapping[str, float]
+    sides: Sequence[Sequence[Observation]], usual: Mapping[str, float], moved: Mapping[str, float]
 ) -> tuple[dict[str, float], float]:
     """The slopes by Bayesian least squares, and the variance of the adjustment that they give."""
     names, rows = list(usual), []

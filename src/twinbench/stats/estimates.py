@@ -1,15 +1,63 @@
 """Estimates of the ratio of two sides. They work in logs, with one number for each round."""
 
+import functools
 import math
 import statistics
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import NamedTuple, TypeVar
 
-from twinbench.stats import student
+# --------------------------------------------------------------------------------------------------
+# Student's t distribution, so that scipy need not be installed.
+
+
+def _incomplete_beta(a: float, b: float, x: float) -> float:
+    """The regularised function, by its continued fraction (DLMF 8.17.22)."""
+    if x <= 0 or x >= 1:
+        return float(x >= 1)
+    if x > (a + 1) / (a + b + 2):
+        return 1 - _incomplete_beta(b, a, 1 - x)
+    log_front = math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b)
+    log_front += a * math.log(x) + b * math.log1p(-x)
+    fraction, upper, lower = 1.0, 1.0, 0.0
+    for step in range(1, 1000):
+        m = step // 2
+        term = -(a + m) * (a + b + m) if step % 2 else m * (b - m)
+        term *= x / ((a + step - 1) * (a + step))
+        lower = 1 / (1 + term * lower or 1e-300)
+        upper = 1 + term / upper or 1e-300
+        fraction *= upper * lower
+        if abs(upper * lower - 1) < 1e-15:
+            break
+    return math.exp(log_front) / (a * fraction)
+
+
+def upper_tail(t: float, df: float) -> float:
+    """The chance of a value above `t`, for `t` of zero or more."""
+    return _incomplete_beta(df / 2, 0.5, df / (df + t * t)) / 2
+
+
+@functools.lru_cache(maxsize=1024)
+def quantile(p: float, df: float) -> float:
+    """For `p` above one half. The tail is convex, so Newton's steps never overshoot."""
+    scale = math.exp(math.lgamma((df + 1) / 2) - math.lgamma(df / 2)) / math.sqrt(df * math.pi)
+    t = NormalDist().inv_cdf(p)
+    for _ in range(100):
+        density = scale * (1 + t * t / df) ** (-(df + 1) / 2)
+        step = (upper_tail(t, df) - (1 - p)) / density
+        t += step
+        if step < 1e-11 * t:
+            break
+    return t
+
+
+# --------------------------------------------------------------------------------------------------
+# Estimates of the ratio of two sides. They work in logs, with one number for each round.
+
 
 T = TypeVar("T")
 
-_BOOT_LUCK = 4  # times the variance
+_BOOT_EFFECT = 4  # times the variance
 
 
 class Estimate(NamedTuple):
@@ -28,7 +76,7 @@ class Estimate(NamedTuple):
 
     def reach(self) -> float:
         """Half the width of the 95% interval, in logs."""
-        return min(student.quantile(0.975, self.df) * math.sqrt(self.variance), 500)
+        return min(quantile(0.975, self.df) * math.sqrt(self.variance), 500)
 
     def interval(self) -> tuple[float, float]:
         """Bounds the ratio with 95% confidence."""
@@ -36,14 +84,14 @@ class Estimate(NamedTuple):
 
     def no_finer_than(self, step: float) -> "Estimate":
         """With an interval that reaches at least one step of the clock, as a share of the value."""
-        least = (math.log1p(step) / student.quantile(0.975, self.df)) ** 2 if step else 0.0
+        least = (math.log1p(step) / quantile(0.975, self.df)) ** 2 if step else 0.0
         return self._replace(variance=max(self.variance, least))
 
-    def chance(self) -> float:
+    def p_value(self) -> float:
         """The two-sided p-value for a true ratio of one."""
         if not self.variance:
             return 0.0 if self.value else 1.0
-        return 2 * student.upper_tail(abs(self.value) / math.sqrt(self.variance), self.df)
+        return 2 * upper_tail(abs(self.value) / math.sqrt(self.variance), self.df)
 
 
 def total(parts: Sequence[Estimate]) -> Estimate:
@@ -65,9 +113,9 @@ def split(items: Sequence[T], count: int) -> list[Sequence[T]]:
     return [items[n * len(items) // count : (n + 1) * len(items) // count] for n in range(count)]
 
 
-def has_boot_luck(of_rounds: Estimate, of_blocks: Estimate) -> bool:
+def has_boot_effect(of_rounds: Estimate, of_blocks: Estimate) -> bool:
     """Whether rounds scatter so much more than their blocks imply that only they can count."""
-    return of_rounds.variance > _BOOT_LUCK * of_blocks.variance
+    return of_rounds.variance > _BOOT_EFFECT * of_blocks.variance
 
 
 def logs(values: Sequence[float]) -> list[float]:
@@ -130,7 +178,7 @@ def beyond(values: Sequence[float]) -> tuple[float, float]:
 def covering(estimate: Estimate, others: Sequence[Estimate]) -> Estimate:
     """The estimate, with an interval so wide that it holds those of the others."""
     reach = max(abs(one.value - estimate.value) + one.reach() for one in (estimate, *others))
-    return estimate._replace(variance=(reach / student.quantile(0.975, estimate.df)) ** 2)
+    return estimate._replace(variance=(reach / quantile(0.975, estimate.df)) ** 2)
 
 
 def with_zeros(baseline: Sequence[float], side: Sequence[float], least_scale: float) -> Estimate:
@@ -139,24 +187,24 @@ def with_zeros(baseline: Sequence[float], side: Sequence[float], least_scale: fl
     return total([mean([v / scale for v in side]), -mean([v / scale for v in baseline])])
 
 
-def between_sittings(sides: Sequence[Sequence[Sequence[float]]]) -> Estimate | None:
-    """What the luck of whole sittings adds to an unpaired estimate's uncertainty.
+def between_session_variance(sides: Sequence[Sequence[Sequence[float]]]) -> Estimate | None:
+    """What the luck of whole sessions adds to an unpaired estimate's uncertainty.
 
-    Each side is a list of sittings, each with its rounds' medians. The sides share one estimate
-    of that luck. Returns None where no side has two sittings.
+    Each side is a list of sessions, each with its rounds' medians. The sides share one estimate
+    of that luck. Returns None where no side has two sessions.
     """
-    grouped = [[logs(sitting) for sitting in side] for side in sides]
-    every = [sitting for side in grouped for sitting in side]
+    grouped = [[logs(session) for session in side] for side in sides]
+    every = [session for side in grouped for session in side]
     df = len(every) - len(grouped)
     if not df:
         return None
     within = sum(mean(s).variance * len(s) * (len(s) - 1) for s in every)
-    within /= max(sum(len(sitting) - 1 for sitting in every), 1)
+    within /= max(sum(len(session) - 1 for session in every), 1)
     excess = weight = 0.0
     for side in grouped:
-        seen = mean([statistics.fmean(sitting) for sitting in side]).variance * len(side)
+        seen = mean([statistics.fmean(session) for session in side]).variance * len(side)
         excess += (seen - within * statistics.fmean(1 / len(s) for s in side)) * (len(side) - 1)
-        weight += sum(len(sitting) ** 2 for sitting in side) / sum(map(len, side)) ** 2
+        weight += sum(len(session) ** 2 for session in side) / sum(map(len, side)) ** 2
     return Estimate(0.0, max(excess / df, 0.0) * weight, df)
 
 

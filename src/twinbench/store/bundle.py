@@ -43,7 +43,7 @@ def write(out: IO[bytes], members: Mapping[str, bytes | Path], reporter: Reporte
     return digest.hexdigest()
 
 
-class Reader:
+class BundleReader:
     """Checks every byte before it hands out any."""
 
     def __init__(self, file: IO[bytes], origin: Path) -> None:

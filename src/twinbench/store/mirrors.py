@@ -5,15 +5,23 @@ import copy
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from time import monotonic
+from typing import TypeVar
 from urllib.parse import quote, urlsplit
 
 from twinbench.core import files, limits, process
 from twinbench.core.errors import NotOnMirrorError, TwinbenchError, suggest
 from twinbench.core.home import Home
+from twinbench.core.parallel import for_each
 from twinbench.core.privacy import hide_passwords
 from twinbench.core.reporter import Advance, Reporter
+
+# --------------------------------------------------------------------------------------------------
+# Where each archive is mirrored, and getting one file from there.
+
 
 VARIABLES = {
     "alpine": "TWINBENCH_ALPINE_MIRROR",
@@ -189,3 +197,128 @@ def refuse_web_page(target: Path, address: str) -> None:
             f"{address} gave a web page instead of the file",
             "It may be the login page of a proxy or a guest network: sign in there first.",
         )
+
+
+# --------------------------------------------------------------------------------------------------
+# How long twinbench waits for a mirror: without end while data flows, and briefly otherwise.
+
+
+T = TypeVar("T")
+R = TypeVar("R")
+Note = Callable[[str], object]
+
+PAUSES = (0.3, 1.0, 2.0, 4.0)  # seconds before each new try, while no try gets any further
+_BUSY_FACTOR = 8  # a server that throttles, as the snapshot services do, needs longer pauses
+_LONGEST_PAUSE = 20.0
+POLL_SECONDS = 0.1
+# A download that needs this long for its next `_STEP_BYTES` is reported, or given up on.
+NOTICE_SECONDS = 10.0
+GIVE_UP_SECONDS = 90.0
+_STEP_BYTES = 16 * limits.KIB
+_GRACE_SECONDS = 5.0
+
+
+def pause(failures: int, is_busy: bool, asked_for: float) -> float:
+    """The seconds to wait after this many tries in a row got no further."""
+    usual = PAUSES[failures - 1] * (_BUSY_FACTOR if is_busy else 1) if failures else 0
+    return min(max(usual, asked_for), _LONGEST_PAUSE)
+
+
+class DownloadTimer:
+    """Follows one download through all of its tries."""
+
+    def __init__(self, name: str, note: Note) -> None:
+        self._name = name
+        self._note = note
+        self._step_began = monotonic()
+        self._received_before = 0
+        self._reported = False
+
+    def excuse_delay(self) -> None:
+        """The mirror is not to blame for the time until now."""
+        self._step_began = monotonic()
+
+    def check(self, received: int) -> None:
+        """Call this often, with the number of bytes that have arrived in all."""
+        if received - self._received_before >= _STEP_BYTES:
+            self._step_began, self._received_before = monotonic(), received
+        waited = monotonic() - self._step_began
+        lately = f"{received - self._received_before} bytes in {waited:.0f} s"
+        if waited >= NOTICE_SECONDS and not self._reported:
+            self._reported = True
+            self._note(
+                f"The download of {self._name} is slow or has stalled ({lately}). "
+                f"Still trying; it is given up after {GIVE_UP_SECONDS:.0f} s like this."
+            )
+        if waited >= GIVE_UP_SECONDS:
+            raise TwinbenchError(f"cannot download {self._name}: the mirror has stalled ({lately})")
+
+
+def download_each(download: Callable[[T], R], items: Iterable[T], workers: int) -> list[R]:
+    """`for_each`, but after a failure the downloads under way get a moment to reach the store."""
+    return for_each(download, items, workers, _GRACE_SECONDS)
+
+
+# --------------------------------------------------------------------------------------------------
+# What it means when a server answers with something else than the file.
+
+
+class TransientError(Exception):
+    """A fault that another try may get past."""
+
+    def __init__(self, cause: str, *, is_busy: bool = False, wait: float = 0.0) -> None:
+        super().__init__(cause)
+        self.is_busy = is_busy
+        self.wait = wait
+
+
+class LimitError(TwinbenchError):
+    """The server takes no more requests from this user for a long time."""
+
+
+class RefusedError(TwinbenchError):
+    """The server wants a login, or does not accept the one that it got."""
+
+    def __init__(self, message: str, status: int) -> None:
+        hint = "It may need a user name and password: in its address, or with TLS in .netrc."
+        super().__init__(message, hint)
+        self.status = status
+
+
+class BucketRefusedError(RefusedError):
+    """S3 and its likes also refuse a file that they lack, unless anyone may list the bucket."""
+
+
+def explain(name: str, status: int, headers: Mapping[str, str], body: bytes) -> Exception:
+    """`body` is the start of the answer."""
+    if status in (404, 410):
+        return NotOnMirrorError(f"{name} is not on the mirror (HTTP {status})")
+    after = headers.get("Retry-After", "")
+    wait = int(after) if re.fullmatch(r"[0-9]{1,9}", after) else 0
+    if status in (403, 429) and (when := _end_of_limit(headers, body, wait)):
+        message = f"cannot download {name}: the server's limit on requests is used up"
+        return LimitError(message, f"Try again {when}.")
+    if status in (408, 429) or status >= 500 or (status == 403 and after):
+        return TransientError(
+            f"HTTP {status}", is_busy=status in (429, 503) and not after, wait=wait
+        )
+    message = f"cannot download {name}: HTTP {status}"
+    if status == 403 and b"<Code>AccessDenied</Code>" in body:
+        return BucketRefusedError(f"{message} (the bucket lacks it, or forbids it)", status)
+    return RefusedError(message, status) if status in (401, 403) else TwinbenchError(message)
+
+
+def _end_of_limit(headers: Mapping[str, str], body: bytes, wait: float) -> str:
+    """Empty if the server is only busy for a moment."""
+    is_used_up = headers.get("X-RateLimit-Remaining") == "0"
+    if is_used_up and re.fullmatch(r"[0-9]{1,10}", reset := headers.get("X-RateLimit-Reset", "")):
+        return _in_minutes(int(reset) - time.time())  # GitHub's way
+    if wait > GIVE_UP_SECONDS:
+        return _in_minutes(wait)
+    if b"pull rate limit" in body:  # only these words tell it from Docker Hub's brief limit
+        return "in some hours"
+    return "later" if is_used_up else ""
+
+
+def _in_minutes(seconds: float) -> str:
+    return f"in {max(int(seconds / 60), 0) + 1} min"

@@ -5,11 +5,16 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import IO
 
 from twinbench.core import compression, files
-from twinbench.core.home import Home
+from twinbench.core.home import Home, file_mutex
+from twinbench.core.privacy import hide_passwords
+
+# --------------------------------------------------------------------------------------------------
+# Files addressed by their SHA-256.
 
 
 class Store:
@@ -92,3 +97,68 @@ class Store:
             return sha256
         with open(files.long_path(path), "rb") as file:
             return self.add(compression.stored(file, os.fstat(file.fileno()).st_size))[0]
+
+
+# --------------------------------------------------------------------------------------------------
+# The file that a download grows in. After a failure or a kill, the next command resumes it.
+
+
+class PartialDownload:
+    """`version` is the server's name for the content, such as its ETag. It may be empty."""
+
+    def __init__(self, file: IO[bytes], label: Path | None = None) -> None:
+        self.file = file
+        self._label = label
+        self.version = label.read_text("latin-1") if label and label.exists() else ""
+        if not self.version:  # nothing could show that the server's file is still the same
+            self.start_anew("")
+
+    def start_anew(self, version: str) -> None:
+        self.file.seek(0)
+        self.file.truncate()
+        self.version = version
+        if self._label and version:
+            self._label.write_text(version, "latin-1")
+        elif self._label:
+            self._label.unlink(missing_ok=True)
+
+
+def kept(home: Home) -> list[Path]:
+    return files.matching(home.root / "unfinished", r"[0-9a-f]{64}(\.version|\.lock)?")
+
+
+@contextlib.contextmanager
+def growing(url: str, target: Path, home: Home | None) -> Iterator[PartialDownload]:
+    """The file is at `target` when the block has ended well. With no `home`, nothing is kept."""
+    with _claimed(url, home) as path:
+        if path is None:
+            with target.open("wb") as file:
+                yield PartialDownload(file)
+            return
+        label = path.with_suffix(".version")
+        try:
+            with path.open("ab") as file:
+                yield PartialDownload(file, label)
+            files.replace(path, target)
+        finally:
+            if not (label.exists() and path.exists() and path.stat().st_size):
+                label.unlink(missing_ok=True)
+                path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _claimed(url: str, home: Home | None) -> Iterator[Path | None]:
+    """Yields nothing if another download has that address's file."""
+    if home is None:
+        yield None
+        return
+    path = home.root / "unfinished" / hashlib.sha256(hide_passwords(url).encode()).hexdigest()
+    path.parent.mkdir(exist_ok=True)
+    mutex = path.with_suffix(".lock")
+    with file_mutex(mutex, wait=False) as ours:
+        try:
+            yield path if ours else None
+        finally:
+            if ours:
+                with contextlib.suppress(OSError):  # on Windows, releasing it removes it
+                    mutex.unlink()

@@ -63,16 +63,16 @@ def doctor(
     """
     from twinbench.building import environment
     from twinbench.maintenance import doctor
-    from twinbench.report.layout import Page
+    from twinbench.report.formats import Page
 
     backend = flags.choice("backend", backend, backends.REGISTRY)
     flags.exclusive(boot=boot, hosts=hosts is not None)
     if hosts is not None:
-        from twinbench.maintenance import doctor_hosts
+        from twinbench.maintenance.doctor import examine_hosts
 
         if session.would("check each host"):
             return 0
-        findings = doctor_hosts.examine(hosts, environment.find(env), backend)
+        findings = examine_hosts(hosts, environment.find(env), backend)
     elif not boot:
         findings = doctor.examine(session.workspace, environment.find(env).manifest, backend)
     elif session.would("build the image and boot it once"):
@@ -124,7 +124,7 @@ def shell(
 
     from twinbench.api import options
     from twinbench.building import build, environment
-    from twinbench.measure import consent, flag_sides, own_work
+    from twinbench.measure import consent, from_flags
     from twinbench.measure.testbed import Testbed
     from twinbench.model import suite_file
     from twinbench.model.sides import pick
@@ -141,12 +141,12 @@ def shell(
         git=git,
         backend=backend,
     )
-    own_suite = own_work.suite(choice)
+    own_suite = from_flags.suite(choice)
     if len(choice.work) > 1:
         raise TwinbenchError("a shell opens in one folder", "Give --work once.")
     found = environment.find(env)
     picked = pick(sides, side, backends.REGISTRY)
-    [request] = flag_sides.with_copies(choice, [picked], session.workspace)
+    [request] = from_flags.with_copies(choice, [picked], session.workspace)
     request = msgspec.structs.replace(request, backend=request.backend or choice.backend)
     names = list(choice.only) or ([COMMAND] if command else [])
     if (suite or quick) and not names:

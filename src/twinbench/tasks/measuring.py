@@ -73,7 +73,7 @@ def bench(
 def _resuming_function(session: Session) -> Call:
     """`bench --resume` also finishes a search, with the flags that the search has too."""
     from twinbench.api.measuring import to_resume
-    from twinbench.measure.resume import refuse_any
+    from twinbench.measure.lifetime import refuse_any
     from twinbench.results import run as runs
 
     given, results = session.keywords, Path(session.keywords["results"])

@@ -31,7 +31,7 @@ def bundle(
     Example: twinbench bundle --env debian --output debian.bundle
     """
     from twinbench.api.session import check_output
-    from twinbench.building import build, disclosure, environment, results_bundle, share
+    from twinbench.building import build, bundles, disclosure, environment
     from twinbench.results import run as runs_on_disk
 
     target = Path(flags.required("output", output))
@@ -43,21 +43,21 @@ def bundle(
     found = environment.find(env) if env or not runs else None
     check_output(target, found.inputs() if found else (), session.workspace)
     if session.dry and runs:
-        disclosure.show(share.of_runs(runs).items(), runs, session.console)
+        disclosure.show(bundles.of_runs(runs).items(), runs, session.console)
     if session.would(f"write {target}"):
         return
     if results_only:
-        session.console.result(f"{results_bundle.write(runs, target, session.workspace)}  {target}")
+        session.console.result(f"{bundles.write(runs, target, session.workspace)}  {target}")
         return
-    shared = share.of_runs(runs) if runs else None
+    shared = bundles.of_runs(runs) if runs else None
     if found:
         locked = build.build(found, session.workspace)
         found.store_inputs(locked, session.workspace)
         if shared and shared.lock.image != locked.image:
             raise TwinbenchError("the run is of another image than --env", "Leave out --env.")
-        shared = shared or share.of_environment(locked, found.suite(), session.workspace)
+        shared = shared or bundles.of_environment(locked, found.suite(), session.workspace)
     assert shared
-    sha256 = share.publish(
+    sha256 = bundles.publish(
         shared, target, session.workspace, with_work=with_work, with_secrets=with_secrets
     )
     session.console.result(f"{sha256}  {target}")

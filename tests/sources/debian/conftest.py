@@ -1,7 +1,8 @@
 import pytest
 
 from tests.kit.debian import Deb, DebianMirror, manifest
-from twinbench.sources.debian import apt_helper, distros
+from twinbench.sources.debian import distros
+from twinbench.sources.debian import mirror as apt_helper
 
 
 @pytest.fixture(autouse=True)

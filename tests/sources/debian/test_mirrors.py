@@ -10,9 +10,8 @@ from tests.kit import write
 from tests.kit.debian import Deb, host_config, locked_packages, manifest, publish_suite, signer
 from tests.kit.server import Server
 from twinbench.core.errors import TwinbenchError
-from twinbench.image.entries import from_bytes
-from twinbench.image.tree import Tree
-from twinbench.sources.debian import distros, host, resolver, snapshot, system
+from twinbench.image.tree import Tree, from_bytes
+from twinbench.sources.debian import apt_config, distros, mirror, resolver, system
 from twinbench.sources.debian.download import Downloader
 from twinbench.store import mirrors
 from twinbench.store.workspace import Workspace
@@ -69,10 +68,10 @@ Enabled: no
 def test_the_distros_own_sources_are_told_from_others(
     files, distro, expected, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(host, "host_arch", lambda: "x86_64")
+    monkeypatch.setattr(apt_config, "host_arch", lambda: "x86_64")
     monkeypatch.setenv("APT_CONFIG", str(host_config(tmp_path / "apt", files)))
-    assert host.read(distro, "x86_64").mirrors == expected
-    assert host.read("ubuntu", "aarch64").mirrors == {}
+    assert apt_config.read(distro, "x86_64").mirrors == expected
+    assert apt_config.read("ubuntu", "aarch64").mirrors == {}
 
 
 def test_a_source_may_be_a_folder_or_a_list_of_mirrors(cli, debian, server, tmp_path):
@@ -210,13 +209,13 @@ def test_no_vendors_key_signs_for_the_publishers_own_mirror(cli, publisher, monk
 def test_if_the_publishers_mirror_is_blocked_the_snapshot_service_is_used(
     cli, debian, publisher, server, service, monkeypatch
 ):
-    monkeypatch.setattr(snapshot, "today", lambda: "20010203T000000Z")
+    monkeypatch.setattr(mirror, "today", lambda: "20010203T000000Z")
     take_snapshot(debian, service, "20010203T000000Z")
     server.faults = [lambda handler, _: handler.reply(403)] * 1000
     first = cli("build-env", *ENV)
     assert "set TWINBENCH_DEBIAN_MIRROR" in first.err
     assert locked_packages()["libx"]["version"] == "1.1"
-    monkeypatch.setattr(snapshot, "today", lambda: "20020101T000000Z")
+    monkeypatch.setattr(mirror, "today", lambda: "20020101T000000Z")
     cli("clean", "--all", "--yes")
     assert cli("build-env", *ENV).last == first.last
     cli("clean", "--all", "--yes")

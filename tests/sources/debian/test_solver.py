@@ -5,41 +5,41 @@ import subprocess
 import pytest
 
 from twinbench.core.errors import TwinbenchError
-from twinbench.sources.debian import solver, version
-from twinbench.sources.debian.record import Record, Relation
+from twinbench.sources.debian import index, solver
+from twinbench.sources.debian.index import DebianPackage, Relation
 
 ASCENDING = "0.9 1~~ 1~~a 1~ 1 1-1 1-1+b1 1-2 1-10 1a 1+ 1.0~rc1 1.0 1.0-0.1 1.2 1.10 1:0 2:0-1-1"
 
 
 def test_versions_are_in_dpkgs_order():
     for older, newer in itertools.combinations(ASCENDING.split(), 2):
-        assert (version.compare(older, newer), version.compare(newer, older)) == (-1, 1)
+        assert (index.compare(older, newer), index.compare(newer, older)) == (-1, 1)
     for one, same in [("1.0", "0:1.0"), ("1.0", "1.0-0"), ("1.01", "1.1"), ("1.", "1.0")]:
-        assert version.compare(one, same) == 0
+        assert index.compare(one, same) == 0
 
 
 @pytest.mark.needs("dpkg")
 def test_dpkg_agrees_on_random_versions():
-    chance = random.Random(1)
+    rng = random.Random(1)
 
     def part():
-        return chance.choice("01") + "".join(chance.choices("019aZ.+~", k=chance.randrange(4)))
+        return rng.choice("01") + "".join(rng.choices("019aZ.+~", k=rng.randrange(4)))
 
-    versions = [f"{part()}-{part()}" if chance.random() < 0.5 else part() for _ in range(150)]
+    versions = [f"{part()}-{part()}" if rng.random() < 0.5 else part() for _ in range(150)]
     script = "\n".join(
-        f"dpkg --compare-versions '{one}' {'lt' if version.compare(one, other) else 'eq'} '{other}'"
-        for one, other in itertools.pairwise(sorted(versions, key=version.sort_key))
+        f"dpkg --compare-versions '{one}' {'lt' if index.compare(one, other) else 'eq'} '{other}'"
+        for one, other in itertools.pairwise(sorted(versions, key=index.sort_key))
     )
     subprocess.run(["sh", "-exc", script], check=True)
 
 
 def package(name, number="1", **fields):
-    return Record({"Package": name, "Version": number, **fields}, "amd64")
+    return DebianPackage({"Package": name, "Version": number, **fields}, "amd64")
 
 
 class Offers:
     def __init__(self, records):
-        self._records = sorted(records, key=lambda r: version.sort_key(r.version), reverse=True)
+        self._records = sorted(records, key=lambda r: index.sort_key(r.version), reverse=True)
 
     def versions(self, name):
         return [record for record in self._records if record.name == name]
@@ -113,23 +113,21 @@ def is_sound(chosen):
 
 
 def test_a_sound_set_is_found_exactly_when_trying_every_set_finds_one():
-    chance, names, outcomes = random.Random(2), "abcde", set()
+    rng, names, outcomes = random.Random(2), "abcde", set()
 
     def relation():
-        return chance.choice(names + "v") + chance.choice(["", "", " (>= 2)", " (<< 2)"])
+        return rng.choice(names + "v") + rng.choice(["", "", " (>= 2)", " (<< 2)"])
 
     def groups(most, width):
-        count = chance.randint(0, most)
+        count = rng.randint(0, most)
         return ", ".join(
-            " | ".join(relation() for _ in range(chance.randint(1, width))) for _ in range(count)
+            " | ".join(relation() for _ in range(rng.randint(1, width))) for _ in range(count)
         )
 
     for _ in range(200):
         provides = ["", "", "v", "v (= 2)"]
         offered = [
-            package(
-                n, v, Depends=groups(3, 2), Breaks=groups(1, 1), Provides=chance.choice(provides)
-            )
+            package(n, v, Depends=groups(3, 2), Breaks=groups(1, 1), Provides=rng.choice(provides))
             for n in names
             for v in "12"
         ]

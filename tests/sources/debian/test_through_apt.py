@@ -10,8 +10,8 @@ from tests.kit import write
 from tests.kit.cli import wait_until
 from tests.kit.debian import Deb, fetched_twice, manifest
 from tests.kit.server import Relay, Server, certified, drip, stall
-from twinbench.sources.debian import apt_helper
-from twinbench.store import pace
+from twinbench.sources.debian import mirror
+from twinbench.store import mirrors
 
 pytestmark = pytest.mark.needs("apt")
 ENV = ("--env", "env.yaml")
@@ -19,7 +19,7 @@ ENV = ("--env", "env.yaml")
 
 @pytest.fixture(autouse=True)
 def with_apt(without_apt, monkeypatch):
-    monkeypatch.setattr(apt_helper, "is_installed", lambda: True)
+    monkeypatch.setattr(mirror, "is_installed", lambda: True)
 
 
 def test_apts_proxy_and_passwords_apply_and_its_hooks_do_not(
@@ -55,8 +55,8 @@ def test_a_package_with_the_wrong_hash_is_refused(cli, debian):
 )
 def test_apt_is_stopped_when_the_mirror_stalls(cli, debian, server, monkeypatch, name, fault):
     def stalled(handler, body):
-        monkeypatch.setattr(pace, "NOTICE_SECONDS", 0.1)
-        monkeypatch.setattr(pace, "GIVE_UP_SECONDS", 0.5)
+        monkeypatch.setattr(mirrors, "NOTICE_SECONDS", 0.1)
+        monkeypatch.setattr(mirrors, "GIVE_UP_SECONDS", 0.5)
         fault(handler, body)
 
     server.broken[name] = stalled
@@ -67,7 +67,7 @@ def test_apt_is_stopped_when_the_mirror_stalls(cli, debian, server, monkeypatch,
 
 @pytest.mark.needs("openssl")
 def test_apt_tries_a_dropped_handshake_again(cli, debian, server, tmp_path, monkeypatch):
-    monkeypatch.setattr(pace, "PAUSES", (0, 0, 0, 0))
+    monkeypatch.setattr(mirrors, "PAUSES", (0, 0, 0, 0))
     with Server(server.root, certified(tmp_path)) as secure, Relay(secure) as relay:
         debian.host_config(tmp_path / "apt", f"https://{relay.address}")
         refused = cli("lock", *ENV, status=2).err
@@ -94,7 +94,7 @@ def test_apt_may_take_its_time_while_data_flows(cli, debian, server, monkeypatch
     debian.main.append(Deb("big", files={"./big": random.Random(0).randbytes(100_000)}))
     debian.publish()
     manifest("big")
-    now, seen, check = 0, 0, pace.Watch.check
+    now, seen, check = 0, 0, mirrors.DownloadTimer.check
 
     def slowly(handler, body):
         nonlocal now
@@ -111,9 +111,9 @@ def test_apt_may_take_its_time_while_data_flows(cli, debian, server, monkeypatch
         check(watch, received)
         seen = received if now else 0
 
-    monkeypatch.setattr(pace, "monotonic", lambda: now)
-    monkeypatch.setattr(pace.Watch, "check", checked)
-    monkeypatch.setattr(pace, "GIVE_UP_SECONDS", 150)
+    monkeypatch.setattr(mirrors, "monotonic", lambda: now)
+    monkeypatch.setattr(mirrors.DownloadTimer, "check", checked)
+    monkeypatch.setattr(mirrors, "GIVE_UP_SECONDS", 150)
     server.broken["big_1.0_amd64.deb"] = slowly
     cli("lock", *ENV)
     assert now == 360

@@ -10,7 +10,7 @@ import pytest
 
 from tests.kit import write
 from tests.kit.debian import Signer, host_config, publish_suite, signer
-from twinbench.sources.debian import distros, openpgp, packets
+from twinbench.sources.debian import distros, openpgp
 
 pytestmark = pytest.mark.needs("gpg")
 LOCK = ("lock", "--env", "env.yaml", "--dry")
@@ -110,8 +110,8 @@ def test_a_signatures_own_conditions_count():
 def test_a_subkey_needs_a_binding_that_both_keys_signed():
     key = with_a_subkey()
     signed, whole = key.clearsign(TEXT), key.public_key
-    *_, (_, binding) = packets.split(whole)
-    at = whole.index(back := packets.signature(binding).embedded) + len(back) - 1
+    *_, (_, binding) = openpgp.split(whole)
+    at = whole.index(back := openpgp.parse_signature(binding).embedded) + len(back) - 1
     for keyring in (
         whole[: -len(binding) - 2 - (len(binding) > 255)],
         whole[:-1] + bytes([whole[-1] ^ 1]),

@@ -17,7 +17,7 @@ from tests.kit.debian import (
     publish_suite,
     signer,
 )
-from twinbench.sources.debian import host, resolver, system
+from twinbench.sources.debian import apt_config, resolver, system
 
 pytestmark = pytest.mark.needs("gpg")
 ENV = ("--env", "env.yaml")
@@ -79,7 +79,7 @@ def test_an_ubuntu_host_may_keep_its_security_pocket_elsewhere(
     cli, ubuntu, server, tmp_path, monkeypatch
 ):
     monkeypatch.delenv("TWINBENCH_UBUNTU_MIRROR")
-    monkeypatch.setattr(host, "host_arch", lambda: "x86_64")
+    monkeypatch.setattr(apt_config, "host_arch", lambda: "x86_64")
     shutil.copytree(server.root / "ubuntu", server.root / "security")
     shutil.rmtree(server.root / "ubuntu/dists/noble-security")
     (server.root / "ubuntu/pool/main/libc6-dev_1.0ubuntu1_amd64.deb").unlink()

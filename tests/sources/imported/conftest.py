@@ -10,13 +10,13 @@ def without_the_hosts_settings(tmp_path, monkeypatch):
     for name in ("REGISTRY_AUTH_FILE", "DOCKER_AUTH_CONFIG"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(
-        "twinbench.sources.imported.saved_settings._DAEMON_SETTINGS", tmp_path / "daemon.json"
+        "twinbench.sources.imported.registry._DAEMON_SETTINGS", tmp_path / "daemon.json"
     )
     monkeypatch.setenv("TWINBENCH_DEBIAN_MIRROR", str(tmp_path / "no-mirror"))
     (tmp_path / "apt.conf").write_text(f'Dir::Etc "{tmp_path / "no-apt"}";')
     monkeypatch.setenv("APT_CONFIG", str(tmp_path / "apt.conf"))
-    monkeypatch.setattr("twinbench.sources.debian.apt_helper.is_installed", lambda: False)
-    monkeypatch.setattr("twinbench.store.pace.PAUSES", ())
+    monkeypatch.setattr("twinbench.sources.debian.mirror.is_installed", lambda: False)
+    monkeypatch.setattr("twinbench.store.mirrors.PAUSES", ())
 
 
 @pytest.fixture(autouse=True)

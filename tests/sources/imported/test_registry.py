@@ -12,8 +12,8 @@ from tests.kit import write
 from tests.kit.archives import entry, tar
 from tests.kit.oci import SMALL, Registry, basic, built, manifest
 from tests.kit.server import certified
-from twinbench.model.address import Login
-from twinbench.sources.imported import saved_settings
+from twinbench.model.base import Login
+from twinbench.sources.imported import registry as saved_settings
 
 LOCK = ("lock", "--env", "env.yaml")
 LOGIN = ("ann", "s3cret:/@")
@@ -109,7 +109,7 @@ def test_a_token_is_renewed_and_does_not_follow_a_redirect(cli, registry, server
 
 
 def test_a_saved_login_is_not_sent_over_a_network_without_tls(cli, registry, monkeypatch):
-    monkeypatch.setattr("twinbench.store.session.is_loopback", lambda url: False)
+    monkeypatch.setattr("twinbench.store.http.is_loopback", lambda url: False)
     registry.login = LOGIN
     docker_settings(auths={registry.host: {"auth": basic(*LOGIN)}})
     write(os.environ["NETRC"], "machine 127.0.0.1 login {} password {}\n".format(*LOGIN))
@@ -127,7 +127,7 @@ def test_a_registry_with_tls(cli, tmp_path, monkeypatch, server):
         assert "certificate" in cli.refuses(*LOCK)
         monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "cert"))
         cli(*LOCK)
-        monkeypatch.setattr("twinbench.store.session.is_loopback", lambda url: False)
+        monkeypatch.setattr("twinbench.store.http.is_loopback", lambda url: False)
         registry.realm = f"{server.url}/token"
         assert "token service that has no TLS" in cli.refuses(*LOCK, "--update")
         assert server.requests == []
@@ -199,7 +199,7 @@ def test_a_mirror_comes_before_docker_hub_and_does_not_get_its_login(cli, regist
 
 
 def test_the_pull_limit_is_named_and_not_tried_again(cli, hub, monkeypatch):
-    monkeypatch.setattr("twinbench.store.pace.PAUSES", (0, 0))
+    monkeypatch.setattr("twinbench.store.mirrors.PAUSES", (0, 0))
     hub.images.add(SMALL)
     hub.kind, hub.is_over_limit = "open", True
     manifest("oci: 'app:1'")

@@ -11,14 +11,13 @@ from pathlib import Path
 
 from twinbench.backends import unpacked
 from twinbench.backends.base import Backend, Fields, Guest
-from twinbench.backends.qemu import access, archives, balloon, disk
+from twinbench.backends.qemu import devices, disks
 from twinbench.core import files, limits, process, tar
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest.channel import Channel
 from twinbench.guest.records import RecordReader
-from twinbench.guest.script import Job
-from twinbench.guest.toolbox import Toolbox
-from twinbench.model import uses, vm
+from twinbench.guest.script import BootJob, Toolbox
+from twinbench.model import suite, vm
 from twinbench.model.lock import Lock
 from twinbench.model.manifest import host_arch
 from twinbench.model.run_data import Fingerprint
@@ -29,23 +28,23 @@ from twinbench.store.workspace import Workspace
 _QEMU = "qemu-system-x86_64"
 _BARE = ["-machine", "q35", "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"]
 # A missing disk driver panics after the delay; with `rootwait` it would wait for ever.
-_CMDLINE = f"console=ttyS0 root={disk.ROOT} rw init={disk.INIT} panic=-1 rootdelay=1 quiet"
+_CMDLINE = f"console=ttyS0 root={disks.ROOT} rw init={disks.INIT} panic=-1 rootdelay=1 quiet"
 _PROBE_SECONDS = 8
 
 
 class _Fields(Fields):
     def identity(self) -> tuple[str, ...]:
         """Whether a side had a balloon depends on its run, so its settings do not tell."""
-        return (*super().identity(), balloon.FIELD)
+        return (*super().identity(), devices.FIELD)
 
 
 class Qemu(Backend):
     enforces = frozenset({"processors", "memory"})
     honours = frozenset({"env", "kernel", "initrd", "kernel_args", "sysfs", "sysctl"})
     default_kernel = "debian:linux-image-cloud-amd64"
-    boots_apart = frozenset({uses.SHARED_FOLDER})  # it makes all of the guest's memory shared
+    boots_apart = frozenset({suite.SHARED_FOLDER})  # it makes all of the guest's memory shared
     fields = _Fields(
-        of_host=("qemu.version", balloon.FIELD),  # `explain` cannot switch the balloon alone
+        of_host=("qemu.version", devices.FIELD),  # `explain` cannot switch the balloon alone
         never_mixed={"accelerator": "KVM and emulated results are never compared"},
         remarks={
             ("accelerator", "kvm"): ("KVM", ""),
@@ -53,18 +52,18 @@ class Qemu(Backend):
                 "emulated",
                 "emulated, so the ratios describe QEMU's emulator and not real hardware.",
             ),
-            (balloon.FIELD, balloon.KIND): ("page reporting", ""),
+            (devices.FIELD, devices.KIND): ("page reporting", ""),
         },
     )
     mismatch_hint = "Check that the side's kernel arguments do not undo its other settings."
 
-    _watch: unpacked.Watch | None = None
+    _watch: unpacked.ChangeDetector | None = None
     _run_has_balloon = False
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self._accelerator = _chosen_accelerator()
-        self._devices = access.Devices(workspace)
+        self._devices = devices.Devices(workspace)
 
     @functools.cached_property
     def _version(self) -> str:
@@ -84,22 +83,22 @@ class Qemu(Backend):
         return found | ({"accelerator": self._accelerator} if self._accelerator else {})
 
     def install(self, lock: Lock) -> None:
-        self._disk = disk.disk(lock.image, self._workspace)
-        self._watch = unpacked.Watch(self._disk, lock.image)
+        self._disk = disks.disk(lock.image, self._workspace)
+        self._watch = unpacked.ChangeDetector(self._disk, lock.image)
         self._toolbox = Toolbox()
 
     @contextlib.contextmanager
     def session(self, sides: list[Side]) -> Iterator[None]:
         """If one side needs a balloon, all get one. Otherwise its cost would pass for that of
         the side's setting."""
-        self._run_has_balloon = any(map(balloon.is_wanted, sides))
+        self._run_has_balloon = any(map(devices.is_wanted, sides))
         try:
             yield
         finally:
             self._run_has_balloon = False
 
     def _has_balloon(self, side: Side) -> bool:
-        return self._run_has_balloon or balloon.is_wanted(side)
+        return self._run_has_balloon or devices.is_wanted(side)
 
     def processors(self, side: Side) -> int:
         return int((vm.DEFAULTS | side.vm)["processors"])
@@ -114,7 +113,7 @@ class Qemu(Backend):
         (folder / "disk").symlink_to(self._disk)
         if self._has_balloon(side):
             script = self._devices.balloon_set_up(side).encode() + script
-        script = archives.script_start(works).encode() + script
+        script = disks.script_start(works).encode() + script
         (folder / "script").write_bytes(script + bytes(tar.padding(len(script))))
         settings = vm.DEFAULTS | side.vm
         accelerator = self.system(side.kernel)["accelerator"]
@@ -129,8 +128,8 @@ class Qemu(Backend):
             *("-drive", "if=none,id=script,format=raw,file=script"),
             *("-device", "nvme,serial=twinbench"),
             *("-device", "nvme-ns,drive=root,nsid=1", "-device", "nvme-ns,drive=script,nsid=2"),
-            *archives.attach(works, self._workspace.store, folder),
-            *(balloon.OPTIONS if self._has_balloon(side) else ()),
+            *disks.attach(works, self._workspace.store, folder),
+            *(devices.OPTIONS if self._has_balloon(side) else ()),
             *("-chardev", "stdio,id=records,signal=off"),
             *("-serial", "file:console.log", "-serial", "chardev:records"),
         ]
@@ -144,7 +143,7 @@ class Qemu(Backend):
             files.remove_tree(folder)
 
     @contextlib.contextmanager
-    def boot(self, job: Job) -> Iterator[Guest]:
+    def boot(self, job: BootJob) -> Iterator[Guest]:
         with self._devices.provided(job.uses(), job.side, job.has_views) as equipment:
             job = dataclasses.replace(job, toolbox=self._toolbox, access=equipment.access)
             works = job.archives()
@@ -154,7 +153,7 @@ class Qemu(Backend):
                 with Channel(command, diagnose, env=_environment(folder), cwd=folder) as channel:
                     guest = Guest(RecordReader(channel, job))
                     if self._has_balloon(job.side):
-                        guest.facts[balloon.FIELD] = balloon.KIND
+                        guest.facts[devices.FIELD] = devices.KIND
                     yield guest
 
     def profile_hertz(self) -> int:
@@ -162,7 +161,7 @@ class Qemu(Backend):
         return 251 if self._accelerator == "tcg" else super().profile_hertz()
 
     def lacks(self, use: str, side: Side) -> str:
-        return access.lacks(use, self._workspace.home)
+        return devices.lacks(use, self._workspace.home)
 
     def shell(self, side: Side, script: str, works: Sequence[Work] = ()) -> None:
         if not sys.stdin.isatty():
@@ -201,8 +200,8 @@ def _kvm_works(kernel: Path) -> bool:
 
 
 def _diagnose(console: Path, stray: bytes, errors: bytes) -> tuple[str, str]:
-    if balloon.UNUSED.encode() in stray:
-        return process.last_lines(stray.decode(errors="replace")), balloon.UNUSED_HINT
+    if devices.UNUSED.encode() in stray:
+        return process.last_lines(stray.decode(errors="replace")), devices.UNUSED_HINT
     log = b""
     with contextlib.suppress(OSError), console.open("rb") as file:
         file.seek(max(0, console.stat().st_size - 64 * limits.KIB))

@@ -12,7 +12,7 @@ from twinbench.core import files
 from twinbench.core.home import Home
 from twinbench.guest.access import MOUNT_POINT, Access
 from twinbench.guest.tcp_peer import TcpPeer
-from twinbench.model import uses
+from twinbench.model import suite
 
 # WSL puts mount.drvfs into every distro. For 9p it runs /bin/mount, which a small image may lack.
 _MOUNT = """if [ ! -e /bin/mount ]; then
@@ -26,9 +26,9 @@ def lacks(use: str, settings: Mapping[str, str], home: Home) -> str:
     """`settings` are those of `.wslconfig`, where case does not matter."""
     settings = {key.lower(): value.lower() for key, value in settings.items()}
     # WSL puts the path into a list of mount options, where it would be cut to another folder's.
-    if use == uses.SHARED_FOLDER and {",", ";"} & set(files.real_path(home.root)):
+    if use == suite.SHARED_FOLDER and {",", ";"} & set(files.real_path(home.root)):
         return "WSL cannot mount a path with ',' or ';', and TWINBENCH_HOME has one"
-    if use == uses.TCP:
+    if use == suite.TCP:
         mode = settings.get("networkingmode", "nat")
         if mode == "none":
             return "with networkingMode=none, Windows cannot reach the guest"
@@ -41,13 +41,13 @@ def lacks(use: str, settings: Mapping[str, str], home: Home) -> str:
 def provided(used: Collection[str], home: Home, start_seconds: float | None) -> Iterator[Access]:
     access = Access(start_seconds=start_seconds)
     with contextlib.ExitStack() as stack:
-        if uses.TCP in used:
+        if suite.TCP in used:
             access.tcp_peer = stack.enter_context(TcpPeer())
-        if uses.SHARED_FOLDER in used:
+        if suite.SHARED_FOLDER in used:
             # It stays mounted until the VM stops, and goes with the command's other scratch files.
             folder = home.scratch("shared")
             folder.mkdir()
             quoted = shlex.quote(files.real_path(folder))
             mount = _MOUNT.format(folder=quoted, mount_point=MOUNT_POINT)
-            access.set_ups = {uses.SHARED_FOLDER: mount}
+            access.set_ups = {suite.SHARED_FOLDER: mount}
         yield access

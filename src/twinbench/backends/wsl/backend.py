@@ -8,33 +8,20 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
-from twinbench.backends.abilities import Resident, Upgradable
-from twinbench.backends.base import Backend, Fields, Guest
-from twinbench.backends.wsl import (
-    access,
-    client,
-    config,
-    first_look,
-    keep,
-    kept,
-    neighbours,
-    read_back,
-    releases,
-    staging,
-)
-from twinbench.backends.wsl.archives import Archives
+from twinbench.backends.base import Backend, Fields, Guest, Resident, Upgradable
+from twinbench.backends.wsl import access, boot_checks, client, config, installer, kept, releases
 from twinbench.backends.wsl.backup import WslconfigBackup
-from twinbench.backends.wsl.distros import Distros, claims
-from twinbench.backends.wsl.first_look import FirstLook
+from twinbench.backends.wsl.boot_checks import StateAtBoot
+from twinbench.backends.wsl.distros import Archives, Distros, claims
 from twinbench.core import errors, files, privacy
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Reporter
 from twinbench.guest.records import RecordReader
-from twinbench.guest.script import Job
-from twinbench.model import uses, vm
-from twinbench.model.bisect_plan import Release
+from twinbench.guest.script import BootJob
+from twinbench.model import suite, vm
 from twinbench.model.lock import Lock
 from twinbench.model.run_data import Fingerprint
+from twinbench.model.search_plans import BackendRelease
 from twinbench.model.sides import BootFile, Side
 from twinbench.model.work import Work
 from twinbench.store.workspace import Workspace
@@ -90,7 +77,7 @@ class Wsl(Backend, Upgradable, Resident):
 
     def _ask_before_stopping(self) -> None:
         if others := self._others_running():
-            docker = neighbours.QUIT_DOCKER if neighbours.DOCKER in others else ""
+            docker = boot_checks.QUIT_DOCKER if boot_checks.DOCKER in others else ""
             self._workspace.confirm(
                 "Each round runs `wsl --shutdown`, which stops all of WSL and detaches any "
                 f"`wsl --mount` disk. {docker}Running now: {', '.join(sorted(others))}. Stop them?"
@@ -98,7 +85,7 @@ class Wsl(Backend, Upgradable, Resident):
             self._agreed |= others
 
     def _ask_before_detaching(self) -> None:
-        self._disks = neighbours.mounted_disks(self._client, self._name)
+        self._disks = boot_checks.mounted_disks(self._client, self._name)
         if self._disks:
             self._workspace.confirm(
                 "Each round runs `wsl --shutdown`, which detaches disks until you run "
@@ -109,7 +96,7 @@ class Wsl(Backend, Upgradable, Resident):
     def session(self, sides: list[Side]) -> Iterator[None]:
         for side in sides:
             self._config(side)
-        self._mode_is_chosen = read_back.chooses_networking(sides)
+        self._mode_is_chosen = boot_checks.chooses_networking(sides)
         with contextlib.ExitStack() as stack, self._backup.held():
             self._ask_before_stopping()
             self._keep_kernel()
@@ -143,14 +130,12 @@ class Wsl(Backend, Upgradable, Resident):
                 self._client.shutdown()
         except TwinbenchError as error:
             self._workspace.reporter.note(f"Run `wsl --shutdown` yourself: {error.message}")
-        if neighbours.DOCKER in self._agreed:
-            self._workspace.reporter.note(neighbours.START_DOCKER)
+        if boot_checks.DOCKER in self._agreed:
+            self._workspace.reporter.note(boot_checks.START_DOCKER)
 
     def _config(self, side: Side) -> str:
         return (
-            ""
-            if side.vm_current
-            else config.render(side, staging.paths(side, self._workspace.home))
+            "" if side.vm_current else config.render(side, config.paths(side, self._workspace.home))
         )
 
     def _put_in_force(self, side: Side) -> Fingerprint:
@@ -159,43 +144,43 @@ class Wsl(Backend, Upgradable, Resident):
             own = config.users_settings(self._backup.path.read_bytes())
             return {key: privacy.hide_names(value) for key, value in own.items()}
         if not side.vm_current:
-            staging.stage(side, self._workspace)  # first, since only a file has a real path
+            config.stage(side, self._workspace)  # first, since only a file has a real path
             self._backup.write(self._config(side).encode())
         return {f"wsl.{key}": vm.show(side.vm.get(key, "default")) for key in _DEFAULTS_DIFFER}
 
-    def _restart(self, is_timed: bool) -> tuple[FirstLook, float | None, list[str]]:
+    def _restart(self, is_timed: bool) -> tuple[StateAtBoot, float | None, list[str]]:
         """Also returns how long a command that does nothing took to start, and WSL's warnings."""
         self._client.shutdown()
         started, seconds, warnings = time.perf_counter(), None, list[str]()
         if is_timed:
             _, warnings = self._client.shell_once(self._name, ":")
             seconds = time.perf_counter() - started
-        printed, later_warnings = self._client.shell_once(self._name, first_look.SCRIPT)
-        return FirstLook.parse(printed), seconds, warnings + later_warnings
+        printed, later_warnings = self._client.shell_once(self._name, boot_checks.SCRIPT)
+        return StateAtBoot.parse(printed), seconds, warnings + later_warnings
 
-    def _check(self, job: Job, seen: FirstLook, warnings: list[str]) -> None:
+    def _check(self, job: BootJob, seen: StateAtBoot, warnings: list[str]) -> None:
         if seen.boot_id in self._boot_ids:
             raise TwinbenchError(
                 "`wsl --shutdown` did not stop the VM, so this round would not be a fresh boot",
                 "Run `wsl --shutdown --force`, or restart Windows.",
             )
         self._boot_ids.add(seen.boot_id)
-        read_back.check_modules(job.side, seen.has_modules, self._version.wsl)
-        if self._mode_is_chosen or uses.TCP in job.uses():
-            read_back.check_networking(job.side, seen.networking, warnings)
+        boot_checks.check_modules(job.side, seen.has_modules, self._version.wsl)
+        if self._mode_is_chosen or suite.TCP in job.uses():
+            boot_checks.check_networking(job.side, seen.networking, warnings)
 
     @contextlib.contextmanager
-    def boot(self, job: Job) -> Iterator[Guest]:
+    def boot(self, job: BootJob) -> Iterator[Guest]:
         side = job.side
         self._ask_before_stopping()
         facts = self._put_in_force(side)
         script_start = self._archives.supply(self._name, job.archives())
         # Each try starts from a stopped VM, since only the call that boots it prints the warnings.
-        is_timed = uses.VM_START in job.uses()
+        is_timed = suite.VM_START in job.uses()
         seen, seconds, warnings = self._client.patiently(lambda: self._restart(is_timed))
         self._check(job, seen, warnings)
         facts["wsl.networking"] = seen.networking
-        if ignored := read_back.not_enforced(side.vm, warnings, seen.networking):
+        if ignored := boot_checks.not_enforced(side.vm, warnings, seen.networking):
             facts["vm.not_enforced"] = ", ".join(ignored)
         expected = {"boot.id": seen.boot_id}
         if not (side.vm_current or side.kernel):
@@ -212,7 +197,7 @@ class Wsl(Backend, Upgradable, Resident):
                     counts_stolen_time=False,
                     restart_hint=_RESTART_HINT,
                 )
-                with neighbours.watching(self._client, self._name, guest):
+                with boot_checks.watching(self._client, self._name, guest):
                     yield guest
 
     def lacks(self, use: str, side: Side) -> str:
@@ -254,11 +239,13 @@ class Wsl(Backend, Upgradable, Resident):
         return f"The way back to WSL {saved.version} is NOT saved. {state}: run `keep` now."
 
     @classmethod
-    def releases(cls, typed: str, workspace: Workspace) -> list[Release]:
+    def releases(cls, typed: str, workspace: Workspace) -> list[BackendRelease]:
         return releases.between(typed, workspace)
 
-    def fetch_kernel(self, release: Release) -> str:
-        return self.version_kernel.format(keep.keep_for_search(release, self._workspace).version)
+    def fetch_kernel(self, release: BackendRelease) -> str:
+        return self.version_kernel.format(
+            installer.keep_for_search(release, self._workspace).version
+        )
 
     @classmethod
     def imports_on_build(cls, reporter: Reporter) -> bool:
@@ -277,7 +264,7 @@ class Wsl(Backend, Upgradable, Resident):
 
     @classmethod
     def rebuildable(cls, workspace: Workspace) -> list[Path]:
-        return files.matching(staging.folder(workspace.home), r"[0-9a-f]{12}")
+        return files.matching(config.folder(workspace.home), r"[0-9a-f]{12}")
 
     @classmethod
     def irreplaceable(cls, workspace: Workspace) -> dict[str, list[Path]]:

@@ -1,15 +1,27 @@
 """The text of `.wslconfig`."""
 
+import contextlib
 import copy
+import hashlib
+import os
 import re
+import shutil
 from collections.abc import Iterator, Mapping, Sized
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from twinbench.backends.wsl import kept
 from twinbench.core import assets, files, limits
 from twinbench.core.errors import TwinbenchError, suggest
+from twinbench.core.home import Home
 from twinbench.model import vm
-from twinbench.model.sides import Side
+from twinbench.model.manifest import Manifest
+from twinbench.model.sides import Side, SideRequest
+from twinbench.store.workspace import Workspace
+
+# --------------------------------------------------------------------------------------------------
+# The text of `.wslconfig`.
+
 
 _TEMPLATE = "wslconfig.j2"
 _BOOT_KEYS = {"kernel": "kernel", "modules": "kernelModules"}
@@ -151,3 +163,73 @@ def users_settings(data: bytes) -> dict[str, str]:
                 shown = re.split(r"[\\/]", value)[-1].strip('"')
             found.setdefault(f"wslconfig.{section}.{key.lower()}", shown)  # the first wins
     return found
+
+
+# --------------------------------------------------------------------------------------------------
+# The `.wslconfig` of a side, on any OS and without touching anything.
+
+
+def preview(manifest: Manifest, request: SideRequest, workspace: Workspace) -> str:
+    """Kernel files are shown where they are. A run names copies of them, checked by hash."""
+    if request.initrd or request.kernel.startswith("debian:"):
+        raise TwinbenchError(
+            f"side '{request.name}' has an initrd or a Debian kernel, which WSL cannot boot",
+            "Choose a side for the wsl backend.",
+        )
+    paths = {}
+    if request.kernel.startswith("kept:"):
+        saved = kept.find(workspace.home, request.kernel.removeprefix("kept:"), "")
+        paths = {"kernel": str(saved.folder / "kernel")}
+        if saved.has(kept.MODULES):
+            paths["modules"] = str(saved.folder / kept.MODULES)
+    elif PureWindowsPath(request.kernel).is_absolute():
+        paths = {"kernel": request.kernel}
+    elif request.kernel:
+        paths = {"kernel": os.path.abspath(request.folder / request.kernel)}
+    settings = manifest.vm | request.vm
+    side = Side(name="preview", backend="wsl", vm=settings, kernel_args=request.kernel_args)
+    if not all(map(can_name, paths.values())):
+        workspace.reporter.note(
+            "WSL would corrupt this side's path, so a run names a copy elsewhere."
+        )
+        paths = {role: f"(a copy of the {role})" for role in paths}
+    return render(side, paths)
+
+
+# --------------------------------------------------------------------------------------------------
+# Putting a side's kernel and modules disk where `.wslconfig` can name them.
+
+
+_NAMES = {"kernel": "kernel", "modules": "modules.vhd"}  # WSL goes by the disk's extension
+
+
+def folder(home: Home) -> Path:
+    """Under a profile with a Chinese name, that is a shared folder: 8.3 names may be off."""
+    root = str(home.root)
+    if not can_name(root) and (shared := os.environ.get("PROGRAMDATA")):
+        owner = hashlib.sha256(os.fsencode(home.root)).hexdigest()[:12]
+        return Path(shared, f"twinbench-{owner}")
+    return Path(root, "staged")
+
+
+def _name(path: Path) -> str:
+    """The real path, unless a link leads to one that `.wslconfig` cannot hold."""
+    real = files.real_path(path)
+    return real if can_name(real) else str(path)
+
+
+def paths(side: Side, home: Home) -> dict[str, str]:
+    return {
+        role: _name(folder(home) / file.sha256[:12] / _NAMES[role])
+        for role, file in side.boot_files().items()
+    }
+
+
+def stage(side: Side, workspace: Workspace) -> None:
+    for role, name in paths(side, workspace.home).items():
+        sha256 = side.boot_files()[role].sha256
+        with contextlib.suppress(FileNotFoundError):
+            if files.sha256_of(Path(name)) == sha256:
+                continue
+        with workspace.store.path(sha256).open("rb") as file, files.replacing(Path(name)) as copy:
+            shutil.copyfileobj(file, copy)

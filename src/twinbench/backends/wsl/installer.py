@@ -6,12 +6,18 @@ import sys
 from pathlib import Path
 
 from twinbench.backends import kernels
+from twinbench.backends.wsl import client, kept
 from twinbench.backends.wsl.kept import Kept
 from twinbench.core import files, process
 from twinbench.core.errors import TwinbenchError, UnusableReleaseError
 from twinbench.model.manifest import host_arch
+from twinbench.model.search_plans import BackendRelease
 from twinbench.store.mirrors import ways_on
 from twinbench.store.workspace import Workspace
+
+# --------------------------------------------------------------------------------------------------
+# WSL's installers: downloaded, checked and unpacked, but never run as installers.
+
 
 # Up to 2.7.11 from microsoft/winget-pkgs; those of 3.x are third parties' pins.
 KNOWN_HASHES = {
@@ -105,3 +111,39 @@ To go back to it (twinbench installs nothing itself):
        msiexec /fvamus $env:TEMP\\wsl.msi
 
 A downgrade from WSL 3.x is untested, and has failed for others."""
+
+
+# --------------------------------------------------------------------------------------------------
+# Saving a way back to a WSL version.
+
+
+def keep(version: str | None, workspace: Workspace) -> str:
+    """Returns the steps to go back."""
+    workspace.home.claim()
+    installed = None if version else client.Client().version()
+    saved = kept.Kept(
+        workspace.home, installed.wsl if installed else kept.full_version(version or "")
+    )
+    has_tools = saved.has_sound_tools()
+    saved.mark(only_visited=False)
+    if installed and not has_tools:
+        saved.add_tools(client.install_folder() / "tools", installed.kernel_release)
+    try:
+        package = fetch(saved, workspace)
+    except TwinbenchError as error:
+        if saved.has("kernel"):
+            error.message += f"\nThe kernel is kept in {saved.folder}, but not the installer."
+        raise
+    if not installed and not has_tools:
+        keep_tools(saved, package, workspace)
+    return steps_back(saved, package)
+
+
+def keep_for_search(release: BackendRelease, workspace: Workspace) -> kept.Kept:
+    """Downloads nothing if the release's kernel is kept already."""
+    saved = kept.Kept(workspace.home, kept.full_version(release.version))
+    if not saved.has_sound_tools():
+        if not saved.sha256:
+            saved.mark(only_visited=True)
+        keep_tools(saved, fetch(saved, workspace, release.sha256), workspace)
+    return saved

@@ -16,7 +16,7 @@ VERSION = r"v?\d{1,5}(\.\d{1,5}){2,3}"
 _MODULE_DISKS = (MODULES, "artifacts.vhd")  # renamed with kernel 6.18.40.1
 
 
-class Record(msgspec.Struct, kw_only=True):
+class KeptVersion(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     version: str
     kernel_release: str = ""
@@ -28,7 +28,9 @@ class Kept:
     def __init__(self, home: Home, version: str) -> None:
         self.folder = home.kept / version
         path = self.folder / "kept.json"
-        self._record = jsonfile.load(path, Record) if path.exists() else Record(version=version)
+        self._record = (
+            jsonfile.load(path, KeptVersion) if path.exists() else KeptVersion(version=version)
+        )
         self.version = version
         self.sha256 = self._record.sha256
 

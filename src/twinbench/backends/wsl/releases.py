@@ -10,7 +10,7 @@ from twinbench.backends.wsl import installer, kept
 from twinbench.core import files, limits
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.privacy import hide_passwords
-from twinbench.model.bisect_plan import Release
+from twinbench.model.search_plans import BackendRelease
 from twinbench.store import mirrors
 from twinbench.store.workspace import Workspace
 
@@ -34,7 +34,7 @@ class _Entry(msgspec.Struct):
     draft: bool = False
 
 
-def between(typed: str, workspace: Workspace) -> list[Release]:
+def between(typed: str, workspace: Workspace) -> list[BackendRelease]:
     """The releases of a range such as `2.4.12..3.0.1`, with both ends, in order of version.
 
     The list itself is in order of date, in which the fixes of an older series come among the
@@ -65,7 +65,7 @@ def _numbers(version: str) -> tuple[int, ...]:
     return tuple(map(int, kept.full_version(version).split(".")))
 
 
-def _releases(workspace: Workspace) -> Iterator[Release]:
+def _releases(workspace: Workspace) -> Iterator[BackendRelease]:
     for entry in _entries(workspace):
         if entry.draft or not re.fullmatch(kept.VERSION, entry.tag_name, re.ASCII):
             continue
@@ -74,7 +74,7 @@ def _releases(workspace: Workspace) -> Iterator[Release]:
         digests = [asset.digest or "" for asset in entry.assets if asset.name == name]
         sha256 = re.fullmatch(r"sha256:([0-9a-f]{64})", digests[0]) if digests else None
         problem = "" if digests else f"the release has no {name}"
-        yield Release(version, entry.prerelease, sha256[1] if sha256 else None, problem)
+        yield BackendRelease(version, entry.prerelease, sha256[1] if sha256 else None, problem)
 
 
 def _entries(workspace: Workspace) -> list[_Entry]:

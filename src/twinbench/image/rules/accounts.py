@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterable
 
 from twinbench.core.tar import Kind
-from twinbench.image.entries import Node
 from twinbench.image.rules import edits, options
 from twinbench.image.rules.options import first
-from twinbench.image.scripts.syntax import UNKNOWN
-from twinbench.image.tree import Tree
+from twinbench.image.scripts.parser import UNKNOWN
+from twinbench.image.tree import Node, Tree
 
 SYSTEM_UPWARDS = range(100, 1000)  # as adduser chooses
 SYSTEM_DOWNWARDS = range(999, 99, -1)  # as useradd and systemd choose

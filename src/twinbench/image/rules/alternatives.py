@@ -15,7 +15,7 @@ _NAME = re.compile(r"(?!\.\.?$)[!-.0-~]{1,200}")
 _PRIORITY = re.compile(r"-?[0-9]{1,10}")
 
 
-class _Choice(NamedTuple):
+class _Alternative(NamedTuple):
     priority: int
     targets: dict[str, str]  # by the name of each link
 
@@ -27,7 +27,7 @@ class _Group:
     name: str
     mode: str = "auto"
     links: dict[str, str] = field(default_factory=dict)  # each one's path, by its name
-    choices: dict[str, _Choice] = field(default_factory=dict)  # by the main link's target
+    choices: dict[str, _Alternative] = field(default_factory=dict)  # by the main link's target
 
 
 def update(tree: Tree, words: list[str]) -> None:
@@ -39,7 +39,9 @@ def update(tree: Tree, words: list[str]) -> None:
         if _is_usable(tree, main[:3]) and _PRIORITY.fullmatch(priority):
             group = _read(tree, name)
             group.links |= {name: link for link, name, _ in usable}
-            group.choices[target] = _Choice(int(priority), {name: to for _, name, to in usable})
+            group.choices[target] = _Alternative(
+                int(priority), {name: to for _, name, to in usable}
+            )
             _write(tree, group)
     elif len(chosen := _after(words, "--set", 2)) == 2 and _NAME.fullmatch(chosen[0]):
         group = _read(tree, chosen[0])
@@ -75,7 +77,7 @@ def _read(tree: Tree, name: str) -> _Group:
         priority = next(lines, "")
         targets = {other: target if other == name else next(lines, "") for other in group.links}
         if _PRIORITY.fullmatch(priority):
-            group.choices[target] = _Choice(int(priority), targets)
+            group.choices[target] = _Alternative(int(priority), targets)
     return group
 
 

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from twinbench.core import limits, tar
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.tar import Kind
-from twinbench.image.entries import Node, from_bytes
-from twinbench.image.tree import Tree
+from twinbench.image.tree import Node, Tree, from_bytes
 
 _LARGEST_TEXT = 32 * limits.MIB  # dpkg's list of a package's files can be long
 # A path that is relative, partly unknown, or in a folder that a guest's kernel fills.

@@ -5,12 +5,11 @@ import re
 
 from twinbench.core import limits, tar
 from twinbench.core.tar import Kind
-from twinbench.image.entries import Node, from_bytes
 from twinbench.image.rules import edits, options
 from twinbench.image.rules.accounts import Accounts
 from twinbench.image.rules.options import first
-from twinbench.image.scripts.syntax import UNKNOWN
-from twinbench.image.tree import Tree
+from twinbench.image.scripts.parser import UNKNOWN
+from twinbench.image.tree import Node, Tree, from_bytes
 
 _TEMPORARY = "twinbench-temporary"
 _WHO = {"u": 0o4700, "g": 0o2070, "o": 0o1007, "a": 0o7777}

@@ -5,8 +5,8 @@ import posixpath
 from twinbench.core.tar import Kind
 from twinbench.image.rules import edits
 from twinbench.image.rules.accounts import Accounts
+from twinbench.image.scripts.parser import UNKNOWN
 from twinbench.image.scripts.reader import Call
-from twinbench.image.scripts.syntax import UNKNOWN
 from twinbench.image.tree import Tree
 
 PROGRAM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")

@@ -5,14 +5,49 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from twinbench.image.rules import alternatives, edits, modules
+from twinbench.image.rules import alternatives, edits, options
 from twinbench.image.rules.accounts import SYSTEM_DOWNWARDS
 from twinbench.image.rules.file_commands import FileCommands
 from twinbench.image.rules.queries import Queries
 from twinbench.image.scripts import reader
+from twinbench.image.scripts.parser import UNKNOWN
 from twinbench.image.scripts.reader import Call
-from twinbench.image.scripts.syntax import UNKNOWN
 from twinbench.image.tree import Tree
+
+# --------------------------------------------------------------------------------------------------
+# The links that turn on Apache's and PHP's modules in Debian. Neither works without them.
+
+
+_PHP_FOLDER = re.compile(r"(etc/php/[^/]+)/[^/]+/conf\.d")
+
+
+def enable_in_apache(tree: Tree, kind: str, words: list[str]) -> None:
+    """As a2enmod, a2enconf or a2ensite would, for the `kind` mods, conf or sites."""
+    pending = options.split(words)[1]
+    while pending:
+        name = pending.pop().removesuffix(".conf")
+        for file in (f"{name}.load", f"{name}.conf"):
+            available = f"/etc/apache2/{kind}-available/{file}"
+            link = edits.symlink(f"../{kind}-available/{file}")
+            exists = edits.find(tree, available)
+            if exists and edits.add(tree, f"/etc/apache2/{kind}-enabled/{file}", link):
+                needs = re.findall(r"(?m)^# Depends: (.*)", edits.text_of(tree, available[1:]))
+                pending += " ".join(needs).split(" ") if kind == "mods" else []
+
+
+def enable_in_php(tree: Tree) -> None:
+    """Each module is turned on for each way to run PHP, as Debian's packages leave them."""
+    for folder in filter(None, map(_PHP_FOLDER.fullmatch, edits.below(tree, "etc/php"))):
+        for path in edits.below(tree, f"{folder[1]}/mods-available"):
+            stated = re.search(r"(?m)^; *priority *= *([0-9]+)", edits.text_of(tree, path))
+            name = f"{stated[1] if stated else 20}-{path.rpartition('/')[2]}"
+            if name.endswith(".ini"):
+                edits.add(tree, f"/{folder[0]}/{name}", edits.symlink(f"/{path}"))
+
+
+# --------------------------------------------------------------------------------------------------
+# Setting packages up: the accounts, alternatives, folders and links that they ask for.
+
 
 _SHELL = re.compile(rb"#! ?\S*(/| )(ba|da|a)?sh\b|(?!#!|\x7fELF)")
 _DECLARATIONS = re.compile(r"(?:usr/lib|lib|etc)/(sysusers|tmpfiles)\.d/[^/]+\.conf")
@@ -53,7 +88,7 @@ def set_up(tree: Tree, packages: Mapping[str, NewPackage], dpkg_arch: str = "") 
         for fields in _declared(tree, package, "tmpfiles"):
             system.declare_folder(*fields[:5])
     if any("php" in name for name in packages):
-        modules.enable_in_php(tree)
+        enable_in_php(tree)
     system.save()
 
 
@@ -109,9 +144,9 @@ class _System(Queries):
             "cp": files.cp,
             "ln": files.ln,
             "touch": files.touch,
-            "a2enmod": partial(modules.enable_in_apache, tree, "mods"),
-            "a2enconf": partial(modules.enable_in_apache, tree, "conf"),
-            "a2ensite": partial(modules.enable_in_apache, tree, "sites"),
+            "a2enmod": partial(enable_in_apache, tree, "mods"),
+            "a2enconf": partial(enable_in_apache, tree, "conf"),
+            "a2ensite": partial(enable_in_apache, tree, "sites"),
         }
         names = "|".join(sorted(self._commands.keys() - {"install"}))
         pattern = rf"\b({names}|install +-|source)\b|\s\. +(?!/usr/share/debconf/)[/$\"]"

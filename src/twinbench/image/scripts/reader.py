@@ -5,15 +5,169 @@ every branch is followed, and its calls are marked as not certain.
 """
 
 import contextlib
+import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Protocol
 
-from twinbench.image.scripts import conditions, syntax
-from twinbench.image.scripts.parser import parse
-from twinbench.image.scripts.syntax import UNKNOWN, Block, Text, Word
-from twinbench.image.scripts.words import Scope
+from twinbench.image.scripts import parser
+from twinbench.image.scripts.parser import UNKNOWN, Block, Output, Text, Variable, Word, parse
+
+# --------------------------------------------------------------------------------------------------
+# The shell's `test`, with a third answer: None, where only running the script could tell.
+
+
+_TEXTS = {"=": operator.eq, "==": operator.eq, "!=": operator.ne}
+_NUMBERS = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+_MOST_WORDS = 40
+
+
+def negated(status: bool | None) -> bool | None:
+    return None if status is None else not status
+
+
+def any_of(statuses: Iterable[bool | None]) -> bool | None:
+    found = set(statuses)
+    if True in found:
+        return True
+    return None if None in found else False
+
+
+def test(words: list[str], test_file: Callable[[str, str], bool | None]) -> bool | None:
+    """`test_file` gets an option such as `-d`, and a path."""
+    if len(words) > _MOST_WORDS or "(" in words:
+        return None
+    for joint in ("-o", "-a"):
+        if joint in words[1:-1]:
+            at = words.index(joint, 1)
+            sides = [test(words[:at], test_file), test(words[at + 1 :], test_file)]
+            return any_of(sides) if joint == "-o" else negated(any_of(map(negated, sides)))
+    if any(UNKNOWN in word for word in words):
+        return None
+    match words:
+        case []:
+            return False
+        case [text] | ["-n", text]:
+            return text != ""
+        case ["-z", text]:
+            return text == ""
+        case [left, sign, right] if sign in _TEXTS:
+            return bool(_TEXTS[sign](left, right))
+        case [left, sign, right] if sign in _NUMBERS:
+            are_numbers = all(re.fullmatch(r"-?[0-9]{1,18}", side) for side in (left, right))
+            return bool(_NUMBERS[sign](int(left), int(right))) if are_numbers else None
+        case ["!", *rest]:
+            return negated(test(rest, test_file))
+        case [option, path]:
+            return test_file(option, path)
+    return None
+
+
+# --------------------------------------------------------------------------------------------------
+# The values of a script's words.
+
+
+_LONGEST = 16_384
+_LONGEST_TRIMMED = 256
+_WILDCARD = re.compile(r"[*?]|\[.+\]")
+
+
+class Scope:
+    """A script's variables and arguments. A variable that nothing has set is empty."""
+
+    def __init__(
+        self, variables: dict[str, str], arguments: list[str], output_of: Callable[[Block], str]
+    ) -> None:
+        self.variables = variables
+        self.arguments = arguments
+        self._output_of = output_of
+
+    def text(self, word: Word) -> str:
+        """As in an assignment: one value, whatever spaces it holds."""
+        return _bounded("".join(piece.text for piece in self._pieces(word)))
+
+    def pattern(self, word: Word) -> str:
+        """For `fnmatchcase`."""
+        return "".join(
+            re.sub(r"[*?[]", r"[\g<0>]", text) if is_quoted else text
+            for text, is_quoted in self._pieces(word)
+        )
+
+    def fields(self, words: list[Word]) -> list[str]:
+        """As a command's arguments. One that has a wildcard is unknown."""
+        return [_bounded(field) for word in words for field in self._fields(word)][:_LONGEST]
+
+    def _fields(self, word: Word) -> list[str]:
+        match word:
+            case [Variable("@", "", _, True)]:
+                return self.arguments
+        fields: list[str | None] = [None]
+        for text, is_quoted in self._pieces(word):
+            for number, part in enumerate([text] if is_quoted else re.split(r"[ \t\n]+", text)):
+                if number:
+                    fields.append(None)
+                if part or is_quoted:
+                    is_wild = not is_quoted and _WILDCARD.search(part)
+                    fields[-1] = (fields[-1] or "") + (UNKNOWN if is_wild else part)
+        return [field for field in fields if field is not None]
+
+    def _pieces(self, word: Word) -> Iterator[Text]:
+        for part in word:
+            if isinstance(part, Text):
+                yield part
+            elif isinstance(part, Output):
+                yield Text(_bounded(self._output_of(part.body)).rstrip("\n"), part.is_quoted)
+            else:
+                yield Text(self._substituted(part), part.is_quoted)
+
+    def _value(self, name: str) -> str | None:
+        if name in ("@", "*"):
+            return _bounded(" ".join(self.arguments))
+        if name == "#":
+            return str(len(self.arguments))
+        if re.fullmatch(r"[1-9][0-9]?", name):
+            return self.arguments[int(name) - 1] if int(name) <= len(self.arguments) else None
+        return self.variables.get(name) if name.isidentifier() else UNKNOWN
+
+    def _substituted(self, variable: Variable) -> str:
+        name, operator, operand, _ = variable
+        value = self._value(name)
+        if not operator or operator.endswith("?"):
+            return value or ""
+        if value and UNKNOWN in value:
+            return UNKNOWN
+        if operator.startswith(("#", "%")):
+            return _trimmed(value or "", operator, self.pattern(operand))
+        is_set = bool(value) if operator.startswith(":") else value is not None
+        if operator.endswith("+"):
+            return self.text(operand) if is_set else ""
+        if not is_set:
+            value = self.text(operand)
+            if operator.endswith("="):
+                self.variables[name] = value
+        return value or ""
+
+
+def _bounded(text: str) -> str:
+    return text if len(text) <= _LONGEST else UNKNOWN
+
+
+def _trimmed(value: str, operator: str, pattern: str) -> str:
+    if UNKNOWN in pattern or max(len(value), len(pattern)) > _LONGEST_TRIMMED:
+        return UNKNOWN
+    cuts = range(len(value) + 1)
+    for cut in reversed(cuts) if operator in ("##", "%") else cuts:
+        head, tail = value[:cut], value[cut:]
+        removed, kept = (head, tail) if operator.startswith("#") else (tail, head)
+        if fnmatchcase(removed, pattern):
+            return kept
+    return value
+
+
+# --------------------------------------------------------------------------------------------------
+# Following a script from top to bottom, and reporting each call of a program.
+
 
 _MOST_STEPS = 20_000
 _DEEPEST = 60
@@ -60,7 +214,7 @@ class _Reader:
     def __init__(self, arguments: list[str], variables: dict[str, str], listener: Listener) -> None:
         self._listener = listener
         self._scope = Scope(dict(variables), arguments, self._output_of)
-        self._functions: dict[str, syntax.Command] = {}
+        self._functions: dict[str, parser.Command] = {}
         self._hidden: dict[str, str] = {}  # the values that the current function's `local` hides
         self._printed: list[str] = []
         self._doubts = 0
@@ -98,56 +252,56 @@ class _Reader:
             if self._printed[printed:]:
                 self._printed[printed:] = [UNKNOWN]
 
-    def _command(self, command: syntax.Command) -> bool | None:
+    def _command(self, command: parser.Command) -> bool | None:
         match command:
-            case syntax.Simple(words, None):
+            case parser.Simple(words, None):
                 return self._simple(words)
-            case syntax.Simple(words, syntax.Redirection(operator, target)):
+            case parser.Simple(words, parser.Redirection(operator, target)):
                 status, text = self._capturing(lambda: self._simple(words))
                 path = self._scope.text(target)
                 self._listener.answer(Call(operator, [path, text], self._is_certain()))
                 return status
-            case syntax.Pipeline([only], _):
-                return conditions.negated(self.block([only]))
-            case syntax.Pipeline(stages, _):
+            case parser.Pipeline([only], _):
+                return negated(self.block([only]))
+            case parser.Pipeline(stages, _):
                 self._subshell(stages)
                 self._printed.append(UNKNOWN)
                 return None
-            case syntax.Chain():
+            case parser.Chain():
                 return self._chain(command)
-            case syntax.If(condition, body, otherwise):
+            case parser.If(condition, body, otherwise):
                 if (status := self.block(condition)) is not None:
                     return self.block(body if status else otherwise)
                 self._perhaps(body)
                 self._perhaps(otherwise)
-            case syntax.Case():
+            case parser.Case():
                 return self._case(command)
-            case syntax.For(name, words, body):
+            case parser.For(name, words, body):
                 self._for(name, self._scope.fields(words), body)
-            case syntax.While(condition, body):
+            case parser.While(condition, body):
                 self._perhaps([*condition, *body])
                 self._possible_jumps -= {"break", "continue"}
-            case syntax.Function(name, definition):
+            case parser.ShellFunction(name, definition):
                 self._functions[name] = definition
                 return True
-            case syntax.Group(body, is_subshell):
+            case parser.Group(body, is_subshell):
                 return self._subshell(body) if is_subshell else self.block(body)
         return None
 
-    def _chain(self, chain: syntax.Chain) -> bool | None:
+    def _chain(self, chain: parser.Chain) -> bool | None:
         status = self.block([chain.first])
-        for operator, command in chain.rest:
-            goes_on_after = operator == "&&"
+        for joint, command in chain.rest:
+            goes_on_after = joint == "&&"
             if status is goes_on_after:
                 status = self.block([command])
             elif status is None and self._perhaps([command]) is (not goes_on_after):
                 status = not goes_on_after  # whichever way the unknown command went
         return status
 
-    def _case(self, case: syntax.Case) -> bool | None:
+    def _case(self, case: parser.Case) -> bool | None:
         value, is_certain = self._scope.text(case.word), True
         for words, body in case.arms:
-            matches = conditions.any_of(
+            matches = any_of(
                 None if UNKNOWN in value + pattern else fnmatchcase(value, pattern)
                 for pattern in map(self._scope.pattern, words)
             )
@@ -205,7 +359,7 @@ class _Reader:
         if fields := self._scope.fields(words[start:]):
             return self._call(fields[0], fields[1:])
         self._declare(words[:start], is_local=False)
-        has_command = any(isinstance(part, syntax.Output) for word in words for part in word)
+        has_command = any(isinstance(part, parser.Output) for word in words for part in word)
         return None if has_command else True
 
     def _declare(self, words: list[Word], *, is_local: bool) -> bool:
@@ -228,7 +382,7 @@ class _Reader:
             case ["false"]:
                 return False
             case ["[", *operands, "]"] | ["test", *operands]:
-                return conditions.test(operands, self._listener.test_file)
+                return test(operands, self._listener.test_file)
             case ["echo", *rest] if any("\\" in word for word in rest):  # shells differ on these
                 self._printed.append(UNKNOWN)
             case ["echo", "-n", *rest]:

@@ -6,15 +6,14 @@ from pathlib import Path
 from twinbench.core import limits
 from twinbench.core.errors import NotOnMirrorError, TwinbenchError, naming_archive
 from twinbench.core.reporter import Advance
-from twinbench.image.entries import Spool
-from twinbench.image.tree import Tree
+from twinbench.image.tree import Spool, Tree
 from twinbench.model.lock import Input, Lock, Package
 from twinbench.model.manifest import Manifest
 from twinbench.sources import release
-from twinbench.sources.alpine import database, index, package, solver
-from twinbench.sources.alpine.index import Record
+from twinbench.sources.alpine import database, index, solver
+from twinbench.sources.alpine.index import AlpinePackage
 from twinbench.sources.distro import Resolution, Unpacked
-from twinbench.store.pace import download_each
+from twinbench.store.mirrors import download_each
 from twinbench.store.workspace import DOWNLOADS, Workspace
 
 
@@ -30,7 +29,7 @@ class Alpine:
         path = base_path(manifest.base.version, arch)
         branch = path.partition("/")[0]
         asked = release.Release(manifest.base.version, arch)
-        archive = release.Wanted("alpine", path, asked, manifest.base.sha256.get(arch))
+        archive = release.WantedRelease("alpine", path, asked, manifest.base.sha256.get(arch))
         base = release.pin(archive, old.base if old else None, _identify, workspace)
         tree = Tree()
         with Spool(workspace.home.claim()) as spool:
@@ -42,7 +41,7 @@ class Alpine:
         return found._replace(base=base)
 
     def unpack(self, pinned: Package, path: Path, spool: Spool, /) -> Unpacked:
-        return package.unpack(path, index.parse_one(pinned.record), spool)
+        return database.unpack(path, index.parse_one(pinned.record), spool)
 
     def install(self, tree: Tree, lock: Lock, packages: dict[str, Unpacked]) -> None:
         database.install(tree, lock, packages)
@@ -57,7 +56,7 @@ def resolve_on(
 ) -> Resolution:
     """Chooses packages for a base from the mirror's `folders`, which the base's keys must sign."""
     keys, installed, world = _read_base(tree)
-    offered: dict[Record, str] = {}
+    offered: dict[AlpinePackage, str] = {}
     for folder in folders:
         name = f"{folder}/APKINDEX.tar.gz"
         data = workspace.mirrors.read("alpine", name, limits.INDEX_BYTES)
@@ -77,7 +76,7 @@ def resolve_on(
         total = sum(record.size for record in fresh)
         with workspace.reporter.progress("Downloading", total) as advance:
 
-            def fetch(record: Record) -> Package:
+            def fetch(record: AlpinePackage) -> Package:
                 return _fetch(record, offered[record], workspace, advance)
 
             fetched = download_each(fetch, fresh, DOWNLOADS)
@@ -88,7 +87,7 @@ def resolve_on(
     return Resolution(None, versions, tuple(sorted(gone)), pin)
 
 
-def _fetch(record: Record, folder: str, workspace: Workspace, advance: Advance) -> Package:
+def _fetch(record: AlpinePackage, folder: str, workspace: Workspace, advance: Advance) -> Package:
     path = f"{folder}/{record.name}-{record.version}.apk"
     checksum = f"{path} {record.identity} {record.size}"
     if stored := workspace.store.recall(checksum):
@@ -100,7 +99,7 @@ def _fetch(record: Record, folder: str, workspace: Workspace, advance: Advance) 
         except NotOnMirrorError as error:
             error.hint = f"The mirror may be in mid-update: try again. {error.hint}"
             raise
-        package.verify(partial, record)
+        database.verify(partial, record)
         size = partial.stat().st_size
         sha256 = workspace.accept(partial, "alpine", path, None)
         workspace.store.remember(checksum, sha256)
@@ -113,7 +112,7 @@ def _identify(path: Path, workspace: Workspace) -> release.Release:
     return release.Release(*(release.first_line(found.get(name, b"")) for name in names))
 
 
-def _read_base(tree: Tree) -> tuple[dict[str, bytes], list[Record], list[str]]:
+def _read_base(tree: Tree) -> tuple[dict[str, bytes], list[AlpinePackage], list[str]]:
     """The keys that the base trusts, its installed packages, and its world."""
     folder = tree.resolve("etc/apk/keys") + "/"
     keys = {p.removeprefix(folder): tree.read(p) for p in tree.nodes if p.startswith(folder)}

@@ -6,17 +6,110 @@ import hashlib
 import io
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
 
 from twinbench.core import compression, limits, tar
+from twinbench.core.errors import ArchiveError, TwinbenchError, naming_archive
+from twinbench.core.privacy import hide_passwords, printable
 from twinbench.core.tar import Kind
-from twinbench.image.entries import Node, from_bytes
 from twinbench.image.rules.setup import NewPackage, Script, set_up
-from twinbench.image.tree import Tree
+from twinbench.image.tree import Node, Spool, Tree, from_bytes
 from twinbench.model.lock import Lock
-from twinbench.sources.alpine import index, package
-from twinbench.sources.alpine.index import Record
-from twinbench.sources.alpine.package import Details
+from twinbench.sources.alpine import index
+from twinbench.sources.alpine.index import AlpinePackage
 from twinbench.sources.distro import Unpacked
+from twinbench.store.workspace import Workspace
+
+# --------------------------------------------------------------------------------------------------
+# An .apk file: three gzip members, of which the index vouches for the second.
+
+
+SCRIPTS = (
+    "pre-install",
+    "post-install",
+    "pre-deinstall",
+    "post-deinstall",
+    "pre-upgrade",
+    "post-upgrade",
+    "trigger",
+)
+
+
+class Details(NamedTuple):
+    record: AlpinePackage
+    info: dict[str, str]  # .PKGINFO, with a repeated key's values joined by spaces
+    checksums: dict[Node, str]  # SHA-1, where the package states it
+    owners: dict[Node, tuple[str, str]]  # by name, where they are not root
+
+
+def checksum(sha1: bytes) -> str:
+    return "Q1" + base64.b64encode(sha1).decode()
+
+
+def read_control(file: IO[bytes]) -> tuple[str, dict[str, bytes], dict[str, str]]:
+    """The package's identity, control files and .PKGINFO. Leaves `file` at the data member."""
+    for _ in range(2):  # the signature may be absent
+        digest = hashlib.sha1()
+        chunks = compression.gzip_member(file, digest.update)
+        archive = b"".join(compression.capped(chunks, limits.CONTROL_BYTES))
+        control = {member.name: content for member, content in tar.read_members(archive)}
+        if ".PKGINFO" in control:
+            info: dict[str, str] = {}
+            for line in control[".PKGINFO"].decode(errors="replace").split("\n"):
+                key, found, value = line.partition(" = ")
+                if found and not key.startswith("#"):
+                    info[key] = f"{info.get(key, '')} {value}".strip()
+            return checksum(digest.digest()), control, info
+    raise ArchiveError("it has no .PKGINFO")
+
+
+def _vouched_for(file: IO[bytes], record: AlpinePackage) -> tuple[dict[str, bytes], dict[str, str]]:
+    identity, control, info = read_control(file)
+    if identity != record.identity:
+        raise ArchiveError(f"its identity is {identity}, but the index says {record.identity}")
+    return control, info
+
+
+def _data(file: IO[bytes], info: dict[str, str]) -> Iterator[bytes]:
+    digest = hashlib.sha256()
+    yield from compression.gzip_member(file, digest.update)
+    if digest.hexdigest() != info.get("datahash"):
+        raise ArchiveError("its files do not match the data hash that it states")
+    if file.read(1):
+        raise ArchiveError("something follows its data member")
+
+
+def verify(path: Path, record: AlpinePackage) -> None:
+    """Checks a download against the index, before it is stored."""
+    limit = compression.expansion_limit(path.stat().st_size)
+    hint = "It was not stored. Try again later, or use --mirror alpine=URL."
+    with naming_archive(f"{record.name}-{record.version}.apk", hint), path.open("rb") as file:
+        for _ in compression.capped(_data(file, _vouched_for(file, record)[1]), limit):
+            pass
+
+
+def unpack(path: Path, record: AlpinePackage, spool: Spool) -> Unpacked:
+    entries = {}
+    with path.open("rb") as file:
+        control, info = _vouched_for(file, record)
+        details = Details(record, info, {}, {})
+        for name, node, member in spool.members(_data(file, info), path.stat().st_size):
+            if name.startswith("."):
+                continue
+            entries[name] = node
+            if member.kind is not Kind.HARD_LINK:
+                if stated := member.pax.get("APK-TOOLS.checksum.SHA1"):
+                    details.checksums[node] = stated
+                if (member.user, member.group) != ("root", "root"):
+                    details.owners[node] = member.user, member.group
+    skipped = [name for name in SCRIPTS if f".{name}" in control and "deinstall" not in name]
+    return Unpacked(entries, control, tuple(skipped), details)
+
+
+# --------------------------------------------------------------------------------------------------
+# Installing packages into the tree, and writing apk's database so that apk accepts them.
+
 
 INSTALLED = "lib/apk/db/installed"
 WORLD = "etc/apk/world"
@@ -74,7 +167,7 @@ def install(tree: Tree, lock: Lock, packages: dict[str, Unpacked]) -> None:
     tree.overlay(nodes)
 
 
-def _described(header: Record, item: Unpacked) -> NewPackage:
+def _described(header: AlpinePackage, item: Unpacked) -> NewPackage:
     scripts = [
         Script(item.control[kind], [header.version], {})
         for kind in (".pre-install", ".post-install")
@@ -84,7 +177,7 @@ def _described(header: Record, item: Unpacked) -> NewPackage:
     return NewPackage(list(item.entries), scripts, needs, provides)
 
 
-def _lines(record: Record) -> Iterator[tuple[str, str]]:
+def _lines(record: AlpinePackage) -> Iterator[tuple[str, str]]:
     """Each line of an installed record, with the path that it speaks of, if any."""
     folder = path = ""
     for line in record.text.split("\n"):
@@ -95,11 +188,11 @@ def _lines(record: Record) -> Iterator[tuple[str, str]]:
         yield line, path
 
 
-def _paths(record: Record) -> Iterator[tuple[str, str]]:
+def _paths(record: AlpinePackage) -> Iterator[tuple[str, str]]:
     return ((path, line[0]) for line, path in _lines(record) if line.startswith(("F:", "R:")))
 
 
-def _without_lost_files(record: Record, tree: Tree) -> str:
+def _without_lost_files(record: AlpinePackage, tree: Tree) -> str:
     return "\n".join(
         line
         for line, path in _lines(record)
@@ -108,18 +201,18 @@ def _without_lost_files(record: Record, tree: Tree) -> str:
     )
 
 
-def _header(details: Details) -> Record:
+def _header(details: Details) -> AlpinePackage:
     fields = {key: details.record.fields.get(key, "") for key in _FROM_INDEX}
     fields |= {
         "r": details.info.get("replaces", ""),
         "q": details.info.get("replaces_priority", ""),
     }
     fields = {key: value for key, value in fields.items() if value or key in "TUL"}
-    return Record("\n".join(f"{key}:{value}" for key, value in fields.items()), fields)
+    return AlpinePackage("\n".join(f"{key}:{value}" for key, value in fields.items()), fields)
 
 
-def _referee(one: Record, other: Record) -> str | None:
-    def claim(record: Record, rival: Record) -> int:
+def _referee(one: AlpinePackage, other: AlpinePackage) -> str | None:
+    def claim(record: AlpinePackage, rival: AlpinePackage) -> int:
         replaced = index.dependencies(record.fields.get("r", ""))
         named = any(item.name == rival.name and item.matches(rival) for item in replaced)
         return record.number("q") if named else -1
@@ -137,7 +230,7 @@ def _ids(tree: Tree, path: str) -> dict[str, int]:
     }
 
 
-def _block(header: Record, item: Unpacked, tree: Tree) -> str:
+def _block(header: AlpinePackage, item: Unpacked, tree: Tree) -> str:
     folders: dict[str, list[str]] = {}
     for path, node in sorted(item.entries.items()):
         access = f"{node.uid}:{node.gid}:{node.mode:o}"
@@ -148,7 +241,7 @@ def _block(header: Record, item: Unpacked, tree: Tree) -> str:
             lines = folders.setdefault(folder, [])
             lines += [f"R:{name}", *([f"a:{access}"] if access != "0:0:644" else [])]
             if node.kind is not Kind.FIFO:
-                lines.append(f"Z:{package.checksum(_sha1(node, item.details))}")
+                lines.append(f"Z:{checksum(_sha1(node, item.details))}")
     listing = (line for folder, lines in folders.items() for line in (f"F:{folder}", *lines))
     return "\n".join([header.text, *listing])
 
@@ -161,7 +254,7 @@ def _sha1(node: Node, details: Details) -> bytes:
     return bytes.fromhex(node.digest("sha1"))
 
 
-def _triggers(tree: Tree, dropped: list[Record], packages: dict[str, Unpacked]) -> str:
+def _triggers(tree: Tree, dropped: list[AlpinePackage], packages: dict[str, Unpacked]) -> str:
     gone = tuple(record.identity for record in dropped)
     lines = [line for line in text(tree, _TRIGGERS).splitlines() if not line.startswith(gone)]
     for name in sorted(packages):
@@ -171,7 +264,7 @@ def _triggers(tree: Tree, dropped: list[Record], packages: dict[str, Unpacked]) 
     return "".join(f"{line}\n" for line in lines)
 
 
-def _scripts(tree: Tree, dropped: list[Record], packages: dict[str, Unpacked]) -> bytes:
+def _scripts(tree: Tree, dropped: list[AlpinePackage], packages: dict[str, Unpacked]) -> bytes:
     archive = tree.read(_SCRIPTS)
     if not archive:
         packed = tree.read(f"{_SCRIPTS}.gz")
@@ -180,8 +273,8 @@ def _scripts(tree: Tree, dropped: list[Record], packages: dict[str, Unpacked]) -
     gone = tuple(f"{record.name}-{record.version}." for record in dropped)
     scripts = {m.name: data for m, data in tar.read_members(archive) if not m.name.startswith(gone)}
     for item in packages.values():
-        record: Record = item.details.record
-        for kind in package.SCRIPTS:
+        record: AlpinePackage = item.details.record
+        for kind in SCRIPTS:
             if f".{kind}" in item.control:
                 identity = base64.b64decode(record.identity[2:]).hex()
                 name = f"{record.name}-{record.version}.X1{identity}.{kind}"
@@ -189,3 +282,45 @@ def _scripts(tree: Tree, dropped: list[Record], packages: dict[str, Unpacked]) -
     return (
         b"".join(tar.file_entry(name, scripts[name], 0o755) for name in sorted(scripts)) + tar.END
     )
+
+
+# --------------------------------------------------------------------------------------------------
+# The repositories that an imported Alpine base names.
+
+
+_ON_A_MIRROR = re.compile(
+    r"(?P<mirror>https?://\S+)/(?P<branch>v\d+\.\d+|edge|latest-stable)/"
+    r"(?P<name>main|community|testing)/?"
+)
+
+
+def of_base(tree: Tree, chosen: Sequence[str], arch: str, workspace: Workspace) -> list[str]:
+    """Their folders on a mirror. The base's mirror is used from now on, unless the user chose one.
+
+    `chosen` replaces the base's choice of repositories, but not its branch.
+    """
+    own = []
+    for line in text(tree, "etc/apk/repositories").splitlines():
+        line = line.partition("#")[0].strip()
+        if found := _ON_A_MIRROR.fullmatch(line):
+            own.append(found)
+        elif line:
+            shown = printable(hide_passwords(line))
+            workspace.reporter.note(f"The base's repository {shown} is not read.")
+    if own:
+        workspace.mirrors.prefer("alpine", own[0]["mirror"])
+        if not chosen:
+            return list(dict.fromkeys(f"{item['branch']}/{item['name']}/{arch}" for item in own))
+    branch = own[0]["branch"] if own else _branch(tree)
+    return [f"{branch}/{name}/{arch}" for name in chosen or ("main", "community")]
+
+
+def _branch(tree: Tree) -> str:
+    stated = text(tree, "etc/alpine-release") + text(tree, "etc/os-release")
+    found = re.search(r"""(?m)^(?:VERSION_ID=["']?)?(\d+\.\d+)[\d.]*(_alpha)?""", stated)
+    if not found:
+        raise TwinbenchError(
+            "the base names its release neither in /etc/alpine-release nor in its repositories",
+            "Install the packages when you make the base, and remove `packages`.",
+        )
+    return "edge" if found[2] else f"v{found[1]}"

@@ -1,5 +1,6 @@
 """APKINDEX: its signature, its records and their dependencies."""
 
+import enum
 import functools
 import io
 import re
@@ -8,7 +9,89 @@ from typing import NamedTuple
 
 from twinbench.core import compression, limits, tar
 from twinbench.core.errors import ArchiveError, naming_archive
-from twinbench.sources.alpine import version
+
+# --------------------------------------------------------------------------------------------------
+# apk's version order: digits(.digits)* [letter] (_suffix[digits])* [~hash] [-rN].
+
+
+_SUFFIXES = {"alpha": -4, "beta": -3, "pre": -2, "rc": -1}
+_SUFFIXES |= {"cvs": 1, "svn": 2, "git": 3, "hg": 4, "p": 5}
+
+
+class _Part(enum.IntEnum):
+    """Where two versions go on with different kinds of part, the earlier kind is the newer."""
+
+    FIRST = 0
+    DOTTED = 1
+    LETTER = 2
+    SUFFIX = 3
+    SUFFIX_NUMBER = 4
+    HASH = 5
+    REVISION = 6
+    END = 7
+    JUNK = 8
+
+
+# Matches as much as is well formed. Old indexes hold versions that go wrong half way.
+_GRAMMAR = re.compile(
+    r"(\d{1,19})((?:\.\d{1,19})*)([a-z])?"
+    rf"((?:_(?:{'|'.join(_SUFFIXES)})(?![a-z])\d{{0,19}})*)(?:~([0-9a-fA-F]+))?(?:-r(\d{{1,19}}))?",
+    re.ASCII,
+)
+
+
+@functools.lru_cache(maxsize=8192)
+def _parts(version: str) -> tuple[tuple[_Part, str], ...]:
+    match = _GRAMMAR.match(version)
+    if not match:
+        return ((_Part.JUNK, ""),)
+    first, dotted, letter, suffixes, commit, revision = match.groups()
+    parts = [(_Part.FIRST, first), *((_Part.DOTTED, number) for number in dotted.split(".")[1:])]
+    parts.append((_Part.LETTER, letter))
+    for word, number in re.findall(r"_([a-z]+)(\d*)", suffixes):
+        parts += [(_Part.SUFFIX, word), (_Part.SUFFIX_NUMBER, number)]
+    parts += [(_Part.HASH, commit), (_Part.REVISION, revision)]
+    last = _Part.END if match.end() == len(version) else _Part.JUNK
+    return (*((kind, text) for kind, text in parts if text), (last, ""))
+
+
+def _order(kind: _Part, one: str, other: str) -> int:
+    if kind is _Part.SUFFIX:
+        return _SUFFIXES[one] - _SUFFIXES[other]
+    leading_zero = kind is _Part.DOTTED and "0" in (one[0], other[0])
+    if leading_zero or kind in (_Part.LETTER, _Part.HASH, _Part.END, _Part.JUNK):
+        return (one > other) - (one < other)
+    return int(one) - int(other)
+
+
+def compare(one: str, other: str, *, prefix: bool = False) -> int:
+    """Negative, zero or positive. With `prefix`, `other` equals any version that it starts."""
+    for (kind, text), (other_kind, other_text) in zip(_parts(one), _parts(other), strict=False):
+        if kind is other_kind:
+            if order := _order(kind, text, other_text):
+                return order
+        elif prefix and other_kind is _Part.END:
+            return 0
+        elif kind is _Part.SUFFIX and _SUFFIXES[text] < 0:
+            return -1
+        elif other_kind is _Part.SUFFIX and _SUFFIXES[other_text] < 0:
+            return 1
+        else:
+            return other_kind - kind
+    return 0
+
+
+def satisfies(version: str, operator: str, wanted: str) -> bool:
+    """`operator` is made of `<`, `>`, `=` and `~`."""
+    order = compare(version, wanted, prefix="~" in operator)
+    if order == 0:
+        return "=" in operator or "~" in operator
+    return ("<" if order < 0 else ">") in operator
+
+
+# --------------------------------------------------------------------------------------------------
+# APKINDEX: its signature, its records and their dependencies.
+
 
 _DEPENDENCY = re.compile(r"(!?)([^<>=~@]*)(?:@[^<>=~]*)?([<>=~]*)(.*)", re.DOTALL)
 _KNOWN_CAPITALS = frozenset("CPVASITULD")
@@ -24,7 +107,7 @@ class Dependency(NamedTuple):
     def __str__(self) -> str:
         return f"{'!' if self.conflict else ''}{self.name}{self.operator}{self.version}"
 
-    def matches(self, record: "Record") -> bool:
+    def matches(self, record: "AlpinePackage") -> bool:
         """Whether `record` provides this name in a version that fits, `!` aside."""
         provided = record.provides.get(self.name)
         if provided is None:
@@ -32,7 +115,7 @@ class Dependency(NamedTuple):
         if self.operator == "><":
             return record.identity == self.version
         # apk 3 takes a name that is provided without a version as older than every version.
-        return not self.operator or version.satisfies(provided, self.operator, self.version)
+        return not self.operator or satisfies(provided, self.operator, self.version)
 
 
 @functools.lru_cache(maxsize=65536)
@@ -47,7 +130,7 @@ def dependencies(text: str) -> list[Dependency]:
 
 
 @dataclass(eq=False)
-class Record:
+class AlpinePackage:
     """One package, in an index or in the installed database."""
 
     text: str
@@ -88,8 +171,8 @@ class Record:
         return named | {self.name: self.version}
 
 
-def parse(text: str, *, installed: bool = False) -> list[Record]:
-    records: list[Record] = []
+def parse(text: str, *, installed: bool = False) -> list[AlpinePackage]:
+    records: list[AlpinePackage] = []
     for block in text.split("\n\n"):
         if not (block := block.strip("\n")):
             continue
@@ -101,18 +184,18 @@ def parse(text: str, *, installed: bool = False) -> list[Record]:
             )
         # An unknown capital field is one that apk must understand to install the package.
         if installed or not any(key.isupper() for key in fields.keys() - _KNOWN_CAPITALS):
-            records.append(Record(block, fields))
+            records.append(AlpinePackage(block, fields))
     return records
 
 
-def parse_one(text: str) -> Record:
+def parse_one(text: str) -> AlpinePackage:
     records = parse(text)
     if len(records) != 1:
         raise ArchiveError("its record in the lock is not one package's", "Get an unedited lock.")
     return records[0]
 
 
-def read_signed(data: bytes, keys: dict[str, bytes], origin: str) -> list[Record]:
+def read_signed(data: bytes, keys: dict[str, bytes], origin: str) -> list[AlpinePackage]:
     """The records of an APKINDEX.tar.gz, if one of `keys` signed it."""
     hint = "The mirror may be in mid-update: try again, or use --mirror alpine=URL."
     with naming_archive(origin, hint):

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from twinbench.core.errors import TwinbenchError, suggest
-from twinbench.sources.alpine import version
-from twinbench.sources.alpine.index import Dependency, Record, dependency
+from twinbench.sources.alpine import index
+from twinbench.sources.alpine.index import AlpinePackage, Dependency, dependency
 
 _MOST_DEAD_ENDS = 500
 
@@ -22,9 +22,9 @@ class _DeadEndError(Exception):
 
 @dataclass
 class _State:
-    chosen: dict[str, Record] = field(default_factory=dict)
+    chosen: dict[str, AlpinePackage] = field(default_factory=dict)
     needs: dict[Dependency, str] = field(default_factory=dict)  # with who asked
-    ruled_out: dict[Record, str] = field(default_factory=dict)  # with the reason
+    ruled_out: dict[AlpinePackage, str] = field(default_factory=dict)  # with the reason
 
     def copy(self) -> "_State":
         return _State(dict(self.chosen), dict(self.needs), dict(self.ruled_out))
@@ -32,25 +32,28 @@ class _State:
 
 def solve(
     world: Sequence[str],
-    installed: Sequence[Record],
-    offered: Sequence[Record],
-    pinned: Sequence[Record] = (),
-) -> list[Record]:
+    installed: Sequence[AlpinePackage],
+    offered: Sequence[AlpinePackage],
+    pinned: Sequence[AlpinePackage] = (),
+) -> list[AlpinePackage]:
     """Everything that the image will hold. `pinned` packages are kept like installed ones."""
     return _Solver(installed, offered, pinned).solve([dependency(text) for text in world])
 
 
 class _Solver:
     def __init__(
-        self, installed: Sequence[Record], offered: Sequence[Record], pinned: Sequence[Record]
+        self,
+        installed: Sequence[AlpinePackage],
+        offered: Sequence[AlpinePackage],
+        pinned: Sequence[AlpinePackage],
     ) -> None:
         self._kept = dict.fromkeys(installed, 1) | dict.fromkeys(pinned, 2)
-        by_identity: dict[str, Record] = {}
+        by_identity: dict[str, AlpinePackage] = {}
         for record in (*installed, *pinned, *offered):
             by_identity.setdefault(record.identity, record)
-        self._providers: dict[str, list[Record]] = defaultdict(list)
-        self._dependents: dict[str, list[Record]] = defaultdict(list)
-        self._conditional: list[Record] = []
+        self._providers: dict[str, list[AlpinePackage]] = defaultdict(list)
+        self._dependents: dict[str, list[AlpinePackage]] = defaultdict(list)
+        self._conditional: list[AlpinePackage] = []
         for record in by_identity.values():
             for name in record.provides:
                 self._providers[name].append(record)
@@ -59,7 +62,7 @@ class _Solver:
             if record.install_if:
                 self._conditional.append(record)
 
-    def solve(self, world: list[Dependency]) -> list[Record]:
+    def solve(self, world: list[Dependency]) -> list[AlpinePackage]:
         self._requested = {need.name for need in world if not need.conflict}
         for name in sorted(self._requested - {n for n, found in self._providers.items() if found}):
             hint = suggest(name, self._providers.keys() - {name})
@@ -95,7 +98,7 @@ class _Solver:
         yield state
 
     def _branches(
-        self, state: _State, choices: list[Record], causes: list[str]
+        self, state: _State, choices: list[AlpinePackage], causes: list[str]
     ) -> Iterator[_State]:
         for record in choices:
             branch = state.copy() if len(choices) > 1 else state
@@ -106,11 +109,11 @@ class _Solver:
             else:
                 yield branch
 
-    def _candidates(self, state: _State, need: Dependency) -> list[Record]:
+    def _candidates(self, state: _State, need: Dependency) -> list[AlpinePackage]:
         providers = self._providers.get(need.name, ())
         return [r for r in providers if r not in state.ruled_out and need.matches(r)]
 
-    def _rule_out(self, state: _State, record: Record, reason: str) -> None:
+    def _rule_out(self, state: _State, record: AlpinePackage, reason: str) -> None:
         if state.chosen.get(record.name) is record:
             raise _DeadEndError(f"{_label(record)} is needed, but {reason}")
         if record not in state.ruled_out:
@@ -126,7 +129,7 @@ class _Solver:
                         self._rule_out(state, record, f"it needs {need}, which cannot be had")
 
     def _require(
-        self, state: _State, need: Dependency, asker: str, own: Record | None = None
+        self, state: _State, need: Dependency, asker: str, own: AlpinePackage | None = None
     ) -> None:
         for record in self._providers.get(need.name, ()):
             if record is not own and need.matches(record) == need.conflict:
@@ -134,7 +137,7 @@ class _Solver:
         if not need.conflict:
             state.needs.setdefault(need, asker)
 
-    def _choose(self, state: _State, record: Record) -> None:
+    def _choose(self, state: _State, record: AlpinePackage) -> None:
         state.chosen[record.name] = record
         for name, provided in record.provides.items():
             for rival in self._providers[name]:
@@ -148,9 +151,9 @@ class _Solver:
         found = any(state.chosen.get(r.name) is r and need.matches(r) for r in providers)
         return found != need.conflict
 
-    def _open_choice(self, state: _State) -> list[Record]:
+    def _open_choice(self, state: _State) -> list[AlpinePackage]:
         """The providers to try next, best first. Empty when nothing is left to decide."""
-        open_needs: list[tuple[Dependency, list[Record]]] = []
+        open_needs: list[tuple[Dependency, list[AlpinePackage]]] = []
         stuck = None
         for need, asker in list(state.needs.items()):
             if self._is_met(state, need):
@@ -185,13 +188,15 @@ class _Solver:
             raise _DeadEndError(stuck)
         return []
 
-    def _may_stand_in(self, state: _State, record: Record, need: Dependency) -> bool:
+    def _may_stand_in(self, state: _State, record: AlpinePackage, need: Dependency) -> bool:
         """A bare provided name picks no package unless that has a priority or is wanted anyway."""
         if record.provides[need.name] or record.number("k"):
             return True
         return any(other.name == record.name for other in state.needs)
 
-    def _urgency(self, need: Dependency, candidates: list[Record]) -> tuple[bool, bool, bool]:
+    def _urgency(
+        self, need: Dependency, candidates: list[AlpinePackage]
+    ) -> tuple[bool, bool, bool]:
         """What is not installed yet goes first, since it may force the base to move."""
         return (
             any(record in self._kept for record in candidates),
@@ -199,14 +204,14 @@ class _Solver:
             need.name in self._requested,
         )
 
-    def _ranked(self, records: list[Record], name: str) -> list[Record]:
+    def _ranked(self, records: list[AlpinePackage], name: str) -> list[AlpinePackage]:
         """In apk 3's order. A name provided without a version ranks below every version."""
 
-        def preference(one: Record, other: Record) -> int:
+        def preference(one: AlpinePackage, other: AlpinePackage) -> int:
             return (
                 self._kept.get(one, 0) - self._kept.get(other, 0)
-                or version.compare(one.provides[name], other.provides[name])
-                or (version.compare(one.version, other.version) if one.name == other.name else 0)
+                or index.compare(one.provides[name], other.provides[name])
+                or (index.compare(one.version, other.version) if one.name == other.name else 0)
                 or one.number("k") - other.number("k")
             )
 
@@ -218,5 +223,5 @@ class _Solver:
         return "\n    ".join([f"{asker} needs {need}", *(reasons or ["nothing provides it"])])
 
 
-def _label(record: Record) -> str:
+def _label(record: AlpinePackage) -> str:
     return f"{record.name}-{record.version}"

@@ -3,12 +3,11 @@
 from pathlib import Path
 
 from twinbench.core.errors import TwinbenchError
-from twinbench.image.entries import Spool
-from twinbench.image.tree import Tree
+from twinbench.image.tree import Spool, Tree
 from twinbench.model.lock import Lock, Package, composer_for
 from twinbench.model.manifest import Manifest
 from twinbench.sources.debian import deb, install, system
-from twinbench.sources.debian.included import BUSYBOXES, always_included
+from twinbench.sources.debian.install import BUSYBOXES, always_included
 from twinbench.sources.debian.resolver import Resolver
 from twinbench.sources.distro import Resolution, Unpacked
 from twinbench.store.workspace import Workspace

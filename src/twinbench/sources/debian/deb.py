@@ -7,8 +7,12 @@ from typing import IO
 
 from twinbench.core import compression, limits, tar
 from twinbench.core.errors import ArchiveError
-from twinbench.image.entries import Entries, Spool
+from twinbench.image.tree import Entries, Spool
 from twinbench.sources.distro import Unpacked
+
+# --------------------------------------------------------------------------------------------------
+# A .deb file: an ar archive of a control tar and a data tar.
+
 
 _AR_HEADER = 60
 _SCRIPTS = ("preinst", "postinst", "prerm", "postrm", "config")
@@ -51,3 +55,29 @@ def _for_the_database(control: dict[str, bytes], spool: Spool) -> Entries:
         for name, content in control.items()
         if re.fullmatch(r"[a-z0-9_-]{1,100}", name) and name not in ("control", "list")
     }
+
+
+# --------------------------------------------------------------------------------------------------
+# Debian's `Key: value` stanzas.
+
+
+_FIELD = re.compile(r"(?m)^([\w-]+):(.*(?:\n[ \t].*)*)")
+_BLANK_LINES = re.compile(r"\n(?:[ \t\r]*\n)+")
+
+
+def stanzas(text: str) -> list[dict[str, str]]:
+    """A value that goes on over several lines keeps its line breaks."""
+    return [found for block in _BLANK_LINES.split(text) if (found := fields(block))]
+
+
+def fields(stanza: str) -> dict[str, str]:
+    return {key: value.strip() for key, value in _FIELD.findall(stanza)}
+
+
+def show(stanza: dict[str, str]) -> str:
+    return "\n".join(f"{key}: {value}" for key, value in stanza.items())
+
+
+def names(relations: str) -> list[str]:
+    """Every package in a field such as Depends, alternatives too."""
+    return re.findall(r"(?:^|[,|])\s*([a-z0-9][a-z0-9.+-]*)", relations)

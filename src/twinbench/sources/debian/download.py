@@ -9,8 +9,7 @@ from twinbench.core.reporter import Advance
 from twinbench.model.lock import Package
 from twinbench.sources.debian import distros
 from twinbench.sources.debian.apt_config import AptConfig
-from twinbench.sources.debian.mirror import Mirror, MirrorFinder, MirrorThroughApt
-from twinbench.sources.debian.snapshot import Snapshots
+from twinbench.sources.debian.mirror import Mirror, MirrorFinder, MirrorThroughApt, Snapshots
 from twinbench.store.mirrors import ways_on
 from twinbench.store.workspace import Workspace
 

@@ -1,7 +1,10 @@
 """Package lists. They stay on disk, and only the stanzas that the solver asks for are parsed."""
 
+import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,9 +13,140 @@ import msgspec
 from twinbench.core import limits
 from twinbench.core.errors import ArchiveError, TwinbenchError
 from twinbench.model.lock import Archive, Input, Package
-from twinbench.sources.debian import control, version
-from twinbench.sources.debian.record import Record
+from twinbench.sources.debian import deb
 from twinbench.store.mirrors import ways_on
+
+# --------------------------------------------------------------------------------------------------
+# The order of Debian's version numbers, as `dpkg --compare-versions` has it.
+
+
+_END = (0,)  # the weight of the end of a text: above `~`, and below every other character
+
+
+def compare(one: str, other: str) -> int:
+    """Negative if `one` is the older, positive if it is the newer, and else zero."""
+    for ours, theirs in zip(_parts(one), _parts(other), strict=True):
+        for left, right in itertools.zip_longest(ours, theirs, fillvalue=(_END, 0)):
+            if left != right:
+                return -1 if left < right else 1
+    return 0
+
+
+sort_key = functools.cmp_to_key(compare)
+
+
+@functools.lru_cache(maxsize=4096)
+def _parts(version: str) -> list[list[tuple[tuple[int, ...], int]]]:
+    """The epoch, the upstream version and the revision, each as pairs of text and number."""
+    epoch, rest = version.split(":", 1) if ":" in version else ("0", version)
+    upstream, revision = rest.rsplit("-", 1) if "-" in rest else (rest, "0")
+    return [
+        [
+            ((*map(_weight, text), *_END), int(digits or 0))
+            for text, digits in re.findall(r"([^0-9]*)([0-9]{0,1000})", part)
+        ]
+        for part in (epoch, upstream, revision)
+    ]
+
+
+def _weight(character: str) -> int:
+    if character == "~":
+        return -1
+    return ord(character) if character.isalpha() else ord(character) + 256
+
+
+# --------------------------------------------------------------------------------------------------
+# One version of one package, and its relations to others.
+
+
+_RELATION = re.compile(r"\s*([^\s:(]+)(?::([\w-]+))?\s*(?:\(\s*([<=>]+)\s*([^\s)]+)\s*\))?\s*")
+# The results of `version.compare` that each operator accepts. `<` and `>` are old spellings.
+_ACCEPTED = {
+    "<<": (-1,),
+    "<=": (-1, 0),
+    "<": (-1, 0),
+    "=": (0,),
+    ">=": (0, 1),
+    ">": (0, 1),
+    ">>": (1,),
+}
+
+
+class Relation(NamedTuple):
+    name: str
+    operator: str = ""
+    version: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.operator} {self.version})" if self.operator else self.name
+
+    def accepts(self, offered: str) -> bool:
+        """`offered` is empty for a name that is provided without a version."""
+        if not self.operator:
+            return True
+        return bool(offered) and compare(offered, self.version) in _ACCEPTED[self.operator]
+
+    def matches(self, record: "DebianPackage") -> bool:
+        return any(map(self.accepts, record.provides.get(self.name, ())))
+
+
+Alternatives = tuple[Relation, ...]
+
+
+class DebianPackage:
+    """A stanza of an index, of dpkg's status file or of a lock. `arch` is Debian's name for it."""
+
+    def __init__(self, fields: dict[str, str], arch: str) -> None:
+        self.fields = fields
+        self.name = fields.get("Package", "")
+        self.version = fields.get("Version", "")
+        self._arch = arch
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+    @property
+    def is_essential(self) -> bool:
+        return self.fields.get("Essential") == "yes"
+
+    @cached_property
+    def depends(self) -> list[Alternatives]:
+        return self._relations("Pre-Depends") + self._relations("Depends")
+
+    @cached_property
+    def conflicts(self) -> list[Relation]:
+        """Breaks counts too: in a finished image, both forbid the other package."""
+        groups = self._relations("Conflicts") + self._relations("Breaks")
+        return [relation for group in groups for relation in group]
+
+    @cached_property
+    def provides(self) -> dict[str, list[str]]:
+        """The versions in which it offers each name, its own included."""
+        found = {self.name: [self.version]}
+        for group in self._relations("Provides"):
+            found.setdefault(group[0].name, []).append(group[0].version)
+        return found
+
+    def _relations(self, key: str) -> list[Alternatives]:
+        groups = (group for group in self.fields.get(key, "").split(",") if group.strip())
+        return [tuple(self._relation(text, key) for text in group.split("|")) for group in groups]
+
+    def _relation(self, text: str, key: str) -> Relation:
+        match = _RELATION.fullmatch(text)
+        if not match or (match[3] and match[3] not in _ACCEPTED):
+            raise TwinbenchError(
+                f"the {key} field of {self} cannot be read at '{text.strip()}'",
+                "Leave that package out, or tell whoever made it.",
+            )
+        name, qualifier, operator, wanted = match.groups("")
+        # An image has one architecture, so a name for another one matches nothing.
+        is_ours = qualifier in ("", "any", "native", self._arch)
+        return Relation(name if is_ours else f"{name}:{qualifier}", operator, wanted)
+
+
+# --------------------------------------------------------------------------------------------------
+# Package lists. They stay on disk, and only the stanzas that the solver asks for are parsed.
+
 
 _NAME = re.compile(rb"(?m)^Package:[ \t]*(\S+)")
 _PROVIDES = re.compile(rb"\nProvides:(.*(?:\n[ \t].*)*)")
@@ -56,7 +190,7 @@ class PackageList:
         name = named[1].decode("latin-1")
         self.places[name] = (*self.places.get(name, ()), offset, len(stanza))
         if (at := stanza.find(b"\nProvides:")) >= 0 and (field := _PROVIDES.match(stanza, at)):
-            for provided in control.names(field[1].decode("latin-1")):
+            for provided in deb.names(field[1].decode("latin-1")):
                 self.providers.setdefault(provided, []).append(name)
         if b"\nEssential: yes" in stanza:
             self.essential.append(name)
@@ -66,10 +200,10 @@ class PackageList:
         for offset, size in zip(places[::2], places[1::2], strict=True):
             with self.path.open("rb") as file:
                 file.seek(offset)
-                yield control.fields(file.read(size).decode(errors="replace"))
+                yield deb.fields(file.read(size).decode(errors="replace"))
 
 
-class Listing(NamedTuple):
+class PackageListFile(NamedTuple):
     """A package list, and where it is from."""
 
     packages: PackageList
@@ -81,11 +215,11 @@ class Listing(NamedTuple):
 class Index:
     """All the lists as one. `arch` is Debian's name for it."""
 
-    def __init__(self, listings: Sequence[Listing], arch: str) -> None:
+    def __init__(self, listings: Sequence[PackageListFile], arch: str) -> None:
         self._listings = listings
         self._arch = arch
-        self._versions: dict[str, list[Record]] = {}
-        self._origins: dict[Record, Listing] = {}
+        self._versions: dict[str, list[DebianPackage]] = {}
+        self._origins: dict[DebianPackage, PackageListFile] = {}
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and bool(self.versions(name))
@@ -101,24 +235,24 @@ class Index:
         lists = (listing.packages.providers.get(name, ()) for listing in self._listings)
         return list(dict.fromkeys(provider for providers in lists for provider in providers))
 
-    def versions(self, name: str) -> list[Record]:
+    def versions(self, name: str) -> list[DebianPackage]:
         """The newest first, but those of backports and the like come last."""
         if name not in self._versions:
-            found: dict[str, Record] = {}
+            found: dict[str, DebianPackage] = {}
             for listing in self._listings:
                 for fields in listing.packages.stanzas(name):
                     if fields.get("Architecture", "all") in (self._arch, "all"):
-                        record = Record(fields, self._arch)
+                        record = DebianPackage(fields, self._arch)
                         self._origins[record] = listing
                         found.setdefault(record.version, record)
             self._versions[name] = sorted(
                 found.values(),
-                key=lambda item: (self._origins[item].is_automatic, version.sort_key(item.version)),
+                key=lambda item: (self._origins[item].is_automatic, sort_key(item.version)),
                 reverse=True,
             )
         return self._versions[name]
 
-    def pin(self, record: Record) -> Package:
+    def pin(self, record: DebianPackage) -> Package:
         listing, fields = self._origins[record], record.fields
         stated = {
             "archive": listing.archive,
@@ -131,5 +265,5 @@ class Index:
         except msgspec.ValidationError as error:
             message = f"the index gives no usable file for {record}: {error}"
             raise TwinbenchError(message, ways_on(listing.archive)) from None
-        text = control.show({key: fields[key] for key in _IN_A_LOCK if key in fields})
+        text = deb.show({key: fields[key] for key in _IN_A_LOCK if key in fields})
         return Package(record.name, record.version, item, text, listing.snapshot)

@@ -1,22 +1,221 @@
 """Adding Debian's or Ubuntu's packages to the tree, as dpkg would. No maintainer script runs."""
 
+import re
+from collections.abc import Container, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from twinbench.core import tar
 from twinbench.core.tar import Kind
-from twinbench.image.entries import Entries
 from twinbench.image.rules import alternatives, edits, options
+from twinbench.image.rules.accounts import shadow_line
 from twinbench.image.rules.queries import Queries
 from twinbench.image.rules.setup import NewPackage, Script, set_up
 from twinbench.image.scripts.reader import Call
-from twinbench.image.tree import Tree
+from twinbench.image.tree import Entries, Node, Tree, from_bytes
 from twinbench.model.arch import ARCHES
 from twinbench.model.lock import Lock
-from twinbench.sources.debian import install_1, layout
-from twinbench.sources.debian.database import Database, Diversion, Stanza
 from twinbench.sources.distro import Unpacked
+
+# --------------------------------------------------------------------------------------------------
+# How composer 1 adds Debian's packages to the tree.
+
+
+_ACCOUNTS = {"etc/passwd": b"root:x:0:0:root:/root:/bin/sh\n", "etc/group": b"root:x:0:\n"}
+
+
+def _install_as_composer_1(tree: Tree, packages: dict[str, Unpacked]) -> None:
+    entries = {name: item.entries for name, item in packages.items()}
+    tree.install(entries, partial(_referee, packages))
+    tree.overlay({path: from_bytes(content) for path, content in _ACCOUNTS.items()})
+
+
+def _referee(packages: dict[str, Unpacked], path: str, one: str, other: str) -> str | None:
+    for name, rival in ((other, one), (one, other)):
+        if rival in _replaced(packages[name]):
+            return name
+    diverting = (
+        n for n in (other, one) if b"dpkg-divert" in packages[n].control.get("preinst", b"")
+    )
+    return next(diverting, None)
+
+
+def _replaced(package: Unpacked) -> list[str]:
+    """Composer 1 is frozen, so this shares no parser with the resolver."""
+    text = package.control.get("control", b"").decode("latin-1")
+    fields = re.findall(r"(?m)^Replaces: *(.*?)\s*$", text)
+    return re.findall(r"(?:^|[,|])\s*([a-z0-9][a-z0-9.+-]*)", ",".join(fields))
+
+
+# --------------------------------------------------------------------------------------------------
+# dpkg's database in the image, so that dpkg and apt work there and know what is installed.
+
+
+STATUS = "var/lib/dpkg/status"
+_INFO = "var/lib/dpkg/info"
+_DIVERSIONS = "var/lib/dpkg/diversions"
+
+
+class Stanza(NamedTuple):
+    """One package's entry. Composers are frozen, so this shares no parser with the resolver."""
+
+    text: str
+
+    def field(self, name: str) -> str:
+        found = re.search(rf"(?m)^{name}:(.*(?:\n[ \t].*)*)", self.text)
+        return found[1].strip(" \t\r\n") if found else ""
+
+    def names(self, *fields: str) -> list[str]:
+        """Every package in fields such as Depends, alternatives too."""
+        relations = ",".join(map(self.field, fields))
+        return re.findall(r"(?:^|[,|])\s*([a-z0-9][a-z0-9.+-]*)", relations, re.ASCII)
+
+    def configuration_hashes(self) -> dict[str, str]:
+        """The MD5 that each configuration file had when its package brought it."""
+        return dict(re.findall(r"(?m)^ ?/(.+) ([0-9a-f]{32})\b", self.field("Conffiles")))
+
+
+class Diversion(NamedTuple):
+    """Every package but `package` has a file of this name put at `target` instead."""
+
+    target: str
+    package: str
+
+
+class Database:
+    """A package of the image's own architecture goes by its name, and any other by `name:arch`."""
+
+    def __init__(self, tree: Tree, arch: str) -> None:
+        self._tree = tree
+        self.stanzas: dict[str, Stanza] = {}
+        for text in edits.text_of(tree, STATUS).split("\n\n"):
+            stanza = Stanza(text.strip("\n"))
+            name, own_arch = stanza.field("Package"), stanza.field("Architecture")
+            if name:
+                is_native = own_arch in (arch, "all", "")
+                self.stanzas[name if is_native else f"{name}:{own_arch}"] = stanza
+        lines = edits.lines_of(tree, _DIVERSIONS)
+        self.diversions = {
+            path[1:]: Diversion(target[1:], package)
+            for path, target, package in zip(lines[::3], lines[1::3], lines[2::3], strict=False)
+        }
+        self._info: dict[str, list[str]] = {}
+        for path in edits.below(tree, _INFO):
+            self._info.setdefault(path.rpartition(".")[0].rpartition("/")[2], []).append(path)
+
+    def _stem(self, name: str) -> str:
+        """Of the names of a package's files in the folder `info`."""
+        stanza, plain = self.stanzas[name], name.partition(":")[0]
+        is_shared = stanza.field("Multi-Arch") == "same"
+        return f"{plain}:{stanza.field('Architecture')}" if is_shared else plain
+
+    def paths(self, name: str) -> list[str]:
+        """As the package names them, before any diversion."""
+        lines = edits.lines_of(self._tree, f"{_INFO}/{self._stem(name)}.list")
+        return [line[1:] for line in lines if line.startswith("/") and line != "/."]
+
+    def diverted(self, name: str, path: str) -> str:
+        diversion = self.diversions.get(path)
+        return diversion.target if diversion and diversion.package != name else path
+
+    def set_paths(self, name: str, paths: list[str]) -> None:
+        text = "".join(f"/{path}\n" for path in (".", *paths))
+        edits.write(self._tree, f"{_INFO}/{self._stem(name)}.list", text)
+
+    def forget(self, name: str) -> None:
+        for path in self._info.get(self._stem(name), []):
+            self._tree.nodes.pop(path, None)
+        del self.stanzas[name]
+
+    def add(self, name: str, control: Stanza, control_files: Entries, entries: Entries) -> None:
+        lines = [f"Package: {name}", "Status: install ok installed"]
+        lines += [
+            line for line in control.text.split("\n") if line and not line.startswith("Package:")
+        ]
+        if hashes := list(_configuration_lines(control_files, entries)):
+            lines += ["Conffiles:", *hashes]
+        self.stanzas[name] = Stanza("\n".join(lines))
+        stem = f"{_INFO}/{self._stem(name)}"
+        self._tree.overlay({f"{stem}.{kind}": node for kind, node in control_files.items()})
+
+    def save(self) -> None:
+        status = "".join(f"{self.stanzas[name].text}\n\n" for name in sorted(self.stanzas))
+        diversions = (f"/{path}\n/{to}\n{name}\n" for path, (to, name) in self.diversions.items())
+        edits.write(self._tree, STATUS, status)
+        edits.write(self._tree, _DIVERSIONS, "".join(diversions))
+        edits.write(self._tree, f"{_INFO}/format", "1\n")
+
+
+def _configuration_lines(control_files: Entries, entries: Entries) -> Iterator[str]:
+    listing = control_files["conffiles"].read() if "conffiles" in control_files else b""
+    for path in listing.decode("utf-8", "surrogateescape").split("\n"):
+        if (node := entries.get(path[1:])) and node.kind is Kind.FILE:
+            yield f" {path} {node.digest('md5')}"
+
+
+# --------------------------------------------------------------------------------------------------
+# What Debian's installer and its first scripts make, in a tree that starts from nothing.
+
+
+_ALWAYS_MERGED = ("bin", "sbin", "lib")
+_MERGED_IF_USED = ("lib32", "lib64", "libx32")
+LINKS = {name: f"usr/{name}" for name in (*_ALWAYS_MERGED, *_MERGED_IF_USED)}
+LINKS |= {"var/run": "/run", "var/lock": "/run/lock"}
+_ONLY_ROOT = {"passwd": ["root:x:0:0:root:/root:/bin/sh"], "group": ["root:x:0:"]}
+_SHADOW_GROUP = 42
+# su, sudo and login include these files, which pam-auth-update would write.
+_PAM = {
+    "auth": "auth\trequired\tpam_unix.so nullok\n",
+    "account": "account\trequired\tpam_unix.so\n",
+    "password": "password\trequired\tpam_unix.so\n",
+    "session": "session\trequired\tpam_unix.so\n",
+    "session-noninteractive": "session\trequired\tpam_unix.so\n",
+}
+
+
+def merge_usr(tree: Tree, packages: Iterable[Entries]) -> None:
+    """With these links in place first, what a package has in /bin goes to /usr/bin."""
+    paths = (path for entries in packages for path in entries)
+    used = {path.removeprefix("usr/").partition("/")[0] for path in paths}
+    links = {name: to for name, to in LINKS.items() if name in used or name not in _MERGED_IF_USED}
+    tree.overlay({name: edits.symlink(target) for name, target in links.items()})
+    tree.overlay(
+        {
+            target.lstrip("/"): Node(Kind.FOLDER, 0o1777 if name == "var/lock" else 0o755)
+            for name, target in links.items()
+        }
+    )
+
+
+def add_standard_accounts(tree: Tree) -> None:
+    if tree.get("etc/passwd"):
+        return
+    lines = {
+        name: edits.lines_of(tree, f"usr/share/base-passwd/{name}.master") or fallback
+        for name, fallback in _ONLY_ROOT.items()
+    }
+    for name in lines:
+        text = "".join(line.replace(":*:", ":x:", 1) + "\n" for line in lines[name])
+        edits.write(tree, f"etc/{name}", text)
+    text = "".join(shadow_line(line.partition(":")[0]) + "\n" for line in lines["passwd"])
+    shadow = from_bytes(tar.encode(text), 0o640)
+    shadow.gid = _SHADOW_GROUP
+    edits.add(tree, "/etc/shadow", shadow)
+
+
+def add_login_rules(tree: Tree) -> None:
+    if tree.get("usr/share/pam/common-auth"):
+        for name, text in _PAM.items():
+            edits.add(tree, f"/etc/pam.d/common-{name}", from_bytes(text.encode()))
+
+
+# --------------------------------------------------------------------------------------------------
+# Adding Debian's or Ubuntu's packages to the tree, as dpkg would. No maintainer script runs.
 
 
 def install(tree: Tree, lock: Lock, packages: dict[str, Unpacked]) -> None:
     if lock.composer == 1:
-        install_1.install(tree, packages)
+        _install_as_composer_1(tree, packages)
     elif packages or lock.removed:
         _Installation(tree, ARCHES[lock.arch], dict(sorted(packages.items()))).run(lock)
 
@@ -36,7 +235,7 @@ class _Installation:
     def run(self, lock: Lock) -> None:
         tree, database = self._tree, self._database
         if not lock.imported:
-            layout.merge_usr(tree, (item.entries for item in self._packages.values()))
+            merge_usr(tree, (item.entries for item in self._packages.values()))
         new = {name: self._described(name) for name in self._packages}
         leaving = sorted(database.stanzas.keys() & {*self._packages, *lock.removed})
         kept = {name: database.paths(name) for name in database.stanzas if name not in leaving}
@@ -47,9 +246,9 @@ class _Installation:
                     script.follow(_Diverting(tree, self._arch, database, name))
         self._unpack(kept, edited)
         alternatives.drop_missing(tree)
-        layout.add_standard_accounts(tree)
+        add_standard_accounts(tree)
         set_up(tree, new, self._arch)
-        layout.add_login_rules(tree)
+        add_login_rules(tree)
 
     def _described(self, name: str) -> NewPackage:
         item, control = self._packages[name], self._controls[name]
@@ -95,7 +294,7 @@ class _Installation:
             paths = [path for path, node in item.entries.items() if node.kind is Kind.FOLDER]
             staying |= set(map(tree.locate, paths))
         going = {self._place(name, path) for name, paths in listed.items() for path in paths}
-        tree.remove(going - staying - edited - layout.LINKS.keys())
+        tree.remove(going - staying - edited - LINKS.keys())
         for name in leaving:
             database.forget(name)
         return edited
@@ -185,3 +384,26 @@ class _Diverting(Queries):
             if node and is_movable and edits.add(self._tree, target, node):
                 del self._tree.nodes[source]
         return True
+
+
+# --------------------------------------------------------------------------------------------------
+# The packages that a Debian or Ubuntu image holds even if its manifest names none.
+
+
+BUSYBOXES = ("busybox", "busybox-static")  # they conflict, and either runs a suite
+_FOR_THE_RUNNER = ("base-files", "dash", "coreutils")
+# usr-is-merged keeps out usrmerge and its Perl. netbase has /etc/services and /etc/protocols.
+_WHERE_OFFERED = ("usr-is-merged", "mawk", "netbase")
+
+
+def always_included(
+    composer: int, busybox: str, offered: Container[str], essential: Iterable[str]
+) -> list[str]:
+    """`offered` names the index's packages, and `essential` those marked `Essential: yes`.
+
+    Every package may use the essential ones, such as grep and bash, without depending on them.
+    """
+    if composer == 1:
+        return [*_FOR_THE_RUNNER, busybox]
+    extras = [name for name in _WHERE_OFFERED if name in offered]
+    return list(dict.fromkeys([*_FOR_THE_RUNNER, busybox, *extras, *sorted(essential)]))

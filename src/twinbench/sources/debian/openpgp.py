@@ -4,15 +4,120 @@ pycryptodome, which Alpine's signatures need anyway, does the mathematics, and g
 oracle. pysequoia would replace this, but it does not load under Wine 8, where we test for Windows.
 """
 
+import base64
 import contextlib
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from twinbench.core.errors import TwinbenchError
-from twinbench.sources.debian import packets
-from twinbench.sources.debian.packets import Signature
+
+# --------------------------------------------------------------------------------------------------
+# The byte formats of OpenPGP (RFC 9580, version 4). Damage raises ValueError or IndexError.
+
+
+SIGNATURE, KEY, SUBKEY = 2, 6, 14  # kinds of packet
+CREATED, LIFETIME, KEY_LIFETIME, KEY_FLAGS, EMBEDDED = 2, 3, 9, 27, 32  # kinds of subpacket
+_ISSUER, _ISSUER_FINGERPRINT = 16, 33
+# These put no condition on a signature: who may revoke, the owner's preferences, and the like.
+_HARMLESS = (4, 7, 11, 12, 21, 22, 23, 24, 25, 26, 29, 30)
+_UNDERSTOOD = (CREATED, LIFETIME, KEY_LIFETIME, KEY_FLAGS, EMBEDDED, _ISSUER, _ISSUER_FINGERPRINT)
+_CRITICAL = 0x80
+_ARMOUR = re.compile(rb"(?s)-----BEGIN PGP [A-Z ]+-----(.*?)-----END PGP ")
+
+
+class Signature(NamedTuple):
+    kind: int
+    algorithm: int
+    hash: int
+    header: bytes  # is hashed after the data
+    subpackets: dict[int, bytes]  # only those that the signature covers
+    has_unknown_condition: bool  # a reader must then refuse it
+    issuer: bytes
+    embedded: bytes  # another signature, or nothing
+    numbers: bytes
+
+    def number(self, subpacket: int) -> int:
+        """0 if it is absent."""
+        return int.from_bytes(self.subpackets.get(subpacket, b""))
+
+
+def parse_signature(body: bytes) -> Signature:
+    covered_end = 6 + int.from_bytes(body[4:6])
+    other_end = covered_end + 2 + int.from_bytes(body[covered_end : covered_end + 2])
+    marked = list(_subpackets(body[6:covered_end]))
+    covered = {kind & ~_CRITICAL: value for kind, value in marked}
+    critical = {kind & ~_CRITICAL for kind, _ in marked if kind & _CRITICAL}
+    others = _subpackets(body[covered_end + 2 : other_end])
+    either = {kind & ~_CRITICAL: value for kind, value in others} | covered
+    return Signature(
+        kind=body[1],
+        algorithm=body[2],
+        hash=body[3],
+        header=body[:covered_end],
+        subpackets=covered,
+        has_unknown_condition=not critical <= {*_UNDERSTOOD, *_HARMLESS},
+        issuer=either.get(_ISSUER_FINGERPRINT, either.get(_ISSUER, b""))[-8:],
+        embedded=either.get(EMBEDDED, b""),
+        numbers=body[other_end + 2 :],  # after two bytes of the hash, which prove nothing
+    )
+
+
+def numbers(data: bytes) -> list[bytes]:
+    """Each of these integers follows its own length in bits."""
+    found = []
+    while data:
+        end = 2 + (int.from_bytes(data[:2]) + 7) // 8
+        found.append(data[2:end])
+        data = data[end:]
+    return found
+
+
+def _subpackets(data: bytes) -> Iterator[tuple[int, bytes]]:
+    at = 0
+    while at < len(data):
+        size, at = _length(data, at)
+        yield data[at], data[at + 1 : at + size]
+        at += size
+
+
+def _length(data: bytes, at: int) -> tuple[int, int]:
+    """A length of one, two or five bytes, and the position after it."""
+    if data[at] < 192:
+        return data[at], at + 1
+    if data[at] < 255:
+        return ((data[at] - 192) << 8) + data[at + 1] + 192, at + 2
+    return int.from_bytes(data[at + 1 : at + 5]), at + 5
+
+
+def split(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """The kind and body of each."""
+    if data[:1] < b"\x80" or data.startswith(b"\xef\xbb\xbf"):
+        data = b"".join(map(_unarmoured, _ARMOUR.findall(data)))
+    at = 0
+    while at < len(data):
+        if data[at] & 0x40:
+            kind = data[at] & 0x3F
+            size, at = _length(data, at + 1)
+        else:  # the older header, which holds the width of its length
+            kind, end = data[at] >> 2 & 0x0F, at + 1 + (1 << (data[at] & 3))
+            size, at = int.from_bytes(data[at + 1 : end]), end
+        if at + size > len(data):
+            raise ValueError("a packet is cut short")
+        yield kind, data[at : at + size]
+        at += size
+
+
+def _unarmoured(block: bytes) -> bytes:
+    """Leaves out headers, the checksum, and the dot that is a blank line in a `.sources` file."""
+    return base64.b64decode(b"".join(re.findall(rb"(?m)^[ \t]*([\w+/]+=*|==?)[ \t\r]*$", block)))
+
+
+# --------------------------------------------------------------------------------------------------
+# Checking OpenPGP signatures against keyrings whose primary keys are trusted as they are.
+
 
 _OF_BYTES, _OF_TEXT = 0, 1  # kinds of signature
 _OF_A_NAME = (0x10, 0x11, 0x12, 0x13)
@@ -66,7 +171,7 @@ class Key:
     @property
     def expires(self) -> int:
         """In seconds since 1970; 0 for never."""
-        lifetime = self.statement.number(packets.KEY_LIFETIME) if self.statement else 0
+        lifetime = self.statement.number(KEY_LIFETIME) if self.statement else 0
         return int.from_bytes(self.packet[1:5]) + lifetime if lifetime else 0
 
 
@@ -75,17 +180,17 @@ def read_keys(keyring: bytes) -> list[Key]:
     keys: list[Key] = []
     primary = current = None
     with contextlib.suppress(ValueError, IndexError):
-        for kind, body in packets.split(keyring):
+        for kind, body in split(keyring):
             is_readable = body[:1] == b"\4" and 6 < len(body) < 1 << 16
-            if kind == packets.KEY:
+            if kind == KEY:
                 primary = current = Key(body) if is_readable else None
-            elif kind == packets.SUBKEY:
+            elif kind == SUBKEY:
                 current = Key(body, primary) if is_readable and primary else None
-            elif kind == packets.SIGNATURE and is_readable and primary and current:
-                signature = packets.signature(body)
+            elif kind == SIGNATURE and is_readable and primary and current:
+                signature = parse_signature(body)
                 if signature.issuer == primary.id:
                     _apply(signature, current)
-            if kind in (packets.KEY, packets.SUBKEY) and current:
+            if kind in (KEY, SUBKEY) and current:
                 keys.append(current)
     return keys
 
@@ -95,12 +200,12 @@ def _apply(signature: Signature, key: Key) -> None:
     if key.primary:
         renews = signature.kind == _BINDING
     else:
-        has_lifetime = signature.number(packets.KEY_LIFETIME) > 0
+        has_lifetime = signature.number(KEY_LIFETIME) > 0
         renews = signature.kind in _OF_A_NAME or (signature.kind == _ON_THE_KEY and has_lifetime)
-    renewed = key.statement.number(packets.CREATED) if key.statement else 0
+    renewed = key.statement.number(CREATED) if key.statement else 0
     if signature.kind in _REVOCATIONS:
         key.is_revoked = True
-    elif renews and signature.number(packets.CREATED) >= renewed:
+    elif renews and signature.number(CREATED) >= renewed:
         key.statement = signature
 
 
@@ -118,9 +223,9 @@ def verify(data: bytes, signatures: bytes, keys: Iterable[Key], now: float | Non
     """One good signature is enough. With no `now`, nothing expires."""
     try:
         found = [
-            packets.signature(body)
-            for kind, body in packets.split(signatures)
-            if kind == packets.SIGNATURE and body[:1] == b"\4"
+            parse_signature(body)
+            for kind, body in split(signatures)
+            if kind == SIGNATURE and body[:1] == b"\4"
         ]
     except (ValueError, IndexError):
         raise SignatureError("has a damaged signature") from None
@@ -166,8 +271,8 @@ def _fault(data: bytes, signature: Signature, copies: list[Key], now: float | No
 def _unmet_condition(signature: Signature, now: float | None) -> str:
     if signature.has_unknown_condition:
         return "has a signature with a condition that twinbench does not know (a critical notation)"
-    lifetime = signature.number(packets.LIFETIME)
-    if now is not None and lifetime and signature.number(packets.CREATED) + lifetime < now:
+    lifetime = signature.number(LIFETIME)
+    if now is not None and lifetime and signature.number(CREATED) + lifetime < now:
         return "has an expired signature"
     return ""
 
@@ -178,7 +283,7 @@ def _is_bound(key: Key, now: float | None) -> bool:
         return not key.primary
     pair = key.primary.framed + key.framed
     try:
-        back = packets.signature(key.statement.embedded)
+        back = parse_signature(key.statement.embedded)
         return back.kind == _BINDING_BACK and all(
             _check(pair, signature, signer.packet) and not _unmet_condition(signature, now)
             for signature, signer in ((key.statement, key.primary), (back, key))
@@ -194,7 +299,7 @@ def _has_expired(key: Key | None, now: float | None) -> bool:
 
 
 def _may_sign(key: Key) -> bool:
-    flags = key.statement.subpackets.get(packets.KEY_FLAGS) if key.statement else None
+    flags = key.statement.subpackets.get(KEY_FLAGS) if key.statement else None
     return flags is None or bool(int.from_bytes(flags[:1]) & _MAY_SIGN)
 
 
@@ -206,12 +311,12 @@ def _check(data: bytes, signature: Signature, key: bytes) -> bool:
     trailer = b"\4\xff" + len(signature.header).to_bytes(4)
     digest = modules[signature.hash].new(data + signature.header + trailer)
     algorithm, material = key[5], key[6:]
-    values = packets.numbers(signature.numbers)
+    values = numbers(signature.numbers)
     if algorithm in _RSA and signature.algorithm in _RSA:
         from Crypto.PublicKey import RSA
         from Crypto.Signature import pkcs1_15
 
-        modulus, exponent = packets.numbers(material)
+        modulus, exponent = numbers(material)
         public = RSA.construct((int.from_bytes(modulus), int.from_bytes(exponent)))
         pkcs1_15.new(public).verify(digest, values[0].rjust(len(modulus), b"\0"))
         return public.size_in_bits() >= _LEAST_RSA_BITS
@@ -222,7 +327,7 @@ def _check(data: bytes, signature: Signature, key: bytes) -> bool:
     curve = _CURVES.get(material[1 : 1 + material[0]].hex())
     if not curve or algorithm != signature.algorithm or algorithm not in (_ECDSA, _EDDSA):
         return False
-    [point] = packets.numbers(material[1 + material[0] :])
+    [point] = numbers(material[1 + material[0] :])
     if algorithm == _EDDSA:
         pair = b"".join(value.rjust(32, b"\0") for value in values)
         eddsa.new(eddsa.import_public_key(point[1:]), "rfc8032").verify(digest.digest(), pair)

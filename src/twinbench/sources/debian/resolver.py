@@ -8,10 +8,9 @@ from typing import NamedTuple
 from twinbench.core.errors import TwinbenchError
 from twinbench.model.arch import ARCHES
 from twinbench.model.lock import Package
-from twinbench.sources.debian import control, solver
-from twinbench.sources.debian.index import Index
-from twinbench.sources.debian.index_reader import IndexReader
-from twinbench.sources.debian.record import Record, Relation
+from twinbench.sources.debian import deb, solver
+from twinbench.sources.debian.index import DebianPackage, Index, Relation
+from twinbench.sources.debian.release import IndexReader
 from twinbench.sources.debian.system import System
 from twinbench.store.workspace import Workspace
 
@@ -19,7 +18,7 @@ _REQUEST = re.compile(r"([a-z0-9][a-z0-9.+-]*)(?::([a-z0-9]+))?(?:=([\w.+:~-]+))
 _ABSENT = ("not-installed", "config-files")
 
 
-class Choice(NamedTuple):
+class PackageSelection(NamedTuple):
     packages: list[Package]  # to add to the system, or to replace in it
     removed: tuple[str, ...]
 
@@ -38,15 +37,15 @@ class Resolver:
             raise self._unknown(name)
         return self.index.pin(self.index.versions(name)[0])
 
-    def choose(self, requests: Sequence[str], pins: Sequence[Package] = ()) -> Choice:
+    def choose(self, requests: Sequence[str], pins: Sequence[Package] = ()) -> PackageSelection:
         """Each of `pins` is kept if it still fits and something still needs it."""
         installed = [
-            Record(fields, self._arch)
-            for fields in control.stanzas(self._system.status)
+            DebianPackage(fields, self._arch)
+            for fields in deb.stanzas(self._system.status)
             if not fields.get("Status", "installed").endswith(_ABSENT)
             and fields.get("Architecture", "all") in (self._arch, "all")
         ]
-        pinned = {Record(control.fields(pin.record), self._arch): pin for pin in pins}
+        pinned = {DebianPackage(deb.fields(pin.record), self._arch): pin for pin in pins}
         asked = [self._parse(text) for text in requests]
         held = [*pinned, *installed]
         roots = [self._real(request, held, {other.name for other in asked}) for request in asked]
@@ -54,7 +53,7 @@ class Resolver:
         added = sorted({*chosen} - {*installed}, key=lambda record: record.name)
         removed = {record.name for record in installed} - {record.name for record in chosen}
         packages = [pinned.get(record) or self.index.pin(record) for record in added]
-        return Choice(packages, tuple(sorted(removed)))
+        return PackageSelection(packages, tuple(sorted(removed)))
 
     def _parse(self, text: str) -> Relation:
         match = _REQUEST.fullmatch(text)
@@ -69,7 +68,7 @@ class Resolver:
             raise TwinbenchError(message, f"Remove ':{arch}', or change `arch`.")
         return Relation(name.lower(), "=" if version else "", version)
 
-    def _real(self, request: Relation, held: list[Record], asked: set[str]) -> Relation:
+    def _real(self, request: Relation, held: list[DebianPackage], asked: set[str]) -> Relation:
         """Checks a request. One for a virtual package becomes one for its provider."""
         known = [record for record in held if record.name == request.name]
         known += self.index.versions(request.name)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from twinbench.core.errors import TwinbenchError
-from twinbench.sources.debian.record import Alternatives, Record, Relation
+from twinbench.sources.debian.index import Alternatives, DebianPackage, Relation
 
 _MOST_DEAD_ENDS = 20_000
 _REASONS_SHOWN = 4
@@ -19,7 +19,7 @@ _PRIORITIES = {"required": 4, "important": 3, "standard": 2, "optional": 1}
 
 
 class Offers(Protocol):
-    def versions(self, name: str) -> Sequence[Record]:
+    def versions(self, name: str) -> Sequence[DebianPackage]:
         """The one that apt would install comes first."""
 
     def providers(self, name: str) -> Sequence[str]:
@@ -30,7 +30,7 @@ class _Goal(NamedTuple):
     """One of the alternatives must be in the image. With no owner, no provider will do instead."""
 
     alternatives: Alternatives
-    owner: Record | None = None
+    owner: DebianPackage | None = None
 
 
 class _Agenda(NamedTuple):
@@ -52,9 +52,9 @@ class _DeadEnd:
         self.reasons = list(dict.fromkeys(self.reasons + other.reasons))[:_REASONS_SHOWN]
 
 
-class _Choice(NamedTuple):
+class _Decision(NamedTuple):
     goal: _Goal
-    untried: Iterator[Record]
+    untried: Iterator[DebianPackage]
     rest: _Agenda | None
     failures: _DeadEnd  # of the options that were tried
 
@@ -62,9 +62,9 @@ class _Choice(NamedTuple):
 def solve(
     requests: Sequence[Relation],
     offers: Offers,
-    installed: Sequence[Record] = (),
-    pins: Sequence[Record] = (),
-) -> list[Record]:
+    installed: Sequence[DebianPackage] = (),
+    pins: Sequence[DebianPackage] = (),
+) -> list[DebianPackage]:
     """Every package of the finished image. Each request names a real package.
 
     Installed packages stay as they are if they can. Otherwise they are replaced by another version,
@@ -74,7 +74,7 @@ def solve(
     requested = {request.name for request in requests}
     staying = {record.name: record for record in installed if record.name not in requested}
 
-    def attempt(without: Sequence[str]) -> list[Record] | _DeadEnd:
+    def attempt(without: Sequence[str]) -> list[DebianPackage] | _DeadEnd:
         roots = [*(Relation(name) for name in staying if name not in without), *requests]
         outcome = _Search(preferences, any_version=False).run(roots)
         if isinstance(outcome, _DeadEnd):
@@ -102,18 +102,20 @@ def solve(
 class _Preferences:
     """The options for each goal, the best first."""
 
-    def __init__(self, offers: Offers, installed: Sequence[Record], pins: Sequence[Record]) -> None:
+    def __init__(
+        self, offers: Offers, installed: Sequence[DebianPackage], pins: Sequence[DebianPackage]
+    ) -> None:
         self._offers = offers
         self._installed = {*installed}
-        self._held: dict[str, list[Record]] = defaultdict(list)
-        self._held_providers: dict[str, list[Record]] = defaultdict(list)
+        self._held: dict[str, list[DebianPackage]] = defaultdict(list)
+        self._held_providers: dict[str, list[DebianPackage]] = defaultdict(list)
         for record in (*pins, *installed):
             self._held[record.name].append(record)
             for name in record.provides:
                 self._held_providers[name].append(record)
-        self._needs: dict[Record, list[_Goal]] = {}
+        self._needs: dict[DebianPackage, list[_Goal]] = {}
 
-    def needs(self, record: Record) -> list[_Goal]:
+    def needs(self, record: DebianPackage) -> list[_Goal]:
         """What a base already lacks is its maker's business."""
         if record not in self._needs:
             self._needs[record] = [
@@ -127,8 +129,8 @@ class _Preferences:
         held = self._held_providers.get(relation.name, ())
         return any(record in self._installed and relation.matches(record) for record in held)
 
-    def options(self, goal: _Goal, any_version: bool) -> list[Record]:
-        found: list[Record] = []
+    def options(self, goal: _Goal, any_version: bool) -> list[DebianPackage]:
+        found: list[DebianPackage] = []
         for relation in goal.alternatives:
             if goal.owner is None:
                 versions = self._versions(relation.name, any_version or bool(relation.operator))
@@ -141,7 +143,7 @@ class _Preferences:
             found += filter(relation.matches, candidates)
         return sorted(dict.fromkeys(found), key=self._novelty)
 
-    def _versions(self, name: str, any_version: bool) -> list[Record]:
+    def _versions(self, name: str, any_version: bool) -> list[DebianPackage]:
         held = self._held.get(name, [])
         offered = self._offers.versions(name)
         if not any_version:  # as for apt: the newest, unless the base has a newer one
@@ -149,11 +151,11 @@ class _Preferences:
             offered = [r for r in offered[:1] if all(floor.accepts(r.version) for floor in floors)]
         return held + [r for r in offered if all(r.version != other.version for other in held)]
 
-    def _novelty(self, record: Record) -> tuple[bool, bool]:
+    def _novelty(self, record: DebianPackage) -> tuple[bool, bool]:
         return record not in self._held.get(record.name, ()), record.name not in self._held
 
 
-def _importance(record: Record) -> tuple[bool, bool, int]:
+def _importance(record: DebianPackage) -> tuple[bool, bool, int]:
     is_protected = "yes" in (record.fields.get("Important"), record.fields.get("Protected"))
     return record.is_essential, is_protected, _PRIORITIES.get(record.fields.get("Priority", ""), 0)
 
@@ -162,13 +164,13 @@ class _Search:
     def __init__(self, preferences: _Preferences, *, any_version: bool) -> None:
         self._preferences = preferences
         self._any_version = any_version
-        self._choices: list[_Choice] = []
-        self._chosen: list[Record] = []  # one for each choice; its position is its depth
+        self._choices: list[_Decision] = []
+        self._chosen: list[DebianPackage] = []  # one for each choice; its position is its depth
         self._depth_of: dict[str, int] = {}
-        self._providing: dict[str, list[Record]] = defaultdict(list)
-        self._forbidding: dict[str, list[tuple[Record, Relation]]] = defaultdict(list)
+        self._providing: dict[str, list[DebianPackage]] = defaultdict(list)
+        self._forbidding: dict[str, list[tuple[DebianPackage, Relation]]] = defaultdict(list)
 
-    def run(self, roots: Sequence[Relation]) -> list[Record] | _DeadEnd:
+    def run(self, roots: Sequence[Relation]) -> list[DebianPackage] | _DeadEnd:
         """All roots are chosen before any dependency, so that they settle alternatives."""
         goals = [_Goal((root,)) for root in roots]
         agenda = _before(None, [*goals, *(root.name for root in roots)])
@@ -200,7 +202,7 @@ class _Search:
             for record in self._providing.get(relation.name, ())
         )
 
-    def _open(self, goal: _Goal, rest: _Agenda | None) -> _Choice:
+    def _open(self, goal: _Goal, rest: _Agenda | None) -> _Decision:
         options = self._preferences.options(goal, self._any_version)
         failures = _DeadEnd()
         if goal.owner:
@@ -209,9 +211,9 @@ class _Search:
             failures.roots.add(goal.alternatives[0].name)
         if not options:
             failures.reasons.append(f"{_describe(goal)}, which the mirror does not have")
-        return _Choice(goal, iter(options), rest, failures)
+        return _Decision(goal, iter(options), rest, failures)
 
-    def _take_next(self, choice: _Choice) -> Record | None:
+    def _take_next(self, choice: _Decision) -> DebianPackage | None:
         for record in choice.untried:
             if clash := min(self._clashes(record, choice.goal), default=None):
                 choice.failures.take_in(_DeadEnd({clash[0]}, set(), [clash[1]]))
@@ -226,7 +228,7 @@ class _Search:
             return record
         return None
 
-    def _clashes(self, record: Record, goal: _Goal) -> Iterator[tuple[int, str]]:
+    def _clashes(self, record: DebianPackage, goal: _Goal) -> Iterator[tuple[int, str]]:
         """The depth of each chosen package that rules this one out, and why it does."""
         if (depth := self._depth_of.get(record.name)) is not None:
             yield depth, f"{_describe(goal)}, and not {self._chosen[depth]}"
@@ -239,7 +241,7 @@ class _Search:
                 if relation.matches(record):
                     yield self._depth_of[other.name], f"{other} conflicts with {record}"
 
-    def _go_back(self, dead_end: _DeadEnd) -> _Choice:
+    def _go_back(self, dead_end: _DeadEnd) -> _Decision:
         """Undoes the latest choice that had a part in the dead end, and all after it."""
         depth = max(dead_end.depths)
         choice = self._choices[depth]
@@ -256,7 +258,7 @@ class _Search:
         return choice
 
 
-def _is_itself(relation: Relation, record: Record) -> bool:
+def _is_itself(relation: Relation, record: DebianPackage) -> bool:
     return record.name == relation.name and relation.accepts(record.version)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.tar import Kind
 from twinbench.image.tree import Tree
-from twinbench.sources.debian import apt_config, distros, source_lists
+from twinbench.sources.debian import apt_config, distros
 from twinbench.sources.debian.apt_config import AptConfig
 
 
@@ -29,8 +29,8 @@ def of_base(tree: Tree, distro: str, components: Sequence[str] = ()) -> System:
     identity = (files.read("etc/os-release") or files.read("usr/lib/os-release")).decode("latin-1")
     named = dict(re.findall(r"""(?m)^(\w+)_CODENAME=["']?([a-z]+)""", identity))
     release = named.get(distro.upper(), named.get("VERSION", ""))
-    reader = apt_config.Reader(files)
-    sources = source_lists.of_distro(reader.sources(), distro, release)
+    reader = apt_config.AptConfigReader(files)
+    sources = apt_config.of_distro(reader.sources(), distro, release)
     config = reader.config(distro, sources)
     if not sources:
         config = config._replace(trusted=(*config.trusted, *reader.spare_keyrings()))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from twinbench.core.errors import ArchiveError
 from twinbench.core.tar import Kind
-from twinbench.image.entries import Entries, Node, Spool
+from twinbench.image.tree import Entries, Node, Spool
 from twinbench.model.arch import ARCHES
 from twinbench.model.lock import Input, Lock
 from twinbench.model.manifest import Go
@@ -20,7 +20,9 @@ def archive_name(version: str, arch: str) -> str:
 
 def pin(go: Go, arch: str, workspace: Workspace, old: Lock | None) -> Input:
     path = archive_name(go.version, arch)
-    wanted = release.Wanted("go", path, release.Release(go.version, arch), go.sha256.get(arch))
+    wanted = release.WantedRelease(
+        "go", path, release.Release(go.version, arch), go.sha256.get(arch)
+    )
     return release.pin(wanted, old.go if old else None, _identify, workspace)
 
 

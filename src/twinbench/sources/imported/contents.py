@@ -2,19 +2,275 @@
 
 import contextlib
 import re
+import tarfile
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import IO, NamedTuple, cast
 
-from twinbench.core.errors import TwinbenchError, naming_archive
+from twinbench.core import compression, limits, tar
+from twinbench.core.errors import ArchiveError, TwinbenchError, naming_archive
 from twinbench.core.parallel import cores, for_each
 from twinbench.core.tar import Kind
-from twinbench.image.entries import Spool
-from twinbench.image.tree import Tree
+from twinbench.image.tree import Node, Spool, Tree, clean_path
 from twinbench.model.lock import ImportedBase, Input
 from twinbench.sources.alpine import database, index
-from twinbench.sources.imported import layers, stacking
-from twinbench.sources.imported.layers import Layer
 from twinbench.store.workspace import Workspace
+
+# --------------------------------------------------------------------------------------------------
+# Reading the archives of a base. What this yields is part of composer 2.
+#
+# These are other people's tars, with sparse files and any owner, so `tarfile` reads them.
+
+
+DEVICES = "device nodes"
+ATTRIBUTES = "sets of extended attributes"
+ODD_NAMES = "names with a control character"
+LARGE_OWNERS = "owner numbers above 2097151, which become 65534"
+
+_OWNERS, _NOBODY = range(8**7), 65534  # as many as the image's tar headers hold
+_ATTRIBUTE_KEYS = ("SCHILY.xattr.", "LIBARCHIVE.xattr.", "SCHILY.acl.")
+_OTHER_FORMATS = {
+    b"vhdxfile": "a virtual disk",
+    b"PK\3\4": "a zip file",
+    b"hsqs": "a SquashFS image",
+    b"\xff\xfe": "UTF-16 text, which is what PowerShell's `>` makes of any data",
+}
+_EXPORT_HINT = "Make it again, with `wsl --export NAME FILE`, `docker export -o FILE` or tar."
+
+
+class LayerEntry(NamedTuple):
+    """With neither a node nor a link, it is a device, which only removes what was at its path."""
+
+    path: str
+    node: Node | None = None
+    hard_link: str = ""
+
+
+class Layer(NamedTuple):
+    entries: list[LayerEntry]  # in the archive's order
+    left_out: dict[str, list[str]]  # the paths of each kind of thing that an image cannot hold
+
+
+class _ShortReads:
+    """A file for `tarfile`, which would read a header of any size into memory."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.seek, self.tell = file.seek, file.tell
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= limits.MIB:
+            raise ArchiveError("an extended tar header is too large")
+        return self._file.read(size)
+
+
+def read(path: Path, spool: Spool, *, needs_end: bool) -> Layer:
+    """The content tells the compression. Some tools write OCI layers with no end blocks."""
+    size = path.stat().st_size
+    room = compression.expansion_limit(size)
+    with path.open("rb") as source:
+        magic = source.read(8)
+        for start_of, what in _OTHER_FORMATS.items():
+            if magic.startswith(start_of):
+                raise ArchiveError(f"this is not a tar archive, but {what}", _EXPORT_HINT)
+        source.seek(0)
+        chunks = compression.expand(source, size, compression.suffix_of(magic))
+        file, start, end = spool.append(compression.capped(chunks, room))
+
+    layer = Layer([], {DEVICES: [], ATTRIBUTES: [], ODD_NAMES: [], LARGE_OWNERS: []})
+    for member in _members(file, start, end, needs_end):
+        if any(character < " " for character in member.name):
+            layer.left_out[ODD_NAMES].append(member.name)
+            continue
+        if not (name := _inside(member.name)):
+            continue
+        if any(key.startswith(_ATTRIBUTE_KEYS) for key in member.pax_headers):
+            layer.left_out[ATTRIBUTES].append(name)
+        if member.ischr() or member.isblk():
+            layer.left_out[DEVICES].append(name)
+            layer.entries.append(LayerEntry(name))
+        elif member.islnk():
+            layer.entries.append(LayerEntry(name, hard_link=_inside(member.linkname) or "/"))
+        else:
+            node = _node(member, file)
+            if (node.uid, node.gid) != (member.uid, member.gid):
+                layer.left_out[LARGE_OWNERS].append(name)
+            if member.issparse():
+                if (room := room - member.size) < 0:
+                    raise ArchiveError(
+                        f"the sparse file {member.name!r} expands to {limits.show(member.size)}",
+                        "Delete or empty it, and make the archive again.",
+                    )
+                node.file, node.offset, _ = spool.append(_with_holes(member, file))
+            layer.entries.append(LayerEntry(name, node))
+    return layer
+
+
+def _inside(name: str) -> str:
+    """Like tar and Docker, this takes an absolute name as one inside the image."""
+    return clean_path(name.lstrip("/"))
+
+
+def _members(file: IO[bytes], start: int, end: int, needs_end: bool) -> list[tarfile.TarInfo]:
+    members: list[tarfile.TarInfo] = []
+    if start == end and not needs_end:
+        return members
+    file.seek(start)
+    reader = cast(IO[bytes], _ShortReads(file))
+    try:
+        archive = tarfile.TarFile(fileobj=reader, encoding="utf-8", errors="surrogateescape")
+        while archive.offset < end or not members:
+            if (member := archive.next()) is None:
+                break
+            if not member.offset_data <= archive.offset <= end + tar.BLOCK:
+                raise ArchiveError("the archive is cut short or damaged", _EXPORT_HINT)
+            members.append(member)
+            if len(members) > limits.ENTRIES:
+                raise ArchiveError(f"the archive has more than {limits.ENTRIES:,} entries")
+    except (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError):
+        cause = "a tar header is damaged" if members else "this is not a tar archive"
+        raise ArchiveError(cause, _EXPORT_HINT) from None
+    # tarfile takes a damaged or partial header for the end.
+    file.seek(archive.offset)
+    rest = file.read(tar.BLOCK)
+    if rest.strip(b"\0") or (needs_end and not rest):
+        raise ArchiveError("the archive is cut short or damaged", _EXPORT_HINT)
+    for member in members:
+        stored = sum(size for _, size in _pieces(member)) if member.isreg() else 0
+        if stored < 0 or member.offset_data + stored > end:
+            raise ArchiveError("the archive is cut short", _EXPORT_HINT)
+    return members
+
+
+def _pieces(member: tarfile.TarInfo) -> list[tuple[int, int]]:
+    """The offset and size of each part of a file that the archive stores."""
+    if member.issparse():
+        return cast(list[tuple[int, int]], member.sparse)
+    return [(0, member.size)]
+
+
+def _node(member: tarfile.TarInfo, file: IO[bytes]) -> Node:
+    uid, gid = (number if number in _OWNERS else _NOBODY for number in (member.uid, member.gid))
+    node = Node(Kind.FILE, member.mode & 0o7777, uid, gid)
+    if member.isreg():
+        node.file, node.offset, node.size = file, member.offset_data, member.size
+    elif member.isdir():
+        node.kind = Kind.FOLDER
+    elif member.isfifo():
+        node.kind = Kind.FIFO
+    elif member.issym() and 0 < len(member.linkname) <= limits.PATH_BYTES:
+        node.kind, node.link, node.mode = Kind.SYMLINK, member.linkname, 0o777
+    else:
+        raise ArchiveError(f"{member.name!r} is a kind of tar entry that is not supported")
+    return node
+
+
+def _with_holes(member: tarfile.TarInfo, file: IO[bytes]) -> Iterator[bytes]:
+    """The spool appends these chunks to the same file, so each read restores the position."""
+    written, source = 0, member.offset_data
+    for offset, size in [*(piece for piece in _pieces(member) if piece[1]), (member.size, 0)]:
+        if not written <= offset <= offset + size <= member.size:
+            raise ArchiveError(f"the sparse file {member.name!r} has a damaged map")
+        for position in range(written, offset, limits.MIB):
+            yield bytes(min(limits.MIB, offset - position))
+        for position in range(source, source + size, limits.MIB):
+            resume = file.tell()
+            file.seek(position)
+            chunk = file.read(min(limits.MIB, source + size - position))
+            file.seek(resume)
+            yield chunk
+        written, source = offset + size, source + size
+
+
+# --------------------------------------------------------------------------------------------------
+# Laying a base's layers on one another, as the OCI image specification says.
+#
+# These rules are part of composer 2.
+
+
+_WHITEOUT = ".wh."
+_OPAQUE = ".wh..wh..opq"
+
+
+def stack_layers(tree: Tree, layers: Sequence[Layer], *, whiteouts: bool) -> None:
+    """Fills an empty tree. In a plain root file system, `.wh.NAME` is a file like any other."""
+    stacker = _Stacker(tree)
+    for layer in layers:
+        stacker.begin_layer()
+        for entry in layer.entries:
+            if whiteouts and entry.path.rpartition("/")[2].startswith(_WHITEOUT):
+                stacker.white_out(entry.path)
+            else:
+                stacker.add(entry)
+        if len(tree.nodes) > limits.ENTRIES:
+            raise ArchiveError(f"the image would have more than {limits.ENTRIES:,} entries")
+
+
+def _parent(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+class _Stacker:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._children: dict[str, set[str]] = defaultdict(set)
+        self._from_this_layer: set[str] = set()  # with the folders above them
+        self._devices: set[str] = set()
+
+    def begin_layer(self) -> None:
+        self._from_this_layer = {""}
+
+    def white_out(self, marker: str) -> None:
+        """A whiteout hides only what lower layers hold, wherever it comes in its own layer."""
+        folder, _, name = self._tree.locate(marker).rpartition("/")
+        if name == _OPAQUE:
+            hidden = list(self._children[folder])
+        else:
+            hidden = [f"{folder}/{name.removeprefix(_WHITEOUT)}".lstrip("/")]
+        for path in hidden:
+            if path:
+                self._remove(path, spared=self._from_this_layer)
+
+    def add(self, entry: LayerEntry) -> None:
+        path, node = self._tree.locate(entry.path), entry.node
+        if entry.hard_link:
+            target = self._tree.locate(entry.hard_link)
+            node = self._tree.nodes.get(target)
+            if (node is None and target not in self._devices) or _is_folder(node):
+                raise ArchiveError(f"the hard link {path!r} has no earlier file as its target")
+        if not (_is_folder(node) and _is_folder(self._tree.nodes.get(path))):
+            self._remove(path, spared=set())
+        if node is None:
+            self._devices.add(path)
+            return
+        self._tree.nodes[path] = node
+        while path not in self._from_this_layer:
+            self._from_this_layer.add(path)
+            parent = _parent(path)
+            self._children[parent].add(path)
+            if not _is_folder(self._tree.nodes.get(parent)):
+                self._tree.nodes[parent] = Node(Kind.FOLDER, 0o755)
+            path = parent
+
+    def _remove(self, top: str, spared: set[str]) -> None:
+        pending = [top]
+        while pending:
+            path = pending.pop()
+            pending += self._children.get(path, ())
+            if path not in spared and path in self._tree.nodes:
+                del self._tree.nodes[path]
+                self._children[_parent(path)].discard(path)
+                self._from_this_layer.discard(path)
+
+
+def _is_folder(node: Node | None) -> bool:
+    return node is not None and node.kind is Kind.FOLDER
+
+
+# --------------------------------------------------------------------------------------------------
+# Looking into a base: what system it is, and which packages it holds.
+
 
 _DPKG_STATUS = "var/lib/dpkg/status"
 _ELF_MACHINES = {3: "i386", 21: "ppc64le", 22: "s390x", 40: "arm", 62: "x86_64", 183: "aarch64"}
@@ -22,12 +278,12 @@ _MOST_THREADS = 4
 
 
 def read_layer(base: ImportedBase, path: Path, spool: Spool) -> Layer:
-    return layers.read(path, spool, needs_end=base.manifest is None)
+    return read(path, spool, needs_end=base.manifest is None)
 
 
 def stack(tree: Tree, base: ImportedBase, read: Sequence[Layer]) -> None:
     with naming_archive("the base"):
-        stacking.stack(tree, read, whiteouts=base.manifest is not None)
+        stack_layers(tree, read, whiteouts=base.manifest is not None)
 
 
 @contextlib.contextmanager
@@ -74,7 +330,7 @@ def distro(tree: Tree) -> str:
     return name if name in databases and has_file(tree, databases[name]) else ""
 
 
-def apk_records(tree: Tree) -> list[index.Record]:
+def apk_records(tree: Tree) -> list[index.AlpinePackage]:
     listed = text(tree, database.INSTALLED) or text(tree, f"usr/{database.INSTALLED}")
     with naming_archive("the base's apk database"):
         return index.parse(listed, installed=True)

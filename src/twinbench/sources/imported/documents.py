@@ -54,7 +54,7 @@ class Descriptor(msgspec.Struct, rename="camel"):
         return is_unknown or any(key in (self.annotations or ()) for key in _OF_ATTESTATIONS)
 
 
-class Manifest(msgspec.Struct):
+class OciManifest(msgspec.Struct):
     """An index has `manifests`. An image has `config` and `layers`."""
 
     manifests: list[Descriptor] | None = None
@@ -89,10 +89,10 @@ def image_for(
     read: Callable[[Descriptor], bytes],
     origin: str,
     is_there: Callable[[Descriptor], bool] = lambda item: True,
-) -> tuple[bytes, Manifest]:
+) -> tuple[bytes, OciManifest]:
     """Follows indexes, starting at `data`, to the manifest of the image for an architecture."""
     for _ in range(_DEEPEST_INDEX):
-        manifest = decode(data, Manifest, origin)
+        manifest = decode(data, OciManifest, origin)
         if manifest.manifests is None:
             return data, manifest
         data = read(choose(arch, manifest.manifests, origin, is_there))
@@ -128,7 +128,7 @@ def wrong_platform(origin: str, found: str, arch: str) -> TwinbenchError:
 
 def check_parts(data: bytes, parts: list[Input]) -> None:
     """Refuses a lock that claims an image's digest, but lists another config or other layers."""
-    manifest = decode(data, Manifest, "the lock's base")
+    manifest = decode(data, OciManifest, "the lock's base")
     listed = [item.sha256 for item in (manifest.config, *(manifest.layers or ())) if item]
     if listed != [item.sha256 for item in parts]:
         raise TwinbenchError("the lock's layers are not those of the image it names", EDITED_HINT)

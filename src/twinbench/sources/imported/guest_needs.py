@@ -5,8 +5,7 @@ import shlex
 from twinbench.core import tar
 from twinbench.core.errors import ArchiveError
 from twinbench.core.tar import Kind
-from twinbench.image.entries import Entries, Node, from_bytes
-from twinbench.image.tree import Tree
+from twinbench.image.tree import Entries, Node, Tree, from_bytes
 from twinbench.model.lock import Lock
 from twinbench.model.manifest import Manifest
 from twinbench.sources.imported import contents

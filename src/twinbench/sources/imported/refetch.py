@@ -4,9 +4,9 @@ A lock names no mirror, so the stored base is read again when a package is missi
 """
 
 from twinbench.core.errors import TwinbenchError
-from twinbench.model.address import Address
+from twinbench.model.base import Address
 from twinbench.model.lock import Lock
-from twinbench.sources.alpine import repositories
+from twinbench.sources.alpine import database
 from twinbench.sources.debian import system
 from twinbench.sources.debian.apt_config import AptConfig
 from twinbench.sources.imported import contents, origins
@@ -20,13 +20,13 @@ def store_base(lock: Lock, typed: Address | None, workspace: Workspace) -> None:
         parts = [item for item in parts if typed or item.archive != "own"]
         if not all(workspace.store.has(item.sha256) for item in parts):
             workspace.home.claim()
-            origins.store(origins.of(lock.manifest.base, typed, workspace), parts, workspace)
+            origins.store(origins.origin_of(lock.manifest.base, typed, workspace), parts, workspace)
 
 
 def prefer_own_alpine_mirror(lock: Lock, workspace: Workspace) -> None:
     if lock.imported and lock.distro == "alpine":
         with contents.opened(lock.imported, workspace) as (tree, _):
-            repositories.of_base(tree, lock.manifest.base.repositories, lock.arch, workspace)
+            database.of_base(tree, lock.manifest.base.repositories, lock.arch, workspace)
 
 
 def own_apt_config(lock: Lock, workspace: Workspace) -> AptConfig | None:

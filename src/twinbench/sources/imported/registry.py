@@ -1,22 +1,154 @@
 """Downloading from an OCI registry, which may ask for a password or a token."""
 
+import base64
 import contextlib
+import os
 import re
 import threading
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlencode, urlsplit
 
 import msgspec
 
-from twinbench.core import files, limits
+from twinbench.core import files, limits, process
 from twinbench.core.errors import NotOnMirrorError, TwinbenchError
 from twinbench.core.reporter import Advance
-from twinbench.model.address import Login, Reference
-from twinbench.sources.imported import documents, saved_settings
-from twinbench.sources.imported.saved_settings import HUB_NAMES
-from twinbench.store import http, session
-from twinbench.store.refusals import LimitError, RefusedError
+from twinbench.model.base import Login, Reference
+from twinbench.sources.imported import documents
+from twinbench.store import http
+from twinbench.store.mirrors import LimitError, RefusedError
 from twinbench.store.workspace import Workspace
+
+# --------------------------------------------------------------------------------------------------
+# What Docker, Podman and `.netrc` have saved about registries: logins, and mirrors.
+
+
+# With this as the user, the password is an OAuth refresh token. Docker's helpers say it so.
+REFRESH_TOKEN = "<token>"
+HUB_NAMES = ("docker.io", "index.docker.io", "registry-1.docker.io")
+_HUB_KEY = "https://index.docker.io/v1/"  # under which Docker saves that login
+# A login through the browser saves these beside the password. They are not for the registry.
+_OF_THE_BROWSER = ("/v1/access-token", "/v1/refresh-token")
+_IN_CI = "DOCKER_AUTH_CONFIG"  # holds what config.json would, and comes before it
+_DAEMON_SETTINGS = Path("/etc/docker/daemon.json")
+_HELPER_SECONDS = 120  # it may ask the user to unlock a keyring
+
+
+class _Saved(msgspec.Struct):
+    auth: str = ""
+    username: str = ""
+    password: str = ""
+    identitytoken: str = ""
+
+
+class _DockerSettings(msgspec.Struct, rename="camel"):
+    auths: dict[str, _Saved] | None = None
+    cred_helpers: dict[str, str] | None = None
+    creds_store: str = ""
+
+
+class _Daemon(msgspec.Struct, rename="kebab"):
+    registry_mirrors: list[str] = []
+
+
+class _HelpersAnswer(msgspec.Struct, rename="pascal"):
+    username: str = ""
+    secret: str = ""
+
+
+def login(hosts: Sequence[str], name: str) -> Login | None:
+    """The first login for the repository `name`. `hosts` are the names of its registry."""
+    for origin, text in _settings():
+        try:
+            settings = msgspec.json.decode(text.strip() or "{}", type=_DockerSettings)
+            if found := _from_settings(settings, hosts, name):
+                return found
+        except (msgspec.MsgspecError, ValueError):
+            remedy = "Correct or unset it." if origin == _IN_CI else "Run `docker login` again."
+            raise TwinbenchError(
+                f"the registry logins in {origin} cannot be read", remedy
+            ) from None
+    return next(filter(None, (http.netrc_login(f"//{host}") for host in hosts)), None)
+
+
+def dockers_mirrors() -> list[str]:
+    """The registries that this machine's Docker asks before Docker Hub."""
+    for path in (_docker_folder() / "daemon.json", _DAEMON_SETTINGS):
+        with contextlib.suppress(OSError, TwinbenchError, msgspec.MsgspecError):
+            text = files.read_text(path, limits.JSON_BYTES)
+            if mirrors := msgspec.json.decode(text, type=_Daemon).registry_mirrors:
+                return [mirror.rstrip("/") for mirror in mirrors]
+    return []
+
+
+def _docker_folder() -> Path:
+    return Path(os.getenv("DOCKER_CONFIG") or Path.home() / ".docker")
+
+
+def _settings_files() -> Iterator[Path]:
+    if named := os.getenv("REGISTRY_AUTH_FILE"):
+        yield Path(named)
+    yield _docker_folder() / "config.json"
+    if runtime := os.getenv("XDG_RUNTIME_DIR"):
+        yield Path(runtime, "containers/auth.json")
+    yield Path(os.getenv("XDG_CONFIG_HOME") or Path.home() / ".config", "containers/auth.json")
+
+
+def _settings() -> Iterator[tuple[str, str]]:
+    """Where each text is from, and the text."""
+    yield _IN_CI, os.getenv(_IN_CI, "")
+    for path in filter(Path.is_file, _settings_files()):
+        yield str(path), files.read_text(path, limits.JSON_BYTES)
+
+
+def _from_settings(settings: _DockerSettings, hosts: Sequence[str], name: str) -> Login | None:
+    usual = _HUB_KEY if hosts == HUB_NAMES else hosts[0]
+    saved, helpers = settings.auths or {}, settings.cred_helpers or {}
+    repositories = [f"{host}/{name}/" for host in hosts]
+    keys = [
+        key
+        for key in saved
+        if any(repository.startswith(f"{_scope(key)}/") for repository in repositories)
+        and not key.endswith(_OF_THE_BROWSER)
+    ]
+    # Podman can keep a login for a part of a registry. The most specific one wins.
+    key = max(keys, key=lambda key: (_scope(key).count("/"), key == usual), default=usual)
+    own = [server for server in (usual, *hosts) if helpers.get(server)]
+    helper, server = (helpers[own[0]], own[0]) if own else (settings.creds_store, key)
+    return (_from_helper(helper, server) if helper else None) or _login(saved.get(key, _Saved()))
+
+
+def _scope(key: str) -> str:
+    """Docker Hub's key and those of older clients are whole URLs, whose path means nothing."""
+    return key.split("/")[2] if "://" in key else key.rstrip("/")
+
+
+def _login(saved: _Saved) -> Login | None:
+    if saved.identitytoken:
+        return Login(REFRESH_TOKEN, saved.identitytoken)
+    if saved.auth:
+        user, _, password = base64.b64decode(saved.auth).decode().partition(":")
+        return Login(user, password)
+    return Login(saved.username, saved.password) if saved.username else None
+
+
+def _from_helper(helper: str, server: str) -> Login | None:
+    """Docker Desktop and the cloud providers keep logins behind a program."""
+    program = f"docker-credential-{helper}"
+    found = process.find(program) if re.fullmatch(r"[\w.-]+", helper) else None
+    if not found:
+        return None
+    done = process.attempt([found, "get"], stdin=server.encode(), timeout=_HELPER_SECONDS)
+    if done.returncode:  # this is also how it says that it has no login
+        return None
+    answer = msgspec.json.decode(done.stdout, type=_HelpersAnswer)
+    return Login(answer.username, answer.secret) if answer.secret else None
+
+
+# --------------------------------------------------------------------------------------------------
+# Downloading from an OCI registry, which may ask for a password or a token.
+
 
 DOCKER_HUB = "registry-1.docker.io"  # the host that serves its API
 # A scheme such as Bearer, or one of its parameters.
@@ -40,7 +172,7 @@ class Registry:
         if mirror := workspace.mirrors.location("oci"):
             self._places = [_on_mirror(mirror, name, workspace)]
         elif is_on_hub:
-            mirrors = saved_settings.dockers_mirrors()
+            mirrors = dockers_mirrors()
             self._places = [_on_mirror(mirror, name, workspace) for mirror in mirrors]
             self._places.append(_Repository(Reference("", DOCKER_HUB, name), login, workspace))
         else:
@@ -133,7 +265,7 @@ class _Repository:
 
     def _usual_scheme(self) -> str:
         """As for Docker, only a registry on this machine may do without TLS unless that is said."""
-        if not session.is_loopback(f"//{self.host}"):
+        if not http.is_loopback(f"//{self.host}"):
             return "https"
         try:
             self._download(f"http://{self.host}/v2/", http.Extras(), retry=False)
@@ -148,19 +280,19 @@ class _Repository:
             if self.authorization != refused:
                 return  # another thread has done it
             # A stranger's lock can say http://, so a saved password is sent only in private.
-            if not self._login and session.is_private(self._site):
+            if not self._login and http.is_private(self._site):
                 names = HUB_NAMES if self.host in (DOCKER_HUB, *HUB_NAMES) else (self.host,)
-                self._login = saved_settings.login(names, self.name)
+                self._login = login(names, self.name)
             if (bearer := _challenges(challenge).get("bearer")) is not None:
                 self.authorization = f"Bearer {self._token(bearer)}"
             elif self._login:
-                self.authorization = session.basic(self._login)
+                self.authorization = http.basic(self._login)
             else:
                 raise self._refused(401)
 
     def _token(self, challenge: dict[str, str]) -> str:
         realm = challenge.get("realm", "")
-        if session.is_private(self._site) and not session.is_private(realm):
+        if http.is_private(self._site) and not http.is_private(realm):
             raise TwinbenchError(
                 f"{self.host} names a token service that has no TLS",
                 "Ask the registry's administrator to correct its `realm`.",
@@ -168,14 +300,12 @@ class _Repository:
         asked = {"scope": challenge.get("scope") or f"repository:{self.name}:pull"}
         if "service" in challenge:
             asked["service"] = challenge["service"]
-        if self._login and self._login.user == saved_settings.REFRESH_TOKEN:
+        if self._login and self._login.user == REFRESH_TOKEN:
             asked |= {"grant_type": "refresh_token", "client_id": "twinbench"}
             url, extras = realm, http.Extras(form=asked | {"refresh_token": self._login.password})
         else:
             url = f"{realm}{'&' if '?' in realm else '?'}{urlencode(asked)}"
-            extras = http.Extras(
-                {"Authorization": session.basic(self._login)} if self._login else {}
-            )
+            extras = http.Extras({"Authorization": http.basic(self._login)} if self._login else {})
         saved = self._download(url, extras)
         answer = _Token()
         with contextlib.suppress(msgspec.MsgspecError):
@@ -196,7 +326,7 @@ class _Repository:
         else:
             cause = "there is no such image, or it needs a login and none was found"
             hint += " Or write USER:PASSWORD@ before the host; the lock will not hold that."
-            if not session.is_private(self._site):
+            if not http.is_private(self._site):
                 hint += " A saved login is never sent without TLS."
         return TwinbenchError(f"{self.host} refused {self.name} (HTTP {status}): {cause}", hint)
 

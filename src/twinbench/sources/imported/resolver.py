@@ -6,18 +6,89 @@ import msgspec
 
 from twinbench.core import files
 from twinbench.core.errors import TwinbenchError
+from twinbench.core.privacy import printable
+from twinbench.core.reporter import Reporter
 from twinbench.image.tree import Tree
-from twinbench.model.address import Address
+from twinbench.model.base import Address
 from twinbench.model.lock import Lock, Package
 from twinbench.model.manifest import Manifest
 from twinbench.sources import alpine
-from twinbench.sources.alpine import repositories
+from twinbench.sources.alpine import database
 from twinbench.sources.debian import system
 from twinbench.sources.debian.resolver import Resolver
 from twinbench.sources.distro import Resolution
-from twinbench.sources.imported import contents, documents, guest_needs, origins, refetch, review
+from twinbench.sources.imported import contents, documents, guest_needs, origins, refetch
+from twinbench.sources.imported.contents import Layer
 from twinbench.sources.imported.documents import Config
 from twinbench.store.workspace import Workspace
+
+# --------------------------------------------------------------------------------------------------
+# Refusing a base that cannot work, and telling the user what the image will not take from it.
+
+
+_EXAMPLES = 3
+
+
+def check_rootfs(tree: Tree, name: str, arch: str) -> None:
+    top = sorted(path for path in tree.nodes if path and "/" not in path)
+    if not {"etc", "usr", "bin"} & {*top}:
+        if {"oci-layout", "manifest.json"} & {*top}:
+            raise TwinbenchError(
+                f"{name} is a saved container image, and not a root file system",
+                "Write `oci` in place of `rootfs`, or make the file with `docker export`.",
+            )
+        raise TwinbenchError(
+            printable(f"{name} has no etc, usr or bin at its top, but: {_some(top) or 'nothing'}"),
+            "Pack the root's contents, and not its folder: `tar -C FOLDER -cf FILE .`.",
+        )
+    if (found := contents.architecture(tree)) not in ("", arch):
+        raise documents.wrong_platform(name, found, arch)
+
+
+def left_out(layers: Sequence[Layer], reporter: Reporter) -> dict[str, int]:
+    """Reports, and counts, what no image holds."""
+    paths: dict[str, dict[str, None]] = {}
+    for layer in layers:
+        for kind, found in layer.left_out.items():
+            paths.setdefault(kind, {}).update(dict.fromkeys(found))
+    for kind, named in paths.items():
+        if named:
+            examples = _some(
+                [ascii(path) if not path.isprintable() else f"/{path}" for path in named]
+            )
+            reporter.note(f"Left out of the base: {kind} ({len(named)}): {examples}.")
+    return {kind: len(named) for kind, named in paths.items() if named}
+
+
+def mention_settings(tree: Tree, config: Config | None, reporter: Reporter) -> None:
+    if contents.has_file(tree, "etc/wsl.conf"):
+        reporter.note(
+            "The base's /etc/wsl.conf is replaced by twinbench's: benchmarks run as root, with no "
+            "systemd and no Windows drives."
+        )
+    if settings := config.config if config else None:
+        stated = {
+            "USER": settings.user,
+            "WORKDIR": (settings.working_dir or "").strip("/"),
+            "ENTRYPOINT": settings.entrypoint,
+        }
+        unused = [key for key, value in stated.items() if value]
+        unused += [f"${n}" for n in guest_needs.variables(settings) if n in guest_needs.OWN_FOLDERS]
+        if unused:
+            reporter.note(
+                f"The image's {', '.join(unused)} will not apply: benchmarks run as root, in "
+                "folders that are emptied for each round."
+            )
+
+
+def _some(names: Sequence[str]) -> str:
+    first = ", ".join(names[:_EXAMPLES])
+    return f"{first} and others" if len(names) > _EXAMPLES else first
+
+
+# --------------------------------------------------------------------------------------------------
+# Locking an imported base, and the packages that go on top of it.
+
 
 _STATIC_BUSYBOX = "busybox-static"
 
@@ -32,7 +103,7 @@ def resolve(
     if old and is_kept and _has_the_same_on_top(old.manifest, manifest):
         refetch.store_base(old, typed, workspace)
         return Resolution.of(old)
-    origin = origins.of(manifest.base, typed, workspace)
+    origin = origins.origin_of(manifest.base, typed, workspace)
     base = before if before and is_kept else origin.pin(arch)
     config = None
     if base.manifest and base.config:  # the platform is checked before any layer is downloaded
@@ -45,13 +116,13 @@ def resolve(
 
     with contents.opened(base, workspace) as (tree, layers):
         if not config:
-            review.check_rootfs(tree, typed.file_name, arch)
-        review.mention_settings(tree, config, workspace.reporter)
+            check_rootfs(tree, typed.file_name, arch)
+        mention_settings(tree, config, workspace.reporter)
         base = msgspec.structs.replace(
             base,
             distro=contents.distro(tree),
             installed=contents.installed(tree),
-            left_out=review.left_out(layers, workspace.reporter),
+            left_out=left_out(layers, workspace.reporter),
         )
         on_top = _OnTop(tree, base.distro, manifest, arch, workspace)
         found = on_top.packages(old.packages if old and before else ())
@@ -93,7 +164,7 @@ class _OnTop:
                 "Install them when you make the base, and remove `packages`.",
             )
         if self._distro == "alpine":
-            folders = repositories.of_base(self._tree, chosen, self._arch, self._workspace)
+            folders = database.of_base(self._tree, chosen, self._arch, self._workspace)
             return alpine.resolve_on(self._tree, folders, requests, self._workspace, pins)
         added, removed = self._own_archive().choose(requests, pins)
         return Resolution(None, {item.name: item.version for item in added}, removed, lambda: added)

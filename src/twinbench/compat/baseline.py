@@ -1,0 +1,89 @@
+"""Measuring as a stored baseline did, which cannot be taken again after an upgrade."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from twinbench.core import assets
+from twinbench.core.errors import TwinbenchError
+from twinbench.model import suite_file
+from twinbench.model.suite import DEFAULT_WARMUP, Benchmark, Selection
+from twinbench.results import comparable, hosts
+from twinbench.results import run as runs_on_disk
+from twinbench.results.run import Run
+
+
+def with_lengths_of(suite: Selection, run: Run) -> Selection:
+    """The suite, with the run's sizes and numbers of samples wherever it has twinbench's own,
+    with its warm-up wherever it has the default, and with the rows that its trials found.
+
+    What the user has set stays, and so still shows as an edit.
+    """
+    standard = suite_file.load(str(assets.ROOT / "envs" / "suites" / "standard.yaml"))
+    built_in = {item.name: item for item in (standard.quick if suite.quick else standard.standard)}
+    theirs = {item.name: item for item in run.suite.benchmarks}
+
+    def followed(item: Benchmark) -> Benchmark:
+        usual, old = built_in.get(item.name), theirs.get(item.name)
+        if not (usual and old and usual.run == item.run):
+            return item
+        sizes = {
+            name: old.sizes.get(name, size) if size == usual.sizes.get(name) else size
+            for name, size in item.sizes.items()
+        }
+        samples = old.samples if item.samples == usual.samples else item.samples
+        return msgspec.structs.replace(item, sizes=sizes, samples=samples)
+
+    def warmed_up_alike(item: Benchmark) -> Benchmark:
+        if not (old := theirs.get(item.name)):
+            return item
+        alike = item
+        if item.warmup == DEFAULT_WARMUP and not (old.warmup or old.cold_starts):
+            alike = msgspec.structs.replace(item, warmup=0)
+        if alike.definition() != old.definition():
+            return item
+        rows = {"harness_rows": old.harness_rows, "times_first_run": old.times_first_run}
+        return msgspec.structs.replace(alike, **rows)
+
+    items = suite.benchmarks if run.plan.method == "spread" else map(followed, suite.benchmarks)
+    return msgspec.structs.replace(suite, benchmarks=tuple(map(warmed_up_alike, items)))
+
+
+def older_way(asked: Run, followed: Run) -> str:
+    """What a run gives up by following its baseline, as a sentence. Empty if nothing."""
+    if followed.plan != asked.plan:
+        return "That older method takes longer and finds less."
+    warmups = [[item.warmup for item in run.suite.benchmarks] for run in (asked, followed)]
+    return "It had no warm-up." if warmups[0] != warmups[1] else ""
+
+
+def followed(new: Run, results: Path, host_id: str) -> tuple[Run, Run] | None:
+    """If a one-sided run that is about to begin has a baseline: that baseline, and the new run as
+    it must be to compare with it."""
+    for stored in _newest_first(results) if len(new.plan.sides) == 1 else ():
+        like = {key: getattr(stored.plan, key) for key in ("method", "times_in_hundredths")}
+        plan = msgspec.structs.replace(new.plan, **like)
+        run = dataclasses.replace(new, plan=plan, suite=with_lengths_of(new.suite, stored))
+        rows = stored.suite.by_row().keys() & run.suite.by_row().keys()
+        for mismatch in comparable.mismatches(stored, run):
+            rows -= set(mismatch.rows or rows)
+        if rows and hosts.host_id(stored) == host_id:
+            return stored, run
+    return None
+
+
+def _newest_first(results: Path) -> Iterator[Run]:
+    """The usable one-sided runs. The closing report names those that are damaged."""
+    started = {}
+    for folder in runs_on_disk.folders(results):
+        with contextlib.suppress(TwinbenchError):
+            plan = runs_on_disk.load_plan(folder)
+            if plan.kind == "bench" and len(plan.sides) == 1 and not plan.invalid:
+                started[folder] = plan.started
+    for folder in sorted(started, key=started.__getitem__, reverse=True):
+        with contextlib.suppress(TwinbenchError):
+            if (run := runs_on_disk.load(folder)).by_round():
+                yield run

@@ -1,0 +1,379 @@
+"""`bench --hosts`: starting or resuming an experiment on all of its hosts at once."""
+
+import contextlib
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from twinbench.building import provenance
+from twinbench.compat import baseline
+from twinbench.core import command_line, limits
+from twinbench.core.errors import TwinbenchError, explaining_os_errors, suggest
+from twinbench.core.home import file_mutex
+from twinbench.core.parallel import Background, for_each
+from twinbench.fleet import order, protocol, remote
+from twinbench.fleet import roster as rosters
+from twinbench.fleet.hosts import Host
+from twinbench.fleet.order import Order
+from twinbench.fleet.protocol import Ending, Note
+from twinbench.fleet.remote import Remote
+from twinbench.fleet.roster import HostRun, Roster
+from twinbench.measure import bench, lifetime, secret_values
+from twinbench.measure.bench import Outcome
+from twinbench.measure.consent import Payload
+from twinbench.measure.experiment import Draft
+from twinbench.model import masking
+from twinbench.model.masking import Secrets
+from twinbench.model.options import BenchOptions, Limits
+from twinbench.results import run as runs_on_disk
+from twinbench.results.run import Run
+from twinbench.sources.fetcher import InputFetcher
+from twinbench.store.workspace import Workspace
+
+# --------------------------------------------------------------------------------------------------
+# One host's part of an experiment, from the login to its run in the controller's results.
+
+
+_MOST_EARLIER_RUNS = 50
+SAME_ID_HINT = (
+    "Name each machine once. If these are clones of one disk, set TWINBENCH_HOST_ID to a different "
+    "word on each."
+)
+
+
+class Controller:
+    """What the visits to all hosts share. Each visit has a thread of its own."""
+
+    def __init__(self, roster: Roster, secrets: Secrets, workspace: Workspace) -> None:
+        self.roster = roster
+        self.secrets = secrets
+        self.workspace = workspace
+        self.stopping = threading.Event()
+        self._saving = threading.Lock()
+        self._reading = threading.Lock()
+        self._has_inputs = False
+        self._one_sided_runs: list[Run] | None = None
+
+    def save(self) -> None:
+        with self._saving:
+            self.roster.save(self.workspace.home)
+
+    def identify(self, member: HostRun, host_id: str) -> None:
+        """Results are told apart by this id, so no two members may have the same one."""
+        with self._saving:
+            if member.host_id not in ("", host_id):
+                raise TwinbenchError(
+                    "it is not the machine that began this run",
+                    "Correct your SSH settings, or start a new run.",
+                )
+            for other in self.roster.members:
+                if other is not member and other.host_id == host_id:
+                    raise TwinbenchError(f"it has the same id as {other.host.name}", SAME_ID_HINT)
+            member.host_id = host_id
+        self.save()
+
+    def stored(self, sha256: str) -> Path:
+        """A host can ask only for the files of the experiment."""
+        experiment, store = self.roster.experiment, self.workspace.store
+        if any(item.sha256 == sha256 for item in experiment.lock.inputs()):
+            with self._reading:
+                if not self._has_inputs:
+                    InputFetcher(experiment.lock, self.workspace).finish()
+                    self._has_inputs = True
+        elif sha256 not in experiment.own_files or not store.has(sha256):
+            raise TwinbenchError(
+                f"it lacks sha256:{sha256[:64]}, which the controller cannot send",
+                "Start a new run.",
+            )
+        return store.path(sha256)
+
+    def earlier_runs(self, member: HostRun) -> list[Run]:
+        """A one-sided run is measured for comparing with the host's earlier runs."""
+        if len(self.roster.experiment.sides) > 1:
+            return []
+        with self._reading:
+            if self._one_sided_runs is None:
+                self._one_sided_runs = []
+                for folder in runs_on_disk.folders(self.roster.results):
+                    with contextlib.suppress(TwinbenchError):  # the closing report names these
+                        if len(runs_on_disk.load_plan(folder).sides) == 1:
+                            self._one_sided_runs.append(runs_on_disk.load(folder))
+        own = [run for run in self._one_sided_runs if run.facts("host.id") == [member.host_id]]
+        return [run for run in own if run.plan.id != member.run][-_MOST_EARLIER_RUNS:]
+
+
+class HostConnection:
+    def __init__(self, controller: Controller, member: HostRun) -> None:
+        self._controller = controller
+        self._member = member
+        self._roster = controller.roster
+        self._home = controller.workspace.home
+        self._folder = controller.roster.results / member.run
+
+    def make(self) -> None:
+        """Raises unless the host's run is whole, and in the results."""
+        with remote.opened(self._member.host, self._give_up_if_stopping) as host:
+            host.require_arch(self._roster.experiment.lock.arch)
+            self._controller.identify(self._member, host.greeting.host_id)
+            self._send_order(host)
+            ending = self._measure(host)
+            if ending.lacking:
+                self._send_inputs(host, ending.lacking)
+                ending = self._measure(host)
+            is_collected = self._collect(host)
+            if is_collected and not ending.error:
+                self._member.finished = self._roster.budget
+                self._controller.save()
+            with contextlib.suppress(TwinbenchError):  # a leftover copy does no harm
+                host.ask(Note, "forget", self._member.run)
+        if ending.error:
+            raise TwinbenchError(ending.error, ending.hint)
+        if ending.lacking:
+            raise TwinbenchError("an input was damaged on its way there", "Try again.")
+        if not is_collected:
+            raise TwinbenchError("it sent no run back", "Run `doctor --hosts`.")
+
+    def _say(self, text: str) -> None:
+        self._controller.workspace.reporter.note(f"{self._member.host.name}: {text}")
+
+    def _give_up_if_stopping(self) -> None:
+        if self._controller.stopping.is_set():
+            raise TwinbenchError("it was stopped")
+
+    def _saved_run(self) -> Run | None:
+        if not (self._folder / runs_on_disk.PLAN).is_file():
+            return None
+        run = runs_on_disk.load(self._folder)
+        run.check_no_links()
+        return run
+
+    def _send_order(self, host: Remote) -> None:
+        job = self._member.run
+        sent = Order(
+            experiment=self._roster.experiment,
+            budget=self._roster.budget,
+            host_label=self._member.host.label,
+            yes=self._controller.workspace.yes,
+            is_vouched_for=provenance.is_vouched_for(
+                self._roster.experiment.lock, self._controller.workspace.home
+            ),
+            verbose=self._controller.workspace.verbose,
+            shown_as=str(self._folder),
+            resume_command=command_line.command("bench", "--resume", self._folder),
+        )
+        if self._controller.secrets.values:
+            host.confide(self._controller.secrets)
+        host.put(order.encode(sent), job, protocol.ORDER)
+        runs = [*self._controller.earlier_runs(self._member), *filter(None, [self._saved_run()])]
+        if runs:
+            order.pack(runs, path := self._home.scratch("runs"))
+            host.put(path, job, protocol.SENT_RUNS, self._give_up_if_stopping)
+
+    def _send_inputs(self, host: Remote, hashes: list[str]) -> None:
+        paths = {sha256: self._controller.stored(sha256) for sha256 in hashes}
+        size = limits.show(sum(path.stat().st_size for path in paths.values()))
+        self._say(f"Sending the {len(paths)} input(s) that it lacks, {size}...")
+        for sha256, path in paths.items():
+            host.put(path, self._member.run, protocol.INPUT + sha256, self._give_up_if_stopping)
+
+    def _measure(self, host: Remote) -> Ending:
+        def hear(text: str) -> None:
+            if text:
+                self._say(text)
+            if self._controller.stopping.is_set():
+                host.put(b"", self._member.run, protocol.STOP)
+
+        self._give_up_if_stopping()
+        return host.ask(Ending, "measure", self._member.run, hear=hear)
+
+    def _collect(self, host: Remote) -> bool:
+        """Returns whether the host had a run to send."""
+        path = self._home.scratch("run") / protocol.MEASURED_RUN
+        path.parent.mkdir()
+        if not host.get(self._member.run, protocol.MEASURED_RUN, path, limits.HOST_RUN_BYTES):
+            return False
+        runs = order.unpack(path, self._home)
+        if fault := self._fault(runs):
+            raise TwinbenchError(
+                f"what it sent back was not stored: {fault}",
+                "Install the same twinbench there as here, and start a new run.",
+            )
+        order.place(runs[0], self._folder)
+        return True
+
+    def _fault(self, runs: list[Run]) -> str | None:
+        """Returns how these differ from the one run that was asked for, or None."""
+        if [(run.plan.id, run.plan.kind) for run in runs] != [(self._member.run, "bench")]:
+            return "it is another run"
+        [run], asked, before = runs, self._roster.experiment, self._saved_run()
+        if run.lock != asked.lock:
+            return f"it is of another lock, with the image sha256:{run.lock.image.sha256}"
+        # A host may have followed the sizes of its own baseline.
+        if any(
+            b not in baseline.with_lengths_of(asked.suite, run).benchmarks
+            for b in run.suite.benchmarks
+        ):
+            return "it has other benchmarks"
+        if len(run.plan.sides) != len(asked.sides) or run.plan.options != asked.options:
+            return "it has other sides or flags"
+        if set(run.facts("host.id")) - {self._member.host_id}:
+            return "it is of another host"
+        if before and run.samples[: len(before.samples)] != before.samples:
+            return "it lacks samples that were collected before"
+        return None
+
+
+# --------------------------------------------------------------------------------------------------
+# `bench --hosts`: starting or resuming an experiment on all of its hosts at once.
+
+
+_STOP_SECONDS = 60
+
+
+def start(
+    hosts: Sequence[Host],
+    options: BenchOptions,
+    limits: Limits,
+    results: Path,
+    workspace: Workspace,
+) -> Outcome:
+    if workspace.is_dry:  # it contacts no host
+        names = ", ".join(host.name for host in hosts)
+        workspace.stop_dry_run(f"{bench.preview(options, limits, workspace)}, on each of {names}")
+    lifetime.check_ready(results, workspace)
+    draft = Draft(options, workspace)
+    budget = bench.new_budget(limits, draft)
+    roster = Roster(
+        results=results,
+        options=options,
+        experiment=order.packed(draft.built(), workspace),
+        budget=budget,
+        members=rosters.members(hosts, results),
+    )
+    if not options.bundle:
+        provenance.vouch_for_code(roster.experiment.items(), workspace.home)
+    return _carry_out(roster, roster.members, workspace)._replace(authors_runs=draft.authors_runs)
+
+
+def go_on(
+    roster: Roster, hosts: Sequence[Host], asked: BenchOptions, limits: Limits, workspace: Workspace
+) -> Outcome:
+    """With `hosts`, only those are visited."""
+    members = _named_members(roster, hosts)
+    roster.budget = bench.longer_budget(limits, roster.budget, members[0].run)
+    workspace.stop_dry_run(
+        f"collect or finish the runs of {', '.join(m.host.name for m in members)}"
+    )
+    lifetime.check_ready(roster.results, workspace)
+    if asked != BenchOptions():
+        again = Draft(roster.options.amended(asked), workspace).built()
+        if order.packed(again, workspace) != roster.experiment:
+            raise TwinbenchError(
+                f"with these flags, this is not the experiment that run {members[0].run} began",
+                "Leave them out to go on with it as it was, or start a new run.",
+            )
+    return _carry_out(roster, members, workspace)
+
+
+def _named_members(roster: Roster, hosts: Sequence[Host]) -> list[HostRun]:
+    by_address = {member.host.address: member for member in roster.members}
+    for host in hosts:
+        if host.address not in by_address:
+            known = [member.host.name for member in roster.members]
+            raise TwinbenchError(f"{host.name} has no part in this run", suggest(host.name, known))
+        if host.label not in ("", by_address[host.address].host.label):
+            hint = "Leave the label out, or start a new run."
+            raise TwinbenchError(f"{host.name} began this run without that label", hint)
+    return [by_address[host.address] for host in hosts] or roster.members
+
+
+def _carry_out(roster: Roster, members: Sequence[HostRun], workspace: Workspace) -> Outcome:
+    def is_finished(member: HostRun) -> bool:
+        is_there = (roster.results / member.run / runs_on_disk.PLAN).is_file()
+        return is_there and member.finished == roster.budget
+
+    resuming = command_line.command("bench", "--resume", roster.results / roster.members[0].run)
+    waiting = [member for member in members if not is_finished(member)]
+    secrets = _secrets(roster, workspace) if waiting else Secrets()
+    mutex = roster.path(workspace.home).with_suffix(".lock")
+    mutex.parent.mkdir(exist_ok=True)
+    with file_mutex(mutex, wait=False) as ours:
+        if not ours:
+            raise TwinbenchError(
+                "another twinbench is controlling this run", "Try again when it has finished."
+            )
+        roster.save(workspace.home)
+        runs_on_disk.make_results_folder(roster.results)
+        if waiting:
+            workspace.reporter.note(
+                f"Measuring on {len(waiting)} host(s). If this command is cut off, they go on. "
+                f"Collect their runs with: {resuming}"
+            )
+        try:
+            errors = _visit_all(Controller(roster, secrets, workspace), waiting)
+        except KeyboardInterrupt:
+            workspace.reporter.note(f"What was measured is saved. Go on with: {resuming}")
+            raise
+    runs = []
+    for member in filter(is_finished, roster.members):
+        runs.append(run := runs_on_disk.load(roster.results / member.run))
+        if failure := bench.sample_failure(run):
+            errors[member.host.name] = failure
+    unfinished = [m for m in roster.members if not is_finished(m)]
+    for member in unfinished:
+        errors.setdefault(member.host.name, TwinbenchError("it has not finished", ""))
+    advice = f"To collect or finish the rest, run: {resuming}" if unfinished else ""
+    if runs:
+        image = roster.experiment.lock.image.sha256
+        workspace.reporter.note(f"{len(runs)} host(s) built and measured the image sha256:{image}")
+    return Outcome(runs, _failure(errors, len(roster.members), advice) if errors else None)
+
+
+def _secrets(roster: Roster, workspace: Workspace) -> Secrets:
+    """What the hosts need. They never read a secret from their own environment."""
+    experiment = roster.experiment
+    secret_values.read_files_of([experiment.options], experiment.items())
+    payload = Payload(experiment.lock, experiment.items(), bool(experiment.options.bundle))
+    return masking.exported(secret_values.require(payload, workspace))
+
+
+def _visit_all(controller: Controller, members: Sequence[HostRun]) -> dict[str, TwinbenchError]:
+    """Returns why each host that failed did, by its name."""
+    roster, workspace = controller.roster, controller.workspace
+
+    def visit(member: HostRun) -> TwinbenchError | None:
+        folder = roster.results / member.run
+        try:
+            with explaining_os_errors():
+                folder.mkdir(parents=True, exist_ok=True)  # a name to resume after a kill
+                HostConnection(controller, member).make()
+        except TwinbenchError as error:
+            workspace.reporter.note(f"{member.host.name}: {error.message}")
+            if not member.host_id:  # it was never reached, so it has nothing to collect
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
+            return error
+        return None
+
+    visits = Background(lambda: for_each(visit, members, len(members)))
+    try:
+        errors = visits.result()
+    except KeyboardInterrupt:
+        controller.stopping.set()
+        workspace.reporter.note("Stopping the hosts. Press Ctrl-C again not to wait for them.")
+        # In steps, or Windows would ignore that Ctrl-C.
+        if not any(visits.finished_within(0.2) for _ in range(5 * _STOP_SECONDS)):
+            workspace.reporter.note("Not every host has answered, so some may still be measuring.")
+        raise
+    return {m.host.name: error for m, error in zip(members, errors, strict=True) if error}
+
+
+def _failure(errors: Mapping[str, TwinbenchError], count: int, hint: str) -> TwinbenchError:
+    """Hosts that failed alike are named together."""
+    by_cause: dict[str, list[str]] = {}
+    for name, error in errors.items():
+        by_cause.setdefault(f"{error.message}\n{error.hint}".strip(), []).append(name)
+    lines = [f"{len(errors)} of {count} host(s) failed"]
+    for cause, names in by_cause.items():
+        lines.append(f"  {', '.join(names)}: {cause}".replace("\n", "\n    "))
+    return TwinbenchError("\n".join(lines), hint)

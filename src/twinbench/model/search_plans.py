@@ -1,0 +1,124 @@
+"""What a `bisect` run searches, and how far it has come. It is saved, so that it can be resumed."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from twinbench.core import limits
+from twinbench.model import FORMAT, jsonfile
+from twinbench.model.lock import Sha256
+from twinbench.model.options import BenchOptions, Count
+from twinbench.model.sides import Side, argument_name
+from twinbench.model.work import Commit, check_subfolder
+
+# --------------------------------------------------------------------------------------------------
+# What a `bisect` run searches, and how far it has come. It is saved, so that it can be resumed.
+
+
+BISECT_FILE = "bisect.json"
+
+
+class BackendRelease(msgspec.Struct, frozen=True):
+    """A published version of the product that a backend runs on."""
+
+    version: Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,5}(\.[0-9]{1,5}){2,3}\Z")]
+    is_prerelease: bool = False
+    sha256: Sha256 | None = None  # of its download, where the publisher's list gives one
+    problem: str = ""  # why the list already shows that it cannot be measured
+
+
+class PlannedStep(msgspec.Struct, frozen=True):
+    """From this round up to the next step's first, these sides took turns."""
+
+    first_round: Count
+    sides: tuple[str, ...]
+
+
+class BisectPlan(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    sides: Annotated[list[str], msgspec.Meta(min_length=2)]  # their names, in order
+    # Where the sides are releases or commits: each by its side's name, and the installed system.
+    # Such a side is that system with the release's kernel or the commit's files, and joins the
+    # run's own plan when it is visited.
+    releases: dict[str, BackendRelease] = {}
+    commits: dict[str, Commit] = {}
+    installed: Side | None = None
+    subfolder: str = ""  # of each commit, in which the commands run
+    booted: list[str] = []  # the sides that are known to boot
+    skipped: dict[str, str] = {}  # those that cannot be measured, each with the reason
+    steps: list[PlannedStep] = []
+
+    def __post_init__(self) -> None:
+        check_subfolder(self.subfolder)
+
+    def sides_in(self, number: int) -> tuple[str, ...]:
+        """Those that took turns in a round."""
+        return next((s.sides for s in reversed(self.steps) if s.first_round <= number), ())
+
+
+def load_bisect_plan(run_folder: Path) -> BisectPlan:
+    return jsonfile.load(run_folder / BISECT_FILE, BisectPlan, limits.BISECT_PLAN_BYTES)
+
+
+def save_bisect_plan(run_folder: Path, plan: BisectPlan) -> None:
+    jsonfile.save(run_folder / BISECT_FILE, plan, limits.BISECT_PLAN_BYTES)
+
+
+# --------------------------------------------------------------------------------------------------
+# What an `explain` run sets out to answer. It is saved, so that the run can be resumed.
+
+
+EXPLAIN_FILE = "question.json"
+
+
+class Setting(msgspec.Struct, frozen=True):
+    name: str
+    kind: Literal["kernel", "kernel_args", "sysfs", "sysctl", "vm", "env", "work", "command"]
+    key: str = ""
+
+    def switched(self, side: Side, target: Side) -> Side:
+        """`side`, with this one setting as `target` has it."""
+        if self.kind == "kernel":
+            files = {role: getattr(target, role) for role in ("kernel", "initrd", "modules")}
+            return msgspec.structs.replace(side, **files)
+        if self.kind in ("work", "command"):
+            return msgspec.structs.replace(side, **{self.kind: getattr(target, self.kind)})
+        if self.kind == "kernel_args":
+            kept = [word for word in side.kernel_args if argument_name(word) != self.key]
+            added = [word for word in target.kernel_args if argument_name(word) == self.key]
+            return msgspec.structs.replace(side, kernel_args=(*kept, *added))
+        table = {key: value for key, value in getattr(side, self.kind).items() if key != self.key}
+        if self.key in getattr(target, self.kind):
+            table[self.key] = getattr(target, self.kind)[self.key]
+        return msgspec.structs.replace(side, **{self.kind: table})
+
+
+class ChangeToExplain(msgspec.Struct, frozen=True):
+    """A real difference of the other side from the baseline."""
+
+    benchmark: str
+    higher_is_better: bool
+    whole: tuple[float, float, float]  # the log of its ratio, the variance, the degrees of freedom
+
+
+class ExplainPlan(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    baseline: str
+    side: str
+    changes: list[ChangeToExplain]
+    start: Side
+    target: Side
+    backwards: bool  # the baseline is no longer installed, so we start from the other side
+    settings: list[Setting]
+    not_switched: list[str]
+    choices: tuple[
+        BenchOptions, ...
+    ] = ()  # of the runs that it explains, whose files hold any secrets
+
+    def with_first(self, count: int, name: str) -> Side:
+        """The starting side, with its first `count` settings switched."""
+        side = msgspec.structs.replace(self.start, name=name)
+        for setting in self.settings[:count]:
+            side = setting.switched(side, self.target)
+        return side

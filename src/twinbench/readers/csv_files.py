@@ -1,0 +1,152 @@
+"""Samples taken by hand, as a spreadsheet saves them."""
+
+import contextlib
+import csv
+import functools
+import io
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterator
+
+from twinbench.core import limits
+from twinbench.core.errors import BadValueError, TwinbenchError
+from twinbench.model import quantity, values
+from twinbench.readers.samples import FileSample, fail
+
+COLUMNS = ("side", "round", "benchmark", "value", "unit")
+_FORMULA = re.compile(r"'(?=[=+\-@\t\r'])")
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+
+_Rows = list[tuple[int, dict[str, str]]]  # each with its line
+
+
+class NoHeaderError(TwinbenchError):
+    """The file is no table of samples, though it may be another tool's output."""
+
+
+def parse(text: str, origin: str, *, needs_sides: bool = True) -> list[FileSample]:
+    delimiter, rows = _table(text, origin, COLUMNS if needs_sides else COLUMNS[1:])
+    if not rows:
+        fail(origin, 1, "there are no samples below the header", "Add one row for each sample.")
+    quantities = []
+    for line, row in rows:
+        try:
+            quantities.append(quantity.whole(row["value"]))
+        except BadValueError as error:
+            fail(origin, line, error.message, error.hint)
+    decimal = _decimal_mark(rows, quantities, delimiter, origin)
+    sides: dict[str, str] = {}
+    benchmarks: dict[str, str] = {}
+    samples = []
+    for (line, row), found in zip(rows, quantities, strict=True):
+        try:
+            side = _name(row["side"], sides) if "side" in row else ""
+            benchmark = _name(row["benchmark"], benchmarks)
+            number = values.integer(re.sub(r"[.,]0+$", "", row["round"]), 0, 1_000_000)
+            unit = values.label(row["unit"])
+            value = quantity.value(found, unit, decimal)
+            higher = _is_higher(row.get("better", ""))
+        except BadValueError as error:
+            fail(origin, line, error.message, error.hint)
+        if len(sides) > limits.SIDES or len(benchmarks) > limits.BENCHMARKS:
+            cause = f"there are over {limits.SIDES} sides or {limits.BENCHMARKS} benchmarks"
+            fail(origin, line, cause, "Check that each column is under its own heading.")
+        samples.append(FileSample(side, number, benchmark, value, unit, higher, line=line))
+    return samples
+
+
+def _name(cell: str, spellings: dict[str, str]) -> str:
+    """The name in a cell, as it was spelt the first time."""
+    name = values.label(_FORMULA.sub("", cell, count=1))
+    return spellings.setdefault(_folded(name), name)
+
+
+def _is_higher(cell: str) -> bool | None:
+    return values.choice(_folded(cell), ["higher", "lower"]) == "higher" if cell else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _folded(name: str) -> str:
+    """Equal for two spellings that only a slip of the keyboard tells apart."""
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".,")
+
+
+def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    for cells in reader:
+        yield reader.line_num, [cell.strip().strip("\ufeff\u200b") for cell in cells]
+
+
+def _table(text: str, origin: str, needed: tuple[str, ...]) -> tuple[str, _Rows]:
+    for delimiter in ",;\t|":
+        records = _records(text, delimiter)
+        if not (found := _header(records, needed)):
+            continue
+        line, header = found
+        if twice := [name for name in (*COLUMNS, "better") if header.count(name) > 1]:
+            fail(origin, line, f"two columns are named '{twice[0]}'", "Remove one.")
+        try:
+            return delimiter, list(_rows(records, header, origin))
+        except csv.Error as error:
+            fail(origin, 1, f"this is not CSV ({error})", "Save the sheet as 'CSV UTF-8'.")
+    raise NoHeaderError(
+        f"{origin}:1: no header row names the columns {', '.join(COLUMNS)}",
+        "Put those five names above the samples, in any order. Or give a benchmark tool's "
+        "JSON, or the output of `go test -bench`.",
+    )
+
+
+def _header(
+    records: Iterator[tuple[int, list[str]]], needed: tuple[str, ...]
+) -> tuple[int, list[str]] | None:
+    with contextlib.suppress(csv.Error):
+        for line, cells in itertools.islice(records, 101):
+            header = [cell.casefold() for cell in cells]
+            if set(needed) <= set(header):
+                return line, header
+    return None
+
+
+def _rows(
+    records: Iterator[tuple[int, list[str]]], header: list[str], origin: str
+) -> Iterator[tuple[int, dict[str, str]]]:
+    for line, cells in records:
+        if not any(cells) or [cell.casefold() for cell in cells] == header:
+            continue
+        if any(cells[len(header) :]):
+            cause = "the row has more cells than the header; is a comma in a number not quoted?"
+            fail(origin, line, cause, "Write decimals with a point, or separate cells with ';'.")
+        row = dict(zip(header, cells, strict=False))
+        if empty := [name for name in COLUMNS if name in header and not row.get(name)]:
+            fail(origin, line, f"the '{empty[0]}' cell is empty", "Fill it, or remove the row.")
+        # A Chinese input method types full-width digits.
+        yield line, row | {key: row[key].translate(_FULL_WIDTH) for key in ("round", "value")}
+
+
+def _decimal_mark(
+    rows: _Rows, quantities: list[quantity.Quantity], delimiter: str, origin: str
+) -> str:
+    """The mark that the values prove. Only where none does is `1.234` a question."""
+    proof: dict[str, tuple[int, str]] = {}
+    doubts = []
+    with_hundreds = set()
+    for (line, row), found in zip(rows, quantities, strict=True):
+        marks = quantity.decimal_marks(found.numeral)
+        measure = _folded(row["benchmark"]), _folded(row["unit"])
+        if len(marks) == 1:
+            proof.setdefault(marks[0], (line, found.text))
+        elif quantity.is_doubtful(found.numeral):
+            doubts.append((line, found.text, measure))
+        elif len(found.numeral) == 3:
+            with_hundreds.add(measure)
+    if len(proof) == 2:
+        (_, one), (line, other) = sorted(proof.values())
+        cause = f"'{other}' and '{one}' use different decimal marks"
+        fail(origin, line, cause, "Write all values the same way.")
+    for line, text, measure in [] if proof else doubts:
+        # Commas between the cells speak for a decimal point, unless 1.231 stands beside 981.
+        if delimiter != "," or "," in text or measure in with_hundreds:
+            doubt = quantity.doubt(text)
+            fail(origin, line, doubt.message, doubt.hint)
+    return next(iter(proof), ".")

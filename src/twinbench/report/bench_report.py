@@ -1,0 +1,113 @@
+"""What `bench` adds to its comparison: the author's results, and advice before an upgrade."""
+
+import math
+from collections.abc import Iterator
+
+from twinbench import backends
+from twinbench.core import privacy
+from twinbench.model.options import MIN_ROUNDS
+from twinbench.report import advice, comparison_parts, sections, wording
+from twinbench.report.comparison import ComparisonReport, Measurement
+from twinbench.report.parts import Heading, Notice, Part, Sentence, Suggested, Table, View, only
+from twinbench.report.warnings import WarningKind
+from twinbench.results import pooling
+from twinbench.results.pooling import Results
+from twinbench.results.run import Run
+from twinbench.store.workspace import Workspace
+from twinbench.work import copies
+
+# --------------------------------------------------------------------------------------------------
+# What `bench` adds to its comparison: the author's results, and advice before an upgrade.
+
+
+_WORTH_FINDING = 0.12  # the smallest of the changes that upgrades are known for
+
+
+def report_parts(
+    found: ComparisonReport, run: Run, way_back: str, author: ComparisonReport | None
+) -> Iterator[Part]:
+    """With `way_back`, the run may be a baseline that cannot be measured again."""
+    closing, table = list(_beside(author, found)) if author else [], None
+    steps = list(sections.next_steps(found.next_steps, advice.compare_command(run)))
+    if way_back:
+        side = next(side for side in found.sides if run.plan.id in side.runs)
+        kind = backends.named(run.plan.sides[0].backend).fields
+        upgraded = any(item.field == kind.version for item in found.differences)
+        if len(side.runs) > 1 or (len(found.runs_used) > 1 and not upgraded):
+            closing.append(
+                Sentence(f"The {kind.product} version has not changed since an earlier run.")
+            )
+        own = [item for item in found.measurements if item.side == side.name]
+        rows = [["benchmark", side.name, "better", "smallest change that it is likely to detect"]]
+        rows += ([*comparison_parts.values(m), _reach(m)] for m in own)
+        again = (
+            Sentence("For a second session, restart Windows and run:"),
+            Suggested([advice.repeat_command(run)]),
+        )
+        if found.comparisons:
+            steps += only(View.MORE_ADVICE, *again, Heading("As a baseline"), Table(rows))
+        else:
+            table, steps = rows, only(View.ADVICE, *again)
+        steps.append(Sentence(way_back, shown=View.ADVICE))
+    yield from () if author else _too_coarse(found, run)
+    yield from comparison_parts.report_parts(found, table, closing + steps)
+
+
+def _reach(item: Measurement) -> str:
+    if item.detectable:
+        return f"{item.detectable - 1:.0%}"
+    if sum(map(bool, item.rounds)) < MIN_ROUNDS:
+        return f"none, with under {MIN_ROUNDS} rounds"
+    return "no percentage, since it is zero at times"
+
+
+def _too_coarse(found: ComparisonReport, run: Run) -> Iterator[Part]:
+    items = found.measurements
+    coarse = [
+        item for item in items if item.min and (item.detectable or math.inf) > 1 + _WORTH_FINDING
+    ]
+    if len(found.sides) == 1 and not found.hosts and 2 * len(coarse) > len(items):
+        rows = wording.counted(len(items), "row")
+        alert = WarningKind.COARSE_BASELINE(
+            change=_WORTH_FINDING, count=len(coarse), rows=rows, run=run.plan.id
+        )
+        yield Notice(alert.fact, alert.remedy, True, shown=View.ADVICE)
+        yield Suggested([advice.resume_command(run, *advice.longer(run))], shown=View.ADVICE)
+
+
+def _beside(author: ComparisonReport, own: ComparisonReport) -> Iterator[Part]:
+    """Sides are matched by their order, since two machines name them differently."""
+
+    def verdicts(found: ComparisonReport, place: int) -> dict[str, str]:
+        names = [side.name for side in found.sides[place : place + 1]]
+        rows = (row for row in found.comparisons if row.side in names)
+        return {row.benchmark: wording.verdict(row, found.threshold) for row in rows}
+
+    if not author.comparisons:
+        yield Heading("The author measured one side, so there are no ratios. The author's figures:")
+        yield Table(comparison_parts.table_of(author))
+        return
+    for place, side in enumerate(author.sides[1:], 1):
+        theirs, yours = verdicts(author, place), verdicts(own, place)
+        rows = ([name, said, yours.get(name, "not compared yet")] for name, said in theirs.items())
+        yield Heading(
+            f"The author's ratios beside yours: {side.name} against {author.sides[0].name}"
+        )
+        yield Table([["benchmark", "the author's", "yours"], *rows])
+
+
+# --------------------------------------------------------------------------------------------------
+# Which files were edited between two runs in one folder.
+#
+# A run does not record the names of the user's files, since it gets shared. The store has them.
+
+
+def edited_file_notes(results: Results, workspace: Workspace) -> Iterator[str]:
+    for side in results.sides[1:]:
+        baseline = results.sides[0]
+        before, after = baseline.settings, side.settings
+        if before and after and before.work and after.work and pooling.is_edit(before, after):
+            is_later = not side.runs & baseline.runs
+            if is_later and (names := copies.changed_files(before.work, after.work, workspace)):
+                listed = privacy.printable(wording.listed(names))
+                yield f"Edited from '{baseline.name}' to '{side.name}': {listed}."

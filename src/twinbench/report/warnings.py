@@ -1,0 +1,127 @@
+"""Every warning that a report can carry. `checks.py` finds out which of them hold."""
+
+import enum
+from typing import Literal
+
+import msgspec
+
+# An alert comes before the conclusion. A detail is left out of the brief text.
+Weight = Literal["alert", "warning", "detail"]
+
+
+class ReportWarning(msgspec.Struct, frozen=True):
+    kind: str  # the name of its `Kind`, in lower case
+    weight: Weight
+    fact: str  # for every reader
+    remedy: str  # for whoever measured
+
+    def __str__(self) -> str:
+        return f"{self.fact} {self.remedy}".rstrip()
+
+    def on(self, hosts: str) -> "ReportWarning":
+        return msgspec.structs.replace(self, fact=f"On {hosts}: {self.fact}")
+
+
+class WarningKind(enum.Enum):
+    """Each is a fact, its remedy and its weight. Calling one fills in the blanks."""
+
+    FORCED = "FORCED, so these sides are not like for like: {reasons}.", "", "alert"
+    MACHINE_CHANGED = (
+        "The machine itself changed between '{baseline}' and '{side}': {figures}. Nothing that "
+        "this could explain is claimed.",
+        "Measure again with the machine in the same state, and otherwise idle.",
+        "alert",
+    )
+    COARSE_BASELINE = (
+        "As a baseline, run {run} is too coarse to show a change of {change:.0%} in {count} of "
+        "its {rows}, and it cannot be measured again after an upgrade.",
+        "Close other programs, and improve it now:",
+        "alert",
+    )
+    MEASURED_APART = (
+        "The sides were measured at different times, which can show a change, not what caused it.",
+        "Interleave them with --sides, or let `explain` switch settings one by one.",
+        "detail",
+    )
+    NOT_INTERLEAVED = (
+        "The sides were not interleaved, so a drift of the machine's speed counts as a change.",
+        "Confirm it with `bench --sides`.",
+    )
+    OTHER_HOSTS = (
+        "The sides were measured on different hosts.",
+        "Measure both on one machine to learn about anything but the machines.",
+    )
+    NO_HOST_RECORD = (
+        "{sides_were} measured by a twinbench that kept no record of the host's load and speed, "
+        "so a change in the machine itself cannot be checked.",
+        "Measure again if you can.",
+    )
+    OTHER_CONTROLS = (
+        "The runs timed different controls, so a change in the host's own speed cannot be checked.",
+        "Use one version of twinbench and of Python for all sides.",
+    )
+    BUSY_HOST = (
+        "Side '{side}' was measured on a busy host: other programs kept {load:.1f} of its "
+        "{processors} processors busy.",
+        "Close them, and measure again.",
+    )
+    ONE_SITTING = (
+        "{sides_were} measured in only one session, and a machine's speed drifts by the hour.",
+        "Restart the machine, measure again, and compare the runs together.",
+        "detail",
+    )
+    ON_BATTERY = "{sides_were} measured on battery.", "Plug the machine in and measure again."
+    BACKEND_REMARK = "{sides_were} {remark}", "Use a host with working KVM."
+    BACKEND_NOTE = "The backend warned: {note}", "Check that this does not bear on the sides."
+    NOT_ENFORCED = "The backend did not enforce {keys}.", "If that matters, use one that does."
+    HASTY_FIRST_TOUCH = (
+        "The sides differ in their page reporting order, and c/memcpy-first-touch rests too "
+        "briefly for all freed pages to be reported.",
+        "To measure page reporting, use --suite page-reporting.",
+    )
+    WRONG_CLOCK = (
+        "On side '{side}' {problem}. Its times may be wrong by as much, "
+        "and no verdict rests on that.",
+        "Keep the machine awake, and measure again.",
+    )
+    FAILED_SAMPLES = (
+        "{rows} on '{side}' failed {count} time(s): {error}.",
+        "The output is in the run's boots/*.log.",
+    )
+    FAILED_SAMPLES_IN_FILE = FAILED_SAMPLES[0], "Measure it again."
+    ASSUMED_DIRECTION = (
+        "It is not known which way is better for the unit '{unit}', so a change in {rows} gets no "
+        "verdict. Its interval is worded as if {better} were better.",
+        "To set the direction, write 'better: higher' or 'better: lower' in the suite.",
+    )
+    ASSUMED_DIRECTION_IN_FILE = (
+        ASSUMED_DIRECTION[0],
+        "To set the direction, add a column 'better' with higher or lower to a CSV file, or a "
+        "line such as 'Unit {unit} better=higher' to Go's text.",
+    )
+    FAR_ROUND = (
+        "A whole round is far from the others in {rows}. Nothing was dropped.",
+        "Close other programs and add rounds.",
+    )
+    MISREAD = (
+        "Do not trust {wrong.row}: in run {run}, {wrong.cause}.",
+        "Measure it again, or copy the numbers from boots/*.log into a file for --samples.",
+    )
+    DAMAGED_LINES = (
+        "In run {run}, {count} line(s) of samples were damaged or cut off, and skipped.",
+        "Resuming the run takes what is missing.",
+    )
+    LATEST_LEFT_OUT = "The latest run, {run}, is left out: {why}", ""
+    ONE_SIDED_HOSTS = "Only one side was measured on {hosts}.", "Measure the other one there too."
+    HOSTS_LEFT_OUT = (
+        "The combined ratio of {rows} leaves out {hosts}: too few rounds, or a machine that "
+        "changed.",
+        "Measure again there.",
+    )
+
+    def __init__(self, fact: str, remedy: str, weight: Weight = "warning") -> None:
+        self._texts, self._weight = (fact, remedy), weight
+
+    def __call__(self, **blanks: object) -> ReportWarning:
+        fact, remedy = (text.format(**blanks) for text in self._texts)
+        return ReportWarning(self.name.lower(), self._weight, fact, remedy)

@@ -1,0 +1,355 @@
+"""`explain`: finding the setting behind a difference, by switching settings and measuring again.
+
+Settings are switched one on top of another, so their effects multiply up to the whole. The search
+only raises suspicions. Each suspect is then measured anew, and only that result is reported: a
+first result that was picked for being large is too large on average.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from twinbench.backends.base import Upgradable
+from twinbench.building import build
+from twinbench.core.errors import TwinbenchError
+from twinbench.measure import lifetime, secret_values
+from twinbench.measure.sampler import Sampler, UnfinishedError
+from twinbench.measure.schedule import CostModel
+from twinbench.measure.testbed import Testbed
+from twinbench.model import jsonfile, run_data, search_plans, sides, vm
+from twinbench.model.options import BenchOptions, Budget, Limits
+from twinbench.model.search_plans import ChangeToExplain, ExplainPlan, Setting
+from twinbench.model.sides import Side, argument_name
+from twinbench.results import choosing, comparable, differences, judging
+from twinbench.results import run as runs_on_disk
+from twinbench.results.pooling import SideResults
+from twinbench.results.run import Run
+from twinbench.search import steps
+from twinbench.search.steps import InterimAnalysis, SearchStep
+from twinbench.stats import bisection, verdict
+from twinbench.stats.estimates import Estimate
+from twinbench.store.workspace import Workspace
+
+# --------------------------------------------------------------------------------------------------
+# Which of the things that differ between two sides can be switched on this machine.
+
+
+_HOST_FIELDS = (
+    "host.id",
+    "host.os",
+    "host.cpu",
+    "host.power",
+    "host.power_plan",
+    "host.power_mode",
+    "host.battery_saver",
+    "cpu.microcode",
+)
+
+
+def plan_switches(
+    baseline: SideResults, side: SideResults, changes: list[ChangeToExplain], testbed: Testbed
+) -> ExplainPlan:
+    start = next(
+        (measured for measured in (baseline, side) if _is_installed(measured, testbed)), None
+    )
+    if start is None:
+        raise TwinbenchError(
+            "neither side is what this machine runs now",
+            "Run `explain` where one of them was measured, before changing that system again.",
+        )
+    other = side if start is baseline else baseline
+    assert start.settings and other.settings
+    fields = dict.fromkeys((*baseline.fields.of_host, *side.fields.of_host, *_HOST_FIELDS))
+    not_switched = [
+        f"{field} ({baseline.shown(field)} to {side.shown(field)})"
+        for field in fields
+        if differences.fact_differs(field, [baseline, side])
+    ]
+    target = _imitation(start, other, testbed, not_switched)
+    backwards = start is side
+    named = list(_settings(start.settings, target, start.settings if backwards else target))
+    return ExplainPlan(
+        baseline=baseline.name,
+        side=side.name,
+        changes=changes,
+        start=start.settings,
+        target=target,
+        backwards=backwards,
+        settings=named,
+        not_switched=not_switched,
+    )
+
+
+def _is_installed(measured: SideResults, testbed: Testbed) -> bool:
+    assert measured.settings
+    try:
+        testbed.kernels.supply(measured.settings)
+        now = testbed.system(measured.settings)
+    except TwinbenchError:
+        if measured.fixed:
+            return False
+        raise
+    boots = measured.boots.values()
+    return not any(comparable.changed_field(measured.settings, b.fingerprint, now) for b in boots)
+
+
+def _imitation(
+    start: SideResults, other: SideResults, testbed: Testbed, not_switched: list[str]
+) -> Side:
+    """Returns the settings that bring the installed side as close as possible to the other one."""
+    here, there = start.settings, other.settings
+    assert here and there
+    backend = testbed.backend(here.backend)
+    if here.backend != there.backend or here.vm_current != there.vm_current:
+        not_switched.append("the backend or --vm current, and with it the kernel and VM settings")
+        return msgspec.structs.replace(here, env=there.env, work=there.work, command=there.command)
+    loose = {key for key in here.vm | there.vm if key not in backend.enforces}
+    settings = {key: value for key, value in there.vm.items() if key not in loose}
+    settings |= {key: value for key, value in here.vm.items() if key in loose}
+    target = msgspec.structs.replace(there, vm=settings)
+    if _is_installed(other, testbed):
+        return target
+    if not there.kernel and start.facts("kernel.release") != other.facts("kernel.release"):
+        target = _with_kept_kernel(target, start, other, testbed, not_switched)
+    sysfs = {
+        path: other.facts(field)[-1]
+        for path, field in run_data.SYSFS_FIELDS.items()
+        if start.facts(field) and other.facts(field) and start.facts(field) != other.facts(field)
+    }
+    if "sysfs" in backend.honours:
+        target = msgspec.structs.replace(target, sysfs=sysfs | target.sysfs)
+    else:
+        not_switched += sysfs
+    may_boot = "kernel_args" in backend.honours and not here.vm_current
+    return _with_system_arguments(target, start, other, may_boot, not_switched)
+
+
+def _with_kept_kernel(
+    target: Side, start: SideResults, other: SideResults, testbed: Testbed, not_switched: list[str]
+) -> Side:
+    versions, why = other.facts(other.fields.version), ""
+    backend = testbed.backend(target.backend)
+    if versions and isinstance(backend, Upgradable) and not target.vm_current:
+        try:
+            name = backend.version_kernel.format(versions[0])
+            return msgspec.structs.replace(target, **testbed.kernels.pin(name, Path(), ""))
+        except TwinbenchError as error:
+            why = f": {error.message}. {error.hint}"
+    not_switched.append(f"the kernel {other.shown('kernel.release')}{why}")
+    return target
+
+
+def _with_system_arguments(
+    target: Side, start: SideResults, other: SideResults, may_boot: bool, not_switched: list[str]
+) -> Side:
+    """An argument that the system adds can be overridden by a later one, but never removed."""
+    assert start.settings
+    typed = {argument_name(word) for word in (*start.settings.kernel_args, *target.kernel_args)}
+    added = []
+    for item in differences.between([start, other]):
+        field = run_data.argument_field(item.name)
+        is_covered = item.name in typed or field in ("cpu.count", *run_data.SYSFS_FIELDS.values())
+        if item.kind != "argument" or item.effective or is_covered:
+            continue
+        wanted = item.values[1]
+        if (
+            may_boot
+            and len(wanted) == 1
+            and "=" in wanted[0]
+            and sides.is_kernel_argument(wanted[0])
+        ):
+            added.append(wanted[0])
+        else:
+            not_switched.append(f"the system's own kernel argument {item.name}")
+    return msgspec.structs.replace(target, kernel_args=(*target.kernel_args, *added))
+
+
+def _settings(start: Side, target: Side, shown: Side) -> Iterator[Setting]:
+    """The kernel comes first. Each is named as the side that is not the baseline has it."""
+    hashes = [{role: f.sha256 for role, f in s.boot_files().items()} for s in (start, target)]
+    if hashes[0] != hashes[1]:
+        yield Setting("kernel", "kernel")
+    tables = [differences.arguments(side.kernel_args) for side in (start, target, shown)]
+    for key in tables[1] | tables[0]:
+        if tables[0].get(key) != tables[1].get(key):
+            words = tables[2].get(key) or ("without", *(tables[0].get(key) or tables[1][key]))
+            yield Setting(" ".join(words), "kernel_args", key)
+    if len({side.work.content if side.work else None for side in (start, target)}) > 1:
+        yield Setting(f"work={shown.work.name if shown.work else '(default)'}", "work")
+    if start.command != target.command:
+        yield Setting("the command", "command")
+    for kind in ("sysfs", "sysctl", "vm", "env"):
+        one, other, named = (getattr(side, kind) for side in (start, target, shown))
+        for key in other | one:
+            if one.get(key) != other.get(key):
+                label = key if kind == "sysfs" else f"{kind}.{key}"
+                value = vm.show(named[key]) if key in named else "(default)"
+                yield Setting(f"{label}={value}", kind, key)
+
+
+# --------------------------------------------------------------------------------------------------
+# `explain`: finding the setting behind a difference, by switching settings and measuring again.
+
+
+ONE_BY_ONE = 4  # settings; up to here, bisecting saves no boots
+
+Effects = dict[tuple[int, str], Estimate]  # by the setting's index and the row
+Found = tuple[ExplainPlan, Effects, Run | None]  # there is no run if nothing could be switched
+# looks(title, counts, open_rows, steps_left): as `Step.looks`, with this many settings switched.
+InterimAnalyses = Callable[[str, Sequence[int], list[str], int], Iterator[InterimAnalysis]]
+
+
+def search(
+    count: int, wholes: dict[str, float], threshold: float, interim_analyses: InterimAnalyses
+) -> Effects:
+    """The real effect of each setting. `wholes` are the rows' changes, in logs."""
+    edge = verdict.band(threshold)
+
+    def is_suspect(row: str, effect: Estimate) -> bool:
+        return abs(effect.value) >= min(max(edge, abs(wholes[row]) / 4), edge + effect.reach())
+
+    def narrow(low: int, high: int, rows: list[str]) -> dict[int, list[str]]:
+        """The rows for which each setting in this range is a suspect."""
+        if high - low == 1:
+            return {low: rows}
+        cuts = range(low, high + 1) if high - low <= ONE_BY_ONE else (low, (low + high) // 2, high)
+        first_looks, waiting = [], list(rows)
+        steps_left = 2 + int(math.log2(high - low))
+        for analysis in interim_analyses(f"search {low + 1}-{high}", cuts, waiting, steps_left):
+            waiting.remove(analysis.row)
+            first_looks += [analysis] if analysis.is_usable else []
+        found: dict[int, list[str]] = {}
+        for at, (one, other) in enumerate(itertools.pairwise(cuts)):
+            if suspects := [s.row for s in first_looks if is_suspect(s.row, s.change(at, at + 1))]:
+                found |= narrow(one, other, suspects)
+        return found
+
+    suspects = narrow(0, count, list(wholes)) if count else {}
+    # The suspects divide the error rate among them, and so do the looks at each.
+    rate = verdict.ERROR_RATE / max(sum(map(len, suspects.values())), 1)
+    effects: Effects = {}
+    for done, (index, rows) in enumerate(suspects.items()):
+        for analysis in interim_analyses(
+            f"confirm {index + 1}", (index, index + 1), rows, len(suspects) - done
+        ):
+            if analysis.is_usable:
+                effect = analysis.change()
+                said = bisection.judge(effect, threshold, rate * analysis.share)
+                if said == "real":
+                    effects[index, analysis.row] = effect
+                if said != "unsure" or bisection.is_slight(effect, threshold):
+                    rows.remove(analysis.row)
+    return effects
+
+
+def _plan(runs: list[Run], options: BenchOptions, budget: Budget, testbed: Testbed) -> ExplainPlan:
+    results = choosing.from_runs(runs, options.only)
+    if results.hosts:
+        raise TwinbenchError(
+            f"these runs are from {len(results.hosts)} hosts, and `explain` measures on one",
+            "Run it on one of those hosts, and name only that host's runs.",
+        )
+    if len(results.sides) != 2:
+        raise TwinbenchError(
+            f"`explain` needs exactly two sides, and these runs have {len(results.sides)}",
+            "Name one two-sided run, or a before run and an after run with --run twice.",
+        )
+    baseline, side = results.sides
+    real = [row for row in judging.judge(results, budget.threshold) if row.verdict in verdict.REAL]
+    changes = [
+        ChangeToExplain(row.metric.name, row.metric.higher_is_better, row.estimate)
+        for row in real
+        if row.estimate
+    ]
+    if zeros := [row.metric.name for row in real if not row.estimate]:
+        note = f"Left out, since a zero has no ratio to divide among causes: {', '.join(zeros)}"
+        testbed.workspace.reporter.note(note)
+    if not changes:
+        raise TwinbenchError(
+            "no benchmark shows a real difference between these sides, so there is none to explain",
+            "If rows are unsure, settle them first. The report of those runs gives the command.",
+        )
+    plan = plan_switches(baseline, side, changes, testbed)
+    testbed.workspace.reporter.note(_describe(plan))
+    if plan.settings:
+        testbed.kernels.supply(plan.target)
+    return msgspec.structs.replace(plan, choices=tuple(run.plan.options for run in runs))
+
+
+def _describe(plan: ExplainPlan) -> str:
+    how = "one by one" if len(plan.settings) <= ONE_BY_ONE else "by halves"
+    lines = [
+        f"Plan: explain {', '.join(change.benchmark for change in plan.changes)}.",
+        f"Starting from '{plan.side if plan.backwards else plan.baseline}', switch {how}: "
+        f"{', '.join(setting.name for setting in plan.settings) or 'nothing'}.",
+    ]
+    return "\n".join([*lines, *(f"Cannot be switched: {item}" for item in plan.not_switched)])
+
+
+def start(
+    runs: list[Run], options: BenchOptions, limits: Limits, results: Path, workspace: Workspace
+) -> Found:
+    locked, budget = runs[-1].lock, limits.over(steps.USUAL_BUDGET)
+    if workspace.is_dry:
+        with workspace.throwaway(workspace.reporter) as spare:
+            _plan(runs, options, budget, Testbed(spare, locked.manifest))
+        names = ", ".join(run.plan.id for run in runs)
+        workspace.stop_dry_run(f"switch the settings that differ in {names}")
+    lifetime.check_ready(results, workspace)
+    testbed = Testbed(workspace, locked.manifest)
+    plan = _plan(runs, options, budget, testbed)
+    if not plan.settings:
+        return plan, {}, None
+    build.build_locked(locked, workspace)
+    by_row = {row: item for run in runs for row, item in run.suite.by_row().items()}
+    benchmarks = {by_row[c.benchmark].name for c in plan.changes}
+    whole = tuple({item.name: item for item in by_row.values()}.values())
+    picked = tuple(item for item in whole if item.name in benchmarks)
+    suite = msgspec.structs.replace(runs[-1].suite, benchmarks=picked, picked_from=whole)
+    run_plan = runs_on_disk.new_plan(kind="explain", sides=(), budget=budget, options=options)
+    held, saved = [plan.start, plan.target], {search_plans.EXPLAIN_FILE: jsonfile.encode(plan)}
+    secret_values.read_files_of(plan.choices, [*held, *whole])
+    testbed.admit(locked, held, whole)
+    with lifetime.begun(results, run_plan, locked, suite, testbed, held, saved) as run:
+        return finish(run, plan, testbed)
+
+
+def go_on(run: Run, asked: BenchOptions, limits: Limits, workspace: Workspace) -> Found:
+    plan, budget = _saved_plan(run), steps.longer_budget(limits, run)
+    secret_values.read_files_of(plan.choices, [plan.start, plan.target, *run.suite.picked_from])
+    with lifetime.resumed(run, [plan.start, plan.target], asked, budget, workspace) as testbed:
+        return finish(run, plan, testbed)
+
+
+def _saved_plan(run: Run) -> ExplainPlan:
+    lifetime.require_kind(run, "explain")
+    return jsonfile.load(run.folder / search_plans.EXPLAIN_FILE, ExplainPlan)
+
+
+def recorded(run: Run) -> Found | None:
+    """What a run found, from its samples alone. Returns None if it is unfinished."""
+    try:
+        return finish(run, _saved_plan(run), None)
+    except UnfinishedError:
+        return None
+
+
+def finish(run: Run, plan: ExplainPlan, testbed: Testbed | None) -> Found:
+    def interim_analyses(
+        title: str, counts: Sequence[int], rows: list[str], left: int
+    ) -> Iterator[InterimAnalysis]:
+        sides = [plan.with_first(count, f"{title}: {count} switched") for count in counts]
+
+        def enter_sides(_: object) -> None:
+            if new := [side for side in sides if side not in run.plan.sides]:
+                run.update_plan(sides=(*run.plan.sides, *new))
+
+        costs = CostModel(run, [side.name for side in sides])
+        return SearchStep(sampler, costs, left, enter_sides).interim_analyses(rows)
+
+    wholes = {change.benchmark: change.whole[0] for change in plan.changes}
+    with Sampler(run, testbed).working([plan.start, plan.target]) as sampler:
+        return plan, search(len(plan.settings), wholes, run.plan.threshold, interim_analyses), run

@@ -1,1 +1,0 @@
-"""Listing a folder of the user's: what is taken from it, and what is left out."""

@@ -1,1 +1,0 @@
-"""Reading a repository with the user's own git, for `sources/commits.py`."""

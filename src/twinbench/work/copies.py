@@ -1,0 +1,316 @@
+"""Packing a folder of work into one tar in the store. The folder itself is only ever read."""
+
+import contextlib
+import hashlib
+import os
+import posixpath
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from twinbench.core import files, limits, privacy, process, tar
+from twinbench.core.errors import ArchiveError, TwinbenchError
+from twinbench.core.home import Home
+from twinbench.core.tar import Kind
+from twinbench.model import FORMAT, jsonfile
+from twinbench.model.sides import Side, SideRequest
+from twinbench.model.suite import Benchmark
+from twinbench.model.work import Work
+from twinbench.store.workspace import Workspace
+from twinbench.work import secret_files
+from twinbench.work.archive import (
+    Archive,
+    Head,
+    LineEnds,
+    check_count,
+    check_sizes,
+    describe_outward,
+    file_mode,
+    folders,
+    pieces,
+)
+from twinbench.work.folder import FolderEntry, describe_left_out, walk
+
+# --------------------------------------------------------------------------------------------------
+# The copies of work in the store: what they hold, and what must not be published from them.
+
+
+# A repository's own settings could name a program for git to run as its file system monitor.
+_GIT_IGNORED = (
+    "git -c core.fsmonitor= -c core.longpaths=true "
+    "ls-files -z --others --ignored --exclude-standard"
+)
+
+# The record of a copy may name every file in it.
+_ORIGIN_BYTES = limits.WORK_ENTRIES * limits.PATH_BYTES
+
+
+class CopyOrigin(msgspec.Struct, kw_only=True):
+    """What only the host knew when it made a copy. It holds paths, so it stays in the home."""
+
+    format: int = FORMAT
+    ignored: list[str] | None = None  # by git; None if git could not say
+    used_in: list[str] = []  # the current folder of each command that made the copy
+
+
+def origin_path(sha256: str, home: Home) -> Path:
+    return home.root / "works" / f"{sha256}.json"
+
+
+def origin(sha256: str, home: Home) -> CopyOrigin:
+    path = origin_path(sha256, home)
+    return jsonfile.load(path, CopyOrigin, _ORIGIN_BYTES) if path.exists() else CopyOrigin()
+
+
+def record(sha256: str, folder: str, names: Iterable[str], home: Home) -> None:
+    record_ignored(sha256, _ask_git(folder, set(names)), home)
+
+
+def record_ignored(sha256: str, ignored: list[str] | None, home: Home) -> None:
+    """For a caller that already knows which of the copy's files git ignores."""
+    used_in = sorted({*origin(sha256, home).used_in, _readable(os.getcwd())})
+    path = origin_path(sha256, home)
+    path.parent.mkdir(exist_ok=True)
+    jsonfile.save(path, CopyOrigin(ignored=ignored, used_in=used_in), _ORIGIN_BYTES)
+
+
+def _ask_git(top: str, names: set[str]) -> list[str] | None:
+    """Git also knows the rules from outside the folder, and which files are tracked after all."""
+    folders = {folder for name in names for folder in _folders_above(name)}
+    ignored: set[str] = set()
+    nested = (f for f in folders if os.path.lexists(files.long_path(Path(top, f, ".git"))))
+    for folder in {"", *nested}:
+        try:
+            said = process.run(_GIT_IGNORED.split(), hint="", cwd=Path(top, folder))
+        except TwinbenchError:  # there is no git, or no repository
+            return None
+        ignored.update(posixpath.join(folder, name) for name in said.split("\0") if name)
+    # Git names an ignored repository as a folder, and does not look into it.
+    return sorted(
+        name
+        for name in map(_readable, names)
+        if name in ignored or any(f"{folder}/" in ignored for folder in _folders_above(name))
+    )
+
+
+def _readable(name: str) -> str:
+    """JSON cannot hold a name that is not UTF-8."""
+    return tar.encode(name).decode(errors="replace")
+
+
+def _folders_above(name: str) -> list[str]:
+    """From the top, whose name is empty, down to the file's own folder."""
+    parts = name.split("/")
+    return ["/".join(parts[:depth]) for depth in range(len(parts))]
+
+
+def contents(sha256: str, workspace: Workspace) -> dict[str, str]:
+    """Each file and link of a copy, with the reason why it is private, or with ""."""
+    found: dict[str, str] = {}
+    rules: dict[str, str] = {}  # the text of each .gitignore, by its folder
+    path = workspace.store.path(sha256)
+    with path.open("rb") as file:
+        for member in tar.scan(file, 0, path.stat().st_size):
+            name = member.name.removeprefix("./")
+            if member.kind is Kind.FOLDER:
+                continue
+            file.seek(member.offset)
+            folder, last = posixpath.split(name)
+            most = limits.YAML_BYTES if last == ".gitignore" else secret_files.HEAD_BYTES
+            head = file.read(min(member.size, most))
+            is_secret = member.kind is Kind.FILE and secret_files.secret_part(name, head)
+            found[name] = "secrets" if is_secret else ""
+            if last == ".gitignore":
+                rules[folder] = head.decode("utf-8-sig", "replace")
+    ignored = origin(sha256, workspace.home).ignored
+    for name in _ignored_by(rules, found) if ignored is None else ignored:
+        found[name] = found.get(name) or "ignored by git"
+    return found
+
+
+def _ignored_by(rules: dict[str, str], names: Iterable[str]) -> list[str]:
+    import pathspec  # slow to import
+
+    specs = {folder: pathspec.GitIgnoreSpec([]) for folder in rules}
+    for folder, text in rules.items():
+        for line in text.splitlines():
+            with contextlib.suppress(ValueError):  # git, too, passes over a bad pattern
+                specs[folder] += pathspec.GitIgnoreSpec.from_lines([line])
+
+    def is_ignored(name: str) -> bool:
+        deepest_first = (folder for folder in reversed(_folders_above(name)) if folder in specs)
+        answers = (specs[f].check_file(name[len(f) :].lstrip("/")).include for f in deepest_first)
+        return next((answer for answer in answers if answer is not None), False)
+
+    return list(filter(is_ignored, names))
+
+
+def changed_files(before: Work, after: Work, workspace: Workspace) -> list[str] | None:
+    """The files and links that were added, removed or changed. None if a copy is not stored."""
+    store = workspace.store
+    if not (store.has(before.sha256) and store.has(after.sha256)):
+        return None
+    old, new = (_states(store.path(work.sha256)) for work in (before, after))
+    return sorted(_readable(name) for name in old | new if old.get(name) != new.get(name))
+
+
+def _states(path: Path) -> dict[str, tuple[int, str, bytes]]:
+    """The mode, link and hash of everything in a copy but its folders."""
+    found: dict[str, tuple[int, str, bytes]] = {}
+    with path.open("rb") as file:
+        for member in tar.scan(file, 0, path.stat().st_size):
+            name, target = member.name.removeprefix("./"), member.link.removeprefix("./")
+            if member.kind is Kind.HARD_LINK and target in found:
+                found[name] = found[target]
+            elif member.kind is not Kind.FOLDER:
+                file.seek(member.offset)
+                digest = hashlib.sha256()
+                for piece in pieces(file, member.size):
+                    digest.update(piece)
+                found[name] = member.mode, member.link, digest.digest()
+    return found
+
+
+def stored(home: Home) -> list[Path]:
+    """A copy is known by the record of its origin, or by the time that its first file was given."""
+
+    def is_copy(path: Path) -> bool:
+        if origin_path(path.name, home).exists():
+            return True
+        with contextlib.suppress(ArchiveError, ValueError), path.open("rb") as file:
+            for first in tar.scan(file, 0, path.stat().st_size):
+                file.seek(first.offset - tar.BLOCK + 136)
+                rank = int(file.read(11), 8) - tar.MTIME
+                return first.name.startswith("./") and 0 < rank <= 2 * limits.WORK_ENTRIES
+        return False
+
+    return list(filter(is_copy, files.matching(home.store, r"[0-9a-f]{64}")))
+
+
+# --------------------------------------------------------------------------------------------------
+# Packing a folder of work into one tar in the store. The folder itself is only ever read.
+
+
+class WorkPacker:
+    """Reads each folder once, so that all who name it get the same copy."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._packed: dict[str, Work] = {}
+
+    def pack(self, folder: Path, earlier: Work | None = None) -> Work:
+        """`earlier` is a run's copy of the folder. It stays in use for as long as it is stored."""
+        store, reporter = self._workspace.store, self._workspace.reporter
+        if earlier and earlier.name == name_of(folder) and store.has(earlier.sha256):
+            return earlier
+        real = os.path.realpath(folder)
+        if real not in self._packed:
+            entries = listed(folder, self._workspace)
+            members = _with_folders_last(real, entries)
+            archive = Archive(entry.status.st_mtime_ns for entry in members)
+            with reporter.progress(f"Packing {name_of(folder)}", None, ""):
+                sha256, _ = store.add(_chunks(archive, members))
+            taken = (entry.name for entry in entries if entry.kind is not Kind.FOLDER)
+            record(sha256, real, taken, self._workspace.home)
+            if note := archive.describe_scripts(str(folder)):
+                reporter.note(note)
+            count = count_files(entries)
+            self._packed[real] = Work(name_of(folder), sha256, archive.content.hexdigest(), count)
+        return self._packed[real]
+
+    def work_of(self, side: SideRequest, earlier: Work | None = None) -> Work | None:
+        return self.pack(side.work, earlier) if isinstance(side.work, Path) else side.work
+
+    def benchmark(
+        self, item: Benchmark, sides: Sequence[Side | SideRequest] = (), earlier: Work | None = None
+    ) -> Benchmark:
+        """The benchmark as a run records it. Where every side has work, it needs none."""
+        if sides and all(side.work for side in sides):
+            return msgspec.structs.replace(item, work=None, work_folder=None)
+        work = self.pack(item.work_folder, earlier) if item.work_folder else item.work
+        return msgspec.structs.replace(item, work=work, work_folder=None)
+
+
+def require_stored(works: Iterable[Work], workspace: Workspace) -> None:
+    for work in works:
+        if not workspace.store.has(work.sha256):
+            raise TwinbenchError(
+                f"the run's copy of the folder '{work.name}' is not in {workspace.home.store}",
+                "Use the TWINBENCH_HOME that the run was made with, or start a new run. "
+                "`bench` also takes the unchanged folder as --work.",
+            )
+
+
+def name_of(folder: Path) -> str:
+    return as_label(os.path.basename(os.path.abspath(folder)))
+
+
+def as_label(text: str) -> str:
+    return " ".join(privacy.printable(text).split())[:180].strip() or "work"
+
+
+def listed(folder: Path, workspace: Workspace) -> list[FolderEntry]:
+    """What a copy of the folder holds. Refuses one that is too large, and notes what it lacks."""
+    if not files.is_folder(folder):
+        state = "is not a folder" if folder.exists() else "does not exist"
+        raise TwinbenchError(
+            f"the work {folder} {state}",
+            "Name the folder in which the command is to run. A path in a sides or suite file "
+            "starts from that file's folder.",
+        )
+    entries, left_out = walk(folder, most=limits.WORK_ENTRIES)
+    check_count(len(entries), str(folder))
+    sizes = {entry.name: entry.status.st_size for entry in entries if entry.kind is Kind.FILE}
+    check_sizes(sizes, str(folder))
+    if note := describe_left_out(left_out, str(folder)):
+        workspace.reporter.note(privacy.printable(note))
+    top = os.path.realpath(folder)
+    entries = [with_relative_link(entry, top) for entry in entries]
+    links = {entry.name: entry.link for entry in entries if entry.link}
+    if note := describe_outward(links, str(folder)):
+        workspace.reporter.note(note)
+    return entries
+
+
+def count_files(entries: Iterable[FolderEntry]) -> int:
+    return sum(entry.kind is not Kind.FOLDER for entry in entries)
+
+
+def with_relative_link(entry: FolderEntry, top: str) -> FolderEntry:
+    """An absolute link into the folder must lead into the copy."""
+    if os.path.isabs(entry.link):
+        parent, name = os.path.split(entry.link)
+        target = os.path.normpath(os.path.join(os.path.realpath(parent), name))
+        if Path(target).is_relative_to(top):
+            link = os.path.relpath(target, os.path.dirname(entry.path))
+            return entry._replace(link=link.replace(os.sep, "/"))
+    return entry
+
+
+def _with_folders_last(top: str, entries: list[FolderEntry]) -> list[FolderEntry]:
+    members = [entry for entry in entries if entry.kind is not Kind.FOLDER]
+    empty = [entry.name for entry in entries if entry.kind is Kind.FOLDER]
+    for name in folders((entry.name for entry in members), empty):
+        path = os.path.join(top, name)
+        members.append(FolderEntry(name, Kind.FOLDER, path, os.stat(files.long_path(path))))
+    return members
+
+
+def _chunks(archive: Archive, members: list[FolderEntry]) -> Iterator[bytes]:
+    for entry in members:
+        head = Head(os.fsencode(entry.name), entry.status.st_mtime_ns, partial(_mode, entry))
+        if entry.kind is Kind.FILE:
+            yield from archive.host_file(head, entry.path, LineEnds.LF_IN_SCRIPTS)
+        elif entry.kind is Kind.SYMLINK:
+            yield archive.link(head, os.fsencode(entry.link))
+        else:
+            yield archive.folder(head)
+    yield tar.END
+
+
+def _mode(entry: FolderEntry, start: bytes) -> int:
+    has_bit = os.name != "nt" and bool(entry.status.st_mode & stat.S_IXUSR)
+    return file_mode(has_bit, start)

@@ -1,0 +1,253 @@
+"""Running git so that it only reads: it writes nothing, fetches nothing and starts no program."""
+
+import contextlib
+import difflib
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from twinbench.core import limits, privacy, process, tar
+from twinbench.core.errors import TwinbenchError
+from twinbench.model.work import Commit
+
+# --------------------------------------------------------------------------------------------------
+# Running git so that it only reads: it writes nothing, fetches nothing and starts no program.
+
+
+_OPTIONS = [
+    "--no-pager",
+    *("-c", "core.fsmonitor="),
+    *("-c", "core.abbrev=auto"),
+    *("-c", "core.disambiguate=committish"),
+    *("-c", "core.longpaths=true"),
+]
+_VARIABLES = {
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_ALLOW_PROTOCOL": "none",  # for a git that is too old to know the line above
+    "LC_ALL": "C",  # some of its messages are looked for
+}
+# A hook or an alias inherits these, and they describe the repository that ran it.
+_INHERITED = {
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_COMMON_DIR",
+    "GIT_CONFIG",
+    "GIT_DIR",
+    "GIT_GRAFT_FILE",
+    "GIT_IMPLICIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_INTERNAL_SUPER_PREFIX",
+    "GIT_NAMESPACE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+    "GIT_QUARANTINE_PATH",
+    "GIT_REPLACE_REF_BASE",
+    "GIT_SHALLOW_FILE",
+    "GIT_WORK_TREE",
+}
+_SECONDS = 900
+
+
+class Git:
+    """The repository that git finds from `folder`. Only plumbing commands are safe to run."""
+
+    def __init__(self, folder: Path, *options: str) -> None:
+        program = process.find("git")
+        if not program:
+            raise TwinbenchError(
+                "git is not installed, or is not on the PATH",
+                "Install it (on Windows: winget install Git.Git), and open a new terminal.",
+            )
+        self.folder = folder
+        self._command = [os.path.abspath(program), *_OPTIONS, *options]
+        self._env = {k: v for k, v in os.environ.items() if k not in _INHERITED} | _VARIABLES
+        self.remedy = (
+            f"twinbench never fetches. If {folder} is a partial clone, run `git fetch --refetch "
+            "--no-filter` in it, or clone without --filter. If not, check it with `git fsck`."
+        )
+
+    def attempt(self, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+        command = [*self._command, *arguments]
+        return process.attempt(
+            command, timeout=_SECONDS, env=self._env, stdin=stdin, cwd=self.folder
+        )
+
+    def reading(
+        self, *arguments: str, stdin: bytes = b""
+    ) -> contextlib.AbstractContextManager[IO[bytes]]:
+        command = [*self._command, *arguments]
+        return process.reading(
+            command, hint=self.remedy, env=self._env, stdin=stdin, cwd=self.folder
+        )
+
+    def text(self, *arguments: str, stdin: bytes = b"") -> str:
+        with self.reading(*arguments, stdin=stdin) as output:
+            printed = output.read()
+        return decode(printed).removesuffix("\n")
+
+    def records(self, *arguments: str) -> Iterator[str]:
+        """The output of a command that was given -z."""
+        with self.reading(*arguments) as output:
+            rest = b""
+            while piece := output.read(64 * limits.KIB):
+                *whole, rest = (rest + piece).split(b"\0")
+                yield from map(decode, whole)
+
+    def settings(self, *source: str) -> dict[str, str]:
+        """None are found in a file that git cannot parse. A key with no value is true."""
+        listed = decode(self.attempt("config", "-z", "--list", *source).stdout).split("\0")
+        parts = (setting.partition("\n") for setting in listed)
+        return {key: value if has_value else "true" for key, has_value, value in parts}
+
+    def path(self, option: str) -> Path:
+        """The folder that an option of `git rev-parse` names."""
+        return Path(os.path.realpath(self.folder / host_name(self.text("rev-parse", option))))
+
+
+def decode(printed: bytes) -> str:
+    return printed.decode("utf-8", "surrogateescape")
+
+
+def host_name(name: str) -> str:
+    """A name from git as the host's file system knows it, whatever the locale is."""
+    return name.replace("/", "\\") if os.name == "nt" else os.fsdecode(tar.encode(name))
+
+
+def said(done: subprocess.CompletedProcess[bytes]) -> str:
+    """What git complained of, as lines to put after a message."""
+    lines = process.last_lines(done.stderr.decode(errors="replace"))
+    return lines and privacy.printable(f"\n{lines}")
+
+
+# --------------------------------------------------------------------------------------------------
+# From the refs and ranges that a user types to commits. No tree is read here.
+
+
+_LONGEST_SUBJECT = 200
+_DEEPEN = "Run `git fetch --unshallow` there. With actions/checkout, set `fetch-depth: 0`."
+
+
+def resolve_commit(git: Git, ref: str) -> Commit:
+    if ".." in ref:
+        raise TwinbenchError(
+            f"{_quoted(ref)} is a range, and one commit is needed here",
+            "Give each end its own --git. A range is for `bisect`.",
+        )
+    if not ref or re.search(r"[\0\r\n]", ref):
+        raise TwinbenchError(f"{_quoted(ref)} is not a ref", "Name a branch, a tag or a hash.")
+    # On standard input, a ref is never taken for an option or a pattern.
+    done = git.attempt("cat-file", "--batch-check", stdin=tar.encode(ref) + b"\n")
+    if done.stdout.endswith(b" ambiguous\n") or b"is ambiguous" in done.stderr:
+        raise TwinbenchError(
+            f"{_quoted(ref)} has several meanings in {git.folder}{said(done)}",
+            "Write heads/NAME for a branch, tags/NAME for a tag, or more digits of a hash.",
+        )
+    found = re.fullmatch(rb"([0-9a-f]+) (\w+) \d+\n", done.stdout)
+    if not found:
+        raise _unknown(git, ref, said(done))
+    if commits := _log(git, "--max-count=1", found[1].decode()):
+        return commits[0]
+    raise TwinbenchError(
+        f"{_quoted(ref)} names a file or a folder, and not a commit",
+        "Name a branch, a tag or a commit's hash.",
+    )
+
+
+def first_parents(git: Git, typed: str) -> list[Commit]:
+    """If A lies on a branch that was merged, the commit after it is the merge that brought it."""
+    start, dots, end = typed.partition("..")
+    if not dots or "..." in typed or ".." in end:
+        raise TwinbenchError(
+            f"{_quoted(typed)} is not a range of the form A..B",
+            "Write the older commit, two dots and the newer one, such as v1.0..HEAD.",
+        )
+    start, end = start or "HEAD", end or "HEAD"
+    first, last = resolve_commit(git, start), resolve_commit(git, end)
+    if first == last:
+        raise TwinbenchError(
+            f"both ends of {_quoted(typed)} are the commit {first.short}",
+            "Start the range at an older commit, such as HEAD~10..HEAD.",
+        )
+    between = last.hash, f"^{first.hash}"
+    descendants = set(git.text("rev-list", "--ancestry-path", *between, "--").split())
+    if last.hash not in descendants:
+        raise _no_path(git, (start, first), (end, last))
+    line = _log(git, "--first-parent", "--reverse", *between)
+    if git.attempt("cat-file", "-e", f"{line[0].hash}~").returncode and _is_shallow(git):
+        raise TwinbenchError(f"{git.folder} is a shallow clone that lacks the range", _DEEPEN)
+    commits = [first, *(one for one in line if one.hash in descendants)]
+    if len(commits) > limits.COMMITS:
+        shorter = _quoted(f"{commits[-limits.COMMITS].short}..{end}")
+        raise TwinbenchError(
+            f"{_quoted(typed)} has {len(commits):,} commits, and the limit is {limits.COMMITS:,}",
+            f"Search it in parts, such as {shorter}.",
+        )
+    return commits
+
+
+def _log(git: Git, *arguments: str) -> list[Commit]:
+    """Unlike `git log`, rev-list obeys no setting that adds output or checks signatures."""
+    printed = git.text("rev-list", "--encoding=UTF-8", "--format= %H %h %s", *arguments, "--")
+    rows = (line.split(" ", 3)[1:] for line in printed.split("\n") if line.startswith(" "))
+    return [Commit(hash, short, _one_line(subject)) for hash, short, subject in rows]
+
+
+def _one_line(subject: str) -> str:
+    line = privacy.printable(" ".join(subject.split()))
+    return line if len(line) <= _LONGEST_SUBJECT else f"{line[: _LONGEST_SUBJECT - 3]}..."
+
+
+def _quoted(typed: str) -> str:
+    return f"'{_one_line(typed)}'"
+
+
+def _is_shallow(git: Git) -> bool:
+    return git.text("rev-parse", "--is-shallow-repository") == "true"
+
+
+def _unknown(git: Git, ref: str, cause: str) -> TwinbenchError:
+    refs = git.text("for-each-ref", "--format=%(refname)").split("\n")
+    if not any(refs) and git.attempt("cat-file", "-e", "HEAD").returncode:
+        return TwinbenchError(f"{git.folder} has no commits yet", "Make one with `git commit`.")
+    message = f"{git.folder} has no commit {_quoted(ref)}"
+    name = re.split(r"[~^]|@\{", ref)[0]
+    known = {full.split("/", 2)[-1]: full for full in refs}
+    is_known = name in known or name in ("", "HEAD", "@")
+    for short, full in known.items():
+        if not is_known and full.startswith("refs/remotes/") and short.partition("/")[2] == name:
+            remedy = f"Only a remote has that branch. Write {_quoted(short + ref[len(name) :])}."
+            return TwinbenchError(message, remedy)
+    if _is_shallow(git):
+        others = " A branch that the clone lacks needs `git fetch origin NAME:NAME` too."
+        remedy = _DEEPEN if is_known else _DEEPEN + others
+        return TwinbenchError(f"{message}, and is a shallow clone{cause}", remedy)
+    remedy = "`git log --oneline --all` lists the commits, and `git fetch` gets new ones."
+    if not is_known and (near := difflib.get_close_matches(name, known, n=1)):
+        remedy = f"Did you mean {_quoted(near[0])}? {remedy}"
+    return TwinbenchError(message + cause, remedy)
+
+
+def _no_path(git: Git, start: tuple[str, Commit], end: tuple[str, Commit]) -> TwinbenchError:
+    """Each end comes with what was typed for it."""
+    (older, first), (newer, last) = start, end
+    base = git.attempt("merge-base", first.hash, last.hash).stdout.decode().strip()
+    if base == last.hash:
+        return TwinbenchError(
+            f"{_quoted(older)} comes after {_quoted(newer)}",
+            f"Put the older commit first: {_quoted(f'{newer}..{older}')}.",
+        )
+    if base:
+        fork = resolve_commit(git, base).short
+        return TwinbenchError(
+            f"{_quoted(newer)} does not descend from {_quoted(older)}",
+            f"Start where their branches part: {_quoted(f'{fork}..{newer}')}.",
+        )
+    if _is_shallow(git):
+        return TwinbenchError(f"{git.folder} is a shallow clone that lacks the range", _DEEPEN)
+    return TwinbenchError(
+        f"{_quoted(older)} and {_quoted(newer)} have no history in common",
+        "Name two commits of one branch, or compare these two with `bench`.",
+    )
