@@ -6,6 +6,7 @@ import pytest
 
 from tests.kit import experiment, runs, write
 from tests.kit.experiment import BENCH, TWO_SIDED
+from twinbench.model.run_data import Method
 
 AS_RELEASED = {"c/getppid": {"samples": 11, "sizes": {"LOOPS": 5_000_000}}}
 STANDARD = ("bench", "--env", "env.yaml", "--only", "c/getppid")
@@ -18,7 +19,7 @@ def extend(**rows):
 @pytest.fixture
 def baseline(cli, memory):
     extend(**AS_RELEASED)
-    with experiment.by_method("whole"):
+    with experiment.by_method(runs.IN_A_ROW):
         cli(*STANDARD, "--suite", "s.yaml")
     memory.facts["model.version"] = "2"
     experiment.answer(memory, lambda side, row: 2.0)
@@ -32,7 +33,7 @@ def test_it_takes_the_baselines_method_and_sizes_and_says_so(cli, memory, baseli
     assert "--results" in done.err
     assert "2.00x slower" in done.words
     new = runs.saved()[1]
-    assert (new.plan.method, new.suite.benchmarks) == ("whole", baseline.suite.benchmarks)
+    assert (new.plan.method, new.suite.benchmarks) == (runs.IN_A_ROW, baseline.suite.benchmarks)
     assert (memory.jobs[-1].times_in_hundredths, memory.jobs[-1].has_rests) == (True, False)
     cli("bench", "--resume", new.folder, "--rounds", 4)
 
@@ -40,7 +41,7 @@ def test_it_takes_the_baselines_method_and_sizes_and_says_so(cli, memory, baseli
 def test_another_folder_starts_a_new_baseline_which_does_not_mix_with_the_old(cli, baseline):
     assert "as the baseline" not in cli(*STANDARD, "--suite", "s.yaml", "--results", "new").err
     [new] = runs.saved("new")
-    assert new.plan.method == "spread"
+    assert new.plan.method == Method()
     assert "older method" in cli.refuses("compare", "--run", baseline.folder, "--run", new.folder)
 
 
@@ -51,10 +52,10 @@ def test_a_run_that_will_not_be_compared_with_it_does_not_follow_it(cli, memory,
     if why == "another host":
         memory.host_facts = lambda _: {"host.id": "other"}
     cli(*STANDARD, *flags.get(why, ()), "--rounds", 1)
-    assert runs.saved()[1].plan.method == "spread"
+    assert runs.saved()[1].plan.method == Method()
 
 
-@pytest.mark.parametrize("method", ["turns", "spread"])
+@pytest.mark.parametrize("method", [runs.IN_TURNS, Method()])
 def test_a_bundle_is_repeated_by_its_authors_method_and_budget(cli, memory, method):
     experiment.suite(a={})
     experiment.sides()

@@ -8,11 +8,16 @@ from twinbench.model.base import Base
 from twinbench.model.lock import ImageDigest, Lock
 from twinbench.model.manifest import Manifest
 from twinbench.model.options import BenchOptions, Budget
-from twinbench.model.run_data import Boot, Plan, Sample
+from twinbench.model.run_data import Boot, Method, Plan, Sample
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark, Selection
 from twinbench.results import run as runs
 
+# The methods of older releases.
+_UNDIVIDED = dict.fromkeys(
+    ("divides_rounds", "mixes_benchmarks", "times_controls", "isolates_lone_side"), False
+)
+IN_A_ROW, IN_TURNS = Method(pairs_samples=False, **_UNDIVIDED), Method(**_UNDIVIDED)
 _clock = itertools.count(1_700_000_000, 100)
 FACTS = {"host.id": "h", "kernel.release": "6.6", "libc": "musl 1.2.5", "tool.perf": "p"}
 
@@ -37,7 +42,7 @@ def make(sides, *, results="results", unit="ops/s", facts=None, image="a", quick
     manifest = Manifest(name="tests", base=Base("debian", "bookworm"), vm=vm.DEFAULTS)
     settings = plan.pop("settings", {})
     if seconds := plan.pop("time", None):
-        plan |= {"budget": Budget(max_rounds=1000, seconds=seconds), "method": "turns"}
+        plan |= {"budget": Budget(max_rounds=1000, seconds=seconds), "method": IN_TURNS}
     plan["options"] = BenchOptions(**plan.pop("flags", {}))
     started = next(_clock)
     described = tuple(
@@ -50,7 +55,7 @@ def make(sides, *, results="results", unit="ops/s", facts=None, image="a", quick
             started=started,
             twinbench="0",
             sides=described,
-            **{"method": "whole"} | plan,
+            **{"method": IN_A_ROW} | plan,
         ),
         Lock(image=ImageDigest(image * 64, 1), arch="x86_64", manifest=manifest),
         Selection(name="tests", quick=quick, benchmarks=benchmarks),

@@ -72,7 +72,7 @@ def measure(cli, memory):
 def test_by_the_older_method_nothing_is_claimed_that_the_machine_could_explain(
     measure, value, change, expected
 ):
-    measure("1", 1.0, method="whole")
+    measure("1", 1.0, method=runs.IN_A_ROW)
     rows = measure("2", value, **change)
     assert (rows["timed"]["verdict"], rows["timed"]["raw_ratio"]) == (expected, None)
     assert rows["timed"]["ratio"] == pytest.approx(value, rel=0.01)

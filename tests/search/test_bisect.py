@@ -226,7 +226,7 @@ def test_a_search_of_an_older_release_goes_on_past_broken_sides_as_it_began(cli,
     cli.refuses(*BISECT)
     memory.boot = panicking
     [run] = runs.saved()
-    run.update_plan(method="turns")
+    run.update_plan(method=runs.IN_TURNS, bisects_cautiously=False)
     report = cli("bisect", "--resume", run.folder, "--format=json").json()
     assert set(report["skipped"]) == {f"v{n}" for n in range(8, 22)}
 

@@ -48,7 +48,8 @@ def with_lengths_of(suite: Selection, run: Run) -> Selection:
         rows = {"harness_rows": old.harness_rows, "times_first_run": old.times_first_run}
         return msgspec.structs.replace(alike, **rows)
 
-    items = suite.benchmarks if run.plan.method == "spread" else map(followed, suite.benchmarks)
+    # The built-in benchmarks got today's sizes in the release that began to divide rounds.
+    items = suite.benchmarks if run.plan.method.divides_rounds else map(followed, suite.benchmarks)
     return msgspec.structs.replace(suite, benchmarks=tuple(map(warmed_up_alike, items)))
 
 

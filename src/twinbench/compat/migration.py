@@ -5,7 +5,8 @@ Each function changes decoded JSON in place, and leaves today's form alone.
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
@@ -37,9 +38,21 @@ def _choice(flags: Json) -> Json:
     return choice | ({"releases": flags["wsl"], "backend": "wsl"} if "wsl" in flags else {})
 
 
+def _method(holder: Json) -> None:
+    """Releases stored a method's name. Each of the three added to the one before it."""
+    name = holder["method"]
+    added_last = ("divides_rounds", "mixes_benchmarks", "times_controls", "isolates_lone_side")
+    holder["method"] = {"pairs_samples": name != "whole"} | dict.fromkeys(
+        added_last, name == "spread"
+    )
+
+
 def _plan(plan: Json) -> None:
     if "budget" not in plan:
         _plan_with_flags(plan)
+    if isinstance(plan.get("method"), str):
+        plan["bisects_cautiously"] = plan["method"] == "spread"
+        _method(plan)
     if timing := plan.pop("timing", None):
         plan["times_in_hundredths"] = timing["in_hundredths"]
         plan["timed_with_traps"] = timing["traps"] != "none"
@@ -97,8 +110,13 @@ def _budget(length: Json) -> Json:
 
 
 def _roster(roster: Json) -> None:
-    if "budget" in roster:
-        return
+    if "budget" not in roster:
+        _roster_with_flags(roster)
+    if isinstance(roster["experiment"]["method"], str):
+        _method(roster["experiment"])
+
+
+def _roster_with_flags(roster: Json) -> None:
     old, keywords = roster["experiment"], roster["keywords"]
     roster["budget"], roster["choice"] = _budget(roster["length"]), _choice(keywords)
     for member in roster["members"]:
@@ -120,7 +138,24 @@ def _roster(roster: Json) -> None:
     )
 
 
+def with_resolution(sample: "Sample", boot: "Boot | None", *, is_timed: bool) -> "Sample":
+    """A release did not store a sample's resolution. Without tb-timer, it was timed by busybox's
+    `time`, which counts hundredths of a second."""
+    if sample.resolution is None and is_timed and boot and "tool.tb-timer" not in boot.fingerprint:
+        return msgspec.structs.replace(sample, resolution=0.01)
+    return sample
+
+
 # A release stored the values of secrets, and its bundles held a digest with no key in their place.
+
+
+def holds_secrets(loaded: Mapping[Path, object]) -> bool:
+    """Whether loading any of these files gave a mask that the file itself does not have."""
+    return any(
+        mask.encode() not in path.read_bytes()
+        for path, content in loaded.items()
+        for mask in masking.masks_in(content)
+    )
 
 
 def without_secrets(text: str) -> str:

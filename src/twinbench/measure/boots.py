@@ -473,7 +473,7 @@ class BootRecorder:
         self._checks.steady_system(side)
         if records.changed_boot():
             raise restarted(guest)
-        has_any = any(s.last or run.plan.method == "spread" for s in run.samples[earlier:])
+        has_any = any(s.last or run.plan.method.divides_rounds for s in run.samples[earlier:])
         if not has_any and time.monotonic() < deadline:
             hint = f"Its output is in {run.log_path(boots[0].number)}"
             raise records.lost or TwinbenchError("the guest finished no benchmark", hint)
@@ -575,7 +575,7 @@ class BootRecorder:
         Otherwise a side is left on the plain disk, which is what its user has every day.
         """
         plan = self._run.plan
-        if plan.method != "spread" or not self._keeps_sides_apart:
+        if not (plan.method.isolates_lone_side and self._keeps_sides_apart):
             return False
         others_share = len({one.guest_settings() for one in plan.sides}) < len(plan.sides)
         may_leak = any(map(may_write_anywhere, self._run.suite.benchmarks))
@@ -588,7 +588,7 @@ class BootRecorder:
         turns: Mapping[str, Sequence[Sequence[int]]],
     ) -> BootJob:
         plan, stretches = self._run.plan, []
-        if plan.method == "spread":
+        if plan.method.mixes_benchmarks:
             counts = {name: len(orders) for name, orders in turns.items()}
             stretches = schedule.stretches(
                 benchmarks, counts, lambda b: self._leftovers.keeps_order(sides, benchmarks, b)
@@ -599,10 +599,10 @@ class BootRecorder:
             self._watched(),
             partners=sides[1:],
             lone_view=self._needs_lone_view(sides[0]),
-            turns={} if plan.method == "whole" else turns,
-            repeats_earlier_once=not plan.has_full_rounds and plan.method != "whole",
+            turns=turns,
+            repeats_earlier_once=not plan.has_full_rounds,
             stretches=stretches,
-            has_rests=plan.method == "spread" and plan.kind == "bench" and len(plan.sides) == 1,
+            has_rests=plan.method.times_controls and plan.kind == "bench" and len(plan.sides) == 1,
             times_in_hundredths=plan.times_in_hundredths,
             warm_ups=self._trials.warm_ups(sides, benchmarks),
             known_failures=self._trials.known_failures(),

@@ -124,7 +124,7 @@ class Draft:
             lock=locked,
             suite=self._selection(locked),
             sides=tuple(self.sides),
-            method=self.authors_runs[-1].plan.method if self.authors_runs else "spread",
+            method=self.authors_runs[-1].plan.method if self.authors_runs else Method(),
             options=self._recorded,
         )
 

@@ -69,7 +69,9 @@ class Leftovers:
         plan, (*items, last) = self._run.plan, self._suite()
         might_mix = last.can_alternate and not all(map(touches_no_file, items))
         might_grow = last.may_take_more and plan.has_full_rounds and len(plan.sides) == 1
-        if plan.method == "spread" and (might_mix or might_grow):
+        if (might_mix and plan.method.mixes_benchmarks) or (
+            might_grow and plan.method.divides_rounds
+        ):
             items.append(last)
         return {item.name for item in items if any(self._known(s, item) is None for s in sides)}
 

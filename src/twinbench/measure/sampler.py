@@ -22,6 +22,7 @@ from twinbench.measure.schedule import Batch, CostModel, OpenRows, is_presumed_l
 from twinbench.measure.skipping import Skipper
 from twinbench.measure.testbed import Testbed
 from twinbench.model.lock import Lock
+from twinbench.model.run_data import Method
 from twinbench.model.sides import Side
 from twinbench.model.suite import VM_START, Benchmark, Selection
 from twinbench.results import run as runs_on_disk
@@ -89,22 +90,21 @@ class Runner:
         self._recorder.count_time_from(since)
         groups: dict[object, list[Side]] = {}
         for side in sides:
-            key = side.name if self._run.plan.method == "whole" else side.guest_settings()
+            key = side.guest_settings() if self._run.plan.method.pairs_samples else side.name
             groups.setdefault(key, []).append(side)
-        for group in self._in_order(list(groups.values()), batch):
+        for group in self._in_order(list(groups.values())):
             if self._recorder.can_share(group):
                 self._boot(group, batch, deadline)
             if not self._recorder.can_share(group):  # that boot may have shown it
-                for side in self._in_order(group, batch):
+                for side in self._in_order(group):
                     self._boot([side], batch, deadline)
         self._turns_taken.update(batch.turns)
         self._batches += 1
 
-    def _in_order(self, items: Sequence[T], batch: Batch) -> list[T]:
+    def _in_order(self, items: Sequence[T]) -> list[T]:
         if self._is_baseline_first():
             return list(items)
-        position = batch.round - 1 if self._run.plan.method == "whole" else self._batches
-        return [items[at] for at in side_order(len(items), position, self._run.plan.seed)]
+        return [items[at] for at in side_order(len(items), self._batches, self._run.plan.seed)]
 
     def _is_baseline_first(self) -> bool:
         """Its output is what the others' is held against."""
@@ -147,7 +147,7 @@ class Runner:
         groups: dict[str, list[Benchmark]] = {}
         for item in self._lacking(sides, batch):
             if item.uses == VM_START:  # nothing else in its boot may bear on a start
-                yield from (([side], [item]) for side in self._in_order(sides, batch))
+                yield from (([side], [item]) for side in self._in_order(sides))
             else:
                 groups.setdefault(item.uses if item.uses in apart else "", []).append(item)
         yield from ((sides, group) for group in groups.values())
@@ -163,11 +163,12 @@ class Runner:
 def trial(testbed: Testbed, locked: Lock, side: Side, probe: Benchmark) -> Run:
     """One boot by the same code as every other, into a run that ends with the command."""
     suite = Selection(name="trial", quick=False, benchmarks=(probe,))
-    plan = runs_on_disk.new_plan(sides=(side,), method="whole")
+    method = Method(divides_rounds=False, times_controls=False, isolates_lone_side=False)
+    plan = runs_on_disk.new_plan(sides=(side,), method=method)
     run = runs_on_disk.create(testbed.workspace.home.scratch("trial"), plan, locked, suite, {})
     runner = Runner(run, testbed)
     while not run.by_round():  # a spoiled boot is taken again, until the runner gives up
-        runner.batch([side], Batch(1, {probe.name: 1}), time.monotonic())
+        runner.batch([side], Batch(1, {probe.name: probe.samples}), time.monotonic())
     return run
 
 

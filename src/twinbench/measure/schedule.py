@@ -146,7 +146,7 @@ def coming(costs: CostModel, open_rows: OpenRows, seconds_left: float) -> list[B
     if not costs.run.plan.has_full_rounds:
         return _short_round(costs, open_rows, seconds_left)
     rounds = _unfinished_rounds(costs) or _extra_round(costs, open_rows)
-    if rounds and costs.run.plan.method == "spread":
+    if rounds and costs.run.plan.method.divides_rounds:
         return [*_next_part(costs, rounds[0]), *rounds[1:]]
     return rounds
 
@@ -160,7 +160,7 @@ def _samples_for(costs: CostModel, item: Benchmark) -> int:
     run = costs.run
     if item.cold_starts:
         return item.samples
-    if not (item.may_take_more and run.plan.method == "spread" and (cost := costs.cost(item))):
+    if not (item.may_take_more and run.plan.method.divides_rounds and (cost := costs.cost(item))):
         return item.samples
     if len(costs.sides) == 1 and not any(item.name in b.left_no_files for b in run.boots.values()):
         return item.samples
@@ -249,8 +249,8 @@ def _short_round(costs: CostModel, open_rows: OpenRows, seconds_left: float) -> 
             min(each / cost.turn, _MOST_TURNS), min(to_repay / cost.turn, _MOST_TURNS_TO_REPAY)
         )
         turns = max(int(min(turns, (left / rounds - cost.set_up) / cost.turn)), 1)
-        if plan.method == "whole" or (plan.kind != "bench" and not item.may_take_more):
-            turns = item.samples if plan.method == "whole" else min(turns, item.samples)
+        if plan.kind != "bench" and not item.may_take_more:
+            turns = min(turns, item.samples)
         if item.cold_starts:
             turns = 1
         if cost.of(turns) <= left:
@@ -263,7 +263,7 @@ def _short_round(costs: CostModel, open_rows: OpenRows, seconds_left: float) -> 
         needed = plan.budget.rounds - counts[item.name]
         if (cost := cost_of[item.name]) is None:
             if left > 0 and not (is_presumed_long(item) and chosen and plan.budget.seconds):
-                chosen[item.name] = item.samples if plan.method == "whole" else 1
+                chosen[item.name] = 1
         elif needed * cost.of(1) <= share * left:
             take(item, cost, needed)
     # Then equal time for each open row. One that costs much sits out until the rest catch up.

@@ -18,12 +18,27 @@ ABSENT = "its harness gave no result of this name"  # the error of a sample that
 Fingerprint = dict[str, str]
 
 
-# How a round is taken. New runs are `spread`; the others are for comparing with stored runs.
-# - whole: each side has one boot, in which each benchmark takes its samples in a row.
-# - turns: as that, but sides share a boot where they can, and their samples are paired.
-# - spread: as that, but in several boots, with the benchmarks' samples mixed, and with rests in
-#   which the host times its controls.
-Method = Literal["whole", "turns", "spread"]
+class Method(msgspec.Struct, frozen=True, kw_only=True):
+    """How a run takes its samples.
+
+    A new run has the defaults, unless it must compare with a stored run that lacked some of them.
+    """
+
+    # Sides share a boot where they can, and their samples are analysed in pairs.
+    pairs_samples: bool = True
+    # A round is divided among several boots, and a noisy row gets more samples. So each sample
+    # counts as soon as it is saved, and not only when its benchmark has ended.
+    divides_rounds: bool = True
+    # The benchmarks of a boot take their samples in mixed order, and not one after another.
+    mixes_benchmarks: bool = True
+    # The guest of a one-sided run pauses between samples, while the host times its controls.
+    times_controls: bool = True
+    # A side with a boot of its own still writes to an overlay, where that keeps boots independent.
+    isolates_lone_side: bool = True
+
+    def gives_same_values_as(self, other: "Method") -> bool:
+        """Pairing changes only how the samples are analysed."""
+        return msgspec.structs.replace(self, pairs_samples=other.pairs_samples) == other
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
@@ -34,11 +49,15 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     twinbench: str
     sides: tuple[Side, ...]
     budget: Budget = Budget()
-    method: Method = "spread"
+    method: Method = Method()
     # An older release timed an image without gcc by busybox's `time` alone. A run that is
     # compared with such a baseline does too.
     times_in_hundredths: bool = False
     timed_with_traps: bool = False  # an older release watched pipelines inside the timed scripts
+    # A bisection is replayed from its samples when it is read, and must decide as it did then.
+    # Older releases chose a half by its lead alone, and tried the neighbours of a broken commit
+    # one by one.
+    bisects_cautiously: bool = True
     seed: int = 0  # of the order of the sides
     # As the user typed them, but with no user name in the paths.
     options: BenchOptions = msgspec.field(default=BenchOptions(), name="choice")

@@ -121,7 +121,7 @@ def mismatches(one: Run, other: Run) -> Iterator[Mismatch]:
         yield Mismatch("image", f"the images differ ({hashes})")
     elif changed := sorted(filter(varies, tools)):
         yield Mismatch("tools", f"the hashes of {', '.join(changed)} differ")
-    if (one.plan.method == "spread") != (other.plan.method == "spread"):
+    if not one.plan.method.gives_same_values_as(other.plan.method):
         yield Mismatch("method", "one was measured by an older method, which gives other values")
     mine, theirs = one.benchmarks_by_row(), other.benchmarks_by_row()
     if rows := [r for r in mine if r in theirs and _differ(mine[r], theirs[r])]:

@@ -99,7 +99,7 @@ def smallest_detectable(
     results: Results, side: SideResults, metric: Metric, threshold: float
 ) -> float | None:
     """The factor that would be called real four times in five, against a side just like this."""
-    methods = {str(run.plan.method) for run in results.runs if run.plan.id in side.runs}
+    methods = {run.plan.method for run in results.runs if run.plan.id in side.runs}
     noise = ratios.against_itself(side, metric, methods)
     if noise is None or len(side.medians(metric.name)) < MIN_ROUNDS:
         return None
@@ -135,7 +135,7 @@ class _Pair(NamedTuple):
                 return row._replace(verdict="failed", failed_on=side)
         if not (before and after):
             return row
-        methods = {str(plan.method) for plan in self.plans}
+        methods = {plan.method for plan in self.plans}
         ratio = ratios.estimate_ratio(
             *sides, metric, methods, one_after_the_other=self.not_interleaved
         )

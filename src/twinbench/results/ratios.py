@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from twinbench.compat import boot_controls
+from twinbench.model.run_data import Method
 from twinbench.model.suite import Metric
 from twinbench.results.pooling import Round, SideResults
 from twinbench.stats import controls, estimates
@@ -16,8 +18,6 @@ from twinbench.stats.verdict import VarianceTerm
 # Whether the machine itself changed between two sides that were not interleaved.
 
 
-_CONTROL_CHANGE = math.log(1.05)  # a smaller one is not worth a warning
-_CONTROL_JUMP = math.log(1.5)  # a larger one needs no statistics
 _STOLEN_CHANGE = 0.05
 # A neighbour may slow only one of the two halves of the control, and all of a row.
 _SENSITIVITY = 2
@@ -81,12 +81,8 @@ def between(baseline: SideResults, side: SideResults) -> Drift:
     # Controls between the samples are taken out of each row instead.
     have_rests = all(any(boot.rests for boot in s.boots.values()) for s in sides)
     if has_same_controls(*sides) and not have_rests:
-        times = [state.control for state in before], [state.control for state in after]
-        control = statistics.geometric_mean(times[0]), statistics.geometric_mean(times[1])
-        found = Drift(gain=math.log(control[0] / control[1]))
-        is_sure = min(map(len, times)) > 1 and estimates.unpaired(*times).p_value() < 0.05
-        if abs(found.gain) > (_CONTROL_CHANGE if is_sure else _CONTROL_JUMP):
-            found = Drift(control=control, gain=_SENSITIVITY * found.gain)
+        control, gain = boot_controls.change(before, after, _SENSITIVITY)
+        found = Drift(control=control, gain=gain)
     shares = [[b.stolen for b in s.boots.values() if b.stolen is not None] for s in sides]
     if all(shares):
         stolen = statistics.median(shares[0]), statistics.median(shares[1])
@@ -132,7 +128,7 @@ def estimate_ratio(
     baseline: SideResults,
     side: SideResults,
     metric: Metric,
-    methods: set[str],
+    methods: set[Method],
     *,
     one_after_the_other: bool = False,
 ) -> LogRatio:
@@ -154,13 +150,15 @@ def estimate_ratio(
         if one.values
     )
     has_zero = not all(value for own in rounds for one in own for value in one.values)
-    took_turns = methods and "whole" not in methods and baseline.runs == side.runs
+    took_turns = (
+        methods and all(method.pairs_samples for method in methods) and baseline.runs == side.runs
+    )
     if took_turns and not has_zero and (paired := _paired(baseline, side, row, methods)):
         whole = paired.no_finer_than(step)
         found = LogRatio(
             whole, whole, whole, clearance, [(VarianceTerm(paired, count), sides)], True
         )
-    elif is_apart and methods == {"spread"} and not has_zero and count > 1 and varies(sides, row):
+    elif is_apart and _have_controls(methods) and not has_zero and count > 1 and varies(sides, row):
         found = _adjusted(baseline, side, metric, step)
     else:
         found = _unpaired(baseline, side, row, step, one_after_the_other)
@@ -169,13 +167,17 @@ def estimate_ratio(
     return found._replace(is_at_resolution=is_at_step)
 
 
+def _have_controls(methods: set[Method]) -> bool:
+    return bool(methods) and all(method.times_controls for method in methods)
+
+
 def varies(sides: Sequence[SideResults], row: str) -> bool:
     """A number that never does, such as a count, does not depend on the machine's speed."""
     return any(len({v for one in side.of(row) for v in one.values}) > 1 for side in sides)
 
 
 def _paired(
-    baseline: SideResults, side: SideResults, row: str, methods: set[str]
+    baseline: SideResults, side: SideResults, row: str, methods: set[Method]
 ) -> Estimate | None:
     before, after = baseline.rounds[row], side.rounds[row]
     by_round = [list(_blocks(before[key], after[key], methods)) for key in before if key in after]
@@ -187,8 +189,9 @@ def _paired(
     return of_rounds if estimates.has_boot_effect(of_rounds, of_blocks) else of_blocks
 
 
-def _blocks(before: Round, after: Round, methods: set[str]) -> Iterator[float]:
+def _blocks(before: Round, after: Round, methods: set[Method]) -> Iterator[float]:
     """A round's ratios: one for each pair of boots, or several where sides alternated in one."""
+    is_mixed = all(method.mixes_benchmarks for method in methods)
     for part in before.by_part.keys() & after.by_part.keys():
         one, other = before.by_part[part], after.by_part[part]
         if not (one.values and other.values):
@@ -197,7 +200,7 @@ def _blocks(before: Round, after: Round, methods: set[str]) -> Iterator[float]:
         has_alternated = can_alternate and one.boot.started == other.boot.started
         count = min(len(one.samples), len(other.samples))  # a stop may have cut the last turn
         turns = [[s.value for s in in_boot.samples[:count] if s.value] for in_boot in (one, other)]
-        if has_alternated and {*map(len, turns)} == {count} and methods == {"spread"}:
+        if has_alternated and {*map(len, turns)} == {count} and is_mixed:
             blocks = (estimates.split(own, min(count, _BLOCKS_IN_A_BOOT)) for own in turns)
             yield from map(estimates.ratio_of_turns, *blocks)
         else:
@@ -283,7 +286,7 @@ def _batches(medians: Sequence[float]) -> Iterator[float]:
         yield statistics.geometric_mean(medians[start : start + size])
 
 
-def against_itself(side: SideResults, metric: Metric, methods: set[str]) -> Estimate | None:
+def against_itself(side: SideResults, metric: Metric, methods: set[Method]) -> Estimate | None:
     """What a comparison with a later side just like this one would have. None for a zero."""
     rounds = [one.values for one in side.of(metric.name) if one.values]
     if len(rounds) < 2 or not all(map(all, rounds)):
@@ -291,6 +294,6 @@ def against_itself(side: SideResults, metric: Metric, methods: set[str]) -> Esti
     step = max(one.resolution for one in side.of(metric.name)) / statistics.median(
         side.medians(metric.name)
     )
-    if methods == {"spread"} and varies([side], metric.name):
+    if _have_controls(methods) and varies([side], metric.name):
         return _adjusted(side, side, metric, step).judged
     return _unpaired(side, side, metric.name, step).judged

@@ -21,7 +21,7 @@ from twinbench import __version__, backends
 from twinbench.compat import migration
 from twinbench.core import compression, files, limits
 from twinbench.core.errors import TwinbenchError, naming_archive, suggest
-from twinbench.model import FORMAT, UPGRADE, flags, jsonfile, lock, masking, values
+from twinbench.model import FORMAT, UPGRADE, flags, jsonfile, lock, values
 from twinbench.model.lock import Lock
 from twinbench.model.run_data import Boot, Plan, Profile, Sample
 from twinbench.model.search_plans import BISECT_FILE, EXPLAIN_FILE, ExplainPlan, load_bisect_plan
@@ -108,7 +108,7 @@ class Run:
             samples = index.by_boot.setdefault((sample.boot, sample.benchmark), [])
             samples.append(sample)
             boot = self.boots.get(sample.boot)
-            counts = len(samples) == 1 if self.plan.method == "spread" else sample.last
+            counts = len(samples) == 1 if self.plan.method.divides_rounds else sample.last
             if counts and boot and not boot.invalid:
                 by_round = index.cells.setdefault((boot.side, sample.benchmark), {})
                 by_part = by_round.setdefault(boot.round, RoundSamples({})).by_part
@@ -122,7 +122,7 @@ class Run:
         cells = [self.by_round().get(key, {}).get(number, RoundSamples({})) for key in keys]
         parts = set.intersection(*({*in_round.by_part} for in_round in cells))
         lasts = [[in_round.by_part[part].samples[-1] for in_round in cells] for part in parts]
-        if parts and self.plan.method != "spread":
+        if parts and not self.plan.method.divides_rounds:
             return math.inf
         if any(s.last and s.value is None and not s.absent for part in lasts for s in part):
             return math.inf
@@ -311,18 +311,6 @@ def load_plan(folder: Path) -> Plan:
     return plan
 
 
-def _holds_secrets(run: Run) -> bool:
-    """Whether reading its plans and its suite gave a mask that their files do not have."""
-    read: dict[str, object] = {PLAN: run.plan, "suite.json": run.suite}
-    with contextlib.suppress(TwinbenchError, OSError):  # the search itself says what is wrong
-        read |= search_plans(run)
-    return any(
-        mask.encode() not in (run.folder / name).read_bytes()
-        for name, content in read.items()
-        for mask in masking.masks_in(content)
-    )
-
-
 def search_plans(run: Run) -> dict[str, object]:
     """The plan of an `explain` or `bisect` run's search, by the name of its file."""
     found: dict[str, object] = {}
@@ -337,12 +325,14 @@ def load(folder: Path) -> Run:
     plan = load_plan(folder)
     suite = jsonfile.load(folder / "suite.json", Selection)
     run = Run(folder, plan, lock.load(folder / "lock.json"), suite)
-    run.holds_secrets = _holds_secrets(run)
+    loaded: dict[str, object] = {PLAN: plan, "suite.json": suite}
+    with contextlib.suppress(TwinbenchError, OSError):  # the search itself says what is wrong
+        loaded |= search_plans(run)
+    run.holds_secrets = migration.holds_secrets({folder / name: loaded[name] for name in loaded})
     for path in sorted(folder.glob("boots/[0-9]*.json")):
         boot = jsonfile.load(path, Boot)
         run.boots[boot.number] = migration.masked_boot(boot) if run.holds_secrets else boot
     timed = {row for row, item in suite.by_row().items() if item.is_timed and not item.uses}
-    without_timer = {n for n, boot in run.boots.items() if "tool.tb-timer" not in boot.fingerprint}
     decoder = msgspec.json.Decoder(Sample)
     for line in files.lines(folder / SAMPLES, limits.RUN_SAMPLES_BYTES):
         try:
@@ -354,9 +344,10 @@ def load(folder: Path) -> Run:
             raise TwinbenchError(f"{folder / SAMPLES} has format {sample.format}", UPGRADE)
         if run.holds_secrets:
             sample = migration.masked_sample(sample)
-        if sample.resolution is None and sample.benchmark in timed and sample.boot in without_timer:
-            sample = msgspec.structs.replace(sample, resolution=0.01)  # busybox's `time`
-        run.samples.append(sample)
+        is_timed = sample.benchmark in timed
+        run.samples.append(
+            migration.with_resolution(sample, run.boots.get(sample.boot), is_timed=is_timed)
+        )
     return run
 
 

@@ -88,9 +88,7 @@ class Search:
     threshold: float
     interim_analyses: InterimAnalyses
     is_usable: Callable[[int], bool]  # asked only of a side that would be measured next
-    # A search that is read again must decide as it did. Those of older releases chose a half by its
-    # lead alone, and tried the sides beside an unusable one in a row.
-    is_older: bool = False
+    is_cautious: bool = True  # see `Plan.bisects_cautiously`
 
     def run(self) -> dict[str, RowFinding]:
         self._findings = {row: RowFinding() for row in self.rows}
@@ -153,7 +151,7 @@ class Search:
         start, end = trail.start, trail.end
         between = set(range(start + 1, end)) - trail.finding.failed_on
         in_order = sorted(between, key=lambda place: (abs(2 * place - start - end), place))
-        if not self.is_older:
+        if self.is_cautious:
             # Broken commits come in stretches, so those 1, 2, 4, 8... away are tried first.
             in_order.sort(key=lambda place: (place - (start + end) // 2).bit_count() > 1)
         middle = next(filter(self.is_usable, in_order), None)
@@ -168,7 +166,7 @@ class Search:
             half_to_keep = halves.which_holds_change(whole, self.threshold)
             # In a few rounds one half can lead by luck, and a wrong turn is never taken back.
             half = {"earlier": halves.earlier, "later": halves.later}.get(half_to_keep)
-            if not self.is_older and half and not bisection.is_likely(half, whole):
+            if self.is_cautious and half and not bisection.is_likely(half, whole):
                 half_to_keep = "unsure"
             latest[row] = halves, half_to_keep
             if latest[row][1] != "unsure":
@@ -490,9 +488,9 @@ def _search(
             raise _RowsSkippedError
 
     try:
-        is_older = run.plan.method != "spread"
+        is_cautious = run.plan.bisects_cautiously
         return Search(
-            len(plan.sides), rows, run.plan.threshold, interim_analyses, is_usable, is_older
+            len(plan.sides), rows, run.plan.threshold, interim_analyses, is_usable, is_cautious
         ).run()
     except NothingToCompareError as error:
         reasons = "".join(f"\n    {name}: {why}" for name, why in plan.skipped.items())

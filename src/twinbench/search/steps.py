@@ -133,7 +133,7 @@ class SearchStep:
         rounds: list[Round] = []
         failures: Counter[int] = Counter()
         every: list[list[list[float | None]]] = []
-        is_paired, step = self._run.plan.method != "whole", 0.0
+        is_paired, step = self._run.plan.method.pairs_samples, 0.0
         for cells in self._costs.rounds(row):
             if len(rounds) == count:
                 break
