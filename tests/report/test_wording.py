@@ -167,7 +167,7 @@ def test_a_setting_that_was_not_enforced_is_not_listed_and_warns_only_if_it_was_
     ],
 )
 def test_only_a_round_that_misleads_is_far_out(rounds, expected):
-    assert estimates.has_far_out(rounds) is expected
+    assert estimates.has_outlying_round(rounds) is expected
 
 
 @pytest.mark.parametrize("form", [*FOR_PEOPLE, "benchstat", "json"])

@@ -16,18 +16,18 @@ def exps(*logs):
 
 @pytest.mark.parametrize("t", [0.1, 1, 2.5, 30])
 def test_the_tail_matches_the_closed_forms_for_one_and_two_degrees_of_freedom(t):
-    assert estimates.upper_tail(t, 1) == pytest.approx(0.5 - math.atan(t) / math.pi)
-    assert estimates.upper_tail(t, 2) == pytest.approx(0.5 - t / (2 * math.sqrt(2 + t * t)))
+    assert estimates.t_upper_tail(t, 1) == pytest.approx(0.5 - math.atan(t) / math.pi)
+    assert estimates.t_upper_tail(t, 2) == pytest.approx(0.5 - t / (2 * math.sqrt(2 + t * t)))
 
 
 def test_the_floor_is_the_typical_variance_of_a_round_over_the_number_of_rounds():
     assert estimates.least_variance([exps(0, 2), exps(0, 4), exps(0, 20)]) == pytest.approx(4 / 3)
 
 
-def test_the_trimmed_mean_drops_the_ends_and_takes_its_variance_from_the_clamped_numbers():
-    clamped_squares = 110 + 2 * 25  # -5 to 5, and the two ends moved to -5 and 5
+def test_the_trimmed_mean_drops_the_ends_and_takes_its_variance_from_the_winsorized_numbers():
+    winsorized_squares = 110 + 2 * 25  # -5 to 5, and the two ends moved to -5 and 5
     found = estimates.trimmed_mean([-100, *range(-5, 6), 900])
-    assert found == pytest.approx((0, clamped_squares / (11 * 10), 10))
+    assert found == pytest.approx((0, winsorized_squares / (11 * 10), 10))
 
 
 def test_a_round_of_three_turns_goes_by_its_middle_one():
@@ -40,7 +40,7 @@ def test_a_difference_from_zero_is_a_share_of_the_larger_mean_or_of_the_least_sc
     assert estimates.with_zeros([0, 2], [4, 4], 10).value == pytest.approx(3 / 10)
 
 
-def test_sittings_add_only_the_spread_that_their_rounds_do_not_explain():
+def test_sessions_add_only_the_spread_that_their_rounds_do_not_explain():
     """The sessions' means have a variance of 18, of which their rounds explain 1."""
     side = [exps(0, 2), exps(6, 8)]
     assert estimates.between_session_variance([side, side]) == pytest.approx(
@@ -55,7 +55,7 @@ def test_drift_widens_the_bounds_on_both_sides():
     assert Evidence(exact, False, 0, drift=0.1).bounds() == pytest.approx((-0.6, -0.4))
 
 
-def test_the_chance_to_settle_allows_for_equal_sides_whose_first_rounds_were_unlucky():
+def test_the_probability_of_settling_allows_for_equal_sides_whose_first_rounds_differed():
     """With four times the rounds, equal sides end near 0.06 / 4, give or take 0.013.
 
     The interval then reaches 0.0294, so the row is `same` if the estimate is within 0.0098 of zero.

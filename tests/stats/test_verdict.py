@@ -10,7 +10,7 @@ from twinbench.stats.verdict import Evidence
 BASE = [100, 102, 98]
 
 
-def said(baseline, side, higher_is_better=True):
+def verdict_on(baseline, side, higher_is_better=True):
     estimate = estimates.unpaired(baseline, side)
     return verdict.judge(Evidence(estimate, higher_is_better, estimate.p_value()), 4)
 
@@ -27,7 +27,7 @@ def test_agrees_with_scipy():
 
     for df in (1, 1.3, 2, 3.95, 17, 400, 200_000):
         for p in (0.8, 0.975, 1 - 1e-7):
-            assert estimates.quantile(p, df) == pytest.approx(stats.t.ppf(p, df), rel=1e-6)
+            assert estimates.t_quantile(p, df) == pytest.approx(stats.t.ppf(p, df), rel=1e-6)
     rng = random.Random(0)
     for _ in range(100):
         one, other = (
@@ -60,16 +60,16 @@ def test_the_trimmed_mean_agrees_with_yuens_test():
         ([5, 5, 5], [5, 5, 5], "same", "same"),
         ([5, 5, 5], [6, 6, 6], "faster", "slower"),
         ([5, 5, 5], [5, 6, 7], "unsure", "unsure"),
-        ([100, 130, 80], [200, 260, 160], "unsure", "unsure"),  # beyond the band, by 3% chance
+        ([100, 130, 80], [200, 260, 160], "unsure", "unsure"),  # beyond the band, but p = 0.03
     ],
 )
 def test_verdicts(baseline, side, as_rate, as_time):
-    assert [said(baseline, side, higher) for higher in (True, False)] == [as_rate, as_time]
+    assert [verdict_on(baseline, side, higher) for higher in (True, False)] == [as_rate, as_time]
 
 
 def test_the_band_is_the_same_in_both_directions():
     fast, slow = [183.80] * 3, [191.27] * 3
-    assert (said(slow, fast, False), said(fast, slow, False)) == ("faster", "slower")
+    assert (verdict_on(slow, fast, False), verdict_on(fast, slow, False)) == ("faster", "slower")
 
 
 def test_pairs_cancel_the_noise_that_both_sides_share():
@@ -80,7 +80,7 @@ def test_pairs_cancel_the_noise_that_both_sides_share():
 
 
 @pytest.mark.parametrize(
-    ("chances", "expected"),
+    ("p_values", "expected"),
     [
         ([0.5] * 4, 0.005),
         ([0.009, 0.008, 0.5, 0.5], 0.02),  # neither would count alone; then the rate doubles
@@ -93,7 +93,7 @@ def test_the_cutoff_counts_the_rows(p_values, expected):
 
 
 @pytest.mark.parametrize(("first", "last"), [(3, 3), (3, 4), (5, 1000)])
-def test_the_looks_spend_the_error_rate_at_most_once(first, last):
+def test_the_interim_analyses_spend_the_error_rate_at_most_once(first, last):
     long, short = (dict(verdict.interim_analyses(first, last, are_short=s)) for s in (False, True))
     assert list(long) == list(range(first, last + 1))
     assert sum(long.values()) == pytest.approx(1)
@@ -101,11 +101,11 @@ def test_the_looks_spend_the_error_rate_at_most_once(first, last):
     assert 1 - first / last <= sum(short.values()) < 1
 
 
-def test_the_luck_of_sittings_is_what_their_rounds_do_not_explain():
+def test_the_variance_between_sessions_is_what_their_rounds_do_not_explain():
     rng = random.Random(0)
 
-    def side(luck):
-        shifts = [rng.gauss(0, luck) for _ in range(400)]
+    def side(deviation):
+        shifts = [rng.gauss(0, deviation) for _ in range(400)]
         return [[rng.lognormvariate(shift, 0.1) for _ in range(4)] for shift in shifts]
 
     assert estimates.between_session_variance([[BASE], [BASE]]) is None

@@ -145,4 +145,4 @@ def _were(sides: Sequence[SideResults]) -> str:
 
 
 def _has_far_round(side: SideResults, row: str) -> bool:
-    return estimates.has_far_out([one.values for one in side.of(row) if one.values])
+    return estimates.has_outlying_round([one.values for one in side.of(row) if one.values])

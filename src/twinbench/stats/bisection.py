@@ -1,4 +1,9 @@
-"""The decisions of a search along ordered sides, and what it can find."""
+"""The statistical decisions of a bisection, which looks for the side at which a row changed.
+
+The sides are in an order, such as that of commits. Each step measures the start, the middle and the
+end of a range in turns, and `Halves` says in which half to go on. search/bisect.py runs the steps.
+`explain` uses `judge` and `is_slight` too.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,21 +13,27 @@ from twinbench.stats import estimates, verdict
 from twinbench.stats.estimates import Estimate
 from twinbench.stats.verdict import Evidence
 
-Round = Sequence[Sequence[float]]  # for each side that took turns in it, the values
+# The samples of one round: a list of values for each side that took turns in it.
+Round = Sequence[Sequence[float]]
 
-# `found` names a side, and `gradual` and `noise` leave a range. No search begins if the ends are
-# the `same`, or that is `unsure`. Samples that `failed`, or a `zero`, can end it at any step.
+# How the search of a row ended. "found" names the first changed side. "gradual" and "noise" leave a
+# range of sides. With "same" and "unsure", the two ends were not shown to differ, so no search
+# began. "failed" samples, or a value of "zero", can end it at any step.
 Outcome = Literal["found", "gradual", "noise", "same", "unsure", "failed", "zero"]
 
-# The chances at which one look settles which half to search. These only steer: a side is named
-# on the strength of fresh rounds, which are held to the report's error rate.
-_CLEAR = 0.02
-_LIKELY = 0.05
+# Three significance levels steer the search. Lower ones need more rounds, and choose the wrong half
+# less often. They do not set the rate of false claims, since a side is named only after fresh
+# rounds pass the report's own test. They were chosen by judgement, and benchmarks/bisecting.py
+# measures the result. This one is for the test that one half changed more than the other.
+_LEAD_LEVEL = 0.02
+# For the test that a half changed at all, however little.
+_LIKELY_LEVEL = 0.05
+# For calling a half's change real while the search is still going on.
 CERTAIN = 0.002
 
 
 class Span(NamedTuple):
-    """The change from one side to a later one. Sides are given by their places in the order."""
+    """The change from one side to a later one. `start` and `end` are indices into the sides."""
 
     start: int
     end: int
@@ -31,39 +42,53 @@ class Span(NamedTuple):
 
 @dataclass
 class RowFinding:
-    """What is known of one row."""
+    """What the search has learnt about one row."""
 
     outcome: Outcome = "unsure"
-    whole: Span | None = None  # from end to end
-    span: Span | None = None  # the pair that was found, or the range that is left
-    others: list[Span] = field(default_factory=list)  # real changes that were not followed
-    levels: dict[int, Estimate] = field(default_factory=dict)  # each side over the first end
-    failed_on: set[int] = field(default_factory=set)  # the sides where its samples failed
-    ran_out: bool = False  # its last step was still open when the rounds or the time ended
-    has_zero: bool = False  # a zero has no ratio, so it ends the search
+    # The change from one end of the search to the other.
+    whole: Span | None = None
+    # The two sides between which the change was found, or else the range that is left.
+    span: Span | None = None
+    # Real changes in halves that the search did not follow.
+    others: list[Span] = field(default_factory=list)
+    # The log ratio of each measured side to the first end, by the side's index.
+    levels: dict[int, Estimate] = field(default_factory=dict)
+    # The indices of the sides on which the row's samples failed.
+    failed_on: set[int] = field(default_factory=set)
+    # Whether the last step was still undecided when the rounds or the time ran out.
+    ran_out: bool = False
+    # Whether a value was zero. That has no ratio, so it ends the search.
+    has_zero: bool = False
 
 
 def change(rounds: Sequence[Round], start: int = 0, end: int = 1) -> Estimate:
-    """From one of the sides in these rounds to another."""
+    """Returns the paired log ratio of side `end` to side `start`, which index each round."""
     return estimates.paired([one[start] for one in rounds], [one[end] for one in rounds])
 
 
 def judge(
-    estimate: Estimate, threshold: float, p_value: float
+    estimate: Estimate, threshold: float, significance_level: float
 ) -> Literal["real", "same", "unsure"]:
-    said = verdict.judge(Evidence(estimate, True, estimate.p_value()), threshold, p_value)
+    """Returns the verdict on a change, with "real" for both "faster" and "slower"."""
+    said = verdict.judge(
+        Evidence(estimate, True, estimate.p_value()), threshold, significance_level
+    )
     return "real" if said in verdict.REAL else "same" if said == "same" else "unsure"
 
 
 def is_slight(estimate: Estimate, threshold: float) -> bool:
-    """Whether a change is too small to search for. Showing that it is none would take long."""
+    """Returns whether a change is too small to search for.
+
+    Its estimate is inside the band, and its interval is inside a band twice as wide. This is looser
+    than the verdict "same", which would take many more rounds to reach.
+    """
     edge = verdict.band(threshold)
     return abs(estimate.value) < edge and abs(estimate.value) + estimate.reach() < 2 * edge
 
 
 def is_likely(estimate: Estimate, direction: float) -> bool:
-    """Whether there probably is some change with the sign of `direction`, however small."""
-    return estimate.value * direction > 0 and estimate.p_value() <= _LIKELY
+    """Returns whether a change has the sign of `direction` and is significant, however small."""
+    return estimate.value * direction > 0 and estimate.p_value() <= _LIKELY_LEVEL
 
 
 class Halves(NamedTuple):
@@ -72,11 +97,12 @@ class Halves(NamedTuple):
     earlier: Estimate
     later: Estimate
     whole: Estimate
-    lead: Estimate  # the earlier half's change less the later half's
+    # The earlier half's change minus the later half's.
+    lead: Estimate
 
     @classmethod
     def of(cls, rounds: Sequence[Round]) -> "Halves":
-        """From rounds of three sides: the range's start, its middle and its end."""
+        """Estimates the changes from rounds of three sides: the range's start, middle and end."""
         leads = [change([one], 0, 1).value - change([one], 1, 2).value for one in rounds]
         parts = change(rounds, 0, 1), change(rounds, 1, 2), change(rounds, 0, 2)
         return cls(*parts, estimates.trimmed_mean(leads))
@@ -84,16 +110,20 @@ class Halves(NamedTuple):
     def which_holds_change(
         self, direction: float, threshold: float
     ) -> Literal["earlier", "later", "neither", "unsure"]:
-        """Which half holds the first change that has the sign of `direction`."""
+        """Returns which half holds the first change that has the sign of `direction`.
+
+        "neither" means that both halves are within the threshold. "unsure" asks for more rounds.
+        """
         earlier, later = (judge(half, threshold, CERTAIN) for half in (self.earlier, self.later))
         if earlier == later == "same":
             return "neither"
         if earlier == "real" and self.earlier.value * direction > 0:
             return "earlier"
-        if self.lead.p_value() > _CLEAR:
+        if self.lead.p_value() > _LEAD_LEVEL:
             return "unsure"
         if self.lead.value * direction > 0:
             return "earlier"
-        # A smaller change in the earlier half would still be the first, so that must be settled.
+        # The later half changed more. But a smaller real change in the earlier half would come
+        # first, so more rounds are needed while there seems to be one.
         is_beyond_band = abs(self.earlier.value) > verdict.band(threshold)
         return "unsure" if is_beyond_band and is_likely(self.earlier, direction) else "later"
