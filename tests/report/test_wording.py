@@ -75,7 +75,7 @@ def test_the_sentence_stays_short_and_names_the_largest_changes(cli):
     ],
 )
 def test_an_interval_in_words(low, high, is_rate, said):
-    assert wording.known(SimpleNamespace(low=low, high=high), is_rate, 4) == said
+    assert wording.interval(SimpleNamespace(low=low, high=high), is_rate, 4) == said
 
 
 def test_the_values_shown_give_the_ratio_with_three_sides(cli):

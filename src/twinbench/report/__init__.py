@@ -1,14 +1,22 @@
-"""Reports. Labels are users' text, and stay text in every format.
+"""Turns results into reports: text, Markdown and HTML for people, and exports for programs.
 
-Results become a value (`comparison`, `explanation`, `bisection`), which JSON shows as it is. For
-people, the value becomes a sequence of `parts`, and `formats` renders those.
+Pooled results from twinbench.results go in, and a string comes out, in three steps. from_results.py
+builds a `ComparisonReport` (comparison.py), which is plain data and is also the JSON.
+comparison_parts.py puts that into words, as a sequence of headings, sentences, tables and plots
+(parts.py). formats.py renders those parts. exports.py writes the formats for programs straight from
+the data.
+
+Read comparison.py first. The reports of `bisect` and `explain` are in twinbench.search, and use the
+same parts. Names of sides and rows are a user's text, so every format must escape them.
 """
 
-PAGE_FORMATS = ("text", "markdown", "html", "json")  # every report has these
+# The formats that every kind of report has. Only a comparison has the others in FORMATS.
+PAGE_FORMATS = ("text", "markdown", "html", "json")
 FORMATS = (*PAGE_FORMATS, "csv", "benchstat", "folded")
 
 
 def format_for(output: object) -> str:
+    """Returns the format that an output file's suffix stands for, or else "text"."""
     by_suffix = {"md": "markdown", "htm": "html"} | {
         n: n for n in ("html", "json", "csv", "folded")
     }

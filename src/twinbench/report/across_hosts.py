@@ -1,4 +1,8 @@
-"""From the results of several hosts to one comparison."""
+"""Builds one `ComparisonReport` from the results of several hosts.
+
+Each host first gets its own report, from its own sides. results/hosts.py combines the hosts'
+ratios. Raw values are never compared between hosts, because the machines differ in speed.
+"""
 
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,16 +27,17 @@ from twinbench.stats import verdict
 
 
 def comparison(results: Results, threshold: float) -> ComparisonReport:
+    """Returns the report whose rows are the combined ratios, with each host's own in `hosts`."""
     judged = {host: judging.judge(host.results, threshold) for host in results.hosts}
     own = {
         host: from_results.comparison(host.results, threshold, judged[host])
         for host in results.hosts
     }
     combined = judge(judged, threshold)
-    table = [_row(row, threshold) for row in combined]
-    cautions = [*_not_counted(results.hosts, combined), *_warnings(own)]
-    cautions += checks.of_choosing(results)
-    cautions.sort(key=lambda warning: warning.weight != "alert")
+    table = [_combined_row(row, threshold) for row in combined]
+    warnings = [*_left_out_host_warnings(results.hosts, combined), *_warnings(own)]
+    warnings += checks.run_selection_warnings(results)
+    warnings.sort(key=lambda warning: warning.weight != "alert")
     found = ComparisonReport(
         forced=results.forced,
         machine_changes=[
@@ -45,21 +50,21 @@ def comparison(results: Results, threshold: float) -> ComparisonReport:
         sides=list(_sides(own)),
         comparisons=table,
         measurements=list(_measurements(own, table)),
-        warnings=list(map(str, cautions)),
-        cautions=cautions,
+        warnings=list(map(str, warnings)),
+        cautions=warnings,
         notes=list(dict.fromkeys(note for report in own.values() for note in report.notes)),
         runs_used=[run.plan.id for run in results.runs],
         runs_left_out=results.left_out,
         reproduce=list(dict.fromkeys(line for r in own.values() for line in r.reproduce)),
         commands=from_results.commands(results),
         next_steps=list(_next_steps(results.hosts, table)),
-        hosts=[_host(host, report) for host, report in own.items()],
+        hosts=[_host_comparison(host, report) for host, report in own.items()],
         disagreements=[_disagreement(row) for row in combined if row.groups],
     )
-    return msgspec.structs.replace(found, summary=opening.over_hosts(found))
+    return msgspec.structs.replace(found, summary=opening.for_several_hosts(found))
 
 
-def _host(host: HostResults, report: ComparisonReport) -> HostComparison:
+def _host_comparison(host: HostResults, report: ComparisonReport) -> HostComparison:
     return HostComparison(
         host=host.name,
         id=host.id,
@@ -72,8 +77,10 @@ def _host(host: HostResults, report: ComparisonReport) -> HostComparison:
     )
 
 
-def _row(row: Combined, threshold: float) -> Row:
-    # A host that counts speaks for itself if it is alone. With none, a failure matters most.
+def _combined_row(row: Combined, threshold: float) -> Row:
+    """Returns the report's row for a ratio over all hosts."""
+    # Start from one host's row, which is the result if fewer than two hosts count. Prefer a host
+    # that counts, and then one that failed, so that a failure is not hidden.
     failed = [line for line in row.lines if line.row.verdict == "failed"]
     first = msgspec.structs.replace(
         from_results.build_row(
@@ -98,7 +105,7 @@ def _row(row: Combined, threshold: float) -> Row:
         from_results.build_row(line.row, threshold, advise=False).raw_ratio for line in row.counted
     ]
     bounded = [line.row.evidence for line in row.counted] if row.groups else [row.evidence]
-    doubt = "hosts" if row.groups else from_results.doubt_about(row.evidence, threshold)
+    doubt = "hosts" if row.groups else from_results.why_unsure(row.evidence, threshold)
     return msgspec.structs.replace(
         first,
         ratio=ratio,
@@ -134,7 +141,7 @@ def _disagreement(row: Combined) -> Disagreement:
 
 
 def _sides(own: dict[HostResults, ComparisonReport]) -> Iterator[SideSummary]:
-    """The baseline of the first host that compares anything comes first."""
+    """Yields each side once for all hosts, starting with the first compared host's baseline."""
     by_name: dict[str, list[SideSummary]] = {}
     for host, report in sorted(own.items(), key=lambda item: not item[1].comparisons):
         for name, side in zip(host.side_names, report.sides, strict=True):
@@ -153,7 +160,7 @@ def _sides(own: dict[HostResults, ComparisonReport]) -> Iterator[SideSummary]:
 def _measurements(
     own: dict[HostResults, ComparisonReport], table: Sequence[Row]
 ) -> Iterator[Measurement]:
-    """Over all hosts, each of which counts as one round."""
+    """Yields each row's values on each side over all hosts. A host's median counts as a round."""
     shown = {(row.benchmark, row.side): row.side_value for row in table}
     shown |= {(row.benchmark, row.baseline): row.baseline_value for row in table}
     by_row: dict[str, dict[str, list[Measurement]]] = {}
@@ -187,27 +194,28 @@ def _setup(results: Results) -> dict[str, str]:
     return found | {"hosts": str(len(results.hosts))}
 
 
-def _on(hosts: Iterable[HostResults]) -> str:
+def _host_names(hosts: Iterable[HostResults]) -> str:
     return wording.listed([host.name for host in hosts], 3)
 
 
 def _warnings(own: dict[HostResults, ComparisonReport]) -> Iterator[ReportWarning]:
-    """Each comes once, with the hosts that it is for."""
+    """Yields each of the hosts' warnings once, with the names of the hosts that it applies to."""
     for warning in dict.fromkeys(one for report in own.values() for one in report.cautions):
         hosts = [host for host, report in own.items() if warning in report.cautions]
-        yield warning.on("every host" if len(hosts) == len(own) else _on(hosts))
+        yield warning.on("every host" if len(hosts) == len(own) else _host_names(hosts))
 
 
-def _not_counted(
+def _left_out_host_warnings(
     hosts: Sequence[HostResults], combined: Sequence[Combined]
 ) -> Iterator[ReportWarning]:
+    """Yields warnings about the hosts that a combined ratio does not include."""
     if combined and (alone := [host for host in hosts if len(host.side_names) < 2]):
-        yield WarningKind.ONE_SIDED_HOSTS(hosts=_on(alone))
+        yield WarningKind.ONE_SIDED_HOSTS(hosts=_host_names(alone))
     lacking: dict[str, dict[str, None]] = {}
     for row in combined:
         counted = {line.host for line in row.counted}
         if counted and (others := [line.host for line in row.lines if line.host not in counted]):
-            lacking.setdefault(_on(others), {})[row.lines[0].row.metric.name] = None
+            lacking.setdefault(_host_names(others), {})[row.lines[0].row.metric.name] = None
     for names, benchmarks in lacking.items():
         yield WarningKind.HOSTS_LEFT_OUT(rows=wording.listed(list(benchmarks)), hosts=names)
 

@@ -1,4 +1,9 @@
-"""What `bench` adds to its comparison: the author's results, and advice before an upgrade."""
+"""What a report adds to the plain comparison from outside the runs that it compares.
+
+`report_parts` makes the report of `bench`. It adds advice for a baseline that is taken before an
+upgrade, and the results of a bundle's author. `edited_file_notes` adds the names of edited files,
+for `bench` and `compare` alike.
+"""
 
 import math
 from collections.abc import Iterator
@@ -16,18 +21,22 @@ from twinbench.results.run import Run
 from twinbench.store.workspace import Workspace
 from twinbench.work import copies
 
-# --------------------------------------------------------------------------------------------------
-# What `bench` adds to its comparison: the author's results, and advice before an upgrade.
-
-
-_WORTH_FINDING = 0.12  # the smallest of the changes that upgrades are known for
+# A baseline gets an alert if most of its rows could not show a change of this size. A lower value
+# would ask for longer baselines. It was chosen by judgement, to be about the smaller changes that
+# are reported for WSL upgrades, such as 13% for pipes.
+_WORTH_FINDING = 0.12
 
 
 def report_parts(
     found: ComparisonReport, run: Run, way_back: str, author: ComparisonReport | None
 ) -> Iterator[Part]:
-    """With `way_back`, the run may be a baseline that cannot be measured again."""
-    closing, table = list(_beside(author, found)) if author else [], None
+    """Yields the report of `bench`, for the run that it has just measured.
+
+    `way_back` is a sentence on returning to the installed version after an upgrade. If it is not
+    empty, the run may be a baseline that cannot be measured again, so the report says what that
+    baseline could detect. `author` is the comparison in the bundle that this run repeats, if any.
+    """
+    closing, table = list(_beside_author(author, found)) if author else [], None
     steps = list(sections.next_steps(found.next_steps, advice.compare_command(run)))
     if way_back:
         side = next(side for side in found.sides if run.plan.id in side.runs)
@@ -39,7 +48,7 @@ def report_parts(
             )
         own = [item for item in found.measurements if item.side == side.name]
         rows = [["benchmark", side.name, "better", "smallest change that it is likely to detect"]]
-        rows += ([*comparison_parts.values(m), _reach(m)] for m in own)
+        rows += ([*comparison_parts.measurement_cells(m), _detectable_text(m)] for m in own)
         again = (
             Sentence("For a second session, restart Windows and run:"),
             Suggested([advice.repeat_command(run)]),
@@ -49,11 +58,27 @@ def report_parts(
         else:
             table, steps = rows, only(View.ADVICE, *again)
         steps.append(Sentence(way_back, shown=View.ADVICE))
-    yield from () if author else _too_coarse(found, run)
+    yield from () if author else _coarse_baseline_alert(found, run)
     yield from comparison_parts.report_parts(found, table, closing + steps)
 
 
-def _reach(item: Measurement) -> str:
+def edited_file_notes(results: Results, workspace: Workspace) -> Iterator[str]:
+    """Yields a note for each side that is a later edit of the baseline's folder of work.
+
+    The note names the files that changed. A run does not record the names of the user's files,
+    because runs get shared, so they are read from the copies in the store.
+    """
+    for side in results.sides[1:]:
+        baseline = results.sides[0]
+        before, after = baseline.settings, side.settings
+        if before and after and before.work and after.work and pooling.is_edit(before, after):
+            is_later = not side.runs & baseline.runs
+            if is_later and (names := copies.changed_files(before.work, after.work, workspace)):
+                listed = privacy.printable(wording.listed(names))
+                yield f"Edited from '{baseline.name}' to '{side.name}': {listed}."
+
+
+def _detectable_text(item: Measurement) -> str:
     if item.detectable:
         return f"{item.detectable - 1:.0%}"
     if sum(map(bool, item.rounds)) < MIN_ROUNDS:
@@ -61,7 +86,8 @@ def _reach(item: Measurement) -> str:
     return "no percentage, since it is zero at times"
 
 
-def _too_coarse(found: ComparisonReport, run: Run) -> Iterator[Part]:
+def _coarse_baseline_alert(found: ComparisonReport, run: Run) -> Iterator[Part]:
+    """Yields an alert, and a command to add rounds, if a lone side is too noisy for a baseline."""
     items = found.measurements
     coarse = [
         item for item in items if item.min and (item.detectable or math.inf) > 1 + _WORTH_FINDING
@@ -75,8 +101,11 @@ def _too_coarse(found: ComparisonReport, run: Run) -> Iterator[Part]:
         yield Suggested([advice.resume_command(run, *advice.longer(run))], shown=View.ADVICE)
 
 
-def _beside(author: ComparisonReport, own: ComparisonReport) -> Iterator[Part]:
-    """Sides are matched by their order, since two machines name them differently."""
+def _beside_author(author: ComparisonReport, own: ComparisonReport) -> Iterator[Part]:
+    """Yields tables of the bundle's author's verdicts beside the user's own.
+
+    Sides are matched by their order, since two machines may name them differently.
+    """
 
     def verdicts(found: ComparisonReport, place: int) -> dict[str, str]:
         names = [side.name for side in found.sides[place : place + 1]]
@@ -85,7 +114,7 @@ def _beside(author: ComparisonReport, own: ComparisonReport) -> Iterator[Part]:
 
     if not author.comparisons:
         yield Heading("The author measured one side, so there are no ratios. The author's figures:")
-        yield Table(comparison_parts.table_of(author))
+        yield Table(comparison_parts.main_table(author))
         return
     for place, side in enumerate(author.sides[1:], 1):
         theirs, yours = verdicts(author, place), verdicts(own, place)
@@ -94,20 +123,3 @@ def _beside(author: ComparisonReport, own: ComparisonReport) -> Iterator[Part]:
             f"The author's ratios beside yours: {side.name} against {author.sides[0].name}"
         )
         yield Table([["benchmark", "the author's", "yours"], *rows])
-
-
-# --------------------------------------------------------------------------------------------------
-# Which files were edited between two runs in one folder.
-#
-# A run does not record the names of the user's files, since it gets shared. The store has them.
-
-
-def edited_file_notes(results: Results, workspace: Workspace) -> Iterator[str]:
-    for side in results.sides[1:]:
-        baseline = results.sides[0]
-        before, after = baseline.settings, side.settings
-        if before and after and before.work and after.work and pooling.is_edit(before, after):
-            is_later = not side.runs & baseline.runs
-            if is_later and (names := copies.changed_files(before.work, after.work, workspace)):
-                listed = privacy.printable(wording.listed(names))
-                yield f"Edited from '{baseline.name}' to '{side.name}': {listed}."

@@ -1,4 +1,8 @@
-"""What a report knows of why its rows changed: counters, functions and stacks."""
+"""The section of a comparison that says why rows changed: counters, functions and stacks.
+
+results/causes.py does the statistics. Here, `find_causes` and `all_stacks` put its findings into
+the report's data, and `brief_parts` and `detailed_parts` put those data into words.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,22 +16,51 @@ from twinbench.results import causes
 from twinbench.results.judging import Judgement
 from twinbench.results.pooling import Results
 
-# --------------------------------------------------------------------------------------------------
-# What a report knows of why its rows changed: counters, functions and stacks.
-
-
-# The chance that a report names any counter that did not move; and the same for functions.
+# The probability that a report names any counter that did not change. Functions have the same rate
+# again. A higher rate would name smaller causes, and more false ones. It was chosen by judgement;
+# benchmarks/causes.py counts the false ones.
 _ERROR_RATE = 0.01
+
+# What a report calls each counter.
+_COUNTERS = {
+    "user_seconds": "user time",
+    "system_seconds": "kernel time",
+    "minor_faults": "page faults",
+    "major_faults": "page faults from disk",
+    "voluntary_switches": "waits",
+    "forced_switches": "forced switches",
+    "peak_memory": "peak memory",
+}
+# The counters that a report also mentions if they stayed the same while another one changed.
+_SAME = {"minor_faults": "number of page faults", "user_seconds": "user time"}
+# The brief text names this many functions for a row, and sums up the rest.
+_MOST_IN_BRIEF = 2
+_HYPERVISOR = "Time in the hypervisor shows up in whichever guest function was waiting."
+_USER_ONLY = "The kernel allowed only user stacks, so time in the kernel stays unexplained."
+_METHOD = (
+    "A function's time is its own, without what it calls, for the work of one sample. What "
+    "sampling noise could explain is left out. Waiting, and processes that 'prepare' started, are "
+    "in no profile."
+)
 
 
 class Causes(NamedTuple):
+    """What `find_causes` returns."""
+
+    # All the rows, with counters and functions added to those that changed.
     rows: list[Row]
-    stacks: list[Stacks]  # of the changed rows' sides, scaled to the baseline's work
+    # The profile of each changed row's side, scaled to the baseline's amount of work.
+    stacks: list[Stacks]
+    # Sentences that say why no functions are named for some rows.
     notes: list[str]
 
 
 def find_causes(judged: Sequence[Judgement], rows: Sequence[Row], threshold: float) -> Causes:
-    """Adds to each row that changed. `rows` are those of `judged`."""
+    """Finds the counters and functions that changed in each row that has a direction.
+
+    `rows` are the report's rows for `judged`, in the same order. The rows that changed divide the
+    error rate among them.
+    """
     rate = _ERROR_RATE / max(sum(row.direction is not None for row in rows), 1)
     found, scaled, lacking = [], [], {}
     for judgement, row in zip(judged, rows, strict=True):
@@ -47,6 +80,33 @@ def find_causes(judged: Sequence[Judgement], rows: Sequence[Row], threshold: flo
     return Causes(found, scaled, notes)
 
 
+def all_stacks(results: Results, scaled: Sequence[Stacks]) -> Iterator[Stacks]:
+    """Yields every row's profile on every side: the one in `scaled`, or else the measured one."""
+    known = {(one.side, one.benchmark): one for one in scaled}
+    for side in results.sides:
+        for metric in results.metrics if side.profiles else ():
+            if spent := causes.spent(side, metric.name):
+                yield known.get((side.name, metric.name)) or _stacks(side.name, metric.name, spent)
+
+
+def brief_parts(found: ComparisonReport) -> list[Part]:
+    """Returns one sentence on the causes of each change, for the brief text."""
+    lines = [f"{subject}: {_causes_text(row)}" for subject, row in _changed_rows(found)]
+    return only(View.BRIEF, *map(Sentence, (*lines, *_caveats(found))))
+
+
+def detailed_parts(found: ComparisonReport) -> list[Part]:
+    """Returns a section on each change, with its counters, functions and flame graph."""
+    parts: list[Part] = []
+    for subject, row in _changed_rows(found):
+        said = _counters_text(row) or "no counter clearly moved"
+        parts += Heading(f"Why {subject} changed"), Sentence(f"{said[0].upper()}{said[1:]}.")
+        if row.is_profiled:
+            parts += *_function_table(row), _flame_graph(row, found)
+    parts += (Sentence(f"{text} {_METHOD}", "soft") for text in _caveats(found))
+    return only(View.DETAIL, *parts)
+
+
 def _why_unprofiled(row: Judgement) -> str:
     for side in (row.baseline, row.side):
         if not causes.spent(side, row.metric.name):
@@ -64,112 +124,71 @@ def _with_counters(row: Row, judgement: Judgement, threshold: float, rate: float
     return msgspec.structs.replace(row, counters=moved, same_counters=found.same)
 
 
-def all_stacks(results: Results, scaled: Sequence[Stacks]) -> Iterator[Stacks]:
-    """Each row's on each side: as it was scaled, or else as it was measured."""
-    known = {(one.side, one.benchmark): one for one in scaled}
-    for side in results.sides:
-        for metric in results.metrics if side.profiles else ():
-            if spent := causes.spent(side, metric.name):
-                yield known.get((side.name, metric.name)) or _stacks(side.name, metric.name, spent)
-
-
 def _stacks(side: str, row: str, spent: causes.Spent) -> Stacks:
     return Stacks(side, row, spent.has_kernel, spent.by_stack())
 
 
-# --------------------------------------------------------------------------------------------------
-# Why rows changed, as parts.
+def _changed_rows(found: ComparisonReport) -> Iterator[tuple[str, Row]]:
+    """Yields a subject for a sentence, and a row, for each change that has causes to show.
 
-
-_COUNTERS = {
-    "user_seconds": "user time",
-    "system_seconds": "kernel time",
-    "minor_faults": "page faults",
-    "major_faults": "page faults from disk",
-    "voluntary_switches": "waits",
-    "forced_switches": "forced switches",
-    "peak_memory": "peak memory",
-}
-# What is worth knowing to be the same, beside a counter that moved.
-_SAME = {"minor_faults": "number of page faults", "user_seconds": "user time"}
-_MOST_IN_BRIEF = 2
-_HYPERVISOR = "Time in the hypervisor shows up in whichever guest function was waiting."
-_USER_ONLY = "The kernel allowed only user stacks, so time in the kernel stays unexplained."
-_METHOD = (
-    "A function's time is its own, without what it calls, for the work of one sample. What "
-    "sampling noise could explain is left out. Waiting, and processes that 'prepare' started, are "
-    "in no profile."
-)
-
-
-def in_brief(found: ComparisonReport) -> list[Part]:
-    lines = [f"{subject}: {_line(row)}" for subject, row in _changed(found)]
-    return only(View.BRIEF, *map(Sentence, (*lines, *_limits(found))))
-
-
-def in_detail(found: ComparisonReport) -> list[Part]:
-    parts: list[Part] = []
-    for subject, row in _changed(found):
-        said = _counters(row) or "no counter clearly moved"
-        parts += Heading(f"Why {subject} changed"), Sentence(f"{said[0].upper()}{said[1:]}.")
-        if row.is_profiled:
-            parts += *_profile(row), _flames(row, found)
-    parts += (Sentence(f"{text} {_METHOD}", "soft") for text in _limits(found))
-    return only(View.DETAIL, *parts)
-
-
-def _changed(found: ComparisonReport) -> Iterator[tuple[str, Row]]:
-    """The rows of one benchmark have the same causes, so one stands for all."""
+    The rows of one benchmark often have the same causes. They are then named together, once.
+    """
     rows = (row for row in found.comparisons if row.counters or row.is_profiled)
-    groups = wording.grouped(rows, lambda row: (row.side, _benchmark(row, found), _line(row)))
+    groups = wording.grouped(
+        rows, lambda row: (row.side, _benchmark_name(row, found), _causes_text(row))
+    )
     for same in groups.values():
         where = f" on {same[0].side}" if len(found.sides) > 2 else ""
         yield wording.listed([row.benchmark for row in same]) + where, same[0]
 
 
-def _limits(found: ComparisonReport) -> Iterator[str]:
+def _caveats(found: ComparisonReport) -> Iterator[str]:
+    """Yields a sentence on what the profiles cannot show, if any row has one."""
     if any(row.is_profiled for row in found.comparisons):
         has_kernel = all(one.has_kernel for one in found.stacks)
         yield _HYPERVISOR if has_kernel else f"{_HYPERVISOR} {_USER_ONLY}"
 
 
-def _benchmark(row: Row, found: ComparisonReport) -> str:
+def _benchmark_name(row: Row, found: ComparisonReport) -> str:
+    """Returns the name of the benchmark that gave this row, whose own name starts with it."""
     names = (one.benchmark for one in found.commands if row.benchmark.startswith(one.benchmark))
     return max(names, key=len, default=row.benchmark)
 
 
-def _line(row: Row) -> str:
-    said = [_counters(row)]
+def _causes_text(row: Row) -> str:
+    said = [_counters_text(row)]
     if row.functions:
-        named = [f"{one.share:.0%} in {_name(one)}" for one in row.functions[:_MOST_IN_BRIEF]]
+        named = [
+            f"{one.share:.0%} in {_function_text(one)}" for one in row.functions[:_MOST_IN_BRIEF]
+        ]
         if others := row.functions[_MOST_IN_BRIEF:]:
             share = sum(one.share for one in others)
             named.append(f"{share:.0%} in {wording.counted(len(others), 'more function')}")
-        said.append(f"of the change, {', '.join(named)}, and {_rest(row)} unexplained")
+        said.append(f"of the change, {', '.join(named)}, and {_unexplained_text(row)} unexplained")
     elif row.is_profiled:
         said.append("no function explains the change")
     return "; ".join(filter(None, said)) + "."
 
 
-def _rest(row: Row) -> str:
+def _unexplained_text(row: Row) -> str:
     return f"{round(100 * (row.unexplained or 0))}%"
 
 
-def _name(function: FunctionChange) -> str:
+def _function_text(function: FunctionChange) -> str:
     remarks = ["kernel"] * function.is_in_kernel
     remarks += [f"seen only on {function.only_on}"] * bool(function.only_on)
     return f"{function.name} ({', '.join(remarks)})" if remarks else function.name
 
 
-def _counters(row: Row) -> str:
+def _counters_text(row: Row) -> str:
     if not row.counters:
         return ""
-    moved = wording.listed(list(map(_moved, row.counters)), len(_COUNTERS))
+    moved = wording.listed(list(map(_counter_text, row.counters)), len(_COUNTERS))
     same = [words for name, words in _SAME.items() if name in row.same_counters]
     return f"{moved}, with the same {wording.listed(same)}" if same else moved
 
 
-def _moved(counter: CounterChange) -> str:
+def _counter_text(counter: CounterChange) -> str:
     if counter.ratio:
         digits = 2 if abs(counter.ratio - 1) < 0.5 else 1
         ratio = f"{counter.ratio:,.{digits}f}" if counter.ratio > 0.5 else f"{counter.ratio:.2g}"
@@ -178,11 +197,13 @@ def _moved(counter: CounterChange) -> str:
     return f"{_COUNTERS[counter.name]} {wording.values(counter.baseline, counter.side, unit)}"
 
 
-def _flames(row: Row, found: ComparisonReport) -> Part:
+def _flame_graph(row: Row, found: ComparisonReport) -> Part:
+    """Returns the flame graph of a profiled row."""
     names = row.baseline, row.side
     seconds = {one.side: one.seconds for one in found.stacks if one.benchmark == row.benchmark}
     sides = [seconds[name] for name in names]
-    # Two commands may be one program under two names, whose functions should still meet.
+    # A stack starts with its program's name. If each side has one program that the other lacks,
+    # they are probably two builds of the same one. Give them one name, so that their frames match.
     programs = [{stack.partition(";")[0] for stack in one} for one in sides]
     own = [sorted(programs[at] - programs[1 - at]) for at in (0, 1)]
     if [*map(len, own)] == [1, 1]:
@@ -197,17 +218,21 @@ def _flames(row: Row, found: ComparisonReport) -> Part:
     return flames.graph(sides[0], sides[1], names)
 
 
-def _profile(row: Row) -> Iterator[Part]:
+def _function_table(row: Row) -> Iterator[Part]:
     if not row.functions:
         yield Sentence("No function explains the change.")
         return
     lines = [
-        [_name(one), f"{one.share:.0%}", f"{_time(one.baseline)} to {_time(one.side)}"]
+        [
+            _function_text(one),
+            f"{one.share:.0%}",
+            f"{_time_text(one.baseline)} to {_time_text(one.side)}",
+        ]
         for one in row.functions
     ]
     heading = ["function", "share of the change", f"from {row.baseline} to {row.side}"]
-    yield Table([heading, *lines, ["(unexplained)", _rest(row), ""]])
+    yield Table([heading, *lines, ["(unexplained)", _unexplained_text(row), ""]])
 
 
-def _time(seconds: float) -> str:
+def _time_text(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 1 or not seconds else f"{1000 * seconds:.3g} ms"

@@ -1,4 +1,4 @@
-"""Which warnings hold for some results."""
+"""Decides which warnings apply to some results. warnings.py has their texts."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -14,31 +14,8 @@ from twinbench.results.pooling import Results, SideResults
 from twinbench.stats import estimates
 
 
-def machine_changes(sides: Sequence[SideResults]) -> dict[MachineChange, ReportWarning]:
-    changes = {}
-    for side in sides[1:]:
-        if (found := ratios.between(sides[0], side)).machine_changed:
-            figures = "; ".join(_figures(found))
-            alert = WarningKind.MACHINE_CHANGED(
-                baseline=sides[0].name, side=side.name, figures=figures
-            )
-            numbers = found.load, found.stolen, found.control
-            changes[MachineChange(sides[0].name, side.name, *numbers, str(alert))] = alert
-    return changes
-
-
-def _figures(found: ratios.Drift) -> Iterator[str]:
-    if found.load:
-        yield "other programs kept {:.1f} processors busy, then {:.1f}".format(*found.load)
-    if found.stolen:
-        yield "{:.0%} of the guest's processor time was stolen, then {:.0%}".format(*found.stolen)
-    if found.control:
-        before, after = (wording.number(1000 * seconds) for seconds in found.control)
-        yield f"the control (fixed work on the host) took {before} ms, then {after} ms"
-
-
-def of_comparison(results: Results) -> Iterator[ReportWarning]:
-    """In the order in which they are shown, so the alerts come first."""
+def comparison_warnings(results: Results) -> Iterator[ReportWarning]:
+    """Yields the warnings of a comparison in the order in which they are shown, alerts first."""
     sides, booted = results.sides, [side for side in results.sides if side.boots]
     yield from machine_changes(sides).values()
     if any(not one.runs & other.runs for one, other in itertools.combinations(booted, 2)):
@@ -47,8 +24,8 @@ def of_comparison(results: Results) -> Iterator[ReportWarning]:
         yield WarningKind.NOT_INTERLEAVED()
     if len({side.facts("host.id") for side in booted}) > 1:
         yield WarningKind.OTHER_HOSTS()
-    yield from _of_host(sides)
-    yield from of_measuring(results)
+    yield from _host_warnings(sides)
+    yield from measurement_warnings(results)
     assumed = (metric for metric in results.metrics if metric.direction_assumed)
     kind = WarningKind.ASSUMED_DIRECTION if results.runs else WarningKind.ASSUMED_DIRECTION_IN_FILE
     for (unit, way), own in wording.grouped(
@@ -71,54 +48,84 @@ def of_comparison(results: Results) -> Iterator[ReportWarning]:
         )
         if run.damaged_lines:
             yield WarningKind.DAMAGED_LINES(run=run.plan.id, count=run.damaged_lines)
-    yield from of_choosing(results)
+    yield from run_selection_warnings(results)
 
 
-def of_choosing(results: Results) -> Iterator[ReportWarning]:
-    for run in results.newer_unusable[-1:]:
-        yield WarningKind.LATEST_LEFT_OUT(run=run, why=wording.plain(results.left_out[run]))
+def measurement_warnings(results: Results, sides_were: str = "") -> Iterator[ReportWarning]:
+    """Yields the warnings about the measuring itself, such as failed samples or a wrong clock.
 
+    `explain` and `bisect` have these too. They have too many sides to name, so they pass
+    `sides_were`, such as "The sides were", to start the sentences that would list them.
+    """
 
-def _of_host(sides: Sequence[SideResults]) -> Iterator[ReportWarning]:
-    """Interleaved sides get none of these: they share the host, and their intervals take it in."""
-    apart = [side for side in sides[1:] if ratios.is_before_and_after(sides[0], side)]
-    apart = [sides[0], *apart] if apart else []
-    states = {side: [boot.host for boot in side.boots.values() if boot.host] for side in sides}
-    if unknown := [side for side in apart if not states[side]]:
-        yield WarningKind.NO_HOST_RECORD(sides_were=_were(unknown))
-    elif len({state.control_kind for side in apart for state in states[side]}) > 1:
-        yield WarningKind.OTHER_CONTROLS()
-    told = {name for one in machine_changes(sides) if one.load for name in (one.baseline, one.side)}
-    for side in sides if len(sides) == 1 else apart:
-        if states[side] and side.name not in told:
-            load, last = ratios.load(side), states[side][-1]
-            if load > last.busy_load:
-                yield WarningKind.BUSY_HOST(side=side.name, load=load, processors=last.processors)
-    if brief := [side for side in apart if max(side.sessions.values()) == 1]:
-        yield WarningKind.ONE_SITTING(sides_were=_were(brief))
-
-
-def of_measuring(results: Results, sides_were: str = "") -> Iterator[ReportWarning]:
-    """Those that `explain` and `bisect` have too. `sides_were` stands for the sides' names."""
-
-    def having(field: str, value: str) -> str:
+    def sides_with(field: str, value: str) -> str:
         affected = [side for side in results.sides if value in side.facts(field)]
-        return (sides_were or _were(affected)) if affected else ""
+        return (sides_were or _sides_were(affected)) if affected else ""
 
-    if were := having("host.power", "battery"):
+    if were := sides_with("host.power", "battery"):
         yield WarningKind.ON_BATTERY(sides_were=were)
     for kind in backends.every():
         for fact, (_, remark) in kind.fields.remarks.items():
-            if remark and (were := having(*fact)):
+            if remark and (were := sides_with(*fact)):
                 yield WarningKind.BACKEND_REMARK(sides_were=were, remark=remark)
     for side in results.sides:
         if problems := [boot.clock_problem for boot in side.boots.values() if boot.clock_problem]:
             yield WarningKind.WRONG_CLOCK(side=side.name, problem=problems[0])
-        yield from _failures(side, [metric.name for metric in results.metrics])
+        yield from _failure_warnings(side, [metric.name for metric in results.metrics])
 
 
-def _failures(side: SideResults, rows: Sequence[str]) -> Iterator[ReportWarning]:
-    """Rows that first failed for the same cause share a warning."""
+def run_selection_warnings(results: Results) -> Iterator[ReportWarning]:
+    """Yields a warning if the latest run could not be used, so that the report is of older ones."""
+    for run in results.newer_unusable[-1:]:
+        yield WarningKind.LATEST_LEFT_OUT(run=run, why=wording.plain(results.left_out[run]))
+
+
+def machine_changes(sides: Sequence[SideResults]) -> dict[MachineChange, ReportWarning]:
+    """Returns each change in the machine between the baseline and a side, with its alert."""
+    changes = {}
+    for side in sides[1:]:
+        if (found := ratios.between(sides[0], side)).machine_changed:
+            figures = "; ".join(_drift_figures(found))
+            alert = WarningKind.MACHINE_CHANGED(
+                baseline=sides[0].name, side=side.name, figures=figures
+            )
+            numbers = found.load, found.stolen, found.control
+            changes[MachineChange(sides[0].name, side.name, *numbers, str(alert))] = alert
+    return changes
+
+
+def not_enforced(side: SideResults) -> list[str]:
+    """Returns the side's `vm` keys that the backend did not enforce in at least one boot."""
+    lists = side.facts("vm.not_enforced")
+    return list(dict.fromkeys(key for keys in lists for key in keys.split(", ")))
+
+
+def _host_warnings(sides: Sequence[SideResults]) -> Iterator[ReportWarning]:
+    """Yields the warnings about the host's state, for a lone side or a before and after.
+
+    Interleaved sides get none: the host affects them alike, and their intervals include its noise.
+    """
+    apart = [side for side in sides[1:] if ratios.is_before_and_after(sides[0], side)]
+    apart = [sides[0], *apart] if apart else []
+    states = {side: [boot.host for boot in side.boots.values() if boot.host] for side in sides}
+    if unknown := [side for side in apart if not states[side]]:
+        yield WarningKind.NO_HOST_RECORD(sides_were=_sides_were(unknown))
+    elif len({state.control_kind for side in apart for state in states[side]}) > 1:
+        yield WarningKind.OTHER_CONTROLS()
+    already_warned = {
+        name for one in machine_changes(sides) if one.load for name in (one.baseline, one.side)
+    }
+    for side in sides if len(sides) == 1 else apart:
+        if states[side] and side.name not in already_warned:
+            load, last = ratios.load(side), states[side][-1]
+            if load > last.busy_load:
+                yield WarningKind.BUSY_HOST(side=side.name, load=load, processors=last.processors)
+    if in_one_session := [side for side in apart if max(side.sessions.values()) == 1]:
+        yield WarningKind.ONE_SITTING(sides_were=_sides_were(in_one_session))
+
+
+def _failure_warnings(side: SideResults, rows: Sequence[str]) -> Iterator[ReportWarning]:
+    """Yields warnings about failed samples. Rows whose first error is the same share one."""
     kind = WarningKind.FAILED_SAMPLES if side.boots else WarningKind.FAILED_SAMPLES_IN_FILE
     for error, own in wording.grouped(
         filter(side.errors, rows), lambda r: side.errors(r)[0]
@@ -127,19 +134,24 @@ def _failures(side: SideResults, rows: Sequence[str]) -> Iterator[ReportWarning]
         yield kind(rows=wording.listed(own), side=side.name, count=count, error=error)
 
 
-def not_enforced(side: SideResults) -> list[str]:
-    """The side's `vm` keys that had no effect in some boot."""
-    lists = side.facts("vm.not_enforced")
-    return list(dict.fromkeys(key for keys in lists for key in keys.split(", ")))
+def _drift_figures(found: ratios.Drift) -> Iterator[str]:
+    if found.load:
+        yield "other programs kept {:.1f} processors busy, then {:.1f}".format(*found.load)
+    if found.stolen:
+        yield "{:.0%} of the guest's processor time was stolen, then {:.0%}".format(*found.stolen)
+    if found.control:
+        before, after = (wording.number(1000 * seconds) for seconds in found.control)
+        yield f"the control (fixed work on the host) took {before} ms, then {after} ms"
 
 
 def _is_chosen(key: str, sides: Sequence[SideResults]) -> bool:
-    """Whether some side asks for more than twinbench's own default."""
+    """Returns whether any side sets this `vm` key to something other than twinbench's default."""
     default = vm.DEFAULTS.get(key)
     return any(side.settings.vm.get(key, default) != default for side in sides if side.settings)
 
 
-def _were(sides: Sequence[SideResults]) -> str:
+def _sides_were(sides: Sequence[SideResults]) -> str:
+    """Returns the start of a sentence, such as "Side 'a' was" or "Sides 'a', 'b' were"."""
     quoted = ", ".join(f"'{side.name}'" for side in sides)
     return f"Side {quoted} was" if len(sides) == 1 else f"Sides {quoted} were"
 

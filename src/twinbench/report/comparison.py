@@ -1,4 +1,9 @@
-"""What `compare` found. Its JSON is this value, field for field."""
+"""The data of a comparison's report, as `compare` and `bench` return it.
+
+The JSON report is `ComparisonReport`, field for field, so the fields' names are public and are
+documented in docs/commands.md. Every ratio is the side's value over the baseline's, whichever way
+is better, and `low` and `high` are the ends of its 95% confidence interval.
+"""
 
 from typing import Literal, Protocol, get_args
 
@@ -12,7 +17,8 @@ from twinbench.work import mark
 
 # Why a row is unsure:
 # - noise: its interval crosses an edge of the band.
-# - chance: its interval is beyond the band, but it does not stand out among all rows and looks.
+# - chance: its interval is beyond the band, but its p-value is not significant once it is
+#   corrected for the number of rows and interim analyses.
 # - drift: its interval would settle it, but its rounds or sessions drifted together.
 # - machine: it would be settled, but the machine itself changed between the sides.
 # - hosts: the hosts disagree, so it depends on the machine.
@@ -33,14 +39,19 @@ class RatioWithInterval(Protocol):
 
 
 class Difference(msgspec.Struct, frozen=True):
+    """A setting or a recorded fact that was not the same on all sides."""
+
     field: str
-    values: dict[str, str]  # by side
-    effective: str = ""  # for a kernel argument that changes nothing: the value on every side
+    # Each side's value as text, by the side's name.
+    values: dict[str, str]
+    # Only for a kernel argument that differs but changes nothing: the value that was in effect on
+    # every side.
+    effective: str = ""
     kind: Literal["setting", "version", "argument", "fact"] = "fact"
 
 
 class Measurement(msgspec.Struct, frozen=True):
-    """One benchmark on one side. `median` is that of the rounds' medians."""
+    """The values of one row on one side. `median` is the median of the rounds' medians."""
 
     benchmark: str
     side: str
@@ -50,15 +61,22 @@ class Measurement(msgspec.Struct, frozen=True):
     min: float | None
     max: float | None
     failures: int
+    # The samples of each round, without those that failed.
     rounds: list[list[float]]
-    typical: float | None = None  # what reports show; two sides' values give their row's ratio
+    # The value that reports show. Unlike medians, two sides' typical values give the row's measured
+    # ratio.
+    typical: float | None = None
     direction_assumed: bool = False
-    # Of a side that was measured alone: the factor that it would show, against a side like itself.
+    # Only for a side that was measured alone: the smallest factor that a later comparison is likely
+    # to detect, if the other side is as noisy as this one.
     detectable: float | None = None
 
 
 class CounterChange(msgspec.Struct, frozen=True):
-    """`baseline` and `side` are the means for a sample. If one is zero, there is no ratio."""
+    """A counter of resource use, such as page faults, that differs between two sides.
+
+    `baseline` and `side` are the means for one sample. If either is zero, there is no ratio.
+    """
 
     name: str
     ratio: float | None
@@ -69,12 +87,17 @@ class CounterChange(msgspec.Struct, frozen=True):
 
 
 class FunctionChange(msgspec.Struct, frozen=True):
+    """A function whose processor time differs between two sides' profiles."""
+
     name: str
     is_in_kernel: bool
-    share: float  # of the row's change; below zero if it went the other way
-    baseline: float  # seconds in the function itself, for the same work
+    # Its fraction of the row's change, which is negative if it changed the other way.
+    share: float
+    # Seconds in the function itself, without its callees, for the same work on both sides.
+    baseline: float
     side: float
-    only_on: str  # the side's name, if the other side's profile has it nowhere
+    # A side's name, if the function is only in that side's profile.
+    only_on: str
 
 
 class Stacks(msgspec.Struct, frozen=True):
@@ -83,10 +106,13 @@ class Stacks(msgspec.Struct, frozen=True):
     side: str
     benchmark: str
     has_kernel: bool
-    seconds: dict[str, float]  # by folded stack, for the same work
+    # Processor time by folded stack ("program;caller;callee"), for the same work on each side.
+    seconds: dict[str, float]
 
 
 class Row(msgspec.Struct, frozen=True, kw_only=True):
+    """One row of one side against the baseline: the ratio, the verdict and their reasons."""
+
     benchmark: str
     baseline: str
     side: str
@@ -94,29 +120,34 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     low: float | None = None
     high: float | None = None
     verdict: Verdict
-    direction: Direction | None = None  # where that is certain, even if the size is not
-    raw_ratio: float | None = None  # as measured, where `ratio` has the machine's drift taken out
+    # Which way it changed. That can be certain even if the size, and so the verdict, is not.
+    direction: Direction | None = None
+    # The ratio as it was measured. It is set only if `ratio` was corrected for drift.
+    raw_ratio: float | None = None
     unit: str
     higher_is_better: bool
+    # For an unsure row, the number of further rounds that is likely to settle it.
     more_rounds: int | None = None
+    # In words, why the row has no verdict or what would give it one.
     advice: str = ""
-    # Typical values, whose ratio is `ratio`. Where a value is zero there is no ratio.
+    # The typical values as they were measured. On one host, their ratio is `raw_ratio` if that is
+    # set, and otherwise `ratio`. If a value is zero, there is no ratio.
     baseline_value: float | None = None
     side_value: float | None = None
     may_be_slower: bool = True  # a slowdown beyond the threshold is not ruled out
     paired: bool = False  # the ratio is from samples taken in turns
     direction_assumed: bool = False
     unsure_because: Doubt | None = None
-    baseline_samples: int = 0  # with those that failed
+    baseline_samples: int = 0  # including those that failed
     baseline_failures: int = 0
     side_samples: int = 0
     side_failures: int = 0
-    hosts_counted: int = 0  # in a combined ratio
+    hosts_counted: int = 0  # how many hosts a combined ratio rests on
     hosts_disagree: bool = False  # then the ratio is a mean that may hold for none of them
-    # The rest is only for a row with a `direction`.
+    # The remaining fields say why the row changed, and are set only if it has a `direction`.
     counters: list[CounterChange] = []  # those that really moved
     same_counters: list[str] = []  # those that are known to be within the threshold
-    is_profiled: bool = False  # alike on both sides
+    is_profiled: bool = False  # both sides have profiles that can be compared
     functions: list[FunctionChange] = []  # the largest share first
     unexplained: float | None = None  # the share of the change that no listed function has
 
@@ -127,22 +158,26 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def is_on_one_side(self) -> bool:
+        """Whether at least one of the two sides has no samples of this row."""
         return not (self.baseline_samples and self.side_samples)
 
 
 class MachineChange(msgspec.Struct, frozen=True):
-    """Each pair is the baseline's figure and the side's, or None if it did not change."""
+    """How the machine itself changed between two sides that were measured at different times.
+
+    Each pair has the baseline's figure and the side's. It is None if that figure did not change.
+    """
 
     baseline: str
     side: str
     load: tuple[float, float] | None  # processors that other programs kept busy
-    stolen: tuple[float, float] | None  # the share of the guest's processor time
+    stolen: tuple[float, float] | None  # the stolen share of the guest's processor time
     control: tuple[float, float] | None  # seconds for some fixed work on the host
     warning: str
 
 
 class BenchmarkCommand(msgspec.Struct, frozen=True):
-    """What one benchmark ran. `sizes` are variables of its scripts."""
+    """The scripts of one benchmark. Only `run` is measured, and `sizes` are their variables."""
 
     benchmark: str
     run: str
@@ -154,12 +189,16 @@ class BenchmarkCommand(msgspec.Struct, frozen=True):
 
 
 class SideSummary(msgspec.Struct, frozen=True):
+    """What a report says about one side as a whole."""
+
     name: str
     rounds: int
     description: str
+    # Whether the side is no longer installed, so that it can have no more rounds.
     fixed: bool
     runs: list[str]
-    date: str = ""  # of its boots, in UTC
+    # When its first and last boots started, in UTC.
+    date: str = ""
 
 
 class HostComparison(msgspec.Struct, frozen=True, kw_only=True):
@@ -176,12 +215,18 @@ class HostComparison(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class HostGroup(msgspec.Struct, frozen=True):
+    """One of the two groups into which the hosts fall when they disagree."""
+
     hosts: list[str]
-    ratio: float | None  # the geometric mean of theirs; None if a value is zero
-    facts: dict[str, list[str]]  # those that separate it from the other group
+    # The geometric mean of the hosts' ratios, or None if a value is zero.
+    ratio: float | None
+    # The recorded facts that separate this group from the other, each with its values here.
+    facts: dict[str, list[str]]
 
 
 class Disagreement(msgspec.Struct, frozen=True):
+    """A row whose ratio really differs from host to host."""
+
     benchmark: str
     baseline: str
     side: str
@@ -190,9 +235,12 @@ class Disagreement(msgspec.Struct, frozen=True):
 
 
 class ComparisonReport(msgspec.Struct, frozen=True, kw_only=True):
+    """Everything that a comparison found. The first of `sides` is the baseline."""
+
     format: int = FORMAT
     generator: str = mark.GENERATOR
-    forced: list[str] = []  # what --force let through
+    # The reasons why the runs are not comparable, which --force overrode.
+    forced: list[str] = []
     machine_changes: list[MachineChange] = []
     summary: str = ""
     threshold: float
@@ -201,12 +249,16 @@ class ComparisonReport(msgspec.Struct, frozen=True, kw_only=True):
     comparisons: list[Row]
     measurements: list[Measurement]
     differences: list[Difference] = []
+    # Kernel arguments that differ between the sides, but have the same value in effect.
     same_values: list[Difference] = []
-    warnings: list[str]  # `cautions`, each as one text
+    # The warnings, each as one text. `cautions` has the same ones as structured data.
+    warnings: list[str]
     cautions: list[ReportWarning]
     notes: list[str]
     runs_used: list[str]
+    # The reason for each run, or part of a run, that was not used.
     runs_left_out: dict[str, str] = {}
+    # The commands that measured the runs, in a form that can be shared.
     reproduce: list[str]
     commands: list[BenchmarkCommand] = []
     next_steps: list[str] = []  # for the rows that are still open
@@ -216,5 +268,6 @@ class ComparisonReport(msgspec.Struct, frozen=True, kw_only=True):
     disagreements: list[Disagreement] = []
 
     def all_warnings(self) -> list[ReportWarning]:
+        """Returns the warnings, preceded by an alert if the comparison was forced."""
         forced = [WarningKind.FORCED(reasons="; ".join(self.forced))] if self.forced else []
         return [*forced, *self.cautions]

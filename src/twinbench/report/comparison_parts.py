@@ -1,4 +1,4 @@
-"""A comparison as parts."""
+"""Puts a comparison into words, tables and plots. `report_parts` sets the order of the report."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,71 +8,10 @@ from twinbench.report.comparison import ComparisonReport, Measurement, Row
 from twinbench.report.parts import Heading, Part, Plot, Rows, Samples, Sentence, Table, View, only
 from twinbench.report.plots import PlotLine, Scale
 
-# --------------------------------------------------------------------------------------------------
-# The parts that a comparison over several hosts adds.
-
-
+# The label of a ratio that is combined from all hosts.
 ALL_HOSTS = "(all hosts)"
+# The most facts in a table of disagreeing hosts, to keep it short. The JSON has them all.
 _MOST_FACTS = 12
-
-
-def _host_parts(found: ComparisonReport, scale: Scale) -> Iterator[Part]:
-    yield from _disagreements(found)
-    by_row: dict[tuple[str, str, str], list[PlotLine]] = {}
-    for host in found.hosts:
-        names = dict(zip((side.name for side in host.sides), host.combined_as, strict=True))
-        for row in host.comparisons:
-            key = row.benchmark, names[row.baseline], names[row.side]
-            is_renamed = key[1:] != (row.baseline, row.side)
-            label = f"{host.host}, {row.baseline} to {row.side}" if is_renamed else host.host
-            by_row.setdefault(key, []).append(plot_line(label, row, scale))
-    for row in found.comparisons if found.hosts else ():
-        lines = by_row[row.benchmark, row.baseline, row.side]
-        lines.sort(key=lambda one: -one.places[1] if one.places else 0)  # the fastest first
-        lines.append(plot_line(ALL_HOSTS, row, scale))
-        heading = Heading(f"{row.benchmark}: {row.side} against {row.baseline}")
-        yield from only(
-            View.DETAIL, heading, Plot(scale, lines, ["host", wording.CHANGE, "values"])
-        )
-
-
-def plot_line(label: str, row: Row, scale: Scale) -> PlotLine:
-    """A row in a plot. Hosts that disagree get no mean."""
-    said = wording.verdict(row, scale.threshold)
-    if row.hosts_disagree:
-        return PlotLine(label, [said, ""], None, row.verdict)
-    values = wording.values(row.baseline_value, row.side_value, row.unit)
-    return PlotLine(label, [said, values], scale.places(row, row.higher_is_better), row.verdict)
-
-
-def _disagreements(found: ComparisonReport) -> Iterator[Part]:
-    """What separates the two groups of hosts. Rows that divide the hosts alike share a table."""
-    alike = wording.grouped(
-        found.disagreements, lambda d: frozenset(tuple(g.hosts) for g in d.groups)
-    )
-    for items in alike.values():
-        groups, names = items[0].groups, list(items[0].groups[0].facts)
-        table = [["", "one group", "the other"], ["hosts", *(_few(g.hosts) for g in groups)]]
-        for item in items:
-            ordered = sorted(item.groups, key=lambda group: group.hosts != groups[0].hosts)
-            said = (wording.group_change(item, group) for group in ordered)
-            table.append([f"{item.benchmark} ({item.side})", *said])
-        table += [[name, *(_few(g.facts[name]) for g in groups)] for name in names[:_MOST_FACTS]]
-        lead = "These facts separate the groups; that does not prove that they are the cause."
-        if not names:
-            lead = "No recorded fact separates the groups."
-        elif more := names[_MOST_FACTS:]:
-            lead += f" The JSON format has {len(more)} more."
-        yield from (Sentence(f"The hosts disagree. {lead}"), Table(table))
-
-
-def _few(values: list[str]) -> str:
-    return wording.listed([value or wording.NOT_SET for value in values], 3)
-
-
-# --------------------------------------------------------------------------------------------------
-# A comparison as parts.
-
 
 _MARKS = (
     "The shaded band is {:g}% each way. A triangle marks a real difference, a square the same "
@@ -87,7 +26,10 @@ _SAMPLES = (
 def report_parts(
     found: ComparisonReport, table: Rows | None = None, closing: Sequence[Part] = ()
 ) -> Iterator[Part]:
-    """`bench` may bring its own table, and its own parts in place of the next step."""
+    """Yields all the parts of a comparison's report, for every view.
+
+    `bench` may pass a `table` to replace the main table, and `closing` to replace the next steps.
+    """
     names = [side.name for side in found.sides]
     title = " against ".join([wording.listed(names[1:]), names[0]]) if names[1:] else names[0]
     yield from sections.opening(f"Benchmarks: {title}", found.summary, found.all_warnings())
@@ -97,22 +39,22 @@ def report_parts(
     by_row = {} if found.hosts else wording.grouped(found.measurements, lambda m: m.benchmark)
     ratios = [*found.comparisons, *(row for host in found.hosts for row in host.comparisons)]
     scale = plots.scale(ratios, found.threshold, by_row.values())
-    yield Table(table or table_of(found), shown=~View.PAGE if found.comparisons else View.ALWAYS)
+    yield Table(table or main_table(found), shown=~View.PAGE if found.comparisons else View.ALWAYS)
     for pair, rows in wording.grouped(found.comparisons, lambda r: (r.side, r.baseline)).items():
-        lines = [plot_line(row.benchmark, row, scale) for row in rows]
+        lines = [_plot_line(row.benchmark, row, scale) for row in rows]
         heading = [Heading(" against ".join(pair))] if len(names) > 2 else []
         yield from only(View.PAGE, *heading, Plot(scale, lines))
     yield from _host_parts(found, scale)
-    yield from causes.in_brief(found)
+    yield from causes.brief_parts(found)
     yield from map(Sentence, found.notes)
-    yield from _left_out(found)
-    yield from _in_brief(found)
+    yield from _left_out_parts(found)
+    yield from _brief_caveats(found)
     yield from sections.warnings(found.cautions)
     yield from closing or sections.next_steps(found.next_steps)
     yield from sweeps.report_parts(found)
-    yield from causes.in_detail(found)
+    yield from causes.detailed_parts(found)
 
-    if len(differed := differences(found)) > 1:
+    if len(differed := differences_table(found)) > 1:
         yield from only(
             View.DETAIL, Heading("What differed in the setup"), Table(differed, fixed=1)
         )
@@ -128,22 +70,32 @@ def report_parts(
         cards = Samples(plots.card(items, scale) for items in by_row.values())
         yield from only(View.PAGE, Sentence(_SAMPLES.format(names[0]), "soft"), cards)
     if found.comparisons:
-        yield from only(View.DETAIL, Heading("Method"), Sentence(" ".join(_method(found)), "soft"))
+        yield from only(
+            View.DETAIL, Heading("Method"), Sentence(" ".join(_method_sentences(found)), "soft")
+        )
         yield Sentence(_MARKS.format(found.threshold), "soft", shown=View.PAGE)
-    yield from sections.setup(_setup(found), found.commands, found.reproduce)
+    yield from sections.setup(_setup_facts(found), found.commands, found.reproduce)
 
 
-def table_of(found: ComparisonReport) -> Rows:
-    """Two sides stand abreast. More get a line each, so that it is one table however many."""
+def main_table(found: ComparisonReport) -> Rows:
+    """Returns the table of values and verdicts, or of values alone if nothing was compared.
+
+    Two sides get a column each. More sides get a line each, so that any number fits one table.
+    """
     rows = found.comparisons
     if not rows and found.hosts:
-        lines = ([h.host, m.side, *values(m)] for h in found.hosts for m in h.measurements)
+        lines = (
+            [h.host, m.side, *measurement_cells(m)] for h in found.hosts for m in h.measurements
+        )
         return [
             ["host", "side", "benchmark", "value", "better"],
             *sorted(lines, key=lambda c: c[2]),
         ]
     if not rows:
-        return [["benchmark", found.sides[0].name, "better"], *map(values, found.measurements)]
+        return [
+            ["benchmark", found.sides[0].name, "better"],
+            *map(measurement_cells, found.measurements),
+        ]
     typical = {(m.benchmark, m.side): wording.typical(m) for m in found.measurements}
 
     def cells(row: Row) -> list[str]:
@@ -162,15 +114,102 @@ def table_of(found: ComparisonReport) -> Rows:
     return table
 
 
-def values(item: Measurement) -> list[str]:
-    """A line of the table of a side that is compared with none."""
+def measurement_cells(item: Measurement) -> list[str]:
+    """Returns a row's name, value and direction, for the table of a side that is not compared."""
     failed = f"; {wording.counted(item.failures, 'sample')} failed" if item.failures else ""
     return [item.benchmark, wording.typical(item) + failed, wording.better(item)]
 
 
-def _left_out(found: ComparisonReport) -> Iterator[Part]:
-    """The brief text says what was left out if that may be why a row has no verdict, or if it is
-    a part of a run that is used."""
+def systems(found: ComparisonReport) -> dict[str, str]:
+    """Returns a description of the host and of each side, by their labels."""
+    are_apart = len({tuple(side.runs) for side in found.sides}) > 1
+    facts = {name: value for name, value in found.setup.items() if name in ("host", "hosts")}
+    for side in found.sides:
+        rounds = wording.counted(side.rounds, "round")
+        when = f", {side.date}" if are_apart and side.date else ""
+        facts[f"side {side.name}"] = f"{side.description}; {rounds}{when}"
+    return facts
+
+
+def differences_table(found: ComparisonReport) -> Rows:
+    """Returns the table of what differed in the sides' setup.
+
+    For several hosts, each difference is listed once, with the number of hosts that had it.
+    """
+    if found.hosts:
+        items = (item for host in found.hosts for item in host.differences)
+        counts = Counter((item.field, " to ".join(item.values.values())) for item in items)
+        return [["what", "change", "hosts"], *([*c, str(n)] for c, n in sorted(counts.items()))]
+    heading = ["what", *(side.name for side in found.sides)]
+    return [heading, *([item.field, *item.values.values()] for item in found.differences)]
+
+
+def _plot_line(label: str, row: Row, scale: Scale) -> PlotLine:
+    """Returns a row as a line of a plot. If the hosts disagree, their mean is not drawn."""
+    said = wording.verdict(row, scale.threshold)
+    if row.hosts_disagree:
+        return PlotLine(label, [said, ""], None, row.verdict)
+    values = wording.values(row.baseline_value, row.side_value, row.unit)
+    return PlotLine(label, [said, values], scale.places(row, row.higher_is_better), row.verdict)
+
+
+def _host_parts(found: ComparisonReport, scale: Scale) -> Iterator[Part]:
+    """Yields the hosts' disagreements, and for each row a plot of every host's ratio."""
+    yield from _disagreement_parts(found)
+    by_row: dict[tuple[str, str, str], list[PlotLine]] = {}
+    for host in found.hosts:
+        names = dict(zip((side.name for side in host.sides), host.combined_as, strict=True))
+        for row in host.comparisons:
+            key = row.benchmark, names[row.baseline], names[row.side]
+            is_renamed = key[1:] != (row.baseline, row.side)
+            label = f"{host.host}, {row.baseline} to {row.side}" if is_renamed else host.host
+            by_row.setdefault(key, []).append(_plot_line(label, row, scale))
+    for row in found.comparisons if found.hosts else ():
+        lines = by_row[row.benchmark, row.baseline, row.side]
+        lines.sort(key=lambda one: -one.places[1] if one.places else 0)  # the fastest first
+        lines.append(_plot_line(ALL_HOSTS, row, scale))
+        heading = Heading(f"{row.benchmark}: {row.side} against {row.baseline}")
+        yield from only(
+            View.DETAIL, heading, Plot(scale, lines, ["host", wording.CHANGE, "values"])
+        )
+
+
+def _disagreement_parts(found: ComparisonReport) -> Iterator[Part]:
+    """Yields tables of what separates disagreeing hosts. Rows with the same groups share one."""
+    alike = wording.grouped(
+        found.disagreements, lambda d: frozenset(tuple(g.hosts) for g in d.groups)
+    )
+    for items in alike.values():
+        groups, names = items[0].groups, list(items[0].groups[0].facts)
+        table = [
+            ["", "one group", "the other"],
+            ["hosts", *(_list_briefly(g.hosts) for g in groups)],
+        ]
+        for item in items:
+            ordered = sorted(item.groups, key=lambda group: group.hosts != groups[0].hosts)
+            said = (wording.group_change(item, group) for group in ordered)
+            table.append([f"{item.benchmark} ({item.side})", *said])
+        table += [
+            [name, *(_list_briefly(g.facts[name]) for g in groups)] for name in names[:_MOST_FACTS]
+        ]
+        lead = "These facts separate the groups; that does not prove that they are the cause."
+        if not names:
+            lead = "No recorded fact separates the groups."
+        elif more := names[_MOST_FACTS:]:
+            lead += f" The JSON format has {len(more)} more."
+        yield from (Sentence(f"The hosts disagree. {lead}"), Table(table))
+
+
+def _list_briefly(values: list[str]) -> str:
+    return wording.listed([value or wording.NOT_SET for value in values], 3)
+
+
+def _left_out_parts(found: ComparisonReport) -> Iterator[Part]:
+    """Yields, for the brief text, the runs that were left out where that bears on the result.
+
+    That is all of them if a row has too few rounds or nothing was compared. Otherwise it is only
+    the omitted parts of runs that were used. The other views list everything in the setup.
+    """
     lacks_rounds = any(row.verdict == "too-few-rounds" for row in found.comparisons)
     reasons = {
         name: why
@@ -181,8 +220,8 @@ def _left_out(found: ComparisonReport) -> Iterator[Part]:
         yield Sentence(f"Left out {wording.listed(names, 3)}: {why}", shown=View.BRIEF)
 
 
-def _in_brief(found: ComparisonReport) -> Iterator[Part]:
-    """What bears on the verdicts, for the text that has neither the method nor the setup."""
+def _brief_caveats(found: ComparisonReport) -> Iterator[Part]:
+    """Yields the caveats on the verdicts for the brief text, which omits the method and setup."""
     said = opening.unnamed_differences(found)
     if said and len({tuple(side.runs) for side in found.sides}) > 1:
         yield Sentence(f"Between the runs, this differed too: {said}.", shown=View.BRIEF)
@@ -195,13 +234,18 @@ def _in_brief(found: ComparisonReport) -> Iterator[Part]:
 
 
 def _has_uncorrected_drift(found: ComparisonReport) -> bool:
-    """A count does not depend on the machine's speed, so only rows that vary matter."""
+    """Returns whether a claim rests on sides measured at different times, with no correction.
+
+    A row that never varies, such as a count, does not depend on the machine's speed, and is
+    ignored.
+    """
     are_apart = any(warning.kind == "measured_apart" for warning in found.cautions)
     claims = [row for row in found.comparisons if row.direction and row.low != row.high]
     return are_apart and bool(claims) and not any(row.raw_ratio for row in found.comparisons)
 
 
-def _method(found: ComparisonReport) -> Iterator[str]:
+def _method_sentences(found: ComparisonReport) -> Iterator[str]:
+    """Yields the sentences of the section "Method", only on the methods that this report used."""
     rows = found.comparisons
     turns, rounds = "samples that the sides took in turns", "each round's median"
     blocks = "blocks of samples"
@@ -231,29 +275,9 @@ def _method(found: ComparisonReport) -> Iterator[str]:
         yield "A row with a zero has no ratio, so the difference of its means is judged."
 
 
-def systems(found: ComparisonReport) -> dict[str, str]:
-    """The machine, and each side's versions."""
-    are_apart = len({tuple(side.runs) for side in found.sides}) > 1
-    facts = {name: value for name, value in found.setup.items() if name in ("host", "hosts")}
-    for side in found.sides:
-        rounds = wording.counted(side.rounds, "round")
-        when = f", {side.date}" if are_apart and side.date else ""
-        facts[f"side {side.name}"] = f"{side.description}; {rounds}{when}"
-    return facts
-
-
-def _setup(found: ComparisonReport) -> dict[str, str]:
+def _setup_facts(found: ComparisonReport) -> dict[str, str]:
+    """Returns the facts for the closing section, without those that `systems` shows at the top."""
     facts = {name: value for name, value in found.setup.items() if name not in systems(found)}
     if found.runs_used:
         facts["runs used"] = ", ".join(found.runs_used)
     return facts | {f"left out {n}": wording.plain(why) for n, why in found.runs_left_out.items()}
-
-
-def differences(found: ComparisonReport) -> Rows:
-    """Over several hosts, each change comes once, with the number of hosts that had it."""
-    if found.hosts:
-        items = (item for host in found.hosts for item in host.differences)
-        counts = Counter((item.field, " to ".join(item.values.values())) for item in items)
-        return [["what", "change", "hosts"], *([*c, str(n)] for c, n in sorted(counts.items()))]
-    heading = ["what", *(side.name for side in found.sides)]
-    return [heading, *([item.field, *item.values.values()] for item in found.differences)]

@@ -1,4 +1,9 @@
-"""From results to the comparison that every format renders."""
+"""Builds a `ComparisonReport` from the results of one host.
+
+results/judging.py decides the verdicts. This file copies them into the report's plain data, and
+adds the advice, the warnings and the description of the setup. The reports on several hosts and on
+searches reuse its public functions.
+"""
 
 import datetime
 import math
@@ -29,25 +34,71 @@ from twinbench.stats import verdict
 from twinbench.stats.estimates import Estimate
 from twinbench.stats.verdict import Evidence
 
-# --------------------------------------------------------------------------------------------------
-# A report's row, from its judgement.
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+
+
+def comparison(
+    results: Results, threshold: float, without_advice: Sequence[Judgement] | None = None
+) -> ComparisonReport:
+    """Returns the report on some results. `threshold` is a percentage.
+
+    Working out the advice on more rounds and the stacks is slow. A caller that needs neither passes
+    the judgements of the rows as `without_advice`.
+    """
+    sides, runs = results.sides, results.runs
+    unequal = [*_differences(sides), *_edited_benchmarks(results)]
+    advise = without_advice is None
+    judgements = judging.judge(results, threshold) if without_advice is None else without_advice
+    judged = [build_row(row, threshold, advise=advise) for row in judgements]
+    judged, stacks, unprofiled = causes.find_causes(judgements, judged, threshold)
+    warnings = list(checks.comparison_warnings(results))
+    found = ComparisonReport(
+        forced=results.forced,
+        machine_changes=list(checks.machine_changes(sides)),
+        threshold=threshold,
+        setup=setup(sides, runs),
+        sides=[_side_summary(side) for side in sides],
+        comparisons=judged,
+        measurements=list(_measurements(results, judged, threshold)),
+        differences=[item for item in unequal if not item.effective],
+        same_values=[item for item in unequal if item.effective],
+        warnings=list(map(str, warnings)),
+        cautions=warnings,
+        notes=[
+            *_kernel_comparison_notes(sides),
+            *_same_commit_notes(sides),
+            *unprofiled,
+            *skipped_notes(runs),
+        ],
+        runs_used=[run.plan.id for run in runs],
+        runs_left_out=results.left_out,
+        reproduce=list(dict.fromkeys(advice.shared_command(run) for run in runs)),
+        commands=commands(results),
+        next_steps=list(advice.next_steps(results, judged)),
+        stacks=list(causes.all_stacks(results, stacks)) if advise else [],
+    )
+    return msgspec.structs.replace(found, summary=opening.for_one_host(found))
 
 
 def build_row(judged: Judgement, threshold: float, *, advise: bool = True) -> Row:
+    """Returns the report's row for a judgement.
+
+    With `advise`, an unsure row also says how many more rounds are likely to settle it.
+    """
     estimate, evidence = judged.estimate, judged.evidence
     low, high = estimate.interval() if estimate and (evidence or judged.withheld) else (None, None)
-    more, advice, raw = None, "", judged.ratio.raw if judged.ratio else None
+    more, note, raw = None, "", judged.ratio.raw if judged.ratio else None
     if judged.failed_on:
-        advice = f"on {judged.failed_on.name}"
+        note = f"on {judged.failed_on.name}"
     elif judged.withheld:
-        advice = judged.withheld.cause
+        note = judged.withheld.cause
     elif judged.values is None:
         having = [s.name for s in (judged.baseline, judged.side) if s.of(judged.metric.name)]
-        advice = f"only '{having[0]}' has it" if having else "neither side has it"
+        note = f"only '{having[0]}' has it" if having else "neither side has it"
     elif judged.verdict == "too-few-rounds":
-        advice = f"needs {MIN_ROUNDS} on each side"
+        note = f"needs {MIN_ROUNDS} on each side"
     elif judged.verdict == "unsure" and advise:
-        more, advice = _advice(judged, threshold)
+        more, note = _advice(judged, threshold)
     return Row(
         benchmark=judged.metric.name,
         baseline=judged.baseline.name,
@@ -61,19 +112,19 @@ def build_row(judged: Judgement, threshold: float, *, advise: bool = True) -> Ro
         unit=judged.metric.unit,
         higher_is_better=judged.metric.higher_is_better,
         more_rounds=more,
-        advice=advice,
+        advice=note,
         baseline_value=judged.values[0] if judged.values else None,
         side_value=judged.values[1] if judged.values else None,
         may_be_slower=not evidence or evidence.bounds()[0] < -verdict.band(threshold),
         paired=judged.is_paired,
         direction_assumed=judged.metric.direction_assumed,
-        unsure_because=_doubt(judged, threshold),
+        unsure_because=_unsure_because(judged, threshold),
         **sample_counts([judged]),
     )
 
 
 def sample_counts(judged: Sequence[Judgement]) -> dict[str, Any]:
-    """The fields that count one row's samples, on one host or on several."""
+    """Returns the fields of a `Row` that count samples, summed over one judgement for each host."""
     before = [one for row in judged for one in row.baseline.of(row.metric.name)]
     after = [one for row in judged for one in row.side.of(row.metric.name)]
     return {
@@ -84,8 +135,80 @@ def sample_counts(judged: Sequence[Judgement]) -> dict[str, Any]:
     }
 
 
+def why_unsure(evidence: Evidence, threshold: float, shown: Estimate | None = None) -> Doubt:
+    """Returns "chance", "noise" or "drift", by judging an unsure row again with fewer tests.
+
+    `shown` is the estimate that the report shows, if that is narrower than the one that was judged.
+    """
+    alone = evidence._replace(p_value=0.0, drift=0.0)
+    if verdict.judge(alone, threshold) in verdict.REAL:
+        return "chance"
+    as_shown = alone._replace(estimate=shown or alone.estimate)
+    return "noise" if verdict.judge(as_shown, threshold) == "unsure" else "drift"
+
+
+def commands(results: Results) -> list[BenchmarkCommand]:
+    """Returns what each benchmark ran. It has several entries if sides or forced runs differ."""
+    names = {metric.name for metric in results.metrics}
+    found: list[BenchmarkCommand] = []
+    for run in results.runs:
+        for row, item in run.benchmarks_by_row().items():
+            unmeasured = item.prepare, item.before, item.build, item.ready
+            for text in dict.fromkeys(item.on(side).run for side in run.plan.sides):
+                one = BenchmarkCommand(item.name, text, item.sizes, *unmeasured)
+                if row in names and one not in found:
+                    found.append(one)
+    return found
+
+
+def setup(sides: Sequence[SideResults], runs: Sequence[Run]) -> dict[str, str]:
+    """Returns the facts of a report's section "Setup", by their labels.
+
+    Where sides or runs differ in a fact, its values are joined by slashes.
+    """
+    benchmarks = [item for run in runs for item in run.benchmarks_by_row().values()]
+    listed = {
+        "date": [_date_range([boot for side in sides for boot in side.boots.values()])],
+        "environment": (f"{run.lock.manifest.name} ({run.lock.arch})" for run in runs),
+        "image": (f"sha256:{run.lock.image.sha256}" for run in runs),
+        "libc": (side.shown("libc") for side in sides if side.boots),
+        "go": (version for side in sides for version in side.facts("go.version")),
+        "suite": (
+            f"{r.suite.name}, at quick sizes" if r.suite.quick else r.suite.name for r in runs
+        ),
+        "work": (
+            f"{one.name} ({wording.counted(one.files, 'file')}, {one.content[:12]})"
+            for one in work.needed_by(
+                [*(side.settings for side in sides if side.settings), *benchmarks]
+            )
+        ),
+        "project built": (item.project for item in benchmarks if item.project),
+        "host": (f"{s.shown('host.cpu')}; {s.shown('host.os')}" for s in sides if s.boots),
+        "twinbench": (run.plan.twinbench for run in runs),
+    }
+    joined = {name: " / ".join(dict.fromkeys(values)) for name, values in listed.items()}
+    return {name: text for name, text in joined.items() if text}
+
+
+def setup_of_search(results: Results) -> dict[str, str]:
+    """Returns `setup` with the system added, since `explain` and `bisect` describe no side."""
+    systems = list(dict.fromkeys(_side_summary(side).description for side in results.sides))
+    found = setup(results.sides, results.runs)
+    return found | {"system": wording.listed(systems, 3)} if systems else found
+
+
+def skipped_notes(runs: Sequence[Run]) -> Iterator[str]:
+    """Yields a sentence for each reason why benchmarks of the suite were skipped."""
+    reasons = {name: why for run in runs for name, why in run.suite.skipped.items()}
+    for why, names in wording.grouped(reasons, reasons.__getitem__).items():
+        yield f"Skipped {', '.join(names)}: {wording.plain(why).rstrip('.')}."
+
+
 def _advice(judged: Judgement, threshold: float) -> tuple[int | None, str]:
-    """For an unsure row: the rounds that would settle it four times in five, and that in words."""
+    """Returns how many more rounds are likely to settle an unsure row, and the advice in words.
+
+    The number is None if none of the numbers that can be advised is enough.
+    """
     if judged.is_machine_suspect:
         return None, "a change in the machine itself could explain this"
     if judged.ratio and judged.ratio.is_at_resolution:
@@ -104,7 +227,8 @@ def _advice(judged: Judgement, threshold: float) -> tuple[int | None, str]:
     return None, f"over {verdict.STEPS[-1]} more rounds may be needed"
 
 
-def _doubt(judged: Judgement, threshold: float) -> Doubt | None:
+def _unsure_because(judged: Judgement, threshold: float) -> Doubt | None:
+    """Returns why a row is unsure, or None if it is not."""
     if judged.withheld:
         return judged.withheld.reason
     if judged.verdict != "unsure" or judged.evidence is None:
@@ -113,60 +237,11 @@ def _doubt(judged: Judgement, threshold: float) -> Doubt | None:
         return "machine"
     if judged.ratio and judged.ratio.is_at_resolution:
         return "clock"
-    return doubt_about(judged.evidence, threshold, judged.estimate)
-
-
-def doubt_about(evidence: Evidence, threshold: float, shown: Estimate | None = None) -> Doubt:
-    """Why a row is unsure. `shown` is the estimate in the report, if it is not the one judged."""
-    alone = evidence._replace(p_value=0.0, drift=0.0)
-    if verdict.judge(alone, threshold) in verdict.REAL:
-        return "chance"
-    as_shown = alone._replace(estimate=shown or alone.estimate)
-    return "noise" if verdict.judge(as_shown, threshold) == "unsure" else "drift"
-
-
-# --------------------------------------------------------------------------------------------------
-# From results to the comparison that every format renders.
-
-
-_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-
-
-def comparison(
-    results: Results, threshold: float, without_advice: Sequence[Judgement] | None = None
-) -> ComparisonReport:
-    """A caller that needs no advice and no stacks, which are slow, passes the rows as judged."""
-    sides, runs = results.sides, results.runs
-    unequal = [*_differences(sides), *_edited_benchmarks(results)]
-    advise = without_advice is None
-    judgements = judging.judge(results, threshold) if without_advice is None else without_advice
-    judged = [build_row(row, threshold, advise=advise) for row in judgements]
-    judged, stacks, unprofiled = causes.find_causes(judgements, judged, threshold)
-    cautions = list(checks.of_comparison(results))
-    found = ComparisonReport(
-        forced=results.forced,
-        machine_changes=list(checks.machine_changes(sides)),
-        threshold=threshold,
-        setup=setup(sides, runs),
-        sides=[_side(side) for side in sides],
-        comparisons=judged,
-        measurements=list(_measurements(results, judged, threshold)),
-        differences=[item for item in unequal if not item.effective],
-        same_values=[item for item in unequal if item.effective],
-        warnings=list(map(str, cautions)),
-        cautions=cautions,
-        notes=[*_notes(sides), *_same_commit(sides), *unprofiled, *skipped(runs)],
-        runs_used=[run.plan.id for run in runs],
-        runs_left_out=results.left_out,
-        reproduce=list(dict.fromkeys(advice.shared_command(run) for run in runs)),
-        commands=commands(results),
-        next_steps=list(advice.next_steps(results, judged)),
-        stacks=list(causes.all_stacks(results, stacks)) if advise else [],
-    )
-    return msgspec.structs.replace(found, summary=opening.sentence(found))
+    return why_unsure(judged.evidence, threshold, judged.estimate)
 
 
 def _differences(sides: Sequence[SideResults]) -> Iterator[Difference]:
+    """Yields what differed between the sides, but not a setting that took effect on none."""
     versions = {side.fields.version for side in sides}
     idle = {side.name: [f"vm.{key}" for key in checks.not_enforced(side)] for side in sides}
     for item in differences.between(sides):
@@ -184,7 +259,10 @@ def _differences(sides: Sequence[SideResults]) -> Iterator[Difference]:
 
 
 def _edited_benchmarks(results: Results) -> Iterator[Difference]:
-    """Those whose files a row may read. Each side has the hash of its definition."""
+    """Yields a difference for each edited benchmark that leaves files which a row may read.
+
+    The value for each side is a short hash of that benchmark's definition.
+    """
     edited = (withholding.edited_before(results.sides, metric.name) for metric in results.metrics)
     for name in dict.fromkeys(name for names in edited for name in names):
         values = {}
@@ -198,8 +276,10 @@ def _edited_benchmarks(results: Results) -> Iterator[Difference]:
 def _measurements(
     results: Results, judged: Sequence[Row], threshold: float
 ) -> Iterator[Measurement]:
+    """Yields each row's values on each side, with the same typical values as in `judged`."""
     shown = {(row.benchmark, row.side): row.side_value for row in judged}
-    # A row with a zero has plain means. The baseline's value must suit the rows with a ratio.
+    # The baseline has one typical value for all sides. Against a side with a zero it is an
+    # arithmetic mean, which does not fit the ratios. So the rows with a ratio come last, and win.
     for row in sorted(judged, key=lambda row: (row.ratio is not None, row.side_value is not None)):
         shown[row.benchmark, row.baseline] = row.baseline_value
     lone_runs = {run.plan.id for run in results.runs if len(run.plan.sides) == 1}
@@ -230,21 +310,7 @@ def _measurements(
             )
 
 
-def commands(results: Results) -> list[BenchmarkCommand]:
-    """Under --force, one benchmark can have had several commands."""
-    names = {metric.name for metric in results.metrics}
-    found: list[BenchmarkCommand] = []
-    for run in results.runs:
-        for row, item in run.benchmarks_by_row().items():
-            unmeasured = item.prepare, item.before, item.build, item.ready
-            for text in dict.fromkeys(item.on(side).run for side in run.plan.sides):
-                one = BenchmarkCommand(item.name, text, item.sizes, *unmeasured)
-                if row in names and one not in found:
-                    found.append(one)
-    return found
-
-
-def _side(side: SideResults) -> SideSummary:
+def _side_summary(side: SideResults) -> SideSummary:
     parts = ["samples from a file"]
     if settings := side.settings:
         kind = side.fields
@@ -260,12 +326,12 @@ def _side(side: SideResults) -> SideSummary:
         enforced = {key: value for key, value in settings.vm.items() if key not in idle}
         parts.append(own if settings.vm_current else vm.describe(enforced))
     rounds = max(map(len, side.rounds.values()))
-    description, date = "; ".join(filter(None, parts)), _date(list(side.boots.values()))
+    description, date = "; ".join(filter(None, parts)), _date_range(list(side.boots.values()))
     return SideSummary(side.name, rounds, description, side.fixed, sorted(side.runs), date)
 
 
-def _date(boots: Sequence[Boot]) -> str:
-    """When the first and the last of them started."""
+def _date_range(boots: Sequence[Boot]) -> str:
+    """Returns when the first and the last of the boots started, in UTC."""
     if not boots:
         return ""
     starts = [_EPOCH + datetime.timedelta(seconds=boot.started) for boot in boots]
@@ -275,39 +341,8 @@ def _date(boots: Sequence[Boot]) -> str:
     return f"{first} to {last.removeprefix(first[:11])} UTC"
 
 
-def setup(sides: Sequence[SideResults], runs: Sequence[Run]) -> dict[str, str]:
-    benchmarks = [item for run in runs for item in run.benchmarks_by_row().values()]
-    listed = {
-        "date": [_date([boot for side in sides for boot in side.boots.values()])],
-        "environment": (f"{run.lock.manifest.name} ({run.lock.arch})" for run in runs),
-        "image": (f"sha256:{run.lock.image.sha256}" for run in runs),
-        "libc": (side.shown("libc") for side in sides if side.boots),
-        "go": (version for side in sides for version in side.facts("go.version")),
-        "suite": (
-            f"{r.suite.name}, at quick sizes" if r.suite.quick else r.suite.name for r in runs
-        ),
-        "work": (
-            f"{one.name} ({wording.counted(one.files, 'file')}, {one.content[:12]})"
-            for one in work.needed_by(
-                [*(side.settings for side in sides if side.settings), *benchmarks]
-            )
-        ),
-        "project built": (item.project for item in benchmarks if item.project),
-        "host": (f"{s.shown('host.cpu')}; {s.shown('host.os')}" for s in sides if s.boots),
-        "twinbench": (run.plan.twinbench for run in runs),
-    }
-    joined = {name: " / ".join(dict.fromkeys(values)) for name, values in listed.items()}
-    return {name: text for name, text in joined.items() if text}
-
-
-def setup_of_search(results: Results) -> dict[str, str]:
-    """For `explain` and `bisect`, whose reports describe no side."""
-    systems = list(dict.fromkeys(_side(side).description for side in results.sides))
-    found = setup(results.sides, results.runs)
-    return found | {"system": wording.listed(systems, 3)} if systems else found
-
-
-def _notes(sides: Sequence[SideResults]) -> list[str]:
+def _kernel_comparison_notes(sides: Sequence[SideResults]) -> list[str]:
+    """Returns a note if the sides ran different kernels under one version of a product like WSL."""
     versioned = [side for side in sides if side.facts(side.fields.version)]
     versions = {(s.fields.product, s.shown(s.fields.version)) for s in versioned}
     if len(versions) != 1 or len({s.settings.kernel for s in versioned if s.settings}) == 1:
@@ -319,8 +354,11 @@ def _notes(sides: Sequence[SideResults]) -> list[str]:
     ]
 
 
-def _same_commit(sides: Sequence[SideResults]) -> Iterator[str]:
-    """Otherwise the opening sentence names the commits."""
+def _same_commit_notes(sides: Sequence[SideResults]) -> Iterator[str]:
+    """Yields a note that names the commit, if all sides have the same files.
+
+    If their files differ, the opening sentence names the commits.
+    """
     works = [side.settings.work for side in sides if side.settings and side.settings.work]
     commits = list(dict.fromkeys(f"commit {one.commit}" for one in works if one.commit))
     if commits and len({one.content for one in works}) == 1:
@@ -330,9 +368,3 @@ def _same_commit(sides: Sequence[SideResults]) -> Iterator[str]:
             if sides[1:]
             else f"Side {sides[0].name} is {said}."
         )
-
-
-def skipped(runs: Sequence[Run]) -> Iterator[str]:
-    reasons = {name: why for run in runs for name, why in run.suite.skipped.items()}
-    for why, names in wording.grouped(reasons, reasons.__getitem__).items():
-        yield f"Skipped {', '.join(names)}: {wording.plain(why).rstrip('.')}."

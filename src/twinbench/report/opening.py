@@ -1,4 +1,4 @@
-"""The sentence that opens a report: what differed, what is faster or slower, and what is open."""
+"""The first sentence of a comparison: what differed, what changed, and what is still open."""
 
 import math
 import re
@@ -8,13 +8,19 @@ from twinbench.report import wording
 from twinbench.report.comparison import ComparisonReport, Difference, Row
 from twinbench.stats.verdict import OPEN, REAL
 
+# A setting with a longer value is only said to be "another", to keep the sentence short. Chosen by
+# judgement.
 _LONGEST_VALUE = 40
+# Settings that name a file to boot. The kernel's release is given in their place.
 _BOOT_FILES = ("kernel", "modules", "initrd")
+# The prefixes of the facts that describe the machine, and not what is compared.
 _OF_THE_MACHINE = ("host.", "cpu.model", "cpu.microcode", "cpu.count", "cgroup.")
+# Differences that the sentence can describe without their field's name, as in "another host".
 _SAID_IN_OTHER_WORDS = ("host.id", "work", "command")
 
 
-def sentence(comparison: ComparisonReport) -> str:
+def for_one_host(comparison: ComparisonReport) -> str:
+    """Returns a sentence such as `Against 'a', side 'b' is 1.61x faster in perf/pipe.`"""
     baseline, *others = (side.name for side in comparison.sides)
     if not others:
         return _one_side(comparison)
@@ -27,8 +33,8 @@ def sentence(comparison: ComparisonReport) -> str:
     return f"Against '{baseline}', {'; '.join(clauses)}."
 
 
-def over_hosts(comparison: ComparisonReport) -> str:
-    """Where the hosts disagree, that comes first."""
+def for_several_hosts(comparison: ComparisonReport) -> str:
+    """Returns the opening for combined rows. If the hosts disagree, it says that first."""
     hosts = wording.counted(len(comparison.hosts), "host")
     if not comparison.comparisons:
         return f"Each of the {hosts} measured only one side, so there is nothing to compare yet."
@@ -55,6 +61,22 @@ def over_hosts(comparison: ComparisonReport) -> str:
     return f"{lead}. In the other rows, {said}." if said else f"{lead}."
 
 
+def unnamed_differences(comparison: ComparisonReport) -> str:
+    """Lists the differences in the settings and the machine that the opening sentence omits.
+
+    It leaves out what follows from an upgrade, such as the kernel's arguments, because that is part
+    of what the user wants to compare.
+    """
+    fields = [
+        item.field
+        for item in comparison.differences
+        if item.kind == "setting" or item.field.startswith(_OF_THE_MACHINE)
+    ]
+    unnamed = [name for name in fields if name not in (*_SAID_IN_OTHER_WORDS, *_BOOT_FILES)]
+    unnamed = [name for name in unnamed if name not in comparison.summary]
+    return wording.listed(unnamed, 8) if unnamed else ""
+
+
 def _one_side(comparison: ComparisonReport) -> str:
     [side], items = comparison.sides, comparison.measurements
     failed = [item.benchmark for item in items if item.failures]
@@ -66,17 +88,21 @@ def _one_side(comparison: ComparisonReport) -> str:
 
 
 def _what_differed(comparison: ComparisonReport, baseline: str, side: str) -> str:
-    """What was chosen comes first, since most other differences follow from it."""
+    """Returns, in brackets, the main differences between a side's setup and the baseline's.
+
+    It prefers the host, the version and the settings, since most other differences follow from
+    those. It returns nothing if the side's name already says what differs.
+    """
     unequal = [d for d in comparison.differences if d.values[baseline] != d.values[side]]
     if not unequal:
         return " (same settings)" if comparison.runs_used else ""
 
     def is_in_name(item: Difference) -> bool:
-        """As for a side of --command or --vary."""
+        """Returns whether the side is named after this setting, as with --command or --vary."""
         value, key = " ".join(item.values[side].split()), item.field.partition(".")[2]
         return side == value if item.field == "command" else f" {key}={value} " in f" {side} "
 
-    def described(item: Difference) -> str:
+    def describe(item: Difference) -> str:
         before, after = item.values[baseline], item.values[side]
         if item.field == "host.id":
             return "another host"
@@ -97,43 +123,33 @@ def _what_differed(comparison: ComparisonReport, baseline: str, side: str) -> st
     chosen = [d for d in unequal if d.field == "host.id" or d.kind == "version"]
     settings = [d for d in unequal if d.kind == "setting"]
     releases = [d for d in unequal if d.field == "kernel.release"]
-    if releases and any(d.field == "kernel" for d in settings):  # it says more than a file's name
+    if releases and any(d.field == "kernel" for d in settings):  # it says more than a path
         settings = releases + [d for d in settings if d.field not in _BOOT_FILES]
     chosen += [d for d in settings if not is_in_name(d)]
     if settings and not chosen:
         return ""
     chosen = chosen or [d for d in unequal if d.field == "kernel.release" or d.kind == "argument"]
-    return f" ({wording.listed([described(item) for item in chosen or unequal], 2)})"
-
-
-def unnamed_differences(comparison: ComparisonReport) -> str:
-    """The changes in the settings and in the machine that the opening sentence has no room for.
-
-    What follows from an upgrade, such as its kernel's arguments, is part of the question.
-    """
-    fields = [
-        item.field
-        for item in comparison.differences
-        if item.kind == "setting" or item.field.startswith(_OF_THE_MACHINE)
-    ]
-    unnamed = [name for name in fields if name not in (*_SAID_IN_OTHER_WORDS, *_BOOT_FILES)]
-    unnamed = [name for name in unnamed if name not in comparison.summary]
-    return wording.listed(unnamed, 8) if unnamed else ""
+    return f" ({wording.listed([describe(item) for item in chosen or unequal], 2)})"
 
 
 def _findings(rows: Sequence[Row], threshold: float, most: int) -> str:
+    """Returns what one side's rows show, such as "is 1.61x faster in a, with b still open".
+
+    Each list in it names at most `most` rows, and counts them if there are more.
+    """
+
     def named(*verdicts: str) -> list[str]:
         return [row.benchmark for row in rows if row.verdict in verdicts and not row.is_withheld]
 
     same, total = named("same"), len(rows)
     partial = [r.benchmark for r in rows if wording.failures(r) and r.verdict != "failed"]
     if rows and len(same) == total and not partial:
-        return f"is the same within {threshold:g}% in {_rows(same, total, most)}"
+        return f"is the same within {threshold:g}% in {_rows_text(same, total, most)}"
     claims = [list(_claims(rows, verdict, most)) for verdict in REAL]
     slight = [row for row in rows if row.direction and row.verdict == "unsure"]
     for way, one in zip(REAL, claims, strict=True):
         if names := [row.benchmark for row in slight if row.direction == way]:
-            one.append(f"{way} by an uncertain amount in {_rows(names, total, most)}")
+            one.append(f"{way} by an uncertain amount in {_rows_text(names, total, most)}")
     if any(claims):
         said = "is " + ", and ".join(wording.listed(one, most + 2) for one in claims if one)
     else:
@@ -141,7 +157,7 @@ def _findings(rows: Sequence[Row], threshold: float, most: int) -> str:
     one_sided = [row.benchmark for row in rows if row.verdict in OPEN and row.side_value is None]
     told = [*one_sided, *(row.benchmark for row in slight)]
     rest = [
-        f"{_rows(names, total, 1 if names is same else most)} {state}"
+        f"{_rows_text(names, total, 1 if names is same else most)} {state}"
         for names, state in (
             (same, f"the same within {threshold:g}%"),
             ([name for name in named(*OPEN) if name not in told], "still open"),
@@ -156,7 +172,10 @@ def _findings(rows: Sequence[Row], threshold: float, most: int) -> str:
 
 
 def _claims(rows: Sequence[Row], verdict: str, most: int) -> Iterator[str]:
-    """The largest first. A change to or from zero is the largest of all."""
+    """Yields a phrase for each row with this verdict, the largest change first.
+
+    A change to or from zero counts as the largest. Rows beyond `most` share one phrase.
+    """
     found = [row for row in rows if row.verdict == verdict]
     found.sort(key=lambda row: -abs(math.log(row.ratio)) if row.ratio else -math.inf)
     for row in found[:most]:
@@ -169,7 +188,8 @@ def _claims(rows: Sequence[Row], verdict: str, most: int) -> Iterator[str]:
         yield f"{verdict} in {wording.counted(len(found) - most, 'more row')}"
 
 
-def _rows(names: Sequence[str], total: int, most: int) -> str:
+def _rows_text(names: Sequence[str], total: int, most: int) -> str:
+    """Returns the rows' names, or a count such as "7 of 12 rows" if there are more than `most`."""
     if len(names) <= most:
         return wording.listed(names, most)
     return f"all {total} rows" if len(names) == total else f"{len(names)} of {total} rows"

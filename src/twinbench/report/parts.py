@@ -1,4 +1,8 @@
-"""What every report for people is made of. Parts hold all of the words; formats add none."""
+"""The building blocks of every report for people: headings, sentences, tables and plots.
+
+A report is a sequence of parts. The parts hold all of its words and say in which views they appear.
+A format adds only syntax, so text, Markdown and HTML cannot disagree.
+"""
 
 import enum
 from collections.abc import Iterable
@@ -12,11 +16,11 @@ Rows = list[list[str]]
 
 
 class View(enum.Flag):
-    """Where a part is shown."""
+    """The versions of a report. Each part is shown in some of them."""
 
-    BRIEF = enum.auto()  # text
-    VERBOSE = enum.auto()  # text, when all of it is asked for
-    POST = enum.auto()  # Markdown, whose readers are not its author
+    BRIEF = enum.auto()  # the default text
+    VERBOSE = enum.auto()  # the text with --verbose
+    POST = enum.auto()  # Markdown, which is posted for others, and so has no advice
     PAGE = enum.auto()  # HTML
 
     ALWAYS = BRIEF | VERBOSE | POST | PAGE
@@ -26,6 +30,8 @@ class View(enum.Flag):
 
 
 class Part(msgspec.Struct, frozen=True, kw_only=True):
+    """The base class of all parts."""
+
     shown: View = View.ALWAYS
 
 
@@ -40,7 +46,7 @@ class Sentence(Part, frozen=True):
 
 
 class Notice(Part, frozen=True):
-    """A warning. Its remedy is advice."""
+    """A warning. Markdown shows only the fact, since the remedy is for whoever measured."""
 
     fact: str
     remedy: str
@@ -48,17 +54,26 @@ class Notice(Part, frozen=True):
 
 
 class Table(Part, frozen=True):
+    """Rows of text cells."""
+
     rows: Rows
     has_heading: bool = True  # without one, each row is a name and its value
-    fixed: int = 0  # if there are such columns, text may repeat them and spread the others out
+    # If this is not zero, the text format may split a wide table into several, each of which
+    # repeats this many leading columns.
+    fixed: int = 0
 
 
 class Code(Part, frozen=True):
+    """Lines that are shown as they are, in a fixed-width font."""
+
     lines: list[str]
 
 
 class Suggested(Code, frozen=True):
-    """A command for the user to paste. Its paths may hold their name, which only text shows."""
+    """A command for the user to paste.
+
+    Its paths may contain the user's name. Markdown and HTML get shared, so they hide that name.
+    """
 
 
 class Plot(Part, frozen=True):
@@ -66,12 +81,17 @@ class Plot(Part, frozen=True):
 
     scale: Scale
     lines: list[PlotLine]
-    heading: list[str] = []  # of the label and the cells
-    in_letters: bool = False  # that table also draws it
+    # The table's heading: one text for the labels, and one for each further column.
+    heading: list[str] = []
+    # Whether that table also draws each interval with characters, as in "..--X--..".
+    in_letters: bool = False
+    # The labels at the left and right ends of the axis.
     ends: tuple[str, str] = ("slower", "faster")
 
 
 class Samples(Part, frozen=True):
+    """A small plot of the samples of each row. Only HTML can draw it."""
+
     cards: Iterable[Card]  # only HTML can draw them
 
 
@@ -79,6 +99,7 @@ class Flames(Part, frozen=True):
     """A flame graph, with callers above. Only HTML can draw it."""
 
     root: Frame
+    # The height of the graph, in frames.
     rows: int
     title: str  # for a screen reader
     legend: str
@@ -87,7 +108,7 @@ class Flames(Part, frozen=True):
 
 
 class Sweep(Part, frozen=True):
-    """Each row against a setting. Only HTML can draw it."""
+    """A chart of each row against a numeric setting. Only HTML can draw it."""
 
     setting: str
     curves: list[str]  # their names, in every chart's order; a lone curve has none
@@ -96,4 +117,5 @@ class Sweep(Part, frozen=True):
 
 
 def only(view: View, *parts: Part) -> list[Part]:
+    """Returns copies of the parts that are hidden in every view outside `view`."""
     return [msgspec.structs.replace(part, shown=part.shown & view) for part in parts]

@@ -1,4 +1,8 @@
-"""Where things go in a plot, in percent of its size. On a scale of speed, faster is right."""
+"""The geometry of plots: where each mark goes, so that the HTML templates only have to draw it.
+
+Every position and size is a percentage of the plot's width or height. On an axis of speed, faster
+is always to the right, whether the row's values are times or rates.
+"""
 
 import collections
 import math
@@ -7,11 +11,16 @@ from typing import NamedTuple
 
 from twinbench.report import wording
 from twinbench.report.comparison import Measurement, RatioWithInterval
+from twinbench.stats import verdict
 
+# The factors that may label an axis. The largest one that fits is used.
 _TICKS = (1.02, 1.05, 1.1, 1.25, 1.5, 2, 3, 5, 10, 20, 50, 100, 1000)
+# The distance from the middle to each end of the scale. The rest is a margin for labels.
 _HALF_WIDTH = 45
-_EDGE = 49  # from the middle; what is beyond the scale is drawn here
-# A side with more than this is drawn as a histogram, which keeps the page small and readable.
+# The distance from the middle at which anything far beyond the scale is drawn.
+_EDGE = 49
+# A side with more rounds or samples than these is drawn as a histogram. Dots show every sample, but
+# many of them make the page large and hard to read. Both limits were chosen by judgement.
 _MOST_ROUNDS = 12
 _MOST_DOTS = 150
 
@@ -20,16 +29,19 @@ Labelled = list[tuple[float, str]]  # places, each with its text
 
 
 class Scale(NamedTuple):
-    """A log axis of speed, with the baseline in the middle."""
+    """A logarithmic axis of speed, with the baseline in the middle."""
 
-    reach: float  # in logs, each way
+    # The log of the factor at each end.
+    extent: float
     threshold: float
 
     def at(self, ratio: float, higher_is_better: bool = True) -> float:
-        offset = _HALF_WIDTH * math.log(ratio) / self.reach * (1 if higher_is_better else -1)
+        """Returns the position of a ratio."""
+        offset = _HALF_WIDTH * math.log(ratio) / self.extent * (1 if higher_is_better else -1)
         return round(50 + max(-_EDGE, min(_EDGE, offset)), 2)
 
     def places(self, item: RatioWithInterval, higher_is_better: bool) -> Places | None:
+        """Returns the positions of a ratio and its interval, or None if there is no ratio."""
         if not item.ratio:
             return None
         ends = (self.at(end or item.ratio, higher_is_better) for end in (item.low, item.high))
@@ -37,20 +49,24 @@ class Scale(NamedTuple):
         return left, self.at(item.ratio, higher_is_better), right
 
     def band(self) -> tuple[float, float]:
-        """The left edge and the width of what counts as no difference."""
+        """Returns the left edge and the width of the band that counts as no difference."""
         left = self.at(1 + self.threshold / 100, higher_is_better=False)
         return left, round(100 - 2 * left, 2)
 
     def ticks(self) -> Labelled:
-        fitting = [tick for tick in _TICKS if math.log(tick) <= self.reach][-1:]
+        """Returns the labels: "1x" in the middle, and a factor on each side if one fits."""
+        fitting = [tick for tick in _TICKS if math.log(tick) <= self.extent][-1:]
         return [(50, "1x"), *((self.at(s), f"{t:g}x") for t in fitting for s in (t, 1 / t))]
 
 
 class PlotLine(NamedTuple):
+    """One line of a plot of ratios."""
+
     label: str
-    cells: list[str]  # the first says what the line shows
+    # The texts beside it. The first one says in words what the line shows.
+    cells: list[str]
     places: Places | None
-    verdict: str = ""  # chooses the mark
+    verdict: str = ""  # chooses the shape and the colour of the mark
 
 
 class Strip(NamedTuple):
@@ -58,16 +74,19 @@ class Strip(NamedTuple):
 
     label: str
     rounds: list[Labelled]
-    bars: dict[int, float]  # by place, as a share of the tallest
+    # The height of the histogram's bar at each position, as a fraction of the tallest.
+    bars: dict[int, float]
 
 
 class Card(NamedTuple):
-    """One row's samples. A row with a zero has no place on a log axis, and gets its own."""
+    """The plot of one row's samples, with a strip for each side."""
 
     title: str
     subtitle: str
     strips: list[Strip]
     ticks: Labelled
+    # Whether it uses the report's common scale. A zero has no place on a logarithmic axis, so a row
+    # with one gets a linear axis of its own.
     is_on_scale: bool
 
 
@@ -76,26 +95,29 @@ class Frame(NamedTuple):
 
     label: str  # what is drawn in it
     text: str  # its name and its times
-    width: float  # of its caller's
+    width: float  # as a percentage of its caller's width
     way: str  # "slower", "faster" or nothing
     strength: float  # of its colour, up to 1
     callees: list["Frame"]
 
 
 class PlotPoint(NamedTuple):
+    """One side's value in a sweep's chart."""
+
     x: float
     y: float  # from the top
-    interval: tuple[float, float] | None  # its top, which is negative if it runs off, and bottom
+    # The interval's top and bottom. The top is negative if it runs off the chart.
+    interval: tuple[float, float] | None
 
 
 class Chart(NamedTuple):
-    """One row of a sweep."""
+    """The chart of one row in a sweep."""
 
     title: str
     subtitle: str
     x_ticks: Labelled
     y_ticks: Labelled
-    baseline: float | None  # its height
+    baseline: float | None  # the y of the baseline's value
     curves: list[list[PlotPoint | None]]  # a side with no value breaks its curve
     table: list[list[str]]  # the same as text, with a heading
 
@@ -104,8 +126,8 @@ def _samples(items: Iterable[Measurement]) -> list[float]:
     return [value for item in items for one in item.rounds for value in one]
 
 
-def _middle(items: Sequence[Measurement]) -> float | None:
-    """The value in the middle of the axis, or None if the row has a zero or no sample."""
+def _centre_value(items: Sequence[Measurement]) -> float | None:
+    """Returns the value for the middle of the axis, or None if the row has a zero or no sample."""
     typical = (item.typical for item in items if item.typical)
     return next(typical, None) if all(_samples(items)) else None
 
@@ -115,15 +137,22 @@ def scale(
     threshold: float,
     rows: Iterable[Sequence[Measurement]] = (),
 ) -> Scale:
-    """Holds every ratio. A wild interval, or the furthest twentieth of the samples, may run off."""
+    """Returns one scale for all plots of a report, wide enough for every ratio.
+
+    `rows` are the measurements whose samples will be plotted too. A very wide interval, or the
+    furthest 5% of the samples, may run off the scale, so that they do not squeeze everything else
+    into the middle. The factors below were chosen by judgement.
+    """
 
     def distances(values: Iterable[float | None]) -> list[float]:
         return sorted(abs(math.log(value)) for value in values if value) or [0.0]
 
-    band = math.log1p(threshold / 100)
+    band = verdict.band(threshold)
     centres = max(distances(one.ratio for one in ratios)[-1], 2 * band, 0.06)
     ends = distances(end for one in ratios for end in (one.low, one.high))[-1]
-    samples = distances(v / mid for row in rows if (mid := _middle(row)) for v in _samples(row))
+    samples = distances(
+        v / mid for row in rows if (mid := _centre_value(row)) for v in _samples(row)
+    )
     most = samples[int(0.95 * len(samples))]
     if ratios:  # scattered samples must not squeeze the band out of sight
         most = min(most, 15 * band)
@@ -131,7 +160,8 @@ def scale(
 
 
 def card(items: Sequence[Measurement], axis: Scale) -> Card:
-    first, middle, top = items[0], _middle(items), max(_samples(items), default=None)
+    """Returns the plot of one row's samples. `items` has its measurement on each side."""
+    first, middle, top = items[0], _centre_value(items), max(_samples(items), default=None)
 
     def place(value: float) -> float:
         if middle:

@@ -1,4 +1,4 @@
-"""What `list` shows."""
+"""The report of `list`: one entry for each run in a results folder."""
 
 from typing import Literal
 
@@ -14,6 +14,8 @@ State = Literal["finished", "unfinished", "invalid", "damaged"]
 
 
 class Listed(msgspec.Struct, frozen=True, kw_only=True):
+    """One run in the list."""
+
     id: str  # the name of its folder, which is what --run takes
     folder: str
     date: str  # when it started, in ISO 8601 and UTC
@@ -25,12 +27,15 @@ class Listed(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class RunList(msgspec.Struct, frozen=True, kw_only=True):
+    """All the runs. `list --format json` prints this, field for field."""
+
     format: int = FORMAT
     generator: str = mark.GENERATOR
     runs: list[Listed]
 
 
 def as_text(found: RunList, results: str, encoding: str) -> str:
+    """Returns the list as plain text. `results` is the folder, which is named if it is empty."""
     page = Page(encoding)
     for run in found.runs:
         parts = [run.id, f"{run.date[:16].replace('T', ' ')} UTC"]

@@ -1,4 +1,4 @@
-"""The parts that every kind of report has, in the order in which they come."""
+"""The sections that the reports of `compare`, `bench`, `bisect` and `explain` have in common."""
 
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,32 +19,42 @@ from twinbench.report.parts import (
 from twinbench.report.warnings import ReportWarning
 
 
-def opening(title: str, summary: str, cautions: Iterable[ReportWarning] = ()) -> Iterator[Part]:
-    yield from (Notice(one.fact, one.remedy, True) for one in cautions if one.weight == "alert")
+def opening(
+    title: str, summary: str, report_warnings: Iterable[ReportWarning] = ()
+) -> Iterator[Part]:
+    """Yields the alerts among the warnings, then the title, and then the conclusion."""
+    yield from (
+        Notice(one.fact, one.remedy, True) for one in report_warnings if one.weight == "alert"
+    )
     yield Heading(title, 1, shown=View.POST | View.PAGE)
     yield Sentence(summary, "conclusion")
 
 
-def warnings(cautions: Iterable[ReportWarning]) -> Iterator[Part]:
-    for one in cautions:
+def warnings(report_warnings: Iterable[ReportWarning]) -> Iterator[Part]:
+    """Yields the warnings that are not alerts. `opening` shows the alerts."""
+    for one in report_warnings:
         if one.weight != "alert":
             shown = View.DETAIL if one.weight == "detail" else View.ALWAYS
             yield Notice(f"Warning: {one.fact}", one.remedy, False, shown=shown)
 
 
 def next_steps(steps: Sequence[str], command: str = "") -> Iterator[Part]:
-    """The brief text has one. `command` gives this report again, if what was typed does not."""
+    """Yields the advice on what to do next. The brief text shows only the first step.
+
+    With no steps, it says how to get a fuller report. `command` is the one that prints this report
+    again. Pass it if repeating what the user typed would measure again.
+    """
     more = "add --verbose, or --output report.html or report.md"
     if steps:
-        yield from only(View.BRIEF, *suggestion(steps[0]))
+        yield from only(View.BRIEF, *_advice_parts(steps[0]))
     elif command:
         yield from only(View.BRIEF, Sentence(f"For more, {more}, to:"), Suggested([command]))
     else:
         yield Sentence(f"For more, {more}.", shown=View.BRIEF)
-    yield from only(View.MORE_ADVICE, *(part for step in steps for part in suggestion(step)))
+    yield from only(View.MORE_ADVICE, *(part for step in steps for part in _advice_parts(step)))
 
 
-def suggestion(text: str) -> list[Part]:
+def _advice_parts(text: str) -> list[Part]:
     """Returns a piece of advice as parts. Its command, if it has one, is never wrapped."""
     sentence, command = command_line.split_suggestion(text)
     return [Sentence(sentence), Suggested([command])] if command else [Sentence(sentence)]
@@ -53,6 +63,7 @@ def suggestion(text: str) -> list[Part]:
 def setup(
     facts: Mapping[str, str], commands: Sequence[BenchmarkCommand], reproduce: Sequence[str] = ()
 ) -> list[Part]:
+    """Returns the closing section: the setup, the command that measured, and the scripts."""
     found: list[Part] = []
     if facts:
         found += Heading("Setup"), Table([list(fact) for fact in facts.items()], False)
@@ -65,7 +76,7 @@ def setup(
 
 
 def _script(command: BenchmarkCommand) -> Iterator[str]:
-    """The lines of a benchmark's command, as they would be typed."""
+    """Yields a benchmark's scripts as shell lines, with comments that say which are measured."""
     if command.sizes:
         yield " ".join(["export", *(f"{k}={shlex.quote(v)}" for k, v in command.sizes.items())])
     unmeasured = {

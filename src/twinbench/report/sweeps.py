@@ -1,4 +1,7 @@
-"""Plots of each row against a numeric setting in which the sides differ."""
+"""Builds the charts of a sweep: each row against a numeric setting in which the sides differ.
+
+sweeps.html.j2 draws them. The constants are matters of layout, and were chosen by judgement.
+"""
 
 import itertools
 import math
@@ -13,9 +16,14 @@ from twinbench.report.comparison import ComparisonReport, Difference, Measuremen
 from twinbench.report.parts import Heading, Part, Sentence, Sweep, View, only
 from twinbench.report.plots import Chart, Labelled, PlotPoint
 
-_MARGIN = 8  # beside the first and the last value, in percent of the width
-_LETTER = 3.4  # the width of one, in percent of the narrowest chart
-_FURTHEST = 3  # times the largest value; an interval beyond that runs off the chart
+# The space beside the first and the last value, in percent of the chart's width.
+_MARGIN = 8
+# The width of one character of a label, in percent of the narrowest chart.
+_LETTER = 3.4
+# The vertical axis includes intervals up to this many times the largest value. A longer one runs
+# off the chart, so that it does not flatten the curves.
+_FURTHEST = 3
+# The y at which such an interval ends, just above the top of the chart.
 _OFF_THE_CHART = -4
 
 _LEGEND = (
@@ -27,21 +35,31 @@ _ADJUSTED = " The machine's drift is taken out of these values."
 
 
 class _Axis(NamedTuple):
+    """The horizontal axis, which shows the swept setting."""
+
     name: str
-    texts: dict[str, str]  # by side
-    places: dict[str, float]  # by side, from left to right; only those with a number
+    # Each side's value of the setting, as it was written.
+    texts: dict[str, str]
+    # The position of each side whose value is a number, from left to right.
+    places: dict[str, float]
     is_log: bool
 
 
 class _Value(NamedTuple):
+    """What is plotted for one side in one row."""
+
     number: float | None
     interval: tuple[float, float] | None = None
     remark: str = ""  # why it has no interval
 
 
 def report_parts(found: ComparisonReport) -> Iterator[Part]:
-    swept = max(found.differences, key=_count, default=None)
-    if found.hosts or not found.comparisons or swept is None or _count(swept) < 2:
+    """Yields the charts for the HTML page, or nothing if no numeric setting differs.
+
+    If several do, the one with the most values goes on the horizontal axis.
+    """
+    swept = max(found.differences, key=_distinct_numbers, default=None)
+    if found.hosts or not found.comparisons or swept is None or _distinct_numbers(swept) < 2:
         return
     axis = _axis(swept)
     curves = _curves(found.differences, swept, list(axis.places))
@@ -66,7 +84,8 @@ def report_parts(found: ComparisonReport) -> Iterator[Part]:
     yield from only(View.PAGE, *parts, Sweep(setting, names, charts, "Values"))
 
 
-def _number(text: str) -> float | None:
+def _parse_number(text: str) -> float | None:
+    """Returns the value of a plain number or of a size such as 4GB, or None for other text."""
     if re.fullmatch(r"[-+]?(\d{1,20}(\.\d{0,20})?|\.\d{1,20})([eE][-+]?\d\d?)?", text, re.ASCII):
         return float(text)
     try:
@@ -75,23 +94,23 @@ def _number(text: str) -> float | None:
         return None
 
 
-def _numbers(item: Difference) -> dict[str, float]:
-    return {side: n for side, text in item.values.items() if (n := _number(text)) is not None}
+def _numbers_by_side(item: Difference) -> dict[str, float]:
+    return {side: n for side, text in item.values.items() if (n := _parse_number(text)) is not None}
 
 
-def _count(item: Difference) -> int:
-    """How many places it would have on an axis."""
+def _distinct_numbers(item: Difference) -> int:
+    """Returns how many different numbers a `vm` or `env` setting has, or zero for anything else."""
     can_be_swept = item.kind == "setting" and item.field.startswith(("vm.", "env."))
-    return len(set(_numbers(item).values())) if can_be_swept else 0
+    return len(set(_numbers_by_side(item).values())) if can_be_swept else 0
 
 
-def _name(item: Difference) -> str:
+def _setting_name(item: Difference) -> str:
     return re.sub(r"^(vm|env)\.", "", item.field)
 
 
 def _axis(swept: Difference) -> _Axis:
-    """It is logarithmic if that keeps the closest two values clearly further apart."""
-    numbers = dict(sorted(_numbers(swept).items(), key=lambda pair: pair[1]))
+    """Returns the axis. It is logarithmic if that clearly separates the closest values better."""
+    numbers = dict(sorted(_numbers_by_side(swept).items(), key=lambda pair: pair[1]))
 
     def shares(scale: Callable[[float], float]) -> list[float]:
         scaled = list(map(scale, numbers.values()))
@@ -104,19 +123,26 @@ def _axis(swept: Difference) -> _Axis:
     is_log = 0 < 4 * least <= most and closest(shares(math.log)) > 1.2 * closest(shares(float))
     at = shares(math.log if is_log else float)
     places = (round(_MARGIN + share * (100 - 2 * _MARGIN), 2) for share in at)
-    return _Axis(_name(swept), swept.values, dict(zip(numbers, places, strict=True)), is_log)
+    return _Axis(
+        _setting_name(swept), swept.values, dict(zip(numbers, places, strict=True)), is_log
+    )
 
 
 def _curves(
     differences: Sequence[Difference], swept: Difference, sides: list[str]
 ) -> dict[str, list[str]]:
-    """The sides that are alike but for the swept setting, by the name of what they share."""
+    """Returns the sides of each curve, by its name. They differ only in the swept setting."""
 
     def kinds(*items: Difference) -> int:
+        """Returns how many different combinations of these settings the sides have."""
         return len({tuple(item.values[side] for item in items) for side in sides})
 
     def is_chosen(item: Difference) -> bool:
-        """A backend may itself pass a VM's setting to the kernel, as in nr_cpus=2."""
+        """Returns whether the user chose this difference apart from the swept setting.
+
+        A backend may itself turn a `vm` setting into a kernel argument, such as nr_cpus=2. That
+        argument must not give each side a curve of its own.
+        """
         if item.kind == "argument" and swept.field.startswith("vm."):
             return wording.NOT_SET in item.values.values() or kinds(swept, item) > kinds(swept)
         return item.kind != "fact" and item is not swept
@@ -126,14 +152,18 @@ def _curves(
         if kinds(*naming, item) > kinds(*naming):
             naming.append(item)
     curves = wording.grouped(
-        sides, lambda side: ", ".join(f"{_name(item)}: {item.values[side]}" for item in naming)
+        sides,
+        lambda side: ", ".join(f"{_setting_name(item)}: {item.values[side]}" for item in naming),
     )
     order = list(swept.values)
     return dict(sorted(curves.items(), key=lambda curve: min(map(order.index, curve[1]))))
 
 
-def _value(row: Row) -> _Value:
-    """With a ratio, it is the value that the interval is around."""
+def _plotted_value(row: Row) -> _Value:
+    """Returns a side's value. With a ratio, that is the baseline's value times the ratio.
+
+    It is then corrected for drift as its interval is, and so lies inside it.
+    """
     if row.verdict == "failed" or row.baseline_value is None:
         return _Value(None, remark=f"{row.verdict}: {row.advice}")
     base = row.baseline_value
@@ -145,7 +175,9 @@ def _value(row: Row) -> _Value:
 def _chart(base: Measurement, rows: Sequence[Row], axis: _Axis, curves: list[list[str]]) -> Chart:
     reference = base.typical if any(row.baseline_value is not None for row in rows) else None
     remark = "baseline, with nothing to compare" if reference is None else "baseline"
-    by_side = {base.side: _Value(reference, remark=remark)} | {r.side: _value(r) for r in rows}
+    by_side = {base.side: _Value(reference, remark=remark)} | {
+        r.side: _plotted_value(r) for r in rows
+    }
     plotted = {side: by_side[side] for curve in curves for side in curve}
     ticks = _y_ticks([by_side[base.side], *plotted.values()])
 
@@ -160,7 +192,7 @@ def _chart(base: Measurement, rows: Sequence[Row], axis: _Axis, curves: list[lis
         return PlotPoint(axis.places[side], height(number), interval)
 
     table = [["side", axis.name, f"{base.unit} (95% interval)"]]
-    table += ([side, axis.texts[side], _said(value)] for side, value in plotted.items())
+    table += ([side, axis.texts[side], _value_text(value)] for side, value in plotted.items())
     return Chart(
         base.benchmark,
         f"{base.unit}, {wording.better(base)} is better",
@@ -172,7 +204,7 @@ def _chart(base: Measurement, rows: Sequence[Row], axis: _Axis, curves: list[lis
     )
 
 
-def _said(value: _Value) -> str:
+def _value_text(value: _Value) -> str:
     if value.number is None:
         return value.remark
     ends = " to ".join(map(wording.number, value.interval or ()))
@@ -180,7 +212,7 @@ def _said(value: _Value) -> str:
 
 
 def _y_ticks(shown: Sequence[_Value]) -> list[float]:
-    """Round numbers, of which the first and the last are the ends of the axis."""
+    """Returns round numbers for the vertical axis. The first and the last are its ends."""
     numbers = [value.number for value in shown if value.number is not None]
     if not numbers:
         return []
@@ -194,9 +226,9 @@ def _y_ticks(shown: Sequence[_Value]) -> list[float]:
 
 
 def _x_ticks(places: Mapping[str, float], texts: Mapping[str, str]) -> Labelled:
-    """The swept values as they were written: the two ends, and as many others as have room."""
+    """Returns labels for the swept values: those at both ends, and as many others as fit."""
     labels = [
-        (at, texts[side] if len(texts[side]) <= 8 else f"{_number(texts[side]):.3g}")
+        (at, texts[side] if len(texts[side]) <= 8 else f"{_parse_number(texts[side]):.3g}")
         for side, at in places.items()
     ]
     kept: Labelled = []

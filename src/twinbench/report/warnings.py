@@ -1,29 +1,41 @@
-"""Every warning that a report can carry. `checks.py` finds out which of them hold."""
+"""The text of every warning that a report can carry. checks.py decides which of them apply."""
 
 import enum
 from typing import Literal
 
 import msgspec
 
-# An alert comes before the conclusion. A detail is left out of the brief text.
+# Where a warning is shown. An alert comes before the conclusion, and a plain warning after the
+# table. A detail is left out of the brief text.
 Weight = Literal["alert", "warning", "detail"]
 
 
 class ReportWarning(msgspec.Struct, frozen=True):
-    kind: str  # the name of its `Kind`, in lower case
+    """One warning, with its blanks filled in.
+
+    The fact and the remedy are separate because a Markdown report shows only the fact: it is posted
+    for people who did not measure, and cannot act on the remedy.
+    """
+
+    kind: str  # the name of its `WarningKind`, in lower case
     weight: Weight
-    fact: str  # for every reader
-    remedy: str  # for whoever measured
+    fact: str
+    remedy: str
 
     def __str__(self) -> str:
         return f"{self.fact} {self.remedy}".rstrip()
 
     def on(self, hosts: str) -> "ReportWarning":
+        """Returns the warning with the names of the hosts that it applies to in front."""
         return msgspec.structs.replace(self, fact=f"On {hosts}: {self.fact}")
 
 
 class WarningKind(enum.Enum):
-    """Each is a fact, its remedy and its weight. Calling one fills in the blanks."""
+    """Each member is a template: a fact, its remedy, and a weight if it is not "warning".
+
+    Call a member with a keyword for each blank to get a `ReportWarning`. The members' names appear
+    in the JSON as `kind`, so they must not change.
+    """
 
     FORCED = "FORCED, so these sides are not like for like: {reasons}.", "", "alert"
     MACHINE_CHANGED = (

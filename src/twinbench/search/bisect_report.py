@@ -1,4 +1,9 @@
-"""What `bisect` found."""
+"""The report of `bisect`.
+
+`build_report` turns the search's findings into a `BisectionReport`, which is plain data and is also
+the JSON. `report_parts` puts that into words, for twinbench.report.formats to render. Every ratio
+is a later side's value over an earlier one's, with its 95% interval from `low` to `high`.
+"""
 
 import math
 import statistics
@@ -22,12 +27,25 @@ from twinbench.stats.bisection import Outcome, RowFinding, Span
 from twinbench.stats.estimates import Estimate
 from twinbench.work import mark
 
-# --------------------------------------------------------------------------------------------------
-# What `bisect` found.
+_METHOD = (
+    "The ends, each halving and the last pair were each measured in rounds of their own, in which "
+    "the sides took turns. A side is named only if its step is real in those last rounds. The "
+    "plots chain the steps together, so their intervals are wider than a step's own. In a "
+    "plot, the first changed side is an X or a triangle."
+)
+# The brief text gives this many reasons for skipped sides, and then only names the other sides.
+_REASONS_IN_BRIEF = 3
+# What the table says after a row's change, or in its place if the change is not known.
+_OUTCOMES = {
+    "gradual": "the change is gradual",
+    "noise": "no step could be told from the noise",
+    "failed": "its samples failed",
+    "zero": "a value is zero, which has no ratio",
+}
 
 
 class ConfirmedChange(msgspec.Struct, frozen=True):
-    """A step that fresh rounds confirmed. Its ratio is the later side over the earlier one."""
+    """A change between two neighbouring tested sides, which fresh rounds confirmed."""
 
     benchmark: str
     last_unchanged: str
@@ -35,8 +53,10 @@ class ConfirmedChange(msgspec.Struct, frozen=True):
     ratio: float
     low: float
     high: float
-    share: float  # of the change from end to end, in logs
-    untested: list[str]  # between the two; the change may have come with any of them
+    # Its fraction of the change from end to end, in logs.
+    share: float
+    # Sides between the two that could not be tested. The change may have come with any of them.
+    untested: list[str]
 
 
 class Range(msgspec.Struct, frozen=True):
@@ -51,7 +71,7 @@ class Range(msgspec.Struct, frozen=True):
 
 
 class SideRatio(msgspec.Struct, frozen=True):
-    """A side over the first one that was measured."""
+    """One side's estimated value, and its ratio to the first end of the search."""
 
     side: str
     value: float
@@ -61,39 +81,50 @@ class SideRatio(msgspec.Struct, frozen=True):
 
 
 class BisectedRow(msgspec.Struct, frozen=True):
+    """What the search found in one row."""
+
     benchmark: str
     unit: str
     higher_is_better: bool
     outcome: Outcome
-    ends: Range | None  # None if they have too few rounds
+    # The change from end to end, or None if the ends have too few rounds.
+    ends: Range | None
     points: list[SideRatio]
+    # Real changes in parts of the range that the search did not follow.
     other_changes: list[Range]
     failed_on: list[str]
 
 
 class BisectionReport(msgspec.Struct, frozen=True, kw_only=True):
+    """Everything that `bisect` found."""
+
     format: int = FORMAT
     generator: str = mark.GENERATOR
     changes: list[ConfirmedChange]
-    ranges: list[Range]  # what is left of each search that named no side
+    # For each row whose search named no side, the range that is left.
+    ranges: list[Range]
     summary: str
     rows: list[BisectedRow]
     sides: list[str]
     prereleases: list[str]
     commits: dict[str, Commit]  # by side, where the sides are commits
+    # The reason for each side that could not be tested.
     skipped: dict[str, str]
     threshold: float
     notes: list[str]
     next_steps: list[str]
+    # The warnings, each as one text. `cautions` has the same ones as structured data.
     warnings: list[str]
     cautions: list[ReportWarning]
     commands: list[BenchmarkCommand]
     setup: dict[str, str]
     run: str
-    resume_command: str = ""  # gives this report again; not in the JSON
+    # The command that prints this report again. It is not in the JSON.
+    resume_command: str = ""
 
 
 def build_report(run: Run, plan: BisectPlan, findings: Mapping[str, RowFinding]) -> BisectionReport:
+    """Returns the report on a search. `findings` has what was found, by the row's name."""
     names, results = plan.sides, pooling.from_runs([run])
     metrics = [metric for item in run.suite.benchmarks for metric in item.rows()]
     rows = [_row(metric, findings[metric.name], names, results) for metric in metrics]
@@ -105,8 +136,10 @@ def build_report(run: Run, plan: BisectPlan, findings: Mapping[str, RowFinding])
                 continue
             pair, between = (names[span.start], names[span.end]), names[span.start + 1 : span.end]
             share = span.change.value / finding.whole.change.value
-            changes.append(ConfirmedChange(row, *pair, *_numbers(span.change), share, between))
-    cautions = list(checks.of_measuring(results, "The sides were"))
+            changes.append(
+                ConfirmedChange(row, *pair, *_ratio_and_interval(span.change), share, between)
+            )
+    warnings = list(checks.measurement_warnings(results, "The sides were"))
     return BisectionReport(
         summary=_summary(changes, ranges, rows, plan.commits),
         changes=changes,
@@ -117,23 +150,48 @@ def build_report(run: Run, plan: BisectPlan, findings: Mapping[str, RowFinding])
         commits=plan.commits,
         skipped=plan.skipped,
         threshold=run.plan.threshold,
-        notes=[*_notes(run, plan), *from_results.skipped([run])],
+        notes=[*_notes(run, plan), *from_results.skipped_notes([run])],
         next_steps=list(_next_steps(run, plan, findings)),
-        warnings=list(map(str, cautions)),
-        cautions=cautions,
+        warnings=list(map(str, warnings)),
+        cautions=warnings,
         commands=from_results.commands(results),
-        setup=from_results.setup_of_search(results) | _kernels(run, plan),
+        setup=from_results.setup_of_search(results) | _kernel_facts(run, plan),
         run=run.plan.id,
         resume_command=advice.resume_command(run),
     )
 
 
-def _numbers(estimate: Estimate) -> tuple[float, float, float]:
+def report_parts(found: BisectionReport) -> Iterator[Part]:
+    """Yields all the parts of the report, for every view."""
+    yield from sections.opening(f"Bisection: {found.sides[0]} to {found.sides[-1]}", found.summary)
+    lines = (line for row in found.rows for line in _table_lines(found, row))
+    yield Table([["benchmark", "sides", "values", wording.CHANGE], *lines])
+    suspects = (side for one in found.changes for side in (*one.untested, one.first_changed))
+    if commits := [found.commits[side] for side in dict.fromkeys(suspects) if found.commits]:
+        yield Table([["commit", "subject"], *([one.hash, one.subject] for one in commits)])
+    timed = f"{len(found.commands)} benchmarks of the suite {found.setup['suite']}"
+    if len(found.commands) == 1:
+        first, *more = found.commands[0].run.strip().splitlines()
+        timed = f"{first} ..." if more else first
+    yield Sentence(f"Timed: {timed}", shown=View.BRIEF)
+    yield from _skipped_parts(found)
+    yield from map(Sentence, found.notes)
+    yield from sections.warnings(found.cautions)
+    yield from sections.next_steps(found.next_steps, found.resume_command)
+    searched = {one.benchmark for one in found.changes} | {one.benchmark for one in found.ranges}
+    for row in (row for row in found.rows if row.benchmark in searched):
+        yield from only(View.DETAIL, Heading(row.benchmark), _plot(found, row))
+    if searched:
+        yield from only(View.DETAIL, Heading("Method"), Sentence(_METHOD, "soft"))
+    yield from sections.setup(found.setup | {"run": found.run}, found.commands)
+
+
+def _ratio_and_interval(estimate: Estimate) -> tuple[float, float, float]:
     return estimate.ratio, *estimate.interval()
 
 
 def _range(row: str, span: Span, names: Sequence[str]) -> Range:
-    return Range(row, names[span.start], names[span.end], *_numbers(span.change))
+    return Range(row, names[span.start], names[span.end], *_ratio_and_interval(span.change))
 
 
 def _row(
@@ -144,7 +202,7 @@ def _row(
         first = next(side for side in results.sides if side.name == names[finding.whole.start])
         typical = statistics.median(first.medians(row))
         points = [
-            SideRatio(names[place], typical * math.exp(level.value), *_numbers(level))
+            SideRatio(names[place], typical * math.exp(level.value), *_ratio_and_interval(level))
             for place, level in sorted(finding.levels.items())
         ]
     return BisectedRow(
@@ -165,6 +223,7 @@ def _summary(
     rows: Sequence[BisectedRow],
     commits: Mapping[str, Commit],
 ) -> str:
+    """Returns the opening sentences. Rows that changed at the same place share one."""
     by_place: dict[str, list[str]] = {}
     for change in changes:
         place = f"at {' or '.join([*change.untested, change.first_changed])}"
@@ -198,8 +257,8 @@ def _notes(run: Run, plan: BisectPlan) -> Iterator[str]:
         )
 
 
-def _kernels(run: Run, plan: BisectPlan) -> dict[str, str]:
-    """Several releases often have one kernel, and it is the kernel that was measured."""
+def _kernel_facts(run: Run, plan: BisectPlan) -> dict[str, str]:
+    """Returns each release's kernel, since that is what was measured and releases can share one."""
     return {
         f"kernel of {side.name}": side.kernel.release
         for side in run.plan.sides
@@ -219,50 +278,7 @@ def _next_steps(run: Run, plan: BisectPlan, findings: Mapping[str, RowFinding]) 
         )
 
 
-# --------------------------------------------------------------------------------------------------
-# A bisection as parts.
-
-
-_METHOD = (
-    "The ends, each halving and the last pair were each measured in rounds of their own, in which "
-    "the sides took turns. A side is named only if its step is real in those last rounds. The "
-    "plots chain the steps together, so their intervals are wider than a step's own. In a "
-    "plot, the first changed side is an X or a triangle."
-)
-_REASONS_IN_BRIEF = 3
-_OUTCOMES = {  # what follows a row's change, or stands for one that is not known
-    "gradual": "the change is gradual",
-    "noise": "no step could be told from the noise",
-    "failed": "its samples failed",
-    "zero": "a value is zero, which has no ratio",
-}
-
-
-def report_parts(found: BisectionReport) -> Iterator[Part]:
-    yield from sections.opening(f"Bisection: {found.sides[0]} to {found.sides[-1]}", found.summary)
-    lines = (line for row in found.rows for line in _lines(found, row))
-    yield Table([["benchmark", "sides", "values", wording.CHANGE], *lines])
-    suspects = (side for one in found.changes for side in (*one.untested, one.first_changed))
-    if commits := [found.commits[side] for side in dict.fromkeys(suspects) if found.commits]:
-        yield Table([["commit", "subject"], *([one.hash, one.subject] for one in commits)])
-    timed = f"{len(found.commands)} benchmarks of the suite {found.setup['suite']}"
-    if len(found.commands) == 1:
-        first, *more = found.commands[0].run.strip().splitlines()
-        timed = f"{first} ..." if more else first
-    yield Sentence(f"Timed: {timed}", shown=View.BRIEF)
-    yield from _skipped(found)
-    yield from map(Sentence, found.notes)
-    yield from sections.warnings(found.cautions)
-    yield from sections.next_steps(found.next_steps, found.resume_command)
-    searched = {one.benchmark for one in found.changes} | {one.benchmark for one in found.ranges}
-    for row in (row for row in found.rows if row.benchmark in searched):
-        yield from only(View.DETAIL, Heading(row.benchmark), _plot(found, row))
-    if searched:
-        yield from only(View.DETAIL, Heading("Method"), Sentence(_METHOD, "soft"))
-    yield from sections.setup(found.setup | {"run": found.run}, found.commands)
-
-
-def _skipped(found: BisectionReport) -> Iterator[Part]:
+def _skipped_parts(found: BisectionReport) -> Iterator[Part]:
     in_order = (side for side in found.sides if side in found.skipped)
     groups = list(wording.grouped(in_order, found.skipped.__getitem__).items())
     for number, (why, sides) in enumerate(groups):
@@ -272,8 +288,12 @@ def _skipped(found: BisectionReport) -> Iterator[Part]:
         yield Sentence(f"Skipped for other reasons: {', '.join(others)}.", shown=View.BRIEF)
 
 
-def _lines(found: BisectionReport, row: BisectedRow) -> Iterator[list[str]]:
-    """The step that was found or the range that is left; then other changes, and the ends."""
+def _table_lines(found: BisectionReport, row: BisectedRow) -> Iterator[list[str]]:
+    """Yields a row's lines of the main table.
+
+    First comes the change that was found, followed by other real changes, or else the range that is
+    left. The change from end to end comes last, unless it is one of those.
+    """
     name, outcome = row.benchmark, _OUTCOMES.get(row.outcome, "")
     steps = [
         Range(name, c.last_unchanged, c.first_changed, c.ratio, c.low, c.high)
@@ -291,20 +311,21 @@ def _lines(found: BisectionReport, row: BisectedRow) -> Iterator[list[str]]:
         values = wording.values(before, before and before * step.ratio, row.unit)
         said = wording.change(step, row.higher_is_better, found.threshold)
         if row.outcome in ("same", "unsure"):
-            said = f"{row.outcome}: {wording.known(step, row.higher_is_better, found.threshold)}"
+            said = f"{row.outcome}: {wording.interval(step, row.higher_is_better, found.threshold)}"
         if outcome and not number:
             said += f"; {outcome}"
         yield ["" if number else name, f"{step.start} to {step.end}", values, said]
 
 
 def _plot(found: BisectionReport, row: BisectedRow) -> Plot:
+    """Returns the plot of one row, with each side against the first end."""
     scale, points = plots.scale(row.points, found.threshold), {p.side: p for p in row.points}
     named = {c.first_changed: c.ratio for c in found.changes if c.benchmark == row.benchmark}
     lines = []
     for side in found.sides:
         label = f"{side} (pre-release)" if side in found.prereleases else side
         why = "skipped" if side in found.skipped else "failed" if side in row.failed_on else ""
-        if found.commits and not (why or side in points):  # there may be thousands
+        if found.commits and not (why or side in points):  # omit the untested commits
             continue
         line = plots.PlotLine(label, [why, ""], None)
         if point := points.get(side):

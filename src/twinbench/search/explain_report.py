@@ -1,4 +1,9 @@
-"""What `explain` found."""
+"""The report of `explain`.
+
+`build_report` turns the measured effects of settings into an `ExplanationReport`, which is plain
+data and is also the JSON. `report_parts` puts that into words, for twinbench.report.formats to
+render.
+"""
 
 from collections.abc import Iterator
 
@@ -17,55 +22,71 @@ from twinbench.stats import estimates
 from twinbench.stats.estimates import Estimate
 from twinbench.work import mark
 
-# --------------------------------------------------------------------------------------------------
-# What `explain` found.
+_METHOD = (
+    "Settings were switched from one side's value to the other's, and measured in rounds of their "
+    "own. A setting is named only if its effect is real. A share is of the whole change, in logs."
+)
 
 
 class Effect(msgspec.Struct, frozen=True):
-    """A part of one benchmark's change. Like the whole, it is the side over the baseline."""
+    """One row's change, or a part of it, as a ratio of the side to the baseline."""
 
     benchmark: str
     setting: str
     ratio: float
     low: float
     high: float
-    share: float  # of the whole change, in logs
+    # Its fraction of the whole change, in logs.
+    share: float
     higher_is_better: bool
 
 
 class ExplanationReport(msgspec.Struct, frozen=True, kw_only=True):
+    """Everything that `explain` found."""
+
     format: int = FORMAT
     generator: str = mark.GENERATOR
     baseline: str
     side: str
     summary: str = ""
+    # The real effects of single settings.
     causes: list[Effect] = []
+    # Each row's whole change, which was to be explained.
     changes: list[Effect] = []
+    # What is left of each row's change once its causes are taken out.
     unexplained: list[Effect] = []
+    # The settings that were tried one by one.
     switched: list[str] = []
+    # The differences between the sides that could not be tried.
     not_switched: list[str] = []
+    # The warnings, each as one text. `cautions` has the same ones as structured data.
     warnings: list[str] = []
     cautions: list[ReportWarning] = []
     threshold: float
     setup: dict[str, str]
     commands: list[BenchmarkCommand]
     run: str = ""
-    resume_command: str = ""  # gives this report again; not in the JSON
+    # The command that prints this report again. It is not in the JSON.
+    resume_command: str = ""
 
 
 def build_report(
-    plan: ExplainPlan, found: dict[tuple[int, str], Estimate], run: Run | None
+    plan: ExplainPlan, real_effects: dict[tuple[int, str], Estimate], run: Run | None
 ) -> ExplanationReport:
-    """`found` has the real effects, by the setting's index and the row."""
+    """Returns the report on an explanation. `run` is None if nothing was measured.
+
+    The keys of `real_effects` are a setting's index in the plan and a row's name. The unexplained
+    rest assumes that the effects are independent, and that their ratios multiply.
+    """
     results = pooling.from_runs([run] if run else [])
-    cautions = list(checks.of_measuring(results, "The variants were"))
+    warnings = list(checks.measurement_warnings(results, "The variants were"))
     answer = ExplanationReport(
         baseline=plan.baseline,
         side=plan.side,
         switched=[setting.name for setting in plan.settings],
         not_switched=plan.not_switched,
-        warnings=list(map(str, cautions)),
-        cautions=cautions,
+        warnings=list(map(str, warnings)),
+        cautions=warnings,
         threshold=run.plan.threshold if run else THRESHOLD,
         setup=from_results.setup_of_search(results),
         commands=from_results.commands(results),
@@ -77,7 +98,7 @@ def build_report(
         whole = Estimate(*change.whole)
         parts = {
             plan.settings[index].name: -part if plan.backwards else part
-            for (index, row), part in sorted(found.items())
+            for (index, row), part in sorted(real_effects.items())
             if row == benchmark
         }
         rest = estimates.total([whole, *(-part for part in parts.values())])
@@ -95,17 +116,8 @@ def build_report(
     return msgspec.structs.replace(answer, summary=summary)
 
 
-# --------------------------------------------------------------------------------------------------
-# An explanation as parts.
-
-
-_METHOD = (
-    "Settings were switched from one side's value to the other's, and measured in rounds of their "
-    "own. A setting is named only if its effect is real. A share is of the whole change, in logs."
-)
-
-
 def report_parts(found: ExplanationReport) -> Iterator[Part]:
+    """Yields all the parts of the report, for every view."""
     yield from sections.opening(
         f"Explanation: {found.side} against {found.baseline}", found.summary
     )
