@@ -2,8 +2,8 @@
 
 A difference is real if it passes two tests. Its 95% confidence interval must lie wholly outside the
 band of changes that are too small to matter. And its p-value must be at most a significance level
-that is corrected for multiple comparisons: over rows by `cutoff`, and over time by
-`interim_analyses`. docs/verdicts.md describes this for users.
+that is corrected for multiple comparisons: over rows by Benjamini and Hochberg's procedure, and
+over time by `interim_analyses`. docs/verdicts.md describes this for users.
 
 `probability_of_settling` and `smallest_detectable` predict what the rule will say of data that have
 not been measured yet.
