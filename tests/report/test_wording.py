@@ -75,7 +75,7 @@ def test_the_sentence_stays_short_and_names_the_largest_changes(cli):
     ],
 )
 def test_an_interval_in_words(low, high, is_rate, said):
-    assert wording.known(SimpleNamespace(low=low, high=high), is_rate, 4) == said
+    assert wording.interval(SimpleNamespace(low=low, high=high), is_rate, 4) == said
 
 
 def test_the_values_shown_give_the_ratio_with_three_sides(cli):
@@ -167,7 +167,7 @@ def test_a_setting_that_was_not_enforced_is_not_listed_and_warns_only_if_it_was_
     ],
 )
 def test_only_a_round_that_misleads_is_far_out(rounds, expected):
-    assert estimates.has_far_out(rounds) is expected
+    assert estimates.has_outlying_round(rounds) is expected
 
 
 @pytest.mark.parametrize("form", [*FOR_PEOPLE, "benchstat", "json"])
