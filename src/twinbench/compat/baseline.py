@@ -1,4 +1,8 @@
-"""Measuring as a stored baseline did, which cannot be taken again after an upgrade."""
+"""Making a new run measure in the same way as a baseline that an older release stored.
+
+After an upgrade of the system, the baseline cannot be measured again. So the new run adopts the
+baseline's method, sizes and warm-up, and the two stay comparable.
+"""
 
 import contextlib
 import dataclasses
@@ -16,54 +20,12 @@ from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
 
 
-def with_lengths_of(suite: Selection, run: Run) -> Selection:
-    """The suite, with the run's sizes and numbers of samples wherever it has twinbench's own,
-    with its warm-up wherever it has the default, and with the rows that its trials found.
-
-    What the user has set stays, and so still shows as an edit.
-    """
-    standard = suite_file.load(str(assets.ROOT / "envs" / "suites" / "standard.yaml"))
-    built_in = {item.name: item for item in (standard.quick if suite.quick else standard.standard)}
-    theirs = {item.name: item for item in run.suite.benchmarks}
-
-    def followed(item: Benchmark) -> Benchmark:
-        usual, old = built_in.get(item.name), theirs.get(item.name)
-        if not (usual and old and usual.run == item.run):
-            return item
-        sizes = {
-            name: old.sizes.get(name, size) if size == usual.sizes.get(name) else size
-            for name, size in item.sizes.items()
-        }
-        samples = old.samples if item.samples == usual.samples else item.samples
-        return msgspec.structs.replace(item, sizes=sizes, samples=samples)
-
-    def warmed_up_alike(item: Benchmark) -> Benchmark:
-        if not (old := theirs.get(item.name)):
-            return item
-        alike = item
-        if item.warmup == DEFAULT_WARMUP and not (old.warmup or old.cold_starts):
-            alike = msgspec.structs.replace(item, warmup=0)
-        if alike.definition() != old.definition():
-            return item
-        rows = {"harness_rows": old.harness_rows, "times_first_run": old.times_first_run}
-        return msgspec.structs.replace(alike, **rows)
-
-    # The built-in benchmarks got today's sizes in the release that began to divide rounds.
-    items = suite.benchmarks if run.plan.method.divides_rounds else map(followed, suite.benchmarks)
-    return msgspec.structs.replace(suite, benchmarks=tuple(map(warmed_up_alike, items)))
-
-
-def older_way(asked: Run, followed: Run) -> str:
-    """What a run gives up by following its baseline, as a sentence. Empty if nothing."""
-    if followed.plan != asked.plan:
-        return "That older method takes longer and finds less."
-    warmups = [[item.warmup for item in run.suite.benchmarks] for run in (asked, followed)]
-    return "It had no warm-up." if warmups[0] != warmups[1] else ""
-
-
 def followed(new: Run, results: Path, host_id: str) -> tuple[Run, Run] | None:
-    """If a one-sided run that is about to begin has a baseline: that baseline, and the new run as
-    it must be to compare with it."""
+    """Finds the baseline of a one-sided run that is about to begin.
+
+    Returns that baseline, and the new run as it must be to compare with it. The baseline is the
+    newest one-sided run on this host that has a comparable row. Returns None if there is none.
+    """
     for stored in _newest_first(results) if len(new.plan.sides) == 1 else ():
         like = {key: getattr(stored.plan, key) for key in ("method", "times_in_hundredths")}
         plan = msgspec.structs.replace(new.plan, **like)
@@ -76,8 +38,61 @@ def followed(new: Run, results: Path, host_id: str) -> tuple[Run, Run] | None:
     return None
 
 
+def older_way(asked: Run, followed: Run) -> str:
+    """Returns a sentence on what a run loses by following its baseline, or "" if nothing.
+
+    `asked` is the run as the user asked for it, and `followed` is the run as it was changed.
+    """
+    if followed.plan != asked.plan:
+        return "That older method takes longer and finds less."
+    warmups = [[item.warmup for item in run.suite.benchmarks] for run in (asked, followed)]
+    return "It had no warm-up." if warmups[0] != warmups[1] else ""
+
+
+def with_lengths_of(suite: Selection, run: Run) -> Selection:
+    """Returns the suite, changed to measure as a stored run did.
+
+    Default sizes, numbers of samples and warm-ups are replaced by the run's. A benchmark that is
+    then equal to the run's also gets the rows that the run's trial found. Values that the user has
+    set stay, so they still show as an edit.
+    """
+    standard = suite_file.load(str(assets.ROOT / "envs" / "suites" / "standard.yaml"))
+    built_in = {item.name: item for item in (standard.quick if suite.quick else standard.standard)}
+    theirs = {item.name: item for item in run.suite.benchmarks}
+
+    def with_old_sizes(item: Benchmark) -> Benchmark:
+        usual, old = built_in.get(item.name), theirs.get(item.name)
+        if not (usual and old and usual.run == item.run):
+            return item
+        sizes = {
+            name: old.sizes.get(name, size) if size == usual.sizes.get(name) else size
+            for name, size in item.sizes.items()
+        }
+        samples = old.samples if item.samples == usual.samples else item.samples
+        return msgspec.structs.replace(item, sizes=sizes, samples=samples)
+
+    def with_old_warm_up(item: Benchmark) -> Benchmark:
+        if not (old := theirs.get(item.name)):
+            return item
+        alike = item
+        if item.warmup == DEFAULT_WARMUP and not (old.warmup or old.cold_starts):
+            alike = msgspec.structs.replace(item, warmup=0)
+        if alike.definition() != old.definition():
+            return item
+        rows = {"harness_rows": old.harness_rows, "times_first_run": old.times_first_run}
+        return msgspec.structs.replace(alike, **rows)
+
+    # The built-in benchmarks got today's sizes in the release that began to divide rounds.
+    items = (
+        suite.benchmarks
+        if run.plan.method.divides_rounds
+        else map(with_old_sizes, suite.benchmarks)
+    )
+    return msgspec.structs.replace(suite, benchmarks=tuple(map(with_old_warm_up, items)))
+
+
 def _newest_first(results: Path) -> Iterator[Run]:
-    """The usable one-sided runs. The closing report names those that are damaged."""
+    """Yields the usable one-sided runs. Damaged ones are skipped; the final report names them."""
     started = {}
     for folder in runs_on_disk.folders(results):
         with contextlib.suppress(TwinbenchError):

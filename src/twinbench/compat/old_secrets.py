@@ -16,11 +16,14 @@ from twinbench.results.run import Run, load_profile, profile_path
 
 
 def masked_files(run: Run) -> dict[str, bytes]:
-    """New content for the run's files, by name, with the plans last. Most runs need none."""
+    """Returns new content without secrets for the run's files, by name. Empty for most runs.
+
+    The plans come last. If writing is interrupted, they still say which values to look for.
+    """
     if not run.holds_secrets:
         return {}
     plans = runs_on_disk.search_plans(run) | {"suite.json": run.suite, runs_on_disk.PLAN: run.plan}
-    # A line that a crash cut could end inside a secret, so only their number is kept.
+    # A damaged line could end inside a secret, where masking would miss it. So it is replaced.
     lines = [*map(msgspec.json.encode, run.samples), *[b"damaged"] * run.damaged_lines]
     found = {runs_on_disk.SAMPLES: b"".join(line + b"\n" for line in lines)}
     for path in run.folder.glob("boots/*.log"):
@@ -35,6 +38,7 @@ def masked_files(run: Run) -> dict[str, bytes]:
 
 
 def remove_from(run: Run) -> None:
+    """Rewrites the run's files with masks in place of secrets."""
     for name, content in masked_files(run).items():
         files.write_atomically(run.folder / name, content)
     run.holds_secrets = False

@@ -1,4 +1,8 @@
-"""What a run records: its plan, each boot, and each sample."""
+"""The data that a run stores: its plan, a record of each boot, each sample, and profiles.
+
+The fields of these structs are the keys in the stored files, so renaming one changes the format.
+`results/run.py` reads and writes the files.
+"""
 
 import re
 from typing import Annotated, Literal
@@ -9,13 +13,9 @@ from twinbench.model import FORMAT
 from twinbench.model.options import BenchOptions, Budget, Count
 from twinbench.model.sides import Side, argument_name
 
-# --------------------------------------------------------------------------------------------------
-# What a run records: its plan, each boot, and each sample.
-
-
-UNKNOWN = "unknown"
+UNKNOWN = "unknown"  # the value of a fact that could not be read
 ABSENT = "its harness gave no result of this name"  # the error of a sample that is `absent`
-Fingerprint = dict[str, str]
+Fingerprint = dict[str, str]  # the facts about one boot, by names such as "kernel.release"
 
 
 class Method(msgspec.Struct, frozen=True, kw_only=True):
@@ -37,16 +37,18 @@ class Method(msgspec.Struct, frozen=True, kw_only=True):
     isolates_lone_side: bool = True
 
     def gives_same_values_as(self, other: "Method") -> bool:
-        """Pairing changes only how the samples are analysed."""
+        """Whether samples by the two methods are comparable. Pairing affects only the analysis."""
         return msgspec.structs.replace(self, pairs_samples=other.pairs_samples) == other
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
+    """What a run measures, and how. It is stored as `run.json`."""
+
     format: int = FORMAT
     id: str
     kind: Literal["bench", "explain", "bisect"] = "bench"
-    started: float
-    twinbench: str
+    started: float  # in seconds since 1970
+    twinbench: str  # the version that started the run
     sides: tuple[Side, ...]
     budget: Budget = Budget()
     method: Method = Method()
@@ -58,13 +60,13 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     # Older releases chose a half by its lead alone, and tried the neighbours of a broken commit
     # one by one.
     bisects_cautiously: bool = True
-    seed: int = 0  # of the order of the sides
-    # As the user typed them, but with no user name in the paths.
+    seed: int = 0  # for the random order of the sides
+    # The options as the user typed them, but with no user name in the paths.
     options: BenchOptions = msgspec.field(default=BenchOptions(), name="choice")
     label: str = ""  # a one-sided run's new name, given when it was resumed
     host_label: str = ""  # what `--hosts` calls the machine
     ran_out: bool = False  # its time ended while a row was still open
-    invalid: str = ""  # why none of it can be trusted
+    invalid: str = ""  # if set, the reason why none of the run can be trusted
 
     @property
     def threshold(self) -> float:
@@ -72,12 +74,19 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def has_full_rounds(self) -> bool:
-        """Otherwise its rounds are short, and take as many samples as suit the time."""
+        """Whether each round takes all of a benchmark's samples.
+
+        With `--time`, and in a search, rounds are short and take as many samples as suit the time.
+        """
         return self.kind == "bench" and self.budget.seconds is None
 
     @property
     def stops_when_settled(self) -> bool:
-        """A lone side spends all its time: a few seconds would not show how the machine drifts."""
+        """Whether the run ends early once every row has a verdict.
+
+        A one-sided run with short rounds never does. It spends all its time, because a few seconds
+        would not show how the machine drifts.
+        """
         is_lone = len(self.sides) == 1 and not self.has_full_rounds
         return self.budget.max_rounds > self.budget.rounds and not is_lone
 
@@ -88,11 +97,15 @@ class HostState(msgspec.Struct, frozen=True):
     load: Annotated[float, msgspec.Meta(ge=0)]  # processors that other programs kept busy
     processors: int
     control: Annotated[float, msgspec.Meta(ge=1e-9, le=1e9)]  # seconds that some fixed work took
-    control_kind: str  # two such times compare only if this is equal
+    control_kind: str  # identifies that work; times compare only if this is equal
 
     @property
     def busy_load(self) -> float:
-        """More load than this disturbs a measurement."""
+        """The load above which the host counts as busy, in processors.
+
+        A lower limit would warn more often about load that does no harm. It was chosen by
+        judgement.
+        """
         return max(0.5, self.processors / 5)
 
     @property
@@ -101,33 +114,38 @@ class HostState(msgspec.Struct, frozen=True):
 
 
 class Rest(msgspec.Struct, frozen=True):
-    """The host, while the guest paused between two samples."""
+    """The state of the host during one pause of the guest between two samples."""
 
-    load: float  # processors that other programs kept busy; only a mean of many is exact
-    controls: dict[str, Annotated[float, msgspec.Meta(ge=1e-12, le=1e9)]]  # seconds for each
+    load: float  # processors that other programs kept busy; rough, so use the mean of many
+    # The seconds that each control took, by its name.
+    controls: dict[str, Annotated[float, msgspec.Meta(ge=1e-12, le=1e9)]]
 
 
 class Boot(msgspec.Struct, frozen=True, kw_only=True):
+    """The record of one boot of one side. Sides that share a boot each have their own record."""
+
     format: int = FORMAT
     number: Count
     side: str
     round: Count
-    part: int = 0  # which of the side's boots in that round
+    part: int = 0  # which of the side's boots in that round this is
     started: Annotated[float, msgspec.Meta(ge=0, le=1e11)]
     fingerprint: Fingerprint
-    unknown_facts: tuple[str, ...] = ()  # whatever the fingerprint says, or lacks, of these fields
+    # The fields that the release which made this record could not determine. They are ignored,
+    # whether or not the fingerprint has them.
+    unknown_facts: tuple[str, ...] = ()
     seconds: float = 0.0
-    lead: float = 0.0  # the seconds that the run spent since the boot before this one
+    lead: float = 0.0  # the seconds that the run spent between the previous boot and this one
     seconds_in_benchmarks: float = 0.0
-    seconds_by_benchmark: dict[str, float] = {}  # this side's part of the above
-    set_up_by_benchmark: dict[str, float] = {}  # the part of that which is not for any one sample
+    seconds_by_benchmark: dict[str, float] = {}  # this side's part of `seconds_in_benchmarks`
+    set_up_by_benchmark: dict[str, float] = {}  # the part of that which no single sample caused
     host: HostState | None = None
     rests: tuple[Rest, ...] = ()
-    left_no_files: tuple[str, ...] = ()  # the benchmarks of which this boot found that out
+    left_no_files: tuple[str, ...] = ()  # the benchmarks that this boot saw leave no files behind
     stolen: float | None = None  # the share of the guest's processor time that others got
-    clock_problem: str = ""
+    clock_problem: str = ""  # in words, how the guest's clock differed from the host's
     notes: tuple[str, ...] = ()
-    invalid: str = ""  # why its samples do not count
+    invalid: str = ""  # if set, the reason why its samples do not count
 
 
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
@@ -152,12 +170,15 @@ class Usage(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Sample(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One value of a row, or the cause of its failure. It is one line of `samples.jsonl`."""
+
     format: int
     boot: int
     side: str
     round: int
-    benchmark: str
-    index: int
+    benchmark: str  # the name of the row
+    index: int  # counts the row's samples in this boot, from 0
+    # None if the sample failed. Then `error` says why.
     value: Annotated[float, msgspec.Meta(ge=0, le=1e30)] | None
     unit: str
     error: str = ""
@@ -166,13 +187,13 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     resolution: Annotated[float, msgspec.Meta(ge=0)] | None = msgspec.field(
         default=None, name="step"
     )
-    rests: int = 0  # those of its boot before it
+    rests: int = 0  # how many of `Boot.rests` came before this sample
     last: bool = False  # this boot took no more samples of the benchmark
     usage: Usage | None = None
-    digest: str = ""  # of its standard output, under --same-output
+    digest: str = ""  # a hash of its standard output, with --same-output
 
 
-# The sysfs files that every fingerprint records.
+# The sysfs files that every fingerprint records, each with the name of its field.
 SYSFS_FIELDS = {
     "/sys/module/page_reporting/parameters/page_reporting_order": "page_reporting_order",
     "/sys/kernel/mm/transparent_hugepage/enabled": "transparent_hugepage",
@@ -181,13 +202,14 @@ SYSFS_FIELDS = {
 
 
 def sysfs_field(path: str) -> str:
+    """Returns the name of the fingerprint field for a file under /sys or /proc/sys."""
     if path.startswith("/proc/sys/"):
         return f"sysctl.{path.removeprefix('/proc/sys/').replace('/', '.')}"
     return SYSFS_FIELDS.get(path, f"sysfs.{path}")
 
 
 def argument_field(argument: str) -> str:
-    """The fingerprint field that holds a kernel argument's effective value, if one does."""
+    """Returns the fingerprint field that would hold a kernel argument's effective value."""
     name = argument_name(argument)
     named = {"nr_cpus": "cpu.count"}
     named |= dict.fromkeys(("printk.devkmsg", "sysctl.kernel.printk_devkmsg"), "kernel.devkmsg")
@@ -196,7 +218,7 @@ def argument_field(argument: str) -> str:
 
 
 def parameter_path(argument: str) -> str:
-    """Where the guest shows an argument of the form `module.parameter` or `sysctl.name`."""
+    """Returns the guest's file for a kernel argument `module.parameter` or `sysctl.name`, or ""."""
     if sysctl := re.match(r"sysctl[./]([\w./-]+)(=|$)", argument, re.ASCII):
         return f"/proc/sys/{sysctl[1].replace('.', '/')}"
     match = re.match(r"(\w+)\.(\w+)(=|$)", argument.replace("-", "_"), re.ASCII)
@@ -204,22 +226,20 @@ def parameter_path(argument: str) -> str:
 
 
 def effective_sysfs(text: str) -> str:
-    """The chosen word of a file like `always [madvise] never`; other text as it is."""
+    """Returns the selected word of a text like `always [madvise] never`, or else the whole text."""
     return text.partition("[")[2].partition("]")[0] if "[" in text else text.strip()
-
-
-# --------------------------------------------------------------------------------------------------
-# Where one side's benchmarks spent their processor time.
 
 
 KERNEL = "_[k]"  # ends the name of a kernel's frame, as flamegraph.pl expects
 
-# Samples by folded stack: `program;outermost;...;innermost`.
+# How often the profiler saw each stack. A stack is written `program;outermost;...;innermost`.
 Stacks = dict[str, Annotated[int, msgspec.Meta(ge=1, le=10**12)]]
 
 
 class Profile(msgspec.Struct, kw_only=True):
+    """Where one side's benchmarks spent their processor time."""
+
     format: int = FORMAT
     stacks: dict[str, Stacks] = {}  # by benchmark
-    has_kernel: bool = True  # or else it allowed only the programs' own stacks
-    missing: dict[str, str] = {}  # the other benchmarks, each with the reason
+    has_kernel: bool = True  # False if the kernel allowed only stacks in user space
+    missing: dict[str, str] = {}  # the benchmarks that have no stacks, each with the reason

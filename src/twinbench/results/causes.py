@@ -1,7 +1,10 @@
-"""Which functions' time for the same work changed in a row.
+"""Finding why a row changed: which kernel counters moved, and which functions took the time.
 
-A profile is one boot's, and the machine may have been faster or slower then. So it gives only each
-function's share. The time that is shared out is that of the measured samples.
+Counters are recorded with every sample. Functions come from a profile, which is taken in a boot of
+its own, when the machine may have been faster or slower. So a profile gives only each function's
+share, and the time that is shared out is that of the measured samples.
+
+No verdict depends on anything here. docs/causes.md describes the output.
 """
 
 import math
@@ -17,12 +20,11 @@ from twinbench.results.pooling import SideResults
 from twinbench.stats import estimates, verdict
 from twinbench.stats.estimates import Estimate
 
-# --------------------------------------------------------------------------------------------------
-# Which of the kernel's counters moved in a row. No verdict depends on them.
-
-
-# The least difference in a sample that is worth naming.
-_LEAST = {
+# All constants in this file were chosen by judgement. `benchmarks.causes` measures how often they
+# let a report on equal sides name a cause.
+# For each field of `Usage`, the smallest difference per sample that is worth naming. Lower values
+# would name differences that are real but too small to matter.
+_LEAST_DIFFERENCE = {
     "user_seconds": 0.001,
     "system_seconds": 0.001,
     "minor_faults": 20,
@@ -31,14 +33,30 @@ _LEAST = {
     "forced_switches": 10,
     "peak_memory": 1 << 19,
 }
-NAMES = tuple(_LEAST)
+# A boot's samples are averaged in at most this many blocks. More blocks give more degrees of
+# freedom, but are less independent.
 _BLOCKS_IN_A_BOOT = 4
 
-Blocks = Mapping[tuple[object, int, int], float]  # by round, by its part, and by place in that
+# The mean of a counter in each block: by round, part of the round, and position in that boot.
+_Blocks = Mapping[tuple[object, int, int], float]
+
+# A report names at most this many functions, each with at least this share of the change. A longer
+# list would be more complete, and harder to read.
+_MOST_NAMED = 5
+_LEAST_SHARE = 0.05
+# The assumed relative variation of a function's time between boots, which one profile cannot show.
+# A higher value names fewer functions, both falsely and rightly.
+_BOOT_EFFECT = 0.1
+# If the time of a sample changed by less than this share of the row's change, it counts as
+# unchanged. A lower value would divide a change of almost nothing among the functions.
+_LEAST_TIME_CHANGE = 0.05
 
 
 class CounterShift(NamedTuple):
-    """Of a sample's mean. With a zero, `estimate` is a share of the other mean and no ratio."""
+    """A counter's mean per sample on both sides, and the log of their ratio.
+
+    If one mean is zero there is no ratio, and `estimate` is the difference as a share of the other.
+    """
 
     baseline: float
     side: float
@@ -46,41 +64,55 @@ class CounterShift(NamedTuple):
 
 
 class Counters(NamedTuple):
+    """The counters of a row that really changed, and those that are shown to be the same."""
+
     moved: dict[str, CounterShift]
     same: list[str]
 
 
 def judge_counters(
-    baseline: SideResults, side: SideResults, row: str, threshold: float, rate: float, drift: float
+    baseline: SideResults,
+    side: SideResults,
+    row: str,
+    threshold: float,
+    error_rate: float,
+    drift: float,
 ) -> Counters:
-    """`rate` is the chance of naming any falsely. `drift` is the machine's own, in logs of time."""
+    """Returns which of a row's counters changed, and which stayed the same.
+
+    `error_rate` is the accepted probability of naming any counter falsely. `drift` is the log ratio
+    by which the machine itself became slower. It is taken out of the times.
+    """
     found = Counters({}, [])
-    for name, least in _LEAST.items():
-        if not (moved := counter_change(baseline, side, row, name, drift)):
+    significance_level = error_rate / len(_LEAST_DIFFERENCE)
+    for name, least in _LEAST_DIFFERENCE.items():
+        if not (moved := _counter_shift(baseline, side, row, name, drift)):
             continue
         evidence = verdict.Evidence(moved.estimate, True, moved.estimate.p_value())
-        said = verdict.judge(evidence, threshold, rate / len(NAMES))
-        if said in verdict.REAL and abs(moved.side - moved.baseline) >= least:
+        outcome = verdict.judge(evidence, threshold, significance_level)
+        if outcome in verdict.REAL and abs(moved.side - moved.baseline) >= least:
             found.moved[name] = moved
-        elif said == "same" and moved.baseline >= least:
+        elif outcome == "same" and moved.baseline >= least:
             found.same.append(name)
     return found
 
 
-def counter_change(
+def _counter_shift(
     baseline: SideResults, side: SideResults, row: str, name: str, drift: float
 ) -> CounterShift | None:
-    """`name` is a field of `Usage`. None if a side has too few records of it."""
+    """Returns the change in the field `name` of `Usage`, or None if a side has too few records."""
     before, after = (dict(_blocks(one, row, name)) for one in (baseline, side))
     if min(len(before), len(after)) < 3:
         return None
     means = [statistics.fmean(own.values()) for own in (before, after)]
-    # Means, and no logs of blocks: the kernel counts time in ticks, so a short sample may get none.
+    # The kernel counts time in ticks, so a short block may be zero, which has no log. Blocks are
+    # divided by their side's mean instead, which gives nearly the same variance.
     scales = means if all(means) else [max(means) or 1.0] * 2
     before, after = ({k: v / s for k, v in own.items()} for own, s in zip((before, after), scales))  # noqa: B905
-    noise = [_noise(before), _noise(after)]
+    noise = [_mean_of_blocks(before), _mean_of_blocks(after)]
+    # If most blocks have a partner on the other side, their differences cancel the shared noise.
     if len(turns := before.keys() & after.keys()) > 0.8 * max(len(before), len(after)):
-        noise = [_noise({key: after[key] - before[key] for key in turns})]
+        noise = [_mean_of_blocks({key: after[key] - before[key] for key in turns})]
     if name.endswith("seconds"):
         means[1] *= math.exp(-drift)
     value = math.log(means[1] / means[0]) if all(means) else (means[1] - means[0]) / scales[0]
@@ -98,7 +130,8 @@ def _blocks(
             yield from (((key, part, at), statistics.fmean(b)) for at, b in enumerate(blocks))
 
 
-def _noise(blocks: Blocks) -> Estimate:
+def _mean_of_blocks(blocks: _Blocks) -> Estimate:
+    """Returns the mean, with the larger of the variances that blocks and whole rounds give."""
     by_round: dict[object, list[float]] = {}
     for (key, _, _), amount in blocks.items():
         by_round.setdefault(key, []).append(amount)
@@ -109,29 +142,20 @@ def _noise(blocks: Blocks) -> Estimate:
     return of_blocks._replace(variance=max(of_blocks.variance, of_rounds.variance))
 
 
-# --------------------------------------------------------------------------------------------------
-# Which functions' time for the same work changed in a row.
-
-
-_MOST_NAMED = 5
-_LEAST_SHARE = 0.05  # of the change
-_BOOT_EFFECT = 0.1  # how much a function's time varies between boots, against that of the others
-_LEAST_FOLLOWING = 0.05  # of a row's change; a sample's time that changed by less stood still
-
-
 class Spent(NamedTuple):
-    """One side's processor time for a row's work."""
+    """One side's processor time for one sample of a row, and the profile that divides it up."""
 
     seconds: float
-    stacks: Counter[str]
-    has_kernel: bool
+    stacks: Counter[str]  # how often the profiler saw each stack
+    has_kernel: bool  # whether the time and the stacks include the kernel
 
     def by_stack(self) -> dict[str, float]:
+        """Returns the seconds that were spent in each stack."""
         total = self.stacks.total()
         return {stack: self.seconds * count / total for stack, count in self.stacks.items()}
 
     def samples_by_function(self) -> Counter[str]:
-        """Those in the function itself, and not in what it calls."""
+        """Counts the profiler's samples in each function itself, without those in its callees."""
         found: Counter[str] = Counter()
         for stack, count in self.stacks.items():
             found[stack.rpartition(";")[2]] += count
@@ -142,16 +166,29 @@ class Spent(NamedTuple):
 
 
 class Function(NamedTuple):
+    """A function whose own time changed. `baseline` and `side` are its seconds per sample."""
+
     name: str
     is_in_kernel: bool
-    share: float  # of the change; below zero if it went the other way
+    share: float  # its share of the row's change; below zero if it went the other way
     baseline: float
     side: float
-    only_on: str  # the side's name, if the other side's profile has it nowhere
+    only_on: str  # the name of a side, if only that side's profile has the function
+
+
+class FunctionDifference(NamedTuple):
+    """How the change of a row divides among functions."""
+
+    baseline: Spent
+    side: Spent  # scaled to the baseline's amount of work and speed of the machine
+    functions: list[Function]
+    # The share of the change that no listed function has. It is None if the time of the samples did
+    # not change with the row, so that there is nothing to divide.
+    unexplained: float | None
 
 
 def spent(side: SideResults, row: str) -> Spent | None:
-    """None without a profile, or without counters."""
+    """Returns where a side spent its time in a row. None if it has no profile or no counters."""
     rounds = side.of(row)
     name = rounds[0].benchmark.name if rounds and rounds[0].benchmark else ""
     own = [profile for profile in side.profiles if profile.stacks.get(name)]
@@ -164,15 +201,13 @@ def spent(side: SideResults, row: str) -> Spent | None:
     return Spent(statistics.fmean(seconds), stacks, has_kernel)
 
 
-class FunctionDifference(NamedTuple):
-    baseline: Spent
-    side: Spent  # for the baseline's amount of work, at the baseline's speed of the machine
-    functions: list[Function]
-    unexplained: float | None  # None if the samples' time did not follow the row
+def difference(row: Judgement, error_rate: float) -> FunctionDifference | None:
+    """Returns the functions whose time for the same work changed in a row.
 
-
-def difference(row: Judgement, rate: float) -> FunctionDifference | None:
-    """`rate` is the chance of naming any falsely. None unless both sides have a like profile."""
+    `error_rate` is the accepted probability of naming any function falsely. The result is None
+    unless both sides have counters and a profile, and both profiles include the kernel or neither
+    does.
+    """
     name, sides = row.metric.name, (row.baseline, row.side)
     before, after = (spent(side, name) for side in sides)
     if not (before and after and before.has_kernel == after.has_kernel):
@@ -182,19 +217,20 @@ def difference(row: Judgement, rate: float) -> FunctionDifference | None:
         "processor_seconds",
         "processor_seconds" if after.has_kernel else "user_seconds",
     )
-    length, busy, sampled = (counter_change(*sides, name, field, row.drift) for field in fields)
+    length, busy, sampled = (_counter_shift(*sides, name, field, row.drift) for field in fields)
     if not (length and busy and sampled):
         return None
     before = before._replace(seconds=sampled.baseline)
-    is_fixed_time = _runs_for_a_fixed_time(row, length, before, after, rate)
+    is_fixed_time = _runs_for_a_fixed_time(row, length, before, after, error_rate)
     more_work = math.exp(-row.cost - row.drift) if is_fixed_time else 1.0
     after = after._replace(seconds=sampled.side / more_work)
-    # Threads can add more processor time than the clock shows, and waiting adds none.
-    way = math.copysign(1, row.cost)
-    change = way * max(way * (one.side / more_work - one.baseline) for one in (length, busy))
-    if change * way <= _LEAST_FOLLOWING * abs(row.cost) * length.baseline:
+    # The change to divide is that of the elapsed time or of the processor time, whichever is
+    # larger. Threads can add more processor time than elapsed time, and waiting adds none.
+    sign = math.copysign(1, row.cost)
+    change = sign * max(sign * (one.side / more_work - one.baseline) for one in (length, busy))
+    if change * sign <= _LEAST_TIME_CHANGE * abs(row.cost) * length.baseline:
         return FunctionDifference(before, after, [], None)
-    moved = _moved(before, after, sampled.estimate.reach() / 1.96, rate)
+    moved = _changed_functions(before, after, sampled.estimate.reach() / 1.96, error_rate)
     largest = sorted(moved, key=lambda one: -abs(one[2] - one[1]))[:_MOST_NAMED]
     frames = before.frames(), after.frames()
     found = [
@@ -214,40 +250,46 @@ def difference(row: Judgement, rate: float) -> FunctionDifference | None:
 
 
 def _runs_for_a_fixed_time(
-    row: Judgement, length: CounterShift, before: Spent, after: Spent, rate: float
+    row: Judgement, length: CounterShift, before: Spent, after: Spent, error_rate: float
 ) -> bool:
-    """Whether the faster side did more work in a sample of the same length.
+    """Whether the benchmark runs for a fixed time, so that a faster side does more work.
 
-    The length also stands still if only a sliver of the sample is timed. But then the functions'
-    shares stand still too, so they must have shifted by more than a sliver could explain.
+    The sign of that is a rate that changed while the length of a sample did not. But the same
+    happens if the benchmark times only a small part of each sample. In that case the functions'
+    shares hardly move, so this also requires that some share has moved.
     """
-    least = _LEAST_FOLLOWING * abs(row.cost)
+    least = _LEAST_TIME_CHANGE * abs(row.cost)
     is_speed = units.is_rate(row.metric.unit) or units.parse(row.metric.unit).each
     if not is_speed or abs(length.estimate.value + row.drift) >= least:
         return False
-    shares = _moved(before._replace(seconds=1), after._replace(seconds=1), 0, rate)
+    shares = _changed_functions(
+        before._replace(seconds=1), after._replace(seconds=1), 0, error_rate
+    )
     return any(abs(new - old) > least for _, old, new in shares)
 
 
-def _moved(
-    before: Spent, after: Spent, error: float, rate: float
+def _changed_functions(
+    before: Spent, after: Spent, error: float, error_rate: float
 ) -> Iterator[tuple[str, float, float]]:
-    """Each function that noise cannot explain, with its seconds on both sides. `error` is the
-    standard error of the ratio of their totals."""
+    """Yields each function whose time changed beyond noise, with its seconds on both sides.
+
+    `error` is the standard error of the ratio of the sides' total times. The functions divide
+    `error_rate` equally (Bonferroni's correction).
+    """
     counts = before.samples_by_function(), after.samples_by_function()
     names = sorted(counts[0].keys() | counts[1].keys())
-    edge = statistics.NormalDist().inv_cdf(1 - rate / len(names) / 2)
+    critical_z = statistics.NormalDist().inv_cdf(1 - error_rate / len(names) / 2)
     for name in names:
         seconds, variance = [], 0.0
         pooled = (counts[0][name] + counts[1][name] + 1) / (sum(map(Counter.total, counts)) + 2)
         for side, own in zip((before, after), counts, strict=True):
             share = own[name] / own.total()
-            # A side with few samples of a function may only have missed it.
+            # A few samples understate the variance, so then the share over both sides sets a floor.
             spread = max(share * (1 - share), pooled * (1 - pooled) * (own[name] < 10))
             variance += side.seconds**2 * (
                 spread / own.total() + (_BOOT_EFFECT * share * (1 - share)) ** 2
             )
             seconds.append(side.seconds * share)
         variance += (error * min(seconds)) ** 2
-        if abs(seconds[1] - seconds[0]) > edge * math.sqrt(variance):
+        if abs(seconds[1] - seconds[0]) > critical_z * math.sqrt(variance):
             yield name, seconds[0], seconds[1]

@@ -1,4 +1,9 @@
-"""Choosing the runs and the rows to compare."""
+"""Choosing the runs and rows to compare, from a results folder, named runs or sample files.
+
+Each entry point returns `Results`. `only` holds the patterns of `--only`, and `baseline` names the
+side that comes first. `force` accepts results that are not comparable, and records why they are not
+in `Results.forced`.
+"""
 
 import dataclasses
 import itertools
@@ -15,38 +20,61 @@ from twinbench.results.pooling import Results
 from twinbench.results.run import Run, latest_start
 
 
-def from_samples(
-    paths: Sequence[Path],
+def from_folder(
+    folder: Path,
     only: Sequence[str] = (),
     *,
+    latest: Run | Sequence[Run] = (),
     force: bool = False,
     baseline: str | None = None,
 ) -> Results:
-    read, left_out = importing.without_copies(importing.load(paths))
-    sides, samples = importing.combine(read)
-    wanted = set(suite.matching(list(dict.fromkeys(s.benchmark for s in samples)), only))
-    samples = [sample for sample in samples if sample.benchmark in wanted]
-    if (problems := importing.unlike(samples)) and not force:
+    """Returns the results of the runs in a results folder that belong with the newest one.
+
+    If a host's newest run has several sides, it is used alone. Otherwise that host's one-sided runs
+    are used together. A run or row that is not comparable with the newer runs is left out, and
+    `Results.left_out` says why.
+
+    `latest` gives the runs to treat as the newest. Then only their hosts are considered.
+    """
+    given = [latest] if isinstance(latest, Run) else list(latest)
+    usable, left_out, unusable = _load_all(folder, given)
+    if not given and not usable:
         raise TwinbenchError(
-            f"these results are not comparable: {'; '.join(problems)}",
-            "Measure every side on one machine and into a file of its own, or add --force for a "
-            "report that says so at the top.",
+            f"there are no runs to compare in {folder}"
+            + "".join(f"\n    {name}: {why}" for name, why in left_out.items()),
+            "Run `bench` first, or name runs with --run, --results or --samples.",
         )
-    is_from_tool = not all(file.is_csv for file in read)
-    few = importing.rows_of_few_processes(samples) if is_from_tool else set()
-    if few and not force:
-        left_out["repetitions as rounds"] = importing.ONE_PROCESS
-    elif few:
-        samples = list(importing.as_rounds(samples, few))
-        problems.append(
-            "repetitions in one process count as rounds, so the intervals are too narrow"
-        )
-    return dataclasses.replace(
-        hosts.with_baseline(pooling.from_hand(sides, samples), baseline),
-        forced=problems,
-        left_out=left_out,
-        not_interleaved=is_from_tool,
+    used = list(given) or [usable.pop()]
+    representatives, newest_by_host = (
+        comparable.distinct(used),
+        {hosts.host_id(run): run for run in used},
     )
+    for run in reversed(usable):  # where two runs disagree, the newer one stays
+        mismatches = [
+            mismatch for newer in representatives for mismatch in comparable.mismatches(run, newer)
+        ]
+        mismatches = [mismatch for mismatch in mismatches if not (force and mismatch.can_be_forced)]
+        if hosts.host_id(run) in newest_by_host:
+            reason = _why_unrelated(run, newest_by_host[hosts.host_id(run)])
+        elif given:
+            reason = "it is from another host; `compare` combines hosts"
+        else:
+            reason = _why_unrelated_on_other_host(run, used[0], force=force)
+        if reason := reason or next((m.reason for m in mismatches if not m.rows), ""):
+            left_out[run.plan.id] = reason
+            continue
+        edited = [row for mismatch in mismatches for row in mismatch.rows]
+        if names := dict.fromkeys(run.benchmarks_by_row()[row].name for row in edited):
+            left_out[f"{', '.join(names)} of {run.plan.id}"] = "defined differently there"
+        wrong = [] if force else list(misread.in_run(run))
+        left_out |= {f"{one.row} of {run.plan.id}": one.cause for one in wrong}
+        used.append(run.without([*edited, *(one.row for one in wrong)]))
+        representatives = comparable.distinct([*representatives, used[-1]])
+        newest_by_host.setdefault(hosts.host_id(run), run)
+    used.sort(key=lambda run: run.plan.started)
+    newer = [path.name for path in unusable if latest_start(path) >= used[-1].plan.started]
+    results = from_runs(used, only, force=force, baseline=baseline)
+    return dataclasses.replace(results, left_out=left_out, newer_unusable=[] if given else newer)
 
 
 def from_runs(
@@ -56,6 +84,7 @@ def from_runs(
     force: bool = False,
     baseline: str | None = None,
 ) -> Results:
+    """Returns the results of exactly these runs. Raises an error if they are not comparable."""
     if searches := [run for run in runs if run.plan.kind == "bisect"]:
         raise TwinbenchError(
             f"{searches[0].folder} is a `bisect` run, whose sides did not all take turns",
@@ -94,58 +123,47 @@ def from_runs(
     return dataclasses.replace(found, forced=problems)
 
 
-def from_folder(
-    folder: Path,
+def from_samples(
+    paths: Sequence[Path],
     only: Sequence[str] = (),
     *,
-    latest: Run | Sequence[Run] = (),
     force: bool = False,
     baseline: str | None = None,
 ) -> Results:
-    """On each host: the latest run alone if it has several sides, or else the one-sided runs.
-
-    They must be comparable with the latest run of all. With `latest`, only its hosts count.
-    """
-    given = [latest] if isinstance(latest, Run) else list(latest)
-    usable, left_out, unusable = _load_all(folder, given)
-    if not given and not usable:
+    """Returns the results in files of samples, which are CSV or the output of another tool."""
+    read, left_out = importing.without_copies(importing.load(paths))
+    sides, samples = importing.combine(read)
+    wanted = set(suite.matching(list(dict.fromkeys(s.benchmark for s in samples)), only))
+    samples = [sample for sample in samples if sample.benchmark in wanted]
+    if (problems := importing.unlike(samples)) and not force:
         raise TwinbenchError(
-            f"there are no runs to compare in {folder}"
-            + "".join(f"\n    {name}: {why}" for name, why in left_out.items()),
-            "Run `bench` first, or name runs with --run, --results or --samples.",
+            f"these results are not comparable: {'; '.join(problems)}",
+            "Measure every side on one machine and into a file of its own, or add --force for a "
+            "report that says so at the top.",
         )
-    used = list(given) or [usable.pop()]
-    kinds, newest = comparable.distinct(used), {hosts.host_id(run): run for run in used}
-    for run in reversed(usable):  # where two runs disagree, the newer one stays
-        found = [mismatch for newer in kinds for mismatch in comparable.mismatches(run, newer)]
-        found = [mismatch for mismatch in found if not (force and mismatch.can_be_forced)]
-        if hosts.host_id(run) in newest:
-            reason = _unrelated(run, newest[hosts.host_id(run)])
-        elif given:
-            reason = "it is from another host; `compare` combines hosts"
-        else:
-            reason = _unrelated_host(run, used[0], force=force)
-        if reason := reason or next((m.reason for m in found if not m.rows), ""):
-            left_out[run.plan.id] = reason
-            continue
-        edited = [row for mismatch in found for row in mismatch.rows]
-        if names := dict.fromkeys(run.benchmarks_by_row()[row].name for row in edited):
-            left_out[f"{', '.join(names)} of {run.plan.id}"] = "defined differently there"
-        wrong = [] if force else list(misread.in_run(run))
-        left_out |= {f"{one.row} of {run.plan.id}": one.cause for one in wrong}
-        used.append(run.without([*edited, *(one.row for one in wrong)]))
-        kinds = comparable.distinct([*kinds, used[-1]])
-        newest.setdefault(hosts.host_id(run), run)
-    used.sort(key=lambda run: run.plan.started)
-    newer = [path.name for path in unusable if latest_start(path) >= used[-1].plan.started]
-    found_results = from_runs(used, only, force=force, baseline=baseline)
+    is_from_tool = not all(file.is_csv for file in read)
+    few_process_rows = importing.rows_of_few_processes(samples) if is_from_tool else set()
+    if few_process_rows and not force:
+        left_out["repetitions as rounds"] = importing.ONE_PROCESS
+    elif few_process_rows:
+        samples = list(importing.as_rounds(samples, few_process_rows))
+        problems.append(
+            "repetitions in one process count as rounds, so the intervals are too narrow"
+        )
     return dataclasses.replace(
-        found_results, left_out=left_out, newer_unusable=[] if given else newer
+        hosts.with_baseline(pooling.from_hand(sides, samples), baseline),
+        forced=problems,
+        left_out=left_out,
+        not_interleaved=is_from_tool,
     )
 
 
 def _load_all(folder: Path, loaded: Sequence[Run]) -> tuple[list[Run], dict[str, str], list[Path]]:
-    """The usable runs beside `loaded`, oldest first; why each other is not; the spoilt ones."""
+    """Loads the runs in a folder, except those in `loaded`.
+
+    Returns the usable runs, oldest first; the reason why each other run is left out; and the
+    folders of the runs that are damaged, invalid or empty.
+    """
     unusable: list[Path] = []
     usable: list[Run] = []
     left_out: dict[str, str] = {}
@@ -169,16 +187,17 @@ def _load_all(folder: Path, loaded: Sequence[Run]) -> tuple[list[Run], dict[str,
     return oldest_first, left_out, unusable
 
 
-def _unrelated_host(run: Run, latest: Run, *, force: bool) -> str | None:
-    """For the newest usable run of a host other than the latest run's."""
+def _why_unrelated_on_other_host(run: Run, latest: Run, *, force: bool) -> str | None:
+    """Returns why another host's newest run does not belong with the latest run, or None."""
     if len(latest.plan.sides) == 1:
-        return _unrelated(run, latest)
+        return _why_unrelated(run, latest)
     if {side.name for side in run.plan.sides} != {side.name for side in latest.plan.sides}:
         return "it is from another host, and has other sides than the latest run"
     return None if force else next(iter(hosts.unlike_experiments([latest, run])), None)
 
 
-def _unrelated(run: Run, latest: Run) -> str | None:
+def _why_unrelated(run: Run, latest: Run) -> str | None:
+    """Returns why a run cannot be a "before" for the latest run, or None if it can."""
     if len(latest.plan.sides) > 1:
         return "the latest run has several sides, so it stands alone"
     if len(run.plan.sides) > 1:

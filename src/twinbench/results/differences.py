@@ -1,4 +1,4 @@
-"""What else differed between the sides."""
+"""Listing how the sides differ: in their settings, fingerprints and kernel arguments."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -8,26 +8,88 @@ from twinbench.model.sides import Side, argument_name, split, sysctl_path
 from twinbench.results import comparable
 from twinbench.results.pooling import SideResults
 
-# These differ from boot to boot, or are taken apart below.
+# The first two fields change with every restart. The command line is compared word by word.
 _NOT_COMPARED = {"boot.id", "host.booted", "kernel.cmdline"}
 
+# A "setting" was chosen by the user, a "fact" is a field of the fingerprint, and an "argument" is a
+# word of the kernel's command line.
 Kind = Literal["setting", "fact", "argument"]
 Table = Mapping[str, tuple[str, ...]]  # every value that each name had on one side
 
 
 class Unequal(NamedTuple):
+    """One setting, fact or kernel argument that is not the same on all sides."""
+
     kind: Kind
     name: str
     values: list[tuple[str, ...]]  # for each side; empty where it has none
-    effective: tuple[str, ...] = ()  # of a kernel argument that gives all sides one value
+    # The value that the kernel really used, if that is the same on all sides although the argument
+    # differs.
+    effective: tuple[str, ...] = ()
+
+
+def between(sides: Sequence[SideResults]) -> Iterator[Unequal]:
+    """Yields all that differs between the sides: settings, then facts, then kernel arguments."""
+    chosen = [side.settings for side in sides if side.settings]
+    # Folders of work with equal content are not a difference, even if their names differ.
+    works = {side.work.content if side.work else None for side in chosen}
+    settings = _unequal("setting", [_settings(side.settings) for side in sides])
+    yield from (item for item in settings if item.name != "work" or len(works) > 1)
+    # A sysctl is shown as it was read back, so a side that leaves it alone shows the default.
+    sysctls = {name for side in chosen for name in _sysctls(side)}
+    facts = _unequal("fact", [_facts(side) for side in sides])
+    for item in facts:
+        if fact_differs(item.name, sides):
+            yield item._replace(kind="setting") if item.name in sysctls else item
+    for item in _unequal("argument", [_arguments(side) for side in sides]):
+        effective = {side.facts(run_data.argument_field(item.name)) for side in sides}
+        yield item._replace(effective=effective.pop()) if len(effective) == 1 else item
+
+
+def fact_differs(name: str, sides: Sequence[SideResults]) -> bool:
+    """Whether a fingerprint field differs between the sides whose boots could record it."""
+    known = [s for s in sides if not all(name in b.unknown_facts for b in s.boots.values())]
+    return len({frozenset(side.facts(name)) for side in known}) > 1
+
+
+def changed_settings(one: Side, other: Side) -> dict[str, object]:
+    """Returns the settings that the user chose differently for two sides, with both values.
+
+    Every masked secret becomes the same text, because each machine has its own mask for a secret.
+    """
+    tables = [
+        {**_settings(side), **_sysctls(side), **arguments(side.kernel_args)}
+        for side in (one, other)
+    ]
+    return {
+        item.name: [[masking.MASK.sub("[secret]", text) for text in own] for own in item.values]
+        for item in _unequal("setting", tables)
+    }
+
+
+def described(side: SideResults) -> dict[str, str]:
+    """Returns a side's settings, facts and kernel arguments as text, without its tools' hashes."""
+    known = {**_settings(side.settings), **_facts(side)}
+    known |= {f"kernel argument {name}": words for name, words in _arguments(side).items()}
+    return {name: " / ".join(v) for name, v in known.items() if v and not comparable.is_tool(name)}
 
 
 def arguments(words: Sequence[str]) -> dict[str, tuple[str, ...]]:
-    """Kernel arguments by name. One that is given several times keeps them all."""
+    """Groups kernel arguments by name. A name that is given several times keeps all its words."""
     found: dict[str, tuple[str, ...]] = {}
     for word in words:
         found[argument_name(word)] = (*found.get(argument_name(word), ()), word)
     return found
+
+
+def _unequal(kind: Kind, tables: Sequence[Table]) -> Iterator[Unequal]:
+    """Yields each name whose values differ between the tables. There is one table for each side."""
+    for name in sorted(set().union(*tables)):
+        values = [table.get(name, ()) for table in tables]
+        # A tool is hashed only in a boot that needs it, so a missing hash is no difference.
+        known = filter(None, values) if comparable.is_tool(name) else values
+        if len(set(map(frozenset, known))) > 1:
+            yield Unequal(kind, name, values)
 
 
 def _settings(side: Side | None) -> Table:
@@ -62,56 +124,3 @@ def _arguments(side: SideResults) -> Table:
         name: tuple(dict.fromkeys(" ".join(table[name]) for table in tables if name in table))
         for name in set().union(*tables)
     }
-
-
-def _unequal(kind: Kind, tables: Sequence[Table]) -> Iterator[Unequal]:
-    for name in sorted(set().union(*tables)):
-        values = [table.get(name, ()) for table in tables]
-        # A tool is hashed only in a boot that needs it.
-        known = filter(None, values) if comparable.is_tool(name) else values
-        if len(set(map(frozenset, known))) > 1:
-            yield Unequal(kind, name, values)
-
-
-def fact_differs(name: str, sides: Sequence[SideResults]) -> bool:
-    """A side from a twinbench that could not know the fact is left out."""
-    known = [s for s in sides if not all(name in b.unknown_facts for b in s.boots.values())]
-    return len({frozenset(side.facts(name)) for side in known}) > 1
-
-
-def between(sides: Sequence[SideResults]) -> Iterator[Unequal]:
-    chosen = [side.settings for side in sides if side.settings]
-    works = {side.work.content if side.work else None for side in chosen}  # names do not count
-    settings = _unequal("setting", [_settings(side.settings) for side in sides])
-    yield from (item for item in settings if item.name != "work" or len(works) > 1)
-    # A sysctl is shown as it was read back, so a side that leaves it alone shows the default.
-    sysctls = {name for side in chosen for name in _sysctls(side)}
-    facts = _unequal("fact", [_facts(side) for side in sides])
-    for item in facts:
-        if fact_differs(item.name, sides):
-            yield item._replace(kind="setting") if item.name in sysctls else item
-    for item in _unequal("argument", [_arguments(side) for side in sides]):
-        effective = {side.facts(run_data.argument_field(item.name)) for side in sides}
-        yield item._replace(effective=effective.pop()) if len(effective) == 1 else item
-
-
-def changed_settings(one: Side, other: Side) -> dict[str, object]:
-    """What the user chose differently for two sides, with both values.
-
-    All masks are given alike, since each machine has its own for the same secret.
-    """
-    tables = [
-        {**_settings(side), **_sysctls(side), **arguments(side.kernel_args)}
-        for side in (one, other)
-    ]
-    return {
-        item.name: [[masking.MASK.sub("[secret]", text) for text in own] for own in item.values]
-        for item in _unequal("setting", tables)
-    }
-
-
-def described(side: SideResults) -> dict[str, str]:
-    """All that is known of a side's system, apart from the hashes of its tools."""
-    known = {**_settings(side.settings), **_facts(side)}
-    known |= {f"kernel argument {name}": words for name, words in _arguments(side).items()}
-    return {name: " / ".join(v) for name, v in known.items() if v and not comparable.is_tool(name)}

@@ -1,4 +1,9 @@
-"""Reading files of samples: which tool wrote each, and what its sides are."""
+"""Turning files of samples from other tools into sides, rows and rounds.
+
+`load` finds the format of each file, and parses it with a module of `readers/`. `without_copies`
+drops files that repeat another. `combine` gives every sample its side, row and round. `unlike` and
+`rows_of_few_processes` then find what would make a verdict unsound.
+"""
 
 import io
 import math
@@ -17,143 +22,11 @@ from twinbench.model.options import MIN_ROUNDS
 from twinbench.readers import csv_files, go_benchmarks, json_files
 from twinbench.readers.samples import SHARED_FACTS, FileSample, fail, label
 
-# --------------------------------------------------------------------------------------------------
-# From the samples of files to rows: one name, one unit and one direction for each.
+_Located = tuple[str, FileSample]  # a sample after the name of its file, for error messages
+_USUAL_UNIT = "ns/op"  # assumed for a Go benchmark that never gave a result
 
-
-Located = tuple[str, FileSample]  # with the name of its file
-_USUAL_UNIT = "ns/op"  # of a Go benchmark that never gave a result
-
-
-def arrange(found: Sequence[Located]) -> list[FileSample]:
-    """A benchmark with several measures, such as ns/op and B/op, gets a row for each."""
-    found = _with_distinct_names(found)
-    by_benchmark: dict[str, list[Located]] = defaultdict(list)
-    # Go leaves the number of processors out of the name of a benchmark that fails at once.
-    names = {sample.benchmark for _, sample in found if sample.unit}
-    full_names = {re.sub(r"-[0-9]+$", "", name): name for name in sorted(names)}
-    for origin, sample in found:
-        name = sample.benchmark
-        by_benchmark[name if name in names else full_names.get(name, name)].append((origin, sample))
-    arranged: list[FileSample] = []
-    rows: set[str] = set()
-    for name, located in by_benchmark.items():
-        by_unit = _by_unit(name, located)
-        for unit, samples in by_unit.items():
-            row = f"{name} {unit}" if len(by_unit) > 1 else name
-            origin, first = samples[0]
-            if row in rows:
-                fail(origin, first.line, f"two benchmarks give a row named {row}", "Rename one.")
-            rows.add(row)
-            if len(rows) > limits.BENCHMARKS:
-                cause = f"there are over {limits.BENCHMARKS} rows"
-                fail(origin, first.line, cause, "Compare fewer benchmarks at a time.")
-            arranged += _with_exact_values_repeated(list(_row(row, unit, samples)))
-    return arranged
-
-
-def _with_distinct_names(found: Sequence[Located]) -> list[Located]:
-    """Where one side has two benchmarks of one name, every side uses their full names."""
-    full_names: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for _, sample in found:
-        full_names[sample.side, sample.benchmark].add(sample.full_name)
-    vague = {name for (_, name), full in full_names.items() if len(full - {""}) > 1}
-    return [
-        (origin, s._replace(benchmark=s.full_name) if s.benchmark in vague and s.full_name else s)
-        for origin, s in found
-    ]
-
-
-def _with_exact_values_repeated(row: list[FileSample]) -> list[FileSample]:
-    """An exact measure would be the same in every round, so one result is enough for a verdict."""
-    if not any(sample.is_exact for sample in row):
-        return row
-    unused = max(sample.round for sample in row) + 1
-    for side in dict.fromkeys(sample.side for sample in row):
-        own = [sample for sample in row if sample.side == side]
-        if len({sample.value for sample in own}) == 1 and own[0].value is not None:
-            for _ in range(len(own), MIN_ROUNDS):
-                row.append(own[0]._replace(round=unused))
-                unused += 1
-    return row
-
-
-def _by_unit(name: str, located: list[Located]) -> dict[str, list[Located]]:
-    by_unit: dict[str, list[Located]] = {}
-    scales: dict[str, tuple[str, float]] = {}  # for each spelling, its row's unit and the factor
-    for origin, sample in located:
-        if not sample.unit:
-            continue
-        if sample.unit not in scales:
-            try:
-                alike = [(unit, f) for unit in by_unit if (f := _factor(sample.unit, unit))]
-            except BadValueError as error:
-                fail(origin, sample.line, f"{name} is {error}", "Convert its values to one unit.")
-            scales[sample.unit] = alike[0] if alike else (sample.unit, 1.0)
-            if len(scales) > limits.UNITS:
-                cause = f"{name} has over {limits.UNITS} units"
-                fail(origin, sample.line, cause, "Check that each column is under its own heading.")
-        unit, factor = scales[sample.unit]
-        scaled = sample._replace(value=sample.value and sample.value * factor)
-        by_unit.setdefault(unit, []).append((origin, scaled))
-    _check_measured_together(name, by_unit)
-    failures = [item for item in located if not item[1].unit]
-    return {unit: samples + failures for unit, samples in (by_unit or {_USUAL_UNIT: []}).items()}
-
-
-def _factor(unit: str, first: str) -> float | None:
-    """What turns `unit` into `first`, or None if the two measure different things."""
-    one, other = units.parse(unit), units.parse(first)
-    doubt = BadValueError(f"in '{unit}' here and in '{first}' above")
-    if unit.casefold() == first.casefold():
-        # Mb/s for MB/s may be meant, or be a slip of the keyboard. OPS/S is ops/s.
-        if one.power and {one.is_bits, other.is_bits} in ({True, False}, {True, None}):
-            raise doubt
-        return 1.0
-    if (one.kind, one.each, bool(one.period)) != (other.kind, other.each, bool(other.period)):
-        return None
-    # A word that describes, as in p99-ns/op, makes it another measure.
-    heads = [re.split("/| per ", text)[0] for text in (unit, first)]
-    if not all(head.isalpha() for head in heads):
-        return None
-    if one.kind not in ("time", "data") and len({h.lstrip("kKMG").lower() for h in heads}) > 1:
-        return None
-    try:
-        return quantity.value(quantity.whole(f"1 {unit}"), first)
-    except ValueError:
-        raise doubt from None
-
-
-def _check_measured_together(name: str, by_unit: dict[str, list[Located]]) -> None:
-    """Two units that no round has both of are a mistake, not two measures."""
-    rounds = {unit: {(s.side, s.round) for _, s in samples} for unit, samples in by_unit.items()}
-    first, *others = rounds or [""]
-    for unit in others:
-        if rounds[unit].isdisjoint(rounds[first]):
-            origin, sample = by_unit[unit][0]
-            cause = f"{name} is in '{unit}' here and in '{first}' above"
-            fail(origin, sample.line, cause, "Convert its values to one unit.")
-
-
-def _row(row: str, unit: str, located: list[Located]) -> Iterator[FileSample]:
-    stated = [item for item in located if item[1].higher_is_better is not None]
-    higher = stated[0][1].higher_is_better if stated else None
-    for origin, sample in stated:
-        if sample.higher_is_better != higher:
-            cause = f"`better` for {row} contradicts an earlier line"
-            fail(origin, sample.line, cause, "Give each benchmark one direction.")
-    lowest = 0 if units.can_be_zero(unit, row) else quantity.SMALLEST
-    for _, sample in located:
-        if sample.value is not None and not lowest <= sample.value <= quantity.LARGEST:
-            sample = sample._replace(value=None, error=f"the value is {sample.value:g}")
-        yield sample._replace(benchmark=row, unit=unit, higher_is_better=higher)
-
-
-# --------------------------------------------------------------------------------------------------
-# Reading files of samples: which tool wrote each, and what its sides are.
-
-
-# What a summary looks like, whose it is, and what to use instead.
+# Summaries have no samples, so they are refused. Each entry is a pattern that recognises one, the
+# tool that wrote it, and a hint on how to get the samples.
 _SUMMARIES = [
     (r"command\W+mean\W+stddev|Command[ |]+Mean \[|Time \(.*mean.*±", "hyperfine", json_files.HINT),
     (r"Mean \+- std dev", "pyperf", "Run pyperf with --output FILE.json, and compare that file."),
@@ -173,21 +46,32 @@ _SUMMARIES = [
     ),
 ]
 
-# Two files with equal values are one run if two runs are less likely than this to be so alike.
+# Two files with equal values count as copies if two real runs would be that alike with less than
+# this probability. A higher limit would drop real runs, and a lower one would count copies twice.
+# This constant and the next were chosen by judgement.
 _COPY_PROBABILITY = 0.001
-_LEAST_NOISE = Decimal("0.001")  # the share by which times vary even on the quietest machine
+# Times are assumed to vary by at least this share, even on the quietest machine.
+_LEAST_NOISE = Decimal("0.001")
+
+# The report's note on why repetitions within one process did not count as rounds.
+ONE_PROCESS = (
+    f"those of one process share its luck. For a verdict, run the tool {MIN_ROUNDS} times for each "
+    "side and name the folder of its files, or give rounds of your own in a CSV. --force counts "
+    "each repetition as a round."
+)
 
 
 class SamplesFile(NamedTuple):
     """What one run of a tool wrote."""
 
     path: Path  # as the user named it, which may be a folder of such files
-    origin: str
+    origin: str  # the path of the file itself, for messages
     content: list[FileSample] | json_files.Export
     is_csv: bool = False
 
 
 def load(paths: Sequence[Path]) -> list[SamplesFile]:
+    """Reads the files and folders that `--samples` names."""
     named = [(path, file) for path in paths for file in _files_in(path)]
     if len({file.resolve() for _, file in named}) < len(named):
         raise TwinbenchError("--samples names one file twice", "Name each file once.")
@@ -199,18 +83,8 @@ def load(paths: Sequence[Path]) -> list[SamplesFile]:
     ]
 
 
-def _files_in(path: Path) -> list[Path]:
-    """Tools put summaries beside their JSON, so where a folder has JSON, only that is read."""
-    if not path.is_dir():
-        return [path]
-    every = [file for file in files.matching(path, r"[^.].*") if files.is_file(file)]
-    if not every:
-        raise TwinbenchError(f"{path}: the folder holds no files", "Name the one that does.")
-    return [file for file in every if file.name.lower().endswith((".json", ".json.gz"))] or every
-
-
 def parse_bytes(data: bytes, path: Path, is_alone: bool = False) -> list[SamplesFile]:
-    """A file that `is_alone` must name its sides itself."""
+    """As `parse`, for the bytes of a file, which may be compressed with gzip."""
     if data.startswith(compression.GZIP_MAGIC):  # as pyperf writes it for a name that ends in .gz
         try:
             chunks = compression.gzip_members(io.BytesIO(data), len(data))
@@ -221,6 +95,10 @@ def parse_bytes(data: bytes, path: Path, is_alone: bool = False) -> list[Samples
 
 
 def parse(text: str, path: Path, *, is_alone: bool = True) -> list[SamplesFile]:
+    """Finds the format of a file from its text, and parses it. One file can hold several runs.
+
+    `is_alone` says that this is the only file, so a CSV must name its sides itself.
+    """
     origin = str(path)
     if not text.strip():
         raise TwinbenchError(f"{origin}: the file is empty", "Check the command that wrote it.")
@@ -240,6 +118,19 @@ def parse(text: str, path: Path, *, is_alone: bool = True) -> list[SamplesFile]:
     return [SamplesFile(path, origin, go_benchmarks.parse(text, origin))]
 
 
+def _files_in(path: Path) -> list[Path]:
+    """Returns the files to read for a path.
+
+    If a folder has JSON files, only those are read, because tools put summaries beside them.
+    """
+    if not path.is_dir():
+        return [path]
+    every = [file for file in files.matching(path, r"[^.].*") if files.is_file(file)]
+    if not every:
+        raise TwinbenchError(f"{path}: the folder holds no files", "Name the one that does.")
+    return [file for file in every if file.name.lower().endswith((".json", ".json.gz"))] or every
+
+
 def _refuse_a_summary(text: str, origin: str) -> None:
     for pattern, tool, hint in _SUMMARIES:
         if re.search(pattern, text[:4000]):
@@ -255,7 +146,7 @@ def without_copies(read: Sequence[SamplesFile]) -> tuple[list[SamplesFile], dict
     A tool may write one run to several files, as BenchmarkDotNet's exporters do. Of those, the one
     that tells the most rounds apart is kept.
     """
-    found = list(_samples(read, can_be_sides=len({file.path for file in read}) > 1))
+    found = list(_samples_by_file(read, can_be_sides=len({file.path for file in read}) > 1))
     most_rounds_first = sorted(range(len(read)), key=lambda at: -len({s.round for s in found[at]}))
     originals: dict[object, int] = {}
     copies: dict[int, int] = {}
@@ -278,7 +169,7 @@ _Values = dict[tuple[str, str, str], tuple[Decimal, ...]]  # sorted, by side, be
 
 
 def _values_by_row(samples: Sequence[FileSample], default_side: str) -> _Values:
-    """Values are rounded, since two exports of one run may differ in a float's last bits."""
+    """Returns each row's values, rounded, since two exports may differ in a float's last bits."""
     rows: dict[tuple[str, str, str], list[Decimal]] = {}
     for sample in samples:
         if sample.value is not None and math.isfinite(sample.value):
@@ -305,16 +196,20 @@ def _probability_of_repeating(values: _Values) -> float:
 
 
 def combine(read: Sequence[SamplesFile]) -> tuple[list[str], list[FileSample]]:
-    """The sides, and all samples, each with its side, its row and a round of its own file."""
+    """Returns the names of the sides, and all samples with their side, row and round.
+
+    A sample that names no side gets the name of its file. Rounds are renumbered where needed, so
+    that those of different files do not merge.
+    """
     paths = list(dict.fromkeys(file.path for file in read))
-    names = dict(zip(paths, _names(paths), strict=True))
-    located: list[Located] = []
+    names = dict(zip(paths, _side_names(paths), strict=True))
+    located: list[_Located] = []
     taken: set[tuple[str, str, int]] = set()
-    for file, found in zip(read, _samples(read, can_be_sides=len(paths) > 1), strict=True):
+    for file, found in zip(read, _samples_by_file(read, can_be_sides=len(paths) > 1), strict=True):
         samples = [sample._replace(side=sample.side or names[file.path]) for sample in found]
         unused = max((number for _, _, number in taken), default=0) + 1
         if not file.is_csv:
-            # Rounds with one number on two sides count as a pair, which these are not.
+            # The tool did not interleave the sides, so no two sides may share a round's number.
             numbers: dict[tuple[str, int], int] = {}
             for sample in samples:
                 numbers.setdefault((sample.side, sample.round), unused + len(numbers))
@@ -326,21 +221,24 @@ def combine(read: Sequence[SamplesFile]) -> tuple[list[str], list[FileSample]]:
     sides = list(dict.fromkeys(sample.side for _, sample in located))
     if len(sides) > limits.SIDES:
         raise TwinbenchError(f"there are over {limits.SIDES} sides", "Compare fewer at a time.")
-    arranged = arrange(located)
+    arranged = _arrange_in_rows(located)
     if len(paths) > 1:
         _check_something_shared(arranged, sides)
     return sides, arranged
 
 
-def _samples(read: Sequence[SamplesFile], *, can_be_sides: bool) -> Iterator[list[FileSample]]:
+def _samples_by_file(
+    read: Sequence[SamplesFile], *, can_be_sides: bool
+) -> Iterator[list[FileSample]]:
+    """Yields each file's samples. `can_be_sides` says that the files themselves may be sides."""
     exports = [file.content for file in read if isinstance(file.content, json_files.Export)]
     placed = json_files.samples(exports, can_be_sides=can_be_sides)
     for file in read:
         yield file.content if isinstance(file.content, list) else next(placed)
 
 
-def _names(paths: Sequence[Path]) -> list[str]:
-    """The shortest names that tell the files apart. A whole path could show the user's name."""
+def _side_names(paths: Sequence[Path]) -> list[str]:
+    """Returns the shortest names that tell the files apart. A path could show the user's name."""
     for names in (
         [_stem(path) for path in paths],
         [path.name for path in paths],
@@ -367,19 +265,152 @@ def _check_something_shared(samples: Sequence[FileSample], sides: Sequence[str])
             )
 
 
-# --------------------------------------------------------------------------------------------------
-# What stands between files of samples and a verdict, unless the user forces one.
+def _arrange_in_rows(found: Sequence[_Located]) -> list[FileSample]:
+    """Returns the samples with one name, one unit and one direction for each row.
+
+    A benchmark with several measures, such as ns/op and B/op, gets a row for each.
+    """
+    found = _with_distinct_names(found)
+    by_benchmark: dict[str, list[_Located]] = defaultdict(list)
+    # Go leaves the number of processors out of the name of a benchmark that fails at once.
+    names = {sample.benchmark for _, sample in found if sample.unit}
+    full_names = {re.sub(r"-[0-9]+$", "", name): name for name in sorted(names)}
+    for origin, sample in found:
+        name = sample.benchmark
+        by_benchmark[name if name in names else full_names.get(name, name)].append((origin, sample))
+    arranged: list[FileSample] = []
+    rows: set[str] = set()
+    for name, located in by_benchmark.items():
+        by_unit = _by_unit(name, located)
+        for unit, samples in by_unit.items():
+            row = f"{name} {unit}" if len(by_unit) > 1 else name
+            origin, first = samples[0]
+            if row in rows:
+                fail(origin, first.line, f"two benchmarks give a row named {row}", "Rename one.")
+            rows.add(row)
+            if len(rows) > limits.BENCHMARKS:
+                cause = f"there are over {limits.BENCHMARKS} rows"
+                fail(origin, first.line, cause, "Compare fewer benchmarks at a time.")
+            arranged += _with_exact_values_repeated(list(_row_samples(row, unit, samples)))
+    return arranged
 
 
-ONE_PROCESS = (
-    f"those of one process share its luck. For a verdict, run the tool {MIN_ROUNDS} times for each "
-    "side and name the folder of its files, or give rounds of your own in a CSV. --force counts "
-    "each repetition as a round."
-)
+def _with_distinct_names(found: Sequence[_Located]) -> list[_Located]:
+    """Uses full names on every side for benchmarks that share a short name on any side."""
+    full_names: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for _, sample in found:
+        full_names[sample.side, sample.benchmark].add(sample.full_name)
+    vague = {name for (_, name), full in full_names.items() if len(full - {""}) > 1}
+    return [
+        (origin, s._replace(benchmark=s.full_name) if s.benchmark in vague and s.full_name else s)
+        for origin, s in found
+    ]
+
+
+def _with_exact_values_repeated(row: list[FileSample]) -> list[FileSample]:
+    """Repeats a side's exact value until it has enough rounds for a verdict.
+
+    A measure that is marked as exact would be the same in every round, so one result is enough.
+    """
+    if not any(sample.is_exact for sample in row):
+        return row
+    unused = max(sample.round for sample in row) + 1
+    for side in dict.fromkeys(sample.side for sample in row):
+        own = [sample for sample in row if sample.side == side]
+        if len({sample.value for sample in own}) == 1 and own[0].value is not None:
+            for _ in range(len(own), MIN_ROUNDS):
+                row.append(own[0]._replace(round=unused))
+                unused += 1
+    return row
+
+
+def _by_unit(name: str, located: list[_Located]) -> dict[str, list[_Located]]:
+    """Groups a benchmark's samples by what they measure, and converts each group to one unit.
+
+    A failed sample has no unit, so it joins every group.
+    """
+    by_unit: dict[str, list[_Located]] = {}
+    scales: dict[str, tuple[str, float]] = {}  # for each spelling, its row's unit and the factor
+    for origin, sample in located:
+        if not sample.unit:
+            continue
+        if sample.unit not in scales:
+            try:
+                alike = [
+                    (unit, f) for unit in by_unit if (f := _conversion_factor(sample.unit, unit))
+                ]
+            except BadValueError as error:
+                fail(origin, sample.line, f"{name} is {error}", "Convert its values to one unit.")
+            scales[sample.unit] = alike[0] if alike else (sample.unit, 1.0)
+            if len(scales) > limits.UNITS:
+                cause = f"{name} has over {limits.UNITS} units"
+                fail(origin, sample.line, cause, "Check that each column is under its own heading.")
+        unit, factor = scales[sample.unit]
+        scaled = sample._replace(value=sample.value and sample.value * factor)
+        by_unit.setdefault(unit, []).append((origin, scaled))
+    _check_measured_together(name, by_unit)
+    failures = [item for item in located if not item[1].unit]
+    return {unit: samples + failures for unit, samples in (by_unit or {_USUAL_UNIT: []}).items()}
+
+
+def _conversion_factor(unit: str, first: str) -> float | None:
+    """Returns the factor from `unit` to `first`, or None if they measure different things.
+
+    Raises `BadValueError` if they seem to measure the same thing, but the factor is in doubt.
+    """
+    one, other = units.parse(unit), units.parse(first)
+    doubt = BadValueError(f"in '{unit}' here and in '{first}' above")
+    if unit.casefold() == first.casefold():
+        # OPS/S is the same as ops/s. But Mb/s beside MB/s may be either bits or a typing error.
+        if one.power and {one.is_bits, other.is_bits} in ({True, False}, {True, None}):
+            raise doubt
+        return 1.0
+    if (one.kind, one.each, bool(one.period)) != (other.kind, other.each, bool(other.period)):
+        return None
+    # A qualifier, such as the p99 in p99-ns/op, makes it another measure.
+    heads = [re.split("/| per ", text)[0] for text in (unit, first)]
+    if not all(head.isalpha() for head in heads):
+        return None
+    if one.kind not in ("time", "data") and len({h.lstrip("kKMG").lower() for h in heads}) > 1:
+        return None
+    try:
+        return quantity.value(quantity.whole(f"1 {unit}"), first)
+    except ValueError:
+        raise doubt from None
+
+
+def _check_measured_together(name: str, by_unit: dict[str, list[_Located]]) -> None:
+    """Refuses two units that never occur in the same round: that is a mistake in the file."""
+    rounds = {unit: {(s.side, s.round) for _, s in samples} for unit, samples in by_unit.items()}
+    first, *others = rounds or [""]
+    for unit in others:
+        if rounds[unit].isdisjoint(rounds[first]):
+            origin, sample = by_unit[unit][0]
+            cause = f"{name} is in '{unit}' here and in '{first}' above"
+            fail(origin, sample.line, cause, "Convert its values to one unit.")
+
+
+def _row_samples(row: str, unit: str, located: list[_Located]) -> Iterator[FileSample]:
+    """Yields the samples with the row's name, unit and direction. Impossible values fail."""
+    stated = [item for item in located if item[1].higher_is_better is not None]
+    higher = stated[0][1].higher_is_better if stated else None
+    for origin, sample in stated:
+        if sample.higher_is_better != higher:
+            cause = f"`better` for {row} contradicts an earlier line"
+            fail(origin, sample.line, cause, "Give each benchmark one direction.")
+    lowest = 0 if units.can_be_zero(unit, row) else quantity.SMALLEST
+    for _, sample in located:
+        if sample.value is not None and not lowest <= sample.value <= quantity.LARGEST:
+            sample = sample._replace(value=None, error=f"the value is {sample.value:g}")
+        yield sample._replace(benchmark=row, unit=unit, higher_is_better=higher)
 
 
 def unlike(samples: Sequence[FileSample]) -> list[str]:
-    """A side's rounds must agree in every fact, such as `commit:`, and the sides in some."""
+    """Describes each fact in the files that makes their samples not comparable.
+
+    The rounds of one side must agree in every fact, such as `commit:`. Different sides must agree
+    only in `SHARED_FACTS`.
+    """
     seen: dict[tuple[str, str, str], tuple[str, str]] = {}  # by row, side and fact
     problems: dict[str, str] = {}
     for sample in {(s.benchmark, s.side, id(s.facts)): s for s in samples}.values():
@@ -398,7 +429,11 @@ def unlike(samples: Sequence[FileSample]) -> list[str]:
 
 
 def rows_of_few_processes(samples: Sequence[FileSample]) -> set[str]:
-    """The rows in which a side has enough values for a verdict, but from too few rounds."""
+    """Returns the rows in which a side has enough values for a verdict, but too few rounds.
+
+    A round is one process of the tool. Its repetitions share a random offset, so they are not
+    independent.
+    """
     rounds: dict[tuple[str, str], list[int]] = defaultdict(list)
     for sample in samples:
         if sample.value is not None:
@@ -407,5 +442,6 @@ def rows_of_few_processes(samples: Sequence[FileSample]) -> set[str]:
 
 
 def as_rounds(samples: Sequence[FileSample], rows: set[str]) -> Iterator[FileSample]:
+    """Makes each sample of these rows a round of its own, as `--force` asks."""
     for number, sample in enumerate(samples):
         yield sample._replace(round=number) if sample.benchmark in rows else sample

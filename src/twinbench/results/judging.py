@@ -1,4 +1,9 @@
-"""A verdict for each row of each side, against the baseline."""
+"""Giving a verdict for each row of each side, against the baseline.
+
+`judge` works in two passes, because the rows of a report share one error rate. The first pass finds
+each row's ratio and p-value. Those p-values set the significance level, and the second pass gives
+the verdicts at that level.
+"""
 
 import math
 import statistics
@@ -16,29 +21,32 @@ from twinbench.stats import verdict
 from twinbench.stats.estimates import Estimate
 from twinbench.stats.verdict import Direction, Evidence, Verdict
 
-# The look at the end of the time is not chosen for what it shows, so it has a share of its own.
-_LAST_LOOK = 0.5
+# The share of the error rate for the analysis when `--time` runs out. The clock chooses that
+# moment, and the data do not, so it can have more than an interim analysis. A larger share finds
+# more differences, and more false ones. Chosen by judgement; `benchmarks.verdicts` measures the
+# error rate that results.
+_FINAL_ANALYSIS_SHARE = 0.5
 
 
 class Judgement(NamedTuple):
+    """The verdict for one row of one side against the baseline, and what it is based on."""
+
     baseline: SideResults
     side: SideResults
     metric: Metric
     verdict: Verdict
     direction: Direction | None = None
     ratio: LogRatio | None = None  # None if a side has no value
-    values: tuple[float, float] | None = (
-        None  # the baseline's and the side's, as they were measured
-    )
-    failed_on: SideResults | None = None
+    values: tuple[float, float] | None = None  # the baseline's and the side's, not adjusted
+    failed_on: SideResults | None = None  # the side to blame, if the verdict is "failed"
     evidence: Evidence | None = None  # None unless both sides have enough rounds
     is_machine_suspect: bool = False  # it would be settled, but the machine itself has changed
     withheld: Withheld | None = None  # why no number of rounds can give it a verdict
-    largest_p_value: float = 0.0  # that a claim may have in this report
+    significance_level: float = 0.0  # the largest p-value that allows a claim in this row
 
     @property
     def estimate(self) -> Estimate | None:
-        """None if a side has no value, or a zero."""
+        """The log ratio to report. It is None if a side has no value, or has a zero."""
         return self.ratio.shown if self.ratio else None
 
     @property
@@ -49,7 +57,7 @@ class Judgement(NamedTuple):
 
     @property
     def drift(self) -> float:
-        """What was taken out of `cost`, because the machine itself had become that much slower."""
+        """The log ratio that was taken out of `cost`, because the machine had become slower."""
         if self.ratio is None or self.ratio.raw is None:
             return 0.0
         return (-self.ratio.raw if self.metric.higher_is_better else self.ratio.raw) - self.cost
@@ -61,7 +69,10 @@ class Judgement(NamedTuple):
     def probability_of_settling(
         self, more: int, threshold: float, can_grow: Callable[[SideResults], bool]
     ) -> float:
-        """The chance that this open row is settled by `more` rounds of the sides that can grow."""
+        """Returns the probability that `more` further rounds settle this open row.
+
+        `can_grow` says whether a side can still be measured.
+        """
         sides = self.baseline, self.side
         if self.evidence is None or self.ratio is None:
             lacking = (s for s in sides if len(s.medians(self.metric.name)) < MIN_ROUNDS)
@@ -70,35 +81,47 @@ class Judgement(NamedTuple):
             part._replace(can_grow=bool(needed) and all(map(can_grow, needed)))
             for part, needed in self.ratio.parts
         ]
-        limit, drift = self.largest_p_value, self.evidence.drift
+        limit, drift = self.significance_level, self.evidence.drift
         return verdict.probability_of_settling(parts, more, threshold, limit, drift)
 
 
+def judge(results: Results, threshold: float) -> list[Judgement]:
+    """Returns a judgement for each row of each side but the baseline. `threshold` is in percent.
+
+    The sides divide the report's error rate equally. The rows of a side share its part by the
+    Benjamini-Hochberg procedure.
+    """
+    baseline, *others = results.sides
+    judged = []
+    for side in others:
+        plans = [run.plan for run in results.runs if run.plan.id in baseline.runs | side.runs]
+        pair = _SidePair(
+            baseline, side, plans, ratios.between(baseline, side), results.not_interleaved
+        )
+        rows = [pair.estimate_row(metric) for metric in results.metrics]
+        p_values = [row.evidence.p_value for row in rows if row.evidence]
+        significance_level = verdict.cutoff(p_values, verdict.ERROR_RATE / len(others))
+        judged += [pair.final_judgement(row, threshold, significance_level) for row in rows]
+    return judged
+
+
 def interim_analyses(plan: Plan) -> list[tuple[int, float]]:
-    """When a run looks whether a row is settled, and the share of the error rate each time."""
+    """Returns the round counts at which a run checks whether a row is settled.
+
+    Each count comes with the share of the error rate that its check may spend.
+    """
     first = max(plan.budget.rounds, MIN_ROUNDS)
     last = max(plan.budget.max_rounds, first)
     return verdict.interim_analyses(first, last, are_short=not plan.has_full_rounds)
 
 
-def judge(results: Results, threshold: float) -> list[Judgement]:
-    """The sides divide the report's error rate among them, and so do each side's rows."""
-    baseline, *others = results.sides
-    judged = []
-    for side in others:
-        plans = [run.plan for run in results.runs if run.plan.id in baseline.runs | side.runs]
-        pair = _Pair(baseline, side, plans, ratios.between(baseline, side), results.not_interleaved)
-        rows = [pair.row(metric) for metric in results.metrics]
-        p_values = [row.evidence.p_value for row in rows if row.evidence]
-        largest = verdict.cutoff(p_values, verdict.ERROR_RATE / len(others))
-        judged += [pair.final(row, threshold, largest) for row in rows]
-    return judged
-
-
 def smallest_detectable(
     results: Results, side: SideResults, metric: Metric, threshold: float
 ) -> float | None:
-    """The factor that would be called real four times in five, against a side just like this."""
+    """Returns the smallest factor that a later, equally noisy side would show four times in five.
+
+    It is None if the row has too few rounds, or has a zero.
+    """
     methods = {run.plan.method for run in results.runs if run.plan.id in side.runs}
     noise = ratios.against_itself(side, metric, methods)
     if noise is None or len(side.medians(metric.name)) < MIN_ROUNDS:
@@ -106,27 +129,21 @@ def smallest_detectable(
     return verdict.smallest_detectable(noise, threshold, len(results.metrics))
 
 
-def _is_borne_out(adjusted: Evidence, raw: float, said: Verdict, threshold: float) -> bool:
-    """A side could itself have moved the controls, as a power plan does. So what was measured must
-    be in the band too for `same`, and must go the same way for anything else."""
-    if said == "same":
-        return abs(raw) <= verdict.band(threshold)
-    return raw * math.copysign(1, adjusted.estimate.value) > adjusted.clearance
+class _SidePair(NamedTuple):
+    """The baseline and one other side, with what is needed to judge their rows."""
 
-
-def _without_verdict(row: Judgement, withheld: Withheld) -> Judgement:
-    return row._replace(verdict="unsure", direction=None, evidence=None, withheld=withheld)
-
-
-class _Pair(NamedTuple):
     baseline: SideResults
     side: SideResults
-    plans: Sequence[Plan]
+    plans: Sequence[Plan]  # of the runs that measured either side
     drift: Drift
-    not_interleaved: bool  # by another tool
+    not_interleaved: bool  # another tool measured one side after the other
 
-    def row(self, metric: Metric) -> Judgement:
-        """Everything but the verdict of a row with enough rounds, which depends on the others."""
+    def estimate_row(self, metric: Metric) -> Judgement:
+        """Returns a row's ratio and evidence. This is the first pass.
+
+        A row that gets evidence keeps the verdict "too-few-rounds" as a placeholder until the
+        second pass. For any other row, the verdict is final.
+        """
         name, sides = metric.name, (self.baseline, self.side)
         row = Judgement(*sides, metric, "too-few-rounds")
         before, after = (side.medians(name) for side in sides)
@@ -154,21 +171,31 @@ class _Pair(NamedTuple):
         evidence = Evidence(
             ratio.judged,
             metric.higher_is_better,
-            ratio.tested.p_value() / self._share(name),
+            ratio.tested.p_value() / self._error_rate_share(name),
             clearance=math.inf if self.not_interleaved else ratio.clearance,
         )
         return row._replace(evidence=evidence)
 
-    def final(self, row: Judgement, threshold: float, largest_p_value: float) -> Judgement:
-        """The row's verdict, if it holds whatever its doubtful samples were."""
-        row = self._decided(row, threshold, largest_p_value)
+    def final_judgement(
+        self, row: Judgement, threshold: float, significance_level: float
+    ) -> Judgement:
+        """Returns the row with its verdict. This is the second pass.
+
+        The row is judged again with other values for its doubtful samples: those that failed, and
+        those from a guest with a wrong clock. A verdict or direction stands only if it is the same
+        each time.
+        """
+        row = self._with_verdict(row, threshold, significance_level)
         if row.verdict not in (*verdict.REAL, "same") and not row.direction:
             return row
         sides, metric = (self.baseline, self.side), row.metric
 
         def outcomes(pairs: Sequence[withholding.Pair]) -> list[Judgement]:
             others = (self._replace(baseline=baseline, side=side) for baseline, side in pairs)
-            return [one._decided(one.row(metric), threshold, largest_p_value) for one in others]
+            return [
+                one._with_verdict(one.estimate_row(metric), threshold, significance_level)
+                for one in others
+            ]
 
         if_not_failed = outcomes(withholding.with_failures_filled_in(sides, metric.name))
         by_host_clock = outcomes(withholding.by_the_hosts_clock(sides, metric))
@@ -185,34 +212,41 @@ class _Pair(NamedTuple):
             return _without_verdict(row, Withheld("direction", cause))
         return row._replace(direction=None) if metric.direction_assumed else row
 
-    def _decided(self, row: Judgement, threshold: float, largest_p_value: float) -> Judgement:
+    def _with_verdict(
+        self, row: Judgement, threshold: float, significance_level: float
+    ) -> Judgement:
+        """Returns the row with the verdict from its evidence, after allowing for drift."""
         if row.evidence is None or row.ratio is None:
             return row
         evidence, name = row.evidence, row.metric.name
-        steady = verdict.judge(evidence, threshold, largest_p_value)
+        if_no_drift = verdict.judge(evidence, threshold, significance_level)
         if ratios.varies((self.baseline, self.side), name):
-            is_covered = row.ratio.raw is not None and self.side.is_serial(name)
-            drift = self.drift.for_serial_row() if is_covered else self.drift
-            if steady in verdict.REAL:
-                evidence = evidence._replace(drift=drift.against(steady == "faster"))
-            elif steady != "same" or drift.machine_changed:
+            is_adjusted_serial = row.ratio.raw is not None and self.side.is_serial(name)
+            drift = self.drift.for_serial_row() if is_adjusted_serial else self.drift
+            if if_no_drift in verdict.REAL:
+                evidence = evidence._replace(drift=drift.against(if_no_drift == "faster"))
+            elif if_no_drift != "same" or drift.machine_changed:
                 evidence = evidence._replace(drift=drift.allowance)
-        if row.ratio.raw is not None and not _is_borne_out(
-            evidence, row.ratio.raw, steady, threshold
+        if row.ratio.raw is not None and not _raw_ratio_agrees(
+            evidence, row.ratio.raw, if_no_drift, threshold
         ):
             removed = abs(row.ratio.raw - evidence.estimate.value)
             evidence = evidence._replace(drift=evidence.drift + removed)
-        said = verdict.judge(evidence, threshold, largest_p_value)
+        outcome = verdict.judge(evidence, threshold, significance_level)
         return row._replace(
-            verdict=said,
-            direction=verdict.direction(evidence, threshold, largest_p_value),
+            verdict=outcome,
+            direction=verdict.direction(evidence, threshold, significance_level),
             evidence=evidence,
-            is_machine_suspect=said != steady,
-            largest_p_value=largest_p_value * self._share(name),
+            is_machine_suspect=outcome != if_no_drift,
+            significance_level=significance_level * self._error_rate_share(name),
         )
 
-    def _share(self, row: str) -> float:
-        """The share of the error rate that is left where runs stopped as soon as it was settled."""
+    def _error_rate_share(self, row: str) -> float:
+        """Returns the share of the error rate that this analysis of a row may spend.
+
+        A run that stops as soon as a row is settled tests it many times, and each test could give a
+        false claim. So each gets only a share. With a fixed number of rounds, the share is 1.
+        """
         adaptive = {plan.id: plan for plan in self.plans if plan.stops_when_settled}
         if not adaptive:
             return 1.0
@@ -220,4 +254,24 @@ class _Pair(NamedTuple):
         count = max(sum(run in adaptive for run, _ in side.rounds[row]) for side in sides)
         schedule = max(map(interim_analyses, adaptive.values()), key=len)
         share = next((share for at, share in schedule if at >= count), schedule[-1][1])
-        return max(share, _LAST_LOOK) if all(p.ran_out for p in adaptive.values()) else share
+        return (
+            max(share, _FINAL_ANALYSIS_SHARE)
+            if all(p.ran_out for p in adaptive.values())
+            else share
+        )
+
+
+def _raw_ratio_agrees(adjusted: Evidence, raw: float, outcome: Verdict, threshold: float) -> bool:
+    """Whether the ratio as it was measured supports the verdict from the adjusted ratio.
+
+    A side may itself have moved the controls, as a power plan does, and then the adjustment is
+    wrong. So for "same" the raw ratio must also be within the threshold. For any other verdict it
+    must point the same way as the adjusted ratio.
+    """
+    if outcome == "same":
+        return abs(raw) <= verdict.band(threshold)
+    return raw * math.copysign(1, adjusted.estimate.value) > adjusted.clearance
+
+
+def _without_verdict(row: Judgement, withheld: Withheld) -> Judgement:
+    return row._replace(verdict="unsure", direction=None, evidence=None, withheld=withheld)

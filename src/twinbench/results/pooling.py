@@ -1,4 +1,8 @@
-"""Gathering the rounds of several runs into sides."""
+"""Joining the rounds of several runs into sides. `Results` is what every comparison reads.
+
+Rounds belong to one side if they have the same side name, the same settings and the same system. So
+one side can grow over many runs, and an upgrade of the system starts a new side.
+"""
 
 import functools
 import itertools
@@ -17,21 +21,25 @@ from twinbench.model.suite import Benchmark, Metric
 from twinbench.readers.samples import FileSample
 from twinbench.results.run import BootSamples, Run, load_profile
 
-_SESSION_GAP = 3600  # seconds
+# A longer pause between two boots starts a new session. A machine's speed drifts from hour to hour.
+# With a shorter gap, sessions would be too alike to show that. Chosen by judgement.
+_SESSION_GAP_SECONDS = 3600
 
 RoundKey = tuple[str, int]  # a run's id, and the round's number in that run
 
 
 @dataclass
 class Round:
+    """One round of one row on one side. A round from a file of samples has no boots."""
+
     values: list[float]
-    errors: list[str]
-    by_part: Mapping[int, BootSamples] = field(default_factory=dict)  # by the part of the round
+    errors: list[str]  # the cause of each sample that failed
+    by_part: Mapping[int, BootSamples] = field(default_factory=dict)  # by `Boot.part`
     benchmark: Benchmark | None = None
 
     @property
     def resolution(self) -> float:
-        """Of the clock or the digits behind its values."""
+        """The smallest difference that all of its samples can show, or 0 if that is not known."""
         return max(
             (s.resolution or 0 for in_boot in self.by_part.values() for s in in_boot.samples),
             default=0,
@@ -46,10 +54,9 @@ class SideResults:
     settings: Side | None = None
     rounds: dict[str, dict[RoundKey, Round]] = field(default_factory=dict)  # by row
     boots: dict[tuple[str, int], Boot] = field(default_factory=dict)  # by run and number
-    fixed: bool = False  # no longer installed, so it can have no more rounds
-    origins: dict[str, tuple[Run, str]] = field(
-        default_factory=dict
-    )  # its runs, and its name there
+    fixed: bool = False  # its system is no longer installed, so it can get no more rounds
+    # By run id: each run that measured this side, and the name that the side has in that run.
+    origins: dict[str, tuple[Run, str]] = field(default_factory=dict)
 
     @functools.cached_property
     def profiles(self) -> list[Profile]:
@@ -58,31 +65,41 @@ class SideResults:
 
     @property
     def fields(self) -> Fields:
+        """The fingerprint fields that have a special meaning for this side's backend."""
         return backends.named(self.settings.backend).fields if self.settings else Fields()
 
     @functools.cached_property
     def runs(self) -> set[str]:
+        """The ids of the runs that measured this side."""
         return {run for run, _ in self.boots}
 
     def of(self, row: str) -> list[Round]:
+        """Returns the rounds of a row. The list is empty if this side lacks the row."""
         return list(self.rounds.get(row, {}).values())
 
     def is_serial(self, row: str) -> bool:
+        """Whether the row's benchmark is declared `serial`, in every round."""
         return all(one.benchmark and one.benchmark.serial for one in self.of(row))
 
     def medians(self, row: str) -> list[float]:
+        """Returns the median of each of the row's rounds that has a value."""
         return [statistics.median(one.values) for one in self.of(row) if one.values]
 
     @functools.cached_property
     def sessions(self) -> dict[tuple[str, int], int]:
-        """Each boot's session. A new one starts when the host restarts, or after an hour's gap."""
+        """The session number of each boot. A restart of the host or a long pause starts
+        the next.
+        """
         keys = sorted(self.boots, key=lambda key: self.boots[key].started)
         found = dict.fromkeys(keys[:1], 1)
         for one, other in itertools.pairwise(keys):
             earlier, later = self.boots[one], self.boots[other]
             host_booted = later.fingerprint.get("host.booted", "")
             restarted = host_booted.isdecimal() and float(host_booted) > earlier.started
-            is_new = restarted or later.started - earlier.started - earlier.seconds > _SESSION_GAP
+            is_new = (
+                restarted
+                or later.started - earlier.started - earlier.seconds > _SESSION_GAP_SECONDS
+            )
             found[other] = found[one] + 1 if is_new else found[one]
         return found
 
@@ -90,36 +107,35 @@ class SideResults:
         found: dict[int, list[float]] = defaultdict(list)
         for (run, _), one in self.rounds[row].items():
             if one.values:
-                found[self.sessions[run, min(t.boot.number for t in one.by_part.values())]].append(
-                    statistics.median(one.values)
-                )
+                first_boot = min(in_boot.boot.number for in_boot in one.by_part.values())
+                found[self.sessions[run, first_boot]].append(statistics.median(one.values))
         return list(found.values())
 
     def errors(self, row: str) -> list[str]:
         return [error for one in self.of(row) for error in one.errors]
 
     def facts(self, name: str) -> tuple[str, ...]:
-        """Every known value that a fingerprint field had, in the order seen."""
+        """Returns each known value that a fingerprint field had, in the order of the boots."""
         seen = (boot.fingerprint.get(name, UNKNOWN) for boot in self.boots.values())
         return tuple(value for value in dict.fromkeys(seen) if value != UNKNOWN)
 
     def shown(self, name: str) -> str:
-        """The same for people to read. Never parse it."""
+        """Returns the values of a fingerprint field as text for people. Code should use `facts`."""
         return " / ".join(self.facts(name)) or UNKNOWN
 
 
 @dataclass(frozen=True)
 class Results:
-    """What is compared. The first side is the baseline."""
+    """The sides and rows of one comparison. The first side is the baseline."""
 
     sides: list[SideResults]
     metrics: list[Metric]
     runs: Sequence[Run] = ()
-    forced: list[str] = field(default_factory=list)  # what --force let through
-    left_out: dict[str, str] = field(default_factory=dict)  # runs, each with the reason
-    newer_unusable: Sequence[str] = ()  # those of them that are newer than all the runs used
+    forced: list[str] = field(default_factory=list)  # the problems that --force overrode
+    left_out: dict[str, str] = field(default_factory=dict)  # unused runs and rows, and why
+    newer_unusable: Sequence[str] = ()  # unusable runs that are newer than all the runs used
     not_interleaved: bool = False  # another tool measured one side after the other
-    hosts: Sequence["HostResults"] = ()  # where the runs are from several; then `sides` is empty
+    hosts: Sequence["HostResults"] = ()  # for runs from several hosts; then `sides` is empty
 
 
 @dataclass(eq=False)
@@ -128,13 +144,14 @@ class HostResults:
 
     id: str
     name: str  # for reports: its processor, and its label if it has one
-    short_name: str  # to type: its label, or the start of its id
+    short_name: str  # for the command line: its label, or the start of its id
     processor: str
     results: Results
-    side_names: list[str]  # what each of its sides is called among all hosts
+    side_names: list[str]  # the names by which its sides are matched with those of other hosts
 
 
 def from_runs(runs: Sequence[Run]) -> Results:
+    """Pools runs into sides, in the order first seen. It does not check that they compare."""
     sides: dict[object, SideResults] = {}
     metrics = _metrics(runs)
     for run in runs:
@@ -143,10 +160,14 @@ def from_runs(runs: Sequence[Run]) -> Results:
             name, settings = run.plan.label or side.name, side.settings()
             fields = backends.named(side.backend).fields.identity()
             for row, item in rows.items():
-                cells = run.by_round().get((side.name, row), {})
-                if all(sample.absent for in_round in cells.values() for sample in in_round.samples):
+                measured_rounds = run.by_round().get((side.name, row), {})
+                if all(
+                    sample.absent
+                    for in_round in measured_rounds.values()
+                    for sample in in_round.samples
+                ):
                     continue  # only other sides have this benchmark
-                for number, in_round in sorted(cells.items()):
+                for number, in_round in sorted(measured_rounds.items()):
                     system = [in_round.boot.fingerprint.get(field, UNKNOWN) for field in fields]
                     pooled = sides.setdefault((name, settings, *system), SideResults(name, side))
                     pooled.origins[run.plan.id] = run, side.name
@@ -156,7 +177,8 @@ def from_runs(runs: Sequence[Run]) -> Results:
                         in_round.values, errors, in_round.by_part, item
                     )
                     pooled.boots |= {
-                        (run.plan.id, t.boot.number): t.boot for t in in_round.by_part.values()
+                        (run.plan.id, in_boot.boot.number): in_boot.boot
+                        for in_boot in in_round.by_part.values()
                     }
     found = list(sides.values())
     _mark_fixed(found)
@@ -165,8 +187,32 @@ def from_runs(runs: Sequence[Run]) -> Results:
     return Results(found, measured, runs)
 
 
+def from_hand(names: Sequence[str], samples: Sequence[FileSample]) -> Results:
+    """Returns the results for the named sides, from the samples of `importing.combine`."""
+    sides = {name: SideResults(name) for name in names}
+    metrics: dict[str, Metric] = {}
+    for sample in samples:
+        row, stated = sample.benchmark, sample.higher_is_better
+        if row not in metrics:
+            direction = units.direction(sample.unit) if stated is None else units.Direction(stated)
+            metrics[row] = Metric(row, sample.unit, *direction)
+        by_round = sides[sample.side].rounds.setdefault(row, {})
+        one = by_round.setdefault(("", sample.round), Round([], []))
+        if sample.value is None:
+            one.errors.append(sample.error)
+        else:
+            one.values.append(sample.value)
+    return Results(list(sides.values()), list(metrics.values()))
+
+
+def is_edit(before: Side, after: Side) -> bool:
+    """Whether two sides ran in the same folder of work, but with different content."""
+    one, other = before.work, after.work
+    return bool(one and other and one.name == other.name and one.content != other.content)
+
+
 def _metrics(runs: Sequence[Run]) -> dict[str, Metric]:
-    """The rows of all runs. A direction that one run states holds for the others too."""
+    """Returns the metric of each row. A direction that one run states holds for the others too."""
     metrics: dict[str, Metric] = {}
     stated: dict[str, Metric] = {}
     for run in runs:
@@ -182,7 +228,7 @@ def _metrics(runs: Sequence[Run]) -> dict[str, Metric]:
 
 
 def _mark_fixed(sides: list[SideResults]) -> None:
-    """The newest boot shows what is installed now."""
+    """Marks the sides whose system differs from the newest boot's, which is the installed one."""
     by_age = sorted(sides, key=lambda side: max(boot.started for boot in side.boots.values()))
     for side in sides:
         newest = by_age[-1]
@@ -190,12 +236,6 @@ def _mark_fixed(sides: list[SideResults]) -> None:
         if not any(item.settings and item.settings.kernel for item in (side, newest)):
             fields.append("kernel.release")
         side.fixed = any(side.facts(name) != newest.facts(name) for name in fields)
-
-
-def is_edit(before: Side, after: Side) -> bool:
-    """Whether they ran in one folder, with other files in it."""
-    one, other = before.work, after.work
-    return bool(one and other and one.name == other.name and one.content != other.content)
 
 
 def _make_names_distinct(sides: list[SideResults]) -> None:
@@ -207,21 +247,3 @@ def _make_names_distinct(sides: list[SideResults]) -> None:
         names = (side.name, *(f"{side.name} ({number})" for number in range(2, len(sides) + 2)))
         side.name = next(name for name in names if name not in taken)
         taken.add(side.name)
-
-
-def from_hand(names: Sequence[str], samples: Sequence[FileSample]) -> Results:
-    """The results for these sides, from samples that are already arranged in rows."""
-    sides = {name: SideResults(name) for name in names}
-    metrics: dict[str, Metric] = {}
-    for sample in samples:
-        row, stated = sample.benchmark, sample.higher_is_better
-        if row not in metrics:
-            way = units.direction(sample.unit) if stated is None else units.Direction(stated)
-            metrics[row] = Metric(row, sample.unit, *way)
-        by_round = sides[sample.side].rounds.setdefault(row, {})
-        one = by_round.setdefault(("", sample.round), Round([], []))
-        if sample.value is None:
-            one.errors.append(sample.error)
-        else:
-            one.values.append(sample.value)
-    return Results(list(sides.values()), list(metrics.values()))

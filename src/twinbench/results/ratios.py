@@ -1,4 +1,15 @@
-"""One row's ratio between two sides, by the best estimate that their way of measuring allows."""
+"""Estimating the ratio of a side to the baseline in one row, and how far the machine drifted.
+
+`estimate_ratio` uses the best estimate that the way of measuring allows:
+
+- Sides that took turns are compared in pairs of samples, which cancels most noise.
+- Sides from separate runs ("before and after") are adjusted by the controls, which show how the
+  machine's own speed changed.
+- Any other sides are compared by the medians of their rounds.
+
+`Drift` describes a change of the machine that no estimate takes out. `judging.py` widens the
+intervals by it. All ratios are natural logarithms. docs/verdicts.md explains the statistics.
+"""
 
 import math
 import statistics
@@ -14,114 +25,55 @@ from twinbench.stats.controls import Observation
 from twinbench.stats.estimates import Estimate
 from twinbench.stats.verdict import VarianceTerm
 
-# --------------------------------------------------------------------------------------------------
-# Whether the machine itself changed between two sides that were not interleaved.
-
-
+# The limits for `Drift`. Stricter ones give fewer false claims on a machine that changed, and fewer
+# verdicts. All three were chosen by judgement.
+# A smaller change in the share of time that was stolen from the guest is ignored.
 _STOLEN_CHANGE = 0.05
-# A neighbour may slow only one of the two halves of the control, and all of a row.
+# A row may move this many times as much as the stolen time or a boot's control. That control is the
+# mean of two kinds of work, and another program may slow only the kind that the row does.
 _SENSITIVITY = 2
+# With this much of a processor idle, a row of one process is assumed not to wait for one.
 _FREE_PROCESSOR = 0.75
-
-
-class Drift(NamedTuple):
-    """Each pair is the baseline's figure and the side's. It is there only if it really changed."""
-
-    load: tuple[float, float] | None = None  # processors that other programs kept busy
-    stolen: tuple[float, float] | None = None  # the share of the guest's processor time
-    control: tuple[float, float] | None = None  # seconds for the fixed work before each boot
-    gain: float = 0.0  # in logs, what the control could explain: above zero if it became faster
-    has_free_processor: bool = False  # on both sides
-
-    @property
-    def allowance(self) -> float:
-        """In logs: how much of a difference this could explain."""
-        if self.load:  # waiting for a processor can make a row a hundred times slower, or faster
-            return math.inf
-        stolen = abs(self.stolen[1] - self.stolen[0]) if self.stolen else 0.0
-        return abs(self.gain) + _SENSITIVITY * stolen
-
-    def against(self, is_faster: bool) -> float:
-        """The allowance for one claim. A machine that sped up explains no slowdown."""
-        return self.allowance if is_faster == (self.gain > 0) else self.allowance - abs(self.gain)
-
-    def for_serial_row(self) -> "Drift":
-        """Controls between the samples show what other programs do to a row of one process, as
-        long as it never waits for a processor."""
-        return self._replace(load=None) if self.has_free_processor else self
-
-    @property
-    def machine_changed(self) -> bool:
-        return bool(self.load or self.stolen or self.control)
-
-
-def is_before_and_after(baseline: SideResults, side: SideResults) -> bool:
-    return bool(baseline.boots and side.boots and not baseline.runs & side.runs)
-
-
-def has_same_controls(*sides: SideResults) -> bool:
-    kinds = {boot.host.control_kind for side in sides for boot in side.boots.values() if boot.host}
-    return len(kinds) == 1 and len({side.facts("host.id") for side in sides}) == 1
-
-
-def load(side: SideResults) -> float:
-    """The processors that other programs kept busy. The side has a record of the host."""
-    if rests := [rest.load for boot in side.boots.values() for rest in boot.rests]:
-        return max(statistics.fmean(rests), 0.0)
-    return statistics.median(boot.host.load for boot in side.boots.values() if boot.host)
-
-
-def between(baseline: SideResults, side: SideResults) -> Drift:
-    sides = baseline, side
-    before, after = ([boot.host for boot in s.boots.values() if boot.host] for s in sides)
-    same_host = baseline.facts("host.id") == side.facts("host.id")
-    if not (is_before_and_after(baseline, side) and same_host and before and after):
-        return Drift()
-    found = Drift()
-    # Controls between the samples are taken out of each row instead.
-    have_rests = all(any(boot.rests for boot in s.boots.values()) for s in sides)
-    if has_same_controls(*sides) and not have_rests:
-        control, gain = boot_controls.change(before, after, _SENSITIVITY)
-        found = Drift(control=control, gain=gain)
-    shares = [[b.stolen for b in s.boots.values() if b.stolen is not None] for s in sides]
-    if all(shares):
-        stolen = statistics.median(shares[0]), statistics.median(shares[1])
-        if abs(stolen[1] - stolen[0]) > _STOLEN_CHANGE:
-            found = found._replace(stolen=stolen)
-    loads = load(baseline), load(side)
-    if abs(loads[1] - loads[0]) > after[0].busy_load:
-        is_free = after[0].processors - max(loads) >= _FREE_PROCESSOR
-        found = found._replace(load=loads, has_free_processor=is_free)
-    return found
-
-
-# --------------------------------------------------------------------------------------------------
-# One row's ratio between two sides, by the best estimate that their way of measuring allows.
-
 
 # Processor time is counted in ticks of up to 0.01 s. Near zero, a difference is judged as a share
 # of this many seconds, so that one tick is within the default threshold.
 _NEAR_ZERO_SECONDS = 0.3
-_BATCHES = 5
+# Consecutive rounds drift together, so a long series counts as at most this many groups (the method
+# of batch means). Fewer groups allow for slower drift, and widen the interval. Chosen by judgement.
+_MOST_GROUPS = 5
+# The turns of a shared boot are split into at most this many blocks, and each block gives one
+# ratio. More blocks give more degrees of freedom, but are less independent. Chosen by judgement.
 _BLOCKS_IN_A_BOOT = 8
+# The prior for how strongly a row follows each control, before its own slopes are fitted. It
+# amounts to dividing by the geometric mean of the two controls that use one processor. The values
+# were chosen by judgement: a division of this kind reduced the drift of most rows of one process in
+# the `stream-*` recordings in benchmarks/recordings.
 _USUAL_SLOPES = {"copy": 0.5, "compute": 0.5, "pair": 0.0, "wake": 0.0}
-_OF_THE_HOSTS_KERNEL = {"pair", "wake"}
-# How far from no change an interval must be to show a direction. Set-up has its own small luck.
+# These controls use threads, so their times depend on the host's kernel as well as its speed.
+_HOST_KERNEL_CONTROLS = {"pair", "wake"}
+# How far from "no change" an interval must be to show a direction, for sides that took turns and
+# for sides from separate runs. Each boot adds a small random offset to its samples, and lower
+# values would report that as a direction more often. Chosen by judgement; `benchmarks.power`
+# measures the rate of false directions that results.
 _CLEAR_IN_TURNS, _CLEAR_APART = 0.005, 0.02
 
 
 class LogRatio(NamedTuple):
-    """The side over the baseline, in logs."""
+    """The log of the side's value over the baseline's, with three intervals for three uses.
 
-    shown: Estimate | None  # None if a value is zero
-    judged: Estimate  # held against the band
-    tested: Estimate  # held against chance
-    clearance: float
+    The three differ only for sides that are compared by the medians of their rounds.
+    """
+
+    shown: Estimate | None  # for the report; None if a value is zero, which has no ratio
+    judged: Estimate  # for the comparison with the threshold
+    tested: Estimate  # for the p-value
+    clearance: float  # how far from "no change" the interval must be to show a direction
     # The independent terms of `judged`, each with the sides whose further rounds would narrow it.
     parts: Sequence[tuple[VarianceTerm, Sequence[SideResults]]]
     is_paired: bool = False
-    raw: float | None = None  # as it was measured, where the machine's drift was taken out
-    is_at_resolution: bool = False  # so that no number of rounds would narrow it
+    raw: float | None = None  # the log ratio before the controls adjusted it, if they did
+    # Whether the interval is as narrow as the clock allows, so that more rounds would not help.
+    is_at_resolution: bool = False
 
 
 def estimate_ratio(
@@ -132,18 +84,23 @@ def estimate_ratio(
     *,
     one_after_the_other: bool = False,
 ) -> LogRatio:
-    """Both sides have a value. `methods` are those of their runs. Another tool takes all of a
-    side's rounds `one_after_the_other`."""
+    """Returns the ratio of a side to the baseline in one row. Both must have a value there.
+
+    `methods` are the methods of the sides' runs. `one_after_the_other` says that another tool took
+    all rounds of one side before those of the other.
+    """
     row, sides = metric.name, (baseline, side)
     before, after = medians = [one.medians(row) for one in sides]
     count, is_apart = min(map(len, medians)), is_before_and_after(*sides)
     clearance = math.inf if is_apart else _CLEAR_IN_TURNS
     if not all((*before, *after)):
         least = _NEAR_ZERO_SECONDS if metric.unit == "s" else 0.0
-        whole = estimates.with_zeros(before, after, least)
-        return LogRatio(None, whole, whole, clearance, [(VarianceTerm(whole, count), sides)])
+        estimate = estimates.with_zeros(before, after, least)
+        return LogRatio(
+            None, estimate, estimate, clearance, [(VarianceTerm(estimate, count), sides)]
+        )
     rounds = [one.of(row) for one in sides]
-    step = max(
+    resolution = max(
         one.resolution / statistics.median(one.values)
         for own in rounds
         for one in own
@@ -153,34 +110,68 @@ def estimate_ratio(
     took_turns = (
         methods and all(method.pairs_samples for method in methods) and baseline.runs == side.runs
     )
-    if took_turns and not has_zero and (paired := _paired(baseline, side, row, methods)):
-        whole = paired.no_finer_than(step)
+    if took_turns and not has_zero and (paired := _paired_estimate(baseline, side, row, methods)):
+        estimate = paired.no_finer_than(resolution)
         found = LogRatio(
-            whole, whole, whole, clearance, [(VarianceTerm(paired, count), sides)], True
+            estimate, estimate, estimate, clearance, [(VarianceTerm(paired, count), sides)], True
         )
-    elif is_apart and _have_controls(methods) and not has_zero and count > 1 and varies(sides, row):
-        found = _adjusted(baseline, side, metric, step)
+    elif (
+        is_apart
+        and _all_time_controls(methods)
+        and not has_zero
+        and count > 1
+        and varies(sides, row)
+    ):
+        found = _adjusted_ratio(baseline, side, metric, resolution)
     else:
-        found = _unpaired(baseline, side, row, step, one_after_the_other)
+        found = _unpaired_ratio(baseline, side, row, resolution, one_after_the_other)
         found = found._replace(clearance=clearance)
-    is_at_step = step > 0 and math.isclose(found.judged.reach(), math.log1p(step))
-    return found._replace(is_at_resolution=is_at_step)
+    is_at_resolution = resolution > 0 and math.isclose(found.judged.reach(), math.log1p(resolution))
+    return found._replace(is_at_resolution=is_at_resolution)
 
 
-def _have_controls(methods: set[Method]) -> bool:
-    return bool(methods) and all(method.times_controls for method in methods)
+def against_itself(side: SideResults, metric: Metric, methods: set[Method]) -> Estimate | None:
+    """Returns the estimate that a comparison with an equally noisy later side would have.
+
+    It shows how small a change this side could detect. It is None if the row has a zero, or fewer
+    than two rounds.
+    """
+    rounds = [one.values for one in side.of(metric.name) if one.values]
+    if len(rounds) < 2 or not all(map(all, rounds)):
+        return None
+    resolution = max(one.resolution for one in side.of(metric.name)) / statistics.median(
+        side.medians(metric.name)
+    )
+    if _all_time_controls(methods) and varies([side], metric.name):
+        return _adjusted_ratio(side, side, metric, resolution).judged
+    return _unpaired_ratio(side, side, metric.name, resolution).judged
+
+
+def is_before_and_after(baseline: SideResults, side: SideResults) -> bool:
+    """Whether twinbench measured the two sides in separate runs, so that they took no turns."""
+    return bool(baseline.boots and side.boots and not baseline.runs & side.runs)
 
 
 def varies(sides: Sequence[SideResults], row: str) -> bool:
-    """A number that never does, such as a count, does not depend on the machine's speed."""
+    """Whether a row's value ever changes within a side.
+
+    A value that never does, such as a count, does not depend on the machine's speed.
+    """
     return any(len({v for one in side.of(row) for v in one.values}) > 1 for side in sides)
 
 
-def _paired(
+def _paired_estimate(
     baseline: SideResults, side: SideResults, row: str, methods: set[Method]
 ) -> Estimate | None:
+    """Returns the estimate for sides that took turns, or None if they share no usable round.
+
+    Each block of turns counts as one observation. If whole rounds scatter far more than their
+    blocks imply, the blocks are not independent, and each round counts as one instead.
+    """
     before, after = baseline.rounds[row], side.rounds[row]
-    by_round = [list(_blocks(before[key], after[key], methods)) for key in before if key in after]
+    by_round = [
+        list(_block_ratios(before[key], after[key], methods)) for key in before if key in after
+    ]
     by_round = [blocks for blocks in by_round if blocks]
     if not by_round:
         return None
@@ -189,8 +180,12 @@ def _paired(
     return of_rounds if estimates.has_boot_effect(of_rounds, of_blocks) else of_blocks
 
 
-def _blocks(before: Round, after: Round, methods: set[Method]) -> Iterator[float]:
-    """A round's ratios: one for each pair of boots, or several where sides alternated in one."""
+def _block_ratios(before: Round, after: Round, methods: set[Method]) -> Iterator[float]:
+    """Yields the log ratios of one round.
+
+    A pair of separate boots gives one. A boot in which the sides alternated gives one for each
+    block of turns.
+    """
     is_mixed = all(method.mixes_benchmarks for method in methods)
     for part in before.by_part.keys() & after.by_part.keys():
         one, other = before.by_part[part], after.by_part[part]
@@ -207,10 +202,53 @@ def _blocks(before: Round, after: Round, methods: set[Method]) -> Iterator[float
             yield estimates.ratio_of_turns(one.values, other.values)
 
 
-def _points(side: SideResults, metric: Metric) -> list[Observation]:
+def _adjusted_ratio(
+    baseline: SideResults, side: SideResults, metric: Metric, resolution: float
+) -> LogRatio:
+    """Returns the ratio of sides from separate runs, without the drift that the controls
+    explain.
+    """
+    sides = baseline, side
+    observations = [_observations(one, metric) for one in sides]
+    # A boot that was killed has saved no controls. If most samples have controls, the others are
+    # left out. Otherwise all samples are used, and no controls.
+    with_controls = [
+        [observation for observation in own if observation.controls] for own in observations
+    ]
+    names: set[str] = set()
+    if _have_same_controls(*sides) and all(
+        2 * len(kept) > len(every) > 2
+        for kept, every in zip(with_controls, observations, strict=True)
+    ):
+        observations, names = (
+            with_controls,
+            set(_USUAL_SLOPES).intersection(*(own[0].controls for own in with_controls)),
+        )
+    if baseline.facts("host.os") != side.facts("host.os"):  # that kernel may be what is compared
+        names -= _HOST_KERNEL_CONTROLS
+    usual = {name: slope for name, slope in _USUAL_SLOPES.items() if name in names}
+    found = controls.compare(
+        observations[0], observations[1], usual, is_serial=side.is_serial(metric.name)
+    )
+    cost = found.estimate.no_finer_than(resolution)
+    estimate, raw = (-cost, -found.raw) if metric.higher_is_better else (cost, found.raw)
+    parts: list[tuple[VarianceTerm, Sequence[SideResults]]] = [
+        (VarianceTerm(estimate._replace(variance=estimate.variance - sum(found.reducible)), 1), ())
+    ]
+    for one, variance in zip(sides, found.reducible, strict=True):
+        parts.append(
+            (VarianceTerm(Estimate(0, variance, estimate.df), len(one.of(metric.name))), [one])
+        )
+    return LogRatio(estimate, estimate, estimate, _CLEAR_APART, parts, raw=raw if names else None)
+
+
+def _observations(side: SideResults, metric: Metric) -> list[Observation]:
+    """Returns a side's samples in time order, as logs of cost, each with its controls."""
     sign = -1 if metric.higher_is_better else 1
-    by_part = [
-        (run, t) for (run, _), one in side.rounds[metric.name].items() for t in one.by_part.values()
+    boots = [
+        (run, in_boot)
+        for (run, _), one in side.rounds[metric.name].items()
+        for in_boot in one.by_part.values()
     ]
     return [
         Observation(
@@ -218,42 +256,29 @@ def _points(side: SideResults, metric: Metric) -> list[Observation]:
             in_boot.controls(sample),
             side.sessions[run, in_boot.boot.number],
         )
-        for run, in_boot in sorted(by_part, key=lambda pair: pair[1].boot.started)
+        for run, in_boot in sorted(boots, key=lambda pair: pair[1].boot.started)
         for sample in in_boot.samples
         if sample.value
     ]
 
 
-def _adjusted(baseline: SideResults, side: SideResults, metric: Metric, step: float) -> LogRatio:
-    sides = baseline, side
-    points = [_points(one, metric) for one in sides]
-    # The boot that a kill ended has no controls. A few such samples are better left out.
-    timed = [[point for point in own if point.controls] for own in points]
-    names: set[str] = set()
-    if has_same_controls(*sides) and all(
-        2 * len(t) > len(p) > 2 for t, p in zip(timed, points, strict=True)
-    ):
-        points, names = timed, set(_USUAL_SLOPES).intersection(*(own[0].controls for own in timed))
-    if baseline.facts("host.os") != side.facts("host.os"):  # that kernel may be what is compared
-        names -= _OF_THE_HOSTS_KERNEL
-    usual = {name: slope for name, slope in _USUAL_SLOPES.items() if name in names}
-    found = controls.compare(points[0], points[1], usual, is_serial=side.is_serial(metric.name))
-    cost = found.estimate.no_finer_than(step)
-    whole, raw = (-cost, -found.raw) if metric.higher_is_better else (cost, found.raw)
-    parts: list[tuple[VarianceTerm, Sequence[SideResults]]] = [
-        (VarianceTerm(whole._replace(variance=whole.variance - sum(found.reducible)), 1), ())
-    ]
-    for one, variance in zip(sides, found.reducible, strict=True):
-        parts.append(
-            (VarianceTerm(Estimate(0, variance, whole.df), len(one.of(metric.name))), [one])
-        )
-    return LogRatio(whole, whole, whole, _CLEAR_APART, parts, raw=raw if names else None)
+def _all_time_controls(methods: set[Method]) -> bool:
+    return bool(methods) and all(method.times_controls for method in methods)
 
 
-def _unpaired(
-    baseline: SideResults, side: SideResults, row: str, step: float, is_in_order: bool = False
+def _have_same_controls(*sides: SideResults) -> bool:
+    """Whether the sides timed the same fixed work on the same host, so that the times compare."""
+    kinds = {boot.host.control_kind for side in sides for boot in side.boots.values() if boot.host}
+    return len(kinds) == 1 and len({side.facts("host.id") for side in sides}) == 1
+
+
+def _unpaired_ratio(
+    baseline: SideResults, side: SideResults, row: str, resolution: float, is_in_order: bool = False
 ) -> LogRatio:
-    """From each round's median."""
+    """Returns the ratio by Welch's method, from the median of each round.
+
+    `is_in_order` says that all rounds of one side came before those of the other.
+    """
     sides = baseline, side
     medians = [one.medians(row) for one in sides]
     plain = shown = judged = estimates.unpaired(*medians)
@@ -266,34 +291,103 @@ def _unpaired(
         )
         shown = estimates.total([plain, between_sessions]) if between_sessions else plain
     if is_apart or is_in_order:
-        # Rounds that follow each other drift together, so many of them count as a few batches.
-        batched = estimates.unpaired(*(list(_batches(own)) for own in medians))
-        judged = max(shown, batched._replace(value=plain.value), key=Estimate.reach)
-    shown, judged, tested = (one.no_finer_than(step) for one in (shown, judged, tested))
+        # Rounds that follow each other drift together, so many of them count as a few groups.
+        grouped = estimates.unpaired(*(list(_group_means(own)) for own in medians))
+        judged = max(shown, grouped._replace(value=plain.value), key=Estimate.reach)
+    shown, judged, tested = (one.no_finer_than(resolution) for one in (shown, judged, tested))
     before, after = (estimates.mean(estimates.logs(own)) for own in medians)
-    # More rounds do not average out the luck of whole sessions.
-    rest = Estimate(0.0, max(judged.variance - plain.variance, 0.0), judged.df)
+    # More rounds do not reduce the variance between sessions or between groups.
+    irreducible = Estimate(0.0, max(judged.variance - plain.variance, 0.0), judged.df)
     parts = [
         (VarianceTerm(-before, len(medians[0])), [baseline]),
         (VarianceTerm(after, len(medians[1])), [side]),
     ]
-    return LogRatio(shown, judged, tested, 0.0, [*parts, (VarianceTerm(rest, 1), [])])
+    return LogRatio(shown, judged, tested, 0.0, [*parts, (VarianceTerm(irreducible, 1), [])])
 
 
-def _batches(medians: Sequence[float]) -> Iterator[float]:
-    size = math.ceil(len(medians) / _BATCHES) if len(medians) >= 2 * _BATCHES else 1
+def _group_means(medians: Sequence[float]) -> Iterator[float]:
+    """Yields the mean of each group of consecutive rounds. A short series is not grouped."""
+    size = math.ceil(len(medians) / _MOST_GROUPS) if len(medians) >= 2 * _MOST_GROUPS else 1
     for start in range(0, len(medians), size):
         yield statistics.geometric_mean(medians[start : start + size])
 
 
-def against_itself(side: SideResults, metric: Metric, methods: set[Method]) -> Estimate | None:
-    """What a comparison with a later side just like this one would have. None for a zero."""
-    rounds = [one.values for one in side.of(metric.name) if one.values]
-    if len(rounds) < 2 or not all(map(all, rounds)):
-        return None
-    step = max(one.resolution for one in side.of(metric.name)) / statistics.median(
-        side.medians(metric.name)
-    )
-    if _have_controls(methods) and varies([side], metric.name):
-        return _adjusted(side, side, metric, step).judged
-    return _unpaired(side, side, metric.name, step).judged
+class Drift(NamedTuple):
+    """How the machine itself changed between the runs of two sides.
+
+    Each pair holds the baseline's figure and the side's. It is None unless the figure really
+    changed.
+    """
+
+    load: tuple[float, float] | None = None  # processors that other programs kept busy
+    stolen: tuple[float, float] | None = None  # the share of the guest's time that others got
+    control: tuple[float, float] | None = None  # seconds for the fixed work before each boot
+    # The log ratio that the change of that control could explain. It is above zero if the machine
+    # became faster.
+    gain: float = 0.0
+    has_free_processor: bool = False  # on both sides
+
+    @property
+    def allowance(self) -> float:
+        """The largest log ratio that the change of the machine could explain."""
+        if self.load:  # waiting for a processor can make a row a hundred times slower, or faster
+            return math.inf
+        stolen = abs(self.stolen[1] - self.stolen[0]) if self.stolen else 0.0
+        return abs(self.gain) + _SENSITIVITY * stolen
+
+    def against(self, is_faster: bool) -> float:
+        """Returns the allowance against a claim that the side is faster, or that it is slower.
+
+        A machine that became faster cannot explain a slower side, and the reverse.
+        """
+        return self.allowance if is_faster == (self.gain > 0) else self.allowance - abs(self.gain)
+
+    def for_serial_row(self) -> "Drift":
+        """Returns the drift for a row of one process that was adjusted by the controls.
+
+        The controls already show what other programs do to such a row, as long as it never waits
+        for a processor. So a change of load does not count if a processor was free.
+        """
+        return self._replace(load=None) if self.has_free_processor else self
+
+    @property
+    def machine_changed(self) -> bool:
+        return bool(self.load or self.stolen or self.control)
+
+
+def between(baseline: SideResults, side: SideResults) -> Drift:
+    """Returns how the machine changed between two sides from separate runs on one host.
+
+    For any other two sides, it returns a `Drift` with no change.
+    """
+    sides = baseline, side
+    before, after = ([boot.host for boot in s.boots.values() if boot.host] for s in sides)
+    same_host = baseline.facts("host.id") == side.facts("host.id")
+    if not (is_before_and_after(baseline, side) and same_host and before and after):
+        return Drift()
+    found = Drift()
+    # If both sides timed controls between samples, `_adjusted_ratio` uses those instead.
+    have_rests = all(any(boot.rests for boot in s.boots.values()) for s in sides)
+    if _have_same_controls(*sides) and not have_rests:
+        control, gain = boot_controls.change(before, after, _SENSITIVITY)
+        found = Drift(control=control, gain=gain)
+    shares = [[b.stolen for b in s.boots.values() if b.stolen is not None] for s in sides]
+    if all(shares):
+        stolen = statistics.median(shares[0]), statistics.median(shares[1])
+        if abs(stolen[1] - stolen[0]) > _STOLEN_CHANGE:
+            found = found._replace(stolen=stolen)
+    loads = load(baseline), load(side)
+    if abs(loads[1] - loads[0]) > after[0].busy_load:
+        is_free = after[0].processors - max(loads) >= _FREE_PROCESSOR
+        found = found._replace(load=loads, has_free_processor=is_free)
+    return found
+
+
+def load(side: SideResults) -> float:
+    """Returns how many processors other programs kept busy while a side was measured.
+
+    At least one of the side's boots must have a record of the host.
+    """
+    if rests := [rest.load for boot in side.boots.values() for rest in boot.rests]:
+        return max(statistics.fmean(rests), 0.0)
+    return statistics.median(boot.host.load for boot in side.boots.values() if boot.host)

@@ -1,4 +1,9 @@
-"""A run's folder. Samples are only ever appended, and every other file is replaced whole."""
+"""Reading and writing the folder of a run.
+
+The folder holds the plan (`run.json`), the lock, the suite, the samples (`samples.jsonl`), a record
+and a log for each boot, and at most one profile for each side. Samples and logs are only appended
+to. Every other file is replaced whole, so a kill never leaves it half written.
+"""
 
 import contextlib
 import copy
@@ -27,12 +32,8 @@ from twinbench.model.run_data import Boot, Plan, Profile, Sample
 from twinbench.model.search_plans import BISECT_FILE, EXPLAIN_FILE, ExplainPlan, load_bisect_plan
 from twinbench.model.suite import Benchmark, Selection
 
-# --------------------------------------------------------------------------------------------------
-# A run's folder. Samples are only ever appended, and every other file is replaced whole.
-
-
 PLAN = "run.json"
-ID_TIME = "%Y%m%d-%H%M%S"  # how a run's name starts
+ID_TIME = "%Y%m%d-%H%M%S"  # a run's name starts with its local time, in this format
 SAMPLES = "samples.jsonl"
 
 
@@ -44,10 +45,15 @@ class BootSamples(NamedTuple):
 
     @property
     def values(self) -> list[float]:
+        """The values of the samples that did not fail."""
         return [sample.value for sample in self.samples if sample.value is not None]
 
     def controls(self, sample: Sample) -> dict[str, float]:
-        """The log of each control, from the rests nearest to a sample. One alone is too noisy."""
+        """Returns the log of each control's time around the moment of a sample.
+
+        One timing is too noisy, so this is the median over the two pauses before the sample and the
+        two after it. The result is empty if the boot timed no controls.
+        """
         near = self.boot.rests[max(sample.rests - 2, 0) : sample.rests + 2]
         names = near[0].controls if near else ()
         return {n: math.log(median(r.controls[n] for r in near if n in r.controls)) for n in names}
@@ -57,10 +63,11 @@ class BootSamples(NamedTuple):
 class RoundSamples:
     """What one round measured for one row on one side."""
 
-    by_part: dict[int, BootSamples]  # by the part of the round
+    by_part: dict[int, BootSamples]  # by `Boot.part`, since a round can take several boots
 
     @property
     def boot(self) -> Boot:
+        """The first of the round's boots."""
         return next(iter(self.by_part.values())).boot
 
     @property
@@ -77,30 +84,37 @@ SamplesByRound = dict[tuple[str, str], dict[int, RoundSamples]]  # by side and r
 
 @dataclass
 class _Index:
-    cells: SamplesByRound = field(default_factory=dict)
-    by_boot: dict[tuple[int, str], list[Sample]] = field(default_factory=dict)
-    count: int = 0  # of the samples taken in so far
+    """A run's samples, grouped for quick look-up. `Run.by_round` keeps it up to date."""
+
+    by_round: SamplesByRound = field(default_factory=dict)
+    by_boot: dict[tuple[int, str], list[Sample]] = field(default_factory=dict)  # by boot and row
+    count: int = 0  # how many of `Run.samples` have been indexed
     last_boot: int = 0
 
 
 @dataclass
 class Run:
+    """A run in memory. The methods that add or update data also write it to the folder."""
+
     folder: Path
     plan: Plan
     lock: Lock
     suite: Selection
     boots: dict[int, Boot] = field(default_factory=dict)
     samples: list[Sample] = field(default_factory=list)
-    damaged_lines: int = 0
-    holds_secrets: bool = False  # in its files, as a release stored them; what is loaded has masks
-    hidden_rows: frozenset[str] = frozenset()  # left out of a comparison
+    damaged_lines: int = 0  # lines of the samples file that could not be read
+    # Whether an older release wrote secrets into the files. The loaded data has masks in any case.
+    holds_secrets: bool = False
+    hidden_rows: frozenset[str] = frozenset()  # the rows that `without` has left out
 
     _index: _Index = field(default_factory=_Index)
 
     def by_round(self) -> SamplesByRound:
-        """Each sample is looked at only once.
+        """Returns the samples that count, by side and row, and then by round.
 
-        Samples that are spread count at once. Those in a row count when the last has come.
+        The samples of an invalid boot never count. Unless the method divides rounds, a benchmark's
+        samples count only when its last one is saved. Calls are cheap, because each one indexes
+        only the samples that are new.
         """
         index = self._index
         for sample in self.samples[index.count :]:
@@ -110,29 +124,36 @@ class Run:
             boot = self.boots.get(sample.boot)
             counts = len(samples) == 1 if self.plan.method.divides_rounds else sample.last
             if counts and boot and not boot.invalid:
-                by_round = index.cells.setdefault((boot.side, sample.benchmark), {})
+                by_round = index.by_round.setdefault((boot.side, sample.benchmark), {})
                 by_part = by_round.setdefault(boot.round, RoundSamples({})).by_part
                 by_part.setdefault(boot.part, BootSamples(boot, samples))
         index.count = len(self.samples)
-        return index.cells
+        return index.by_round
 
     def turns_taken(self, item: Benchmark, number: int) -> float:
-        """In a round, on all sides. Infinite if it is to take no more there, as after a failure."""
+        """Returns how many samples of a benchmark every side has in the round with this number.
+
+        The result is infinite if the round must take no more of them: the benchmark has failed, or
+        it has run and the method does not divide rounds.
+        """
         keys = [(side.name, metric.name) for side in self.plan.sides for metric in item.metrics()]
-        cells = [self.by_round().get(key, {}).get(number, RoundSamples({})) for key in keys]
-        parts = set.intersection(*({*in_round.by_part} for in_round in cells))
-        lasts = [[in_round.by_part[part].samples[-1] for in_round in cells] for part in parts]
+        rounds = [self.by_round().get(key, {}).get(number, RoundSamples({})) for key in keys]
+        parts = set.intersection(*({*in_round.by_part} for in_round in rounds))
+        last_samples = [
+            [in_round.by_part[part].samples[-1] for in_round in rounds] for part in parts
+        ]
         if parts and not self.plan.method.divides_rounds:
             return math.inf
-        if any(s.last and s.value is None and not s.absent for part in lasts for s in part):
+        if any(s.last and s.value is None and not s.absent for part in last_samples for s in part):
             return math.inf
-        return sum(min(sample.index + 1 for sample in part) for part in lasts)
+        return sum(min(sample.index + 1 for sample in part) for part in last_samples)
 
     def benchmarks_by_row(self) -> dict[str, Benchmark]:
+        """Returns the benchmark that gives each row, without the hidden rows."""
         return {row: b for row, b in self.suite.by_row().items() if row not in self.hidden_rows}
 
     def without(self, rows: Iterable[str]) -> "Run":
-        """A view of this run for a comparison that leaves these rows out."""
+        """Returns a view of this run that hides these rows. It shares the run's samples."""
         view = copy.copy(self)
         view.hidden_rows = self.hidden_rows.union(rows)
         return view
@@ -141,7 +162,7 @@ class Run:
         return (self.plan.id, self.plan.started) == (other.plan.id, other.plan.started)
 
     def facts(self, name: str) -> list[str]:
-        """Every value that a fingerprint field had, in the order seen."""
+        """Returns each distinct value that a fingerprint field had, in the order of the boots."""
         seen = (boot.fingerprint.get(name) for boot in self.boots.values())
         return list(filter(None, dict.fromkeys(seen)))
 
@@ -155,6 +176,7 @@ class Run:
             jsonfile.save(self.folder / "suite.json", suite)
 
     def next_boot(self) -> int:
+        """Returns an unused boot number. A sample can name a boot whose record was lost."""
         self.by_round()
         return max([self._index.last_boot, *self.boots]) + 1
 
@@ -164,9 +186,10 @@ class Run:
         self._index_boot(boot)
 
     def _index_boot(self, boot: Boot) -> None:
+        """Makes the index refer to the new record of a boot, in place of its earlier one."""
         if boot.invalid:  # its samples no longer count
             self._index = _Index()
-        for (side, _), by_round in self._index.cells.items():
+        for (side, _), by_round in self._index.by_round.items():
             by_part = (
                 by_round[boot.round].by_part if side == boot.side and boot.round in by_round else {}
             )
@@ -177,15 +200,17 @@ class Run:
         return self.folder / "boots" / f"{boot:04}.log"
 
     def log(self, boot: int, text: str) -> None:
+        """Appends text to the log of a boot."""
         with self.log_path(boot).open("ab") as file:
             file.write(text.encode(errors="replace"))
 
     def add(self, samples: list[Sample]) -> None:
+        """Appends samples to the run and to its file. It does not wait for the disk: see `sync`."""
         lines = b"".join(msgspec.json.encode(sample) + b"\n" for sample in samples)
         with (self.folder / SAMPLES).open("a+b") as file:
             if file.seek(0, os.SEEK_END):
                 file.seek(-1, os.SEEK_END)
-                if file.read(1) != b"\n":  # a crash cut the last line; it stays, on its own
+                if file.read(1) != b"\n":  # a crash cut the last line short, so start a new one
                     lines = b"\n" + lines
             if file.tell() + len(lines) > limits.RUN_SAMPLES_BYTES:
                 raise TwinbenchError(
@@ -197,12 +222,16 @@ class Run:
         self.samples += samples
 
     def sync(self) -> None:
-        """Waits for the disk. Done between boots, so that it cannot slow a benchmark."""
+        """Waits until the samples are on disk. Call it between boots, where it slows nothing."""
         with (self.folder / SAMPLES).open("ab") as file:
             os.fsync(file.fileno())
 
     def check_no_links(self) -> None:
-        """In a stranger's folder, a link could turn a read or an append on some other file."""
+        """Refuses a folder that holds a symbolic link.
+
+        The run may come from somebody else, and a link could make twinbench read or append to a
+        file outside it.
+        """
         for path in [*self.folder.iterdir(), *self.folder.glob("boots/*")]:
             if path.is_symlink():
                 raise TwinbenchError(
@@ -210,30 +239,37 @@ class Run:
                 )
 
 
-def is_run_file(name: str) -> bool:
-    """No other name is read from a run's folder, or written into one."""
-    records = "|".join(kind.record_suffix for kind in backends.residents())
-    pattern = rf"(run|lock|suite)\.json|samples\.jsonl|side-\d+\.({records})|boots/\d+\.(json|log)"
-    pattern += r"|profile-\d+\.json\.gz"
-    is_search_plan = name in (EXPLAIN_FILE, BISECT_FILE)
-    return is_search_plan or bool(re.fullmatch(pattern, name, re.ASCII))
-
-
-def holds(path: Path) -> bool:
-    """Whether `path` is one of the files of some run."""
-    names = [path.relative_to(f).as_posix() for f in path.parents[:2] if (f / PLAN).is_file()]
-    return any(map(is_run_file, names))
-
-
 def new_plan(name: str = "", **fields: Any) -> Plan:
+    """Returns the plan of a run that starts now. `fields` are further fields of `Plan`."""
     seed = flags.variable("TWINBENCH_SEED", lambda text: values.integer(text, 0, 2**32 - 1))
     fields["seed"] = secrets.randbits(32) if seed is None else seed
     name = name or f"{time.strftime(ID_TIME)}-{files.unique_name()[:4]}"
     return Plan(id=name, started=time.time(), twinbench=__version__, **fields)
 
 
+def create(
+    results: Path, plan: Plan, locked: Lock, suite: Selection, more: dict[str, bytes]
+) -> Run:
+    """Makes the folder of a new run. `more` holds further files for it, by name.
+
+    The plan is written last, so a folder that was only half made does not count as a run.
+    """
+    folder = results / plan.id
+    make_results_folder(results)
+    (folder / "boots").mkdir(parents=True)
+    jsonfile.save(folder / "lock.json", locked)
+    jsonfile.save(folder / "suite.json", suite)
+    for name, content in {SAMPLES: b"", **more}.items():
+        files.write_atomically(folder / name, content)
+    jsonfile.save(folder / PLAN, plan)
+    return Run(folder, plan, locked, suite)
+
+
 def check_writable(results: Path) -> None:
-    """Makes no folder, because a new one could count as a change to the user's own files."""
+    """Raises an error if no run could be written to the results folder.
+
+    It does not make the folder, because a new one could count as a change to the user's own files.
+    """
     nearest = next(filter(os.path.lexists, (results, *results.parents)), results)
     probe = nearest / f".{files.unique_name()}.partial"
     try:
@@ -249,7 +285,7 @@ def check_writable(results: Path) -> None:
 
 
 def make_results_folder(results: Path) -> None:
-    """A folder that we make ignores itself in git. One that the user made is left as it is."""
+    """Makes the results folder, and makes git ignore it. An existing folder is left as it is."""
     with contextlib.suppress(FileExistsError):
         results.mkdir(parents=True)
         # The second file keeps the first out of images and copies of work, which it would change.
@@ -257,76 +293,13 @@ def make_results_folder(results: Path) -> None:
         (results / ".twinbenchignore").write_bytes(b"# Made by twinbench.\n/.gitignore\n")
 
 
-def create(
-    results: Path, plan: Plan, locked: Lock, suite: Selection, more: dict[str, bytes]
-) -> Run:
-    """The plan is written last: a folder without one is not a run."""
-    folder = results / plan.id
-    make_results_folder(results)
-    (folder / "boots").mkdir(parents=True)
-    jsonfile.save(folder / "lock.json", locked)
-    jsonfile.save(folder / "suite.json", suite)
-    for name, content in {SAMPLES: b"", **more}.items():
-        files.write_atomically(folder / name, content)
-    jsonfile.save(folder / PLAN, plan)
-    return Run(folder, plan, locked, suite)
-
-
-def folders(results: Path) -> list[Path]:
-    """Also those that hold samples but have lost their plan."""
-    measured = (path for path in results.glob(f"*/{SAMPLES}") if path.stat().st_size)
-    return sorted({path.parent for path in (*results.glob(f"*/{PLAN}"), *measured)})
-
-
-def find(name: str, results: Path) -> Path:
-    """A run named by its folder, or by its name under the results folder."""
-    for folder in (Path(name), results / name):
-        if (folder / PLAN).is_file():
-            return folder
-    known = [folder.name for folder in folders(results)][-10:]
-    raise TwinbenchError(
-        f"'{name}' is not a run: no {PLAN} is there or in {results / name}",
-        suggest(Path(name).name, known) or "Name a folder that `bench` made.",
-    )
-
-
-def load_named(names: Sequence[str | Path], results: Path) -> list[Run]:
-    return once_each(load(find(str(name), results)) for name in names)
-
-
-def once_each(runs: Iterable[Run]) -> list[Run]:
-    """Of two copies of a run, the one that has got further stays."""
-    kept: dict[tuple[str, float], Run] = {}
-    for run in runs:
-        key = run.plan.id, run.plan.started
-        if key not in kept or len(run.samples) >= len(kept[key].samples):
-            kept[key] = run
-    return list(kept.values())
-
-
-def load_plan(folder: Path) -> Plan:
-    plan = jsonfile.load(folder / PLAN, Plan)
-    for side in plan.sides:
-        backends.named(side.backend)  # refuses a backend that this twinbench lacks
-    return plan
-
-
-def search_plans(run: Run) -> dict[str, object]:
-    """The plan of an `explain` or `bisect` run's search, by the name of its file."""
-    found: dict[str, object] = {}
-    if (question := run.folder / EXPLAIN_FILE).exists():
-        found[question.name] = jsonfile.load(question, ExplainPlan)
-    if (run.folder / BISECT_FILE).exists():
-        found[BISECT_FILE] = load_bisect_plan(run.folder)
-    return found
-
-
 def load(folder: Path) -> Run:
+    """Reads a run of any release. Damaged lines of samples are skipped and counted."""
     plan = load_plan(folder)
     suite = jsonfile.load(folder / "suite.json", Selection)
     run = Run(folder, plan, lock.load(folder / "lock.json"), suite)
     loaded: dict[str, object] = {PLAN: plan, "suite.json": suite}
-    with contextlib.suppress(TwinbenchError, OSError):  # the search itself says what is wrong
+    with contextlib.suppress(TwinbenchError, OSError):  # a search reports a damaged plan itself
         loaded |= search_plans(run)
     run.holds_secrets = migration.holds_secrets({folder / name: loaded[name] for name in loaded})
     for path in sorted(folder.glob("boots/[0-9]*.json")):
@@ -351,11 +324,111 @@ def load(folder: Path) -> Run:
     return run
 
 
-# --------------------------------------------------------------------------------------------------
-# The profiles in a run's folder: a compressed JSON file for each side.
+def load_plan(folder: Path) -> Plan:
+    plan = jsonfile.load(folder / PLAN, Plan)
+    for side in plan.sides:
+        backends.named(side.backend)  # refuses a backend that this twinbench lacks
+    return plan
 
 
-# The reason that a profile gives for each benchmark from the start of profiling until its end.
+def search_plans(run: Run) -> dict[str, object]:
+    """Returns the plan of an `explain` or `bisect` search by its file name, if the run has one."""
+    found: dict[str, object] = {}
+    if (question := run.folder / EXPLAIN_FILE).exists():
+        found[question.name] = jsonfile.load(question, ExplainPlan)
+    if (run.folder / BISECT_FILE).exists():
+        found[BISECT_FILE] = load_bisect_plan(run.folder)
+    return found
+
+
+def load_named(names: Sequence[str | Path], results: Path) -> list[Run]:
+    """Loads the runs that the user named, each by its path or its name in the results folder."""
+    return once_each(load(find(str(name), results)) for name in names)
+
+
+def find(name: str, results: Path) -> Path:
+    """Returns the folder of a run, from its path or from its name in the results folder."""
+    for folder in (Path(name), results / name):
+        if (folder / PLAN).is_file():
+            return folder
+    known = [folder.name for folder in folders(results)][-10:]
+    raise TwinbenchError(
+        f"'{name}' is not a run: no {PLAN} is there or in {results / name}",
+        suggest(Path(name).name, known) or "Name a folder that `bench` made.",
+    )
+
+
+def once_each(runs: Iterable[Run]) -> list[Run]:
+    """Returns the runs without duplicates. Of two copies, the one with more samples stays."""
+    kept: dict[tuple[str, float], Run] = {}
+    for run in runs:
+        key = run.plan.id, run.plan.started
+        if key not in kept or len(run.samples) >= len(kept[key].samples):
+            kept[key] = run
+    return list(kept.values())
+
+
+def folders(results: Path) -> list[Path]:
+    """Returns the folders of all runs, including those that have samples but lost their plan."""
+    measured = (path for path in results.glob(f"*/{SAMPLES}") if path.stat().st_size)
+    return sorted({path.parent for path in (*results.glob(f"*/{PLAN}"), *measured)})
+
+
+def is_run_file(name: str) -> bool:
+    """Whether a run's folder may hold a file with this relative path. No other is ever used."""
+    records = "|".join(kind.record_suffix for kind in backends.residents())
+    pattern = rf"(run|lock|suite)\.json|samples\.jsonl|side-\d+\.({records})|boots/\d+\.(json|log)"
+    pattern += r"|profile-\d+\.json\.gz"
+    is_search_plan = name in (EXPLAIN_FILE, BISECT_FILE)
+    return is_search_plan or bool(re.fullmatch(pattern, name, re.ASCII))
+
+
+def holds(path: Path) -> bool:
+    """Whether `path` is one of the files of some run."""
+    names = [path.relative_to(f).as_posix() for f in path.parents[:2] if (f / PLAN).is_file()]
+    return any(map(is_run_file, names))
+
+
+def latest_start(folder: Path) -> float:
+    """Returns the latest time at which a run can have started, even if it cannot be loaded.
+
+    The time comes from its plan, or else from its name, or else from the folder's last change.
+    """
+    with contextlib.suppress(TwinbenchError):
+        return load_plan(folder).started
+    with contextlib.suppress(ValueError, OverflowError):
+        return time.mktime(time.strptime(folder.name[:15], ID_TIME)) + 1
+    return folder.stat().st_mtime
+
+
+def first_gap(run: Run, prefixes: tuple[str, ...]) -> str | None:
+    """Describes the first round or sample that the run should have and lacks. None if complete.
+
+    Only the rows whose names start with one of `prefixes` are checked.
+    """
+    rows = [row for row in run.benchmarks_by_row() if row.startswith(prefixes)]
+    rounds = run.plan.budget.rounds
+    for side in run.plan.sides:
+        for row in rows:
+            by_round = run.by_round().get((side.name, row), {})
+            if run.plan.has_full_rounds:
+                item = run.suite.by_row()[row]
+                is_short = any(run.turns_taken(item, n + 1) < item.samples for n in range(rounds))
+            else:  # short rounds need not include every row, so only their number counts
+                is_short = len(by_round) < rounds
+            if is_short:
+                return f"{row} lacks a round on '{side.name}'"
+            if any(
+                len(in_boot.samples) <= in_boot.samples[-1].index
+                for in_round in by_round.values()
+                for in_boot in in_round.by_part.values()
+            ):
+                return f"{row} lacks a sample on '{side.name}'"
+    return None
+
+
+# While a side is being profiled, its profile lists each benchmark as missing for this reason. The
+# reason is therefore still there if the run is stopped.
 INTERRUPTED = "profiling was interrupted"
 
 
@@ -369,7 +442,11 @@ def is_profile(name: str) -> bool:
 
 
 def save_profile(run: Run, side: str, profile: Profile) -> None:
-    """Until the file is small enough for `load`, the largest stacks move to `profile.missing`."""
+    """Writes a side's profile as compressed JSON.
+
+    While it is too large for `load_profile`, the benchmark with the largest stacks is moved from
+    `profile.stacks` to `profile.missing`.
+    """
     while True:
         text = msgspec.json.encode(profile, order="sorted")
         data = gzip.compress(text, mtime=0)
@@ -383,7 +460,11 @@ def save_profile(run: Run, side: str, profile: Profile) -> None:
 
 
 def load_profile(run: Run, side: str) -> Profile:
-    """A file that is absent or damaged gives an empty one, since no verdict rests on it."""
+    """Reads a side's profile.
+
+    An absent or damaged file gives a profile with no stacks. That is not an error, because no
+    verdict depends on a profile.
+    """
     if not (path := profile_path(run, side)).is_file():
         return Profile()
     try:
@@ -402,39 +483,3 @@ def has_interrupted_profile(run: Run) -> bool:
         why for side in run.plan.sides for why in load_profile(run, side.name).missing.values()
     )
     return run.plan.options.profile != "no" and INTERRUPTED in reasons
-
-
-# --------------------------------------------------------------------------------------------------
-# Finding what a run should hold and does not.
-
-
-def first_gap(run: Run, prefixes: tuple[str, ...]) -> str | None:
-    """Describes a missing or incomplete round of a row with one of these prefixes, if any is."""
-    rows = [row for row in run.benchmarks_by_row() if row.startswith(prefixes)]
-    rounds = run.plan.budget.rounds
-    for side in run.plan.sides:
-        for row in rows:
-            cells = run.by_round().get((side.name, row), {})
-            if run.plan.has_full_rounds:
-                item = run.suite.by_row()[row]
-                is_short = any(run.turns_taken(item, n + 1) < item.samples for n in range(rounds))
-            else:  # a row gets whichever short rounds suit it
-                is_short = len(cells) < rounds
-            if is_short:
-                return f"{row} lacks a round on '{side.name}'"
-            if any(
-                len(t.samples) <= t.samples[-1].index
-                for c in cells.values()
-                for t in c.by_part.values()
-            ):
-                return f"{row} lacks a sample on '{side.name}'"
-    return None
-
-
-def latest_start(folder: Path) -> float:
-    """The latest that a run which cannot be read may have started, by whatever is left of it."""
-    with contextlib.suppress(TwinbenchError):
-        return load_plan(folder).started
-    with contextlib.suppress(ValueError, OverflowError):
-        return time.mktime(time.strptime(folder.name[:15], ID_TIME)) + 1
-    return folder.stat().st_mtime

@@ -1,4 +1,14 @@
-"""`bisect`: finding where along ordered sides a row changed. This starts and resumes its runs."""
+"""`bisect`: finding where along ordered sides, such as commits or releases, a row changed.
+
+The search compares the two ends, halves the range until one pair is left, and then measures that
+pair again. Only this last result can name a side: the halvings just lead to a suspect. Each halving
+measures the start, middle and end of its range in turns. So it needs no number from an earlier
+step, when the machine may have been faster or slower.
+
+`start` and `go_on` are the entry points. `_Search` makes the decisions and boots nothing.
+`SideSupplier` fetches or builds a side when the search first needs it. A side's "place" is its
+index in the order of all sides.
+"""
 
 import contextlib
 import functools
@@ -36,216 +46,39 @@ from twinbench.stats.estimates import Estimate
 from twinbench.store.workspace import Workspace
 from twinbench.work.commits import MissingSubfolderError, Repository
 
-# --------------------------------------------------------------------------------------------------
-# The search of `bisect`: the ends, then halves, then the pair that is left. It boots nothing.
-#
-# Each halving measures the range's start, middle and end in turns, so it needs no number from an
-# earlier step, when the machine may have been faster or slower. Halving only leads to a suspect.
-# That
-# pair is measured anew, and only this result can name a side.
-
-
-# A half that is not searched still has a part in the change, if it has this much of the other's.
-_PART = 1 / 3
-# Once a change has divided twice, a part with less than this share of it counts as gradual.
+# These two decide when a change is called gradual. A lower first value or a higher second one ends
+# a hopeless search sooner, but may give up on a real step. Both were chosen by judgement.
+# A change counts as divided if the dropped half has more than this share of the kept half's change.
+_LEAST_DROPPED_RATIO = 1 / 3
+# A change that has divided twice is gradual if the kept half has less than this share of the whole.
 _LEAST_SHARE = 0.3
 
+# Measures one step, as `SearchStep.interim_analyses` does. The arguments are the places of its
+# sides, the open rows, and the number of steps left.
+_InterimAnalyses = Callable[[tuple[int, ...], list[str], int], Iterator[InterimAnalysis]]
 
-# looks(places, open_rows, steps_left): as `Step.looks`, for the sides at these places.
-InterimAnalyses = Callable[[tuple[int, ...], list[str], int], Iterator[InterimAnalysis]]
-
-
-class NothingToCompareError(TwinbenchError):
-    """Fewer than two of the sides can be measured."""
-
-
-@dataclass
-class _Trail:
-    """A row that is still searched."""
-
-    finding: RowFinding
-    whole: float  # its change from end to end, in logs
-    start: int
-    end: int
-    divisions: int = 0  # the steps in which both halves had a part in the change
-
-    def give_up(self) -> None:
-        usual: Outcome = "gradual" if self.divisions else "noise"
-        self.finding.outcome = _fault(self.finding, self.start, self.end) or usual
-
-
-def _fault(finding: RowFinding, start: int, end: int) -> Outcome | None:
-    """What keeps a row from being measured at the two ends of a range, if anything does."""
-    if finding.failed_on & {start, end}:
-        return "failed"
-    return "zero" if finding.has_zero else None
-
-
-@dataclass
-class Search:
-    count: int  # of the sides
-    rows: Sequence[str]
-    threshold: float
-    interim_analyses: InterimAnalyses
-    is_usable: Callable[[int], bool]  # asked only of a side that would be measured next
-    is_cautious: bool = True  # see `Plan.bisects_cautiously`
-
-    def run(self) -> dict[str, RowFinding]:
-        self._findings = {row: RowFinding() for row in self.rows}
-        self._trails: dict[str, _Trail] = {}
-        self._compare_ends()
-        suspects = len(self._trails)
-        while self._trails:
-            steps: dict[tuple[int, ...], list[str]] = defaultdict(list)
-            for row, trail in self._trails.items():
-                steps[self._next_places(trail)].append(row)
-            # The widest first, so that rows whose ways meet share their boots.
-            places = max(steps, key=lambda one: one[-1] - one[0])
-            left = sum(steps_for(one[-1] - one[0] + 1) - 1 for one in steps)
-            if len(places) == 2:
-                self._confirm(places, steps[places], left, verdict.ERROR_RATE / suspects)
-            else:
-                self._halve(places, steps[places], left, bisection.CERTAIN / suspects)
-        return self._findings
-
-    def _interim_analyses(
-        self, places: tuple[int, ...], open_rows: list[str], left: int
-    ) -> Iterator[InterimAnalysis]:
-        """Yields only the usable looks, and notes in the findings what is wrong with the others."""
-        rows = list(open_rows)
-        for analysis in self.interim_analyses(places, open_rows, left):
-            if analysis.failed_on is not None:
-                self._findings[analysis.row].failed_on.add(places[analysis.failed_on])
-            elif analysis.has_zero:
-                self._findings[analysis.row].has_zero = True
-            else:
-                yield analysis
-        for row in rows:
-            self._findings[row].ran_out = row in open_rows
-
-    def _compare_ends(self) -> None:
-        first = next(filter(self.is_usable, range(self.count - 1)), self.count)
-        last = next(filter(self.is_usable, range(self.count - 1, first, -1)), None)
-        if last is None:
-            raise NothingToCompareError("fewer than two of the sides can be measured")
-        rows = list(self.rows)
-        for analysis in self._interim_analyses((first, last), rows, steps_for(last - first + 1)):
-            row = analysis.row
-            finding, whole = self._findings[row], analysis.change()
-            finding.whole = Span(first, last, whole)
-            finding.levels = {first: Estimate(0.0, 0.0, 1), last: whole}
-            p_value = verdict.ERROR_RATE / len(self.rows) * analysis.share
-            said = bisection.judge(whole, self.threshold, p_value)
-            if said == "real":
-                finding.span = finding.whole
-                self._trails[row] = _Trail(finding, whole.value, first, last)
-            elif said == "same":
-                finding.outcome = "same"
-            if said != "unsure" or bisection.is_slight(whole, self.threshold):
-                rows.remove(row)
-        for finding in (self._findings[row] for row in rows):
-            finding.outcome = _fault(finding, first, last) or "unsure"
-
-    def _next_places(self, trail: _Trail) -> tuple[int, ...]:
-        """The range with a usable side near its middle, or without one if none is left."""
-        start, end = trail.start, trail.end
-        between = set(range(start + 1, end)) - trail.finding.failed_on
-        in_order = sorted(between, key=lambda place: (abs(2 * place - start - end), place))
-        if self.is_cautious:
-            # Broken commits come in stretches, so those 1, 2, 4, 8... away are tried first.
-            in_order.sort(key=lambda place: (place - (start + end) // 2).bit_count() > 1)
-        middle = next(filter(self.is_usable, in_order), None)
-        return (start, end) if middle is None else (start, middle, end)
-
-    def _halve(self, places: tuple[int, ...], rows: list[str], left: int, p_value: float) -> None:
-        latest: dict[str, tuple[Halves, str]] = {}
-        open_rows = list(rows)
-        for analysis in self._interim_analyses(places, open_rows, left):
-            row, halves = analysis.row, Halves.of(analysis.rounds)
-            whole = self._trails[row].whole
-            half_to_keep = halves.which_holds_change(whole, self.threshold)
-            # In a few rounds one half can lead by luck, and a wrong turn is never taken back.
-            half = {"earlier": halves.earlier, "later": halves.later}.get(half_to_keep)
-            if self.is_cautious and half and not bisection.is_likely(half, whole):
-                half_to_keep = "unsure"
-            latest[row] = halves, half_to_keep
-            if latest[row][1] != "unsure":
-                open_rows.remove(row)
-        for row in rows:
-            trail = self._trails[row]
-            if places[1] in trail.finding.failed_on:
-                continue  # another side takes the middle's place
-            if not (row in latest and self._narrow(trail, places, *latest[row], p_value)):
-                self._trails.pop(row).give_up()
-
-    def _narrow(
-        self,
-        trail: _Trail,
-        places: tuple[int, ...],
-        halves: Halves,
-        half_to_keep: str,
-        p_value: float,
-    ) -> bool:
-        """Takes in one halving. Returns whether the search goes on."""
-        (start, middle, end), finding = places, trail.finding
-        finding.levels[middle] = estimates.total([finding.levels[start], halves.earlier])
-        # A half becomes the range to report only now, when fresh rounds show a change in it too.
-        if not trail.divisions and bisection.is_likely(halves.whole, trail.whole):
-            finding.span = Span(start, end, halves.whole)
-        kept, dropped = Span(start, middle, halves.earlier), Span(middle, end, halves.later)
-        if half_to_keep == "later":
-            kept, dropped = dropped, kept
-        both_changed = all(bisection.is_likely(s.change, trail.whole) for s in (kept, dropped))
-        if both_changed and abs(dropped.change.value) > _PART * abs(kept.change.value):
-            trail.divisions += 1
-        is_gradual = trail.divisions > 1 and kept.change.value / trail.whole < _LEAST_SHARE
-        if is_gradual or half_to_keep not in ("earlier", "later"):
-            return False
-        if bisection.judge(dropped.change, self.threshold, p_value) == "real":
-            finding.others.append(dropped)
-        trail.start, trail.end = kept.start, kept.end
-        return True
-
-    def _confirm(self, places: tuple[int, ...], rows: list[str], left: int, rate: float) -> None:
-        trails = {row: self._trails.pop(row) for row in rows}
-        for analysis in self._interim_analyses(places, rows, left):
-            row, step, trail = analysis.row, analysis.change(), trails[analysis.row]
-            said = bisection.judge(step, self.threshold, rate * analysis.share)
-            if said == "real" and step.value * trail.whole > 0:
-                trail.finding.outcome = "found"
-                trail.finding.span = Span(trail.start, trail.end, step)
-                del trails[row]
-            if said != "unsure":
-                rows.remove(row)
-        for trail in trails.values():
-            trail.give_up()
-
-
-def steps_for(sides: int) -> int:
-    """The most steps for one row: the ends, the halvings, and the pair that is left."""
-    return math.ceil(math.log2(sides - 1)) + 2
-
-
-# --------------------------------------------------------------------------------------------------
-# Getting a side of `bisect` when the search first needs it, and trying whether it works.
-
-
+# The smallest benchmark that shows whether a side boots.
 _PROBE = Benchmark(name="trial", run="echo 1", read="number", samples=1)
 _DOES_NOT_BUILD = "it does not build"
 
+Found = tuple[
+    Run, BisectPlan, dict[str, RowFinding]
+]  # the run, its plan, and the finding of each row
 
-def forget_failed_builds(plan: BisectPlan) -> None:
-    """Lets a resumed search try again the sides that did not build.
 
-    A build can fail by a fault of the machine without showing it, and that may be mended by now.
-    """
-    skipped = plan.skipped.items()
-    plan.skipped = {name: why for name, why in skipped if not why.startswith(_DOES_NOT_BUILD)}
+class _RowsSkippedError(Exception):
+    """A side could not run some benchmarks, and they have left the run's suite."""
+
+
+class _NothingToCompareError(TwinbenchError):
+    """Fewer than two of the sides can be measured."""
 
 
 class SideSupplier:
+    """Gets a side when the search first needs it, and checks that it builds and boots."""
+
     def __init__(self, run: Run, plan: BisectPlan, options: BenchOptions, testbed: Testbed) -> None:
-        """`choice` has the real name of the repository's folder."""
+        """`options` must have the real path of the repository, which a stored plan may hide."""
         self._run, self._plan, self._options, self.testbed = run, plan, options, testbed
 
     @functools.cached_property
@@ -253,7 +86,7 @@ class SideSupplier:
         return from_flags.repository(self._options, self.testbed.workspace, self._plan.subfolder)
 
     def try_out(self, name: str) -> None:
-        """Enters the side in the plan, either as one that works or as one that is skipped."""
+        """Gets a side and tries it. The plan then lists it either as booted or as skipped."""
         plan = self._plan
         try:
             side = self._side(name)
@@ -277,14 +110,17 @@ class SideSupplier:
         Runner(self._run, self.testbed).build([side])
 
     def _side(self, name: str) -> Side:
+        """Returns the named side. If the run lacks it, it is fetched and added to the
+        run's plan.
+        """
         sides = {side.name: side for side in self._run.plan.sides}
         if name not in sides:
-            sides[name] = self._fetched(name)
+            sides[name] = self._fetch_side(name)
             in_order = (sides[one] for one in self._plan.sides if one in sides)
             self._run.update_plan(sides=tuple(in_order))
         return sides[name]
 
-    def _fetched(self, name: str) -> Side:
+    def _fetch_side(self, name: str) -> Side:
         plan, testbed = self._plan, self.testbed
         assert plan.installed, "only releases and commits are missing from the run's own plan"
         if plan.commits:
@@ -299,7 +135,10 @@ class SideSupplier:
         )
 
     def _boot_problem(self, side: Side) -> str:
-        """A side is blamed only if it fails twice, and a sound one boots in between."""
+        """Returns why a side does not boot, or "" if it does.
+
+        A side is blamed only if it fails twice, and a side that is known to work boots in between.
+        """
         testbed, lock = self.testbed, self._run.lock
         testbed.workspace.detail(f"Trying whether {side.name} boots.")
         try:
@@ -313,58 +152,8 @@ class SideSupplier:
         return ""
 
 
-# --------------------------------------------------------------------------------------------------
-# `bisect`: finding where along ordered sides a row changed. This starts and resumes its runs.
-
-
-Found = tuple[Run, BisectPlan, dict[str, RowFinding]]  # the findings are by row
-
-
-class _RowsSkippedError(Exception):
-    """A side could not run some benchmarks, and they have left the run's suite."""
-
-
-def _draft(options: BenchOptions, workspace: Workspace) -> Draft:
-    if options.releases and len(options.work) > 1:
-        raise TwinbenchError(
-            "the releases are the sides, so the folders of --work cannot be", "Give one folder."
-        )
-    if options.releases or options.commits or options.sides or len(options.work) > 1:
-        draft = Draft(options, workspace)
-        if options.releases or options.commits or len(draft.sides) > 1:
-            return draft
-    raise TwinbenchError(
-        "`bisect` needs at least two sides",
-        "Give them in order, the oldest first: in a file for --sides, as several folders of "
-        "--work, or as a range such as --git v1.0..HEAD or --wsl 2.4.12..3.0.1.",
-    )
-
-
-def _releases(options: BenchOptions, workspace: Workspace) -> dict[str, BackendRelease]:
-    kind = backends.named(options.backend)
-    assert issubclass(kind, Upgradable)
-    return {release.version: release for release in kind.releases(options.releases, workspace)}
-
-
-def _plan_of_commits(
-    options: BenchOptions, installed: Side | None, workspace: Workspace
-) -> BisectPlan:
-    repository = from_flags.repository(options, workspace)
-    commits = {commit.short: commit for commit in repository.first_parents(options.commits)}
-    return BisectPlan(
-        sides=list(commits), commits=commits, installed=installed, subfolder=repository.subfolder
-    )
-
-
-def _describe(names: list[str], draft: Draft) -> str:
-    return (
-        f"search {len(names)} sides, from {names[0]} to {names[-1]}, for changes in "
-        f"{len(draft.suite.by_row())} row(s); a row that changed takes up to "
-        f"{steps_for(len(names))} steps"
-    )
-
-
 def start(options: BenchOptions, limits: Limits, results: Path, workspace: Workspace) -> Found:
+    """Starts a new search, and runs it until it ends or its budget is spent."""
     budget = limits.over(steps.USUAL_BUDGET)
     if workspace.is_dry:  # it downloads only the list of releases
         with workspace.throwaway(workspace.reporter) as spare:
@@ -407,7 +196,41 @@ def start(options: BenchOptions, limits: Limits, results: Path, workspace: Works
         return finish(run, plan, SideSupplier(run, plan, options, testbed))
 
 
+def go_on(run: Run, asked: BenchOptions, limits: Limits, workspace: Workspace) -> Found:
+    """Resumes a search. A finished one is only reported, unless options or limits are given."""
+    plan, budget = saved_plan(run), steps.longer_budget(limits, run)
+    if (asked, limits) == (BenchOptions(), Limits()) and (found := recorded(run)):
+        workspace.stop_dry_run(f"give the report of {run.folder}, which is finished")
+        return found
+    with lifetime.resumed(run, _sides_in_use(run, plan), asked, budget, workspace) as testbed:
+        if seconds_left(run) > 0:
+            _forget_failed_builds(plan)
+        return finish(run, plan, SideSupplier(run, plan, run.plan.options.amended(asked), testbed))
+
+
+def recorded(run: Run) -> Found | None:
+    """Returns what a finished run found, or None if the run is unfinished or invalid.
+
+    It replays the search on the stored samples. That needs no backend, so it works on any machine.
+    """
+    try:
+        return None if run.plan.invalid else finish(run, saved_plan(run), None)
+    except UnfinishedError:
+        return None
+
+
+def in_bundle(path: Path, workspace: Workspace) -> Found:
+    """Returns what the first finished `bisect` run in a bundle found."""
+    for found in filter(None, map(recorded, bundles.runs_in(path, workspace))):
+        return found
+    raise TwinbenchError(
+        f"{path} holds no finished `bisect` run",
+        "Ask its author to finish it, and bundle it again.",
+    )
+
+
 def saved_plan(run: Run) -> BisectPlan:
+    """Loads the plan of a run's search, and checks that the run can supply its sides."""
     lifetime.require_kind(run, "bisect")
     plan = search_plans.load_bisect_plan(run.folder)
     known = {side.name for side in run.plan.sides}
@@ -420,48 +243,23 @@ def saved_plan(run: Run) -> BisectPlan:
     return plan
 
 
-def recorded(run: Run) -> Found | None:
-    """What a finished run found. This needs no backend, so it works on any machine."""
-    try:
-        return None if run.plan.invalid else finish(run, saved_plan(run), None)
-    except UnfinishedError:
-        return None
-
-
-def in_bundle(path: Path, workspace: Workspace) -> Found:
-    for found in filter(None, map(recorded, bundles.runs_in(path, workspace))):
-        return found
-    raise TwinbenchError(
-        f"{path} holds no finished `bisect` run",
-        "Ask its author to finish it, and bundle it again.",
-    )
-
-
-def _held(run: Run, plan: BisectPlan) -> list[Side]:
-    return [*filter(None, [plan.installed]), *run.plan.sides]
-
-
-def go_on(run: Run, asked: BenchOptions, limits: Limits, workspace: Workspace) -> Found:
-    plan, budget = saved_plan(run), steps.longer_budget(limits, run)
-    if (asked, limits) == (BenchOptions(), Limits()) and (found := recorded(run)):
-        workspace.stop_dry_run(f"give the report of {run.folder}, which is finished")
-        return found
-    with lifetime.resumed(run, _held(run, plan), asked, budget, workspace) as testbed:
-        if seconds_left(run) > 0:
-            forget_failed_builds(plan)
-        return finish(run, plan, SideSupplier(run, plan, run.plan.options.amended(asked), testbed))
-
-
 def finish(run: Run, plan: BisectPlan, supplier: SideSupplier | None) -> Found:
-    with Sampler(run, supplier.testbed if supplier else None).working(_held(run, plan)) as sampler:
+    """Runs the search to its end, from the samples that the run already has.
+
+    Without a `supplier` it measures nothing, and raises `UnfinishedError` if it would need to.
+    """
+    with Sampler(run, supplier.testbed if supplier else None).working(
+        _sides_in_use(run, plan)
+    ) as sampler:
         while True:
             with contextlib.suppress(_RowsSkippedError):  # it starts over with the other rows
-                return run, plan, _search(run, plan, sampler, supplier)
+                return run, plan, _run_search(run, plan, sampler, supplier)
 
 
-def _search(
+def _run_search(
     run: Run, plan: BisectPlan, sampler: Sampler, supplier: SideSupplier | None
 ) -> dict[str, RowFinding]:
+    """Runs `_Search` once, with its measurements taken from the run and the sampler."""
     rows = list(run.suite.by_row())
 
     def is_usable(place: int) -> bool:
@@ -489,10 +287,252 @@ def _search(
 
     try:
         is_cautious = run.plan.bisects_cautiously
-        return Search(
+        return _Search(
             len(plan.sides), rows, run.plan.threshold, interim_analyses, is_usable, is_cautious
         ).run()
-    except NothingToCompareError as error:
+    except _NothingToCompareError as error:
         reasons = "".join(f"\n    {name}: {why}" for name, why in plan.skipped.items())
         hint = "Put right what is named above, or choose another range."
         raise TwinbenchError(error.message + reasons, hint) from None
+
+
+def _draft(options: BenchOptions, workspace: Workspace) -> Draft:
+    """Returns the experiment that the options describe. Refuses one with fewer than two sides."""
+    if options.releases and len(options.work) > 1:
+        raise TwinbenchError(
+            "the releases are the sides, so the folders of --work cannot be", "Give one folder."
+        )
+    if options.releases or options.commits or options.sides or len(options.work) > 1:
+        draft = Draft(options, workspace)
+        if options.releases or options.commits or len(draft.sides) > 1:
+            return draft
+    raise TwinbenchError(
+        "`bisect` needs at least two sides",
+        "Give them in order, the oldest first: in a file for --sides, as several folders of "
+        "--work, or as a range such as --git v1.0..HEAD or --wsl 2.4.12..3.0.1.",
+    )
+
+
+def _releases(options: BenchOptions, workspace: Workspace) -> dict[str, BackendRelease]:
+    kind = backends.named(options.backend)
+    assert issubclass(kind, Upgradable)
+    return {release.version: release for release in kind.releases(options.releases, workspace)}
+
+
+def _plan_of_commits(
+    options: BenchOptions, installed: Side | None, workspace: Workspace
+) -> BisectPlan:
+    repository = from_flags.repository(options, workspace)
+    commits = {commit.short: commit for commit in repository.first_parents(options.commits)}
+    return BisectPlan(
+        sides=list(commits), commits=commits, installed=installed, subfolder=repository.subfolder
+    )
+
+
+def _describe(names: list[str], draft: Draft) -> str:
+    return (
+        f"search {len(names)} sides, from {names[0]} to {names[-1]}, for changes in "
+        f"{len(draft.suite.by_row())} row(s); a row that changed takes up to "
+        f"{_most_steps(len(names))} steps"
+    )
+
+
+def _sides_in_use(run: Run, plan: BisectPlan) -> list[Side]:
+    return [*filter(None, [plan.installed]), *run.plan.sides]
+
+
+def _forget_failed_builds(plan: BisectPlan) -> None:
+    """Lets a resumed search try again the sides that did not build.
+
+    A build can fail by a fault of the machine without showing it, and that may be mended by now.
+    """
+    skipped = plan.skipped.items()
+    plan.skipped = {name: why for name, why in skipped if not why.startswith(_DOES_NOT_BUILD)}
+
+
+@dataclass
+class _OpenRow:
+    """A row that is still being searched, with the range of places that holds its change."""
+
+    finding: RowFinding
+    whole: float  # its change from end to end, in logs
+    start: int
+    end: int
+    divisions: int = 0  # the steps in which both halves had a part in the change
+
+    def give_up(self) -> None:
+        """Records why the search of this row ends without naming a side."""
+        usual: Outcome = "gradual" if self.divisions else "noise"
+        self.finding.outcome = _fault(self.finding, self.start, self.end) or usual
+
+
+@dataclass
+class _Search:
+    """The decisions of a bisection. It gets all measurements through the two functions given."""
+
+    count: int  # the number of sides
+    rows: Sequence[str]
+    threshold: float
+    interim_analyses: _InterimAnalyses
+    is_usable: Callable[[int], bool]  # may build or boot the side, so it is called only when needed
+    is_cautious: bool = True  # see `Plan.bisects_cautiously`
+
+    def run(self) -> dict[str, RowFinding]:
+        """Searches all rows, and returns the finding of each."""
+        self._findings = {row: RowFinding() for row in self.rows}
+        self._searched: dict[str, _OpenRow] = {}
+        self._compare_ends()
+        suspects = len(self._searched)
+        while self._searched:
+            steps: dict[tuple[int, ...], list[str]] = defaultdict(list)
+            for row, open_row in self._searched.items():
+                steps[self._next_places(open_row)].append(row)
+            # The widest range goes first. Its rows may narrow to a range where other rows wait, and
+            # then they all share their boots.
+            places = max(steps, key=lambda one: one[-1] - one[0])
+            steps_left = sum(_most_steps(one[-1] - one[0] + 1) - 1 for one in steps)
+            if len(places) == 2:
+                self._confirm(places, steps[places], steps_left, verdict.ERROR_RATE / suspects)
+            else:
+                self._halve(places, steps[places], steps_left, bisection.CERTAIN / suspects)
+        return self._findings
+
+    def _interim_analyses(
+        self, places: tuple[int, ...], open_rows: list[str], steps_left: int
+    ) -> Iterator[InterimAnalysis]:
+        """Yields only the usable analyses. The faults of the others are noted in the findings."""
+        rows = list(open_rows)
+        for analysis in self.interim_analyses(places, open_rows, steps_left):
+            if analysis.failed_on is not None:
+                self._findings[analysis.row].failed_on.add(places[analysis.failed_on])
+            elif analysis.has_zero:
+                self._findings[analysis.row].has_zero = True
+            else:
+                yield analysis
+        for row in rows:
+            self._findings[row].ran_out = row in open_rows
+
+    def _compare_ends(self) -> None:
+        """Compares the first and last usable sides, and opens the rows that really changed."""
+        first = next(filter(self.is_usable, range(self.count - 1)), self.count)
+        last = next(filter(self.is_usable, range(self.count - 1, first, -1)), None)
+        if last is None:
+            raise _NothingToCompareError("fewer than two of the sides can be measured")
+        rows = list(self.rows)
+        for analysis in self._interim_analyses((first, last), rows, _most_steps(last - first + 1)):
+            row = analysis.row
+            finding, whole = self._findings[row], analysis.change()
+            finding.whole = Span(first, last, whole)
+            finding.levels = {first: Estimate(0.0, 0.0, 1), last: whole}
+            significance_level = verdict.ERROR_RATE / len(self.rows) * analysis.share
+            outcome = bisection.judge(whole, self.threshold, significance_level)
+            if outcome == "real":
+                finding.span = finding.whole
+                self._searched[row] = _OpenRow(finding, whole.value, first, last)
+            elif outcome == "same":
+                finding.outcome = "same"
+            if outcome != "unsure" or bisection.is_slight(whole, self.threshold):
+                rows.remove(row)
+        for finding in (self._findings[row] for row in rows):
+            finding.outcome = _fault(finding, first, last) or "unsure"
+
+    def _next_places(self, open_row: _OpenRow) -> tuple[int, ...]:
+        """Returns the places to measure next: the range's ends, and a usable side near its middle.
+
+        If no usable side lies between the ends, only those two are returned.
+        """
+        start, end = open_row.start, open_row.end
+        between = set(range(start + 1, end)) - open_row.finding.failed_on
+        in_order = sorted(between, key=lambda place: (abs(2 * place - start - end), place))
+        if self.is_cautious:
+            # Broken commits come in stretches, so those 1, 2, 4, 8... away are tried first.
+            in_order.sort(key=lambda place: (place - (start + end) // 2).bit_count() > 1)
+        middle = next(filter(self.is_usable, in_order), None)
+        return (start, end) if middle is None else (start, middle, end)
+
+    def _halve(
+        self, places: tuple[int, ...], rows: list[str], steps_left: int, significance_level: float
+    ) -> None:
+        """Measures three sides, and narrows the range of each row to the half with its change."""
+        latest: dict[str, tuple[Halves, str]] = {}
+        open_rows = list(rows)
+        for analysis in self._interim_analyses(places, open_rows, steps_left):
+            row, halves = analysis.row, Halves.of(analysis.rounds)
+            whole = self._searched[row].whole
+            half_to_keep = halves.which_holds_change(whole, self.threshold)
+            # After a few rounds, noise can make one half look larger. A wrong choice is never
+            # undone, so the half must also show a change of its own.
+            half = {"earlier": halves.earlier, "later": halves.later}.get(half_to_keep)
+            if self.is_cautious and half and not bisection.is_likely(half, whole):
+                half_to_keep = "unsure"
+            latest[row] = halves, half_to_keep
+            if latest[row][1] != "unsure":
+                open_rows.remove(row)
+        for row in rows:
+            open_row = self._searched[row]
+            if places[1] in open_row.finding.failed_on:
+                continue  # another side takes the middle's place
+            if not (
+                row in latest and self._narrow(open_row, places, *latest[row], significance_level)
+            ):
+                self._searched.pop(row).give_up()
+
+    def _narrow(
+        self,
+        open_row: _OpenRow,
+        places: tuple[int, ...],
+        halves: Halves,
+        half_to_keep: str,
+        significance_level: float,
+    ) -> bool:
+        """Records the result of one halving. Returns whether the row's search goes on."""
+        (start, middle, end), finding = places, open_row.finding
+        finding.levels[middle] = estimates.total([finding.levels[start], halves.earlier])
+        # The half that the previous step chose becomes the range to report only now, when new
+        # rounds have confirmed a change in it.
+        if not open_row.divisions and bisection.is_likely(halves.whole, open_row.whole):
+            finding.span = Span(start, end, halves.whole)
+        kept, dropped = Span(start, middle, halves.earlier), Span(middle, end, halves.later)
+        if half_to_keep == "later":
+            kept, dropped = dropped, kept
+        both_changed = all(bisection.is_likely(s.change, open_row.whole) for s in (kept, dropped))
+        if both_changed and abs(dropped.change.value) > _LEAST_DROPPED_RATIO * abs(
+            kept.change.value
+        ):
+            open_row.divisions += 1
+        is_gradual = open_row.divisions > 1 and kept.change.value / open_row.whole < _LEAST_SHARE
+        if is_gradual or half_to_keep not in ("earlier", "later"):
+            return False
+        if bisection.judge(dropped.change, self.threshold, significance_level) == "real":
+            finding.others.append(dropped)
+        open_row.start, open_row.end = kept.start, kept.end
+        return True
+
+    def _confirm(
+        self, places: tuple[int, ...], rows: list[str], steps_left: int, error_rate: float
+    ) -> None:
+        """Measures the remaining pair with new rounds, and names it if its change is real."""
+        searched = {row: self._searched.pop(row) for row in rows}
+        for analysis in self._interim_analyses(places, rows, steps_left):
+            row, change, open_row = analysis.row, analysis.change(), searched[analysis.row]
+            outcome = bisection.judge(change, self.threshold, error_rate * analysis.share)
+            if outcome == "real" and change.value * open_row.whole > 0:
+                open_row.finding.outcome = "found"
+                open_row.finding.span = Span(open_row.start, open_row.end, change)
+                del searched[row]
+            if outcome != "unsure":
+                rows.remove(row)
+        for open_row in searched.values():
+            open_row.give_up()
+
+
+def _fault(finding: RowFinding, start: int, end: int) -> Outcome | None:
+    """Returns the outcome for a row that cannot be measured at the ends of a range, or None."""
+    if finding.failed_on & {start, end}:
+        return "failed"
+    return "zero" if finding.has_zero else None
+
+
+def _most_steps(sides: int) -> int:
+    """Returns the most steps that one row takes: the ends, the halvings, and the last pair."""
+    return math.ceil(math.log2(sides - 1)) + 2

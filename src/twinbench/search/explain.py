@@ -1,8 +1,13 @@
 """`explain`: finding the setting behind a difference, by switching settings and measuring again.
 
-Settings are switched one on top of another, so their effects multiply up to the whole. The search
-only raises suspicions. Each suspect is then measured anew, and only that result is reported: a
-first result that was picked for being large is too large on average.
+It starts from the side that this machine runs now, and switches settings toward the other side.
+Each is switched on top of those before it, so their effects multiply up to the whole difference.
+
+The search only finds suspects. Each suspect is then measured again, and only that result is
+reported, because a first result that was picked for being large is too large on average.
+
+`start` and `go_on` are the entry points. `_plan` finds what can be switched, and `search` makes the
+decisions.
 """
 
 import itertools
@@ -33,10 +38,7 @@ from twinbench.stats import bisection, verdict
 from twinbench.stats.estimates import Estimate
 from twinbench.store.workspace import Workspace
 
-# --------------------------------------------------------------------------------------------------
-# Which of the things that differ between two sides can be switched on this machine.
-
-
+# Facts about the host that no setting can switch. If they differ, the report lists them.
 _HOST_FIELDS = (
     "host.id",
     "host.os",
@@ -48,250 +50,21 @@ _HOST_FIELDS = (
     "cpu.microcode",
 )
 
-
-def plan_switches(
-    baseline: SideResults, side: SideResults, changes: list[ChangeToExplain], testbed: Testbed
-) -> ExplainPlan:
-    start = next(
-        (measured for measured in (baseline, side) if _is_installed(measured, testbed)), None
-    )
-    if start is None:
-        raise TwinbenchError(
-            "neither side is what this machine runs now",
-            "Run `explain` where one of them was measured, before changing that system again.",
-        )
-    other = side if start is baseline else baseline
-    assert start.settings and other.settings
-    fields = dict.fromkeys((*baseline.fields.of_host, *side.fields.of_host, *_HOST_FIELDS))
-    not_switched = [
-        f"{field} ({baseline.shown(field)} to {side.shown(field)})"
-        for field in fields
-        if differences.fact_differs(field, [baseline, side])
-    ]
-    target = _imitation(start, other, testbed, not_switched)
-    backwards = start is side
-    named = list(_settings(start.settings, target, start.settings if backwards else target))
-    return ExplainPlan(
-        baseline=baseline.name,
-        side=side.name,
-        changes=changes,
-        start=start.settings,
-        target=target,
-        backwards=backwards,
-        settings=named,
-        not_switched=not_switched,
-    )
-
-
-def _is_installed(measured: SideResults, testbed: Testbed) -> bool:
-    assert measured.settings
-    try:
-        testbed.kernels.supply(measured.settings)
-        now = testbed.system(measured.settings)
-    except TwinbenchError:
-        if measured.fixed:
-            return False
-        raise
-    boots = measured.boots.values()
-    return not any(comparable.changed_field(measured.settings, b.fingerprint, now) for b in boots)
-
-
-def _imitation(
-    start: SideResults, other: SideResults, testbed: Testbed, not_switched: list[str]
-) -> Side:
-    """Returns the settings that bring the installed side as close as possible to the other one."""
-    here, there = start.settings, other.settings
-    assert here and there
-    backend = testbed.backend(here.backend)
-    if here.backend != there.backend or here.vm_current != there.vm_current:
-        not_switched.append("the backend or --vm current, and with it the kernel and VM settings")
-        return msgspec.structs.replace(here, env=there.env, work=there.work, command=there.command)
-    loose = {key for key in here.vm | there.vm if key not in backend.enforces}
-    settings = {key: value for key, value in there.vm.items() if key not in loose}
-    settings |= {key: value for key, value in here.vm.items() if key in loose}
-    target = msgspec.structs.replace(there, vm=settings)
-    if _is_installed(other, testbed):
-        return target
-    if not there.kernel and start.facts("kernel.release") != other.facts("kernel.release"):
-        target = _with_kept_kernel(target, start, other, testbed, not_switched)
-    sysfs = {
-        path: other.facts(field)[-1]
-        for path, field in run_data.SYSFS_FIELDS.items()
-        if start.facts(field) and other.facts(field) and start.facts(field) != other.facts(field)
-    }
-    if "sysfs" in backend.honours:
-        target = msgspec.structs.replace(target, sysfs=sysfs | target.sysfs)
-    else:
-        not_switched += sysfs
-    may_boot = "kernel_args" in backend.honours and not here.vm_current
-    return _with_system_arguments(target, start, other, may_boot, not_switched)
-
-
-def _with_kept_kernel(
-    target: Side, start: SideResults, other: SideResults, testbed: Testbed, not_switched: list[str]
-) -> Side:
-    versions, why = other.facts(other.fields.version), ""
-    backend = testbed.backend(target.backend)
-    if versions and isinstance(backend, Upgradable) and not target.vm_current:
-        try:
-            name = backend.version_kernel.format(versions[0])
-            return msgspec.structs.replace(target, **testbed.kernels.pin(name, Path(), ""))
-        except TwinbenchError as error:
-            why = f": {error.message}. {error.hint}"
-    not_switched.append(f"the kernel {other.shown('kernel.release')}{why}")
-    return target
-
-
-def _with_system_arguments(
-    target: Side, start: SideResults, other: SideResults, may_boot: bool, not_switched: list[str]
-) -> Side:
-    """An argument that the system adds can be overridden by a later one, but never removed."""
-    assert start.settings
-    typed = {argument_name(word) for word in (*start.settings.kernel_args, *target.kernel_args)}
-    added = []
-    for item in differences.between([start, other]):
-        field = run_data.argument_field(item.name)
-        is_covered = item.name in typed or field in ("cpu.count", *run_data.SYSFS_FIELDS.values())
-        if item.kind != "argument" or item.effective or is_covered:
-            continue
-        wanted = item.values[1]
-        if (
-            may_boot
-            and len(wanted) == 1
-            and "=" in wanted[0]
-            and sides.is_kernel_argument(wanted[0])
-        ):
-            added.append(wanted[0])
-        else:
-            not_switched.append(f"the system's own kernel argument {item.name}")
-    return msgspec.structs.replace(target, kernel_args=(*target.kernel_args, *added))
-
-
-def _settings(start: Side, target: Side, shown: Side) -> Iterator[Setting]:
-    """The kernel comes first. Each is named as the side that is not the baseline has it."""
-    hashes = [{role: f.sha256 for role, f in s.boot_files().items()} for s in (start, target)]
-    if hashes[0] != hashes[1]:
-        yield Setting("kernel", "kernel")
-    tables = [differences.arguments(side.kernel_args) for side in (start, target, shown)]
-    for key in tables[1] | tables[0]:
-        if tables[0].get(key) != tables[1].get(key):
-            words = tables[2].get(key) or ("without", *(tables[0].get(key) or tables[1][key]))
-            yield Setting(" ".join(words), "kernel_args", key)
-    if len({side.work.content if side.work else None for side in (start, target)}) > 1:
-        yield Setting(f"work={shown.work.name if shown.work else '(default)'}", "work")
-    if start.command != target.command:
-        yield Setting("the command", "command")
-    for kind in ("sysfs", "sysctl", "vm", "env"):
-        one, other, named = (getattr(side, kind) for side in (start, target, shown))
-        for key in other | one:
-            if one.get(key) != other.get(key):
-                label = key if kind == "sysfs" else f"{kind}.{key}"
-                value = vm.show(named[key]) if key in named else "(default)"
-                yield Setting(f"{label}={value}", kind, key)
-
-
-# --------------------------------------------------------------------------------------------------
-# `explain`: finding the setting behind a difference, by switching settings and measuring again.
-
-
-ONE_BY_ONE = 4  # settings; up to here, bisecting saves no boots
+# A range of up to this many settings is measured in one step, with a side for each. Halving so
+# short a range would save no boots.
+_ONE_BY_ONE = 4
 
 Effects = dict[tuple[int, str], Estimate]  # by the setting's index and the row
 Found = tuple[ExplainPlan, Effects, Run | None]  # there is no run if nothing could be switched
-# looks(title, counts, open_rows, steps_left): as `Step.looks`, with this many settings switched.
-InterimAnalyses = Callable[[str, Sequence[int], list[str], int], Iterator[InterimAnalysis]]
-
-
-def search(
-    count: int, wholes: dict[str, float], threshold: float, interim_analyses: InterimAnalyses
-) -> Effects:
-    """The real effect of each setting. `wholes` are the rows' changes, in logs."""
-    edge = verdict.band(threshold)
-
-    def is_suspect(row: str, effect: Estimate) -> bool:
-        return abs(effect.value) >= min(max(edge, abs(wholes[row]) / 4), edge + effect.reach())
-
-    def narrow(low: int, high: int, rows: list[str]) -> dict[int, list[str]]:
-        """The rows for which each setting in this range is a suspect."""
-        if high - low == 1:
-            return {low: rows}
-        cuts = range(low, high + 1) if high - low <= ONE_BY_ONE else (low, (low + high) // 2, high)
-        first_looks, waiting = [], list(rows)
-        steps_left = 2 + int(math.log2(high - low))
-        for analysis in interim_analyses(f"search {low + 1}-{high}", cuts, waiting, steps_left):
-            waiting.remove(analysis.row)
-            first_looks += [analysis] if analysis.is_usable else []
-        found: dict[int, list[str]] = {}
-        for at, (one, other) in enumerate(itertools.pairwise(cuts)):
-            if suspects := [s.row for s in first_looks if is_suspect(s.row, s.change(at, at + 1))]:
-                found |= narrow(one, other, suspects)
-        return found
-
-    suspects = narrow(0, count, list(wholes)) if count else {}
-    # The suspects divide the error rate among them, and so do the looks at each.
-    rate = verdict.ERROR_RATE / max(sum(map(len, suspects.values())), 1)
-    effects: Effects = {}
-    for done, (index, rows) in enumerate(suspects.items()):
-        for analysis in interim_analyses(
-            f"confirm {index + 1}", (index, index + 1), rows, len(suspects) - done
-        ):
-            if analysis.is_usable:
-                effect = analysis.change()
-                said = bisection.judge(effect, threshold, rate * analysis.share)
-                if said == "real":
-                    effects[index, analysis.row] = effect
-                if said != "unsure" or bisection.is_slight(effect, threshold):
-                    rows.remove(analysis.row)
-    return effects
-
-
-def _plan(runs: list[Run], options: BenchOptions, budget: Budget, testbed: Testbed) -> ExplainPlan:
-    results = choosing.from_runs(runs, options.only)
-    if results.hosts:
-        raise TwinbenchError(
-            f"these runs are from {len(results.hosts)} hosts, and `explain` measures on one",
-            "Run it on one of those hosts, and name only that host's runs.",
-        )
-    if len(results.sides) != 2:
-        raise TwinbenchError(
-            f"`explain` needs exactly two sides, and these runs have {len(results.sides)}",
-            "Name one two-sided run, or a before run and an after run with --run twice.",
-        )
-    baseline, side = results.sides
-    real = [row for row in judging.judge(results, budget.threshold) if row.verdict in verdict.REAL]
-    changes = [
-        ChangeToExplain(row.metric.name, row.metric.higher_is_better, row.estimate)
-        for row in real
-        if row.estimate
-    ]
-    if zeros := [row.metric.name for row in real if not row.estimate]:
-        note = f"Left out, since a zero has no ratio to divide among causes: {', '.join(zeros)}"
-        testbed.workspace.reporter.note(note)
-    if not changes:
-        raise TwinbenchError(
-            "no benchmark shows a real difference between these sides, so there is none to explain",
-            "If rows are unsure, settle them first. The report of those runs gives the command.",
-        )
-    plan = plan_switches(baseline, side, changes, testbed)
-    testbed.workspace.reporter.note(_describe(plan))
-    if plan.settings:
-        testbed.kernels.supply(plan.target)
-    return msgspec.structs.replace(plan, choices=tuple(run.plan.options for run in runs))
-
-
-def _describe(plan: ExplainPlan) -> str:
-    how = "one by one" if len(plan.settings) <= ONE_BY_ONE else "by halves"
-    lines = [
-        f"Plan: explain {', '.join(change.benchmark for change in plan.changes)}.",
-        f"Starting from '{plan.side if plan.backwards else plan.baseline}', switch {how}: "
-        f"{', '.join(setting.name for setting in plan.settings) or 'nothing'}.",
-    ]
-    return "\n".join([*lines, *(f"Cannot be switched: {item}" for item in plan.not_switched)])
+# Measures one step, as `SearchStep.interim_analyses` does. The arguments are its title, the number
+# of settings that each side has switched, the open rows, and the number of steps left.
+_InterimAnalyses = Callable[[str, Sequence[int], list[str], int], Iterator[InterimAnalysis]]
 
 
 def start(
     runs: list[Run], options: BenchOptions, limits: Limits, results: Path, workspace: Workspace
 ) -> Found:
+    """Starts a search for the settings behind the differences in these runs, and runs it."""
     locked, budget = runs[-1].lock, limits.over(steps.USUAL_BUDGET)
     if workspace.is_dry:
         with workspace.throwaway(workspace.reporter) as spare:
@@ -318,19 +91,15 @@ def start(
 
 
 def go_on(run: Run, asked: BenchOptions, limits: Limits, workspace: Workspace) -> Found:
+    """Resumes a search."""
     plan, budget = _saved_plan(run), steps.longer_budget(limits, run)
     secret_values.read_files_of(plan.choices, [plan.start, plan.target, *run.suite.picked_from])
     with lifetime.resumed(run, [plan.start, plan.target], asked, budget, workspace) as testbed:
         return finish(run, plan, testbed)
 
 
-def _saved_plan(run: Run) -> ExplainPlan:
-    lifetime.require_kind(run, "explain")
-    return jsonfile.load(run.folder / search_plans.EXPLAIN_FILE, ExplainPlan)
-
-
 def recorded(run: Run) -> Found | None:
-    """What a run found, from its samples alone. Returns None if it is unfinished."""
+    """Returns what a run found, from its stored samples alone, or None if it is unfinished."""
     try:
         return finish(run, _saved_plan(run), None)
     except UnfinishedError:
@@ -338,6 +107,11 @@ def recorded(run: Run) -> Found | None:
 
 
 def finish(run: Run, plan: ExplainPlan, testbed: Testbed | None) -> Found:
+    """Runs the search to its end, from the samples that the run already has.
+
+    Without a `testbed` it measures nothing, and raises `UnfinishedError` if it would need to.
+    """
+
     def interim_analyses(
         title: str, counts: Sequence[int], rows: list[str], left: int
     ) -> Iterator[InterimAnalysis]:
@@ -350,6 +124,276 @@ def finish(run: Run, plan: ExplainPlan, testbed: Testbed | None) -> Found:
         costs = CostModel(run, [side.name for side in sides])
         return SearchStep(sampler, costs, left, enter_sides).interim_analyses(rows)
 
-    wholes = {change.benchmark: change.whole[0] for change in plan.changes}
+    total_changes = {change.benchmark: change.whole[0] for change in plan.changes}
     with Sampler(run, testbed).working([plan.start, plan.target]) as sampler:
-        return plan, search(len(plan.settings), wholes, run.plan.threshold, interim_analyses), run
+        return (
+            plan,
+            search(len(plan.settings), total_changes, run.plan.threshold, interim_analyses),
+            run,
+        )
+
+
+def search(
+    count: int,
+    total_changes: dict[str, float],
+    threshold: float,
+    interim_analyses: _InterimAnalyses,
+) -> Effects:
+    """Returns the confirmed effect of each setting on each row.
+
+    `count` is the number of settings, and `total_changes` has each row's whole change as a log
+    ratio.
+    """
+    band = verdict.band(threshold)
+
+    def is_suspect(row: str, effect: Estimate) -> bool:
+        """Whether an effect is worth measuring again.
+
+        It must be beyond the threshold. It must also be a quarter of the row's whole change, or
+        have its whole interval beyond the threshold. The quarter was chosen by judgement: a lower
+        share would confirm more settings, at the cost of more boots.
+        """
+        return abs(effect.value) >= min(
+            max(band, abs(total_changes[row]) / 4), band + effect.reach()
+        )
+
+    def narrow(low: int, high: int, rows: list[str]) -> dict[int, list[str]]:
+        """Returns the rows for which each setting in this range is a suspect."""
+        if high - low == 1:
+            return {low: rows}
+        cuts = range(low, high + 1) if high - low <= _ONE_BY_ONE else (low, (low + high) // 2, high)
+        first_analyses, waiting = [], list(rows)
+        steps_left = 2 + int(math.log2(high - low))
+        for analysis in interim_analyses(f"search {low + 1}-{high}", cuts, waiting, steps_left):
+            waiting.remove(analysis.row)
+            first_analyses += [analysis] if analysis.is_usable else []
+        found: dict[int, list[str]] = {}
+        for at, (one, other) in enumerate(itertools.pairwise(cuts)):
+            if suspects := [
+                s.row for s in first_analyses if is_suspect(s.row, s.change(at, at + 1))
+            ]:
+                found |= narrow(one, other, suspects)
+        return found
+
+    suspects = narrow(0, count, list(total_changes)) if count else {}
+    # The suspects divide the error rate among them, and so do the interim analyses of each.
+    error_rate = verdict.ERROR_RATE / max(sum(map(len, suspects.values())), 1)
+    effects: Effects = {}
+    for done, (index, rows) in enumerate(suspects.items()):
+        for analysis in interim_analyses(
+            f"confirm {index + 1}", (index, index + 1), rows, len(suspects) - done
+        ):
+            if analysis.is_usable:
+                effect = analysis.change()
+                outcome = bisection.judge(effect, threshold, error_rate * analysis.share)
+                if outcome == "real":
+                    effects[index, analysis.row] = effect
+                if outcome != "unsure" or bisection.is_slight(effect, threshold):
+                    rows.remove(analysis.row)
+    return effects
+
+
+def _saved_plan(run: Run) -> ExplainPlan:
+    lifetime.require_kind(run, "explain")
+    return jsonfile.load(run.folder / search_plans.EXPLAIN_FILE, ExplainPlan)
+
+
+def _plan(runs: list[Run], options: BenchOptions, budget: Budget, testbed: Testbed) -> ExplainPlan:
+    """Judges the runs, and plans how to explain the rows that really changed."""
+    results = choosing.from_runs(runs, options.only)
+    if results.hosts:
+        raise TwinbenchError(
+            f"these runs are from {len(results.hosts)} hosts, and `explain` measures on one",
+            "Run it on one of those hosts, and name only that host's runs.",
+        )
+    if len(results.sides) != 2:
+        raise TwinbenchError(
+            f"`explain` needs exactly two sides, and these runs have {len(results.sides)}",
+            "Name one two-sided run, or a before run and an after run with --run twice.",
+        )
+    baseline, side = results.sides
+    real = [row for row in judging.judge(results, budget.threshold) if row.verdict in verdict.REAL]
+    changes = [
+        ChangeToExplain(row.metric.name, row.metric.higher_is_better, row.estimate)
+        for row in real
+        if row.estimate
+    ]
+    if zeros := [row.metric.name for row in real if not row.estimate]:
+        note = f"Left out, since a zero has no ratio to divide among causes: {', '.join(zeros)}"
+        testbed.workspace.reporter.note(note)
+    if not changes:
+        raise TwinbenchError(
+            "no benchmark shows a real difference between these sides, so there is none to explain",
+            "If rows are unsure, settle them first. The report of those runs gives the command.",
+        )
+    plan = _plan_switches(baseline, side, changes, testbed)
+    testbed.workspace.reporter.note(_describe(plan))
+    if plan.settings:
+        testbed.kernels.supply(plan.target)
+    return msgspec.structs.replace(plan, choices=tuple(run.plan.options for run in runs))
+
+
+def _describe(plan: ExplainPlan) -> str:
+    how = "one by one" if len(plan.settings) <= _ONE_BY_ONE else "by halves"
+    lines = [
+        f"Plan: explain {', '.join(change.benchmark for change in plan.changes)}.",
+        f"Starting from '{plan.side if plan.backwards else plan.baseline}', switch {how}: "
+        f"{', '.join(setting.name for setting in plan.settings) or 'nothing'}.",
+    ]
+    return "\n".join([*lines, *(f"Cannot be switched: {item}" for item in plan.not_switched)])
+
+
+def _plan_switches(
+    baseline: SideResults, side: SideResults, changes: list[ChangeToExplain], testbed: Testbed
+) -> ExplainPlan:
+    """Returns the plan: which side to start from, what to switch, and what cannot be switched."""
+    start = next(
+        (measured for measured in (baseline, side) if _is_installed(measured, testbed)), None
+    )
+    if start is None:
+        raise TwinbenchError(
+            "neither side is what this machine runs now",
+            "Run `explain` where one of them was measured, before changing that system again.",
+        )
+    other = side if start is baseline else baseline
+    assert start.settings and other.settings
+    fields = dict.fromkeys((*baseline.fields.of_host, *side.fields.of_host, *_HOST_FIELDS))
+    not_switched = [
+        f"{field} ({baseline.shown(field)} to {side.shown(field)})"
+        for field in fields
+        if differences.fact_differs(field, [baseline, side])
+    ]
+    target = _closest_settings(start, other, testbed, not_switched)
+    backwards = start is side
+    named = list(
+        _differing_settings(start.settings, target, start.settings if backwards else target)
+    )
+    return ExplainPlan(
+        baseline=baseline.name,
+        side=side.name,
+        changes=changes,
+        start=start.settings,
+        target=target,
+        backwards=backwards,
+        settings=named,
+        not_switched=not_switched,
+    )
+
+
+def _is_installed(measured: SideResults, testbed: Testbed) -> bool:
+    """Whether this machine now runs the system on which a side was measured."""
+    assert measured.settings
+    try:
+        testbed.kernels.supply(measured.settings)
+        now = testbed.system(measured.settings)
+    except TwinbenchError:
+        if measured.fixed:
+            return False
+        raise
+    boots = measured.boots.values()
+    return not any(comparable.changed_field(measured.settings, b.fingerprint, now) for b in boots)
+
+
+def _closest_settings(
+    start: SideResults, other: SideResults, testbed: Testbed, not_switched: list[str]
+) -> Side:
+    """Returns the settings that bring the installed side as close as possible to the other one.
+
+    Each difference that cannot be switched is appended to `not_switched`.
+    """
+    here, there = start.settings, other.settings
+    assert here and there
+    backend = testbed.backend(here.backend)
+    if here.backend != there.backend or here.vm_current != there.vm_current:
+        not_switched.append("the backend or --vm current, and with it the kernel and VM settings")
+        return msgspec.structs.replace(here, env=there.env, work=there.work, command=there.command)
+    loose = {key for key in here.vm | there.vm if key not in backend.enforces}
+    settings = {key: value for key, value in there.vm.items() if key not in loose}
+    settings |= {key: value for key, value in here.vm.items() if key in loose}
+    target = msgspec.structs.replace(there, vm=settings)
+    if _is_installed(other, testbed):
+        return target
+    if not there.kernel and start.facts("kernel.release") != other.facts("kernel.release"):
+        target = _with_other_kernel(target, start, other, testbed, not_switched)
+    sysfs = {
+        path: other.facts(field)[-1]
+        for path, field in run_data.SYSFS_FIELDS.items()
+        if start.facts(field) and other.facts(field) and start.facts(field) != other.facts(field)
+    }
+    if "sysfs" in backend.honours:
+        target = msgspec.structs.replace(target, sysfs=sysfs | target.sysfs)
+    else:
+        not_switched += sysfs
+    may_boot = "kernel_args" in backend.honours and not here.vm_current
+    return _with_system_arguments(target, start, other, may_boot, not_switched)
+
+
+def _with_other_kernel(
+    target: Side, start: SideResults, other: SideResults, testbed: Testbed, not_switched: list[str]
+) -> Side:
+    """Returns the target with the kernel of the other side's release, if that can be had."""
+    versions, why = other.facts(other.fields.version), ""
+    backend = testbed.backend(target.backend)
+    if versions and isinstance(backend, Upgradable) and not target.vm_current:
+        try:
+            name = backend.version_kernel.format(versions[0])
+            return msgspec.structs.replace(target, **testbed.kernels.pin(name, Path(), ""))
+        except TwinbenchError as error:
+            why = f": {error.message}. {error.hint}"
+    not_switched.append(f"the kernel {other.shown('kernel.release')}{why}")
+    return target
+
+
+def _with_system_arguments(
+    target: Side, start: SideResults, other: SideResults, may_boot: bool, not_switched: list[str]
+) -> Side:
+    """Returns the target with the kernel arguments that the other side's system added itself.
+
+    Such an argument can be overridden by a later one, but never removed. So only one of the form
+    `name=value` can be switched.
+    """
+    assert start.settings
+    typed = {argument_name(word) for word in (*start.settings.kernel_args, *target.kernel_args)}
+    added = []
+    for item in differences.between([start, other]):
+        field = run_data.argument_field(item.name)
+        is_covered = item.name in typed or field in ("cpu.count", *run_data.SYSFS_FIELDS.values())
+        if item.kind != "argument" or item.effective or is_covered:
+            continue
+        wanted = item.values[1]
+        if (
+            may_boot
+            and len(wanted) == 1
+            and "=" in wanted[0]
+            and sides.is_kernel_argument(wanted[0])
+        ):
+            added.append(wanted[0])
+        else:
+            not_switched.append(f"the system's own kernel argument {item.name}")
+    return msgspec.structs.replace(target, kernel_args=(*target.kernel_args, *added))
+
+
+def _differing_settings(start: Side, target: Side, shown: Side) -> Iterator[Setting]:
+    """Yields the settings in which `start` and `target` differ, with the kernel first.
+
+    Each is named by its value in `shown`, which is the side that is not the baseline.
+    """
+    hashes = [{role: f.sha256 for role, f in s.boot_files().items()} for s in (start, target)]
+    if hashes[0] != hashes[1]:
+        yield Setting("kernel", "kernel")
+    tables = [differences.arguments(side.kernel_args) for side in (start, target, shown)]
+    for key in tables[1] | tables[0]:
+        if tables[0].get(key) != tables[1].get(key):
+            words = tables[2].get(key) or ("without", *(tables[0].get(key) or tables[1][key]))
+            yield Setting(" ".join(words), "kernel_args", key)
+    if len({side.work.content if side.work else None for side in (start, target)}) > 1:
+        yield Setting(f"work={shown.work.name if shown.work else '(default)'}", "work")
+    if start.command != target.command:
+        yield Setting("the command", "command")
+    for kind in ("sysfs", "sysctl", "vm", "env"):
+        one, other, named = (getattr(side, kind) for side in (start, target, shown))
+        for key in other | one:
+            if one.get(key) != other.get(key):
+                label = key if kind == "sysfs" else f"{kind}.{key}"
+                value = vm.show(named[key]) if key in named else "(default)"
+                yield Setting(f"{label}={value}", kind, key)

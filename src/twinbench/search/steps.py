@@ -1,6 +1,8 @@
-"""The steps of a search. In each, a few sides take turns until the search has seen enough.
+"""Measuring one step of a search: a few sides take turns until the search can decide.
 
-A search always starts from its beginning, and finds in the saved run what it has measured already.
+A search stores no position. It always starts from its beginning, and each step first uses the
+rounds that the run already holds. So the same code resumes a search, and rebuilds the report of a
+finished one without booting anything.
 """
 
 from collections import Counter
@@ -21,20 +23,24 @@ from twinbench.stats import bisection, estimates
 from twinbench.stats.bisection import Round
 from twinbench.stats.estimates import Estimate
 
-USUAL_BUDGET = Budget(max_rounds=1000)  # its rounds are those of one step
-STEP_SECONDS = 600.0  # for one benchmark in one step, unless the run has a time of its own
+# The default limits of a search. Its rounds are those of one step, and their limit is so high that
+# time normally ends a step first.
+USUAL_BUDGET = Budget(max_rounds=1000)
+# The time for one benchmark in one step, unless the user gave `--time`. More time can follow
+# smaller changes, but makes a noisy row slower to give up. Chosen by judgement.
+_STEP_SECONDS = 600.0
 
 
 class InterimAnalysis(NamedTuple):
-    """A row's rounds in one step so far."""
+    """The rounds that one row has in a step so far, for the search to decide on."""
 
     row: str
-    rounds: Sequence[Round]
-    share: float  # of the error rate
-    is_paired: bool
+    rounds: Sequence[Round]  # only those in which every side has a value
+    share: float  # the share of the error rate that this analysis may spend
+    is_paired: bool  # whether the run's method analyses samples in pairs
     resolution: float = 0.0  # of the clock behind its values, as a share of them
     failed_on: int | None = None  # the index of a side on which its samples keep failing
-    # Where any sample failed: the same rounds, and those that failed wholly, with None for each.
+    # Empty unless a sample failed. Then it has all rounds, with None for each failed sample.
     with_failures: Sequence[Sequence[Sequence[float | None]]] = ()
 
     @property
@@ -46,7 +52,10 @@ class InterimAnalysis(NamedTuple):
         return self.failed_on is None and not self.has_zero
 
     def change(self, start: int = 0, end: int = 1) -> Estimate:
-        """From one of the step's sides to another, whatever their failed samples were."""
+        """Returns the log ratio between two of the step's sides, which are given by index.
+
+        If samples failed, the interval is widened to hold whatever values they could have had.
+        """
         found = self._change(self.rounds, start, end)
         if not self.with_failures:
             return found
@@ -68,7 +77,11 @@ class InterimAnalysis(NamedTuple):
 
 
 def longer_budget(limits: Limits, run: Run) -> Budget:
-    """A search may be given more rounds or time. Its earlier decisions rest on the rest."""
+    """Returns the budget of a resumed search, which may have a new `--max-rounds` or `--time`.
+
+    A change of `--rounds` or `--threshold` is refused, because the earlier decisions depend on
+    them.
+    """
     saved = run.plan.budget
     lifetime.refuse_any(
         run.plan.id,
@@ -79,17 +92,23 @@ def longer_budget(limits: Limits, run: Run) -> Budget:
 
 
 class SearchStep:
+    """One step of a search, which measures the sides of its cost model."""
+
     def __init__(
         self, sampler: Sampler, costs: CostModel, steps_left: int, before: Callable[[Batch], None]
     ) -> None:
-        """`steps_left` is about how many are left, with this one. They share the time."""
+        """`steps_left` estimates the steps to come, including this one. They share the time.
+
+        `before` is called before each batch is measured, so the caller can record the step in the
+        run.
+        """
         self._sampler, self._costs, self._run = sampler, costs, costs.run
-        self._steps_left, self._before = steps_left, before
+        self._steps_left, self._before_batch = steps_left, before
 
     def interim_analyses(self, open_rows: list[str]) -> Iterator[InterimAnalysis]:
         """Yields each row as its rounds grow, until the caller removes it from `open_rows`.
 
-        A row that fails, has a zero, or can get no more rounds, is not yielded again.
+        A row that fails, has a zero, or can get no more rounds is not yielded again.
         """
         seen = dict.fromkeys(open_rows, self._run.plan.budget.rounds - 1)
         self._sampler.progress.begin_step(self._steps_left)
@@ -97,7 +116,7 @@ class SearchStep:
             if not (rows := [row for row in open_rows if row in seen]):
                 return
             self._sample(rows, count)
-            for analysis in (self._look(row, count, share) for row in rows):
+            for analysis in (self._analyse(row, count, share) for row in rows):
                 if not analysis.is_usable or len(analysis.rounds) > seen[analysis.row]:
                     seen[analysis.row] = len(analysis.rounds)
                     yield analysis
@@ -105,18 +124,19 @@ class SearchStep:
                     del seen[analysis.row]
 
     def _sample(self, rows: Sequence[str], count: int) -> None:
-        run, costs, allowance = self._run, self._costs, STEP_SECONDS
+        """Measures until each row has `count` rounds, keeps failing, or has used up its time."""
+        run, costs, allowance = self._run, self._costs, _STEP_SECONDS
         if run.plan.budget.seconds:
             seconds = seconds_left(run) + seconds_spent(costs.boots())
             benchmarks = {item.name for row, item in run.suite.by_row().items() if row in rows}
             allowance = seconds / self._steps_left / max(len(benchmarks), 1)
 
         def is_wanted(row: str) -> bool:
-            analysis, item = self._look(row, count, 0), run.suite.by_row().get(row)
+            analysis, item = self._analyse(row, count, 0), run.suite.by_row().get(row)
             if item is None or analysis.failed_on is not None or len(analysis.rounds) >= count:
                 return False
-            is_young = len(analysis.rounds) < run.plan.budget.rounds
-            return is_young or costs.spent(item) < allowance
+            lacks_first_rounds = len(analysis.rounds) < run.plan.budget.rounds
+            return lacks_first_rounds or costs.spent(item) < allowance
 
         earlier = len(run.samples)
 
@@ -124,34 +144,36 @@ class SearchStep:
             """Stops the search at a full disk, which says nothing about the sides."""
             if any(sample.error.startswith(DISK_FULL) for sample in run.samples[earlier:]):
                 raise TwinbenchError(f"{DISK_FULL}, so samples fail", steps.FREE_SPACE)
-            self._before(batch)
+            self._before_batch(batch)
 
         self._sampler.sample(costs, lambda: list(filter(is_wanted, rows)), before)
 
-    def _look(self, row: str, count: int, share: float) -> InterimAnalysis:
-        """The first `count` rounds in which the row worked on every side."""
+    def _analyse(self, row: str, count: int, share: float) -> InterimAnalysis:
+        """Returns the analysis of the first `count` rounds in which every side has a value."""
         rounds: list[Round] = []
         failures: Counter[int] = Counter()
-        every: list[list[list[float | None]]] = []
-        is_paired, step = self._run.plan.method.pairs_samples, 0.0
-        for cells in self._costs.rounds(row):
+        with_failures: list[list[list[float | None]]] = []
+        is_paired, resolution = self._run.plan.method.pairs_samples, 0.0
+        for sides_samples in self._costs.rounds(row):
             if len(rounds) == count:
                 break
-            if any(s.error.startswith(DISK_FULL) for cell in cells for s in cell.samples):
+            if any(s.error.startswith(DISK_FULL) for own in sides_samples for s in own.samples):
                 continue  # a resumed search takes another round in its place
-            values = [cell.values for cell in cells]
-            every.append([[sample.value for sample in cell.samples] for cell in cells])
+            values = [own.values for own in sides_samples]
+            with_failures.append(
+                [[sample.value for sample in own.samples] for own in sides_samples]
+            )
             if all(values):
                 rounds.append(values)
-                samples = (sample for cell in cells for sample in cell.samples)
-                step = max(
-                    step, *((s.resolution or 0) / s.value if s.value else 0 for s in samples)
+                samples = (sample for own in sides_samples for sample in own.samples)
+                resolution = max(
+                    resolution, *((s.resolution or 0) / s.value if s.value else 0 for s in samples)
                 )
                 continue
             failures[side := values.index([])] += 1
             if failures[side] >= max(MIN_ROUNDS, len(rounds)):
-                return InterimAnalysis(row, rounds, share, is_paired, step, side)
-        has_failures = any(None in side for one in every for side in one)
+                return InterimAnalysis(row, rounds, share, is_paired, resolution, side)
+        has_failures = any(None in side for one in with_failures for side in one)
         return InterimAnalysis(
-            row, rounds, share, is_paired, step, None, every if has_failures else ()
+            row, rounds, share, is_paired, resolution, None, with_failures if has_failures else ()
         )
