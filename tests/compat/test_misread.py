@@ -34,10 +34,10 @@ def test_a_stored_value_must_follow_from_its_log(logged, pattern, unit, stored, 
 
 
 @pytest.mark.parametrize("version", ["0.1.0", __version__, "99.0"])
-@pytest.mark.parametrize(("step", "rows"), [(None, ["perf/pipe"]), (0.0, []), (0.1, [])])
-def test_what_a_sample_stores_tells_its_rules_of_reading(version, step, rows):
+@pytest.mark.parametrize(("resolution", "rows"), [(None, ["perf/pipe"]), (0.0, []), (0.1, [])])
+def test_what_a_sample_stores_tells_its_rules_of_reading(version, resolution, rows):
     run = runs.make({"old": [12.3]}, unit="IOPS")
     run.update_plan(twinbench=version)
-    run.samples = [msgspec.structs.replace(sample, resolution=step) for sample in run.samples]
+    run.samples = [msgspec.structs.replace(sample, resolution=resolution) for sample in run.samples]
     write(run.log_path(1), "== perf/pipe: run, exit status 0, 1.00 s\n12.3k\n")
     assert [wrong.row for wrong in misread.in_run(run)] == rows

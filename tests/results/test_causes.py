@@ -24,9 +24,9 @@ def measure(cli, memory):
         amounts = {"old": OLD, "new": OLD | new}
 
         def usage(side, benchmark):
-            own, luck = amounts[side.name], noise.gauss(1, 0.01)
+            own, jitter = amounts[side.name], noise.gauss(1, 0.01)
             seconds = own.get("seconds", own["user"] + own["system"] + own.get("waiting", 0))
-            times = (luck * one for one in (seconds, own["user"], own["system"]))
+            times = (jitter * one for one in (seconds, own["user"], own["system"]))
             return Usage(*times, own["faults"], own.get("major", 0), 5, noise.randrange(9), 10**7)
 
         memory.usage = staticmethod(usage)
@@ -193,8 +193,8 @@ def test_a_row_that_takes_over_a_tenth_is_left_out_until_it_is_asked_for(cli, me
         costs = {"seconds": 100.0, "seconds_by_benchmark": {"short": 1.0, "long": 99.0}}
         run.save_boot(msgspec.structs.replace(boot, **costs))
     run.update_plan(options=msgspec.structs.replace(run.plan.options, profile=""))
-    said = cli("bench", "--resume", run.folder).err
-    assert re.search(r"no profile of long on 1: it did not fit.*--profile", said)
+    text = cli("bench", "--resume", run.folder).err
+    assert re.search(r"no profile of long on 1: it did not fit.*--profile", text)
     cli("bench", "--resume", run.folder, "--profile")
     assert [[item.name for item in job.benchmarks] for job in memory.jobs[-2:]] == [
         ["short"],

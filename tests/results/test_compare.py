@@ -193,7 +193,7 @@ def test_warns_only_when_there_is_cause(cli, facts, side, expected):
     assert expected in warning
 
 
-def test_a_restart_of_the_host_makes_a_second_sitting(cli):
+def test_a_restart_of_the_host_makes_a_second_session(cli):
     first = runs.make({"a": OLD})
     runs.make({"b": NEW})
     assert "Sides 'a', 'b' were measured in only one session" in cli("compare", "--verbose").words

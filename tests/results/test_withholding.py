@@ -105,23 +105,23 @@ def test_an_edit_of_an_earlier_benchmark_is_a_difference(cli, memory, then, flag
     cli(*BENCH, "--label", "after", *flags)
     found = row(cli, "--only", "use")
     assert (found["verdict"], found["unsure_because"]) == ("unsure" if reason else "slower", reason)
-    said = cli("compare", "--only", "use", "--fail-on", "slower", status=2 if reason else 3).words
-    assert ("an edit of the benchmark" in said) == bool(reason)
-    assert ("same settings" in said) != bool(reason)
+    text = cli("compare", "--only", "use", "--fail-on", "slower", status=2 if reason else 3).words
+    assert ("an edit of the benchmark" in text) == bool(reason)
+    assert ("same settings" in text) != bool(reason)
 
 
 @pytest.mark.needs("namespaces")
 def test_an_edit_of_one_that_leaves_no_files_is_none(cli, tiny):
     for label, first in (("before", 1), ("after", 2)):
         experiment.suite(first={"run": f"echo {first}.00"}, second={"run": "echo 5.00"})
-        said = cli(*BENCH, "--label", label, "--no-profile").words
+        text = cli(*BENCH, "--label", label, "--no-profile").words
     assert row(cli, "--only", "second")["verdict"] == "same"
-    assert "Left out first of" in said
+    assert "Left out first of" in text
 
 
 def test_the_brief_text_names_every_change_in_the_machine(cli):
     runs.make({"old": STEADY}, facts={"*": {"host.power_plan": "Balanced", "wsl.version": "2"}})
     runs.make({"new": scaled(2)}, facts={"*": {"host.power_plan": "Best", "wsl.version": "3"}})
-    said = cli("compare").words
-    assert "this differed too: host.power_plan" in said
-    assert "drift could not be taken out" in said
+    text = cli("compare").words
+    assert "this differed too: host.power_plan" in text
+    assert "drift could not be taken out" in text

@@ -117,9 +117,9 @@ def test_each_row_has_its_own_side_and_rows_share_the_steps_that_they_can(cli, m
 
 def test_of_two_changes_it_names_the_first_and_mentions_the_other(cli, memory):
     truth(memory, a=lambda n: step_at(3, 1.1)(n) * step_at(12)(n))
-    said = cli(*BISECT).words
-    assert re.search(r"a changed at v3\..* v2 to v3 .* 1.10x slower", said)
-    assert re.search(r"v7 to v15 [^x]* 2.00x slower", said)
+    text = cli(*BISECT).words
+    assert re.search(r"a changed at v3\..* v2 to v3 .* 1.10x slower", text)
+    assert re.search(r"v7 to v15 [^x]* 2.00x slower", text)
 
 
 @pytest.mark.parametrize("each", [1.004, 1.02, 1.1])
@@ -177,8 +177,8 @@ def test_a_zero_or_a_failure_at_an_end_is_said_and_spares_the_other_rows(cli, me
 
 def test_a_zero_between_the_ends_leaves_the_range_and_says_why(cli, memory):
     truth(memory, a=lambda n: 0.0 if n == 7 else step_at(11)(n))
-    said = cli(*BISECT).words
-    assert "somewhere between v0 and v15" in said and "is zero, which has no ratio" in said
+    text = cli(*BISECT).words
+    assert "somewhere between v0 and v15" in text and "is zero, which has no ratio" in text
 
 
 def test_a_row_goes_round_a_side_on_which_it_fails(cli, memory):
@@ -208,8 +208,8 @@ def test_a_stretch_of_broken_sides_is_left_in_doubling_steps(cli, memory):
     report = cli(*JSON).json()
     assert pairs(report) == {"a": ("v2", "v3")}
     assert list(report["skipped"]) == ["v15", "v14", "v16", "v13", "v17", "v11", "v19"]
-    said = cli("bisect", "--resume", runs.saved()[0].folder).words
-    assert "Skipped v11, v13, v14, v15, v16, v17, v19: it does not boot: the kernel" in said
+    text = cli("bisect", "--resume", runs.saved()[0].folder).words
+    assert "Skipped v11, v13, v14, v15, v16, v17, v19: it does not boot: the kernel" in text
 
 
 def test_a_change_among_broken_sides_is_narrowed_to_exactly_those(cli, memory):
@@ -237,8 +237,8 @@ def test_a_brief_report_names_every_skipped_side_but_gives_three_reasons(cli, me
     plan = json.loads((folder / "bisect.json").read_bytes())
     plan["skipped"] = {f"v{n}": f"fault {n}" for n in range(1, 6)}
     write(folder / "bisect.json", json.dumps(plan))
-    said = cli("bisect", "--resume", folder).words
-    assert "Skipped v3: fault 3 Skipped for other reasons: v4, v5." in said
+    text = cli("bisect", "--resume", folder).words
+    assert "Skipped v3: fault 3 Skipped for other reasons: v4, v5." in text
     assert "Skipped v5: fault 5" in cli("bisect", "--resume", folder, "--verbose").words
 
 
@@ -321,7 +321,7 @@ def test_other_commands_cope_with_its_run(cli, memory):
         assert f"bisect --resume {folder}" in cli.refuses(command, "--run", folder)
     assert "bisect --resume" in cli.refuses("explain", "--resume", folder)
     cli("bundle", "--run", folder, "--output", "b")
-    assert "a changed at v11" in cli("bisect", "--resume", "b").words
+    assert pairs(cli("bisect", "--resume", "b", "--format=json").json()) == {"a": ("v10", "v11")}
     for command in ("compare", "bench"):
         assert "bisect --resume b" in cli.refuses(command, "--bundle", "b")
     assert "would replace" in cli.refuses(*BISECT, "--output", folder / "bisect.json")

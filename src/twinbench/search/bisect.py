@@ -61,9 +61,7 @@ _InterimAnalyses = Callable[[tuple[int, ...], list[str], int], Iterator[InterimA
 _PROBE = Benchmark(name="trial", run="echo 1", read="number", samples=1)
 _DOES_NOT_BUILD = "it does not build"
 
-Found = tuple[
-    Run, BisectPlan, dict[str, RowFinding]
-]  # the run, its plan, and the finding of each row
+Found = tuple[Run, BisectPlan, dict[str, RowFinding]]  # the last has each row's finding
 
 
 class _RowsSkippedError(Exception):
