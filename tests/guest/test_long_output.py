@@ -11,7 +11,7 @@ from twinbench.model.suite import Benchmark
 
 def read(pattern, chunks, unit="ops/s"):
     item = Benchmark(name="a", run="", read="number", unit=unit, pattern=pattern)
-    return readings.in_full(item, "the end\n", "", 1, lambda: iter(chunks))[0].value
+    return readings.read_metrics(item, "the end\n", "", 1, lambda: iter(chunks))[0].value
 
 
 @pytest.mark.parametrize("line_end", ["\n", ", "])

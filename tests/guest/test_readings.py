@@ -94,7 +94,7 @@ def test_times_are_judged_one_by_one():
 )
 def test_a_reading_knows_its_line_and_what_its_last_digit_is_worth(how, unit, line, step):
     benchmark = Benchmark(name="b", run="", read=how, unit=unit)
-    [found] = readings.in_full(benchmark, f"start\n  \x1b[1m{line}\n", "", 8.0)
+    [found] = readings.read_metrics(benchmark, f"start\n  \x1b[1m{line}\n", "", 8.0)
     assert (found.resolution, found.line) == (pytest.approx(step), line)
 
 
@@ -109,7 +109,7 @@ def test_a_reading_knows_its_line_and_what_its_last_digit_is_worth(how, unit, li
     ],
 )
 def test_a_time_knows_its_clock(times, value, step):
-    [found] = readings.in_full(Benchmark(name="b", run=""), "", times, 8.0)
+    [found] = readings.read_metrics(Benchmark(name="b", run=""), "", times, 8.0)
     assert found == (value, pytest.approx(step), "")
 
 

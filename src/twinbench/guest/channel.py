@@ -1,4 +1,7 @@
-"""A running guest, seen as lines of output with time limits and bounded memory."""
+"""The host's connection to a running guest: a process whose output is read line by line.
+
+A guest may hang or print without end, so every wait has a time limit and every buffer a size.
+"""
 
 import contextlib
 import math
@@ -14,14 +17,20 @@ from twinbench.core.errors import TwinbenchError
 from twinbench.core.parallel import Background
 from twinbench.model import masking
 
+# How much of the guest's other output is kept for an error message. Chosen by judgement.
 _TAIL = 16 * limits.KIB
 
-# Turns a dead or silent guest's stray output and its standard error into a cause and a remedy.
+# Returns the cause of a lost guest and a remedy. It gets the output that was not a record, and the
+# standard error.
 Diagnose = Callable[[bytes, bytes], tuple[str, str]]
 
 
 class Channel:
-    """The process is killed when the `with` block ends, after `grace` seconds if all went well."""
+    """Starts the process that runs a guest, and reads the records that it prints.
+
+    The process is killed when the `with` block ends. If the block raised nothing, the process first
+    gets `grace` seconds to exit by itself.
+    """
 
     def __init__(
         self,
@@ -36,7 +45,8 @@ class Channel:
         self.started_at = time.monotonic()
         # Ctrl-C must reach only us: a guest that died of it would look like a failed benchmark.
         self._process = process.start(command, env, cwd, hears_ctrl_c=False)
-        self.cut_off_at = math.inf  # on the monotonic clock
+        # From this time on the monotonic clock, `record` raises OutOfTimeError.
+        self.cut_off_at = math.inf
         self._diagnose = diagnose
         self._grace = grace
         self._lines: queue.Queue[tuple[bytes, float]] = queue.Queue(64)
@@ -78,7 +88,10 @@ class Channel:
                 self._errors = (self._errors + chunk)[-_TAIL:]
 
     def record(self, mark: bytes, seconds: float) -> tuple[list[str], float]:
-        """The next whole line that starts with `mark`, as words, and when it arrived."""
+        """Waits for the next record. Returns its words after `mark`, and the time when it arrived.
+
+        Raises GuestLostError if the guest ends, or sends no record for this many seconds.
+        """
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             if time.monotonic() > self.cut_off_at:
@@ -92,7 +105,9 @@ class Channel:
                 raise self._lost("the guest stopped before its script had ended")
             if line.startswith(mark) and line.rstrip().endswith(b" ."):
                 return line.decode("ascii", "replace").split()[1:-1], arrived
-            if line != b"\n" or self._stray.endswith(b"\r\0"):  # wsl.exe's own text is UTF-16
+            # Blank lines are dropped, since the runner prints one before each record. But wsl.exe
+            # writes its messages in UTF-16, where this byte is half of a line ending.
+            if line != b"\n" or self._stray.endswith(b"\r\0"):
                 self._stray = (self._stray + line)[-_TAIL:]
         raise self._lost(f"the guest said nothing for {seconds:g} s")
 
@@ -106,4 +121,4 @@ class GuestLostError(TwinbenchError):
 
 
 class OutOfTimeError(Exception):
-    """The run's own time is over. The guest is not at fault."""
+    """The run has reached its time limit. The guest is not at fault."""

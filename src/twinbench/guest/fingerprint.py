@@ -1,4 +1,8 @@
-"""What a boot was, from the files that the runner read; and whether it is what was asked for."""
+"""Builds a boot's fingerprint from the files that the guest read, and checks it against the side.
+
+The fingerprint describes the system that really ran: its kernel, processors, memory and tools. It
+must be checked because WSL and the kernel both ignore a bad setting, and boot without it.
+"""
 
 import contextlib
 import os
@@ -19,80 +23,37 @@ from twinbench.model.run_data import (
 )
 from twinbench.model.sides import Side, argument_name, sysctl_path
 
-# --------------------------------------------------------------------------------------------------
-# Whether a `sysctl.*` or module argument took effect. The kernel ignores a bad one, and boots.
-
-
-_VARIABLE = "TWINBENCH_UNCHECKED_ARGS"
+# The environment variable in which a user lists the kernel arguments that are not to be checked.
+_UNCHECKED = "TWINBENCH_UNCHECKED_ARGS"
 # These look like a module's arguments, but have no file under /sys/module.
 _NEVER_SHOWN = re.compile(
     r"(random|iommu|kasan|arm64|kvm_arm|modprobe|systemd|udev|rd)\..+"
     r"|.+\.(dyndbg|async_probe)|libata\.force"
 )
-_LEFT_TO_THE_KERNEL = ("auto", "-1")  # it then shows what it chose
+# These values let the kernel choose. Its file then shows the choice, and not the value given.
+_LEFT_TO_THE_KERNEL = ("auto", "-1")
 _SWITCH = {"y": "1", "yes": "1", "on": "1", "n": "0", "no": "0", "off": "0"}
 
 
-def mismatches(side: Side, found: Fingerprint, *, require_shown: bool) -> Iterator[str]:
-    """Without `require_shown`, a module argument passes if the guest does not show its value."""
-    unchecked = [argument_name(name) for name in os.environ.get(_VARIABLE, "").split(",")]
-    for name, argument in {argument_name(word): word for word in side.kernel_args}.items():
-        path = run_data.parameter_path(argument)
-        if not path or path in side.kernel_files() or name in unchecked:
-            continue
-        asked = sides.value(argument) if "=" in argument else "1"
-        shown = found.get(run_data.argument_field(argument), UNKNOWN)
-        if shown == UNKNOWN:
-            is_expected = name.startswith("sysctl.") or path in SYSFS_FIELDS or require_shown
-            if asked and is_expected and not _NEVER_SHOWN.fullmatch(name):
-                yield (
-                    f"asked for {argument}, the guest has no {path} (check the spelling, and that "
-                    f"the module is loaded; for a parameter with no file, set {_VARIABLE}={name})"
-                )
-        elif not agree(asked, shown) and not (
-            asked in _LEFT_TO_THE_KERNEL and path.startswith("/sys/")
-        ):
-            # Older WSL shows such an argument in /proc/cmdline, and then overwrites its value.
-            advice = " (set it with `sysfs`)" if path in SYSFS_FIELDS else ""
-            yield f"asked for {argument}{advice}, the guest has {shown}"
-
-
-def agree(asked: str, shown: str) -> bool:
-    """A list may be given in part, and the rest then keeps its values."""
-    wanted, actual = (re.split(r"[\s,]+", text.strip().lower()) for text in (asked, shown))
-    return len(wanted) <= len(actual) and all(
-        _spellings(one) & _spellings(other) for one, other in zip(wanted, actual, strict=False)
-    )
-
-
-def _spellings(word: str) -> set[str]:
-    """The word, and the number that the kernel would read in it."""
-    found = {word, _SWITCH.get(word, word)}
-    if match := re.fullmatch(r"(0x[0-9a-f]+|[+-]?\d+)([kmg]?)", word):
-        digits, suffix = match.groups()
-        with contextlib.suppress(ValueError):
-            number = int(digits, 8 if re.match(r"0\d", digits) else 0)
-            found.add(str(number * 1024 ** ["", "k", "m", "g"].index(suffix)))
-    return found
-
-
-# --------------------------------------------------------------------------------------------------
-# What a boot was, from the files that the runner read; and whether it is what was asked for.
-
-
-_PLAIN = {
+# The fields that are the whole text of one file, or the output of `nproc`.
+_FILE_OF_FIELD = {
     "kernel.release": "/proc/sys/kernel/osrelease",
     "kernel.cmdline": "/proc/cmdline",
     "kernel.devkmsg": "/proc/sys/kernel/printk_devkmsg",
     "cpu.count": "nproc",
 }
-FILES = [path for path in _PLAIN.values() if path.startswith("/")]
-FILES += ["/proc/cpuinfo", "/proc/meminfo", *SYSFS_FIELDS]
+# The files that the guest reads for every fingerprint.
+FILES = [
+    *(path for path in _FILE_OF_FIELD.values() if path.startswith("/")),
+    "/proc/cpuinfo",
+    "/proc/meminfo",
+    *SYSFS_FIELDS,
+]
 _MITIGATIONS = "/sys/devices/system/cpu/vulnerabilities/"
 
 
 def parse(facts: str) -> Fingerprint:
-    """`facts` has lines of `FILE:LINE`."""
+    """Returns the fingerprint in the text of a `facts` record, which has lines of `FILE:LINE`."""
     lines: dict[str, list[str]] = defaultdict(list)
     for line in facts.split("\n"):
         # A sysfs path may hold colons itself, but not in its last part.
@@ -107,7 +68,7 @@ def parse(facts: str) -> Fingerprint:
         size = re.match(r"\d{1,15}", entry("/proc/meminfo", key))
         return f"{int(size[0]) // 1024} MiB" if size else ""
 
-    found = {field: " ".join(lines.get(file, ())) for field, file in _PLAIN.items()}
+    found = {field: " ".join(lines.get(file, ())) for field, file in _FILE_OF_FIELD.items()}
     found |= dict.fromkeys(SYSFS_FIELDS.values(), "")
     mounts = sorted((line.split() for line in lines.get("/proc/mounts", ())), key=lambda m: m[1:2])
     found |= {
@@ -117,10 +78,11 @@ def parse(facts: str) -> Fingerprint:
         "memory.total": mebibytes("MemTotal"),
         "memory.swap": mebibytes("SwapTotal"),
         "scratch.filesystem": "".join(mounts[-1][2:3]) if mounts else "",
-        "libc": _libc(" ".join(lines.get("libc", ()))),
+        "libc": _libc_version(" ".join(lines.get("libc", ()))),
     }
     for field, limit in cgroup_limits({file: text[0] for file, text in lines.items()}).items():
-        # The true root has no such file. So this is a namespace, with more cgroups above it.
+        # The real root cgroup has no such file. If the guest's root has one, the guest is in a
+        # cgroup namespace, and the cgroups above it may have limits that it cannot see.
         is_nested = f"/sys/fs/cgroup/{field.removeprefix('cgroup.')}" in lines
         found[field] = "hidden" if limit == "none" and is_nested else limit
     for file, content in lines.items():
@@ -136,7 +98,10 @@ def parse(facts: str) -> Fingerprint:
 
 
 def cgroup_limits(files: dict[str, str]) -> Fingerprint:
-    """The limits on our cgroup and those above it, innermost first."""
+    """Returns the fields for the CPU and memory limits of a cgroup and its ancestors.
+
+    `files` has the text of their `cpu.max` and `memory.max` files by path, innermost first.
+    """
     found = {}
     for name in ("cpu.max", "memory.max"):
         stated = [text.strip() for path, text in files.items() if path.endswith(f"/{name}")]
@@ -147,13 +112,6 @@ def cgroup_limits(files: dict[str, str]) -> Fingerprint:
     return found
 
 
-def _libc(banner: str) -> str:
-    if match := re.search(r"musl.*Version (\S+)", banner):
-        return f"musl {match[1]}"
-    match = re.search(r"GNU C Library.*? version (\d+\.\d+)", banner)
-    return f"glibc {match[1]}" if match else ""
-
-
 def read_back(
     side: Side,
     found: Fingerprint,
@@ -162,7 +120,11 @@ def read_back(
     *,
     require_shown: bool = True,
 ) -> None:
-    """Refuses a boot that does not have the side's settings: WSL ignores bad ones in silence."""
+    """Raises TwinbenchError, with `hint`, unless the fingerprint shows all of the side's settings.
+
+    Of the VM's settings, only those in `enforced` are checked, since the backend does not apply the
+    others. `mismatches` explains `require_shown`.
+    """
     wrong = []
 
     def expect(setting: str, wanted: object, field: str, holds: bool) -> None:
@@ -189,12 +151,14 @@ def read_back(
     unmet = mismatches(side, found, require_shown=require_shown)
     wrong += [f"kernel_args: {line}" for line in unmet]
     for path, value in side.sysfs.items():
-        holds = _plain(found.get(sysfs_field(path), UNKNOWN)) == _plain(value)
+        holds = _y_n_as_digit(found.get(sysfs_field(path), UNKNOWN)) == _y_n_as_digit(value)
         expect(path, value, sysfs_field(path), holds)
     for name, value in side.sysctl.items():
         path = sysctl_path(name)
-        field = next((key for key, file in _PLAIN.items() if file == path), sysfs_field(path))
-        expect(f"sysctl {name}", value, field, agree(value, found.get(field, UNKNOWN)))
+        field = next(
+            (key for key, file in _FILE_OF_FIELD.items() if file == path), sysfs_field(path)
+        )
+        expect(f"sysctl {name}", value, field, _values_agree(value, found.get(field, UNKNOWN)))
     if wrong:
         listed = "".join(f"\n    {line}" for line in wrong)
         raise TwinbenchError(
@@ -202,16 +166,78 @@ def read_back(
         )
 
 
+def mismatches(side: Side, found: Fingerprint, *, require_shown: bool) -> Iterator[str]:
+    """Yields a message for each `sysctl.*` or module argument of the kernel that had no effect.
+
+    It compares the argument with the parameter's file under /proc/sys or /sys/module. A module
+    argument with no such file is reported only if `require_shown` is set.
+    """
+    unchecked = [argument_name(name) for name in os.environ.get(_UNCHECKED, "").split(",")]
+    for name, argument in {argument_name(word): word for word in side.kernel_args}.items():
+        path = run_data.parameter_path(argument)
+        if not path or path in side.kernel_files() or name in unchecked:
+            continue
+        asked = sides.value(argument) if "=" in argument else "1"
+        shown = found.get(run_data.argument_field(argument), UNKNOWN)
+        if shown == UNKNOWN:
+            is_expected = name.startswith("sysctl.") or path in SYSFS_FIELDS or require_shown
+            if asked and is_expected and not _NEVER_SHOWN.fullmatch(name):
+                yield (
+                    f"asked for {argument}, the guest has no {path} (check the spelling, and that "
+                    f"the module is loaded; for a parameter with no file, set {_UNCHECKED}={name})"
+                )
+        elif not _values_agree(asked, shown) and not (
+            asked in _LEFT_TO_THE_KERNEL and path.startswith("/sys/")
+        ):
+            # Older WSL shows such an argument in /proc/cmdline, and then overwrites its value.
+            advice = " (set it with `sysfs`)" if path in SYSFS_FIELDS else ""
+            yield f"asked for {argument}{advice}, the guest has {shown}"
+
+
 def is_release(running: str, wanted: str) -> bool:
+    """Returns whether a kernel's release is the wanted one, with or without a suffix after `-`."""
     return running == wanted or running.startswith(f"{wanted}-")
 
 
+def _libc_version(banner: str) -> str:
+    if match := re.search(r"musl.*Version (\S+)", banner):
+        return f"musl {match[1]}"
+    match = re.search(r"GNU C Library.*? version (\d+\.\d+)", banner)
+    return f"glibc {match[1]}" if match else ""
+
+
+def _values_agree(asked: str, shown: str) -> bool:
+    """Returns whether the kernel shows the value that was asked for, in any spelling.
+
+    Only the start of a list needs to be given, since the kernel then keeps the other values.
+    """
+    wanted, actual = (re.split(r"[\s,]+", text.strip().lower()) for text in (asked, shown))
+    return len(wanted) <= len(actual) and all(
+        _spellings(one) & _spellings(other) for one, other in zip(wanted, actual, strict=False)
+    )
+
+
+def _spellings(word: str) -> set[str]:
+    """Returns the word, and the number that the kernel reads it as: `4k` is 4096, and `on` is 1."""
+    found = {word, _SWITCH.get(word, word)}
+    if match := re.fullmatch(r"(0x[0-9a-f]+|[+-]?\d+)([kmg]?)", word):
+        digits, suffix = match.groups()
+        with contextlib.suppress(ValueError):
+            number = int(digits, 8 if re.match(r"0\d", digits) else 0)
+            found.add(str(number * 1024 ** ["", "k", "m", "g"].index(suffix)))
+    return found
+
+
 def _is_about(shown: str, wanted: int) -> bool:
-    """The kernel keeps some memory for itself before it counts the total."""
+    """Returns whether the size that the guest shows fits the size that was asked for.
+
+    The kernel reserves some memory before it counts the total, so the guest may show 10% and 128
+    MiB less. A wider margin could hide an ignored setting. It was chosen by judgement.
+    """
     if shown == UNKNOWN:
         return False
     return wanted * 0.9 - 128 * limits.MIB <= values.size(shown) <= wanted * 1.01
 
 
-def _plain(value: str) -> str:
+def _y_n_as_digit(value: str) -> str:
     return {"Y": "1", "N": "0"}.get(value.upper(), value)

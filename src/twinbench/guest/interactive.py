@@ -1,4 +1,4 @@
-"""The script behind `shell`: it prepares what a boot would, and then leaves the user to it."""
+"""The guest's script for the `shell` command, which lets a user look around in the image."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -10,14 +10,18 @@ from twinbench.model.suite import Benchmark
 
 
 def for_shell(side: Side, benchmarks: Sequence[Benchmark] = ()) -> str:
-    """A shell in the state in which the last of the benchmarks takes its first sample."""
+    """Returns a script that sets up the guest as a boot would, and starts an interactive shell.
+
+    If there are benchmarks, all but the last run once. The last one is built and prepared, so that
+    the user finds the state in which its first sample would start.
+    """
     prompt = "PS1='twinbench:$PWD # ' TERM=\"${TERM:-vt100}\""
     copies = WorkCopies([side], [SCRATCH], benchmarks, {})
     calls = [f"set_up {SCRATCH}", *copies.unpack("$BB cat $T/log >&2")]
     if not benchmarks:
-        return script.assembled([side], [*calls, f"as_side_0 {prompt} /bin/sh +m"])
-    needs = script.needs_of(benchmarks)
-    calls += [*script.supplies(needs), "trap : INT"]
+        return script.assemble([side], [*calls, f"as_side_0 {prompt} /bin/sh +m"])
+    needs = script.needed_programs(benchmarks)
+    calls += [*script.write_sources(needs), "trap : INT"]
     for tool in map(shlex.quote, needs):
         calls.append(
             f"command -v {tool} >/dev/null || compile {tool} || echo {tool} is missing >&2"
@@ -28,17 +32,20 @@ def for_shell(side: Side, benchmarks: Sequence[Benchmark] = ()) -> str:
     calls += _on_terminal(item, ("build", "prepare", "ready", "before"))
     calls.append(shlex.join(["write", f"{RUNNER}/run", item.run]))
     calls.append(shlex.join(["echo", f"Run {item.name} with: sh -e {RUNNER}/run"]) + " >&2")
-    calls += [f"(sized 0 {prompt} /bin/sh +m)", *_on_terminal(item, ("cleanup",))]
-    return script.assembled([side], calls)
+    calls += [f"(as_benchmark 0 {prompt} /bin/sh +m)", *_on_terminal(item, ("cleanup",))]
+    return script.assemble([side], calls)
 
 
 def _on_terminal(item: Benchmark, steps: Sequence[str]) -> Iterator[str]:
-    """Runs steps on the terminal. A failure is what the user has come to look at, so all go on."""
-    yield script.sized(item)
+    """Yields the lines that run these steps with their output on the terminal.
+
+    A failed step does not stop the later ones, because the user may have come to debug it.
+    """
+    yield script.as_benchmark(item)
     for step in steps:
         if text := getattr(item, step):
             if step == "ready":
                 text = f"until /bin/sh -ec {shlex.quote(text)}; do busybox sleep 0.2; done"
             failed = shlex.quote(f"The {step} step of {item.name} exited with status")
             yield shlex.join(["write", f"{RUNNER}/{step}", text])
-            yield f"(sized 0 /bin/sh -e {RUNNER}/{step}) </dev/null || echo {failed} $? >&2"
+            yield f"(as_benchmark 0 /bin/sh -e {RUNNER}/{step}) </dev/null || echo {failed} $? >&2"

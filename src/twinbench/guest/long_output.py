@@ -12,22 +12,27 @@ from collections.abc import Iterable, Iterator
 from twinbench.core import limits
 from twinbench.core.errors import BadValueError
 
+# A larger window needs more memory and more time for each search. The overlap lets a match on the
+# edge of one window be whole in the next. Both sizes were chosen by judgement.
 _WINDOW = 16 * limits.KIB
-_OVERLAP = 2 * limits.KIB  # so that a match on the edge of one window is whole in the next
+_OVERLAP = 2 * limits.KIB
 _LINE_BREAK = re.compile(r"[\r\n]")
-# In a line that is longer than a window, one may start at a word: no number goes on across that.
+# If the overlap has no line break, a window starts at a word, which cannot be inside a number.
 _WORD_START = re.compile(r"[\s,;](?=[A-Za-z\"{\[(])")
 
 
 def without_cut_line(end: str) -> str:
-    """The end of a stream, from its first whole line. The cut may have divided a number."""
+    """Returns the end of a stream without its first line, since the cut may have split a number."""
     if match := _LINE_BREAK.search(end.rstrip()):
         return end[match.end() :]
     return "(the last line is too long to show)\n"
 
 
 def checked_whole(chunks: Iterable[bytes], end: bytes) -> Iterator[bytes]:
-    """Passes on the copy of an output, and raises unless it has the `end` that the record has."""
+    """Yields the chunks of an attached output, and then raises BadValueError if it is incomplete.
+
+    A complete one is below the size limit, and ends with `end`, the bytes in the step's record.
+    """
     size, latest = 0, b""
     for chunk in chunks:
         size, latest = size + len(chunk), (latest + chunk)[-len(end) :]
@@ -40,7 +45,7 @@ def checked_whole(chunks: Iterable[bytes], end: bytes) -> Iterator[bytes]:
 
 
 def windows(chunks: Iterable[bytes]) -> Iterator[str]:
-    """Overlapping pieces of a text. None of them starts within a number."""
+    """Yields the text in overlapping pieces, none of which starts inside a number."""
     text = ""
     for piece in codecs.iterdecode(chunks, "utf-8", "replace"):
         for start in range(0, len(piece), _WINDOW):
@@ -55,7 +60,7 @@ def windows(chunks: Iterable[bytes]) -> Iterator[str]:
 
 
 def last_first(texts: Iterable[str]) -> Iterator[str]:
-    """The same texts in reverse order. They wait on the disk."""
+    """Yields the texts in reverse order. A temporary file holds them, to save memory."""
     with tempfile.TemporaryFile() as file:
         sizes = [file.write(text.encode()) for text in texts]
         end = file.tell()
@@ -65,7 +70,7 @@ def last_first(texts: Iterable[str]) -> Iterator[str]:
 
 
 def lines_with(chunks: Iterable[bytes], words: tuple[bytes, ...], limit: int) -> str:
-    """The lines that hold one of the words. Raises if they come to over `limit` bytes."""
+    """Returns the lines that contain any of the words. Raises BadValueError above `limit` bytes."""
     kept, rest = bytearray(), b""
     for chunk in chunks:
         whole, _, rest = (rest[-limits.MIB :] + chunk).rpartition(b"\n")

@@ -1,8 +1,9 @@
-"""Noticing failures that a script's exit status hides: inside a pipeline, or of a missing program.
+"""Detects failures that a script's exit status hides: inside a pipeline, or of a missing program.
 
-The shell reports only the last command of a pipeline. Debian's dash has no `pipefail`, and ash's
-fails `yes | head`. So each earlier command gets an exit trap, which writes down a bad status. The
-rest of the script, and every line's number, stay as they are.
+The shell reports only the status of a pipeline's last command. `pipefail` does not help: Debian's
+dash lacks it, and in ash it fails harmless lines such as `yes | head`. So `watched` gives each
+earlier command an exit trap, which writes a bad status to a file, and `failure` reads that file.
+The rest of the script stays as it is, and so do its line numbers.
 
 A trap costs a process, so a sample never has one. Traps are only in the untimed steps, and in the
 trial run that comes before a side's first boot (see measure/trials.py).
@@ -18,10 +19,12 @@ from twinbench.model.shell import ShellCommand
 
 _SIGPIPE = 141
 _NOT_RUN = (126, 127)
-_STOPPED = (129, 130, 137, 143)  # by a signal, as a background job is when it has done its work
-# Statuses that are an answer, such as "no line matches" or "the time is up".
-_ANSWERS = dict.fromkeys(("grep", "egrep", "fgrep", "zgrep", "rg", "diff", "cmp"), (1,))
-_ANSWERS_OF_TIMEOUT = (124, *_STOPPED)
+# Deaths by SIGHUP, SIGINT, SIGKILL and SIGTERM. A script normally ends a background job so.
+_STOPPED = (129, 130, 137, 143)
+# Statuses that are a result and not a failure, such as "no line matches" or "the time is up".
+_NORMAL_STATUSES = dict.fromkeys(("grep", "egrep", "fgrep", "zgrep", "rg", "diff", "cmp"), (1,))
+_NORMAL_FOR_TIMEOUT = (124, *_STOPPED)
+# Programs that only run the program that is named after them.
 _PREFIXES = ("busybox", "command", "env", "time")
 _BROKEN_PIPE = re.compile(r"(?i)broken ?pipe|signal 13|EPIPE|SIGPIPE")
 # A shell's message starts with the shell's name, or has a line number.
@@ -30,8 +33,9 @@ _NOT_FOUND = re.compile(
     r"(\S+): (?:command )?not found$"
 )
 
-# A trap runs this file with a bad status, the command's number, and the file to write to. It tries
-# the pipe, to learn whether the next command is still reading.
+# The script that a trap runs, with three arguments: the bad status, the command's number, and the
+# file to write to. It writes to the pipe, to learn whether the next command is still reading. If
+# that has "closed" the pipe, the status may come only from the broken pipe.
 REPORTER = f"""trap '' PIPE
 if echo 2>/dev/null || [ "$1" = {_NOT_RUN[0]} ] || [ "$1" = {_NOT_RUN[1]} ]; then
     echo "$1 $2 read" >>"$3"
@@ -40,41 +44,19 @@ else
 fi"""
 
 
-class _Outline(NamedTuple):
+class _ParsedScript(NamedTuple):
     commands: list[ShellCommand]
     lenient: set[int]  # the indexes of the commands under `set +e`
     problem: str
 
 
-@functools.lru_cache(maxsize=256)
-def _outline(script: str) -> _Outline:
-    commands, _, _, problem = shell.scan(script)
-    # What a function does is tested too, if a call of that function is.
-    called: set[str] = set()
-    while more := {c.words[0] for c in commands if c.is_tested and c.words} - called:
-        called |= more
-        for command in commands:
-            command.is_tested |= command.function in called
-    lenient, is_lenient = set(), False
-    for index, command in enumerate(commands):
-        if match := re.match(r"set (?:\S+ )*?([-+])(?:o errexit|\w*e)", " ".join(command.words)):
-            is_lenient = match[1] == "+"
-        if is_lenient:
-            lenient.add(index)
-    return _Outline(commands, lenient, problem)
-
-
-def _fine_statuses(command: ShellCommand) -> tuple[int, ...]:
-    names = (word.rpartition("/")[2] for word in command.words)
-    program = next((name for name in names if name not in _PREFIXES), "")
-    answers = _ANSWERS_OF_TIMEOUT if program == "timeout" else _ANSWERS.get(program, ())
-    return (0, _SIGPIPE, *answers, *(_STOPPED if command.is_background else ()))
-
-
 def watched(script: str, reporter: str, failures: str, file_number: int = 0) -> str:
-    """The script with its traps. They run `reporter`, the path of REPORTER, which writes to the
-    file `failures`. `file_number` is 0 for a step's own text, and counts script files from 1."""
-    commands, lenient, _ = _outline(script)
+    """Returns the script with a trap around each command whose failure a pipeline would hide.
+
+    `reporter` is the guest's path of REPORTER, and `failures` is the file that it writes to.
+    `file_number` is 0 for a step's own text, and counts the benchmark's script files from 1.
+    """
+    commands, lenient, _ = _parse(script)
     insertions = []
     for index, command in enumerate(commands):
         if not command.is_piped or command.is_tested:
@@ -82,7 +64,7 @@ def watched(script: str, reporter: str, failures: str, file_number: int = 0) -> 
         if index in lenient:
             cases = f"{'|'.join(map(str, _NOT_RUN))})"
         else:
-            cases = f"{'|'.join(map(str, _fine_statuses(command)))}) ;; *)"
+            cases = f"{'|'.join(map(str, _accepted_statuses(command)))}) ;; *)"
         arguments = f"$? {file_number}.{index} {failures}"
         trap = f"trap 'set -- {arguments}; case $1 in {cases} . {reporter} ;; esac' EXIT"
         # A loop often ends on a false test, which is no failure. `sh -e` stops it at a real one.
@@ -94,26 +76,10 @@ def watched(script: str, reporter: str, failures: str, file_number: int = 0) -> 
     return script
 
 
-def has_pipelines(script: str) -> bool:
-    """Whether it has any that a trap would watch."""
-    return any(command.is_piped and not command.is_tested for command in _outline(script).commands)
-
-
-def stops_at_failures(file_text: str) -> bool:
-    """Whether a script file asks its shell for `-e`. One that does not ignores all failures, so
-    those in its pipelines are not held against it either."""
-    return bool(re.search(r"(?m)\A#!.*sh -\w*e|^set (?:\S+ )*?-(?:o errexit|\w*e)", file_text))
-
-
-def unwatched_reason(script: str) -> str:
-    """Why this script's pipelines cannot be watched, or "" if they can or it has none."""
-    return _outline(script).problem if "|" in script else ""
-
-
 def failure(script: str, files: Mapping[str, str], reported: str, errors: str) -> str:
-    """The cause that the traps `reported`, or "".
+    """Returns a message for the first real failure that the traps `reported`, or "" for none.
 
-    `files` are the script files that had traps too, by name and in the order of their numbers.
+    `files` has the text of the benchmark's script files by name, in the order of their numbers.
     `errors` is the script's standard error.
     """
     sources = [("", script), *files.items()]
@@ -122,7 +88,7 @@ def failure(script: str, files: Mapping[str, str], reported: str, errors: str) -
         if pipe == "closed" and _BROKEN_PIPE.search(errors):
             continue  # some programs catch SIGPIPE, and then exit with a status of their own
         name, source = sources[int(file_number)]
-        command = _outline(source).commands[int(index)]
+        command = _parse(source).commands[int(index)]
         text = " ".join(masking.hidden(source[command.start : command.end]).split())
         shown = text if len(text) <= 60 else f"{text[:57]}..."
         what = "was not found" if status == "127" else f"exited with status {status}"
@@ -131,17 +97,17 @@ def failure(script: str, files: Mapping[str, str], reported: str, errors: str) -
 
 
 def missing_program(scripts: Collection[str], printed: str, *, unless_expected: bool) -> str:
-    """A program that a shell says it did not find, and that the work depends on. Empty if none.
+    """Returns a needed program that a shell reports as not found in `printed`, or "" for none.
 
-    A script expects a program to be missing where it tests the result, as in `zstd -V || ...`.
-    With `unless_expected`, every other program counts. Without it, only those count that
-    `scripts` name; a makefile that asks `git` for a version stamp then does no harm.
+    A program is not needed if the scripts always test its result, as in `zstd -V || ...`. A program
+    that `scripts` do not name at all counts only with `unless_expected`. Without that, a makefile
+    may try `git` for a version stamp and do no harm.
     """
     for name in _NOT_FOUND.findall(printed) if "not found" in printed else ():
         word = re.compile(rf"(?<![\w./-]){re.escape(name)}(?![\w./-])")
         are_expected = []
         for script in scripts:
-            commands, lenient, _ = _outline(script)
+            commands, lenient, _ = _parse(script)
             for index, command in enumerate(commands):
                 text = script[command.start : command.end]
                 if word.search(text) and not command.keyword:
@@ -150,3 +116,47 @@ def missing_program(scripts: Collection[str], printed: str, *, unless_expected: 
         if not all(are_expected) or (unless_expected and not are_expected):
             return str(name)
     return ""
+
+
+def has_pipelines(script: str) -> bool:
+    """Returns whether `watched` would add a trap to this script."""
+    return any(command.is_piped and not command.is_tested for command in _parse(script).commands)
+
+
+def stops_at_failures(file_text: str) -> bool:
+    """Returns whether a script file turns on the shell's `-e`.
+
+    A file that does not has chosen to ignore failures, so its pipelines get no traps.
+    """
+    return bool(re.search(r"(?m)\A#!.*sh -\w*e|^set (?:\S+ )*?-(?:o errexit|\w*e)", file_text))
+
+
+def unwatched_reason(script: str) -> str:
+    """Returns why this script's pipelines cannot get traps, or "" if they can or it has none."""
+    return _parse(script).problem if "|" in script else ""
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(script: str) -> _ParsedScript:
+    commands, _, _, problem = shell.scan(script)
+    # If the script tests a call of a function, it expects that the commands inside may fail too.
+    called: set[str] = set()
+    while more := {c.words[0] for c in commands if c.is_tested and c.words} - called:
+        called |= more
+        for command in commands:
+            command.is_tested |= command.function in called
+    lenient, is_lenient = set(), False
+    for index, command in enumerate(commands):
+        if match := re.match(r"set (?:\S+ )*?([-+])(?:o errexit|\w*e)", " ".join(command.words)):
+            is_lenient = match[1] == "+"
+        if is_lenient:
+            lenient.add(index)
+    return _ParsedScript(commands, lenient, problem)
+
+
+def _accepted_statuses(command: ShellCommand) -> tuple[int, ...]:
+    """Returns the exit statuses that are no failure for this command in a pipeline."""
+    names = (word.rpartition("/")[2] for word in command.words)
+    program = next((name for name in names if name not in _PREFIXES), "")
+    normal = _NORMAL_FOR_TIMEOUT if program == "timeout" else _NORMAL_STATUSES.get(program, ())
+    return (0, _SIGPIPE, *normal, *(_STOPPED if command.is_background else ()))

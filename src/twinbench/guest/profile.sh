@@ -1,6 +1,7 @@
-# Runs the script $tb_script $tb_repeats times under perf, $tb_hertz samples a second. It leaves the
-# folded stacks in $tb_attachment, after a line that says whether they include the kernel's.
-# perf resolves the symbols here, while the programs and the kernel that ran are still at hand.
+# Runs the script $tb_script $tb_repeats times under perf, at $tb_hertz samples a second. It writes
+# the gzip file $tb_attachment: a line with "kernel" or "user", which says whether perf could sample
+# the kernel, and then the folded stacks. perf resolves the symbols here in the guest, because the
+# host has neither the programs nor the kernel that ran.
 
 case $0 in */warmup) exec /bin/sh -e -c "$tb_script" ;; esac # a warm-up is not profiled
 
@@ -15,7 +16,9 @@ record() {
         ' sh "$tb_began" "$tb_repeats" "$tb_script" >&2
 }
 
-# perf prints a sample as its program's name, a line for each frame from the innermost, and a gap.
+# An awk program that folds stacks: it prints each distinct stack on one line, with its count. perf
+# prints a sample as the name of its program, a line for each frame from the innermost, and a blank
+# line.
 FOLD='
 function end_sample() {
     if (program == "") return
@@ -52,8 +55,9 @@ function end_sample() {
     if (is_kernel && name ~ /^(do_syscall_64|entry_SYSCALL|el0_svc)/) is_system_call = 1
     stack = ";" name (is_kernel ? "_[k]" : "") stack
 }
-# The kernel leaves a system call with interrupts off. A sample that falls due then is taken at the
-# first instruction back in the program, which would get the blame.
+# Interrupts are off while the kernel returns from a system call. A sample that is due then is taken
+# at the first instruction back in the program. Such samples get a frame of their own, so that they
+# do not count as time spent in that instruction.
 END {
     end_sample()
     for (key in samples) {

@@ -1,16 +1,24 @@
-# The second half of the guest runner: taking samples. Thousands of short ones may be taken, so a
-# step starts no process that it can do without.
+# The second half of the guest's runner: it takes the samples. set_up.sh is the first half, and
+# records.py lists the records that both send to the host. Start at take_samples.
 #
-# The host defines these. Each replaces the shell that calls it.
-#   as_side_N COMMAND...   runs a command in the view and folder of side N, with only its variables
-#   sized SIDE COMMAND...  does the same, and adds the benchmark's sizes
-# And this one:
-#   use_command_of SIDE    calls use_command with what that side measures
+# A step is one run of one of a benchmark's scripts: prepare, ready, before, warmup, run or cleanup.
+# Its text is in $T/STEP, where $T is the runner's own folder. A boot may take thousands of short
+# samples, so a step uses the shell's built-in commands wherever it can avoid a process.
+#
+# Times come from /proc/uptime, which has two decimals. The shell has only integers, so ${t%.*} is
+# the seconds and 1${t#*.} is the hundredths plus 100. The 1 keeps 08 from being read as octal.
+#
+# script.py generates three more functions. The first two replace the shell that calls them.
+#   as_side_N COMMAND...          runs a command in side N's view and folder, with its variables
+#   as_benchmark SIDE COMMAND...  does the same, and adds the benchmark's sizes and secrets
+#   use_command_of SIDE           calls use_command with the script that this side measures
 
-# Each entry is a task's number and a side. A task may begin many times in one boot.
+# Lists of TASK:SIDE: the sides that take no more samples of a task, and those that have had their
+# warm-up. They last for the whole boot, because a task may begin many times.
 stopped=' ' warmed=' '
-rested=-100
+last_pause=-100
 
+# Sets $processes to the IDs of all processes, with a space on both sides of each.
 list_processes() {
     processes=' '
     for process in /proc/[0-9]*; do
@@ -18,7 +26,8 @@ list_processes() {
     done
 }
 
-# Whether a process is, or descends from, the watchdog or one that `prepare` left running.
+# is_helper PID: succeeds if the process is in $helpers, or descends from one that is. The helpers
+# are the watchdog and what `prepare` left running. They live until the task ends.
 is_helper() {
     while [ "$1" -gt 1 ]; do
         case $helpers in *" $1 "*) return 0 ;; esac
@@ -29,8 +38,9 @@ is_helper() {
     return 1
 }
 
-# sweep PID...: kills every process but those in $spared, the helpers and these PIDs.
-sweep() {
+# kill_others PID...: kills every process except those in $spared, the helpers and these PIDs. It
+# makes up to ten passes, because a process may start a child just before it is killed.
+kill_others() {
     for _ in 1 2 3 4 5 6 7 8 9 10; do
         known="$spared $* " spared=' ' killed=
         for process in /proc/[0-9]*; do
@@ -51,8 +61,9 @@ sweep() {
     done 2>/dev/null
 }
 
-# Sets $left to the processes that the user's steps started, and that still run. A process of the
-# system, such as one of WSL's, has no TMPDIR. One that is just starting has no variables at all.
+# Sets $left to the /proc folders of the processes that the user's steps started, and that still
+# run. They are recognised by TMPDIR, which every step gets and the system's processes, such as
+# WSL's, lack. A process that is just starting shows no variables at all, so it counts too.
 find_left_running() {
     left=
     for process in /proc/[0-9]*; do
@@ -60,15 +71,20 @@ find_left_running() {
         [ -e $process/exe ] && ! is_helper ${process#/proc/} || continue
         case $($BB tr '\0' ' ' <$process/environ) in '' | *TMPDIR=*) ;; *) continue ;; esac
         case " $($BB tr '\0' ' ' <$process/cmdline)" in
-        ' timeout '* | */timeout\ * | *'busybox timeout '*) ;; # its watcher outlives the command
+        # busybox's `timeout` leaves a process of its own behind for a moment. That is not the
+        # user's.
+        ' timeout '* | */timeout\ * | *'busybox timeout '*) ;;
         *) left="$left $process" ;;
         esac
     done 2>/dev/null
 }
 
-# Writes to $T/left the names of the programs that a timed step did not wait for. A helper may take
-# a moment to follow its parent, so they get as long as the step took, up to a fifth of a second.
-# A server that the script has told to stop gets a whole second.
+# Writes to $T/left the names of the programs that a timed step did not wait for. The host fails
+# such a sample, because part of its work was not timed.
+#
+# A child may need a moment to exit after its parent. So this waits as long as the step took, up to
+# 0.2 s, or for 1 s if the script uses `kill`. Longer waits would miss more background work, and
+# shorter ones would fail good samples. Both limits were chosen by judgement.
 note_left_running() {
     tries=$(((${ended%.*} - ${began%.*}) * 100 + 1${ended#*.} - 1${began#*.}))
     [ $tries -le 20 ] || tries=20
@@ -80,7 +96,9 @@ note_left_running() {
     done 2>/dev/null
 }
 
-# Kills a step that outlasts its time limit. It wakes only when that can first have happened.
+# Runs in the background, and kills a step that takes more than $limit seconds. $T/running holds the
+# step's start time and the arguments for `kill`. Before the kill, it lists the processes in
+# $T/late. It sleeps until a step can first be late, so that it rarely wakes during a sample.
 watchdog() {
     trap '' TERM HUP
     pause=$limit
@@ -95,15 +113,16 @@ watchdog() {
             pause=$(((left + 9) / 100)).$(((left + 9) / 10 % 10))
         else
             $BB ps -o pid,ppid,stat,vsz,args >$T/log
-            # Process 2 is the parent of the kernel's own threads, where the guest can see them.
+            # Leave out the kernel's own threads: process 2 and its children, with no memory.
             $BB awk '!($1 == 2 || $2 == 2) || $4 != "0"' $T/log | $BB tail -c "$LOG_BYTES" >$T/late
             read -r _ still <$T/running && [ "$still" = "$target" ] && kill $target
         fi
     done 2>/dev/null
 }
 
-# Keeps only the end of a step's output, however much it prints. The readers open the pipes
-# themselves, so they have finished starting before the step can.
+# Starts the readers: background processes that drain a step's two streams, and keep the last
+# $LOG_BYTES of each in $T/out and $T/err. Their IDs are added to $readers. They open the pipes
+# themselves, so the step cannot begin until they have finished starting.
 start_readers() {
     [ -p $T/out.pipe ] || $BB mkfifo $T/out.pipe $T/err.pipe $T/out.rest $T/err.rest $T/out.all
     for stream in out err; do
@@ -124,7 +143,8 @@ start_readers() {
     done
 }
 
-# copy STREAM BYTES FILE...: passes a stream on, and copies it. A plain file gets only its start.
+# copy STREAM BYTES FILE...: starts a reader that passes a stream on to STREAM.rest, and also writes
+# it to the files. A regular file gets only the first BYTES.
 copy() {
     (
         trap '' XFSZ
@@ -136,9 +156,12 @@ copy() {
     readers="$readers $!"
 }
 
-# start STEP SIDE [TIMER...]: runs a step. Where gcc could make tb-step, that stands in for the
-# readers. But those of `prepare` must outlive it, for the output of a server.
-start() {
+# run_step STEP SIDE [WRAPPER...]: runs a step and waits for it. WRAPPER is a command, such as the
+# timer, that runs the step's shell. Sets $status, $outcome, $began and $ended for report_step.
+#
+# tb-step collects the output if the image's gcc could compile it. Otherwise the readers do.
+# `prepare` always has readers, because a server that it starts goes on printing after the step.
+run_step() {
     step=$1 side=$2 readers=
     shift 2
     eval "side_root=\$ROOT_$side"
@@ -148,7 +171,7 @@ start() {
     warmup) traps=$T/run.failed ;;
     esac
     case $step:$results_file in # a file from an earlier run must not pass for this one's
-    run:?* | warmup:?*) (sized "$side" $BB rm -f -- "$results_file") 2>/dev/null ;;
+    run:?* | warmup:?*) (as_benchmark "$side" $BB rm -f -- "$results_file") 2>/dev/null ;;
     esac
     [ ! -s $traps ] || : >$traps
     [ -x $SCRATCH/bin/tb-step ] && [ $step != prepare ] || start_readers
@@ -162,28 +185,31 @@ start() {
         read -r self _ </proc/self/stat
         read -r began _ </proc/uptime
         echo "$began -$signal $self" >$T/running
-        sized "$side" "$@" /bin/sh -e $T/$step
+        as_benchmark "$side" "$@" /bin/sh -e $T/$step
     ) 2>/dev/null
     status=$?
     read -r ended _ </proc/uptime
     read -r began _ <$T/running || began=$ended
     : >$T/running
-    # A failed stage of a pipeline whose reader had gone may only have met a broken pipe.
+    # The traps of pipelines.py write "read" if a command failed while the next one was still
+    # reading. If they write "closed", the cause may be only a broken pipe, and the host decides.
     outcome=passed
     [ "$status" = 0 ] || outcome=failed
     [ ! -s $traps ] || ! $BB grep -q read $traps || outcome=failed
 }
 
-# Sends its input, which is in gzip, to the host as the attachment of the step that has just ended.
+# Sends its input, which must be gzip data, to the host as the attachment of the current step.
 send() {
     echo
     $BB base64 -w 65536 | $BB sed "s/.*/$MARK piece 0 & ./"
 }
 
-# A step has at most one: its file of results, all of a long output, or what an errand has made.
+# Sends the step's attachment, if it has one. That is the first of: its file of results, the whole
+# of a long output, or the file that the step wrote to $ATTACHMENT.
 send_attachment() {
     if [ $step:$outcome = run:passed ] && [ -n "$results_file" ]; then
-        (sized "$side" $BB head -c $RESULTS_BYTES -- "$results_file") 2>/dev/null | $BB gzip | send
+        (as_benchmark "$side" $BB head -c $RESULTS_BYTES -- "$results_file") 2>/dev/null |
+            $BB gzip | send
     elif [ -e $side_root$OUTPUT ]; then
         [ $outcome = failed ] || $BB gzip -1 <$side_root$OUTPUT | send
         $BB rm $side_root$OUTPUT
@@ -193,8 +219,11 @@ send_attachment() {
     fi
 }
 
-# Without tb-step, busybox gets the kernel's counters. Some of its versions misreport peak memory.
-# It would hide a death by a signal, so a shell turns that into a status.
+# Sets $COUNTER to a wrapper that records a step's CPU time, page faults and context switches. It
+# stays empty if tb-step is there to do that, or if busybox's `time` does not work.
+#
+# Peak memory is left out, because some versions of busybox misreport it. Its `time` also hides a
+# death by a signal, so a shell in between turns that into an exit status.
 find_counter() {
     [ ! -x $SCRATCH/bin/tb-step ] || return 0
     write $T/status '"$@"; exit $?'
@@ -203,10 +232,10 @@ find_counter() {
     : >$T/usage
 }
 
-# Ends what the step left behind, and reports it.
-finish() {
+# Kills what the last step left running, and sends the step's records to the host.
+report_step() {
     case $step:$outcome:$timer in run:passed:?* | warmup:passed:?*) note_left_running ;; esac
-    sweep $readers
+    kill_others $readers
     times=, disk=, packed=
     if [ -n "$readers" ]; then
         wait $readers
@@ -238,7 +267,9 @@ finish() {
     emit step $step $side $outcome $status $began $ended $times $disk $packed
 }
 
-tell_of_delay() {
+# Runs in the background during `prepare`. After $PATIENCE seconds it sends the output so far, so
+# that the host can show the user what it is waiting for.
+report_delay() {
     $BB sleep $PATIENCE >/dev/null
     step=prepare
     $BB tail -c 2000 $T/early >$T/so-far
@@ -246,17 +277,22 @@ tell_of_delay() {
     emit_file $T/so-far delay $step
 }
 
-# What a successful `prepare` leaves running becomes a helper, and so do the readers of its output.
+# prepare SIDE: runs `prepare`, and then `ready` until that succeeds. Fails if either fails for
+# good. Otherwise every new process becomes a helper: the servers, and the readers of their output.
 prepare() {
     : >$T/early
     : >$T/waiting
-    tell_of_delay 2>/dev/null &
-    teller=$!
-    if [ -s $T/ready ]; then start prepare "$1" /bin/sh $T/serve $BB $T; else start prepare "$1"; fi
-    { kill -9 $teller && wait $teller; } 2>/dev/null
+    report_delay 2>/dev/null &
+    delay_reporter=$!
+    if [ -s $T/ready ]; then
+        run_step prepare "$1" /bin/sh $T/serve $BB $T
+    else
+        run_step prepare "$1"
+    fi
+    { kill -9 $delay_reporter && wait $delay_reporter; } 2>/dev/null
     if [ $outcome = failed ]; then
         [ ! -s $T/waiting ] || step=ready
-        finish
+        report_step
         return 1
     fi
     list_processes
@@ -268,40 +304,42 @@ prepare() {
     emit step prepare $side passed 0 $began $ended , , = = =
 }
 
-# Pauses while the host times its controls, unless the last pause was only a moment ago.
-rest() {
-    [ -n "$RESTS" ] || return 0
+# Stays idle for 0.1 s, so that the host can time its controls while no benchmark runs. It pauses at
+# most once in 0.5 s, which limits the pauses to a fifth of the boot's time.
+pause_for_controls() {
+    [ -n "$PAUSES" ] || return 0
     read -r now _ </proc/uptime
     now=$((${now%.*} * 100 + 1${now#*.} - 100))
-    [ $((now - rested)) -ge 50 ] || return 0
-    rested=$now
-    emit rest
+    [ $((now - last_pause)) -ge 50 ] || return 0
+    last_pause=$now
+    emit pause
     $BB sleep 0.1
 }
 
-# before SIDE: fails if that step does.
+# before SIDE: runs the `before` step if there is one, and fails if that does.
 before() {
     [ -s $T/before ] || return 0
-    start before "$1"
-    finish
+    run_step before "$1"
+    report_step
     [ $outcome = passed ]
 }
 
-# warm_up SIDE RUNS [TIMER...]: fails if one of the runs does.
+# warm_up SIDE RUNS [WRAPPER...]: runs the benchmark RUNS times, and fails at the first failure.
 warm_up() {
     warming=$1 runs=$2
     shift 2
     while [ $((runs -= 1)) -ge 0 ]; do
         before $warming || return
-        start warmup $warming $COUNTER "$@"
-        finish
+        run_step warmup $warming $COUNTER "$@"
+        report_step
         [ $outcome = passed ] || return
     done
 }
 
-# restore_warm_up SIDE: puts in place what the warm-up of an earlier boot left; see trial.sh.
+# restore_warm_up SIDE: unpacks the files that the warm-up left in the trial run (see trial.sh), so
+# that it need not run again. Fails if there is no such archive, or if it cannot be unpacked.
 restore_warm_up() {
-    [ -n "$warm_archive" ] && (sized "$1" /bin/sh -ec "
+    [ -n "$warm_archive" ] && (as_benchmark "$1" /bin/sh -ec "
         cd /
         $BB cpio -i -d -m -u
         while IFS= read -r name; do $BB rm -rf \"\$name\"; done <$DELETED
@@ -310,22 +348,25 @@ restore_warm_up() {
     ") <"$ARCHIVES/$warm_archive" >/dev/null 2>&1
 }
 
-# Fails if this side is to take no more samples.
-sample() {
+# take_sample SIDE: runs `before`, the idle time and `run`. Fails if the side should take no more
+# samples of this task.
+take_sample() {
     use_command_of "$1"
     before "$1" || return
     [ "$idle" = 0 ] || $BB sleep "$idle"
-    start run "$1" $COUNTER $timer
-    finish
-    [ "$status" != 137 ] # out of time or memory: the next sample would be too
+    run_step run "$1" $COUNTER $timer
+    report_step
+    # 137 is a death by SIGKILL: the sample ran out of time or memory, and the next would too.
+    [ "$status" != 137 ]
 }
 
-# script STEP TEXT
-script() {
+# write_step STEP TEXT: saves a step's script. An empty file means that there is no such step.
+write_step() {
     if [ -n "$2" ]; then write $T/$1 "$2"; else : >$T/$1; fi
 }
 
-# use_command TEXT WARM_ARCHIVE KILLS: the last is not empty if the script stops other processes.
+# use_command TEXT WARM_ARCHIVE KILLS: sets the script for the next samples. WARM_ARCHIVE is for
+# restore_warm_up. KILLS is not empty if the script may stop other processes.
 use_command() {
     write $T/run "$1"
     write $T/warmup "$1"
@@ -333,14 +374,15 @@ use_command() {
 }
 
 # benchmark NUMBER TIMEOUT IDLE TIMER WARMUP OUTPUT_BYTES RESULTS_FILE PREPARE READY BEFORE CLEANUP
+# Makes task NUMBER the current one, and tells the host. The last four arguments are scripts.
 benchmark() {
     emit begin "$1"
     task=$1 limit=$2 idle=$3 timer=$4 warmup=$5 output_bytes=$6 results_file=$7
     shift 7
-    script prepare "$1"
-    script ready "$2"
-    script before "$3"
-    script cleanup "$4"
+    write_step prepare "$1"
+    write_step ready "$2"
+    write_step before "$3"
+    write_step cleanup "$4"
 }
 
 # set_up_task SIDE: starts the watchdog, and runs `prepare`. Fails if that does.
@@ -348,46 +390,52 @@ set_up_task() {
     list_processes
     original=$processes spared=$processes
     watchdog >/dev/null &
-    dog=$! helpers=" $! "
+    watchdog_pid=$! helpers=" $! "
     [ ! -s $T/prepare ] || prepare "$1"
 }
 
 # clean_up_task SIDE: runs `cleanup`, and ends every process that the task started.
 clean_up_task() {
     if [ -s $T/cleanup ]; then
-        start cleanup "$1"
-        finish
+        run_step cleanup "$1"
+        report_step
     fi
     helpers=' ' spared=$original
-    sweep
-    wait $dog 2>/dev/null
+    kill_others
+    wait $watchdog_pid 2>/dev/null
 }
 
-# take SIDE...: one sample for each word. With `prepare` or `cleanup`, all name the same side.
-take() {
-    rest
+# take_samples SIDE...: warms up each side that needs it, and then takes one sample for each
+# argument, in order. If the benchmark has `prepare` or `cleanup`, all arguments name one side.
+take_samples() {
+    pause_for_controls
     if set_up_task "$1"; then
-        for turn; do
-            case $warmed in *" $task:$turn "*) continue ;; esac
-            warmed="$warmed$task:$turn "
-            use_command_of $turn
-            restore_warm_up $turn || warm_up $turn $warmup $timer || stopped="$stopped$task:$turn "
+        for index; do
+            case $warmed in *" $task:$index "*) continue ;; esac
+            warmed="$warmed$task:$index "
+            use_command_of $index
+            restore_warm_up $index || warm_up $index $warmup $timer ||
+                stopped="$stopped$task:$index "
         done
-        for turn; do
-            case $stopped in *" $task:$turn "*) continue ;; esac
-            [ -s $T/prepare ] || rest
-            sample "$turn" || stopped="$stopped$task:$turn "
+        for index; do
+            case $stopped in *" $task:$index "*) continue ;; esac
+            [ -s $T/prepare ] || pause_for_controls
+            take_sample "$index" || stopped="$stopped$task:$index "
         done
     fi
     clean_up_task "$1"
 }
 
-# listing PATH... [TEST...]: the names of what `find` finds, and the sizes and times of the files.
+# listing PATH... [TEST...]: prints every name that `find` finds. Files and links also get their
+# size and time of change.
 listing() {
     $BB find "$@" \( -type f -o -type l \) -exec $BB stat -c '%n %s %z' {} + -o -print 2>/dev/null
 }
 
-# Sets where a side's files are. A view's upper layer has all that was changed in its root.
+# find_places FOLDER: sets where the files are of the side that has this folder.
+#   $root     the upper layer of its view, which holds all changes to its root; empty with no view
+#   $process  the /proc folder of a process that sees the side's mounts
+#   $inside   the prefix with which the runner reaches a path as the side sees it
 find_places() {
     if [ "$1" = $SCRATCH ]; then
         root= process=/proc/self inside=
@@ -397,8 +445,10 @@ find_places() {
     fi
 }
 
-# survey FOLDER...: digests of Go's caches, and of every other file on disk or in memory.
-survey() {
+# digest_files FOLDER...: sends two digests of these sides' file listings: one of all files outside
+# Go's caches, on disk or in memory, and one of Go's caches. The host compares the digests from
+# before and after a benchmark, to learn where it leaves files.
+digest_files() {
     others=$(for folder; do
         find_places $folder
         in_memory=$($BB awk "\$3 ~ /tmpfs/ { print \"$inside\" \$2 }" $process/mounts)
@@ -409,5 +459,5 @@ survey() {
         find_places $folder
         listing $folder/go-cache $root$GO_MODULES
     done | $BB md5sum)
-    emit survey "${others%% *}" "${caches%% *}"
+    emit digests "${others%% *}" "${caches%% *}"
 }

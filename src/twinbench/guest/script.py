@@ -1,4 +1,10 @@
-"""The script for one boot. Whatever came from a file reaches the shell only inside quotes."""
+"""Writes the shell script that a guest runs in one boot. Start at `BootJob.script`.
+
+The script has three parts: variables, the functions of set_up.sh and runner.sh, and generated calls
+of those functions. Together they are called the runner. records.py reads what it prints.
+
+Text from the user or from a file must reach the script only inside quotes, through `shlex`.
+"""
 
 import functools
 import itertools
@@ -19,113 +25,37 @@ from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 from twinbench.model.work import Work
 
-# --------------------------------------------------------------------------------------------------
-# What a boot compiled and hashed, kept for later boots of an image that cannot change.
-
-
+# The fields of a fingerprint that describe the image's C library.
 LIBC_FIELDS = ("libc", "tool.libc", "tool.glibc")
 
 
-def tool_field(program: str) -> str:
-    return f"tool.{program.rpartition('/')[2]}"
-
-
-@dataclass
-class Toolbox:
-    programs: dict[str, str] = field(default_factory=dict)  # by name, in base64
-    facts: Fingerprint = field(default_factory=dict)  # the tools' hashes, and the libc
-    go_versions: dict[frozenset[tuple[str, str]], str] = field(default_factory=dict)
-
-    @staticmethod
-    def go_key(side: Side) -> frozenset[tuple[str, str]]:
-        """A side's variables may choose another Go."""
-        return frozenset(side.env.items())
-
-
-# --------------------------------------------------------------------------------------------------
-# The part of a guest's script that gives each side fresh copies of its work.
-#
-# The backend shows the archives to the guest, each under its hash, and starts the script with
-# `archives_in`. A side's working folder always has the same path. Where its benchmarks use several
-# folders of work, those that are not in use wait beside it.
-
-
-# By a side's name and a folder of work: that folder after the side's builds.
-Built = Mapping[tuple[str, Work | None], Work]
-
-
-def archives_in(folder: str) -> str:
-    return f"ARCHIVES={shlex.quote(folder)}\n"
-
-
-class WorkCopies:
-    def __init__(
-        self,
-        sides: Sequence[Side],
-        folders: Sequence[str],
-        benchmarks: Sequence[Benchmark],
-        built: Built,
-    ) -> None:
-        """`folders` are the sides' own. `benchmarks` are in the order in which they run."""
-        self._used = {
-            folder: [
-                built.get((side.name, used), used)
-                for used in [work.used(side, item) for item in benchmarks] or [side.work]
-            ]
-            for side, folder in zip(sides, folders, strict=True)
-        }
-
-    def works(self) -> list[Work]:
-        found = {one.sha256: one for used in self._used.values() for one in used if one}
-        return list(found.values())
-
-    def unpack(self, on_failure: str) -> Iterator[str]:
-        """`on_failure` is a command. It finds the cause in $T/log."""
-        for folder, used in self._used.items():
-            for one in dict.fromkeys(used):
-                target = f"{folder}/work" if one == used[0] else _waiting(folder, used, one)
-                if one != used[0]:
-                    yield f"$BB mkdir {target}"
-                if one:
-                    unpacking = f'$BB tar -x -C {target} <"$ARCHIVES/{one.sha256}"'
-                    yield f"{{ {unpacking}; }} 2>$T/log || {on_failure}"
-        if self.works():  # or else the kernel would write them to the disk during a sample
-            yield "$BB sync -f $SCRATCH 2>/dev/null || $BB sync"
-
-    def switch(self, before: int, position: int) -> Iterator[str]:
-        """What to do between the benchmarks at these positions."""
-        for folder, used in self._used.items():
-            if used[position] != used[before]:
-                yield f"$BB mv {folder}/work {_waiting(folder, used, used[before])}"
-                yield f"$BB mv {_waiting(folder, used, used[position])} {folder}/work"
-
-
-def _waiting(folder: str, used: list[Work | None], one: Work | None) -> str:
-    return f"{folder}/waiting-{used.index(one)}"
-
-
-# --------------------------------------------------------------------------------------------------
-# The script for one boot. Whatever came from a file reaches the shell only inside quotes.
-
-
+# The folder in the guest that the runner empties at the start of each boot.
 SCRATCH = "/var/twinbench"
 WORK = f"{SCRATCH}/work"  # the top of a side's copy of its work
-PATIENCE = 5  # seconds, after which the user is told that `prepare` has not ended
+# After this many seconds, the user is told that `prepare` is still running. A shorter wait would
+# also report servers that start normally. Chosen by judgement.
+PATIENCE = 5
+# The scripts of a benchmark that run in a measured boot, in order.
 STEPS = ("prepare", "ready", "before", "run", "cleanup")
 WARMUP = "warmup"  # the step that runs `run` before the samples
 EARLIER = "earlier"  # any step of a benchmark that runs only to leave its files for a later one
 KEEP = "keep"  # the step that packs what a warm-up left; see trial.sh
 ATTACHMENT = f"{SCRATCH}/.attachment"  # a gzip file that a step leaves here goes to the host
+# The runner's own files. The shell code calls this folder $T.
 RUNNER = f"{SCRATCH}/.runner"
 _OUTPUT = f"{SCRATCH}/.output"  # all of a step's standard output, where the host needs that
 _DELETED = f"{SCRATCH}/.deleted"  # in the archive of a warm-up, the files that it removed
-_PATH = f"{SCRATCH}/bin:/opt/twinbench/bin:/usr/local/go/bin:/usr/local/bin:/usr/bin:/bin"
-_PATH += ":/usr/sbin:/sbin"
-# Programs whose source is in `programs/`, and not in the image, so that any lock's image has them.
+_PATH = (
+    f"{SCRATCH}/bin:/opt/twinbench/bin:/usr/local/go/bin:/usr/local/bin:/usr/bin:/bin"
+    ":/usr/sbin:/sbin"
+)
+# The host sends these programs' sources from `programs/`, and the guest compiles them. So they also
+# work in the image of an older lock. Fingerprints hold their hashes, so their code must not change.
 _SUPPLIED = ("tb-pipe-pinned", "tb-step", "tb-files", "tb-sockets", "tb-containers")
 _HEADER = "measuring.h"
 _GO_MODULES = "/opt/twinbench/gomod"
 _CLOCKS = "timer_list adjtimex"  # those of stopwatch.sh, the better one first
+# The variables that every step starts with, unless the image or the side sets them.
 _ENVIRONMENT = {
     "PATH": _PATH,
     "HOME": f"{SCRATCH}/home",
@@ -146,55 +76,141 @@ _ENVIRONMENT = {
 }
 
 
+# A folder of work after a side's builds, by the side's name and the folder before them.
+Built = Mapping[tuple[str, Work | None], Work]
+
+
 class Task(NamedTuple):
-    """One benchmark's part in a boot."""
+    """One benchmark's place in a boot, with the order in which the sides run it."""
 
     benchmark: Benchmark
     order: list[int]  # the index of the side of each sample
-    serves: Benchmark | None = None  # if it runs unmeasured, only to leave its files for this one
+    # If set, `benchmark` is not measured. It runs only to leave the files that this one may read.
+    serves: Benchmark | None = None
 
 
 class KnownFailure(NamedTuple):
-    """What a trial run has shown to be wrong with a benchmark on one side."""
+    """A failure of a benchmark on one side, which the trial run found."""
 
     cause: str
     errors: str  # the end of that run's standard error
 
 
+@dataclass
+class Toolbox:
+    """What earlier boots of an image compiled and hashed, so that later boots can skip that work.
+
+    `RecordReader` fills it in. It is valid only while the image cannot change.
+    """
+
+    programs: dict[str, str] = field(default_factory=dict)  # by name, in base64
+    facts: Fingerprint = field(default_factory=dict)  # the tools' hashes, and the libc
+    go_versions: dict[frozenset[tuple[str, str]], str] = field(default_factory=dict)
+
+    @staticmethod
+    def go_key(side: Side) -> frozenset[tuple[str, str]]:
+        """Returns the side's key in `go_versions`: its variables, which may select another Go."""
+        return frozenset(side.env.items())
+
+
+class WorkCopies:
+    """The lines of the script that give each side a fresh copy of its work.
+
+    A side's working folder always has the same path. If its benchmarks use several folders of work,
+    all are unpacked at the start, and those not in use are parked beside it under other names.
+    """
+
+    def __init__(
+        self,
+        sides: Sequence[Side],
+        folders: Sequence[str],
+        benchmarks: Sequence[Benchmark],
+        built: Built,
+    ) -> None:
+        """`folders` has one folder for each side. `benchmarks` are in the order of their tasks."""
+        self._used = {
+            folder: [
+                built.get((side.name, used), used)
+                for used in [work.used(side, item) for item in benchmarks] or [side.work]
+            ]
+            for side, folder in zip(sides, folders, strict=True)
+        }
+
+    def works(self) -> list[Work]:
+        """Returns the archives that `unpack` needs, each once."""
+        found = {one.sha256: one for used in self._used.values() for one in used if one}
+        return list(found.values())
+
+    def unpack(self, on_failure: str) -> Iterator[str]:
+        """Yields the lines that unpack every copy.
+
+        `on_failure` is the shell command to run if that fails. It finds the cause in $T/log.
+        """
+        for folder, used in self._used.items():
+            for one in dict.fromkeys(used):
+                target = f"{folder}/work" if one == used[0] else _parked_folder(folder, used, one)
+                if one != used[0]:
+                    yield f"$BB mkdir {target}"
+                if one:
+                    unpacking = f'$BB tar -x -C {target} <"$ARCHIVES/{one.sha256}"'
+                    yield f"{{ {unpacking}; }} 2>$T/log || {on_failure}"
+        # Flush the new files now, or the kernel would write them to the disk during a sample.
+        if self.works():
+            yield "$BB sync -f $SCRATCH 2>/dev/null || $BB sync"
+
+    def switch(self, before: int, position: int) -> Iterator[str]:
+        """Yields the lines that swap folders when task `position` follows task `before`."""
+        for folder, used in self._used.items():
+            if used[position] != used[before]:
+                yield f"$BB mv {folder}/work {_parked_folder(folder, used, used[before])}"
+                yield f"$BB mv {_parked_folder(folder, used, used[position])} {folder}/work"
+
+
 @dataclass(frozen=True)
 class BootJob:
-    """What one boot does."""
+    """Everything that one boot does: which benchmarks it runs, on which sides, in which order."""
 
     side: Side
     benchmarks: Sequence[Benchmark]
-    watched: Collection[str]  # settings' files to record, beside those that every fingerprint has
-    mark: str = field(default_factory=lambda: f"@{files.unique_name()}")  # starts each record
+    # The files under /sys and /proc/sys to add to the fingerprint, beside the usual ones.
+    watched: Collection[str]
+    # A random word that starts each record, to tell records from anything else that a guest prints.
+    mark: str = field(default_factory=lambda: f"@{files.unique_name()}")
     # Further sides that share this boot. They differ from `side` only in their name, `env`,
     # `work` and `command`.
     partners: Sequence[Side] = ()
-    lone_view: bool = False  # a side with no partners gets a view too; see views.sh
-    # By a benchmark's name: its turns, each an order of the indexes into `sides`. Such a
-    # benchmark takes one sample for each index, in place of its own number of samples.
+    # Whether a side with no partners is isolated in a view too (see views.sh).
+    lone_view: bool = False
+    # The turns of each benchmark, by its name. A turn lists indexes into `sides`, and each index is
+    # one sample. A benchmark that is not listed takes its own number of samples, on `side`.
     turns: Mapping[str, Sequence[Sequence[int]]] = field(default_factory=dict)
-    # By a benchmark's name: those to run before it, unmeasured, for the files that they leave.
+    # By a benchmark's name: the benchmarks to run unmeasured before it, since it may read their
+    # files.
     earlier: Mapping[str, Sequence[Benchmark]] = field(default_factory=dict)
-    repeats_earlier_once: bool = False  # and not once for each of their samples
-    surveyed: Collection[str] = ()  # the benchmarks for which to find out where they leave files
-    # The benchmarks' names in the order in which they run, each with its number of turns there.
-    # Without this, each benchmark takes all of its turns before the next one begins.
+    # Whether each of those runs only once on a side, instead of once for each of its samples.
+    repeats_earlier_once: bool = False
+    # The names of the benchmarks to check for files that they leave; see `RecordReader.leftovers`.
+    surveyed: Collection[str] = ()
+    # Interleaves the benchmarks. Each entry is a benchmark's name and how many of its turns to run
+    # next. If this is empty, each benchmark runs all of its turns before the next one begins.
     stretches: Sequence[tuple[str, int]] = ()
-    has_rests: bool = False  # in which the host times its controls
+    # Whether the guest pauses between samples, so that the host can time its controls.
+    has_rests: bool = False
     built: Built = field(default_factory=dict)
+    # Whether each sample reports a hash of its whole standard output.
     digests_output: bool = False
-    times_in_hundredths: bool = False  # in an image without gcc
-    # Only samples run the user's text untouched. See errands.py and trial.sh for the others.
+    # Whether an image without gcc is timed by busybox's `time` alone, as in older baselines.
+    times_in_hundredths: bool = False
+    # Only in a boot for samples does `run` have no traps in its pipelines (see pipelines.py).
+    # unmeasured.py and trial.sh describe the other two purposes.
     purpose: Literal["samples", "unmeasured", "trial"] = "samples"
-    keeps_warm_up_from: float = 0  # in a trial: the seconds from which one is worth keeping
-    # By the names of a side and a benchmark: the archive that stands for its warm-up, and the
-    # failure that stands for its samples.
+    # In a trial run, a warm-up of at least this many seconds has its files archived.
+    keeps_warm_up_from: float = 0
+    # Both are results of the trial run, by the names of a side and a benchmark. An archive is
+    # unpacked in place of the warm-up. A known failure is reported without running the command.
     warm_ups: Mapping[tuple[str, str], Work] = field(default_factory=dict)
     known_failures: Mapping[tuple[str, str], KnownFailure] = field(default_factory=dict)
-    # The shell scripts that a benchmark names, by their paths in the side's copy of the work.
+    # Returns the text of each shell script that a benchmark names, by its path in the side's work.
     script_files: Callable[[Side, Benchmark], Mapping[str, str]] = lambda side, item: {}
     toolbox: Toolbox | None = None  # a backend sets it if nothing can change its image
     access: Access = field(default_factory=Access)  # a backend sets it, for what `uses` names
@@ -208,13 +224,13 @@ class BootJob:
         return self.lone_view or bool(self.partners)
 
     def _folders(self) -> list[str]:
-        """As the runner sees them. Each side sees its own at SCRATCH."""
+        """Returns each side's folder as the runner sees it. A side sees its own at SCRATCH."""
         if not self.has_views:
             return [SCRATCH]
         return [f"{SCRATCH}/{index:02}" for index in range(len(self.sides))]
 
     def order(self, benchmark: Benchmark) -> list[int]:
-        """The index of the side of each sample, in the order in which they are taken."""
+        """Returns the index of the side of each sample, in the order in which they are taken."""
         turns = self.turns.get(benchmark.name)
         if turns is None:
             return [0] * benchmark.samples
@@ -222,6 +238,7 @@ class BootJob:
         return order if benchmark.can_alternate else sorted(order, key=order.index)
 
     def tasks(self) -> list[Task]:
+        """Returns the boot's tasks. Records refer to a task by its index in this list."""
         found = []
         for item in self.benchmarks:
             for earlier in self.earlier.get(item.name, ()):
@@ -232,7 +249,7 @@ class BootJob:
         return found
 
     def sequence(self) -> Iterator[tuple[int, list[int]]]:
-        """Each time that a task runs: its number, and the index of the side of each sample."""
+        """Yields a task's number and its samples' sides, for each time that a task begins."""
         tasks = self.tasks()
         if not self.stretches:
             yield from ((number, task.order) for number, task in enumerate(tasks))
@@ -247,6 +264,7 @@ class BootJob:
                     yield number, task.order[start : done[name]]
 
     def uses(self) -> set[str]:
+        """Returns what the backend must provide for the benchmarks, such as a shared folder."""
         return {task.benchmark.uses for task in self.tasks()} - {""}
 
     def work_copies(self) -> WorkCopies:
@@ -254,18 +272,20 @@ class BootJob:
         return WorkCopies(self.sides, self._folders(), benchmarks, self.built)
 
     def archives(self) -> list[Work]:
-        """Those that the backend must show to the guest."""
+        """Returns the archives that the backend must make readable in the guest."""
         every = [*self.work_copies().works(), *self.warm_ups.values()]
         return list({one.sha256: one for one in every}.values())
 
     def hashed_tools(self) -> list[str]:
+        """Returns the programs whose hashes go into the fingerprint, if the image has them."""
         timer = ["tb-timer"] if any(item.is_timed for item in self.benchmarks) else []
-        needs = needs_of([task.benchmark for task in self.tasks()])
+        needs = needed_programs([task.benchmark for task in self.tasks()])
         return sorted({"perf", "go", "gcc", *timer, *needs})
 
     def script(self) -> bytes:
+        """Returns the whole script. It holds the values of secrets, so it must not be logged."""
         calls = ["clock hello", *self._set_up()]
-        survey = shlex.join(["survey", *self._folders()])
+        digests = shlex.join(["digest_files", *self._folders()])
         tasks, copies, sequence = self.tasks(), self.work_copies(), list(self.sequence())
         for number, task in enumerate(tasks):
             calls += [f"begin_{number}() {{", *self._begin(number, task), "}"]
@@ -273,35 +293,36 @@ class BootJob:
         for at, (number, order) in enumerate(sequence):
             item = tasks[number].benchmark
             is_trial = self.purpose == "trial" and not tasks[number].serves
-            takes = list(self._trial(item)) if is_trial else _takes(item, order)
-            takes = with_access(item, number, len(self.sides), takes)
+            lines = list(self._trial(item)) if is_trial else _sampling_calls(item, order)
+            lines = with_access(item, number, len(self.sides), lines)
             if item.name in self.surveyed:
                 is_first, is_last = number not in numbers[:at], number not in numbers[at + 1 :]
-                takes = [survey] * is_first + takes + [survey] * is_last
+                lines = [digests] * is_first + lines + [digests] * is_last
             calls += [
                 *copies.switch(numbers[at - 1] if at else 0, number),
                 f"begin_{number}",
-                *takes,
+                *lines,
             ]
-        calls += ["rest", "clock end"]
-        body = assembled(self.sides, calls, self.mark, bool(self.toolbox), self.has_views)
-        # The shell reads all of a compound command before it runs any, so a cut one never runs.
+        calls += ["pause_for_controls", "clock end"]
+        body = assemble(self.sides, calls, self.mark, bool(self.toolbox), self.has_views)
+        # The shell reads up to the closing brace before it runs anything. So if the script arrives
+        # cut short, no part of it runs.
         return f"{{\n{body}\nexit 0\n}} </dev/null\n".encode()
 
     def _begin(self, number: int, task: Task) -> Iterator[str]:
-        """The lines that tell the runner what a task runs."""
+        """Yields the lines that make this task the runner's current one."""
         item = task.benchmark
-        yield sized(item, self.access.variables(item, number, self.mark))
+        yield as_benchmark(item, self.access.variables(item, number, self.mark))
         is_sampled = not task.serves and self.purpose != "trial"
         timer = '"$TIMER"' if is_sampled and item.is_timed else "''"
         idle = round(item.idle, 3) if is_sampled else 0
         warmup, saved = (0, 0) if task.serves else (item.warmup, self._output_bytes(item))
         texts = (
             "" if task.serves else item.results_file,
-            _watched(item.prepare, "prepare"),
+            _with_traps(item.prepare, "prepare"),
             item.ready,
-            _watched(item.before, "before"),
-            _watched(item.cleanup, "cleanup"),
+            _with_traps(item.before, "before"),
+            _with_traps(item.cleanup, "cleanup"),
         )
         numbers = f"{number} {item.timeout} {idle:g} {timer} {warmup} {saved}"
         yield f"benchmark {numbers} {shlex.join(texts)}"
@@ -313,37 +334,39 @@ class BootJob:
         yield "esac; }"
 
     def _command(self, item: Benchmark, side: Side) -> str:
-        """The arguments of the runner's `use_command`."""
+        """Returns the arguments of the runner's `use_command`, as quoted words."""
         text, key = item.on(side).run, (side.name, item.name)
         kills = any("kill" in one for one in (text, *self.script_files(side, item).values()))
         if key in self.known_failures:
             text = "exit 1"
         elif self.purpose != "samples":
-            text = _watched(text, "run")
+            text = _with_traps(text, "run")
         archive = self.warm_ups[key].sha256 if key in self.warm_ups else ""
         return shlex.join([text, archive, "yes" if kills else ""])
 
     def _output_bytes(self, item: Benchmark) -> int:
-        """How much of a long standard output the guest must attach, beside its end."""
+        """Returns how many bytes of a long output the guest attaches, in addition to its end."""
         if item.results_file:
             return 0
-        if self.purpose == "trial" and item.is_timed:  # enough to see if a harness is at work
+        # This is enough to recognise the output of a benchmark harness.
+        if self.purpose == "trial" and item.is_timed:
             return limits.SAMPLES_BYTES
         has_pattern = self.purpose == "samples" and (item.pattern or item.reported)
         return limits.GUEST_OUTPUT_BYTES if has_pattern or item.harness_rows else 0
 
     def _trial(self, item: Benchmark) -> Iterator[str]:
-        """The lines of a trial run. Its copy of the work gets traps in its script files too."""
+        """Yields the lines of a trial run. They first add traps to the script files in its work."""
         has_pipelines = pipelines.has_pipelines(item.on(self.side).run)
         for number, (path, text) in enumerate(self.script_files(self.side, item).items(), 1):
             if pipelines.has_pipelines(text) and pipelines.stops_at_failures(text):
                 has_pipelines = True
                 target = f"{self._folders()[0]}/work/{path}"
-                yield shlex.join(["write", target, _watched(text, "run", number)])
+                yield shlex.join(["write", target, _with_traps(text, "run", number)])
         hundredths = "" if item.uses else str(round(100 * self.keeps_warm_up_from))
-        yield shlex.join(["try_out", self._folders()[0], hundredths, "yes" * has_pipelines])
+        yield shlex.join(["trial_run", self._folders()[0], hundredths, "yes" * has_pipelines])
 
     def _set_up(self) -> Iterator[str]:
+        """Yields the calls that prepare the guest and send its fingerprint."""
         known, tools = self.toolbox or Toolbox(), self.hashed_tools()
         yield shlex.join(["set_up", *self._folders()])
         yield "find_dash"
@@ -354,8 +377,8 @@ class BootJob:
         if restored := [name for name in (*tools, "tb-step") if name in known.programs]:
             yield from (shlex.join(["restore", name, known.programs[name]]) for name in restored)
             yield "$BB chmod 755 $SCRATCH/bin/*"
-        needs = needs_of([task.benchmark for task in self.tasks()])
-        yield from supplies([name for name in (*needs, "tb-step") if name not in restored])
+        needs = needed_programs([task.benchmark for task in self.tasks()])
+        yield from write_sources([name for name in (*needs, "tb-step") if name not in restored])
         yield shlex.join(["need", *needs])
         yield from self.access.set_up(self.uses())
         if "tb-step" not in restored:
@@ -365,7 +388,7 @@ class BootJob:
             yield "find_timer" if self.times_in_hundredths else f"find_timer {_CLOCKS}"
         if self.has_views:
             yield from (source("views.sh"), self.access.before_views)
-            yield shlex.join(["keep_apart", *self._folders()])
+            yield shlex.join(["isolate_sides", *self._folders()])
         yield shlex.join(["hash_tools", *(t for t in tools if tool_field(t) not in known.facts)])
         if hashed := [tool for tool in tools if tool_field(tool) in known.facts]:
             yield shlex.join(["read_tools", *hashed])
@@ -379,54 +402,23 @@ class BootJob:
         if any(task.benchmark.ready for task in self.tasks()):
             yield shlex.join(["write", f"{RUNNER}/serve", source("serve.sh")])
         yield f"DIGEST={int(self.digests_output)}"
-        yield f"RESTS={'yes' if self.has_rests else ''}"
+        yield f"PAUSES={'yes' if self.has_rests else ''}"
         if self.purpose == "trial":
             yield source("trial.sh")
 
 
-def needs_of(benchmarks: Sequence[Benchmark]) -> list[str]:
-    return sorted({tool for benchmark in benchmarks for tool in programs_for(benchmark)})
-
-
-@functools.cache
-def source(name: str) -> str:
-    return (Path(__file__).parent / name).read_text(encoding="utf-8")
-
-
-def supplies(needs: Sequence[str]) -> Iterator[str]:
-    sources = [f"{name}.c" for name in needs if name in _SUPPLIED]
-    if any(_HEADER in source(f"programs/{name}") for name in sources):
-        sources.append(_HEADER)
-    for name in sources:
-        yield shlex.join(["write", f"{RUNNER}/{name}", source(f"programs/{name}")])
-
-
-def _assignments(variables: Mapping[str, str]) -> str:
-    return shlex.join(f"{name}={value}" for name, value in variables.items())
-
-
-def sized(benchmark: Benchmark, more: str = "") -> str:
-    secrets = {name: masking.declared(name) for name in benchmark.secrets}
-    variables = f"{_assignments(benchmark.sizes | secrets)} {more}"
-    return f'sized() {{ side=$1; shift; "as_side_$side" {variables} "$@"; }}'
-
-
-def _watched(script: str, step: str, file_number: int = 0) -> str:
-    return pipelines.watched(script, f"{RUNNER}/report", f"{RUNNER}/{step}.failed", file_number)
-
-
-def _takes(item: Benchmark, order: list[int]) -> list[str]:
-    groups = [order] if item.can_alternate else [list(same) for _, same in itertools.groupby(order)]
-    return [f"take {' '.join(map(str, group))}" for group in groups if group]
-
-
-def assembled(
+def assemble(
     sides: Sequence[Side],
     calls: list[str],
     mark: str = "",
     send_programs: bool = False,
     has_views: bool = False,
 ) -> str:
+    """Returns a script of the runner's variables and functions, followed by `calls`.
+
+    Without a `mark`, it is for an interactive shell. With `send_programs`, the guest sends each
+    program that it compiles to the host. The masks of secrets are replaced by their values.
+    """
     settings = {
         "MARK": mark,
         "SCRATCH": SCRATCH,
@@ -444,14 +436,62 @@ def assembled(
     }
     lines = [f"{name}={shlex.quote(value)}" for name, value in settings.items()]
     lines.append(source("set_up.sh"))
-    if mark:  # a shell takes no samples, and Windows limits the length of its script
+    # An interactive shell takes no samples, and its script must fit on a Windows command line.
+    if mark:
         lines.append(source("runner.sh"))
     lines += [_as_side(index, side, has_views) for index, side in enumerate(sides)]
     return masking.revealed("\n".join([*lines, *calls]))
 
 
+def archives_in(folder: str) -> str:
+    """Returns the line that tells the runner where the archives of `BootJob.archives` are.
+
+    A backend puts each archive into that folder under its hash, and this line before the script.
+    """
+    return f"ARCHIVES={shlex.quote(folder)}\n"
+
+
+def as_benchmark(benchmark: Benchmark, more: str = "") -> str:
+    """Returns the definition of the shell function that runs a command with a benchmark's
+    variables.
+
+    Those are its sizes, its secrets, and the assignments in `more`, which must be quoted already.
+    """
+    secrets = {name: masking.declared(name) for name in benchmark.secrets}
+    variables = f"{_assignments(benchmark.sizes | secrets)} {more}"
+    return f'as_benchmark() {{ side=$1; shift; "as_side_$side" {variables} "$@"; }}'
+
+
+def needed_programs(benchmarks: Sequence[Benchmark]) -> list[str]:
+    """Returns the programs that these benchmarks need in the guest, each once."""
+    return sorted({tool for benchmark in benchmarks for tool in programs_for(benchmark)})
+
+
+def write_sources(needs: Sequence[str]) -> Iterator[str]:
+    """Yields the lines that write the C sources of those needed programs that the host supplies."""
+    sources = [f"{name}.c" for name in needs if name in _SUPPLIED]
+    if any(_HEADER in source(f"programs/{name}") for name in sources):
+        sources.append(_HEADER)
+    for name in sources:
+        yield shlex.join(["write", f"{RUNNER}/{name}", source(f"programs/{name}")])
+
+
+@functools.cache
+def source(name: str) -> str:
+    """Returns the text of a shell or C file of this package."""
+    return (Path(__file__).parent / name).read_text(encoding="utf-8")
+
+
+def tool_field(program: str) -> str:
+    """Returns the name of the fingerprint's field that holds this program's hash."""
+    return f"tool.{program.rpartition('/')[2]}"
+
+
 def _as_side(index: int, side: Side, has_view: bool) -> str:
-    """The side's variables win over the image's, and those win over the defaults."""
+    """Returns the definition of the shell function that runs a command as this side.
+
+    The side's variables override the image's, and those override the defaults.
+    """
     own = {name: value for name, value in side.env.items() if value or name != "GOMAXPROCS"}
     defaults = f"{_assignments(_ENVIRONMENT)} GOMAXPROCS=$PROCESSORS"
     folder = shlex.quote(posixpath.join(WORK, side.work.subfolder) if side.work else WORK)
@@ -464,3 +504,24 @@ def _as_side(index: int, side: Side, has_view: bool) -> str:
         f'{enter} $ENTER {defaults} "$@"',
     )
     return f"as_side_{index}() {{ {'; '.join(steps)}; }}"
+
+
+def _assignments(variables: Mapping[str, str]) -> str:
+    return shlex.join(f"{name}={value}" for name, value in variables.items())
+
+
+def _sampling_calls(item: Benchmark, order: list[int]) -> list[str]:
+    """Returns the calls that take these samples.
+
+    If the sides cannot alternate, each gets its own call, and so its own `prepare` and `cleanup`.
+    """
+    groups = [order] if item.can_alternate else [list(same) for _, same in itertools.groupby(order)]
+    return [f"take_samples {' '.join(map(str, group))}" for group in groups if group]
+
+
+def _with_traps(script: str, step: str, file_number: int = 0) -> str:
+    return pipelines.watched(script, f"{RUNNER}/report", f"{RUNNER}/{step}.failed", file_number)
+
+
+def _parked_folder(folder: str, used: list[Work | None], one: Work | None) -> str:
+    return f"{folder}/waiting-{used.index(one)}"

@@ -1,9 +1,12 @@
-# serve BUSYBOX FOLDER COMMAND...: runs `prepare`, and then FOLDER/ready until that succeeds. It
-# gives up if nothing that `prepare` started is left to answer.
+# serve BUSYBOX FOLDER COMMAND...: runs COMMAND, which is the `prepare` step. Then it repeats the
+# script FOLDER/ready until that succeeds. It fails if `ready` names a missing program, or if every
+# process that `prepare` started has ended. The steps inherit this shell's variables, so the names
+# of those set here start with tb_.
 tb_busybox=$1 tb_folder=$2
 shift 2
 tb_before=" $(echo /proc/[0-9]*) "
 
+# Succeeds if a process that started after this script did is still running.
 is_serving() {
     for tb_process in /proc/[0-9]*; do
         case $tb_before in *" $tb_process "*) continue ;; esac

@@ -1,6 +1,6 @@
-# The first half of the guest runner: getting a boot ready, and saying what it is. The host puts its
-# settings before these functions and its calls after them. They need only /bin/sh and busybox.
-# Every record is one line: MARK KIND UPTIME FIELD... .
+# The first half of the guest's runner: it prepares a boot and gathers its fingerprint. script.py
+# puts variables before these functions and calls after them. They need only /bin/sh and busybox.
+# Keep this file short: `shell` passes it on a Windows command line.
 
 BB=/bin/busybox
 [ -x $BB ] || BB=/usr/bin/busybox
@@ -15,6 +15,7 @@ if [ -n "$IMAGE_PATH" ]; then
 fi
 export LC_ALL=C PATH="$GUEST_PATH"
 
+# emit KIND FIELD...: sends a record; records.py lists them.
 emit() {
     kind=$1
     shift
@@ -44,12 +45,13 @@ clock() {
     emit "$1" "$($BB date +%s)" "${boot_id:-unknown}" $ticks
 }
 
+# stop REASON SUBJECT: ends a boot that cannot be set up.
 stop() {
     emit_file $T/log stop "$1" "$2"
     exit 0
 }
 
-# set_up FOLDER...: one folder for each side.
+# set_up FOLDER...: empties $SCRATCH, and makes each side's folder.
 set_up() {
     umask 022
     [ ! -d $T ] || $BB umount $T 2>/dev/null
@@ -86,7 +88,7 @@ set_sysfs() {
     { [ -f "$1" ] && write "$1" "$2"; } 2>$T/log || stop sysfs "$1"
 }
 
-# restore PROGRAM BASE64: a program that an earlier boot of this image compiled.
+# restore PROGRAM BASE64: installs what an earlier boot compiled.
 restore() {
     write $T/program "$2"
     $BB base64 -d $T/program >"$SCRATCH/bin/$1" 2>$T/log || stop missing "$1"
@@ -110,8 +112,8 @@ need() {
     [ -z "$missing" ] || stop missing "$missing"
 }
 
-# find_timer CLOCK...: tb-timer, or without gcc the first of these clocks of the stopwatch that
-# works. busybox's `time` then gives the user and system time, in hundredths of a second.
+# find_timer CLOCK...: sets $TIMER to tb-timer. Without gcc, it is busybox's `time` around
+# stopwatch.sh, with the first of these clocks that works.
 find_timer() {
     TIMER="$SCRATCH/bin/tb-timer $T/times"
     [ ! -x $SCRATCH/bin/tb-timer ] && ! compile tb-timer || return 0
@@ -139,7 +141,7 @@ hash_tools() {
     done >>$T/facts 2>/dev/null
 }
 
-# Hashing brings a tool into the page cache. This does the same for one whose hash is known.
+# Reads tools whose hashes are known into the page cache, as hashing them would have.
 read_tools() {
     for program; do
         command -v "$program"
@@ -147,8 +149,8 @@ read_tools() {
     $BB xargs -r $BB cat <$T/log >/dev/null 2>&1
 }
 
-# The image's libc is the one that this shell runs on. Where Debian has musl beside its own,
-# released baselines hold musl's hash as tool.libc, so glibc's hash goes by another name.
+# Records the libc that this shell runs on. On Debian with musl installed too, released baselines
+# have musl's hash as tool.libc, so glibc's is named tool.glibc.
 find_libc() {
     name=libc
     for libc in /lib/ld-musl-*.so.1 /lib/*-linux-gnu/libc.so.6; do
@@ -163,7 +165,7 @@ find_libc() {
     done >>$T/facts 2>/dev/null
 }
 
-# Says so if scripts run under dash, which takes some of them differently than busybox's ash.
+# Tells the host if /bin/sh is dash, which differs from busybox's ash.
 find_dash() {
     case $($BB readlink -f /bin/sh) in */dash) emit dash ;; esac
 }
@@ -174,7 +176,7 @@ go_version() {
     emit_file $T/log go "$1"
 }
 
-# facts FILE...
+# facts FILE...: sends these files and more for the fingerprint.
 facts() {
     cgroup=/sys/fs/cgroup$($BB sed -n 's/^0:://p' /proc/self/cgroup 2>/dev/null)
     cgroup=${cgroup%/}

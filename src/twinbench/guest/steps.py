@@ -1,4 +1,8 @@
-"""What the record of one step says: its log, and why it failed if it did."""
+"""Decodes the record of one step, decides whether the step failed, and finds a remedy if it did.
+
+An exit status of 0 is not enough to pass: a pipeline may have failed, a program may be missing, or
+work may still run in the background. `StepRecord.failure` checks all of these.
+"""
 
 import base64
 import re
@@ -16,166 +20,11 @@ from twinbench.model import masking
 from twinbench.model.run_data import Usage
 from twinbench.model.suite import Benchmark
 
-# --------------------------------------------------------------------------------------------------
-# What the record of one step says: its log, and why it failed if it did.
-
-
 DISK_FULL = "the disk is full"
 NO_SPACE = re.compile(r"(?i)no space left on device|disk quota exceeded|disk is full")
 
 
-def unpacked(word: str) -> str:
-    """Text from the guest, with a mask for each secret."""
-    return masking.hidden(unmasked(word))
-
-
-def unmasked(word: str) -> str:
-    """For facts and numbers, which a mask must not change."""
-    return base64.b64decode(word[1:]).decode(errors="replace")
-
-
-def _end_of_stream(word: str) -> tuple[str, bytes]:
-    """A stream's text. If the guest has cut off its start, also the bytes that were left."""
-    data = base64.b64decode(word[1:])
-    text = data.decode(errors="replace")
-    if len(data) < limits.GUEST_LOG_BYTES:
-        return text, b""
-    return long_output.without_cut_line(text), data
-
-
-class StepRecord(NamedTuple):
-    name: str
-    side: int
-    has_passed: bool  # as far as the runner can tell
-    status: int
-    elapsed: float
-    times: str
-    is_disk_full: bool
-    usage: Usage | None
-    digest: str  # of all its standard output, if the job asks for that
-    output: str
-    unmasked_output: str  # only for reading numbers; every other text has masks for secrets
-    cut_output: bytes  # empty if `output` is all of it; else the last bytes, as they came
-    errors: str
-    failed_stages: str  # what the traps in its pipelines reported
-    processes: str  # those that were running when its time ran out
-    left_running: list[str]  # the programs that a timed step did not wait for
-
-    @classmethod
-    def parse(cls, fields: list[str], printed: list[str]) -> Self:
-        """`printed` are the fields of the `output` record before it."""
-        name, side, outcome, status, began, ended, times, disk, *packed = fields
-        used, digest, *streams = printed
-        (output, cut_output), (errors, _) = map(_end_of_stream, streams)
-        failed_stages, (processes, left_running) = unmasked(packed[0]), map(unpacked, packed[1:])
-        if name not in (*STEPS, WARMUP, KEEP):
-            raise ValueError(name)
-        return cls(
-            name=name,
-            side=int(side),
-            has_passed=outcome == "passed",
-            status=int(status),
-            elapsed=float(ended) - float(began),
-            times=times.replace(":", " ").replace(",", "\n").strip(),
-            is_disk_full=_is_full(disk),
-            usage=_usage(used),
-            digest=digest[1:],
-            output=masking.hidden(output),
-            unmasked_output=output,
-            cut_output=cut_output,
-            errors=masking.hidden(errors),
-            failed_stages=failed_stages,
-            processes=processes if status == "137" else "",
-            left_running=list(dict.fromkeys(left_running.splitlines())),
-        )
-
-    def log(self, title: str) -> str:
-        heading = f"== {title}: {self.name}, exit status {self.status}, {self.elapsed:.2f} s"
-        texts = [heading, self.output, self.errors, self.times]
-        if self.processes:
-            texts += ["Running when the time ran out:", self.processes]
-        return "".join(f"{text.rstrip()}\n" for text in texts if text)
-
-    def failure(
-        self, benchmark: Benchmark, files: Mapping[str, str], *, is_users_work: bool
-    ) -> str:
-        """Why the step failed, or "" if it did not.
-
-        `files` are the benchmark's script files, by name. `is_users_work` is false for a
-        build, and for twinbench's own benchmarks. Those are held only to what their text names.
-        """
-        is_run = self.name in ("run", WARMUP)
-        script = benchmark.run if is_run else getattr(benchmark, self.name, "")
-        subject = "it" if is_run else f"its {self.name} step"
-        if self.processes:
-            return f"{subject} timed out after {benchmark.timeout} s"
-        if self.status == 137:
-            return f"{subject} was killed"
-        if self.name == "ready" and self.status != 127:
-            return "what `prepare` started has ended, before `ready` succeeded"
-        if self.status:
-            return f"{subject} exited with status {self.status}"
-        cause = pipelines.failure(script, files, self.failed_stages, self.errors)
-        cause = cause or self._unfinished_work([script, *files.values()], is_run and is_users_work)
-        return cause if is_run or not cause else f"{subject} failed: {cause}"
-
-    def _unfinished_work(self, scripts: list[str], is_sample: bool) -> str:
-        """Why a step that exited with 0 has not done its work, or ""."""
-        name = pipelines.missing_program(scripts, self.errors, unless_expected=is_sample)
-        if name := name or pipelines.missing_program(scripts, self.output, unless_expected=False):
-            return f"`{name}` was not found"
-        if self.left_running and is_sample:
-            names = privacy.printable(", ".join(f"`{name}`" for name in self.left_running[:3]))
-            return (
-                f"it left {names} running in the background, so that work was not timed. End the "
-                "script with `wait`, or start a server in a suite's `prepare`"
-            )
-        return ""
-
-    def with_full_disk(self, cause: str) -> str:
-        """The cause of a failure, and the full disk if that is behind it."""
-        if self.is_disk_full or NO_SPACE.search(self.errors):
-            return f"{DISK_FULL}: {cause}"
-        return cause
-
-
-def is_hang_or_crash(cause: str) -> bool:
-    """Whether a saved sample failed by running out of time, or by losing its guest."""
-    return cause.startswith("the guest ") or " timed out after " in cause
-
-
-def _usage(word: str) -> Usage | None:
-    try:
-        return msgspec.convert(word.split(","), Usage, strict=False)
-    except msgspec.ValidationError:  # nothing counted this step
-        return None
-
-
-def _is_full(disk: str) -> bool:
-    numbers = [int(number) for number in disk.split(",") if number]
-    if not numbers:
-        return False
-    free_blocks, block_size, free_files, files = numbers
-    return free_blocks * block_size < limits.MIB or (files > 0 and free_files == 0)
-
-
-def commands_log(benchmark: Benchmark) -> str:
-    """What the log says of a benchmark before its first step."""
-    lines = [f"== {benchmark.name}"]
-    lines += [f"{name}={value}" for name, value in benchmark.sizes.items()]
-    for step in ("build", *STEPS):
-        if script := getattr(benchmark, step):
-            lines += [f"{step}:", *(f"    {line}" for line in script.split("\n"))]
-            if reason := pipelines.unwatched_reason(script):
-                lines.append(f"A failure inside a pipeline cannot be noticed here, since {reason}.")
-    return "".join(f"{line}\n" for line in lines)
-
-
-# --------------------------------------------------------------------------------------------------
-# What to tell a user whose script needs a program that the image lacks.
-
-
-_HOW = (
+_HOW_TO_ADD = (
     "to a manifest's `packages`, and run `lock`; `init` writes a manifest. For a built-in "
     "environment that has gained it since you locked, run `lock --update`; the new image needs a "
     "new baseline."
@@ -183,13 +32,13 @@ _HOW = (
 _IF_NO_SUCH_PACKAGE = (
     "If no package has that name, check the spelling, or look up which one holds the program."
 )
-# As shells, make, env and gcc say it.
+# The messages with which shells, make, env and gcc report a missing program.
 _NOT_FOUND = re.compile(
     r"(?m)^(?:\S+: (?:(?:line )?\d+: |eval: |exec: )*(\S+): (?:command )?not found"
     r"|(?:make|make\[\d+\]|\S*env): (?:can't execute )?'?([^\s:']+)'?: No such file or directory"
     r"|.*cannot execute '(cc1plus)'.*)$"
 )
-# Programs whose package has another name.
+# By package: the programs in it whose names differ from the package's.
 _PACKAGES = {
     "gcc": "cc",
     "g++": "c++ cc1plus",
@@ -215,35 +64,9 @@ _PACKAGES = {
 }
 
 
-def remedy_for_missing(programs: Sequence[str]) -> str:
-    by_program = {name: package for package, names in _PACKAGES.items() for name in names.split()}
-    names = (program.rpartition("/")[2] for program in programs)
-    packages = dict.fromkeys("gcc" if n.startswith("tb-") else by_program.get(n, n) for n in names)
-    said = f"Add the package {' and '.join(packages)} {_HOW}"
-    is_assumed = any(package not in _PACKAGES for package in packages)
-    return f"{said} {_IF_NO_SUCH_PACKAGE}" if is_assumed else said
-
-
-def remedy_for_missing_in(errors: str) -> str:
-    """For the first program or header that a script did not find. Empty if there is none."""
-    if header := re.search(r"fatal error: (\S+\.h): No such file", errors):
-        return f"The image has no {header[1]}. If it is a library's, add the -dev package {_HOW}"
-    if not (match := _NOT_FOUND.search(errors)):
-        return ""
-    program = match[match.lastindex or 0]
-    if "/" in program and not program.startswith("/"):
-        return (
-            f"The copy of the work has no {program} that runs here. To make it there, use --build, "
-            "or a suite's `build`."
-        )
-    remedy = remedy_for_missing([program])
-    return f"The guest has only the image's programs, and no `{program}`. {remedy}"
-
-
-# --------------------------------------------------------------------------------------------------
-# Telling a fault of the machine from a fault of the work, so that no commit is blamed for it.
-
-
+# With less free space than this, the host's disk counts as full. It is above zero because a large
+# write can fail while some space is left. A much higher value would blame the disk for faults of
+# the work. Chosen by judgement.
 _NEARLY_FULL = 16 * limits.MIB
 FREE_SPACE = "Free some disk space, or run `clean`."
 # What the runner, the C library and the usual build tools print for each fault, and its remedy.
@@ -262,21 +85,207 @@ _FAULTS = [
     ),
     (re.compile(r"\Athe guest "), "The guest was lost. `doctor --boot` checks this machine."),
 ]
-# Compilers quote the faulty source, as in `12 | die("out of memory")`. That shows no fault.
+# Compilers quote source lines, as in `12 | die("out of memory")`. Those must not match _FAULTS.
 _QUOTED_SOURCE = re.compile(r"(?m)^ *[0-9]* \| .*")
 
 
-def is_home_full(home: Home) -> bool:
-    """A guest's disk is a file on the host, and may fail in any way when that cannot grow."""
-    return shutil.disk_usage(home.root).free < _NEARLY_FULL
+class StepRecord(NamedTuple):
+    """What the guest reported about one step, in its `output` and `step` records."""
+
+    name: str
+    side: int
+    has_passed: bool  # as far as the runner can tell
+    status: int
+    elapsed: float
+    # What the timer reported, as lines such as `real 1.25`. Empty if the step was not timed.
+    times: str
+    is_disk_full: bool
+    usage: Usage | None
+    digest: str  # of all its standard output, if the job asks for that
+    output: str
+    unmasked_output: str  # only for reading numbers; every other text has masks for secrets
+    cut_output: bytes  # empty if `output` is all of it; else the last bytes, as they came
+    errors: str
+    failed_stages: str  # what the traps in its pipelines reported
+    processes: str  # those that were running when its time ran out
+    left_running: list[str]  # the programs that a timed step did not wait for
+
+    @classmethod
+    def parse(cls, fields: list[str], printed: list[str]) -> Self:
+        """Reads the `fields` of a `step` record, and those `printed` in the `output` before it."""
+        name, side, outcome, status, began, ended, times, disk, *packed = fields
+        used, digest, *streams = printed
+        (output, cut_output), (errors, _) = map(_end_of_stream, streams)
+        failed_stages, (processes, left_running) = unmasked(packed[0]), map(unpacked, packed[1:])
+        if name not in (*STEPS, WARMUP, KEEP):
+            raise ValueError(name)
+        return cls(
+            name=name,
+            side=int(side),
+            has_passed=outcome == "passed",
+            status=int(status),
+            elapsed=float(ended) - float(began),
+            times=times.replace(":", " ").replace(",", "\n").strip(),
+            is_disk_full=_is_disk_full(disk),
+            usage=_parse_usage(used),
+            digest=digest[1:],
+            output=masking.hidden(output),
+            unmasked_output=output,
+            cut_output=cut_output,
+            errors=masking.hidden(errors),
+            failed_stages=failed_stages,
+            processes=processes if status == "137" else "",
+            left_running=list(dict.fromkeys(left_running.splitlines())),
+        )
+
+    def log(self, title: str) -> str:
+        """Returns this step's part of the boot's log."""
+        heading = f"== {title}: {self.name}, exit status {self.status}, {self.elapsed:.2f} s"
+        texts = [heading, self.output, self.errors, self.times]
+        if self.processes:
+            texts += ["Running when the time ran out:", self.processes]
+        return "".join(f"{text.rstrip()}\n" for text in texts if text)
+
+    def failure(
+        self, benchmark: Benchmark, files: Mapping[str, str], *, is_users_work: bool
+    ) -> str:
+        """Returns why the step failed, or "" if it did not.
+
+        `files` has the text of the benchmark's script files, by name. `is_users_work` is false for
+        unmeasured work and for twinbench's own small programs. Those may leave processes running,
+        and a missing program fails them only if their own text names it.
+        """
+        is_run = self.name in ("run", WARMUP)
+        script = benchmark.run if is_run else getattr(benchmark, self.name, "")
+        subject = "it" if is_run else f"its {self.name} step"
+        if self.processes:
+            return f"{subject} timed out after {benchmark.timeout} s"
+        if self.status == 137:
+            return f"{subject} was killed"
+        if self.name == "ready" and self.status != 127:
+            return "what `prepare` started has ended, before `ready` succeeded"
+        if self.status:
+            return f"{subject} exited with status {self.status}"
+        cause = pipelines.failure(script, files, self.failed_stages, self.errors)
+        cause = cause or self._unfinished_work([script, *files.values()], is_run and is_users_work)
+        return cause if is_run or not cause else f"{subject} failed: {cause}"
+
+    def _unfinished_work(self, scripts: list[str], is_sample: bool) -> str:
+        """Returns why a step that exited with 0 has not done its work, or "" if it has."""
+        name = pipelines.missing_program(scripts, self.errors, unless_expected=is_sample)
+        if name := name or pipelines.missing_program(scripts, self.output, unless_expected=False):
+            return f"`{name}` was not found"
+        if self.left_running and is_sample:
+            names = privacy.printable(", ".join(f"`{name}`" for name in self.left_running[:3]))
+            return (
+                f"it left {names} running in the background, so that work was not timed. End the "
+                "script with `wait`, or start a server in a suite's `prepare`"
+            )
+        return ""
+
+    def with_full_disk(self, cause: str) -> str:
+        """Returns `cause`, with DISK_FULL before it if there are signs of a full disk."""
+        if self.is_disk_full or NO_SPACE.search(self.errors):
+            return f"{DISK_FULL}: {cause}"
+        return cause
+
+
+def unpacked(word: str) -> str:
+    """Decodes a record's field of free text, and masks the secrets in it."""
+    return masking.hidden(unmasked(word))
+
+
+def unmasked(word: str) -> str:
+    """Decodes such a field with no masks. Use it for facts and numbers, which a mask could hide."""
+    return base64.b64decode(word[1:]).decode(errors="replace")
+
+
+def commands_log(benchmark: Benchmark) -> str:
+    """Returns the benchmark's sizes and scripts, as the log shows them before its first step."""
+    lines = [f"== {benchmark.name}"]
+    lines += [f"{name}={value}" for name, value in benchmark.sizes.items()]
+    for step in ("build", *STEPS):
+        if script := getattr(benchmark, step):
+            lines += [f"{step}:", *(f"    {line}" for line in script.split("\n"))]
+            if reason := pipelines.unwatched_reason(script):
+                lines.append(f"A failure inside a pipeline cannot be noticed here, since {reason}.")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def is_hang_or_crash(cause: str) -> bool:
+    """Returns whether this cause of a failed sample is a timeout or a lost guest."""
+    return cause.startswith("the guest ") or " timed out after " in cause
+
+
+def remedy_for_missing(programs: Sequence[str]) -> str:
+    """Returns advice on which packages to add to the image, to get these programs."""
+    by_program = {name: package for package, names in _PACKAGES.items() for name in names.split()}
+    names = (program.rpartition("/")[2] for program in programs)
+    packages = dict.fromkeys("gcc" if n.startswith("tb-") else by_program.get(n, n) for n in names)
+    remedy = f"Add the package {' and '.join(packages)} {_HOW_TO_ADD}"
+    is_assumed = any(package not in _PACKAGES for package in packages)
+    return f"{remedy} {_IF_NO_SUCH_PACKAGE}" if is_assumed else remedy
+
+
+def remedy_for_missing_in(errors: str) -> str:
+    """Returns advice for a missing header or program that these errors report, or "" for none."""
+    if header := re.search(r"fatal error: (\S+\.h): No such file", errors):
+        return (
+            f"The image has no {header[1]}. If it is a library's, add the -dev package "
+            f"{_HOW_TO_ADD}"
+        )
+    if not (match := _NOT_FOUND.search(errors)):
+        return ""
+    program = match[match.lastindex or 0]
+    if "/" in program and not program.startswith("/"):
+        return (
+            f"The copy of the work has no {program} that runs here. To make it there, use --build, "
+            "or a suite's `build`."
+        )
+    remedy = remedy_for_missing([program])
+    return f"The guest has only the image's programs, and no `{program}`. {remedy}"
 
 
 def remedy_for_machine_fault(failure: str, output: str, home: Home) -> str:
     """Returns what to do if the machine made a step fail, and otherwise an empty string.
 
-    `failure` is the step's cause of failure, and `output` is the end of what it printed.
+    This keeps a commit from being blamed for a full disk or a lack of memory. `failure` is the
+    step's cause of failure, and `output` is the end of what it printed.
     """
     if is_home_full(home):
         return FREE_SPACE
     text = _QUOTED_SOURCE.sub("", f"{failure}\n{output}")
     return next((advice for pattern, advice in _FAULTS if pattern.search(text)), "")
+
+
+def is_home_full(home: Home) -> bool:
+    """Returns whether the host's disk that holds TWINBENCH_HOME is nearly full.
+
+    A guest's disk is a file there, and the guest can fail in any way when that file cannot grow.
+    """
+    return shutil.disk_usage(home.root).free < _NEARLY_FULL
+
+
+def _end_of_stream(word: str) -> tuple[str, bytes]:
+    """Returns a stream's text, and also its raw bytes if the guest sent only the stream's end."""
+    data = base64.b64decode(word[1:])
+    text = data.decode(errors="replace")
+    if len(data) < limits.GUEST_LOG_BYTES:
+        return text, b""
+    return long_output.without_cut_line(text), data
+
+
+def _parse_usage(word: str) -> Usage | None:
+    try:
+        return msgspec.convert(word.split(","), Usage, strict=False)
+    except msgspec.ValidationError:  # nothing counted this step
+        return None
+
+
+def _is_disk_full(disk: str) -> bool:
+    """Reads the numbers from `stat -f` that the runner sends after a failed step."""
+    numbers = [int(number) for number in disk.split(",") if number]
+    if not numbers:
+        return False
+    free_blocks, block_size, free_files, files = numbers
+    return free_blocks * block_size < limits.MIB or (files > 0 and free_files == 0)

@@ -4,16 +4,18 @@
 tb_busybox=$1 tb_clock=$2 tb_file=$3
 shift 3
 
-# The kernel's monotonic clock. Reading it starts no process, but only the real root may.
+# timer_list VARIABLE: reads the kernel's monotonic clock. This starts no process, but root in a
+# user namespace is not allowed to do it.
 timer_list() {
     { read -r _ && read -r _ && read -r _ _ "$1" _; } </proc/timer_list
 }
 
-# The wall clock, for everyone else.
+# adjtimex VARIABLE: saves the wall clock in a file. It is for guests that cannot use timer_list.
 adjtimex() {
     $tb_busybox adjtimex >"$tb_file.$1"
 }
 
+# from_adjtimex VARIABLE: turns that file into nanoseconds, once the timing is over.
 from_adjtimex() {
     while read -r tb_name tb_value _; do
         case $tb_name in

@@ -3,8 +3,10 @@
 
 LISTS=$SCRATCH/.lists
 
-# list_files FOLDER NAME: writes to $LISTS/NAME a line for every file that the side has changed or
-# could have: its kind, size and time of change, a tab, and the path by which the side knows it.
+# list_files FOLDER NAME: lists the side's files in $LISTS/NAME. That covers its folder and, if it
+# has a view, the view's upper layer and file systems in memory. A line has the mode as `ls` shows
+# it, the size, the time of change, a tab, and the path as the side sees it. A directory has only
+# its mode.
 list_files() {
     find_places $1
     in_memory=
@@ -20,7 +22,8 @@ list_files() {
         }' >$LISTS/$2
 }
 
-# changes OLD NEW: the lines of one list that the other lacks. A file that is gone has the kind "x".
+# changes OLD NEW: prints the lines of the list NEW that are not in OLD. A file that was deleted
+# gets a line with "x" in place of its mode.
 changes() {
     $BB awk '{ path = substr($0, index($0, "\t") + 1) }
         NR == FNR { old[path] = $0; next }
@@ -29,9 +32,9 @@ changes() {
         END { for (path in old) if (!(path in remains)) print "x 0\t" path }' $LISTS/$1 $LISTS/$2
 }
 
-# Attaches an archive of all that `prepare` and the warm-up changed, for restore_warm_up. It does
-# nothing if an archive cannot stand for that: if there are special files, files in memory, or too
-# many bytes.
+# Sends the host an archive of all files that `prepare` and the warm-up changed. Later boots unpack
+# it with restore_warm_up. It sends nothing if an archive cannot replace the warm-up: that is, if
+# the changes include special files or files in memory, or exceed $WARM_BYTES.
 keep_warm_up() {
     : >$LISTS/changed
     [ ! -s $LISTS/by-warm-up ] || changes unprepared warm >$LISTS/changed
@@ -42,42 +45,45 @@ keep_warm_up() {
     # Not every busybox has a tar that can read its names from a file.
     write $T/keep "$BB cpio -o -H newc <$DELETED.kept >$DELETED.cpio
         $BB gzip -1 <$DELETED.cpio >$ATTACHMENT"
-    start keep 0
-    finish
+    run_step keep 0
+    report_step
     $BB rm -f $ROOT_0$DELETED $ROOT_0$DELETED.*
 }
 
-# try_out FOLDER KEEP_FROM HAS_PIPELINES: KEEP_FROM is the hundredths of a second from which a
-# warm-up is worth keeping, or empty if it never is.
-try_out() {
+# trial_run FOLDER KEEP_FROM HAS_PIPELINES: runs the current benchmark's trial. A warm-up is
+# archived if it takes at least KEEP_FROM hundredths of a second, and never if that is empty.
+# HAS_PIPELINES is not empty if the benchmark has pipelines with traps.
+trial_run() {
     use_command_of 0
     [ ! -s $T/prepare ] || list_files $1 unprepared
     if set_up_task 0; then
         list_files $1 prepared
         [ -s $T/prepare ] || $BB cp $LISTS/prepared $LISTS/unprepared
-        try_prepared "$@"
+        trial_after_prepare "$@"
     fi
     clean_up_task 0
 }
 
-try_prepared() {
-    has_server=$(helpers=" $dog " && find_left_running && echo "$left")
+# The part of trial_run that comes between `prepare` and `cleanup`. It has the same arguments.
+trial_after_prepare() {
+    has_server=$(helpers=" $watchdog_pid " && find_left_running && echo "$left")
     before 0 || return
-    start run 0 $COUNTER
+    run_step run 0 $COUNTER
     took=$(((${ended%.*} - ${began%.*}) * 100 + 1${ended#*.} - 1${began#*.}))
-    finish
+    report_step
     [ $outcome = passed ] && warm_up 0 $((warmup - 1)) || return
     list_files $1 warm
     changes prepared warm >$LISTS/by-warm-up
-    # A server's state is in its memory, so a benchmark with one warms up in every boot.
+    # An archive cannot hold a server's memory, so a benchmark with one warms up in every boot.
     if [ -n "$2" ] && [ -n "$ROOT_0" ] && [ -z "$has_server" ]; then
         [ $((took * warmup)) -lt $2 ] || keep_warm_up
     fi
     # Go keeps what it has built in its cache, and not beside the sources.
     work=unchanged
     ! $BB grep -qE "	$SCRATCH/(work|go-cache)/" $LISTS/by-warm-up || work=changed
-    # A repeat may do far less than the first run, or fail in a pipeline whose input is used up.
-    # Both show early, so it gets only half as long.
+    # Run the benchmark again. A repeat may do far less than the first run, as `make` does, or a
+    # pipeline may fail because the first run used up its input. Both show early, so the repeat is
+    # stopped after about half of the first run's time.
     if [ $work = changed ] || [ -n "$3" ]; then
         emit repeat $work
         warm_up 0 1 $BB timeout -s KILL $((took / 200 + 1))

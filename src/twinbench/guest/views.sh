@@ -1,10 +1,12 @@
-# Keeping apart the sides that share a boot or a disk. Each gets a view: mount, IPC and host-name
-# namespaces of its own, with a copy-on-write root. Its folder on the real disk stands at $SCRATCH
-# there, so it sees the same paths as without a view.
+# Isolates the sides that share a boot or a disk, so that one cannot see the files of another. Each
+# side gets a view: mount, IPC and host-name namespaces of its own, with a copy-on-write overlay as
+# its root. In the view, the side's folder on the real disk is mounted at $SCRATCH. So a benchmark
+# sees the same paths with and without a view.
 #
-# A backend sets PLAIN_ROOT where the kernel refuses / as the lower layer of an overlay.
+# A backend sets PLAIN_ROOT to another lower layer, if the kernel refuses / as one.
 
-# This runs in the new namespaces. Its arguments: LOWER FOLDER SCRATCH RUNNER BUSYBOX.
+# The script that builds one view. It runs in the new namespaces, with the arguments LOWER FOLDER
+# SCRATCH RUNNER BUSYBOX. It is in single quotes, so its comments can have no apostrophe.
 MAKE_VIEW='
 lower=$1 folder=$2 SCRATCH=$3 T=$4 BB=$5 root=$2.view/root
 $BB mkdir -p $root $folder.view/upper $folder.view/work $folder/.runner
@@ -12,7 +14,8 @@ $BB cp -a $SCRATCH/bin $folder
 layers=lowerdir=$lower,upperdir=$folder.view/upper,workdir=$folder.view/work
 # A user namespace needs userxattr, which kernels before 5.11 do not know.
 $BB mount -t overlay -o $layers,userxattr view $root || $BB mount -t overlay -o $layers view $root
-# Otherwise a temporary file would leave its folder in the upper layer, where the survey looks.
+# Copy these folders to the upper layer now. Otherwise the first temporary file in one would do
+# that, and digest_files would take it for a file that the benchmark left.
 $BB touch -c $root/tmp $root/opt/twinbench
 
 show() {
@@ -42,7 +45,8 @@ for node in /dev/*; do
     esac
 done
 
-# What else the system has mounted, as WSL does, is either new or cannot be written.
+# Handle the other mounts, such as those that WSL adds. A tmpfs for temporary files is replaced by
+# an empty one. All others are shown read-only.
 mounts=$($BB cat /proc/mounts)
 echo "$mounts" | while read -r _ place kind _; do
     [ -e "$place" ] || continue
@@ -64,21 +68,23 @@ $BB pivot_root . dev/.old
 cd /
 $BB umount -l /dev/.old
 $BB rmdir /dev/.old
-# The view lasts as long as this process.
+# The namespaces last as long as this process, so it waits on a pipe that nothing writes to.
 trap "" HUP INT TERM
 echo made
 exec >/dev/null 2>&1
 read -r _ <>$T/never
 '
 
-# make_views FOLDER...: sets VIEW_N to the words that run a command in the view of side N.
+# make_views FOLDER...: makes one view for each side. Sets VIEW_N to a wrapper that runs a command
+# in the view of side N, and ROOT_N to the path of its root as the runner sees it.
 make_views() {
     $BB mkfifo $T/never || return
     write $T/make-view "$MAKE_VIEW"
     holders= number=0
     trap 'kill -9 $holders 2>/dev/null' EXIT
     for folder; do
-        # A pipe for each: a view that closed a shared one late would end the wait for the next.
+        # Each view reports on a pipe of its own. If they shared one, a view that closed it late
+        # would end the wait for the next view too early.
         $BB mkfifo $T/made-$number || return
         $BB unshare -m -i -u /bin/sh -e $T/make-view "${PLAIN_ROOT:-/}" $folder $SCRATCH $T $BB \
             >$T/made-$number &
@@ -90,8 +96,9 @@ make_views() {
     done
 }
 
-# keep_apart FOLDER...: without views, the boot ends once it has said what it is.
-keep_apart() {
+# isolate_sides FOLDER...: makes the views, or tells the host why it cannot. In that case it sets
+# TOGETHER, and the script ends after the fingerprint without taking a sample.
+isolate_sides() {
     make_views "$@" 2>$T/log && return
     emit_file $T/log together
     TOGETHER=yes
