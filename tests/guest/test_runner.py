@@ -227,7 +227,7 @@ def test_sides_take_turns_with_their_own_variables_and_folders(backend):
     costs += "$TMPDIR/f | busybox wc -l)"
     served = "echo $V > /tmp/v; busybox sleep 77 &"
     items = [
-        counting("tally", costs),
+        counting("costs", costs),
         counting("paths", 'paths="$PWD$HOME$TMPDIR$GOCACHE"; echo ${#paths}'),
         counting(
             "served",
@@ -240,7 +240,7 @@ def test_sides_take_turns_with_their_own_variables_and_folders(backend):
     turns = {item.name: [[1, 0], [0, 1]] for item in items}
     _, steps, reader = boot(backend, items, partners=[PARTNER], turns=turns)
     found = samples(steps)
-    assert found["tally"] == [(1, 23, False), (0, 13, False), (0, 16, True), (1, 26, True)]
+    assert found["costs"] == [(1, 23, False), (0, 13, False), (0, 16, True), (1, 26, True)]
     assert len({value for _, value, _ in found["paths"]}) == 1
     assert found["served"] == [(1, 21, False), (1, 21, True), (0, 11, False), (0, 11, True)]
     assert found["half"] == [(1, "it timed out after 1 s", True), (0, 5, False), (0, 5, True)]

@@ -87,8 +87,7 @@ class StepResult(NamedTuple):
     last: bool = False  # of its side's samples
     side: int = 0  # an index into the job's `sides`
     errors: str = ""  # the end of its standard error
-    # For each reading, in its unit: the resolution of the clock or the printed digits, or 0 for
-    # none.
+    # For each reading, in its unit: the resolution of the clock or the printed digits, or 0.
     resolutions: Sequence[float] = ()
     # For each reading: the line of the output that it was read from.
     lines: Sequence[str] = ()

@@ -187,7 +187,7 @@ class BootJob:
     # By a benchmark's name: the benchmarks to run unmeasured before it, since it may read their
     # files.
     earlier: Mapping[str, Sequence[Benchmark]] = field(default_factory=dict)
-    # Whether each of those runs only once on a side, instead of once for each of its samples.
+    # Whether each of those runs only once on a side, and not once for each of its samples.
     repeats_earlier_once: bool = False
     # The names of the benchmarks to check for files that they leave; see `RecordReader.leftovers`.
     surveyed: Collection[str] = ()

@@ -1,6 +1,7 @@
-# stopwatch BUSYBOX CLOCK FILE COMMAND...: runs a command, and writes the nanoseconds that it took to
-# FILE. It stands in for tb-timer in an image without gcc. The command inherits this shell's
-# variables, so those set here have unlikely names.
+# stopwatch BUSYBOX CLOCK FILE COMMAND...: runs a command, and writes the nanoseconds that it took
+# to FILE. It replaces tb-timer in an image without gcc. There, busybox's `time` runs this script,
+# and adds the user and system time in hundredths of a second. The command inherits this shell's
+# variables, so the names of those set here start with tb_.
 tb_busybox=$1 tb_clock=$2 tb_file=$3
 shift 3
 

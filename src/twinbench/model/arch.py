@@ -13,7 +13,7 @@ _WINDOWS_MACHINES = {0x8664: "amd64", 0xAA64: "arm64"}
 
 
 def native_machine() -> str:
-    """The processor's own kind. Windows on Arm tells an x86-64 Python that it is on x86-64."""
+    """Returns the processor's real architecture, even for an x86-64 Python on Windows on Arm."""
     if sys.platform == "win32":
         this_process, emulated, native = ctypes.c_void_p(-1), ctypes.c_uint16(), ctypes.c_uint16()
         ask = ctypes.windll.kernel32.IsWow64Process2

@@ -22,6 +22,7 @@ def encode(value: object) -> bytes:
 
 
 def decode(data: bytes, kind: type[T], origin: object) -> T:
+    """Returns the JSON as a `kind`, after migrating an older form. `origin` names it in errors."""
     text = files.decode_text(data, origin)
     try:
         stated = msgspec.json.decode(text, type=_Versioned).format

@@ -14,7 +14,8 @@ from twinbench.model import FORMAT, UPGRADE, jsonfile
 from twinbench.model.arch import ARCHES
 from twinbench.model.manifest import Manifest, Module
 
-COMPOSER = 2  # the newest; every earlier one still works
+# The newest version of the composer. Locks that name an earlier one still build.
+COMPOSER = 2
 EDITED_HINT = "Get an unedited copy of the lock, or write a new one with `lock --update`."
 
 Sha256 = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
@@ -50,6 +51,8 @@ class Input(msgspec.Struct, frozen=True):
 
 
 class Package(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A distro's package, pinned to one version and one file."""
+
     name: str
     version: str
     input: Input
@@ -132,11 +135,15 @@ class File(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class ImageDigest(msgspec.Struct, frozen=True):
+    """The hash and the size of the image that a lock must give."""
+
     sha256: Sha256
     size: Size
 
 
 class Lock(msgspec.Struct, frozen=True, kw_only=True):
+    """The contents of a lock file: all that is needed to build the same image again."""
+
     format: int = FORMAT
     composer: int = 1
     image: ImageDigest
@@ -169,7 +176,7 @@ class Lock(msgspec.Struct, frozen=True, kw_only=True):
         return self.imported.distro if self.imported else self.manifest.base.distro
 
     def recipe(self) -> str:
-        """A digest of all that the image follows from."""
+        """Returns a hash of everything that the image depends on."""
         parts = [self.composer, self.arch, self.manifest.image_keys(), self.base, self.packages]
         parts += [self.removed, self.go, self.go_modules, self.files]
         if self.imported:
@@ -177,6 +184,7 @@ class Lock(msgspec.Struct, frozen=True, kw_only=True):
         return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()
 
     def inputs(self) -> list[Input]:
+        """Returns the files that the image is made from, each once."""
         named = [self.base, self.go, *(file.input for file in self.files)]
         named += self.imported.inputs() if self.imported else []
         named += [package.input for package in self.packages]
@@ -185,7 +193,7 @@ class Lock(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def composer_for(old: Lock | None) -> int:
-    """The composer of the lock that follows `old`. Only a fresh lock moves to the newest."""
+    """Returns the composer for the lock that replaces `old`. Only a fresh lock gets the newest."""
     return old.composer if old else COMPOSER
 
 

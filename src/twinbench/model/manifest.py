@@ -1,4 +1,4 @@
-"""An environment: what is the same on every side."""
+"""Reads a manifest: the YAML file that describes an environment, which all sides have in common."""
 
 import re
 from pathlib import Path
@@ -33,8 +33,9 @@ class Module(msgspec.Struct, frozen=True):
     name: str
     path: str = ""
     package: str = ""
-    # Only in a lock's `builds`, where the module needs folders outside its own: its own folder and
-    # that of its go.work, each from the folder in the image that holds them all.
+    # These are set only in a lock's `builds`, for a module that needs folders outside its own. They
+    # are the module's folder and the folder of its go.work, relative to the folder in the image
+    # that holds them all.
     inner: str | msgspec.UnsetType = msgspec.UNSET
     workspace: str | msgspec.UnsetType = msgspec.UNSET
 
@@ -51,6 +52,8 @@ class OwnFiles(msgspec.Struct, frozen=True):
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """What the user asks for in an environment. A lock pins it to exact files."""
+
     name: str
     arch: str | None = None
     base: Base
@@ -67,7 +70,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         vm.check(self.vm)
 
     def image_keys(self) -> dict[str, object]:
-        """What the image depends on, apart from the architecture."""
+        """Returns the keys that the image depends on, apart from the architecture."""
         keys = ("base", "packages", "go", "modules", "files")
         return {key: getattr(self, key) for key in keys}
 

@@ -1,4 +1,8 @@
-"""What a `bisect` run searches, and how far it has come. It is saved, so that it can be resumed."""
+"""The saved plans of the two searches, `bisect` and `explain`, from which a run can be resumed.
+
+`bisect` searches an ordered list of sides for the one that brought a change. `explain` searches the
+settings in which two sides differ for the one that causes it.
+"""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -12,11 +16,10 @@ from twinbench.model.options import BenchOptions, Count
 from twinbench.model.sides import Side, argument_name
 from twinbench.model.work import Commit, check_subfolder
 
-# --------------------------------------------------------------------------------------------------
-# What a `bisect` run searches, and how far it has come. It is saved, so that it can be resumed.
-
-
 BISECT_FILE = "bisect.json"
+
+
+EXPLAIN_FILE = "question.json"
 
 
 class BackendRelease(msgspec.Struct, frozen=True):
@@ -29,18 +32,20 @@ class BackendRelease(msgspec.Struct, frozen=True):
 
 
 class PlannedStep(msgspec.Struct, frozen=True):
-    """From this round up to the next step's first, these sides took turns."""
+    """One step of a bisection: the sides that take turns from this round until the next step."""
 
     first_round: Count
     sides: tuple[str, ...]
 
 
 class BisectPlan(msgspec.Struct, kw_only=True):
+    """The sides that a `bisect` run searches, and how far it has come."""
+
     format: int = FORMAT
     sides: Annotated[list[str], msgspec.Meta(min_length=2)]  # their names, in order
-    # Where the sides are releases or commits: each by its side's name, and the installed system.
-    # Such a side is that system with the release's kernel or the commit's files, and joins the
-    # run's own plan when it is visited.
+    # If the sides are releases or commits, these hold them by the side's name. Such a side is the
+    # `installed` system with the release's kernel or the commit's files. It is added to the run's
+    # plan only when the search reaches it.
     releases: dict[str, BackendRelease] = {}
     commits: dict[str, Commit] = {}
     installed: Side | None = None
@@ -53,7 +58,7 @@ class BisectPlan(msgspec.Struct, kw_only=True):
         check_subfolder(self.subfolder)
 
     def sides_in(self, number: int) -> tuple[str, ...]:
-        """Those that took turns in a round."""
+        """Returns the names of the sides that took turns in this round."""
         return next((s.sides for s in reversed(self.steps) if s.first_round <= number), ())
 
 
@@ -65,20 +70,15 @@ def save_bisect_plan(run_folder: Path, plan: BisectPlan) -> None:
     jsonfile.save(run_folder / BISECT_FILE, plan, limits.BISECT_PLAN_BYTES)
 
 
-# --------------------------------------------------------------------------------------------------
-# What an `explain` run sets out to answer. It is saved, so that the run can be resumed.
-
-
-EXPLAIN_FILE = "question.json"
-
-
 class Setting(msgspec.Struct, frozen=True):
+    """One thing in which two sides differ. `key` names the entry if `kind` has several."""
+
     name: str
     kind: Literal["kernel", "kernel_args", "sysfs", "sysctl", "vm", "env", "work", "command"]
     key: str = ""
 
     def switched(self, side: Side, target: Side) -> Side:
-        """`side`, with this one setting as `target` has it."""
+        """Returns `side` with this one setting copied from `target`."""
         if self.kind == "kernel":
             files = {role: getattr(target, role) for role in ("kernel", "initrd", "modules")}
             return msgspec.structs.replace(side, **files)
@@ -95,14 +95,17 @@ class Setting(msgspec.Struct, frozen=True):
 
 
 class ChangeToExplain(msgspec.Struct, frozen=True):
-    """A real difference of the other side from the baseline."""
+    """A row in which the other side really differs from the baseline."""
 
     benchmark: str
     higher_is_better: bool
-    whole: tuple[float, float, float]  # the log of its ratio, the variance, the degrees of freedom
+    # The whole difference: the log of the ratio, its variance, and the degrees of freedom.
+    whole: tuple[float, float, float]
 
 
 class ExplainPlan(msgspec.Struct, frozen=True, kw_only=True):
+    """The plan of an `explain` run: to switch `settings` one by one, from `start` to `target`."""
+
     format: int = FORMAT
     baseline: str
     side: str
@@ -112,12 +115,11 @@ class ExplainPlan(msgspec.Struct, frozen=True, kw_only=True):
     backwards: bool  # the baseline is no longer installed, so we start from the other side
     settings: list[Setting]
     not_switched: list[str]
-    choices: tuple[
-        BenchOptions, ...
-    ] = ()  # of the runs that it explains, whose files hold any secrets
+    # The options of the runs that it explains. They name the files that hold any secrets.
+    choices: tuple[BenchOptions, ...] = ()
 
     def with_first(self, count: int, name: str) -> Side:
-        """The starting side, with its first `count` settings switched."""
+        """Returns the starting side under a new name, with its first `count` settings switched."""
         side = msgspec.structs.replace(self.start, name=name)
         for setting in self.settings[:count]:
             side = setting.switched(side, self.target)

@@ -1,4 +1,8 @@
-"""Sides: what differs."""
+"""Sides: the variants that a run compares, such as two kernels, VM settings or folders of work.
+
+`load` reads a sides file into `SideRequest`s, which hold only what the user typed. Before it is
+measured, each request becomes a `Side`, which has every setting and names its files by hash.
+"""
 
 import os
 import re
@@ -14,40 +18,16 @@ from twinbench.model.lock import Sha256
 from twinbench.model.work import Work
 from twinbench.model.yamlfile import Field
 
-# --------------------------------------------------------------------------------------------------
-# A kernel command line, read as the kernel reads it.
-
-
-# A space ends an argument unless it is in double quotes. Nothing can escape a quote.
+# As for the kernel, a space ends an argument unless it is in double quotes, and there are no
+# escapes.
 _ONE_ARGUMENT = re.compile(r'(?:"[^"]*"?|[^\s"])+', re.ASCII)
-
-
-def split(line: str) -> list[str]:
-    """The arguments, each spelt one way: `"a=b c"` becomes `a="b c"`, and `a="b"` becomes `a=b`."""
-    return [_respelt(word) for word in _ONE_ARGUMENT.findall(line)]
-
-
-def _respelt(word: str) -> str:
-    if match := re.fullmatch(r'"([^\s"=]+)=([^"]*)"|([^\s"=]+)="([^"]*)"', word):
-        key, text = match[1] or match[3], match[2] or match[4] or ""
-        return f'{key}="{text}"' if re.search(r"\s", text) else f"{key}={text}"
-    return re.sub(r'^"([^\s"]+)"$', r"\1", word)
-
-
-def value(argument: str) -> str:
-    """What follows the `=`, without the quotes around it."""
-    return re.sub(r'^"(.*)"$', r"\1", argument.partition("=")[2])
-
-
-# --------------------------------------------------------------------------------------------------
-# Sides: what differs.
 
 
 _SECRETS_HINT = "Write it like [API_TOKEN, DB_PASS], and set the values in your environment."
 _DOTS_AND_SLASHES = str.maketrans("./", "/.")
 # Printable ASCII with no backslash or single quote. Only a whole value may be in double quotes.
 _ARGUMENT = r'[A-Za-z0-9_.](?:[!#-&(-\[\]-~]*|[\w.-]*="[ !#-&(-\[\]-~]*")'
-kernel_argument = values.matching(
+_kernel_argument = values.matching(
     _ARGUMENT,
     "a kernel argument",
     'Write it like pti=on or name="two words", in ASCII, with no other quotes or backslashes.',
@@ -61,26 +41,6 @@ _sysctl_name = values.matching(
 variable = values.matching(
     r"[A-Za-z_]\w*", "a variable's name", "Use letters, digits and '_', and start with a letter."
 )
-
-
-def is_kernel_argument(text: str) -> bool:
-    return bool(re.fullmatch(_ARGUMENT, text, re.ASCII))
-
-
-def argument_name(argument: str) -> str:
-    """To the kernel, `-` and `_` are the same in a name."""
-    return argument.partition("=")[0].replace("-", "_")
-
-
-def sysctl_path(name: str) -> str:
-    """In a dotted name, a slash stands for a dot in the file's name, as in eth0/100."""
-    return f"/proc/sys/{name.translate(_DOTS_AND_SLASHES)}"
-
-
-def _dotted(name: str) -> str:
-    """Like sysctl(8), this also takes a name that is written with slashes."""
-    name = _sysctl_name(name.removeprefix("/proc/sys/"))
-    return name.translate(_DOTS_AND_SLASHES) if re.match(r"[\w-]+/", name) else name
 
 
 class BootFile(msgspec.Struct, frozen=True):
@@ -108,13 +68,13 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
     sysfs: dict[str, str] = {}
     sysctl: dict[str, str] = {}  # by dotted name
     work: Work | None = None
-    command: str = ""  # it stands for the `run` of the benchmarks
+    command: str = ""  # if set, it replaces the `run` script of the benchmarks
 
     def __post_init__(self) -> None:
         values.label(self.name)
         vm.check(self.vm)
         for check, words in (
-            (kernel_argument, self.kernel_args),
+            (_kernel_argument, self.kernel_args),
             (_sysfs_path, self.sysfs),
             (values.label, self.sysfs.values()),
             (_sysctl_name, self.sysctl),
@@ -125,11 +85,12 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
                 check(word)
 
     def boot_files(self) -> dict[str, BootFile]:
+        """Returns the files that this side boots from, by role: kernel, initrd or modules."""
         named = {"kernel": self.kernel, "initrd": self.initrd, "modules": self.modules}
         return {role: file for role, file in named.items() if file}
 
     def settings(self) -> bytes:
-        """Equal for two sides exactly when all but their names is."""
+        """Returns a key that is equal for two sides if they differ in nothing but their names."""
         hashes = {role: file.sha256 for role, file in self.boot_files().items()}
         parts = self.backend, self.vm, self.vm_current, self.env, self.kernel_args, self.sysfs
         content = self.work.content if self.work else None
@@ -137,15 +98,18 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.json.encode([*parts, *more], order="sorted")
 
     def guest_settings(self) -> bytes:
-        """Equal for sides that need no reboot between them."""
+        """Returns a key that is equal for sides that can share a boot."""
         return msgspec.structs.replace(self, env={}, work=None, command="").settings()
 
     def kernel_files(self) -> dict[str, str]:
-        """What to write into /sys and /proc/sys after the boot, by path."""
+        """Returns the values to write into /sys and /proc/sys after the boot, by path."""
         return self.sysfs | {sysctl_path(name): value for name, value in self.sysctl.items()}
 
     def as_request(self, usual_vm: Mapping[str, object]) -> "SideRequest":
-        """For measuring it again, perhaps on another machine or backend."""
+        """Returns a request to measure this side again, perhaps on another machine or backend.
+
+        VM settings that equal those in `usual_vm` are left out.
+        """
         return SideRequest(
             name=self.name,
             backend=self.backend,
@@ -182,8 +146,40 @@ class SideRequest(msgspec.Struct, frozen=True, kw_only=True):
     folder: Path = Path()  # what relative paths start from
 
     def variables(self) -> dict[str, str]:
-        """`env`, and a mask for each of the `secrets`, which are read from the environment now."""
+        """Returns `env` plus a mask for each of the `secrets`, read from the environment now."""
         return self.env | {name: masking.declared(name) for name in self.secrets}
+
+
+def load(name: str, backends: Collection[str]) -> list[SideRequest]:
+    """Reads a sides file. `name` is its path, or the name of a built-in one."""
+    path = assets.find(name, "sides file", "sides")
+    top = yamlfile.load(path)
+    listed = top.document(["sides"]).get("sides")
+    named = listed.entries() if listed else {}
+    if not 0 < len(named) <= limits.SIDES:
+        top.fail(
+            f"needs from 1 to {limits.SIDES} sides",
+            "List them under `sides:`, each as `NAME: {settings}`.",
+        )
+    sides = [_read_side(key, field, path, backends) for key, field in named.items()]
+    if len({side.name for side in sides}) < len(sides):
+        top.fail("two sides' names differ only in spaces", "Rename one of them.")
+    return sides
+
+
+def pick(sides: str | None, name: str | None, backends: Collection[str]) -> SideRequest:
+    """Returns the side `name` of the file `sides`, or the installed system if there is no file."""
+    if name and not sides:
+        raise TwinbenchError("--side needs --sides", "Name the sides file too.")
+    named = {
+        side.name: side for side in (load(sides, backends) if sides else [SideRequest(name="")])
+    }
+    if name is None and len(named) == 1:
+        return named.popitem()[1]
+    if name not in named:
+        cause = f"there is no side '{name}'" if name else "--side must say which side"
+        raise TwinbenchError(cause, suggest(name or "", named))
+    return named[name]
 
 
 def secret_names(field: Field) -> tuple[str, ...]:
@@ -199,47 +195,42 @@ def secret_names(field: Field) -> tuple[str, ...]:
     return tuple(sorted(set(field.words(name))))
 
 
-def load(name: str, backends: Collection[str]) -> list[SideRequest]:
-    path = assets.find(name, "sides file", "sides")
-    top = yamlfile.load(path)
-    listed = top.document(["sides"]).get("sides")
-    named = listed.entries() if listed else {}
-    if not 0 < len(named) <= limits.SIDES:
-        top.fail(
-            f"needs from 1 to {limits.SIDES} sides",
-            "List them under `sides:`, each as `NAME: {settings}`.",
-        )
-    sides = [_read(key, field, path, backends) for key, field in named.items()]
-    if len({side.name for side in sides}) < len(sides):
-        top.fail("two sides' names differ only in spaces", "Rename one of them.")
-    return sides
-
-
-def pick(sides: str | None, name: str | None, backends: Collection[str]) -> SideRequest:
-    """One side of a sides file, or the installed system where no file is named."""
-    if name and not sides:
-        raise TwinbenchError("--side needs --sides", "Name the sides file too.")
-    named = {
-        side.name: side for side in (load(sides, backends) if sides else [SideRequest(name="")])
+def read_variables(fields: Mapping[str, Field]) -> dict[str, str]:
+    """Reads a map of environment variables, with a mask in place of each secret."""
+    return {
+        item.check(variable, name): masking.masked_variable(name, item.text())
+        for name, item in fields.items()
     }
-    if name is None and len(named) == 1:
-        return named.popitem()[1]
-    if name not in named:
-        cause = f"there is no side '{name}'" if name else "--side must say which side"
-        raise TwinbenchError(cause, suggest(name or "", named))
-    return named[name]
 
 
-def _file_name(text: str) -> str:
-    if re.search(r"[\x00-\x1f]", text):
-        raise BadValueError(
-            f"{text!r} holds a control character",
-            "In double quotes a backslash is an escape: put a Windows path in single quotes.",
-        )
-    return text
+def split(line: str) -> list[str]:
+    """Returns the arguments of a kernel command line, each in one standard spelling.
+
+    For example, `"a=b c"` becomes `a="b c"`, and `a="b"` becomes `a=b`.
+    """
+    return [_normalised_argument(word) for word in _ONE_ARGUMENT.findall(line)]
 
 
-def _read(name: str, field: Field, path: Path, backends: Collection[str]) -> SideRequest:
+def value(argument: str) -> str:
+    """Returns what follows the `=` of a kernel argument, without the quotes around it."""
+    return re.sub(r'^"(.*)"$', r"\1", argument.partition("=")[2])
+
+
+def argument_name(argument: str) -> str:
+    """Returns the name of a kernel argument, with `_` for `-`. The kernel treats them alike."""
+    return argument.partition("=")[0].replace("-", "_")
+
+
+def is_kernel_argument(text: str) -> bool:
+    return bool(re.fullmatch(_ARGUMENT, text, re.ASCII))
+
+
+def sysctl_path(name: str) -> str:
+    """Returns the file of a sysctl. A slash in its name, as in eth0/100, is a dot in the path."""
+    return f"/proc/sys/{name.translate(_DOTS_AND_SLASHES)}"
+
+
+def _read_side(name: str, field: Field, path: Path, backends: Collection[str]) -> SideRequest:
     boot_keys = ["backend", "kernel", "initrd", "kernel_args", "sysfs", "sysctl", "vm"]
     keys = field.entries([*boot_keys, "env", "secrets", "work"])
     sysfs = keys["sysfs"].entries() if "sysfs" in keys else {}
@@ -248,7 +239,7 @@ def _read(name: str, field: Field, path: Path, backends: Collection[str]) -> Sid
     if twice := [key for key in env if key in secrets]:
         env[twice[0]].fail("it is also under `secrets`", "Keep one of them.")
     arguments = [
-        item.check(kernel_argument, word)
+        item.check(_kernel_argument, word)
         for item in (keys["kernel_args"].items() if "kernel_args" in keys else ())
         for word in split(item.text())
     ]
@@ -264,29 +255,44 @@ def _read(name: str, field: Field, path: Path, backends: Collection[str]) -> Sid
         sysfs={
             item.check(_sysfs_path, key): item.parse(values.label) for key, item in sysfs.items()
         },
-        sysctl=_sysctl(keys["sysctl"]) if "sysctl" in keys else {},
-        work=_folder(keys["work"], path.parent) if "work" in keys else None,
+        sysctl=_read_sysctl(keys["sysctl"]) if "sysctl" in keys else {},
+        work=_read_folder(keys["work"], path.parent) if "work" in keys else None,
         folder=path.parent,
     )
 
 
-def read_variables(fields: Mapping[str, Field]) -> dict[str, str]:
-    return {
-        item.check(variable, name): masking.masked_variable(name, item.text())
-        for name, item in fields.items()
-    }
-
-
-def _sysctl(field: Field) -> dict[str, str]:
+def _read_sysctl(field: Field) -> dict[str, str]:
     found: dict[str, str] = {}
     for key, item in field.entries().items():
-        name = item.check(_dotted, key)
+        name = item.check(_dotted_sysctl_name, key)
         if name in found:
             item.fail(f"{name} is given twice", "Keep one of them.")
         found[name] = item.parse(values.label)
     return found
 
 
-def _folder(field: Field, start: Path) -> Path:
-    """A file that was written on Windows names the same folder on Linux."""
+def _read_folder(field: Field, start: Path) -> Path:
+    """Reads a folder's path. Backslashes become slashes, so a file from Windows works on Linux."""
     return start / os.path.expanduser(field.parse(_file_name).replace("\\", "/"))
+
+
+def _file_name(text: str) -> str:
+    if re.search(r"[\x00-\x1f]", text):
+        raise BadValueError(
+            f"{text!r} holds a control character",
+            "In double quotes a backslash is an escape: put a Windows path in single quotes.",
+        )
+    return text
+
+
+def _dotted_sysctl_name(name: str) -> str:
+    """Returns a sysctl's dotted name. Like sysctl(8), it also accepts a name with slashes."""
+    name = _sysctl_name(name.removeprefix("/proc/sys/"))
+    return name.translate(_DOTS_AND_SLASHES) if re.match(r"[\w-]+/", name) else name
+
+
+def _normalised_argument(word: str) -> str:
+    if match := re.fullmatch(r'"([^\s"=]+)=([^"]*)"|([^\s"=]+)="([^"]*)"', word):
+        key, text = match[1] or match[3], match[2] or match[4] or ""
+        return f'{key}="{text}"' if re.search(r"\s", text) else f"{key}={text}"
+    return re.sub(r'^"([^\s"]+)"$', r"\1", word)

@@ -1,4 +1,8 @@
-"""A suite: the benchmarks, their sizes and their order."""
+"""A suite: the benchmarks, their sizes and their order. Start at `Benchmark`.
+
+suite_file.py reads a `Suite` from YAML. `Suite.select` makes the `Selection` that one run measures
+and stores.
+"""
 
 import hashlib
 import re
@@ -14,32 +18,29 @@ from twinbench.model import FORMAT, shell, sides, units, values
 from twinbench.model.manifest import Module, go_package
 from twinbench.model.work import Work
 
-# --------------------------------------------------------------------------------------------------
-# What a benchmark can use beyond an isolated guest: the values of its `uses` key.
-
-
+# The values of a benchmark's `uses` key: what it needs beyond an isolated guest.
 VM_START = "vm-start"
 SHARED_FOLDER = "shared-folder"
 TCP = "tcp"
 CONTAINERS = "containers"
 
 ALL = (VM_START, SHARED_FOLDER, TCP, CONTAINERS)
-# These reach the host. Each is given with its name in a question to the user.
+# These give the guest access to the host, so the user is asked first, with this description.
 NEED_CONSENT = {
     SHARED_FOLDER: "an empty scratch folder on this machine",
     TCP: "a TCP connection from twinbench",
 }
 
 
-# --------------------------------------------------------------------------------------------------
-# A suite: the benchmarks, their sizes and their order.
-
-
+# The folder in the image that holds the Go modules to build.
 MODULES = "/opt/twinbench/gobench"
 COMMAND = "command"  # the name of the benchmark that a lone --command makes
-DEFAULT_WARMUP = 1  # for a user's own benchmark
+# The warm-up runs of a user's own benchmark. One run fills the caches, and each further run would
+# cost as much time as a sample.
+DEFAULT_WARMUP = 1
 
-# How a sample becomes numbers, and the unit where the way of reading fixes it.
+# The values of a benchmark's `read` key, which says how a sample becomes numbers. Each has the unit
+# that it always gives, or "" if the suite must name one.
 READERS = {
     "time": "s",
     "times": "s",
@@ -54,6 +55,16 @@ checked_name = values.matching(
 )
 checked_tool = values.matching(
     r"[\w/][\w.+/-]*", "a program's name", "Write it like gcc or /usr/bin/gcc."
+)
+
+
+# Where a benchmark can leave files: in Go's caches, or anywhere else.
+Place = Literal["own", "go-cache"]
+PLACES: tuple[Place, ...] = ("own", "go-cache")
+
+# Commands that are known to leave no file, and to read none that another benchmark left.
+_TOUCHES_NO_FILE = re.compile(
+    r"(perf bench|tb-(getppid|pipe|pipe-pinned|memcpy|files|sockets|containers)|:) [\w .$-]+"
 )
 
 
@@ -93,6 +104,11 @@ class HarnessRow(msgspec.Struct, frozen=True):
 
 
 class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
+    """A command to measure, the steps around it, and the way to read its result.
+
+    docs/suite.md describes the keys of a suite file, from which most of these fields come.
+    """
+
     name: str
     run: str
     build: str = ""  # once for each side's copy of the work, untimed
@@ -105,12 +121,13 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     higher_is_better: bool = False
     direction_stated: bool = False
     pattern: str = ""
-    reported: tuple[Reported, ...] = ()  # in place of the four fields above
+    reported: tuple[Reported, ...] = ()  # if it prints several numbers; replaces the four above
     results_file: str = ""  # that `run` writes, in the format of a benchmark harness
     warmup: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 0  # untimed runs before the samples
     cold_starts: bool = False  # every sample is the first run in its boot
     samples: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 3
-    may_take_more: bool = False  # the suite left `samples` open, so short ones may be many
+    # Whether the suite did not set `samples`. A short benchmark may then get more of them.
+    may_take_more: bool = False
     serial: bool = False  # it keeps only one processor busy
     idle: Annotated[float, msgspec.Meta(ge=0, le=3600)] = 0.0
     timeout: Annotated[int, msgspec.Meta(ge=1, le=86400)] = 600
@@ -118,15 +135,16 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     secrets: tuple[str, ...] = ()  # the variables that it gets from the user's environment
     needs: tuple[str, ...] = ()
     project: str = ""
-    processors: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 1  # the least that a side must have
-    uses: str = ""  # one of model/uses.py
+    processors: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 1  # the fewest that it needs
+    uses: str = ""  # such as SHARED_FOLDER, or "" for an isolated guest
     work: Work | None = None
-    # As a suite file names it, until it is packed into `work`. JSON can hold no Path, so neither
-    # can a run give the user's path away, nor a bundle name a folder to read.
+    # The folder that a suite file names, until it is packed into `work`. A Path cannot be saved as
+    # JSON or read from it. So a run cannot reveal the user's path, and a bundle cannot make
+    # twinbench read a folder.
     work_folder: Path | None = None
     # The last two fields are found out by running the benchmark once; see measure/trials.py.
     harness_rows: tuple[HarnessRow, ...] = ()  # these replace the time of its process
-    times_first_run: bool = False  # its first run in a fresh copy is a row, beside the repeats
+    times_first_run: bool = False  # its first run in a fresh copy gets a row of its own
 
     def __post_init__(self) -> None:
         values.label(self.name)
@@ -149,12 +167,16 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def has_harness(self) -> bool:
+        """Whether its rows come from a benchmark harness, such as `go test -bench`."""
         return bool(self.results_file or self.harness_rows)
 
     @property
     def can_alternate(self) -> bool:
-        """A server that `prepare` starts takes ports and processor time from every side. So the
-        sides of such a benchmark run one after the other."""
+        """Whether the sides can alternate sample by sample. If not, they run one after the other.
+
+        They cannot with `prepare` or `cleanup`: one side's server would take ports and processor
+        time from the other sides.
+        """
         return not (self.prepare or self.cleanup)
 
     @property
@@ -166,17 +188,21 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
         return self.build, self.prepare, self.ready, self.before, self.run, self.cleanup
 
     def on(self, side: sides.Side) -> "Benchmark":
+        """Returns the benchmark as this side runs it, which may be with the side's own command."""
         return msgspec.structs.replace(self, run=side.command) if side.command else self
 
     def with_warmup(self, runs: int) -> "Benchmark":
-        """No warm-up means cold starts, unless the suite says how many samples to take."""
+        """Returns the benchmark with this many warm-up runs.
+
+        With 0, every sample is a cold start, unless the suite sets the number of samples.
+        """
         if self.uses == VM_START:  # a start cannot be repeated within a boot
             return self
         is_cold = runs == 0 and self.may_take_more
         return msgspec.structs.replace(self, warmup=runs, cold_starts=is_cold)
 
     def parts(self) -> list["Benchmark"]:
-        """One for each number that it prints, as if it printed only that."""
+        """Returns one benchmark for each number that it prints, as if it printed only that."""
         return [
             msgspec.structs.replace(
                 self,
@@ -191,7 +217,7 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
         ] or [self]
 
     def metrics(self) -> list[Metric]:
-        """The rows for which every sample gives a value."""
+        """Returns the rows for which every sample gives a value."""
         if self.harness_rows:
             return [row.metric() for row in self.harness_rows]
         if self.reported:
@@ -205,11 +231,11 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
         return Metric(f"{self.name[:190]}/first-run", "s", higher_is_better=False)
 
     def rows(self) -> list[Metric]:
-        """All of its rows in a report."""
+        """Returns all of its rows in a report: the metrics, and that of the first run if any."""
         return [*self.metrics(), *([self.first_run_metric()] if self.times_first_run else [])]
 
     def definition(self) -> str:
-        """Equal for two benchmarks that do the same work, whichever direction is better."""
+        """Returns a hash of what it does. Results with different hashes cannot be compared."""
         scripts = map(shell.essence, (self.run, self.build, self.prepare, self.before))
         work = *scripts, self.read, self.unit, self.pattern, self.reported, self.sizes
         shape = self.samples, self.idle, self.uses, self.results_file, self.warmup, self.cold_starts
@@ -223,7 +249,8 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     quick: bool
     benchmarks: tuple[Benchmark, ...]
-    # Where these were picked from another run: all of its benchmarks, whose files they may read.
+    # If these were picked from another run: all of that run's benchmarks, since these may read the
+    # files that the others leave.
     picked_from: tuple[Benchmark, ...] = ()
     skipped: dict[str, str] = {}  # benchmarks that could not run, each with the reason
 
@@ -231,7 +258,7 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
         return {metric.name: item for item in self.benchmarks for metric in item.rows()}
 
     def with_directions_of(self, suite: "Suite") -> "Selection":
-        """The same benchmarks, with each `better` that the suite has gained since."""
+        """Returns the same benchmarks, with each `better` key that the suite has gained since."""
         now = {b.name: b.stated_direction for b in (suite.quick if self.quick else suite.standard)}
         benchmarks = tuple(
             msgspec.structs.replace(item, higher_is_better=now[item.name], direction_stated=True)
@@ -243,6 +270,8 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Suite(msgspec.Struct, frozen=True, kw_only=True):
+    """The benchmarks of a suite file, each at its standard size and at its quick size."""
+
     format: int = FORMAT
     name: str
     standard: tuple[Benchmark, ...]
@@ -250,6 +279,7 @@ class Suite(msgspec.Struct, frozen=True, kw_only=True):
     builds_modules: bool = False
 
     def select(self, modules: Sequence[Module], *, quick: bool, only: Sequence[str]) -> Selection:
+        """Returns the benchmarks to run, with a build of each Go module if the suite has those."""
         if quick and not self.quick:
             raise TwinbenchError(
                 f"the suite '{self.name}' has no quick sizes here", "Leave out --quick."
@@ -263,7 +293,7 @@ class Suite(msgspec.Struct, frozen=True, kw_only=True):
     def named(
         self, modules: Sequence[Module], *, quick: bool, names: Sequence[str]
     ) -> tuple[Benchmark, ...]:
-        """One benchmark for each name, or for each start of a name, in the suite's order."""
+        """Returns one benchmark for each name or unambiguous prefix, in the suite's order."""
         every = self.select(modules, quick=quick, only=names).benchmarks
         chosen: list[Benchmark] = []
         for name in names:
@@ -275,26 +305,53 @@ class Suite(msgspec.Struct, frozen=True, kw_only=True):
         return tuple(item for item in every if item in chosen)
 
 
-def results_file(text: str) -> str:
-    """The name of a file in the guest. A name that was typed on Windows may have backslashes."""
-    return values.label(text).replace("\\", "/")
-
-
 def narrow(benchmarks: Sequence[Benchmark], only: Sequence[str]) -> tuple[Benchmark, ...]:
-    """Those with a row whose name starts with one of `only`; all of them if it is empty."""
+    """Returns the benchmarks with a row that starts with one of `only`, or all if it is empty."""
     rows = {metric.name: item for item in benchmarks for metric in item.rows()}
     wanted = {rows[name].name for name in matching(list(rows), only)}
     return tuple(item for item in benchmarks if item.name in wanted)
 
 
 def matching(names: Sequence[str], only: Sequence[str]) -> list[str]:
+    """Returns the names that start with one of `only`. Raises if a prefix fits none of them."""
     for prefix in only:
         if not any(name.startswith(prefix) for name in names):
             raise TwinbenchError(f"no benchmark starts with '{prefix}'", suggest(prefix, names))
     return [name for name in names if not only or name.startswith(tuple(only))]
 
 
+def results_file(text: str) -> str:
+    """Checks the name of a file in the guest, and turns a Windows user's backslashes to slashes."""
+    return values.label(text).replace("\\", "/")
+
+
+def touches_no_file(item: Benchmark) -> bool:
+    """Returns whether the benchmark is known to share no files with the other benchmarks."""
+    has_other_steps = item.prepare or item.before or item.cleanup
+    return not has_other_steps and bool(_TOUCHES_NO_FILE.fullmatch(item.run))
+
+
+def may_write_anywhere(item: Benchmark) -> bool:
+    """Returns whether the benchmark might leave files that outlast the boot.
+
+    twinbench's own benchmarks do not: they write only to the scratch folder, which each boot
+    empties.
+    """
+    is_cold_go_build = item.before == "go clean -cache" and " -o /dev/null " in item.run
+    return not (touches_no_file(item) or is_cold_go_build)
+
+
+def may_read(item: Benchmark) -> set[Place]:
+    """Returns the places where, judging by its text, it might read an earlier benchmark's files."""
+    if touches_no_file(item) or item.uses == VM_START:
+        return set()
+    text = " ".join([item.prepare, item.before, item.run, *item.needs])
+    uses_go_cache = re.search(r"\b(go|make)\b", text) and "go clean -cache" not in item.before
+    return set(PLACES) if uses_go_cache else set(PLACES) - {"go-cache"}
+
+
 def _module_build(module: Module) -> Benchmark:
+    """Returns the benchmark that times a build of a Go module with an empty build cache."""
     folder = top = f"{MODULES}/{module.name}"
     package = " ".join(map(go_package, (module.package or "./...").split(" ")))
     if isinstance(module.inner, str):
@@ -316,37 +373,3 @@ def _module_build(module: Module) -> Benchmark:
         needs=("go",),
         project=f"{module.name} ({package})",
     )
-
-
-# --------------------------------------------------------------------------------------------------
-# Which files a benchmark may read or leave, as far as its text tells.
-
-
-# Where a benchmark can leave files: in Go's caches, or anywhere else.
-Place = Literal["own", "go-cache"]
-PLACES: tuple[Place, ...] = ("own", "go-cache")
-
-# These read no file that another benchmark left, and leave none.
-_TOUCHES_NO_FILE = re.compile(
-    r"(perf bench|tb-(getppid|pipe|pipe-pinned|memcpy|files|sockets|containers)|:) [\w .$-]+"
-)
-
-
-def touches_no_file(item: Benchmark) -> bool:
-    has_other_steps = item.prepare or item.before or item.cleanup
-    return not has_other_steps and bool(_TOUCHES_NO_FILE.fullmatch(item.run))
-
-
-def may_write_anywhere(item: Benchmark) -> bool:
-    """twinbench's own benchmarks write only in the scratch folder, which each boot empties."""
-    is_cold_go_build = item.before == "go clean -cache" and " -o /dev/null " in item.run
-    return not (touches_no_file(item) or is_cold_go_build)
-
-
-def may_read(item: Benchmark) -> set[Place]:
-    """The places in which it might read what an earlier benchmark left."""
-    if touches_no_file(item) or item.uses == VM_START:
-        return set()
-    text = " ".join([item.prepare, item.before, item.run, *item.needs])
-    uses_go_cache = re.search(r"\b(go|make)\b", text) and "go clean -cache" not in item.before
-    return set(PLACES) if uses_go_cache else set(PLACES) - {"go-cache"}

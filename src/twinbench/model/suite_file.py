@@ -1,4 +1,4 @@
-"""Reading a suite's YAML file."""
+"""Reads a suite's YAML file into a `Suite`. docs/suite.md describes the keys."""
 
 import os
 import re
@@ -52,7 +52,10 @@ _KEYS = [
 
 
 def load(name: str, folder: Path = Path(), extending: tuple[Path, ...] = ()) -> Suite:
-    """`name` is a suite's name, or a path that starts from `folder`."""
+    """Reads a suite. `name` is a built-in suite's name, or a path relative to `folder`.
+
+    `extending` holds the files whose `extends` keys led here, so that a cycle is noticed.
+    """
     path = folder / name if assets.is_path(name) else assets.find(name, "suite", "suites")
     top = yamlfile.load(path)
     keys = top.document(["name", "extends", "modules", "work", "secrets", "benchmarks"])
@@ -96,20 +99,23 @@ def load(name: str, folder: Path = Path(), extending: tuple[Path, ...] = ()) -> 
 
 
 def _is_built_in(path: Path) -> bool:
-    """The built-in suites have no warm-up, so that their stored baselines still compare."""
+    """Returns whether the file is a built-in suite, or an unchanged copy of one.
+
+    Those have no warm-up by default, so that their stored baselines still compare.
+    """
     shipped = assets.ROOT / "envs" / "suites" / path.name
     return shipped.is_file() and shipped.read_text("utf-8") == path.read_text("utf-8", "replace")
 
 
 def built_in_benchmarks(name: str = "*") -> list[Benchmark]:
-    """Those of one or all of the suites that twinbench ships, at both sizes."""
+    """Returns the benchmarks of one built-in suite or of all, at both sizes."""
     paths = (assets.ROOT / "envs" / "suites").glob(f"{name}.yaml")
     suites = (load(str(path)) for path in paths)
     return [item for suite in suites for item in (*suite.standard, *suite.quick)]
 
 
 def _work_folder(field: Field, start: Path) -> Path:
-    """A suite may be a stranger's, so it can have no files read but those beside it."""
+    """Reads a `work` key. A suite may come from a stranger, so it must stay in its own folder."""
     folder = start / field.text().replace("\\", "/")
     is_absolute = bool(PureWindowsPath(field.text()).anchor)
     if is_absolute or not Path(os.path.realpath(folder)).is_relative_to(start.resolve()):
@@ -137,7 +143,7 @@ def _pattern(text: str) -> str:
 
 
 def _script(text: str) -> str:
-    """The runner ends every script with a line break, so the last one is not stored."""
+    """Checks a script and masks its secrets. It drops the last line break: the runner adds one."""
     script = shell.checked(text).removesuffix("\n") if text.strip() else ""
     return masking.masked_command(script)
 
@@ -158,6 +164,7 @@ def _reported(listed: Field) -> tuple[Reported, ...]:
 
 
 def _amended(old: Benchmark, given: dict[str, Field], whole: Field) -> Benchmark:
+    """Returns `old` with the `given` keys applied. Errors about several keys point at `whole`."""
     texts = ("run", "build", "prepare", "ready", "before", "cleanup")
     changes: dict[str, Any] = {key: given[key].parse(_script) for key in texts if key in given}
     readers: dict[str, Callable[[Field], object]] = {
@@ -221,7 +228,7 @@ def _amended(old: Benchmark, given: dict[str, Field], whole: Field) -> Benchmark
 
 
 def _measures_another_thing(old: str, new: str, higher_is_better: bool) -> bool:
-    """Whether an amendment turns a rate into a cost or the like, so that `better` is outdated."""
+    """Returns whether a new unit makes an inherited `better` wrong, as from a rate to a time."""
     before, after = units.direction(old), units.direction(new)
     if after.assumed or after.higher_is_better == higher_is_better:
         return False

@@ -42,7 +42,10 @@ _COSTS = (
 
 
 class Unit(NamedTuple):
-    """`size` is in seconds for a time. For anything else it is the factor of the prefix."""
+    """The meaning of a unit's name.
+
+    `size` is the unit's length in seconds for a time, and otherwise the factor of its prefix.
+    """
 
     kind: Literal["time", "data", "count", "unknown"]
     size: Fraction = Fraction(1)
@@ -55,7 +58,7 @@ class Unit(NamedTuple):
 
     @property
     def has_either_base(self) -> bool:
-        """Programs print MB for both 1000 kB and 1024 KiB. A megabit is always a million bits."""
+        """Whether the prefix may mean 1000 or 1024, as in MB. In bits, it always means 1000."""
         return self.kind == "data" and self.power > 0 and not (self.is_binary or self.is_bits)
 
     def with_base(self, base: int) -> "Unit":
@@ -64,16 +67,19 @@ class Unit(NamedTuple):
 
 
 class Direction(NamedTuple):
+    """Which way a row is better. It is `assumed` if the unit makes that only likely."""
+
     higher_is_better: bool
     assumed: bool = False
 
 
 def _is_in(word: str, names: str) -> bool:
+    """Returns whether the word or its singular is one of the space-separated names."""
     return not {word.lower(), word.lower().removesuffix("s")}.isdisjoint(names.split())
 
 
 def seconds_in(word: str) -> Fraction | None:
-    """The length of a unit of time. A capital M alone means a million, not a minute."""
+    """Returns the length of a unit of time, or None. A capital M is a million, not a minute."""
     word = unicodedata.normalize("NFKC", word)
     if word == "M":
         return None
@@ -82,6 +88,7 @@ def seconds_in(word: str) -> Fraction | None:
 
 
 def is_scale(word: str) -> bool:
+    """Returns whether the word is only a multiplier, such as `k`, `Mi` or `million`."""
     return bool(re.fullmatch("[kKMGT]i?", word)) or word.lower() in SCALE_WORDS
 
 
@@ -91,7 +98,7 @@ def _prefixed(kind: Literal["data", "count"], prefix: str) -> Unit:
     return Unit(kind, size, power=power, is_binary=is_binary)
 
 
-def _word(word: str) -> Unit | None:
+def _parse_word(word: str) -> Unit | None:
     if seconds := seconds_in(word):
         return Unit("time", seconds)
     for name, letter in _PREFIX_WORDS.items():
@@ -116,7 +123,7 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[^\W_]+", text)
 
 
-def _halves(text: str) -> list[str]:
+def _split_at_per(text: str) -> list[str]:
     """The text before each `/` or `per`, and the text after the last."""
     text = re.sub(r"(?i)\bi/o", "io", unicodedata.normalize("NFKC", text))
     return re.split(r"(?i)/|(?<![a-z])per(?![a-z])|每", text.replace("秒", " s"))
@@ -124,11 +131,11 @@ def _halves(text: str) -> list[str]:
 
 @functools.lru_cache(maxsize=1024)
 def parse(text: str) -> Unit:
-    """Words that only describe, as in `sys-sec/op` or `ms (p99)`, are passed over."""
+    """Returns what a unit means. It ignores extra words, as in `sys-sec/op` or `ms (p99)`."""
     if stated := re.fullmatch(r"(.*)\((1000|1024)\)", text):
         return parse(stated[1]).with_base(int(stated[2]))
-    above, *below = map(_words, _halves(text))
-    known = [unit for word in above if (unit := _word(word))]
+    above, *below = map(_words, _split_at_per(text))
+    known = [unit for word in above if (unit := _parse_word(word))]
     # In `min ms`, the first word means the minimum.
     measures = [unit for unit in known if unit.kind != "count"]
     measures.sort(key=lambda unit: unit.kind == "time" and unit.size == 60)
@@ -147,31 +154,36 @@ def parse(text: str) -> Unit:
     return unit
 
 
-def _names(text: str, names: str) -> bool:
-    return any(_is_in(word, names) for word in _words(_halves(text)[0]))
+def _mentions(text: str, names: str) -> bool:
+    """Returns whether one of the names is a word of the unit, before any `/` or `per`."""
+    return any(_is_in(word, names) for word in _words(_split_at_per(text)[0]))
 
 
 def is_rate(text: str) -> bool:
-    return parse(text).period is not None or _names(text, _NAMED_RATES)
+    return parse(text).period is not None or _mentions(text, _NAMED_RATES)
 
 
 @functools.lru_cache(maxsize=1024)  # asked for each sample
 def direction(text: str) -> Direction:
-    """Which way is better when nobody has said. An unknown unit is taken as a cost."""
+    """Returns which way is better if the suite does not say. For an unknown unit, lower is."""
     unit = parse(text)
     if is_rate(text):
-        is_waste = _names(text, _FAULTS) or unit.kind == "time"
+        is_waste = _mentions(text, _FAULTS) or unit.kind == "time"
         return Direction(not is_waste, assumed=is_waste)
-    if _names(text, _SCORES):
+    if _mentions(text, _SCORES):
         return Direction(True, assumed=True)
-    if _names(text, "ipc") or _is_in(unit.each, "cycle j joule w watt"):
-        return Direction(True, assumed=_names(text, f"{_FAULTS} miss misses stall"))
-    is_cost = unit.kind in ("time", "data") or _names(text, _COSTS) or _is_in(unit.each, "op")
+    if _mentions(text, "ipc") or _is_in(unit.each, "cycle j joule w watt"):
+        return Direction(True, assumed=_mentions(text, f"{_FAULTS} miss misses stall"))
+    is_cost = unit.kind in ("time", "data") or _mentions(text, _COSTS) or _is_in(unit.each, "op")
     return Direction(False, assumed=not is_cost)
 
 
 def can_be_zero(text: str, row: str) -> bool:
-    """A count or a processor time can be zero. A zero rate or elapsed time measured nothing."""
+    """Returns whether 0 is a real value for a row with the unit `text`.
+
+    A count or a CPU time can be zero. A rate or an elapsed time of zero means that nothing was
+    measured.
+    """
     if parse(text).kind == "time":
         words = _words(row)[-2:] + _words(text)
         parts = "user usr sys system kernel utime stime gc pause steal iowait"
@@ -179,4 +191,4 @@ def can_be_zero(text: str, row: str) -> bool:
         # `user/login` is an elapsed time; `login-user` and `login user time` are not.
         last = [word for word in _words(row) if word.lower() != "time"][-1:]
         return not is_whole and any(_is_in(word, parts) for word in last + _words(text))
-    return _names(text, _FAULTS) or not (is_rate(text) or _names(text, _SCORES))
+    return _mentions(text, _FAULTS) or not (is_rate(text) or _mentions(text, _SCORES))

@@ -1,4 +1,4 @@
-"""Typed text to values, for files and flags alike. Each raises BadValueError."""
+"""Converts text that a user typed, in a file or a flag, to values. Bad text is a BadValueError."""
 
 import math
 import re
@@ -39,6 +39,7 @@ def boolean(text: str) -> bool:
 
 
 def choice(text: str, options: Collection[str]) -> str:
+    """Returns the option that equals the text, ignoring case."""
     for option in options:
         if option.casefold() == text.casefold():
             return option
@@ -46,7 +47,7 @@ def choice(text: str, options: Collection[str]) -> str:
 
 
 def size(text: str) -> int:
-    """Bytes. As for WSL, a GB is 1024 MB."""
+    """Returns the bytes in a size such as 4GB. As in WSL's settings, a GB is 1024 MB."""
     match = re.fullmatch(r"(\d{1,15}(?:\.\d{1,9})?)\s*(?:([KMGT])I?)?B?", text.strip().upper())
     if not match:
         raise BadValueError(f"'{text}' is not a size", "Write it like 4GB or 512MB.")
@@ -54,6 +55,8 @@ def size(text: str) -> int:
 
 
 def matching(pattern: str, what: str, hint: str) -> Callable[[str], str]:
+    """Returns a function that accepts only text that matches the pattern, and returns it."""
+
     def check(text: str) -> str:
         if re.fullmatch(pattern, text, re.ASCII):
             return text
@@ -71,7 +74,7 @@ def sha256(text: str) -> str:
 
 
 def label(text: str) -> str:
-    """A name for people to read: any language, but one short line."""
+    """Returns a name for people to read. It may be in any language, but must be one short line."""
     line = " ".join(text.split())
     if 0 < len(line) <= 200 and printable(line) == line:
         return line
@@ -80,7 +83,7 @@ def label(text: str) -> str:
 
 
 def path_below(text: str) -> str:
-    """A path that stays in the folder of the file that names it."""
+    """Returns a relative path with forward slashes. It must not lead out of its starting folder."""
     path = text.replace("\\", "/").removeprefix("./").rstrip("/")
     if text in (".", "./", ".\\"):
         return "."

@@ -68,7 +68,7 @@ _TIME_LIMITS = (
     "initialAutoProxyTimeout mountDeviceTimeout"
 )
 
-# Each key, with what reads its value.
+# Each key, with the function that parses its value.
 KEYS: dict[str, Callable[[str], Value]] = {
     "processors": lambda text: values.integer(text, 1, 1024),
     "memory": _size(256 * MIB),
@@ -87,11 +87,12 @@ NAMES = ("vmSwitch", "dnsTunnelingIpAddress")
 
 
 def read(field: Field) -> Settings:
+    """Reads the `vm` key of a manifest or a side."""
     return {key: item.parse(KEYS[key]) for key, item in field.entries(KEYS).items()}
 
 
 def check(settings: Settings) -> None:
-    """For settings that were stored rather than typed."""
+    """Raises BadValueError unless these stored settings are ones that `read` could return."""
     for key, value in settings.items():
         if key not in KEYS:
             raise BadValueError(f"{key!r} is not a WSL key that twinbench sets")

@@ -28,12 +28,13 @@ class Commit(msgspec.Struct, frozen=True):
 
 
 class Work(msgspec.Struct, frozen=True, omit_defaults=True):
-    """`name` holds no path on the host, since runs get shared."""
+    """A snapshot of the user's files in the store. `name` has no host path, as runs get shared."""
 
     name: str
     sha256: Sha256  # of the archive in the store
-    # Of the names, contents, execute bits and links, and of `subfolder`. Two folders are the same
-    # work if this is equal: a new checkout has other file times, and so another archive.
+    # A hash of the names, contents, execute bits and links, and of `subfolder`. Compare this to see
+    # if two folders are the same work. `sha256` also depends on file times, which a checkout
+    # changes.
     content: Sha256
     files: Annotated[int, msgspec.Meta(ge=0)]
     # The short hash of the commit that this is a copy of. A folder or a working tree has none.
@@ -67,12 +68,12 @@ class _HasWork(Protocol):
 
 
 def needed_by(sides_and_benchmarks: Iterable[_HasWork]) -> list[Work]:
-    """The archives that these need in the store, each once."""
+    """Returns the archives that these sides and benchmarks need in the store, each once."""
     return list(
         {item.work.sha256: item.work for item in sides_and_benchmarks if item.work}.values()
     )
 
 
 def used(side: _HasWork, benchmark: _HasWork) -> Work | None:
-    """The folder in which a side runs a benchmark. None stands for an empty one."""
+    """Returns the work in which a side runs a benchmark, or None for an empty folder."""
     return side.work or benchmark.work

@@ -1,4 +1,8 @@
-"""YAML as people type it. Every value stays text until a field says what it is."""
+"""Reads YAML files that people type, with errors that name the line and the key.
+
+Every value stays text until its reader converts it. So YAML's own guesses cannot turn the version
+3.20 into 3.2, or `no` into false.
+"""
 
 import math
 import re
@@ -53,6 +57,7 @@ class Field:
         return self.check(convert, self.text())
 
     def check(self, convert: Callable[[str], T], text: str) -> T:
+        """Like `parse`, but for another text that belongs to this field, such as its key."""
         try:
             return convert(text)
         except BadValueError as error:
@@ -68,7 +73,7 @@ class Field:
         return self.parse(lambda text: values.choice(text, options))
 
     def items(self) -> list["Field"]:
-        """A list; one bare value is a list of one."""
+        """Returns the items of a list. A single value counts as a list of one."""
         if self.is_empty:
             return []
         if isinstance(self._node, yaml.SequenceNode):
@@ -76,7 +81,7 @@ class Field:
         return [self]
 
     def words(self, convert: Callable[[str], T], separators: str = r"[\s,]+") -> list[T]:
-        """A list of words, also when several were typed as one value."""
+        """Returns a list's converted words. One value may hold several, between `separators`."""
         return [
             item.check(convert, word)
             for item in self.items()
@@ -85,7 +90,7 @@ class Field:
         ]
 
     def entries(self, known: Collection[str] | None = None) -> dict[str, "Field"]:
-        """A map, with its keys checked against `known` where that is given."""
+        """Returns the entries of a map. If `known` is given, other keys are refused."""
         if self.is_empty:
             return {}
         if not isinstance(self._node, yaml.MappingNode):
@@ -108,7 +113,11 @@ class Field:
         return found
 
     def document(self, known: Collection[str]) -> dict[str, "Field"]:
-        """The top-level map. `format` is looked at first: a newer file has keys we do not know."""
+        """Returns the entries of the top-level map.
+
+        `format` is checked first, so that a newer file is reported as that and not for its new
+        keys.
+        """
         stated = self.entries().get("format")
         if stated and stated.integer(1, 10**9) > FORMAT:
             stated.fail(f"this file has format {stated.text()}", UPGRADE)
@@ -136,6 +145,7 @@ class _Loader(yaml.BaseLoader):
 
 
 def load(path: Path) -> Field:
+    """Reads a YAML file, and returns its top-level value."""
     text = files.read_text(path, limits.YAML_BYTES)
     try:
         _refuse_aliases_and_depth(text, path)
