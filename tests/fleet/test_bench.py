@@ -135,20 +135,19 @@ def test_failed_samples_and_one_machine_under_two_names_are_named(cli, tiny, fle
 
 _ALTERING = """
 import sys
-from twinbench import host_side
 from twinbench.core.home import Home
-from twinbench.fleet import parcel
-from twinbench.host_side.job import Job
+from twinbench.fleet import as_host, order
+from twinbench.fleet.job import HostJob
 
-def read(job, name, offset, real=Job.read):
+def read(job, name, offset, real=HostJob.read):
     if not offset:
         with Home() as home:
-            [run] = parcel.unpack(path := job.measured, home)
+            [run] = order.unpack_runs(path := job.measured, home)
             {change}
     return real(job, name, offset)
 
-Job.read = read
-sys.exit(host_side.main(sys.argv[2:]))
+HostJob.read = read
+sys.exit(as_host.main(sys.argv[2:]))
 """
 
 
@@ -161,11 +160,11 @@ def test_what_a_host_sends_back_is_checked(cli, tiny, fleet):
     other_image = (
         "lock = run.folder / 'lock.json'; "
         "lock.write_text(lock.read_text().replace(run.lock.image.sha256, 64 * '0')); "
-        "parcel.pack([run], path)"
+        "order.pack_runs([run], path)"
     )
     for change, cause in [
         ("path.write_bytes(path.read_bytes()[:-2000])", "cut short"),
-        ("run.update_plan(id='../x'); parcel.pack([run], path)", "it is another run"),
+        ("run.update_plan(id='../x'); order.pack_runs([run], path)", "it is another run"),
         (other_image, "another lock, with the image sha256:0000"),
     ]:
         write(script, _ALTERING.format(change=change))
@@ -240,7 +239,7 @@ def test_a_host_gets_the_controllers_secrets_and_no_file_holds_them(
 
 
 def _never_forgetting(ask):
-    """So that the job's folder stays on the host, for a test to look into."""
+    """Keeps the job's folder on the host, so that a test can inspect it."""
 
     def asking(host, kind, verb, *words, **options):
         return protocol.Note() if verb == "forget" else ask(host, kind, verb, *words, **options)

@@ -15,7 +15,7 @@ from twinbench.fleet.protocol import Ending, Read, Verb, Write
 pytestmark = [pytest.mark.needs("wine"), pytest.mark.slow]
 
 
-def test_it_serves_a_whole_visit_behind_cmd_exe(home):
+def test_it_serves_a_whole_job_behind_cmd_exe(home):
     run, content = "20260101-000000-abcd", bytes(range(256))
     requests = [Write(run, protocol.ORDER, 0, content), Read(run, protocol.ORDER, 0)]
     requests += [Verb(["measure", run]), *[Verb(["follow"])] * 60, Verb(["forget", run])]

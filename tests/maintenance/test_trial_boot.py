@@ -1,4 +1,4 @@
-"""`doctor --boot`, for someone whose every name is their own business."""
+"""`doctor --boot`, for a user whose names and paths must all stay private."""
 
 import re
 from pathlib import Path

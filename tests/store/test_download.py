@@ -14,13 +14,12 @@ from tests.kit import write
 from tests.kit.server import Relay, Server, certified, drip, stall
 from twinbench.core.errors import TwinbenchError
 from twinbench.model.lock import Input
-from twinbench.store import http, store
-from twinbench.store import mirrors as pace
+from twinbench.store import http, mirrors, store
 from twinbench.store.mirrors import Mirrors
 from twinbench.store.workspace import Workspace
 
 BODY = gzip.compress(random.Random(0).randbytes(400_000))
-USUAL_PAUSES = pace.PAUSES
+USUAL_PAUSES = mirrors.PAUSES
 ITEM = Input("go", "a.tar.gz", hashlib.sha256(BODY).hexdigest(), len(BODY))
 
 
@@ -42,14 +41,14 @@ def secure(server, tmp_path, monkeypatch):
 @pytest.fixture
 def fetch(workspace, server, monkeypatch):
     monkeypatch.setattr(http, "_answered", set())
-    monkeypatch.setattr(pace, "PAUSES", (0, 0, 0, 0))
+    monkeypatch.setattr(mirrors, "PAUSES", (0, 0, 0, 0))
     monkeypatch.setattr(http, "_sessions", threading.local())
     write(server.root / ITEM.path, BODY)
 
     def fetch(url=server.url):
-        mirrors = Mirrors(workspace.home, [f"go={url}"])
+        chosen = Mirrors(workspace.home, [f"go={url}"])
         counted = []
-        Workspace(workspace.home, mirrors, workspace.reporter).fetch(ITEM, counted.append)
+        Workspace(workspace.home, chosen, workspace.reporter).fetch(ITEM, counted.append)
         assert workspace.store.path(ITEM.sha256).read_bytes() == BODY
         return sum(counted)
 
@@ -117,7 +116,9 @@ def test_the_next_command_goes_on_from_a_failed_download(fetch, server, workspac
 
 def test_two_downloads_of_one_address_do_not_share_a_file(fetch, server, workspace, tmp_path):
     workspace.home.claim()
-    with store.growing(f"{server.url}/a.tar.gz", tmp_path / "other", workspace.home) as part:
+    with store.resumable_download(
+        f"{server.url}/a.tar.gz", tmp_path / "other", workspace.home
+    ) as part:
         part.file.write(b"another command's")
         assert fetch() == len(BODY)
     assert (tmp_path / "other").read_bytes() == b"another command's"
@@ -173,11 +174,11 @@ def test_an_unknown_host_is_named_as_such(fetch, server, workspace, monkeypatch)
 
 def test_a_server_that_throttles_gets_most_of_a_minute(fetch, server, workspace, monkeypatch):
     slept = []
-    monkeypatch.setattr(pace, "PAUSES", USUAL_PAUSES)
+    monkeypatch.setattr(mirrors, "PAUSES", USUAL_PAUSES)
     monkeypatch.setattr(http, "time", SimpleNamespace(sleep=slept.append, monotonic=time.monotonic))
     server.faults = [lambda h, _: h.reply(429), lambda h, _: h.reply(503)] * 3
     assert "HTTP 429" in refusal(fetch, workspace)
-    assert 40 < sum(slept) < pace.GIVE_UP_SECONDS
+    assert 40 < sum(slept) < mirrors.GIVE_UP_SECONDS
     server.faults = [lambda h, _: h.reply(429, headers={"Retry-After": 3570})]
     assert "Try again in 60 min" in refusal(fetch, workspace)
 
@@ -300,9 +301,9 @@ def stall_half_way(handler, body):
 def test_a_stalled_mirror_is_named_and_given_up_on(
     fetch, server, workspace, notes, monkeypatch, fault
 ):
-    assert pace.NOTICE_SECONDS < 20
-    monkeypatch.setattr(pace, "NOTICE_SECONDS", 0.1)
-    monkeypatch.setattr(pace, "GIVE_UP_SECONDS", 0.3)
+    assert mirrors.NOTICE_SECONDS < 20
+    monkeypatch.setattr(mirrors, "NOTICE_SECONDS", 0.1)
+    monkeypatch.setattr(mirrors, "GIVE_UP_SECONDS", 0.3)
     server.faults = [fault]
     message = refusal(fetch, workspace)
     assert all(word in message for word in ("a.tar.gz", "stalled", "--mirror"))
@@ -319,19 +320,19 @@ def test_a_stalled_connection_is_replaced(fetch, server, monkeypatch):
 def test_a_slow_link_may_take_as_long_as_it_needs(monkeypatch):
     """A day at 500 bytes a second, which is a modem shared by twelve downloads."""
     now, said = 0, []
-    monkeypatch.setattr(pace, "monotonic", lambda: now)
-    watch = pace.DownloadTimer("a.tar.gz", said.append)
+    monkeypatch.setattr(mirrors, "monotonic", lambda: now)
+    watch = mirrors.DownloadTimer("a.tar.gz", said.append)
     for now in range(86_400):
         watch.check(500 * now)
     assert len(said) == 1
-    now += pace.GIVE_UP_SECONDS
+    now += mirrors.GIVE_UP_SECONDS
     with pytest.raises(TwinbenchError, match="stalled"):
         watch.check(500 * 86_399)
 
 
 def test_every_byte_counts_as_progress_when_it_arrives(fetch, server, monkeypatch):
     seen = queue.SimpleQueue()
-    monkeypatch.setattr(pace.DownloadTimer, "check", lambda _, received: seen.put(received))
+    monkeypatch.setattr(mirrors.DownloadTimer, "check", lambda _, received: seen.put(received))
 
     def wait_to_be_seen(handler, body):
         handler.reply(200, body, cut_at=100)

@@ -1,4 +1,12 @@
-"""The ways to boot an image. Nothing outside this package names one of them."""
+"""The ways to boot an image: `wsl`, `local` and `qemu`.
+
+A backend takes a lock's image and a `BootJob` (a side and its benchmarks). It gives back a running
+guest, from which the caller reads records. Read `base.py` first for the interface, and then
+`local.py`, the simplest backend. `host.py` and `host_state.py` describe the host machine, whichever
+backend runs on it.
+
+Code outside this package finds a backend through `REGISTRY`, and never imports one directly.
+"""
 
 import importlib
 import sys
@@ -21,6 +29,7 @@ HELP = f"One of {', '.join(REGISTRY)} (default: wsl on Windows, local on Linux).
 
 
 def named(name: str) -> "type[Backend]":
+    """Imports and returns the backend class with this name."""
     if name not in REGISTRY:
         raise TwinbenchError(f"there is no backend '{name}'", suggest(name, REGISTRY))
     module, _, attribute = REGISTRY[name].partition(":")
@@ -29,31 +38,36 @@ def named(name: str) -> "type[Backend]":
 
 
 def every() -> "list[type[Backend]]":
+    """Returns every backend class, including those that cannot run on this host."""
     return [named(name) for name in REGISTRY]
 
 
 def residents() -> "list[type[Resident]]":
+    """Returns the backend classes that change the user's own system while they run."""
     from twinbench.backends.base import Resident
 
     return [kind for kind in every() if issubclass(kind, Resident)]
 
 
 def default_name() -> str:
-    """Inside a WSL distro this is still wsl, which then explains that it must run on Windows."""
+    """Returns the backend to use when the user names none.
+
+    Inside a WSL distro this is still wsl, which then explains that it must run on Windows.
+    """
     from twinbench.backends import host
 
     return "wsl" if sys.platform == "win32" or host.is_inside_wsl() else "local"
 
 
 def keep(version: str | None, workspace: "Workspace") -> str:
-    """For the `keep` command."""
+    """Saves a WSL version's kernel and installer, and returns the steps to go back to it."""
     from twinbench.backends.wsl import installer
 
     return installer.keep(version, workspace)
 
 
 def preview(manifest: "Manifest", side: "SideRequest", workspace: "Workspace") -> str:
-    """For the `wslconfig` command."""
+    """Returns the `.wslconfig` that a side would boot with, for the `wslconfig` command."""
     from twinbench.backends.wsl import config
 
     return config.preview(manifest, side, workspace)

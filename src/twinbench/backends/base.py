@@ -1,4 +1,9 @@
-"""What a backend is. `abilities.py` has what only some backends can do."""
+"""The interface that every backend implements.
+
+A backend is a subclass of `Backend`. A caller uses it in this order: `system`, `install`, and then
+any number of `boot` calls inside one `session` block. A backend that can do more also inherits from
+`Upgradable` or `Resident`.
+"""
 
 import abc
 import contextlib
@@ -20,55 +25,67 @@ from twinbench.model.sides import BootFile, Side
 from twinbench.model.work import Work
 from twinbench.store.workspace import Workspace
 
-# --------------------------------------------------------------------------------------------------
-# What a backend is. `abilities.py` has what only some backends can do.
-
 
 @dataclass
 class Guest:
+    """A guest that is running: the reader of its output, and what the backend knows about it."""
+
     records: RecordReader
     facts: Fingerprint = field(default_factory=dict)  # what only the backend knows of this boot
     expected: Fingerprint = field(default_factory=dict)  # what the guest's own facts must show
     notes: tuple[str, ...] = ()
-    # False under Hyper-V, which never tells a guest. Its 0 then means "unknown".
+    # Whether the guest can tell for how long the hypervisor kept it from running ("steal time").
+    # Hyper-V never tells a guest, so there a steal time of 0 means "unknown".
     counts_stolen_time: bool = True
-    # Why this boot must not count. The backend may set it until its `boot` block has ended.
-    # The message is saved with the run, so only the hint may name things of the user's.
+    # Why this boot's samples must not count, if anything disturbed it. The backend may set this
+    # until its `boot` block has ended. The error's message is saved with the run, so only its hint
+    # may hold private names, such as those of the user's distros.
     spoiled: TwinbenchError | None = None
-    restart_hint: str = "Quit whatever else manages the guest."  # if it restarts in mid-boot
+    # The advice to give if the guest restarts in the middle of a boot.
+    restart_hint: str = "Quit whatever else manages the guest."
 
 
 @dataclass(frozen=True)
 class Fields:
-    """What a backend's own fingerprint fields mean, for reading its runs on any host."""
+    """What a backend's own fingerprint fields mean.
 
-    product: str = ""  # what it runs on, if users upgrade that
+    Reports use this to read the backend's runs, also on a host where the backend cannot work.
+    """
+
+    product: str = ""  # the software that runs the guest, if users upgrade it: "WSL"
     version: str = ""  # the field that holds that product's version
-    of_host: tuple[str, ...] = ()  # those that no side can set
-    public: tuple[str, ...] = ()  # those that describe a boot, and are fit for a public report
-    # Those whose values are never compared with each other, each with the reason.
+    of_host: tuple[str, ...] = ()  # the fields that belong to the host, so no side can set them
+    public: tuple[str, ...] = ()  # fields about a boot that are safe to show in a public report
+    # Results that differ in one of these fields are never compared. Each maps to the reason.
     never_mixed: Mapping[str, str] = field(default_factory=dict)
-    # By a field and its value: a word for the side's description, and a warning or "".
+    # Maps a field and its value to a word for the side's description, and a warning (or "").
     remarks: Mapping[tuple[str, str], tuple[str, str]] = field(default_factory=dict)
 
     def identity(self) -> tuple[str, ...]:
-        """A change in any of these makes a side another system: its rounds do not pool."""
+        """Returns the fields that identify a system. Rounds pool only if all of them are equal."""
         return tuple(filter(None, ("host.id", self.version, "kernel.release", *self.never_mixed)))
 
 
 class Backend(abc.ABC):
-    """The class describes the backend, on any host. An instance drives it on this host."""
+    """One way to boot an image.
 
-    enforces: ClassVar[frozenset[str]]  # the `vm` keys
-    honours: ClassVar[frozenset[str]]  # a side's other keys
-    mismatch_hint = ""  # for a boot that lacks the settings asked for
-    default_kernel = ""  # a backend that brings its own kernel can repeat a run on any host
-    # Values of `uses` that change the whole guest here, so their benchmarks get a boot apart.
+    The class attributes describe the backend, and can be read on any host. An instance drives the
+    backend on this host.
+    """
+
+    enforces: ClassVar[frozenset[str]]  # the keys under `vm` that this backend can apply
+    honours: ClassVar[frozenset[str]]  # the other keys of a side that it can apply
+    mismatch_hint = ""  # advice for when a guest does not have the settings that were asked for
+    # The kernel for a side that names none. With one, a run can be repeated on any host.
+    default_kernel = ""
+    # The values of a benchmark's `uses` that change the whole guest on this backend. Such a
+    # benchmark gets a boot of its own, so that it does not affect the others.
     boots_apart: ClassVar[frozenset[str]] = frozenset()
     keeps_disk = False  # whether a later boot finds the files that this one leaves
-    # A warm-up of this many seconds is not repeated in each boot: the files that it left are put
-    # back instead. A fresh VM also starts with an empty page cache, which only a real run fills.
-    # So there the warm-up must be long enough to hide a second or so of reading from the disk.
+    # A warm-up that takes at least this many seconds is not repeated in each boot: the files that
+    # it left are put back instead. A lower value saves time. But a fresh VM starts with an empty
+    # page cache, which only a real run fills, so the benchmark must be long enough to hide a second
+    # or so of reading from the disk. The value was chosen by judgement.
     keeps_warm_up_from = 10.0
     # What a guest can do to this machine, in a sentence for the user. Empty if it is isolated.
     danger = ""
@@ -79,14 +96,15 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def system(self, kernel: BootFile | None = None) -> Fingerprint:
-        """What is installed right now. Raises, with a remedy, where this backend cannot work.
+        """Returns the facts about the software that is installed now, such as its version.
 
-        Some of it can be learnt only by booting a stored `kernel`.
+        Raises, with a remedy, if this backend cannot work on this host. Some facts can be learnt
+        only by booting a kernel, and are left out until a stored `kernel` is given.
         """
 
     @abc.abstractmethod
     def install(self, lock: Lock) -> None:
-        """Makes the image bootable. Harmless to repeat."""
+        """Makes the lock's image bootable. Calling it again does no harm."""
 
     def has_installed(self, lock: Lock) -> bool:
         """Whether an earlier command has imported the image into the user's system."""
@@ -94,56 +112,67 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def boot(self, job: BootJob) -> contextlib.AbstractContextManager[Guest]:
-        """A fresh guest that does the job, and is gone afterwards.
+        """Starts a fresh guest that runs the job's script, and stops it when the block ends.
 
-        It must be shown the job's `archives`.
+        The backend must make the job's `archives` of work readable in the guest.
         """
 
     @abc.abstractmethod
     def shell(self, side: Side, script: str, works: Sequence[Work] = ()) -> None:
-        """Runs `script` in a guest that is shown these archives, on the user's terminal."""
+        """Runs `script` in a guest, on the user's terminal. The guest can read the `works`."""
 
     @contextlib.contextmanager
     def session(self, sides: list[Side]) -> Iterator[None]:
-        """Holds the machine for a run of the installed image, and gives it back as it was."""
+        """Prepares the host for booting these sides, and undoes that when the block ends."""
         yield
 
     def processors(self, side: Side) -> int:
-        """How many the side's guest will have."""
+        """Returns how many processors the side's guest will have."""
         return int(side.vm.get("processors", host.processors()))
 
     def profile_hertz(self) -> int:
-        """The most samples a second for a profile. It is prime, so that no timer keeps step."""
+        """Returns the highest sampling frequency for a profile.
+
+        A higher one gives more detail, and disturbs the program more. The value was chosen by
+        judgement. It is prime, so that sampling never stays in step with a periodic timer.
+        """
         return 3989
 
     def lacks(self, use: str, side: Side) -> str:
-        """Why this side cannot run a benchmark with this `uses`, or "" if `boot` provides it."""
+        """Returns why this side cannot run a benchmark with this `uses`, or "" if it can."""
         return "" if use == suite.CONTAINERS else f"the {side.backend} backend has no `{use}`"
 
     @classmethod
     def checks(cls) -> dict[str, Callable[[], str]]:
-        """For `doctor`, by subject. Each returns what it found, or raises with a remedy."""
+        """Returns this backend's checks for `doctor`, by subject.
+
+        Each check returns what it found, or raises with a remedy.
+        """
         return {}
 
     @classmethod
     def rebuildable(cls, workspace: Workspace) -> list[Path]:
-        """What `clean` removes. The name of whatever is made from an image starts with its hash."""
+        """Returns the files that this backend can make again, and that `clean` may remove.
+
+        The name of a file that was made from an image must start with the image's hash. That is how
+        `clean` tells which files belong to an unused image.
+        """
         return []
 
 
-# --------------------------------------------------------------------------------------------------
-# What only some backends can do. Such a backend inherits from these classes too.
-
-
 class Upgradable(abc.ABC):
-    """It runs on a product that users upgrade, and whose older kernels can be booted again."""
+    """A backend that runs on a product which users upgrade, such as WSL.
 
-    version_kernel: ClassVar[str]  # how a side names the kernel of a version, which is {}
-    update_hint: ClassVar[str]  # for a version that changed in mid-run
+    The kernels of the product's older releases can be booted again, so `explain` and `bisect` can
+    compare releases.
+    """
+
+    version_kernel: ClassVar[str]  # a side's `kernel` for a version, with {} for the version
+    update_hint: ClassVar[str]  # advice for when the version changes during a run
 
     @abc.abstractmethod
     def way_back(self) -> str:
-        """What to tell a user who has a baseline and is about to upgrade."""
+        """Returns a message that says whether the installed version is saved for a downgrade."""
 
     @classmethod
     @abc.abstractmethod
@@ -152,21 +181,25 @@ class Upgradable(abc.ABC):
 
     @abc.abstractmethod
     def fetch_kernel(self, release: BackendRelease) -> str:
-        """Gets the kernel of one of `releases`, and returns how a side names it."""
+        """Downloads a release's kernel, and returns the value of `kernel` that boots it."""
 
 
 class Resident(abc.ABC):
-    """It shares a system with the user: it swaps their settings file, and imports images there."""
+    """A backend that shares a system with the user, as WSL does.
 
-    record_suffix: ClassVar[str]  # of the file in which a run keeps each side's `record`
+    It replaces the user's settings file during a run, and imports images into their system. So it
+    must be able to undo both.
+    """
+
+    record_suffix: ClassVar[str]  # the suffix of the file in which a run saves a side's `record`
 
     @abc.abstractmethod
     def record(self, side: Side) -> str:
-        """The settings file that this side boots with, or "" if that is the user's own."""
+        """Returns the text of the side's settings file, or "" if it boots with the user's own."""
 
     @abc.abstractmethod
     def private_names(self) -> set[str]:
-        """The names of the user's own things that this backend's messages may have held so far."""
+        """Returns the private names that messages may have held so far, such as distros' names."""
 
     @classmethod
     @abc.abstractmethod
@@ -181,14 +214,14 @@ class Resident(abc.ABC):
     @classmethod
     @abc.abstractmethod
     def imported(cls, workspace: Workspace, kept: Collection[str]) -> dict[str, Path]:
-        """The folder of each thing that `uninstall` would remove. This changes nothing."""
+        """Returns the folders that `uninstall` would remove, by description. Changes nothing."""
 
     @classmethod
     @abc.abstractmethod
     def uninstall(cls, workspace: Workspace, kept: Collection[str] = ()) -> list[str]:
-        """Removes the imported images but those with the `kept` hashes. Returns what it removed."""
+        """Removes the imported images whose hashes are not in `kept`, and describes each."""
 
     @classmethod
     @abc.abstractmethod
     def irreplaceable(cls, workspace: Workspace) -> dict[str, list[Path]]:
-        """What only `clean --all` removes, by what to call it."""
+        """Returns the files that only `clean --all` removes, grouped by description."""

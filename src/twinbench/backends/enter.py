@@ -1,9 +1,12 @@
-"""`python enter.py COMMAND...` runs a command in a throw-away view of the folder ./tree.
+"""`python enter.py COMMAND...` runs a command with a throw-away copy of ./tree as its root.
 
-It starts in the round's folder, as root of new user, mount, PID and network namespaces. It is
-Python and not shell because an image may be a stranger's: none of the image's programs may run
-until the host's files are out of reach, and after `pivot_root` a shell could start no others.
-Every boot pays for its imports, so it has few.
+This is the start of every `local` guest. `local.py` runs it in the boot's scratch folder, as root
+of new user, mount, PID and network namespaces.
+
+It is written in Python and not in shell, because an image may come from a stranger. None of the
+image's programs may run until the host's files are out of reach, and after `pivot_root` a shell
+script would have only the image's programs to call. It imports little, because every boot waits for
+its imports.
 """
 
 import ctypes
@@ -19,6 +22,7 @@ _SCRATCH = "var/twinbench"
 
 
 def _call(function: str, *arguments: bytes | int | None) -> None:
+    """Calls a function of the C library, and raises OSError if it fails."""
     if getattr(_LIBC, function)(*arguments):
         error = ctypes.get_errno()
         raise OSError(error, f"{function}{arguments}: {os.strerror(error)}")
@@ -29,6 +33,7 @@ def _mount(source: str, target: str, kind: str = "", flags: int = 0, options: st
 
 
 def _make_root() -> None:
+    """Makes ./root a writable overlay on ./tree, or a copy where overlays fail, and enters it."""
     for folder in ("upper", "work", "root", "scratch"):
         os.mkdir(folder)
     try:
@@ -48,6 +53,7 @@ def _make_root() -> None:
 
 
 def _mount_kernel_folders() -> None:
+    """Mounts /proc, /sys and a small /dev, with the kernel's settings read-only."""
     _mount("proc", "proc", "proc", _INERT)
     # Some containers forbid this one, and the fingerprint then says less.
     _LIBC.mount(b"sysfs", b"sys", b"sysfs", _READ_ONLY | _INERT, None)
@@ -68,7 +74,7 @@ def _mount_kernel_folders() -> None:
 
 
 def _mount_archives() -> None:
-    """The folders of work that this boot unpacks."""
+    """Shows each archive of work that this boot needs in /dev/archives, read-only."""
     os.mkdir("dev/archives")
     for name in os.listdir("../archives"):
         target = f"dev/archives/{name}"
@@ -78,7 +84,11 @@ def _mount_archives() -> None:
 
 
 def _mount_plain_root() -> None:
-    """For sides that share the boot. No overlay can lie on a folder with locked mounts below it."""
+    """Shows the root folder without the mounts below it, if several sides share this boot.
+
+    Each of those sides gets its own overlay on the root, and the kernel refuses an overlay on a
+    folder that has locked mounts below it.
+    """
     if os.path.isdir("../shared-boot"):
         os.mkdir("dev/plain-root")
         _mount(".", "dev/plain-root", flags=_BIND)
@@ -93,7 +103,11 @@ def _leave_the_host() -> None:
 
 
 def _give_owners(listing: bytes) -> None:
-    """Each line has a uid, a gid, a mode and a path. Changing an owner clears a set-uid bit."""
+    """Gives files the owners that they have in the image.
+
+    Each line of `listing` has a uid, a gid, a mode and a path. The mode is set again because
+    changing an owner clears the set-uid bit.
+    """
     for line in listing.split(b"\n")[:-1]:
         uid, gid, mode, path = line.split(b" ", 3)
         if os.path.lexists(path) and not path.startswith((b"/proc/", b"/sys/", b"/dev/")):
@@ -108,7 +122,7 @@ def _write(path: str, content: bytes) -> None:
 
 
 def _lock_the_mounts() -> None:
-    """In a further user namespace, the mounts above can be neither removed nor made writable."""
+    """Enters a nested user namespace, where the mounts cannot be removed or made writable."""
     with open("/proc/self/uid_map", "rb") as file:
         ranges = [line.split() for line in file]
     same_ids = b"".join(b"%b %b %b\n" % (first, first, count) for first, _, count in ranges)
@@ -142,7 +156,7 @@ if __name__ == "__main__":
         _leave_the_host()
         _give_owners(owners)
         _lock_the_mounts()
-        for ignored in (_SIGPIPE, _SIGXFSZ):  # by Python, and the guest would inherit that
+        for ignored in (_SIGPIPE, _SIGXFSZ):  # Python ignores these, and the guest must not
             _LIBC.signal(ignored, None)
         os.execv(sys.argv[1], sys.argv[1:])
     except OSError as failure:

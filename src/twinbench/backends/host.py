@@ -1,4 +1,8 @@
-"""The host: its power, and its part of a fingerprint, which names no user or machine."""
+"""Facts about the host for a fingerprint, and control of its power saving.
+
+The facts name no user and no machine, because runs get shared. The second half of the file defines
+the same functions twice: for Windows, and for other systems.
+"""
 
 import contextlib
 import ctypes
@@ -36,7 +40,7 @@ def is_inside_wsl() -> bool:
 
 
 def processors() -> int:
-    """How many this process may use."""
+    """Returns how many processors this process may use."""
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -48,6 +52,11 @@ def description() -> str:
 
 
 def facts(home: Home) -> Fingerprint:
+    """Returns the `host.*` fields of a fingerprint.
+
+    `host.id` is a hash of the system's machine id. Where the system has none, a random one is made
+    and kept in the home folder.
+    """
     machine, booted, found = _platform_facts()
     if not machine:
         made_up = home.root / "host-id"
@@ -56,7 +65,7 @@ def facts(home: Home) -> Fingerprint:
         if not made_up.exists():
             files.write_atomically(made_up, os.urandom(16).hex().encode())
         machine = made_up.read_text()
-    # Clones of one disk, and containers, have the same machine id.
+    # Clones of one disk, and containers, have the same machine id. This tells them apart.
     if own := os.environ.get("TWINBENCH_HOST_ID"):
         machine += f" {own!a}"
     found["host.id"] = hashlib.sha256(f"twinbench {machine}".encode()).hexdigest()[:12]
@@ -68,13 +77,17 @@ if sys.platform == "win32":
     import winreg
 
     def registry(key: str, name: str) -> str:
+        """Returns a value below HKEY_LOCAL_MACHINE, or "" if it cannot be read."""
         with contextlib.suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, key) as opened:
             return str(winreg.QueryValueEx(opened, name)[0]).strip()
         return ""
 
     @contextlib.contextmanager
     def staying_awake() -> Iterator[None]:
-        """The display stays on too, since Modern Standby begins when it goes off."""
+        """Keeps Windows from sleeping during the block.
+
+        The display stays on too, because Modern Standby begins when it goes off.
+        """
         continuous, system_required, display_required = 0x80000000, 1, 2
         set_state = ctypes.windll.kernel32.SetThreadExecutionState
         set_state.argtypes, set_state.restype = [ctypes.c_uint32], ctypes.c_uint32
@@ -84,17 +97,23 @@ if sys.platform == "win32":
         finally:
             set_state(continuous | before)
 
-    def _set_power_throttling(decided_by_us: int) -> None:
-        """A Windows that refuses the call has no such throttling."""
+    def _set_power_throttling(mask: int) -> None:
+        """Turns off the kinds of throttling in the mask. With 0, Windows decides again.
+
+        A failure is ignored, because a Windows that refuses the call has no such throttling.
+        """
         this_process, power_throttling, version, turned_on = ctypes.c_void_p(-1), 4, 1, 0
-        state = (ctypes.c_uint32 * 3)(version, decided_by_us, turned_on)
+        state = (ctypes.c_uint32 * 3)(version, mask, turned_on)
         ctypes.windll.kernel32.SetProcessInformation(
             this_process, power_throttling, state, ctypes.sizeof(state)
         )
 
     @contextlib.contextmanager
     def at_full_speed() -> Iterator[None]:
-        """Windows 11 may move a process whose window has no focus to slower cores and clocks."""
+        """Turns off power throttling for this process during the block.
+
+        Windows 11 may move a process whose window has no focus to slower cores and clocks.
+        """
         execution_speed = 1
         _set_power_throttling(execution_speed)
         try:
@@ -103,6 +122,7 @@ if sys.platform == "win32":
             _set_power_throttling(0)
 
     def _platform_facts() -> tuple[str, float, Fingerprint]:
+        """Returns the machine's id, the seconds since it started, and the other facts."""
         kernel32 = ctypes.windll.kernel32
         kernel32.GetTickCount64.restype = ctypes.c_uint64
         status = (ctypes.c_ubyte * 12)()  # SYSTEM_POWER_STATUS

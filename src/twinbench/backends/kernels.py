@@ -1,4 +1,8 @@
-"""A side's kernel, initrd and modules disk: from what was typed to files in the store."""
+"""Turns the `kernel` and `initrd` that a side names into files in the store.
+
+A kernel may be a path, a `.deb` file, `debian:PACKAGE`, or `kept:VERSION` for a saved WSL version.
+To pin a file is to store it and record its hash.
+"""
 
 import re
 from pathlib import Path
@@ -15,7 +19,10 @@ from twinbench.store.workspace import Workspace
 
 
 def release_of(path: Path) -> str:
-    """What `uname -r` will say, from a bzImage's header or an uncompressed kernel's banner."""
+    """Returns what `uname -r` will print under this kernel, or "" if that cannot be read.
+
+    It comes from a bzImage's header, or from the banner in an uncompressed kernel.
+    """
     with path.open("rb") as file:
         data = file.read(64 * limits.MIB)
     if data[0x202:0x206] == b"HdrS":
@@ -27,6 +34,8 @@ def release_of(path: Path) -> str:
 
 
 class Kernels:
+    """Finds boot files and puts them into the store."""
+
     def __init__(self, workspace: Workspace, arch: str, debian_release: str) -> None:
         self._workspace = workspace
         self._arch = arch
@@ -35,7 +44,11 @@ class Kernels:
         self._pinned: dict[str, BootFile] = {}
 
     def pin(self, name: str, folder: Path, installed: str) -> dict[str, BootFile]:
-        """By role: a kernel, and its modules disk if it has one. `installed` is the WSL version."""
+        """Stores the kernel `name`, and returns it under "kernel", with any disk under "modules".
+
+        A relative path starts from `folder`. `installed` is the installed WSL version, which is
+        needed to resolve `kept:previous`.
+        """
         if name.startswith("kept:"):
             saved = kept.find(self._workspace.home, name.removeprefix("kept:"), installed)
             label = f"kept:{saved.version}"
@@ -52,6 +65,7 @@ class Kernels:
         return {"kernel": self._from_deb(path, path.name) if is_package else self._stored(path)}
 
     def pin_file(self, name: str, folder: Path) -> BootFile:
+        """Stores a plain file, such as an initrd. A relative path starts from `folder`."""
         return self._stored(_existing(name, folder))
 
     def _stored(self, path: Path, name: str = "", release: str = "") -> BootFile:
@@ -59,6 +73,7 @@ class Kernels:
         return BootFile(name or path.name, sha256, release_of(path) or release)
 
     def _from_debian(self, name: str) -> BootFile:
+        """Downloads a kernel package. A metapackage is followed to the package that it needs."""
         if not re.fullmatch(r"linux-image-[a-z0-9.+-]+", name):
             hint = "Write it like debian:linux-image-cloud-amd64."
             raise TwinbenchError(f"'{name}' is not a Debian kernel package", hint)
@@ -88,7 +103,11 @@ class Kernels:
         return BootFile(name, sha256, release_of(self._workspace.store.path(sha256)), package)
 
     def supply(self, side: Side) -> None:
-        """Finds a recorded side's files. The record may be a stranger's, so only hashes count."""
+        """Makes sure that the store has the boot files of a side that a run recorded.
+
+        A missing file is looked for among the kept WSL versions and in the current folder. The run
+        may come from a stranger, so a file is accepted by its hash and never by its name.
+        """
         store = self._workspace.store
         for role, file in side.boot_files().items():
             if store.has(file.sha256):

@@ -1,4 +1,9 @@
-"""An image as a folder, for the backends that run on Linux. It is checked before each use."""
+"""Unpacks an image into a folder, for the backends that run on Linux.
+
+The folder is kept for later commands, and the user could edit it meanwhile. So `keep` saves a stamp
+beside it, which is a digest of every file's change time, and `is_intact` compares that before each
+use. QEMU's disks are guarded in the same way.
+"""
 
 import contextlib
 import hashlib
@@ -18,7 +23,9 @@ from twinbench.model.lock import ImageDigest
 from twinbench.model.run_data import Fingerprint
 from twinbench.store.workspace import Workspace
 
-_SHARE_FOR_LOOKING = 0.01  # of a run's time
+# The share of a run's time that `ChangeDetector` may spend on checking. With more, it would notice
+# a change sooner. The value was chosen by judgement.
+_CHECK_TIME_SHARE = 0.01
 _ALLOW_NAMESPACES = (
     "Allow them as root: `sysctl user.max_user_namespaces=15000`, and on Debian "
     "`sysctl kernel.unprivileged_userns_clone=1` or on Ubuntu "
@@ -28,6 +35,7 @@ _ALLOW_NAMESPACES = (
 
 
 def require_namespaces(backend: str) -> None:
+    """Raises, with a remedy, unless this host lets the user create user namespaces."""
     if sys.platform != "linux":
         raise TwinbenchError(f"the {backend} backend needs Linux", "On Windows, use --backend wsl.")
     for program in ("unshare", "setpriv", "taskset"):
@@ -35,12 +43,15 @@ def require_namespaces(backend: str) -> None:
     probe = ["unshare", "--map-root-user", "--mount-proc", "--pid", "--fork", "--net", "true"]
     done = process.attempt(probe, timeout=30)
     if done.returncode:
-        said = done.stderr.decode(errors="replace").strip()
-        raise TwinbenchError(f"this host forbids user namespaces ({said})", _ALLOW_NAMESPACES)
+        printed = done.stderr.decode(errors="replace").strip()
+        raise TwinbenchError(f"this host forbids user namespaces ({printed})", _ALLOW_NAMESPACES)
 
 
 def tree(image: ImageDigest, workspace: Workspace) -> Path:
-    """Every file belongs to the user, whom a user namespace shows as root."""
+    """Returns the folder that holds the image's files, and unpacks it first if necessary.
+
+    Every file there belongs to the user, who appears as root inside a user namespace.
+    """
     target = workspace.home.unpacked / image.sha256
     with making(workspace):
         if not is_intact(target):
@@ -57,7 +68,10 @@ def tree(image: ImageDigest, workspace: Workspace) -> Path:
 
 
 def owners(image: ImageDigest, workspace: Workspace) -> list[tuple[int, int, int, bytes]]:
-    """The uid, gid, mode and path of each entry that is not root's. The tree cannot hold those."""
+    """Returns the uid, gid, mode and path of each entry of the image that root does not own.
+
+    They are kept in a separate file, because an ordinary user cannot give files to others.
+    """
     target = workspace.home.unpacked / f"{image.sha256}.owners"
     with making(workspace):
         if not is_intact(target):
@@ -77,7 +91,7 @@ def owners(image: ImageDigest, workspace: Workspace) -> list[tuple[int, int, int
 
 
 def making(workspace: Workspace, kind: str = "tree") -> contextlib.AbstractContextManager[bool]:
-    """Keeps other commands from replacing what this one is checking or making."""
+    """Returns a mutex to hold while checking or making a tree or a disk."""
     workspace.home.claim()
     workspace.home.unpacked.mkdir(0o700, exist_ok=True)  # set-uid files stay out of others' reach
     return file_mutex(workspace.home.root / f"{kind}.lock", wait=True)
@@ -101,6 +115,7 @@ def _stamp(top: Path) -> bytes:
 
 
 def keep(partial: Path, target: Path) -> None:
+    """Moves a finished tree or disk to `target`, and saves its stamp."""
     partial.rename(target)
     files.write_atomically(_stamp_path(target), _stamp(target))
 
@@ -114,6 +129,7 @@ def is_intact(path: Path) -> bool:
 
 
 def discard(path: Path, workspace: Workspace) -> None:
+    """Removes a tree or a disk that is not intact, and tells the user why."""
     if not path.exists():
         return
     workspace.reporter.note(
@@ -123,7 +139,10 @@ def discard(path: Path, workspace: Workspace) -> None:
 
 
 def alterations(image: ImageDigest, entries: Entries, workspace: Workspace) -> list[str]:
-    """How the unpacked tree differs from the image's entries, by content."""
+    """Returns lines that list how the unpacked tree differs from the image, or none.
+
+    Unlike `is_intact`, this compares the content of every file.
+    """
     top = workspace.home.unpacked / image.sha256
     if not top.is_dir():
         return []
@@ -157,17 +176,22 @@ def _is_as_unpacked(path: Path, node: Node) -> bool:
 
 
 class ChangeDetector:
-    """Notices that a tree or a disk is altered in mid-run, since later boots hash no tools."""
+    """Notices when a tree or a disk is altered during a run.
+
+    The guest cannot be relied on for that, because the later boots of a run do not hash their tools
+    again.
+    """
 
     def __init__(self, path: Path, image: ImageDigest) -> None:
         self._path = path
         self._state = image.sha256
-        self._next_look = 0.0
+        self._next_check = 0.0
 
     def facts(self) -> Fingerprint:
+        """Returns the field `tool.image`: the image's hash, or "altered" after any change."""
         started = time.monotonic()
-        if started >= self._next_look:
+        if started >= self._next_check:
             if not is_intact(self._path):
                 self._state = "altered"
-            self._next_look = started + (time.monotonic() - started) / _SHARE_FOR_LOOKING
+            self._next_check = started + (time.monotonic() - started) / _CHECK_TIME_SHARE
         return {"tool.image": self._state}

@@ -11,11 +11,15 @@ ROOT = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent.pa
 
 
 def is_path(name: str) -> bool:
+    """Returns whether the user gave a file's path, and not a name such as `standard`."""
     return name.lower().endswith((".yaml", ".yml", ".json")) or bool({"/", "\\"} & set(name))
 
 
 def find(name: str, what: str, subfolder: str = "") -> Path:
-    """The file meant by a path, or by a name: under `./envs/`, else among the built-in ones."""
+    """Returns the YAML file that a path or a name means. `what` is its kind, for the error.
+
+    A name is looked for in `./envs/` first, and then among the built-in files.
+    """
     if is_path(name):
         return Path(name)
     folders = [Path("envs", subfolder), ROOT / "envs" / subfolder]
@@ -31,8 +35,9 @@ def find(name: str, what: str, subfolder: str = "") -> Path:
 
 
 def still_here(recorded: str, what: str, subfolder: str = "") -> str:
-    """The name of a file that a run began with, or "" if there is no such file now."""
-    # We record no absolute path, and one in a stranger's run could name a host to contact.
+    """Returns the name that a run recorded for one of its files, or "" if that is gone now."""
+    # twinbench never records an absolute path. One in a stranger's run could be a network path,
+    # and Windows would contact that server just to check for the file.
     with contextlib.suppress(TwinbenchError):
         if recorded and not PureWindowsPath(recorded).anchor:
             return recorded if find(recorded, what, subfolder).is_file() else ""

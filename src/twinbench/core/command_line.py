@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-Shell = Literal["posix", "powershell", "cmd"]
+_Shell = Literal["posix", "powershell", "cmd"]
 
 NAME = "twinbench"
 _SCRIPTS = (NAME, "invoke", "inv")
@@ -21,19 +21,19 @@ _SPECIAL_IN_POWERSHELLS_DOUBLE_QUOTES = re.compile(r'[$`"“”„]|\\\Z')
 _POWERSHELLS_SINGLE_QUOTES = re.compile("['‘’‚‛]")
 
 
-def users_shell() -> Shell:
-    """Git Bash sets MSYSTEM, and cmd sets PROMPT. PowerShell sets neither."""
+def _users_shell() -> _Shell:
+    """Guesses the user's shell. Git Bash sets MSYSTEM, cmd sets PROMPT, PowerShell neither."""
     if os.name != "nt" or "MSYSTEM" in os.environ:
         return "posix"
     return "cmd" if "PROMPT" in os.environ else "powershell"
 
 
-def join(words: Iterable[str], shell: Shell | None = None) -> str:
+def join(words: Iterable[str], shell: _Shell | None = None) -> str:
     """Returns the line that runs these words, the first of which is the program.
 
     On Windows, quotes that work in both PowerShell and cmd are used wherever there are such.
     """
-    shell = shell or users_shell()
+    shell = shell or _users_shell()
     if shell == "posix":
         return " ".join(w if _PLAIN_IN_POSIX.fullmatch(w) else shlex.quote(w) for w in words)
     quote = _for_cmd if shell == "cmd" else _for_powershell
@@ -49,15 +49,16 @@ def _for_powershell(word: str) -> str:
 
 
 def _for_cmd(word: str) -> str:
-    """cmd expands %NAME% even in quotes, so each percent sign stands escaped between them.
+    """Quotes a word for cmd.
 
-    A quote is doubled, and so are the backslashes before a quote.
+    cmd expands %NAME% even inside quotes, so each percent sign is put outside them and escaped. A
+    quote is doubled, and so are the backslashes before a quote.
     """
     parts = (re.sub(r'(\\+)(?="|\Z)', r"\1\1", part) for part in word.split("%"))
     return "^%".join('"' + part.replace('"', '""') + '"' for part in parts)
 
 
-def program() -> list[str]:
+def _program_words() -> list[str]:
     """Returns the words with which the user started twinbench, or its name for a Python caller."""
     script = Path(sys.argv[0] if sys.argv else "")
     if script.name == "__main__.py" and script.parent.name in _SCRIPTS:
@@ -79,7 +80,7 @@ def _as_typed(path: Path) -> str:
 
 def command(*arguments: object) -> str:
     """Returns the line that runs twinbench with these arguments."""
-    return join([*program(), *map(str, arguments)])
+    return join([*_program_words(), *map(str, arguments)])
 
 
 def suggestion(lead: str, *arguments: object) -> str:

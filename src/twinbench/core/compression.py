@@ -1,4 +1,4 @@
-"""Streaming decompression with a cap on memory and on expansion."""
+"""Decompresses data as a stream, with limits on memory and on the expanded size."""
 
 import bz2
 import contextlib
@@ -14,6 +14,8 @@ from twinbench.core import limits
 from twinbench.core.errors import ArchiveError
 
 GZIP_MAGIC = b"\x1f\x8b"
+# The most bytes that are read and yielded at a time. Larger chunks mean fewer Python calls, and
+# more memory for each thread. The values were chosen by judgement.
 _INPUT = 128 * limits.KIB
 _OUTPUT = 512 * limits.KIB
 _LARGE_DICTIONARY = threading.Lock()
@@ -31,11 +33,13 @@ class _Decoder(Protocol):
 
 
 def expansion_limit(size: int) -> int:
+    """Returns the most bytes that an archive of this size may expand to."""
     generous = max(limits.EXPANSION_ALLOWANCE, size * limits.EXPANSION_RATIO)
     return min(generous, limits.EXPANDED_BYTES)
 
 
 def capped(chunks: Iterable[bytes], limit: int) -> Iterator[bytes]:
+    """Yields the chunks, and raises once they add up to more than `limit` bytes."""
     total = 0
     for chunk in chunks:
         total += len(chunk)
@@ -45,7 +49,7 @@ def capped(chunks: Iterable[bytes], limit: int) -> Iterator[bytes]:
 
 
 def stored(file: IO[bytes], size: int) -> Iterator[bytes]:
-    """The next `size` bytes of a file, as they are."""
+    """Yields the next `size` bytes of a file unchanged, in chunks."""
     while size:
         chunk = file.read(min(size, _OUTPUT))
         if not chunk:
@@ -75,14 +79,16 @@ def gzip_member(
 
 
 def gzip_members(file: IO[bytes], size: int) -> Iterator[bytes]:
+    """Expands all the gzip members in the next `size` bytes of a file."""
     end = file.tell() + size
     while file.tell() < end:
         yield from gzip_member(file)
 
 
-def _framed(
+def _expand_streams(
     file: IO[bytes], size: int, start: Callable[[], _Decoder], failure: type[Exception] = OSError
 ) -> Iterator[bytes]:
+    """Expands one or more compressed streams in a row. `start` makes the decoder for each."""
     decoder = start()
     try:
         for raw in stored(file, size):
@@ -99,10 +105,13 @@ def _framed(
         raise ArchiveError("the compressed data is cut short")
 
 
-def _turn(
+def _memory_guard(
     file: IO[bytes], small: _Decoder, failure: type[Exception]
 ) -> contextlib.AbstractContextManager[object]:
-    """Streams that need more memory than `small` may use take turns, to bound our own."""
+    """Returns a mutex if the stream needs more memory than the decoder `small` may use.
+
+    So only one thread at a time expands such a stream, which limits the total memory.
+    """
     start = file.read(limits.KIB)
     file.seek(-len(start), 1)
     try:
@@ -113,24 +122,26 @@ def _turn(
 
 
 def _xz(file: IO[bytes], size: int) -> Iterator[bytes]:
-    with _turn(file, lzma.LZMADecompressor(memlimit=10 * limits.MIB), lzma.LZMAError):
-        yield from _framed(file, size, lambda: lzma.LZMADecompressor(memlimit=limits.XZ_MEMORY))
+    with _memory_guard(file, lzma.LZMADecompressor(memlimit=10 * limits.MIB), lzma.LZMAError):
+        yield from _expand_streams(
+            file, size, lambda: lzma.LZMADecompressor(memlimit=limits.XZ_MEMORY)
+        )
 
 
 def _zstd(file: IO[bytes], size: int) -> Iterator[bytes]:
-    """The library refuses a window of over 128 MiB."""
+    """Expands zstd data. The library itself refuses a window of over 128 MiB."""
     if sys.version_info >= (3, 14):
         from compression import zstd
     else:
         from backports import zstd
 
     usual: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 23}  # 8 MiB
-    with _turn(file, zstd.ZstdDecompressor(options=usual), zstd.ZstdError):
-        yield from _framed(file, size, zstd.ZstdDecompressor, zstd.ZstdError)
+    with _memory_guard(file, zstd.ZstdDecompressor(options=usual), zstd.ZstdError):
+        yield from _expand_streams(file, size, zstd.ZstdDecompressor, zstd.ZstdError)
 
 
 def suffix_of(start: bytes) -> str:
-    """The `suffix` for `expand`, from a file's first six bytes."""
+    """Returns the `suffix` for `expand`, judging by a file's first six bytes."""
     return next((suffix for magic, suffix in _MAGICS.items() if start.startswith(magic)), "tar")
 
 
@@ -146,5 +157,5 @@ def expand(file: IO[bytes], size: int, suffix: str) -> Iterator[bytes]:
         case "zst":
             return _zstd(file, size)
         case "bz2":
-            return _framed(file, size, bz2.BZ2Decompressor)
+            return _expand_streams(file, size, bz2.BZ2Decompressor)
     raise ArchiveError(f"'{suffix}' compression is not supported")

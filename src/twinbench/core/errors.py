@@ -24,7 +24,7 @@ class TwinbenchError(Exception):
 
 
 class BadValueError(ValueError):
-    """Some text is not a value of its kind. The caller knows where it stood, and says so."""
+    """A text is not a valid value. The caller catches this, and adds where the text stood."""
 
     def __init__(self, message: str, hint: str = "") -> None:
         super().__init__(message)
@@ -49,7 +49,7 @@ def naming_archive(name: str, hint: str = "") -> Iterator[None]:
 
 
 class DryRunEnd(Exception):
-    """Under --dry, a call ends with this where it would begin to change things."""
+    """Raised under --dry, at the point where a command would begin to change things."""
 
     def __init__(self, action: str) -> None:
         super().__init__(action)
@@ -65,7 +65,7 @@ class UnusableReleaseError(TwinbenchError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A hint for a word that is not known: the nearest one, or else all of them."""
+    """Returns a hint for an unknown word: the most similar known word, or else all of them."""
     by_folded = {name.casefold(): name for name in known}
     if nearest := difflib.get_close_matches(word.casefold(), by_folded, n=1):
         return f"Did you mean '{by_folded[nearest[0]]}'?"
@@ -74,9 +74,10 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 @contextlib.contextmanager
 def explaining_os_errors() -> Iterator[None]:
+    """Turns an OSError in the block into a TwinbenchError with a hint."""
     try:
         yield
-    except BrokenPipeError:  # whoever read our output has had enough, which needs no remedy
+    except BrokenPipeError:  # the reader of our output has quit, as `head` does
         raise
     except OSError as error:
         message = ": ".join(str(part) for part in (error.filename, error.strerror or error) if part)

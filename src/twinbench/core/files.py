@@ -16,7 +16,9 @@ from typing import IO
 from twinbench.core import limits
 from twinbench.core.errors import TwinbenchError
 
-IN_USE_SECONDS = 5.0
+# How long to wait for a file that another program has open. A longer time would outlast slower
+# virus scans, and delay the error if the file stays open. The value was chosen by judgement.
+_IN_USE_SECONDS = 5.0
 # Windows' codes for: access denied, sharing violation, lock violation, folder not empty.
 _IN_USE = (5, 32, 33, 145)
 _SHORT_PATH = 247  # the most characters that every call of Windows takes without a prefix
@@ -32,6 +34,7 @@ def long_path(path: str | Path) -> str:
 
 
 def with_windows_prefix(path: str) -> str:
+    """Returns the path with Windows' prefix for long paths, if it is long enough to need it."""
     whole = ntpath.abspath(path)
     if len(whole) <= _SHORT_PATH or whole.startswith(("\\\\?\\", "\\\\.\\")):
         return path
@@ -65,6 +68,7 @@ def _check_size(path: Path, size: int, limit: int) -> None:
 
 
 def read_capped(path: Path, limit: int) -> bytes:
+    """Returns a file's bytes, or raises if there are more than `limit`."""
     data = bytearray()
     with _reading(path, limit) as file:
         # Reading in pieces needs no more memory than the file's size, however high the limit is.
@@ -75,7 +79,7 @@ def read_capped(path: Path, limit: int) -> bytes:
 
 
 def lines(path: Path, limit: int) -> Iterator[bytes]:
-    """The lines that are not blank, without holding the whole file in memory."""
+    """Yields the lines that are not blank, without holding the whole file in memory."""
     size = 0
     with _reading(path, limit) as file:
         while chunk := file.read(limits.MIB) + file.readline(limits.MIB):
@@ -84,7 +88,7 @@ def lines(path: Path, limit: int) -> Iterator[bytes]:
 
 
 def decode_text(data: bytes, origin: object) -> str:
-    """Text as Windows and Linux tools save it: UTF-8 or UTF-16, with or without a BOM."""
+    """Decodes UTF-8 or UTF-16, with or without a BOM. `origin` names the data in an error."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding = "utf-16"
     elif b"\0" in data[:2]:
@@ -111,25 +115,30 @@ def sha256_of(path: Path) -> str:
 
 
 def unique_name() -> str:
+    """Returns 12 random hexadecimal digits."""
     return os.urandom(6).hex()
 
 
 def matching(folder: Path, pattern: str) -> list[Path]:
+    """Returns the entries of a folder whose whole names match a regular expression, sorted."""
     return sorted(path for path in folder.glob("*") if re.fullmatch(pattern, path.name))
 
 
 def real_path(path: Path) -> str:
-    """For handing to another program, once the file or its folder exists.
+    """Returns the path to give to another program. The file or its folder must exist already.
 
-    Windows moves what the Store's Python writes under AppData, and other programs see only the
-    place that it was moved to.
+    Windows redirects what the Microsoft Store's Python writes under AppData, and other programs see
+    only the place that it was redirected to.
     """
     return os.path.realpath(path)
 
 
-def _patiently(change: Callable[[], object]) -> None:
-    """On Windows an open file cannot be renamed or removed, and virus scanners open new files."""
-    deadline = time.monotonic() + IN_USE_SECONDS
+def _retry_while_in_use(change: Callable[[], object]) -> None:
+    """Calls `change`, and tries again for a while if Windows says that the file is in use.
+
+    On Windows an open file cannot be renamed or removed, and virus scanners open new files.
+    """
+    deadline = time.monotonic() + _IN_USE_SECONDS
     while True:
         try:
             change()
@@ -141,25 +150,29 @@ def _patiently(change: Callable[[], object]) -> None:
 
 
 def rename(source: Path, target: Path) -> None:
-    """To a name that nothing has."""
-    _patiently(lambda: source.rename(target))
+    """Renames a file or folder. Nothing may exist at `target`: use `replace` for that."""
+    _retry_while_in_use(lambda: source.rename(target))
 
 
 def replace(source: Path, target: Path) -> None:
-    _patiently(lambda: source.replace(target))
+    _retry_while_in_use(lambda: source.replace(target))
 
 
 def remove(path: Path) -> None:
-    """A file, if it is there."""
-    _patiently(lambda: path.unlink(missing_ok=True))
+    """Removes a file, if it exists."""
+    _retry_while_in_use(lambda: path.unlink(missing_ok=True))
 
 
 def partial_of(path: Path, tag: str) -> Path:
+    """Returns the temporary name under which `replacing` writes `path`."""
     return path.with_name(f".{path.name}.{tag}.partial")
 
 
 def output(path: Path, tag: str = "") -> contextlib.AbstractContextManager[IO[bytes]]:
-    """A file that the user named. A link is followed, and a pipe or device is written into."""
+    """Opens a file that the user named as an output, like `replacing`.
+
+    But a link is followed and not replaced, and a pipe or a device is written to directly.
+    """
     if path.exists() and (not path.is_file() or path.parent in (Path("/dev"), Path("/dev/fd"))):
         return path.open("ab")
     return replacing(Path(os.path.realpath(path)) if path.is_symlink() else path, tag)
@@ -167,7 +180,10 @@ def output(path: Path, tag: str = "") -> contextlib.AbstractContextManager[IO[by
 
 @contextlib.contextmanager
 def replacing(path: Path, tag: str = "") -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole and on disk, or not at all."""
+    """Yields a temporary file, which replaces `path` once it is whole and on the disk.
+
+    If the block fails, `path` is unchanged. `tag` is a part of the temporary file's name.
+    """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         _remove_abandoned(path)
@@ -191,7 +207,10 @@ def replacing(path: Path, tag: str = "") -> Iterator[IO[bytes]]:
 
 
 def _remove_abandoned(path: Path) -> None:
-    """What a killed command left of this file. One that is still being written is never as old."""
+    """Removes the temporary files that killed commands left for `path`.
+
+    One that has not changed for ten minutes is assumed to have no writer any more.
+    """
     for partial in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 12}.partial"):
         with contextlib.suppress(OSError):
             if time.time() - partial.stat().st_mtime > 600:
@@ -229,7 +248,7 @@ def _remove_own_tree(path: Path) -> None:
             continue
     for folder in reversed(folders):
         with contextlib.suppress(FileNotFoundError):
-            _patiently(folder.rmdir)
+            _retry_while_in_use(folder.rmdir)
 
 
 def is_plain_relative(path: str) -> bool:

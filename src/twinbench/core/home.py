@@ -1,4 +1,8 @@
-"""TWINBENCH_HOME, and the locks that let several commands share it."""
+"""TWINBENCH_HOME, and the mutexes that let several commands share it.
+
+Each running command has its own scratch folder there, and holds a mutex on it. So a later command
+can tell the folder of a killed command from that of a live one, and remove it.
+"""
 
 import contextlib
 import os
@@ -13,7 +17,10 @@ from twinbench.core.errors import TwinbenchError
 
 @contextlib.contextmanager
 def file_mutex(path: Path, *, wait: bool) -> Iterator[bool]:
-    """Tries for a mutex that the system frees when its holder dies. Yields whether it is ours."""
+    """Takes a mutex between processes, and yields whether that worked. With `wait`, it does.
+
+    The operating system releases the mutex if its holder dies.
+    """
     import filelock  # slow to import, and a build with nothing to do needs no lock
 
     lock = filelock.FileLock(path, thread_local=False)
@@ -34,7 +41,7 @@ class Home:
     """twinbench's own folder. Leaving the `with` block removes this command's scratch files."""
 
     def __init__(self, root: Path | None = None, reads_from: "Home | None" = None) -> None:
-        """A temporary home can see the stored inputs and kept kernels of `reads_from`."""
+        """With `reads_from`, this home can also read the store and kept kernels of that one."""
         self.reads_from = reads_from
         self.root = Path(os.path.abspath(root or _default_root()))
         self.store = self.root / "store"
@@ -72,7 +79,7 @@ class Home:
             return self._scratch
 
     def scratch(self, name: str) -> Path:
-        """A path that nothing has yet, on the same disk as the store."""
+        """Returns a new path in this command's scratch folder, on the same disk as the store."""
         return self.claim() / f"{name}-{files.unique_name()}"
 
     def output(self, path: Path) -> contextlib.AbstractContextManager[IO[bytes]]:
@@ -82,7 +89,7 @@ class Home:
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
-        """Keeps every other command out, or refuses if one is at work."""
+        """Keeps other commands from starting during the block. Raises if one is running."""
         with self._gate():
             if self._sweep():
                 raise TwinbenchError(
@@ -93,6 +100,7 @@ class Home:
 
     @contextlib.contextmanager
     def measuring(self) -> Iterator[None]:
+        """Holds the right to measure. Raises if another command with this home is measuring."""
         self.claim()
         with file_mutex(self.root / "measure.lock", wait=False) as ours:
             if not ours:
@@ -104,6 +112,7 @@ class Home:
 
     @contextlib.contextmanager
     def _gate(self) -> Iterator[None]:
+        """Holds the mutex under which scratch folders are made and swept."""
         with contextlib.ExitStack() as stack:
             try:
                 self.scratches.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,9 @@
-"""How large each input may be. The manual's table of limits follows this file."""
+"""The largest size or count that is accepted for each kind of input.
+
+The limits keep a damaged or hostile file from using up the memory or the disk. They were chosen by
+judgement, to lie well above what real inputs need. When you change one, also change the table of
+limits in docs/commands.md.
+"""
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -44,6 +49,7 @@ UNITS = 64  # of one benchmark in them
 
 
 def show(size: int) -> str:
+    """Returns a size for a message, such as "1.5 GiB"."""
     for unit, name in ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")):
         if size >= unit:
             return f"{size / unit:.1f}".removesuffix(".0") + f" {name}"

@@ -1,7 +1,7 @@
 """`python map_ids.py UID GID COMMAND...` runs a command as root of a new user namespace.
 
 The namespace's ids 1 to 65535 are the host's from UID and GID on. `unshare` can do this only in
-its newest versions. Every boot pays for this file's imports, so it has few.
+its newest versions. This file imports little, because every boot waits for its imports.
 """
 
 import ctypes
@@ -27,7 +27,10 @@ def _write_maps(process: int, starts: list[str]) -> None:
 
 
 def _enter(starts: list[str]) -> None:
-    """Only a process that stays outside the namespace may write its maps."""
+    """Moves this process into a new user namespace, and has its ids mapped.
+
+    Only a process that stays outside the namespace may write the maps, so a child does that.
+    """
     process, (waiting, signalling) = os.getpid(), os.pipe()
     if not (helper := os.fork()):
         os.close(signalling)

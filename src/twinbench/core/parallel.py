@@ -11,6 +11,7 @@ R = TypeVar("R")
 
 
 def cores() -> int:
+    """Returns how many processors this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -31,12 +32,16 @@ class Background(Generic[R]):
         return bool(wait([self.future], seconds).done)
 
     def result(self) -> R:
+        """Waits for the call to end, and returns its result or raises its exception."""
         _wait_for_all({self.future})
         return self.future.result()
 
 
 def _wait_for_all(pending: set[Future[R]]) -> None:
-    """Raises the first failure at once. It waits in steps, or Windows would ignore Ctrl-C."""
+    """Waits for all the futures, but raises the first failure at once.
+
+    It waits in short steps, because Ctrl-C cannot interrupt a long wait on Windows.
+    """
     while pending:
         done, pending = wait(pending, 0.2, FIRST_EXCEPTION)
         for future in done:

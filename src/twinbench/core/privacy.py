@@ -8,16 +8,20 @@ import re
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 # Only a Windows profile's name may hold a space.
 _PROFILE = re.compile(r'(?i)(?:(\\Users\\+)[^\\/\r\n"]+|(/home/)[^\\/\s"]+)')
-# These are words of the system as much as anyone's name.
+# A user or host with one of these names is not hidden. They are also ordinary words in messages.
 _GENERIC = {"root", "user", "localhost", "debian", "alpine", "ubuntu", "linux", "test", "runner"}
 
 
 def hide_passwords(text: str) -> str:
+    """Masks the user name and password of every URL in the text."""
     return _CREDENTIALS.sub("***@", text)
 
 
 def hide_names(text: str) -> str:
-    """For free text that a run keeps, such as a kernel command line or a warning."""
+    """Masks this user's name, this host's name and any passwords in URLs.
+
+    Use it for free text that is saved with a run, such as a kernel command line or a warning.
+    """
     names = {"<host>": platform.node().partition(".")[0]}
     with contextlib.suppress(KeyError, OSError, ImportError):  # a uid with no account
         names["<user>"] = getpass.getuser()
@@ -30,7 +34,7 @@ def hide_names(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Text that cannot move a terminal's cursor or reorder what it shows."""
+    """Replaces each character that could move a terminal's cursor or reorder its text with ?."""
     return re.sub(
         r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]", "?", text
     )

@@ -25,18 +25,22 @@ if sys.platform == "win32":
 
 
 def find(program: str) -> str | None:
-    """Looks in the sbin folders too, which an ordinary user's PATH lacks."""
+    """Returns a program's path, or None. It also looks in sbin, which a user's PATH may lack."""
     return shutil.which(program) or shutil.which(program, path="/usr/sbin:/sbin")
 
 
 def require(program: str, package: str) -> str:
+    """Returns a program's path, or raises with the advice to install `package`."""
     if found := find(program):
         return found
     raise TwinbenchError(f"{program} is not installed", f"Install Debian's '{package}' package.")
 
 
 def tethered(command: Command) -> list[str | Path]:
-    """On Linux, a command that the kernel kills when the thread that started it dies."""
+    """Returns the command, wrapped so that Linux kills it when the thread that started it dies.
+
+    On other systems, or without `setpriv`, the command is returned unchanged.
+    """
     setpriv = find("setpriv") if os.name == "posix" else None
     return [setpriv, "--pdeathsig", "KILL", *command] if setpriv else list(command)
 
@@ -49,7 +53,7 @@ def attempt(
     stdin: bytes = b"",
     cwd: Path | None = None,
 ) -> subprocess.CompletedProcess[bytes]:
-    """Runs a command to its end, whatever its exit status."""
+    """Runs a command to its end, and returns its status and output even if it failed."""
     name = Path(command[0]).name
     try:
         child = start(command, env, cwd)
@@ -69,7 +73,7 @@ def attempt(
 def start(
     command: Command, env: Mapping[str, str] | None, cwd: Path | None, *, hears_ctrl_c: bool = True
 ) -> subprocess.Popen[bytes]:
-    """All three of its streams are pipes."""
+    """Starts a command with pipes for all three of its streams."""
     try:
         return subprocess.Popen(
             tethered(command),
@@ -97,7 +101,7 @@ def run(
     stdin: bytes = b"",
     cwd: Path | None = None,
 ) -> str:
-    """Returns a command's output, or raises with the end of what it said."""
+    """Returns a command's output. If it fails, raises with the last lines that it printed."""
     done = attempt(command, timeout=timeout, env=env, stdin=stdin, cwd=cwd)
     if done.returncode:
         raise _failure(command, done.returncode, done.stdout + done.stderr, hint)
@@ -130,28 +134,31 @@ def reading(
             return errors.read()
 
     Background(feed)
-    said, is_whole = Background(listen), False
+    printed_errors, is_whole = Background(listen), False
     try:
         with output, contextlib.suppress(EOFError):
             yield output
             output.read()
             is_whole = True
         if child.wait() or not is_whole:
-            raise _failure(command, child.returncode, said.result(), hint)
+            raise _failure(command, child.returncode, printed_errors.result(), hint)
     finally:
         child.kill()
         child.wait()
 
 
 def _failure(command: Command, status: int, printed: bytes, hint: str) -> TwinbenchError:
-    said = last_lines(printed.decode(errors="replace"))
-    message = f"{Path(command[0]).name} exited with status {status}:\n{said}"
+    ending = last_lines(printed.decode(errors="replace"))
+    message = f"{Path(command[0]).name} exited with status {status}:\n{ending}"
     return TwinbenchError(hide_passwords(message), hint)
 
 
 @contextlib.contextmanager
 def handling(signals: Sequence[int], handler: Callable[..., object]) -> Iterator[None]:
-    """Only the main thread can handle signals; in any other this does nothing."""
+    """Calls `handler` for these signals during the block.
+
+    Only the main thread can handle signals, so in any other thread this does nothing.
+    """
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             for number in signals:
@@ -160,12 +167,15 @@ def handling(signals: Sequence[int], handler: Callable[..., object]) -> Iterator
 
 
 def ignoring_ctrl_c() -> contextlib.AbstractContextManager[None]:
-    """With a handler that does nothing, since children would inherit SIG_IGN."""
+    """Ignores Ctrl-C during the block.
+
+    It uses a handler that does nothing, because child processes would inherit SIG_IGN.
+    """
     return handling([signal.SIGINT], lambda *_: None)
 
 
 def stopping_cleanly() -> contextlib.AbstractContextManager[None]:
-    """A signal that would end the process at once acts like Ctrl-C, so that clean-ups run."""
+    """Makes signals such as SIGTERM act like Ctrl-C during the block, so that clean-ups run."""
     known = [
         number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP", "SIGBREAK")
     ]
@@ -174,5 +184,6 @@ def stopping_cleanly() -> contextlib.AbstractContextManager[None]:
 
 
 def last_lines(text: str, count: int = 15) -> str:
+    """Returns the last lines that are not blank, shortened and indented for an error message."""
     lines = [line.rstrip()[:300] for line in text.splitlines() if line.strip()]
     return "\n".join(f"    {line}" for line in lines[-count:])

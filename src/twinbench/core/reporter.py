@@ -5,11 +5,15 @@ from collections.abc import Callable, Iterator
 
 from twinbench.core.errors import TwinbenchError
 
+# Moves a progress bar forward by an amount.
 Advance = Callable[[int], object]
 
 
 class Reporter:
-    """Says nothing and agrees to nothing. The task layer has one that uses the terminal."""
+    """The base class, which shows nothing and refuses every question.
+
+    The commands use a subclass that writes to the terminal.
+    """
 
     is_dry = False  # the user only wants to know what a call would do
 
@@ -18,10 +22,11 @@ class Reporter:
 
     @contextlib.contextmanager
     def progress(self, title: str, total: int | None, unit: str = "B") -> Iterator[Advance]:
+        """Shows a progress bar during the block. `total` is None if it is not known."""
         yield lambda amount: None
 
     def confirm(self, question: str) -> None:
-        """Returns only if the user agrees."""
+        """Asks the user a question, and raises unless they agree."""
         raise TwinbenchError(
             f"{question}\nThere is no terminal to ask on.", "Add --yes to agree in advance."
         )

@@ -38,6 +38,8 @@ _KINDS = {kind.value: kind for kind in Kind} | {
 
 
 class Member(NamedTuple):
+    """One entry of an archive, without its content."""
+
     name: str
     kind: Kind
     mode: int
@@ -52,6 +54,7 @@ class Member(NamedTuple):
 
 
 def encode(name: str) -> bytes:
+    """Returns a name's bytes. Bytes that were not UTF-8 when it was read come back unchanged."""
     return name.encode("utf-8", "surrogateescape")
 
 
@@ -72,6 +75,7 @@ def _checksum(header: bytes) -> int:
 
 
 def padding(size: int) -> int:
+    """Returns how many zero bytes must follow content of this size, to fill its last block."""
     return -size % BLOCK
 
 
@@ -89,7 +93,10 @@ def _pax_records(data: bytes) -> dict[str, str]:
 
 
 def scan(file: IO[bytes], start: int, end: int) -> Iterator[Member]:
-    """The members of the archive at `start:end`. It may lack its end blocks, as apk's parts do."""
+    """Yields the members of the archive that lies between the offsets `start` and `end`.
+
+    The archive may lack its end blocks, as the parts of an Alpine package do.
+    """
     position, count = start, 0
     extended: dict[str, str] = {}
     while position < end:
@@ -114,7 +121,10 @@ def scan(file: IO[bytes], start: int, end: int) -> Iterator[Member]:
 def _member(
     file: IO[bytes], raw: bytes, offset: int, end: int, extended: dict[str, str]
 ) -> tuple[Member | None, int]:
-    """Reads one header. One that only describes the next goes into `extended`."""
+    """Parses one header. Returns its member, and the offset of the next header.
+
+    A pax or GNU header that only describes the next member gives None, and updates `extended`.
+    """
     name, mode, uid, gid, length, _, check, flag, link, magic, user, group, _, prefix = (
         _HEADER.unpack(raw)
     )
@@ -171,7 +181,10 @@ def header(
     owner: tuple[int, int] = (0, 0),
     link: str = "",
 ) -> bytes:
-    """A GNU header. Unlike pax, it carries names as bytes, which no reader's locale can reject."""
+    """Returns an entry's header in GNU format.
+
+    Unlike pax, that format carries names as plain bytes, which no reader's locale can reject.
+    """
     raw_name, raw_link = encode(name), encode(link)
     blocks = b""
     for flag, text in ((b"K", raw_link), (b"L", raw_name)):
@@ -192,4 +205,5 @@ def _block(
 
 
 def file_entry(name: str, content: bytes, mode: int = 0o644) -> bytes:
+    """Returns a whole entry for a file: its header, content and padding."""
     return header(name, Kind.FILE, len(content), mode) + content + bytes(padding(len(content)))

@@ -17,9 +17,9 @@ _ETC = Path("/etc")
 
 
 def root_of_many() -> list[str]:
-    """What to put before a command to make it root of such a namespace.
+    """Returns the words to put before a command, to run it as root of such a namespace.
 
-    Raises, with what is missing, where the host allows only one id.
+    Raises, and says what is missing, if the host allows only one id.
     """
     if sys.platform != "linux":
         raise TwinbenchError("user namespaces need Linux", "Use another backend.")
@@ -50,7 +50,10 @@ def _rows(path: Path, separator: str | None) -> Iterator[list[str]]:
 
 
 def _start_for_root(kind: str) -> int:
-    """In a container, root has only the ids that the container was given."""
+    """Returns the first host id of the range to use, when twinbench runs as root.
+
+    `kind` is "uid" or "gid". In a container, root has only the ids that the container was given.
+    """
     ranges = [(int(row[0]), int(row[2])) for row in _rows(Path(f"/proc/self/{kind}_map"), None)]
     for start in (_UNUSED_BY_THE_HOST, 1):
         if any(first <= start and start + HIGHEST <= first + count for first, count in ranges):
@@ -62,6 +65,7 @@ def _start_for_root(kind: str) -> int:
 
 
 def _start_for_a_user(names: list[str], kind: str) -> int:
+    """Returns the first host id of the range that /etc/subuid or /etc/subgid gives the user."""
     if not process.find(f"new{kind}map"):
         raise TwinbenchError(
             f"new{kind}map is not installed", "Install Debian's or Ubuntu's 'uidmap' package."

@@ -1,6 +1,8 @@
-"""What `twinbench --as-host` does for a controller. `fleet/protocol.py` has the rules.
+"""The host's end of the SSH connection: `twinbench --as-host`.
 
-It ends with the SSH session. Nothing listens, and nothing is installed as a service.
+It answers the controller's requests, which `protocol.py` describes, and ends when the connection
+does. It opens no port and installs no service. The measuring itself is done by a separate process
+(`worker.py`), which can outlive the connection.
 """
 
 import contextlib
@@ -22,26 +24,26 @@ from twinbench.model import masking
 from twinbench.model.masking import Secrets
 
 
-def say(message: Message) -> None:
-    sys.stdout.buffer.write(protocol.encode(message))
-    sys.stdout.buffer.flush()
-
-
 def main(words: Sequence[str]) -> int:
-    # Hosts may share a machine's id, as containers do. Each home that was chosen is its own host.
+    """Runs `--as-host` with these arguments, and returns the exit status.
+
+    `greet` serves a controller. `work RUN` is the worker process that a job starts.
+    """
+    # Several hosts may have the same machine id, as containers do. So if TWINBENCH_HOME is set,
+    # its path becomes part of the host's id.
     if os.environ.get("TWINBENCH_HOME"):
         os.environ["TWINBENCH_HOME"] = str(Home().root)
         os.environ.setdefault("TWINBENCH_HOST_ID", os.environ["TWINBENCH_HOME"])
     with contextlib.suppress(BrokenPipeError), _reporting_errors(), Home() as home:
         match words:
             case ["greet"]:
-                say(_greeting(home))
-                _Verbs(home).serve()
+                _send(_greeting(home))
+                _RequestServer(home).serve()
             case ["work", run] if re.fullmatch(protocol.RUN_ID, run):
                 from twinbench.fleet import worker
 
                 masking.adopt(msgspec.json.decode(sys.stdin.buffer.read(), type=Secrets))
-                say(worker.work(HostJob(home, run)))
+                _send(worker.work(HostJob(home, run)))
             case _:
                 message = f"{protocol.FLAG} is for `bench --hosts` to use"
                 raise TwinbenchError(message, "See `bench --help`.")
@@ -49,16 +51,24 @@ def main(words: Sequence[str]) -> int:
     return 2
 
 
+def _send(message: Message) -> None:
+    sys.stdout.buffer.write(protocol.encode(message))
+    sys.stdout.buffer.flush()
+
+
 @contextlib.contextmanager
 def _reporting_errors() -> Iterator[None]:
+    """Sends an error in the block to the controller, instead of raising it."""
     try:
         with errors.explaining_os_errors():
             yield
     except TwinbenchError as error:
-        say(Ending(error=error.message, hint=error.hint))
+        _send(Ending(error=error.message, hint=error.hint))
 
 
-class _Verbs:
+class _RequestServer:
+    """Answers each request on standard input with one message on standard output."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
         self._secrets = Secrets()
@@ -67,7 +77,7 @@ class _Verbs:
     def serve(self) -> None:
         for line in sys.stdin.buffer:
             with _reporting_errors():
-                say(self._answer(protocol.decode(line)))
+                _send(self._answer(protocol.decode(line)))
 
     def _answer(self, request: Message | None) -> Message:
         match request:
@@ -104,11 +114,12 @@ def _greeting(home: Home) -> Greeting:
 
 
 def _findings(backend: str | None) -> Findings:
+    """Runs the checks of `doctor` on this host."""
     from twinbench.api import session
     from twinbench.maintenance import doctor
 
     with session.opened(None, offline=True) as workspace:
         found: list[tuple[str, str, str, bool]] = [*doctor.examine(workspace, None, backend)]
-    if job.ends_processes():
-        found.append(doctor.Finding("logout", job.DANGER, job.REMEDY))
+    if job.logout_kills_processes():
+        found.append(doctor.Finding("logout", job.LOGOUT_WARNING, job.LOGOUT_REMEDY))
     return Findings(found)

@@ -1,4 +1,4 @@
-"""The hosts that `--hosts` names, on the command line or in a file."""
+"""Parses the hosts that `--hosts` names, on the command line or in a file."""
 
 import os
 import re
@@ -21,7 +21,7 @@ _FORM = "Write each like name, user@name:port or label=name, with commas or line
 
 
 class SshAddress(msgspec.Struct, frozen=True):
-    """What is not given here comes from the user's SSH settings."""
+    """Where to log in. An empty user or a port of 0 is taken from the user's SSH settings."""
 
     name: str
     user: str = ""
@@ -37,13 +37,15 @@ class SshAddress(msgspec.Struct, frozen=True):
 
 
 class Host(msgspec.Struct, frozen=True):
-    name: str  # as typed, for messages. No shared file holds it
+    """One entry of `--hosts`, such as `label=user@name:port`."""
+
+    name: str  # as typed. It appears in messages, but never in results, which get shared
     address: SshAddress
-    label: str = ""  # the name that the user chose for shared files
+    label: str = ""  # the name that the user chose to appear in results
 
 
 def parse(given: Sequence[str]) -> list[Host]:
-    """Each value is a file of hosts, or hosts with commas between them."""
+    """Returns the hosts. Each given value is a file of hosts, or hosts separated by commas."""
     hosts: list[Host] = []
     for origin, line in (pair for value in given for pair in _lines(value)):
         for entry in filter(str.strip, re.split("[,，]", line)):
@@ -57,7 +59,7 @@ def parse(given: Sequence[str]) -> list[Host]:
 
 
 def _lines(value: str) -> Iterator[tuple[str, str]]:
-    """Lines of hosts, each with where it came from."""
+    """Yields the origin (for error messages) and the text of each line of hosts."""
     is_path = "=" not in value and "@" not in value and re.search(r"(?i)[/\\]|\.txt$", value)
     if os.path.isfile(value) or (is_path and not value.startswith("ssh://")):
         text = files.read_text(Path(value), limits.YAML_BYTES)

@@ -1,6 +1,7 @@
-"""Which host has which run: what `--resume` needs.
+"""The roster: the controller's record of which host has which run, for `--resume`.
 
-It names hosts, so it is kept under TWINBENCH_HOME, apart from the results that get shared.
+It holds the hosts' names, so it is kept under TWINBENCH_HOME and not with the results, which get
+shared.
 """
 
 import os
@@ -23,6 +24,8 @@ from twinbench.results import run as runs_on_disk
 
 
 class HostRun(msgspec.Struct):
+    """One host of an experiment, and the state of its run."""
+
     host: Host
     run: protocol.RunId
     host_id: str = ""  # empty until the host has answered
@@ -30,6 +33,8 @@ class HostRun(msgspec.Struct):
 
 
 class Roster(msgspec.Struct, kw_only=True):
+    """An experiment that was started with `--hosts`, and all of its hosts."""
+
     format: int = FORMAT
     results: Path
     options: BenchOptions = msgspec.field(name="choice")  # with the names of the user's files
@@ -49,8 +54,12 @@ def _folder(home: Home) -> Path:
     return home.root / "rosters"
 
 
-def members(hosts: Sequence[Host], results: Path) -> list[HostRun]:
-    """The controller names the runs. Hosts that start in the same second could pick one name."""
+def assign_runs(hosts: Sequence[Host], results: Path) -> list[HostRun]:
+    """Gives each host a new run id.
+
+    The controller chooses them, because two hosts that start in the same second could choose the
+    same id.
+    """
     now = time.strftime(runs_on_disk.ID_TIME)
     names: set[str] = set()
     while len(names) < len(hosts):
@@ -60,7 +69,7 @@ def members(hosts: Sequence[Host], results: Path) -> list[HostRun]:
 
 
 def find(run: str | Path, home: Home) -> Roster | None:
-    """That of the experiment which this run is part of, if it was started here with --hosts."""
+    """Returns the roster that lists this run, or None if it was not started here with --hosts."""
     folder = Path(run)
     if not re.fullmatch(protocol.RUN_ID, folder.name):
         return None

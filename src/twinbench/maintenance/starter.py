@@ -1,4 +1,4 @@
-"""The three files that `init` writes."""
+"""The `init` command: writes a small manifest, suite and sides file for the user to edit."""
 
 import contextlib
 import os
@@ -47,7 +47,10 @@ sides:
 
 
 def texts(name: str) -> dict[Path, str]:
-    """They go where --env, --suite and --sides look for a name. Refuses a name that is in use."""
+    """Returns the text of each of the three files, by its path. Raises if `name` is in use.
+
+    The paths are where --env, --suite and --sides look for a name.
+    """
     if not re.fullmatch(r"\w[\w.+-]{0,63}", name) or _WINDOWS_DEVICE.fullmatch(name):
         hint = "Use letters, digits, '.', '_' and '-', such as my-test."
         raise TwinbenchError(f"{name!r} is not a usable name", hint)
@@ -70,7 +73,7 @@ def texts(name: str) -> dict[Path, str]:
 
 
 def write(found: dict[Path, str]) -> None:
-    """Writes all of them or none."""
+    """Writes all the files, or none of them if one fails."""
     written = []
     try:
         for path, text in found.items():
@@ -85,7 +88,11 @@ def write(found: dict[Path, str]) -> None:
 
 
 def _system() -> tuple[str, str]:
-    """Debian where only its mirror is at hand. Otherwise Alpine, which is the smaller download."""
+    """Returns the new manifest's `base` and `packages`.
+
+    That is Debian if the host runs Debian or has a Debian mirror set, and has no Alpine mirror set.
+    Otherwise it is Alpine, which is the smaller download.
+    """
     has_mirror = {name: bool(os.environ.get(key)) for name, key in mirrors.VARIABLES.items()}
     with contextlib.suppress(OSError):
         has_mirror["debian"] |= platform.freedesktop_os_release()["ID"] == "debian"

@@ -1,4 +1,8 @@
-"""`doctor --boot`: one real round of a trivial benchmark, reported with no personal data."""
+"""`doctor --boot`: builds the image, boots it, and measures one trivial benchmark.
+
+The output is meant to be pasted into a public bug report. So every message passes through
+`Anonymiser`, which hides paths, addresses and names.
+"""
 
 import contextlib
 import os
@@ -31,10 +35,6 @@ from twinbench.model.suite import Benchmark
 from twinbench.store import mirrors
 from twinbench.store.workspace import Workspace
 
-# --------------------------------------------------------------------------------------------------
-# Making messages fit for a public bug tracker.
-
-
 _PUBLIC_URLS = (*mirrors.UPSTREAM.values(), "https://aka.ms/")
 _URL = re.compile(r"\b[A-Za-z][A-Za-z0-9+]+://\S*[^\s.,:;)'\"]")
 _HOME = "<TWINBENCH_HOME>"
@@ -47,80 +47,16 @@ _PATH = re.compile(
 )
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
-
-class Anonymiser:
-    """Hides paths, addresses, passwords and names. In doubt it hides too much."""
-
-    def __init__(self, workspace: Workspace, typed_paths: Iterable[str] = ()) -> None:
-        self._places: dict[str, str] = {}
-        self._words: dict[str, str] = {}
-        chosen = [workspace.mirrors.location(archive) or "" for archive in mirrors.VARIABLES]
-        sources = [part for text in chosen for part in re.split(r"[,|]", text) if part]
-        proxies = [address for scheme, address in getproxies().items() if scheme != "no"]
-        for address in (*proxies, *(source for source in sources if "://" in source)):
-            if not address.startswith(_PUBLIC_URLS):
-                self._learn_address(address)
-        settings = [text for name, text in os.environ.items() if name.startswith("TWINBENCH_")]
-        folders = [os.getcwd(), os.path.expanduser("~"), tempfile.gettempdir()]
-        for path in (*folders, *sources, *settings):
-            if "://" not in path and re.search(r"[\\/]", path):
-                self._learn_path(path, "<path>")
-        for path in typed_paths:
-            self._learn_path(path, "<path>")
-        self._learn_path(str(workspace.home.root), _HOME)
-
-    def _learn_address(self, address: str) -> None:
-        """Errors also quote an address's parts one by one."""
-        credentials, _, server = address.split("://")[-1].rpartition("@")
-        host = re.sub(r":\d+$", "", server.partition("/")[0])
-        for part in (host, credentials, *credentials.split(":", 1)):
-            self._words |= dict.fromkeys((part, unquote(part)), "<hidden>")
-
-    def _learn_path(self, path: str, mask: str) -> None:
-        with contextlib.suppress(OSError, ValueError):
-            for spelling in (path, str(Path(path)), os.path.abspath(path), os.path.realpath(path)):
-                if len(spelling) > len("C:\\"):
-                    self._places |= dict.fromkeys((spelling, spelling.replace("\\", "\\\\")), mask)
-
-    def __call__(self, text: str, names: Iterable[str] = ()) -> str:
-        """`names` are further words to hide."""
-        text = _URL.sub(lambda url: url[0] if url[0].startswith(_PUBLIC_URLS) else "<url>", text)
-        text = _PATH.sub("<path>", _replaced(text, self._places))
-        words = {
-            word: mask for word, mask in self._words.items() if len(word) > 2 or not word.isascii()
-        }
-        text = _replaced(text, words | dict.fromkeys(names, "<name>"))
-        return privacy.hide_names(_UUID.sub("<id>", text))
-
-
-def hide_contents(text: str) -> str:
-    """For a message about a private base, which may quote its hashes and the names of its files."""
-    text = re.sub(r"[0-9a-f]{64}", "<hash>", text)
-    text = re.sub(r"(\(\d+\)|but): .*", r"\1: <names>", text)
-    return re.sub(r"(?<!\w)'[^'\n]*'", "<name>", text)
-
-
-def _replaced(text: str, masks: dict[str, str]) -> str:
-    """Only whole words are replaced, and the longest first."""
-    if not masks:
-        return text
-    choices = "|".join(map(re.escape, sorted(masks, key=len, reverse=True)))
-    pattern = rf"(?<![A-Za-z0-9<])(?:{choices})(?![A-Za-z0-9])"
-    return re.sub(pattern, lambda match: masks[match[0]], text)
-
-
-# --------------------------------------------------------------------------------------------------
-# `doctor --boot`: one real round of a trivial benchmark, reported with no personal data.
-
-
 # It writes a file and reads it back, with only what every image has.
 _PROBE = Benchmark(
     name="probe", run="echo 42 >probe; busybox cat probe", read="number", unit="n", samples=1
 )
-# An environment with one of these names tells nothing, and messages need the words.
+# These are not hidden even if they are the environment's name. They reveal nothing, and messages
+# use them as ordinary words.
 _ORDINARY_NAMES = {"", "env", "alpine", "debian", "ubuntu"}
 _IMPORTED_BASES = {"rootfs": "a root file system", "oci": "an OCI image"}
-# A fingerprint's other fields can identify a machine: its id, or a disk in its command line.
+# Only these fields of the fingerprint are shown. Others could identify the machine, such as its id,
+# or a disk's id in the kernel's command line.
 _HOST_FIELDS = ("host.cpu", "host.power", "host.power_plan", "host.power_mode")
 _GUEST_FIELDS = (
     "kernel.release",
@@ -138,29 +74,13 @@ _GUEST_FIELDS = (
 def examine(
     workspace: Workspace, env: str | None, backend: str | None, *, yes: bool
 ) -> list[Finding]:
-    """The trial ends at its first failure, which is then a finding too."""
-    return _Trial(workspace, env, backend or backends.default_name(), yes=yes).findings()
+    """Returns a finding for each stage of the trial. The first stage that fails is the last."""
+    return _TrialBoot(workspace, env, backend or backends.default_name(), yes=yes).findings()
 
 
-class _HidingReporter(Reporter):
-    """People paste their whole terminal. Only a question keeps its names, to be answerable."""
+class _TrialBoot:
+    """One trial, and the private names that it has come across so far."""
 
-    def __init__(self, reporter: Reporter, hide: Callable[[str], str]) -> None:
-        self._reporter, self._hide = reporter, hide
-
-    def note(self, message: str) -> None:
-        self._reporter.note(self._hide(message))
-
-    @contextlib.contextmanager
-    def progress(self, title: str, total: int | None, unit: str = "B") -> Iterator[Advance]:
-        with self._reporter.progress(self._hide(title), total, unit) as advance:
-            yield advance
-
-    def confirm(self, question: str) -> None:
-        self._reporter.confirm(question)
-
-
-class _Trial:
     def __init__(self, workspace: Workspace, env: str | None, backend: str, *, yes: bool) -> None:
         self._env, self._backend = env, backend
         self._anonymise = Anonymiser(workspace, [env] if env and assets.is_path(env) else [])
@@ -175,13 +95,13 @@ class _Trial:
 
     def _hide(self, text: str) -> str:
         if self._has_private_base and self._stage in ("environment", "image"):
-            text = hide_contents(text)
+            text = _hide_contents(text)
         return self._anonymise(text, (self._names - _ORDINARY_NAMES) | self._backends_names())
 
     def findings(self) -> list[Finding]:
         try:
             with errors.explaining_os_errors():
-                self._try()
+                self._run_stages()
         except TwinbenchError as error:
             self._found.append(Finding(self._stage, error.message, error.hint, blocks=True))
         about = f"{__version__}, Python {platform.python_version()}, {host.description()}"
@@ -202,11 +122,12 @@ class _Trial:
         )
 
     def _learn_base(self, env: environment.Environment) -> None:
+        """Notes the names to hide if the base is the user's own root file system or OCI image."""
         if env.manifest.base.is_imported:
             self._has_private_base = True
             self._names |= (env.base_address() or env.manifest.base.address()).private_words()
 
-    def _try(self) -> None:
+    def _run_stages(self) -> None:
         env = environment.find(self._env)
         self._learn_base(env)
         self._manifest = env.in_force()
@@ -231,7 +152,7 @@ class _Trial:
             with self._timed("boot") as passed:
                 boot = self._boot(testbed, lock, side)
                 passed("the guest started, ran a command and stopped")
-            self._found += _read_back(boot, side)
+            self._found += _boot_findings(boot, side)
             with self._timed("restore") as passed:
                 machine.close()
                 passed("the machine is given back")
@@ -248,7 +169,8 @@ class _Trial:
         return boot
 
 
-def _read_back(boot: Boot, side: Side) -> Iterator[Finding]:
+def _boot_findings(boot: Boot, side: Side) -> Iterator[Finding]:
+    """Yields what the boot recorded about the host, the guest and the settings."""
     found, kind = boot.fingerprint, backends.named(side.backend)
 
     def listed(fields: tuple[str, ...]) -> str:
@@ -256,12 +178,94 @@ def _read_back(boot: Boot, side: Side) -> Iterator[Finding]:
 
     yield Finding("host", listed(_HOST_FIELDS))
     yield Finding("guest", listed((*_GUEST_FIELDS, *kind.fields.public)))
-    loose = found.get("vm.not_enforced", "")
-    shown = {key: value for key, value in side.vm.items() if key not in loose.split(", ")}
+    not_enforced = found.get("vm.not_enforced", "")
+    shown = {key: value for key, value in side.vm.items() if key not in not_enforced.split(", ")}
     yield Finding("settings", f"booted with {vm.describe(shown) or 'none'}")
-    if loose:
-        yield Finding("settings", f"not enforced: {loose}", "Runs go on, and record this.")
+    if not_enforced:
+        yield Finding("settings", f"not enforced: {not_enforced}", "Runs go on, and record this.")
     for note in boot.notes:
         yield Finding("warning", note, "Check that this does not bear on what you compare.")
     if boot.clock_problem:
         yield Finding("clock", boot.clock_problem, "Times may be wrong by as much.")
+
+
+class _HidingReporter(Reporter):
+    """Hides private data in notes and progress bars too, since people paste a whole terminal.
+
+    A question keeps its names, because the user needs them to answer it.
+    """
+
+    def __init__(self, reporter: Reporter, hide: Callable[[str], str]) -> None:
+        self._reporter, self._hide = reporter, hide
+
+    def note(self, message: str) -> None:
+        self._reporter.note(self._hide(message))
+
+    @contextlib.contextmanager
+    def progress(self, title: str, total: int | None, unit: str = "B") -> Iterator[Advance]:
+        with self._reporter.progress(self._hide(title), total, unit) as advance:
+            yield advance
+
+    def confirm(self, question: str) -> None:
+        self._reporter.confirm(question)
+
+
+class Anonymiser:
+    """Hides the paths, addresses, passwords and names in a text. In doubt, it hides more."""
+
+    def __init__(self, workspace: Workspace, typed_paths: Iterable[str] = ()) -> None:
+        self._places: dict[str, str] = {}
+        self._words: dict[str, str] = {}
+        chosen = [workspace.mirrors.location(archive) or "" for archive in mirrors.VARIABLES]
+        sources = [part for text in chosen for part in re.split(r"[,|]", text) if part]
+        proxies = [address for scheme, address in getproxies().items() if scheme != "no"]
+        for address in (*proxies, *(source for source in sources if "://" in source)):
+            if not address.startswith(_PUBLIC_URLS):
+                self._learn_address(address)
+        settings = [text for name, text in os.environ.items() if name.startswith("TWINBENCH_")]
+        folders = [os.getcwd(), os.path.expanduser("~"), tempfile.gettempdir()]
+        for path in (*folders, *sources, *settings):
+            if "://" not in path and re.search(r"[\\/]", path):
+                self._learn_path(path, "<path>")
+        for path in typed_paths:
+            self._learn_path(path, "<path>")
+        self._learn_path(str(workspace.home.root), _HOME)
+
+    def _learn_address(self, address: str) -> None:
+        """Notes an address's host and login as words to hide, since errors quote them alone."""
+        credentials, _, server = address.split("://")[-1].rpartition("@")
+        host = re.sub(r":\d+$", "", server.partition("/")[0])
+        for part in (host, credentials, *credentials.split(":", 1)):
+            self._words |= dict.fromkeys((part, unquote(part)), "<hidden>")
+
+    def _learn_path(self, path: str, mask: str) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            for spelling in (path, str(Path(path)), os.path.abspath(path), os.path.realpath(path)):
+                if len(spelling) > len("C:\\"):
+                    self._places |= dict.fromkeys((spelling, spelling.replace("\\", "\\\\")), mask)
+
+    def __call__(self, text: str, names: Iterable[str] = ()) -> str:
+        """Returns the text with its private parts masked. `names` are further words to hide."""
+        text = _URL.sub(lambda url: url[0] if url[0].startswith(_PUBLIC_URLS) else "<url>", text)
+        text = _PATH.sub("<path>", _replaced(text, self._places))
+        words = {
+            word: mask for word, mask in self._words.items() if len(word) > 2 or not word.isascii()
+        }
+        text = _replaced(text, words | dict.fromkeys(names, "<name>"))
+        return privacy.hide_names(_UUID.sub("<id>", text))
+
+
+def _hide_contents(text: str) -> str:
+    """Masks hashes and file names, which a message about a private base may quote."""
+    text = re.sub(r"[0-9a-f]{64}", "<hash>", text)
+    text = re.sub(r"(\(\d+\)|but): .*", r"\1: <names>", text)
+    return re.sub(r"(?<!\w)'[^'\n]*'", "<name>", text)
+
+
+def _replaced(text: str, masks: dict[str, str]) -> str:
+    """Replaces each key of `masks` where it is a whole word, trying the longest first."""
+    if not masks:
+        return text
+    choices = "|".join(map(re.escape, sorted(masks, key=len, reverse=True)))
+    pattern = rf"(?<![A-Za-z0-9<])(?:{choices})(?![A-Za-z0-9])"
+    return re.sub(pattern, lambda match: masks[match[0]], text)

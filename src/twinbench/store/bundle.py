@@ -1,4 +1,7 @@
-"""The bundle's container: a plain tar whose last member is the SHA-256 of all before it."""
+"""The file format of a bundle: a plain tar, whose last member is the SHA-256 of all before it.
+
+The hash detects a file that was cut short or damaged. It does not prove who made the file.
+"""
 
 import hashlib
 import re
@@ -14,11 +17,12 @@ _SEAL = "SHA256"
 
 
 def _ending(digest: str) -> bytes:
+    """Returns the last bytes of a bundle: the member with the hash, and tar's end blocks."""
     return tar.file_entry(_SEAL, f"{digest}\n".encode()) + tar.END
 
 
 def write(out: IO[bytes], members: Mapping[str, bytes | Path], reporter: Reporter) -> str:
-    """Returns the whole file's SHA-256."""
+    """Writes a bundle of these members, in their order. Returns the whole file's SHA-256."""
     sizes = {n: len(m) if isinstance(m, bytes) else m.stat().st_size for n, m in members.items()}
 
     def chunks() -> Iterator[bytes]:
@@ -44,7 +48,7 @@ def write(out: IO[bytes], members: Mapping[str, bytes | Path], reporter: Reporte
 
 
 class BundleReader:
-    """Checks every byte before it hands out any."""
+    """Reads a bundle's members. Creating it checks the whole file's hash first."""
 
     def __init__(self, file: IO[bytes], origin: Path) -> None:
         self._file = file
@@ -65,6 +69,7 @@ class BundleReader:
             raise self.refusal(error.message) from None
 
     def refusal(self, cause: str) -> TwinbenchError:
+        """Returns the error to raise for a damaged bundle."""
         return TwinbenchError(
             f"{self._origin} is cut short or was altered: {cause}",
             "Nothing was stored. Download it again, or ask its author for a new copy.",
@@ -77,6 +82,7 @@ class BundleReader:
         return compression.stored(self._file, self.members[name].size)
 
     def read(self, name: str) -> bytes:
+        """Returns a small member, such as a JSON file. Use `chunks` for a large one."""
         if name in self.members and self.members[name].size > limits.JSON_BYTES:
             raise self.refusal(f"{name} is over the limit of {limits.show(limits.JSON_BYTES)}")
         return b"".join(self.chunks(name))

@@ -1,4 +1,9 @@
-"""Where each archive is mirrored, and getting one file from there."""
+"""Knows the mirror of each archive, and gets a file from there.
+
+An archive is a publisher's collection of files, such as "alpine" or "go". Its mirror is a URL or a
+folder. This file also has the rules for a slow or failing server, which downloads through `http.py`
+and through apt both follow: wait without limit while data flows, and only briefly otherwise.
+"""
 
 import contextlib
 import copy
@@ -19,10 +24,11 @@ from twinbench.core.parallel import for_each
 from twinbench.core.privacy import hide_passwords
 from twinbench.core.reporter import Advance, Reporter
 
-# --------------------------------------------------------------------------------------------------
-# Where each archive is mirrored, and getting one file from there.
+T = TypeVar("T")
+R = TypeVar("R")
+Note = Callable[[str], object]
 
-
+# The environment variable that sets each archive's mirror.
 VARIABLES = {
     "alpine": "TWINBENCH_ALPINE_MIRROR",
     "go": "TWINBENCH_GO_MIRROR",
@@ -37,7 +43,8 @@ VARIABLES = {
     "wsl-releases": "TWINBENCH_WSL_RELEASES",
     "goproxy": "GOPROXY",
 }
-# Debian's and Ubuntu's come from apt's sources, and Go's module proxy from the toolchain's go.env.
+# The publishers' own servers. Those of Debian and Ubuntu come from apt's sources instead, and Go's
+# module proxy from the toolchain's go.env.
 UPSTREAM = {
     "alpine": "https://dl-cdn.alpinelinux.org/alpine",
     "go": "https://dl.google.com/go",
@@ -47,24 +54,23 @@ UPSTREAM = {
     "wsl-releases": "https://api.github.com/repos/microsoft/WSL/releases",
 }
 
-
-def folder_of(mirror: str) -> Path | None:
-    if mirror.startswith("file:"):
-        from urllib.request import url2pathname
-
-        return Path(url2pathname(urlsplit(mirror).path))
-    return None if "://" in mirror else Path(mirror).expanduser()
-
-
-def beside(mirror: str, name: str) -> str:
-    """The folder `name` that has the same parent as `mirror`."""
-    if folder := folder_of(mirror):
-        return str(folder.absolute().with_name(name))
-    parts = urlsplit(mirror)
-    return parts._replace(path=f"{parts.path.rpartition('/')[0]}/{name}").geturl()
+# The values below were chosen by judgement. Larger ones would outlast longer faults, and make the
+# user wait longer for an error. These are the seconds to pause after the first, second, third and
+# fourth try in a row that got no further. After a fifth, the download fails.
+PAUSES = (0.3, 1.0, 2.0, 4.0)
+_BUSY_FACTOR = 8  # a server that throttles, as the snapshot services do, needs longer pauses
+_LONGEST_PAUSE = 20.0
+POLL_SECONDS = 0.1  # how often a download's progress is checked
+# If the next `_PROGRESS_BYTES` take this long, the user is told, and later the download fails.
+NOTICE_SECONDS = 10.0
+GIVE_UP_SECONDS = 90.0
+_PROGRESS_BYTES = 16 * limits.KIB
+_GRACE_SECONDS = 5.0  # how long the other downloads may go on after one has failed
 
 
 class Mirrors:
+    """The mirrors of one command. A --mirror flag wins over an environment variable."""
+
     def __init__(self, home: Home, flags: Sequence[str] = (), *, offline: bool = False) -> None:
         self.home = home
         self.offline = offline
@@ -87,12 +93,13 @@ class Mirrors:
                 )
 
     def working_in(self, home: Home, reporter: Reporter) -> "Mirrors":
-        """The same mirrors, which download into `home` and tell `reporter` of delays."""
+        """Returns a copy that downloads into `home`, and tells `reporter` about delays."""
         mirrors = copy.copy(self)
         mirrors.home, mirrors._reporter = home, reporter
         return mirrors
 
     def is_chosen(self, archive: str) -> bool:
+        """Returns whether the user has set this archive's mirror."""
         return archive in self._chosen
 
     def prefer(self, archive: str, mirror: str) -> None:
@@ -107,6 +114,7 @@ class Mirrors:
         return mirror.rstrip("/") if mirror else None
 
     def require_online(self, what: str) -> None:
+        """Raises under --offline. `what` names the file that would have to be fetched."""
         if self.offline:
             raise TwinbenchError(
                 f"{what} is not in the store, and --offline forbids fetching it",
@@ -123,7 +131,10 @@ class Mirrors:
         mirror: str | None = None,
         retry: bool = True,
     ) -> Path:
-        """Downloads one file to a scratch path, unchecked except that it is not a web page."""
+        """Downloads the archive's file `path`, and returns where it is in the scratch folder.
+
+        The caller must check its hash. The only check here is that it is not a web page.
+        """
         self.require_online(path)
         mirror = mirror or self.location(archive)
         # A colon, as in a version with an epoch, is harmless in a URL.
@@ -151,6 +162,7 @@ class Mirrors:
 
     @contextlib.contextmanager
     def _receiving(self, archive: str, address: str) -> Iterator[Path]:
+        """Yields a scratch path to download to. After a failure, removes it and adds a hint."""
         target = self.home.scratch("download")
         try:
             yield target
@@ -161,6 +173,7 @@ class Mirrors:
             raise
 
     def read(self, archive: str, path: str, limit: int) -> bytes:
+        """Downloads a small file, and returns its content."""
         target = self.get(archive, path, limit=limit)
         try:
             return files.read_capped(target, limit)
@@ -168,7 +181,25 @@ class Mirrors:
             target.unlink()
 
 
+def folder_of(mirror: str) -> Path | None:
+    """Returns the folder that a mirror names, or None if it is on the network."""
+    if mirror.startswith("file:"):
+        from urllib.request import url2pathname
+
+        return Path(url2pathname(urlsplit(mirror).path))
+    return None if "://" in mirror else Path(mirror).expanduser()
+
+
+def beside(mirror: str, name: str) -> str:
+    """Returns the mirror with the last part of its path replaced by `name`."""
+    if folder := folder_of(mirror):
+        return str(folder.absolute().with_name(name))
+    parts = urlsplit(mirror)
+    return parts._replace(path=f"{parts.path.rpartition('/')[0]}/{name}").geturl()
+
+
 def ways_on(archive: str) -> str:
+    """Returns the hint for a mirror that failed: the other ways to get the archive's files."""
     ways = [f"Choose another mirror with --mirror {archive}=URL or {VARIABLES[archive]}"]
     if archive != "wsl":
         ways.append("build from a file with --bundle FILE")
@@ -190,6 +221,7 @@ def _copy(folder: Path, path: str, target: Path, limit: int, advance: Advance) -
 
 
 def refuse_web_page(target: Path, address: str) -> None:
+    """Raises if a download is HTML or XML, such as the login page of a guest network."""
     with target.open("rb") as file:
         start = file.read(512)
     if re.match(rb"(?i)(\xef\xbb\xbf)?\s*<(!|\?xml|html|head|body|script|meta|title|form)", start):
@@ -199,50 +231,39 @@ def refuse_web_page(target: Path, address: str) -> None:
         )
 
 
-# --------------------------------------------------------------------------------------------------
-# How long twinbench waits for a mirror: without end while data flows, and briefly otherwise.
-
-
-T = TypeVar("T")
-R = TypeVar("R")
-Note = Callable[[str], object]
-
-PAUSES = (0.3, 1.0, 2.0, 4.0)  # seconds before each new try, while no try gets any further
-_BUSY_FACTOR = 8  # a server that throttles, as the snapshot services do, needs longer pauses
-_LONGEST_PAUSE = 20.0
-POLL_SECONDS = 0.1
-# A download that needs this long for its next `_STEP_BYTES` is reported, or given up on.
-NOTICE_SECONDS = 10.0
-GIVE_UP_SECONDS = 90.0
-_STEP_BYTES = 16 * limits.KIB
-_GRACE_SECONDS = 5.0
+def download_each(download: Callable[[T], R], items: Iterable[T], workers: int) -> list[R]:
+    """`for_each`, but after a failure the downloads under way get a moment to reach the store."""
+    return for_each(download, items, workers, _GRACE_SECONDS)
 
 
 def pause(failures: int, is_busy: bool, asked_for: float) -> float:
-    """The seconds to wait after this many tries in a row got no further."""
+    """Returns the seconds to wait after `failures` tries in a row got no further.
+
+    `is_busy` says that the server is throttling, and `asked_for` is its Retry-After.
+    """
     usual = PAUSES[failures - 1] * (_BUSY_FACTOR if is_busy else 1) if failures else 0
     return min(max(usual, asked_for), _LONGEST_PAUSE)
 
 
 class DownloadTimer:
-    """Follows one download through all of its tries."""
+    """Watches one download through all of its tries, to report or end it if it stalls."""
 
     def __init__(self, name: str, note: Note) -> None:
         self._name = name
         self._note = note
-        self._step_began = monotonic()
+        self._last_progress = monotonic()
         self._received_before = 0
         self._reported = False
 
     def excuse_delay(self) -> None:
-        """The mirror is not to blame for the time until now."""
-        self._step_began = monotonic()
+        """Restarts the clock, after a delay that was not the mirror's fault."""
+        self._last_progress = monotonic()
 
     def check(self, received: int) -> None:
-        """Call this often, with the number of bytes that have arrived in all."""
-        if received - self._received_before >= _STEP_BYTES:
-            self._step_began, self._received_before = monotonic(), received
-        waited = monotonic() - self._step_began
+        """Raises if the download has stalled. Call it often, with the total bytes so far."""
+        if received - self._received_before >= _PROGRESS_BYTES:
+            self._last_progress, self._received_before = monotonic(), received
+        waited = monotonic() - self._last_progress
         lately = f"{received - self._received_before} bytes in {waited:.0f} s"
         if waited >= NOTICE_SECONDS and not self._reported:
             self._reported = True
@@ -252,15 +273,6 @@ class DownloadTimer:
             )
         if waited >= GIVE_UP_SECONDS:
             raise TwinbenchError(f"cannot download {self._name}: the mirror has stalled ({lately})")
-
-
-def download_each(download: Callable[[T], R], items: Iterable[T], workers: int) -> list[R]:
-    """`for_each`, but after a failure the downloads under way get a moment to reach the store."""
-    return for_each(download, items, workers, _GRACE_SECONDS)
-
-
-# --------------------------------------------------------------------------------------------------
-# What it means when a server answers with something else than the file.
 
 
 class TransientError(Exception):
@@ -286,11 +298,14 @@ class RefusedError(TwinbenchError):
 
 
 class BucketRefusedError(RefusedError):
-    """S3 and its likes also refuse a file that they lack, unless anyone may list the bucket."""
+    """A refusal from S3 or a similar service, which may only mean that the file is missing.
+
+    Such a service answers 403 and not 404, unless anyone may list the bucket.
+    """
 
 
-def explain(name: str, status: int, headers: Mapping[str, str], body: bytes) -> Exception:
-    """`body` is the start of the answer."""
+def error_for_status(name: str, status: int, headers: Mapping[str, str], body: bytes) -> Exception:
+    """Returns the exception for an HTTP error status. `body` is the start of the answer."""
     if status in (404, 410):
         return NotOnMirrorError(f"{name} is not on the mirror (HTTP {status})")
     after = headers.get("Retry-After", "")
@@ -309,13 +324,13 @@ def explain(name: str, status: int, headers: Mapping[str, str], body: bytes) -> 
 
 
 def _end_of_limit(headers: Mapping[str, str], body: bytes, wait: float) -> str:
-    """Empty if the server is only busy for a moment."""
+    """Returns when a used-up rate limit ends ("in 5 min"), or "" if the server is just busy."""
     is_used_up = headers.get("X-RateLimit-Remaining") == "0"
     if is_used_up and re.fullmatch(r"[0-9]{1,10}", reset := headers.get("X-RateLimit-Reset", "")):
         return _in_minutes(int(reset) - time.time())  # GitHub's way
     if wait > GIVE_UP_SECONDS:
         return _in_minutes(wait)
-    if b"pull rate limit" in body:  # only these words tell it from Docker Hub's brief limit
+    if b"pull rate limit" in body:  # Docker Hub's long limit, as opposed to its brief one
         return "in some hours"
     return "later" if is_used_up else ""
 

@@ -1,4 +1,7 @@
-"""Files addressed by their SHA-256."""
+"""The store: a folder of files, each named by its SHA-256.
+
+Downloads that are on their way there are kept too, so that a later command can resume them.
+"""
 
 import contextlib
 import hashlib
@@ -13,24 +16,28 @@ from twinbench.core import compression, files
 from twinbench.core.home import Home, file_mutex
 from twinbench.core.privacy import hide_passwords
 
-# --------------------------------------------------------------------------------------------------
-# Files addressed by their SHA-256.
-
 
 class Store:
-    """Entries appear by rename, whole or not at all, so two processes need no lock."""
+    """Adds and finds files by their hash.
+
+    A file appears by a rename, whole or not at all, so several processes need no mutex.
+    """
 
     def __init__(self, home: Home) -> None:
         self._home = home
         self.receipts = home.root / "receipts"
-        self._sound: set[str] = set()
+        self._sound: set[str] = set()  # the hashes whose files this command has already checked
 
     def path(self, sha256: str) -> Path:
+        """Returns where the file with this hash is, or would be. It is not checked."""
         own, other = self._home.store / sha256, self._home.reads_from
         return other.store / sha256 if other and not own.exists() else own
 
     def has(self, sha256: str) -> bool:
-        """Reads the entry: a damaged one counts as missing, and the next `add` replaces it."""
+        """Returns whether the file is there, and really has this hash.
+
+        The first call reads the whole file. A damaged one counts as missing, so it gets replaced.
+        """
         if sha256 not in self._sound:
             try:
                 if files.sha256_of(self.path(sha256)) != sha256:
@@ -41,7 +48,7 @@ class Store:
         return True
 
     def adopt(self, partial: Path, sha256: str) -> None:
-        """Takes over a scratch file whose hash the caller has just computed."""
+        """Moves a scratch file into the store. The caller must have just computed its hash."""
         self._home.store.mkdir(exist_ok=True)
         try:
             files.replace(partial, self._home.store / sha256)
@@ -51,7 +58,7 @@ class Store:
         self._sound.add(sha256)
 
     def share(self, path: Path, sha256: str) -> bool:
-        """Stores a scratch file that another program still needs, if it has this hash."""
+        """Stores a scratch file and leaves it in place too. Returns False if its hash is wrong."""
         if files.sha256_of(path) != sha256:
             return False
         twin = self._home.scratch("input")
@@ -63,7 +70,10 @@ class Store:
         return True
 
     def remember(self, checksum: str, sha256: str) -> None:
-        """Notes that an entry passed a publisher's `checksum`, where that is not its SHA-256."""
+        """Records that a stored file matches a publisher's `checksum` of another kind.
+
+        With this receipt, `recall` can find the file when only that checksum is known.
+        """
         receipt = self._receipt(checksum)
         receipt.parent.mkdir(exist_ok=True)
         receipt.write_text(sha256, "ascii")  # one that a kill cuts short counts as absent
@@ -92,6 +102,7 @@ class Store:
         return digest.hexdigest(), size
 
     def add_file(self, path: Path) -> str:
+        """Stores a copy of a file, and returns its hash."""
         sha256 = files.sha256_of(path)
         if self.has(sha256):
             return sha256
@@ -99,12 +110,12 @@ class Store:
             return self.add(compression.stored(file, os.fstat(file.fileno()).st_size))[0]
 
 
-# --------------------------------------------------------------------------------------------------
-# The file that a download grows in. After a failure or a kill, the next command resumes it.
-
-
 class PartialDownload:
-    """`version` is the server's name for the content, such as its ETag. It may be empty."""
+    """The open file that a download appends to.
+
+    `version` is the server's name for the content, such as its ETag, and is saved in the file
+    `label`. Without a version, the download starts from zero.
+    """
 
     def __init__(self, file: IO[bytes], label: Path | None = None) -> None:
         self.file = file
@@ -114,6 +125,7 @@ class PartialDownload:
             self.start_anew("")
 
     def start_anew(self, version: str) -> None:
+        """Empties the file, to receive the content that has this version."""
         self.file.seek(0)
         self.file.truncate()
         self.version = version
@@ -124,13 +136,18 @@ class PartialDownload:
 
 
 def kept(home: Home) -> list[Path]:
+    """Returns the files of unfinished downloads, for `clean`."""
     return files.matching(home.root / "unfinished", r"[0-9a-f]{64}(\.version|\.lock)?")
 
 
 @contextlib.contextmanager
-def growing(url: str, target: Path, home: Home | None) -> Iterator[PartialDownload]:
-    """The file is at `target` when the block has ended well. With no `home`, nothing is kept."""
-    with _claimed(url, home) as path:
+def resumable_download(url: str, target: Path, home: Home | None) -> Iterator[PartialDownload]:
+    """Yields the file for downloading `url`, and moves it to `target` if the block succeeds.
+
+    After a failure or a kill, the file stays in `home` for the next command to resume. With no
+    `home`, it is written straight to `target`.
+    """
+    with _partial_path(url, home) as path:
         if path is None:
             with target.open("wb") as file:
                 yield PartialDownload(file)
@@ -147,8 +164,8 @@ def growing(url: str, target: Path, home: Home | None) -> Iterator[PartialDownlo
 
 
 @contextlib.contextmanager
-def _claimed(url: str, home: Home | None) -> Iterator[Path | None]:
-    """Yields nothing if another download has that address's file."""
+def _partial_path(url: str, home: Home | None) -> Iterator[Path | None]:
+    """Yields the path for the URL's partial file, or None with no home or if it is in use."""
     if home is None:
         yield None
         return

@@ -1,4 +1,4 @@
-"""What a command works with: twinbench's home, its store, the mirrors, and the user."""
+"""The `Workspace`: what one command works with, passed to nearly every layer."""
 
 import contextlib
 import tempfile
@@ -14,7 +14,9 @@ from twinbench.model.lock import Archive, Input
 from twinbench.store.mirrors import Mirrors, ways_on
 from twinbench.store.store import Store
 
-DOWNLOADS = 6  # at once
+# How many files are downloaded at once. More would hide more of the delay of each request, and put
+# more load on a mirror. The value was chosen by judgement.
+DOWNLOADS = 6
 
 
 class WrongHashError(TwinbenchError):
@@ -22,6 +24,8 @@ class WrongHashError(TwinbenchError):
 
 
 class Workspace:
+    """One command's home folder, store and mirrors, and its way to talk to the user."""
+
     def __init__(
         self,
         home: Home,
@@ -39,17 +43,17 @@ class Workspace:
         self._fetching: dict[str, threading.Lock] = {}
 
     def detail(self, message: str) -> None:
-        """A note for those who ask for --verbose."""
+        """Shows a note only under --verbose."""
         if self.verbose:
             self.reporter.note(message)
 
     def stop_dry_run(self, action: str) -> None:
-        """Under --dry, ends the call with what it would do next."""
+        """Under --dry, raises `DryRunEnd` with the action that would come next."""
         if self.is_dry:
             raise DryRunEnd(action)
 
     def confirm(self, question: str) -> None:
-        """Returns only if the user agrees, or has agreed in advance."""
+        """Asks the user a question, and raises unless they agree or have given --yes."""
         if self.yes:
             self.reporter.note(f"{question} Yes, by --yes.")
         else:
@@ -57,7 +61,7 @@ class Workspace:
 
     @contextlib.contextmanager
     def throwaway(self, reporter: Reporter) -> Iterator["Workspace"]:
-        """The same mirrors with a temporary home, for work that must change nothing."""
+        """Yields a workspace with a temporary home, for work that must change nothing."""
         with (
             tempfile.TemporaryDirectory(prefix="twinbench-") as folder,
             Home(Path(folder), self.home) as home,
@@ -87,6 +91,7 @@ class Workspace:
             self.accept(partial, item.archive, item.path, item.sha256)
 
     def published_hash(self, archive: Archive, path: str) -> str:
+        """Returns the SHA-256 that the mirror gives for a file, in `PATH.sha256` beside it."""
         words = self.mirrors.read(archive, f"{path}.sha256", limits.KIB).lower().split()
         if words and len(words[0]) == 64 and not words[0].strip(b"0123456789abcdef"):
             return words[0].decode()

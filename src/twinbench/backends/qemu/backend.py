@@ -1,4 +1,8 @@
-"""Starting and stopping QEMU."""
+"""Builds QEMU's command line for a side, and starts and stops the VM.
+
+The guest reads its script from a small disk, and writes its records to its second serial port. The
+first serial port is the kernel's console, which is kept to explain a failed boot.
+"""
 
 import contextlib
 import dataclasses
@@ -27,24 +31,30 @@ from twinbench.store.workspace import Workspace
 
 _QEMU = "qemu-system-x86_64"
 _BARE = ["-machine", "q35", "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"]
-# A missing disk driver panics after the delay; with `rootwait` it would wait for ever.
+# With `rootdelay`, a kernel that lacks the disk's driver panics after a second, which ends QEMU.
+# With `rootwait` it would wait for ever.
 _CMDLINE = f"console=ttyS0 root={disks.ROOT} rw init={disks.INIT} panic=-1 rootdelay=1 quiet"
+# How long a kernel may take to boot under KVM before KVM counts as broken. A host with a broken KVM
+# waits this long in each command, and a shorter time could reject a slow KVM that works. The value
+# was chosen by judgement.
 _PROBE_SECONDS = 8
 
 
 class _Fields(Fields):
     def identity(self) -> tuple[str, ...]:
-        """Whether a side had a balloon depends on its run, so its settings do not tell."""
-        return (*super().identity(), devices.FIELD)
+        """Adds the balloon, because a side may get one only since another side needs it."""
+        return (*super().identity(), devices.BALLOON_FIELD)
 
 
 class Qemu(Backend):
+    """Runs each guest in a new VM: under KVM where that works, and otherwise emulated."""
+
     enforces = frozenset({"processors", "memory"})
     honours = frozenset({"env", "kernel", "initrd", "kernel_args", "sysfs", "sysctl"})
     default_kernel = "debian:linux-image-cloud-amd64"
-    boots_apart = frozenset({suite.SHARED_FOLDER})  # it makes all of the guest's memory shared
+    boots_apart = frozenset({suite.SHARED_FOLDER})  # sharing makes all guest memory shared
     fields = _Fields(
-        of_host=("qemu.version", devices.FIELD),  # `explain` cannot switch the balloon alone
+        of_host=("qemu.version", devices.BALLOON_FIELD),  # no side can set the balloon by itself
         never_mixed={"accelerator": "KVM and emulated results are never compared"},
         remarks={
             ("accelerator", "kvm"): ("KVM", ""),
@@ -52,7 +62,7 @@ class Qemu(Backend):
                 "emulated",
                 "emulated, so the ratios describe QEMU's emulator and not real hardware.",
             ),
-            (devices.FIELD, devices.KIND): ("page reporting", ""),
+            (devices.BALLOON_FIELD, devices.BALLOON_KIND): ("page reporting", ""),
         },
     )
     mismatch_hint = "Check that the side's kernel arguments do not undo its other settings."
@@ -67,6 +77,7 @@ class Qemu(Backend):
 
     @functools.cached_property
     def _version(self) -> str:
+        """QEMU's version. Reading it first checks that the host has all that this backend needs."""
         unpacked.require_namespaces("qemu")
         if host_arch() != "x86_64":
             raise TwinbenchError("the qemu backend needs an x86_64 host", "Use --backend local.")
@@ -89,25 +100,30 @@ class Qemu(Backend):
 
     @contextlib.contextmanager
     def session(self, sides: list[Side]) -> Iterator[None]:
-        """If one side needs a balloon, all get one. Otherwise its cost would pass for that of
-        the side's setting."""
-        self._run_has_balloon = any(map(devices.is_wanted, sides))
+        """Gives every side a balloon if any side needs one.
+
+        Otherwise the cost of the balloon would look like an effect of that side's setting.
+        """
+        self._run_has_balloon = any(map(devices.needs_balloon, sides))
         try:
             yield
         finally:
             self._run_has_balloon = False
 
     def _has_balloon(self, side: Side) -> bool:
-        return self._run_has_balloon or devices.is_wanted(side)
+        return self._run_has_balloon or devices.needs_balloon(side)
 
     def processors(self, side: Side) -> int:
         return int((vm.DEFAULTS | side.vm)["processors"])
 
     @contextlib.contextmanager
-    def _machine(
+    def _qemu_command(
         self, side: Side, script: bytes, works: Sequence[Work]
     ) -> Iterator[tuple[list[str], Path]]:
-        """QEMU runs in a folder of short names, since its options cannot quote a path."""
+        """Yields QEMU's command line, and the scratch folder to start it in.
+
+        QEMU's options cannot quote a path, so the folder has a short link to each file.
+        """
         folder = self._workspace.home.scratch("round")
         folder.mkdir()
         (folder / "disk").symlink_to(self._disk)
@@ -129,7 +145,7 @@ class Qemu(Backend):
             *("-device", "nvme,serial=twinbench"),
             *("-device", "nvme-ns,drive=root,nsid=1", "-device", "nvme-ns,drive=script,nsid=2"),
             *disks.attach(works, self._workspace.store, folder),
-            *(devices.OPTIONS if self._has_balloon(side) else ()),
+            *(devices.BALLOON_OPTIONS if self._has_balloon(side) else ()),
             *("-chardev", "stdio,id=records,signal=off"),
             *("-serial", "file:console.log", "-serial", "chardev:records"),
         ]
@@ -147,17 +163,20 @@ class Qemu(Backend):
         with self._devices.provided(job.uses(), job.side, job.has_views) as equipment:
             job = dataclasses.replace(job, toolbox=self._toolbox, access=equipment.access)
             works = job.archives()
-            with self._machine(job.side, job.script(), works) as (command, folder):
+            with self._qemu_command(job.side, job.script(), works) as (command, folder):
                 command += equipment.options
                 diagnose = functools.partial(_diagnose, folder / "console.log")
                 with Channel(command, diagnose, env=_environment(folder), cwd=folder) as channel:
                     guest = Guest(RecordReader(channel, job))
                     if self._has_balloon(job.side):
-                        guest.facts[devices.FIELD] = devices.KIND
+                        guest.facts[devices.BALLOON_FIELD] = devices.BALLOON_KIND
                     yield guest
 
     def profile_hertz(self) -> int:
-        """An emulated interrupt is so slow that more would change what is profiled."""
+        """Returns a lower frequency under emulation, chosen by judgement.
+
+        An emulated interrupt is so slow that frequent ones would change what is profiled.
+        """
         return 251 if self._accelerator == "tcg" else super().profile_hertz()
 
     def lacks(self, use: str, side: Side) -> str:
@@ -166,7 +185,10 @@ class Qemu(Backend):
     def shell(self, side: Side, script: str, works: Sequence[Work] = ()) -> None:
         if not sys.stdin.isatty():
             raise TwinbenchError("a QEMU guest's shell needs a terminal", "Use --backend local.")
-        with self._machine(side, f"exec 2>&1\n{script}\n".encode(), works) as (command, folder):
+        with self._qemu_command(side, f"exec 2>&1\n{script}\n".encode(), works) as (
+            command,
+            folder,
+        ):
             subprocess.run(process.tethered(command), env=_environment(folder), cwd=folder)
 
     @classmethod
@@ -179,7 +201,7 @@ def _environment(folder: Path) -> dict[str, str]:
 
 
 def _chosen_accelerator() -> str:
-    """Empty where only a probe can tell."""
+    """Returns "kvm" or "tcg" (emulation), or "" if `_kvm_works` must decide."""
     chosen = os.environ.get("TWINBENCH_QEMU_ACCEL", "")
     if chosen not in ("", "kvm", "tcg"):
         raise TwinbenchError(f"TWINBENCH_QEMU_ACCEL is '{chosen}'", "Set it to kvm or tcg.")
@@ -187,9 +209,10 @@ def _chosen_accelerator() -> str:
 
 
 def _kvm_works(kernel: Path) -> bool:
-    """On a nested host KVM can run the firmware and then hang, so a real kernel must boot.
+    """Returns whether a real kernel boots under KVM.
 
-    With no disk it gets as far as mounting its root, and panics, which ends QEMU.
+    A lesser test is not enough: on a host that is itself a VM, KVM can run the firmware and then
+    hang. The kernel gets no disk, so it panics when it tries to mount its root, and that ends QEMU.
     """
     probe = [_QEMU, *_BARE, "-accel", "kvm", "-cpu", "host", "-smp", "2", "-m", "512M"]
     probe += ["-kernel", str(kernel), "-append", "console=ttyS0 quiet panic=-1", "-serial", "stdio"]
@@ -200,8 +223,9 @@ def _kvm_works(kernel: Path) -> bool:
 
 
 def _diagnose(console: Path, stray: bytes, errors: bytes) -> tuple[str, str]:
-    if devices.UNUSED.encode() in stray:
-        return process.last_lines(stray.decode(errors="replace")), devices.UNUSED_HINT
+    """Returns the cause and the hint for a guest that ended too early, from its console log."""
+    if devices.BALLOON_UNUSED.encode() in stray:
+        return process.last_lines(stray.decode(errors="replace")), devices.BALLOON_UNUSED_HINT
     log = b""
     with contextlib.suppress(OSError), console.open("rb") as file:
         file.seek(max(0, console.stat().st_size - 64 * limits.KIB))
@@ -219,5 +243,7 @@ def _diagnose(console: Path, stray: bytes, errors: bytes) -> tuple[str, str]:
             "the side's `kernel_args`. If KVM is at fault, set TWINBENCH_QEMU_ACCEL=tcg."
         )
     lines = (log + stray + errors).decode(errors="replace").splitlines()
-    story = [line for line in lines if "+0x" not in line]  # a stack trace would hide the cause
-    return "The console log ends:\n" + process.last_lines("\n".join(story), 25), hint
+    without_traces = [
+        line for line in lines if "+0x" not in line
+    ]  # a stack trace would hide the cause
+    return "The console log ends:\n" + process.last_lines("\n".join(without_traces), 25), hint

@@ -1,4 +1,8 @@
-"""An ext4 disk for an image, made once and without root."""
+"""The disks of a QEMU guest: an ext4 root disk, and one disk for each archive of work.
+
+The root disk is made once for each image, without root rights. QEMU sends a guest's writes to a
+temporary file, so no boot changes it.
+"""
 
 import hashlib
 import re
@@ -16,20 +20,33 @@ from twinbench.model.work import Work
 from twinbench.store.store import Store
 from twinbench.store.workspace import Workspace
 
-# --------------------------------------------------------------------------------------------------
-# An ext4 disk for an image, made once and without root.
-
-
 INIT = "/.twinbench-init"
-# Newer kernels number NVMe disks in whatever order they answer, so the root goes by a partition id.
+# Newer kernels number NVMe disks in the order in which they answer. So the kernel is told to find
+# its root by a partition id, which is made from this disk signature.
 _SIGNATURE = 0x74776221
 ROOT = f"PARTUUID={_SIGNATURE:08x}-01"
-_START = limits.MIB
-_FREE = 16 * limits.GIB  # sparse, so it costs nothing until a round writes there
+_START = limits.MIB  # the offset of the only partition
+# The room that benchmarks have for their files. The disk is a sparse file, so this costs the host
+# almost nothing until a guest writes there. The value was chosen by judgement.
+_FREE = 16 * limits.GIB
 _HINT = "Free some disk space, or run `clean`."
+
+_TYPES = {
+    tar.Kind.FILE: 0o100000,
+    tar.Kind.FOLDER: 0o040000,
+    tar.Kind.SYMLINK: 0o120000,
+    tar.Kind.FIFO: 0o010000,
+}
+
+_FOLDER = "/dev/archives"
+_FIRST_NAMESPACE = 11  # the lower numbers are for the guest's other disks
 
 
 def disk(image: ImageDigest, workspace: Workspace) -> Path:
+    """Returns the image's root disk, and makes it first if necessary.
+
+    Its name includes a hash of `init.sh`, so a change to that file makes a new disk.
+    """
     init = Path(__file__).with_name("init.sh").read_text(encoding="utf-8").encode()
     target = workspace.home.unpacked / f"{image.sha256}-{hashlib.sha256(init).hexdigest()[:8]}.ext4"
     with unpacked.making(workspace, "disk"):
@@ -39,7 +56,40 @@ def disk(image: ImageDigest, workspace: Workspace) -> Path:
     return target
 
 
+def attach(works: Sequence[Work], store: Store, folder: Path) -> list[str]:
+    """Returns the options that attach each archive as a disk, for a QEMU that runs in `folder`.
+
+    The disks are snapshots, so the guest cannot change the files in the store.
+    """
+    options = []
+    for number, work in enumerate(works, _FIRST_NAMESPACE):
+        name = f"work{number}"
+        (folder / name).symlink_to(store.path(work.sha256))
+        options += ["-drive", f"if=none,id={name},format=raw,snapshot=on,file={name}"]
+        options += ["-device", f"nvme-ns,drive={name},nsid={number}"]
+    return options
+
+
+def script_start(works: Sequence[Work]) -> str:
+    """Returns shell code that links each archive's disk into one folder, under its hash.
+
+    The kernel names disks in the order in which they answer, so each is found by its NVMe namespace
+    id.
+    """
+    lines = [f"busybox mkdir {_FOLDER}"] if works else []
+    for number, work in enumerate(works, _FIRST_NAMESPACE):
+        lines += [
+            f"until disk=$(busybox grep -lx {number} /sys/block/nvme0n*/nsid); do",
+            "    busybox sleep 0.1",
+            "done",
+            "disk=${disk%/nsid}",
+            f"busybox ln -s /dev/${{disk##*/}} {_FOLDER}/{work.sha256}",
+        ]
+    return "\n".join([*lines, archives_in(_FOLDER)])
+
+
 def _make(image: ImageDigest, init: bytes, workspace: Workspace) -> Path:
+    """Makes the root disk in a scratch folder, and returns its path."""
     tree = unpacked.tree(image, workspace)
     folder = workspace.home.scratch("disk")
     folder.mkdir()
@@ -48,7 +98,8 @@ def _make(image: ImageDigest, init: bytes, workspace: Workspace) -> Path:
         with (folder / "disk").open("wb") as file:
             blocks = (2 * image.size + _FREE) // limits.KIB
             file.truncate(_START + blocks * limits.KIB)
-        # A table that is set up now is not zeroed by the guest's kernel while it is measured.
+        # Initialise the inode tables and the journal now. Otherwise the guest's kernel would do
+        # it in the background, while benchmarks run.
         options = [
             "-q",
             "-t",
@@ -73,22 +124,17 @@ def _make(image: ImageDigest, init: bytes, workspace: Workspace) -> Path:
                 if node.uid or node.gid or node.mode & 0o6000
             }
         _set_inodes(folder, wanted | {INIT: (0, 0, 0o100755)})
-    with (folder / "disk").open("r+b") as file:
+    with (folder / "disk").open("r+b") as file:  # the partition table, in MBR form
         partition = struct.pack("<4xB3xII", 0x83, _START // 512, 2 * blocks)
         file.write(struct.pack("<440xI2x64sH", _SIGNATURE, partition, 0xAA55))
     return folder / "disk"
 
 
-_TYPES = {
-    tar.Kind.FILE: 0o100000,
-    tar.Kind.FOLDER: 0o040000,
-    tar.Kind.SYMLINK: 0o120000,
-    tar.Kind.FIFO: 0o010000,
-}
-
-
 def _set_inodes(folder: Path, wanted: dict[str, tuple[int, int, int]]) -> None:
-    """debugfs exits 0 when a command fails, so everything is read back."""
+    """Copies the init script onto the disk, and gives each path its uid, gid and mode.
+
+    debugfs exits with 0 even when a command fails, so every value is read back.
+    """
     commands = [f"write init {INIT[1:]}"]
     for path, (uid, gid, mode) in wanted.items():
         quoted = '"' + path.replace('"', '""') + '"'
@@ -104,36 +150,3 @@ def _set_inodes(folder: Path, wanted: dict[str, tuple[int, int, int]]) -> None:
     found = [(int(uid), int(gid), int(mode, 8)) for mode, uid, gid in re.findall(pattern, output)]
     if found != [(uid, gid, mode & 0o7777) for uid, gid, mode in wanted.values()]:
         raise TwinbenchError("debugfs did not set the owners and modes on the disk", _HINT)
-
-
-# --------------------------------------------------------------------------------------------------
-# Archives of work, as further disks of a QEMU guest.
-
-
-_FOLDER = "/dev/archives"
-_FIRST_NAMESPACE = 11  # the lower numbers are for the guest's other disks
-
-
-def attach(works: Sequence[Work], store: Store, folder: Path) -> list[str]:
-    """Returns options for a QEMU that runs in `folder`. The guest cannot change the store."""
-    options = []
-    for number, work in enumerate(works, _FIRST_NAMESPACE):
-        name = f"work{number}"
-        (folder / name).symlink_to(store.path(work.sha256))
-        options += ["-drive", f"if=none,id={name},format=raw,snapshot=on,file={name}"]
-        options += ["-device", f"nvme-ns,drive={name},nsid={number}"]
-    return options
-
-
-def script_start(works: Sequence[Work]) -> str:
-    """The kernel names the disks in whatever order they answer."""
-    lines = [f"busybox mkdir {_FOLDER}"] if works else []
-    for number, work in enumerate(works, _FIRST_NAMESPACE):
-        lines += [
-            f"until disk=$(busybox grep -lx {number} /sys/block/nvme0n*/nsid); do",
-            "    busybox sleep 0.1",
-            "done",
-            "disk=${disk%/nsid}",
-            f"busybox ln -s /dev/${{disk##*/}} {_FOLDER}/{work.sha256}",
-        ]
-    return "\n".join([*lines, archives_in(_FOLDER)])

@@ -23,9 +23,13 @@ fi
 
 
 def lacks(use: str, settings: Mapping[str, str], home: Home) -> str:
-    """`settings` are those of `.wslconfig`, where case does not matter."""
+    """Returns why WSL cannot provide a benchmark's `uses`, or "" if it can.
+
+    `settings` are those of `.wslconfig`, where case does not matter.
+    """
     settings = {key.lower(): value.lower() for key, value in settings.items()}
-    # WSL puts the path into a list of mount options, where it would be cut to another folder's.
+    # WSL puts the path into a list of mount options. It would be cut off at such a character,
+    # and then name another folder.
     if use == suite.SHARED_FOLDER and {",", ";"} & set(files.real_path(home.root)):
         return "WSL cannot mount a path with ',' or ';', and TWINBENCH_HOME has one"
     if use == suite.TCP:
@@ -39,6 +43,10 @@ def lacks(use: str, settings: Mapping[str, str], home: Home) -> str:
 
 @contextlib.contextmanager
 def provided(used: Collection[str], home: Home, start_seconds: float | None) -> Iterator[Access]:
+    """Yields what the guest needs for the `uses` in `used`, and runs the TCP peer meanwhile.
+
+    `start_seconds` is how long the VM took to start, if that was timed.
+    """
     access = Access(start_seconds=start_seconds)
     with contextlib.ExitStack() as stack:
         if suite.TCP in used:

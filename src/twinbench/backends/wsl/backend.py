@@ -1,4 +1,8 @@
-"""Each round is a fresh boot of WSL's VM, under a `.wslconfig` of ours."""
+"""Boots a side on WSL: writes its `.wslconfig`, restarts WSL's VM, and runs the script there.
+
+All of a user's distros share that one VM. So this backend asks before it stops them, and puts the
+user's own `.wslconfig` back at the end.
+"""
 
 import contextlib
 import dataclasses
@@ -33,6 +37,8 @@ _RESTART_HINT = "Quit whatever else manages WSL, such as Docker Desktop."
 
 
 class Wsl(Backend, Upgradable, Resident):
+    """Runs each guest in twinbench's own distro, in a freshly started VM."""
+
     enforces = frozenset(vm.KEYS)
     honours = frozenset({"env", "kernel", "kernel_args", "sysfs", "sysctl"})
     keeps_disk = True
@@ -56,10 +62,10 @@ class Wsl(Backend, Upgradable, Resident):
         self._distros = Distros(self._client, workspace)
         self._archives = Archives(self._client, workspace)
         self._backup = WslconfigBackup(workspace.reporter)
-        self._agreed: set[str] = set()
-        self._disks: list[str] = []
+        self._agreed: set[str] = set()  # the distros that the user has allowed us to stop
+        self._disks: list[str] = []  # those that the user had mounted with `wsl --mount`
         self._boot_ids: set[str] = set()
-        self._mode_is_chosen = False
+        self._mode_is_chosen = False  # whether a side asks for a particular networking mode
 
     def system(self, kernel: BootFile | None = None) -> Fingerprint:
         self._version = self._client.version()
@@ -73,6 +79,7 @@ class Wsl(Backend, Upgradable, Resident):
         return any(c.is_ready and c.is_of([lock.image.sha256]) for c in claims(self._workspace))
 
     def _others_running(self) -> set[str]:
+        """Returns the running distros that the user has not yet allowed us to stop."""
         return set(self._client.running()) - {self._name} - self._agreed
 
     def _ask_before_stopping(self) -> None:
@@ -95,18 +102,21 @@ class Wsl(Backend, Upgradable, Resident):
     @contextlib.contextmanager
     def session(self, sides: list[Side]) -> Iterator[None]:
         for side in sides:
-            self._config(side)
+            self._config_text(side)  # finds a bad template before anything is changed
         self._mode_is_chosen = boot_checks.chooses_networking(sides)
         with contextlib.ExitStack() as stack, self._backup.held():
             self._ask_before_stopping()
             self._keep_kernel()
             self._name = self._distros.verified(self._name, self._image)
             self._ask_before_detaching()
-            stack.callback(self._stop)  # after their file is back, so that it takes effect
+            stack.callback(self._stop)  # runs after the user's file is back, so WSL reads that
             yield
 
     def _keep_kernel(self) -> None:
-        """A run does not depend on this, so a failure is only a note."""
+        """Saves the installed kernel, so that it can still be booted after an upgrade of WSL.
+
+        The run does not depend on this, so a failure only gives a note.
+        """
         note, version = self._workspace.reporter.note, self._version
         try:
             with errors.explaining_os_errors():
@@ -119,6 +129,7 @@ class Wsl(Backend, Upgradable, Resident):
             note(f"The kernel was not kept: {error.message}. {error.hint}")
 
     def _stop(self) -> None:
+        """Stops the VM at the end of a run, or only our distro if another has started meanwhile."""
         try:
             if others := self._others_running():
                 self._client.terminate(self._name)
@@ -133,23 +144,30 @@ class Wsl(Backend, Upgradable, Resident):
         if boot_checks.DOCKER in self._agreed:
             self._workspace.reporter.note(boot_checks.START_DOCKER)
 
-    def _config(self, side: Side) -> str:
+    def _config_text(self, side: Side) -> str:
         return (
             "" if side.vm_current else config.render(side, config.paths(side, self._workspace.home))
         )
 
-    def _put_in_force(self, side: Side) -> Fingerprint:
-        """Readies `.wslconfig` for the side's boot, and returns what to record about it."""
+    def _apply_settings(self, side: Side) -> Fingerprint:
+        """Writes the side's `.wslconfig`, and returns the facts to record about it.
+
+        With `--vm current`, the user's own file stays, and its settings are recorded.
+        """
         if side.vm_current and self._backup.path.exists():
             own = config.users_settings(self._backup.path.read_bytes())
             return {key: privacy.hide_names(value) for key, value in own.items()}
         if not side.vm_current:
-            config.stage(side, self._workspace)  # first, since only a file has a real path
-            self._backup.write(self._config(side).encode())
+            config.stage(side, self._workspace)  # first, since `real_path` needs the files
+            self._backup.write(self._config_text(side).encode())
         return {f"wsl.{key}": vm.show(side.vm.get(key, "default")) for key in _DEFAULTS_DIFFER}
 
     def _restart(self, is_timed: bool) -> tuple[StateAtBoot, float | None, list[str]]:
-        """Also returns how long a command that does nothing took to start, and WSL's warnings."""
+        """Stops the VM and starts it again.
+
+        Returns the new VM's state, the seconds that the start took if `is_timed`, and WSL's
+        warnings. The start is timed with a command that does nothing.
+        """
         self._client.shutdown()
         started, seconds, warnings = time.perf_counter(), None, list[str]()
         if is_timed:
@@ -158,7 +176,8 @@ class Wsl(Backend, Upgradable, Resident):
         printed, later_warnings = self._client.shell_once(self._name, boot_checks.SCRIPT)
         return StateAtBoot.parse(printed), seconds, warnings + later_warnings
 
-    def _check(self, job: BootJob, seen: StateAtBoot, warnings: list[str]) -> None:
+    def _check_boot(self, job: BootJob, seen: StateAtBoot, warnings: list[str]) -> None:
+        """Raises if the VM is not a fresh one, or lacks the side's modules or networking mode."""
         if seen.boot_id in self._boot_ids:
             raise TwinbenchError(
                 "`wsl --shutdown` did not stop the VM, so this round would not be a fresh boot",
@@ -173,12 +192,12 @@ class Wsl(Backend, Upgradable, Resident):
     def boot(self, job: BootJob) -> Iterator[Guest]:
         side = job.side
         self._ask_before_stopping()
-        facts = self._put_in_force(side)
+        facts = self._apply_settings(side)
         script_start = self._archives.supply(self._name, job.archives())
         # Each try starts from a stopped VM, since only the call that boots it prints the warnings.
         is_timed = suite.VM_START in job.uses()
-        seen, seconds, warnings = self._client.patiently(lambda: self._restart(is_timed))
-        self._check(job, seen, warnings)
+        seen, seconds, warnings = self._client.with_retries(lambda: self._restart(is_timed))
+        self._check_boot(job, seen, warnings)
         facts["wsl.networking"] = seen.networking
         if ignored := boot_checks.not_enforced(side.vm, warnings, seen.networking):
             facts["vm.not_enforced"] = ", ".join(ignored)
@@ -197,7 +216,7 @@ class Wsl(Backend, Upgradable, Resident):
                     counts_stolen_time=False,
                     restart_hint=_RESTART_HINT,
                 )
-                with boot_checks.watching(self._client, self._name, guest):
+                with boot_checks.watching_for_other_distros(self._client, self._name, guest):
                     yield guest
 
     def lacks(self, use: str, side: Side) -> str:

@@ -1,7 +1,9 @@
-"""Borrowing the user's `.wslconfig`, and giving it back whatever happens.
+"""Replaces the user's `.wslconfig` during a run, and puts it back even after a crash.
 
-Their file is renamed, never rewritten, so its bytes, times and permissions survive. The record
-and the lock lie beside it, where any twinbench finds them whatever its TWINBENCH_HOME.
+The user's file is renamed and never rewritten, so its bytes, times and permissions survive. A
+record lists the hashes of what twinbench wrote in its place. That is how a restore tells
+twinbench's file from one that the user has edited since. The record and the mutex lie beside
+`.wslconfig`, where any twinbench finds them, whatever its TWINBENCH_HOME.
 """
 
 import contextlib
@@ -17,13 +19,15 @@ from twinbench.core.home import file_mutex
 from twinbench.core.reporter import Reporter
 
 
-def location() -> Path:
+def _location() -> Path:
     return Path(os.environ.get("TWINBENCH_WSLCONFIG") or os.path.expanduser("~/.wslconfig"))
 
 
 class WslconfigBackup:
+    """Call `write` inside a `held` block. The end of the block restores the user's file."""
+
     def __init__(self, reporter: Reporter) -> None:
-        self.path = location()
+        self.path = _location()
         self._reporter = reporter
         self._original = self._beside("original")
         self._record = self._beside("record")
@@ -32,10 +36,11 @@ class WslconfigBackup:
         return self.path.with_name(f"{self.path.name}.twinbench-{what}")
 
     def is_pending(self) -> bool:
-        return os.path.exists(self._record)  # unlike Path's, it allows for a home we cannot read
+        """Returns whether the file has been replaced and not yet restored."""
+        return os.path.exists(self._record)  # Path.exists raises if the folder is unreadable
 
     def check(self) -> str:
-        """Raises if the user's file is not, or not all, where it belongs."""
+        """The check for `doctor`. Raises if a restore is pending, or left a copy to merge."""
         if self.is_pending():
             raise TwinbenchError(
                 f"a restore of {self.path} is pending",
@@ -50,6 +55,7 @@ class WslconfigBackup:
 
     @contextlib.contextmanager
     def _lock(self) -> Iterator[bool]:
+        """Tries to take the mutex without waiting, and yields whether that worked."""
         path = self._beside("lock")
         with file_mutex(path, wait=False) as ours:
             try:
@@ -71,6 +77,7 @@ class WslconfigBackup:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
+        """Keeps other runs from changing the file, and restores it when the block ends."""
         with self._lock() as ours:
             if not ours:
                 raise TwinbenchError(
@@ -80,11 +87,11 @@ class WslconfigBackup:
             try:
                 yield
             finally:
-                with process.ignoring_ctrl_c():  # a second one must not cut this short
+                with process.ignoring_ctrl_c():  # a second Ctrl-C must not cut this short
                     self._restore()
 
     def _written(self) -> list[str]:
-        """The hashes of what we have put at the path."""
+        """Returns the hashes of all contents that twinbench has written to `.wslconfig`."""
         with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
             return list(json.loads(self._record.read_bytes())["written"])
         return []
@@ -93,7 +100,10 @@ class WslconfigBackup:
         return not self.path.exists() or files.sha256_of(self.path) in self._written()
 
     def write(self, content: bytes) -> None:
-        """The record reaches the disk first, so no crash can leave the file unaccounted for."""
+        """Replaces `.wslconfig` with `content`. The first call moves the user's file aside.
+
+        The record is saved before each change, so a restore works after a crash at any point.
+        """
         first = not self.is_pending()
         if not first and not self._is_ours_or_absent():
             raise TwinbenchError(
@@ -102,7 +112,9 @@ class WslconfigBackup:
         if first and os.path.lexists(self._original):  # its record was deleted
             self._set_aside()
         written = sorted({*self._written(), hashlib.sha256(content).hexdigest()})
-        if first:  # until their file has moved, nothing at the path is ours, however alike
+        if first:
+            # The record lists no hash until the user's file has moved. That file might equal
+            # `content`, and a restore would then remove it as twinbench's own.
             self._save_record([])
             if os.path.lexists(self.path):
                 files.rename(self.path, self._original)
@@ -113,7 +125,7 @@ class WslconfigBackup:
         files.write_atomically(self._record, json.dumps({"format": 1, "written": written}).encode())
 
     def _restore(self) -> bool:
-        """Returns whether anything was put back."""
+        """Puts the user's file back, unless they have edited ours. Returns whether it did."""
         if not self.is_pending():
             return False
         moved = os.path.lexists(self._original)
@@ -136,6 +148,7 @@ class WslconfigBackup:
         return restored
 
     def _set_aside(self) -> None:
+        """Keeps the user's earlier file under a new name, and tells them where it is."""
         copy = self._beside(f"yours-{files.unique_name()}")
         files.rename(self._original, copy)
         self._reporter.note(

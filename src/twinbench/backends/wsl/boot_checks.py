@@ -1,4 +1,10 @@
-"""The first command of a boot: what the VM has become, before anything is measured in it."""
+"""Checks that WSL's VM is as the side asked, and that nothing else runs in it.
+
+WSL boots even when it cannot apply a setting, and all of the user's distros share its one VM. So
+the first command of each boot is `SCRIPT`, which reports the VM's state. That state and WSL's
+warnings are compared with the side's settings. During the boot, `watching_for_other_distros` polls
+the list of running distros.
+"""
 
 import contextlib
 import re
@@ -16,10 +22,9 @@ from twinbench.model import vm
 from twinbench.model.run_data import UNKNOWN
 from twinbench.model.sides import Side
 
-# --------------------------------------------------------------------------------------------------
-# The first command of a boot: what the VM has become, before anything is measured in it.
-
-
+# `SCRIPT` waits until the VM is quiet: until a window of 0.2 s has at most 4 busy ticks, which is a
+# fifth of one processor. It gives up after 10 windows. Waiting longer would let more start-up work
+# end, and delay each boot of a busy VM. The values were chosen by judgement.
 _WINDOW_SECONDS = 0.2
 _WINDOW_TICKS = 20  # /proc/stat counts hundredths of a second
 _QUIET_TICKS = 4
@@ -44,9 +49,11 @@ SCRIPT = "; ".join(
 
 
 class StateAtBoot(NamedTuple):
+    """What `SCRIPT` found in the VM, before anything was measured there."""
+
     boot_id: str
     networking: str
-    has_modules: bool  # where the running kernel looks for them
+    has_modules: bool  # whether modules are where the running kernel looks for them
     idle_load: float  # how many processors were busy, with nothing of ours running
 
     @classmethod
@@ -58,17 +65,17 @@ class StateAtBoot(NamedTuple):
         return cls(found["id"], networking, bool(found["modules"]), ticks / _WINDOW_TICKS)
 
     def notes(self) -> list[str]:
-        """In halves of a processor, so that a report has one such note and not one for a boot."""
+        """Returns a note if something else kept the VM busy.
+
+        The load is rounded to half a processor, so that many boots give the same text, and a report
+        shows it only once.
+        """
         if not (halves := round(self.idle_load * 2)):
             return []
         return [
             f"Before the first row, something else in WSL's VM kept about {halves / 2:g} "
             "processor(s) busy, such as WSLg (`guiApplications: false` turns it off) or a plug-in."
         ]
-
-
-# --------------------------------------------------------------------------------------------------
-# What WSL made of a side's settings, where the guest's own files do not show it.
 
 
 # WSL reads these when it creates a disk, and twinbench's disk is older than any side's settings.
@@ -81,27 +88,34 @@ _ONLY_IN_MODES = {
     "dnsTunneling": ("nat", "mirrored", "consomme"),
 }
 _NEED_DNS_TUNNELING = ("bestEffortDnsParsing", "dnsTunnelingIpAddress")
-# The warning that one of these is unsupported names no key, but every translation has this word.
+# WSL's warning that one of these keys is unsupported does not name the key. But every translation
+# of the warning holds this word.
 _WARNING_WORDS = {"firewall": "Hyper-V", "dnsTunneling": "DNS"}
 
 
-def _mode(name: object) -> str:
-    """WSL 2.9 renamed one mode."""
+def _canonical_mode(name: object) -> str:
+    """Returns a networking mode's current name. WSL 2.9 renamed one mode."""
     return "consomme" if name == "virtioproxy" else str(name)
 
 
 def _fell_back(settings: vm.Settings, found: str) -> bool:
-    """WSL falls back to another mode when it cannot set up the one asked for."""
-    return found != UNKNOWN and _mode(settings.get("networkingMode", found)) != _mode(found)
+    """Returns whether WSL chose another networking mode, as it does when the given one fails."""
+    return found != UNKNOWN and _canonical_mode(
+        settings.get("networkingMode", found)
+    ) != _canonical_mode(found)
 
 
 def chooses_networking(sides: Sequence[Side]) -> bool:
-    """Then the mode matters on every side. Otherwise it is only twinbench's default."""
+    """Returns whether any side asks for a networking mode other than twinbench's default.
+
+    If one does, the mode is part of the comparison, and must be right on every side.
+    """
     default = vm.DEFAULTS["networkingMode"]
     return any(side.vm.get("networkingMode", default) != default for side in sides)
 
 
 def check_networking(side: Side, found: str, warnings: Sequence[str]) -> None:
+    """Raises if the guest's networking mode, `found`, is not the one that the side asked for."""
     if _fell_back(side.vm, found):
         asked = side.vm["networkingMode"]
         lines = [f"networkingMode: asked for {asked}, the guest has {found}", *warnings]
@@ -113,7 +127,11 @@ def check_networking(side: Side, found: str, warnings: Sequence[str]) -> None:
 
 
 def check_modules(side: Side, has_modules: bool, installed: str) -> None:
-    """The disk's layout changed with kernel 6.18.40.1. An older WSL mounts it, and finds none."""
+    """Raises if the side has a modules disk, and the guest found no modules.
+
+    The disk's layout changed with kernel 6.18.40.1. An older WSL mounts a newer disk without
+    complaint, but the modules are then in the wrong place.
+    """
     if side.modules and not has_modules:
         raise TwinbenchError(
             f"WSL {installed} cannot use the modules disk of {side.modules.name}, so side "
@@ -124,51 +142,52 @@ def check_modules(side: Side, has_modules: bool, installed: str) -> None:
 
 
 def not_enforced(settings: vm.Settings, warnings: Sequence[str], found: str = UNKNOWN) -> list[str]:
-    """The keys that had no effect on this boot, whose networking mode is `found`."""
-    said = "\n".join(warnings)
-    mode = _mode(settings.get("networkingMode", "nat") if found == UNKNOWN else found)
+    """Returns the keys of `settings` that had no effect on a boot in networking mode `found`."""
+    warned = "\n".join(warnings)
+    mode = _canonical_mode(settings.get("networkingMode", "nat") if found == UNKNOWN else found)
     # Translations reorder a warning's parts, but keep a key's full name.
-    named = re.findall(r"\b(?:wsl2|general|experimental)\.(\w+)", said.lower(), re.ASCII)
-    idle = {key for key in settings if key.lower() in named or key in _FOR_NEW_DISKS}
-    idle |= {key for key, word in _WARNING_WORDS.items() if settings.get(key) and word in said}
-    idle |= {key for key, modes in _ONLY_IN_MODES.items() if mode not in modes}
+    named = re.findall(r"\b(?:wsl2|general|experimental)\.(\w+)", warned.lower(), re.ASCII)
+    ineffective = {key for key in settings if key.lower() in named or key in _FOR_NEW_DISKS}
+    ineffective |= {
+        key for key, word in _WARNING_WORDS.items() if settings.get(key) and word in warned
+    }
+    ineffective |= {key for key, modes in _ONLY_IN_MODES.items() if mode not in modes}
     if _fell_back(settings, found):
-        idle.add("networkingMode")
+        ineffective.add("networkingMode")
     if mode == "mirrored" and settings.get("firewall") is False:  # that mode always has it on
-        idle.add("firewall")
-    if "dnsTunneling" in idle or settings.get("dnsTunneling") is False:
-        idle.update(_NEED_DNS_TUNNELING)
-    return [key for key in settings if key in idle]
+        ineffective.add("firewall")
+    if "dnsTunneling" in ineffective or settings.get("dnsTunneling") is False:
+        ineffective.update(_NEED_DNS_TUNNELING)
+    return [key for key in settings if key in ineffective]
 
 
-# --------------------------------------------------------------------------------------------------
-# What else is in the measured VM. All of a user's WSL 2 distros share that one VM.
-
-
-# By default a distro runs on for 15 s after its last command, so even a short visit is seen.
+# How often the running distros are listed during a boot. Each time starts wsl.exe, which disturbs
+# the measurement a little. By default a distro keeps running for 15 s after its last command
+# (`instanceIdleTimeout`), so this interval still catches one that was used briefly.
 LOOK_SECONDS = 10.0
-DOCKER = "docker-desktop"  # its distro
+DOCKER = "docker-desktop"  # the name of Docker Desktop's distro
 QUIT_DOCKER = "Docker Desktop does not recover from that, so quit it first. "
 START_DOCKER = "Docker Desktop lost its distro. To use Docker, quit it and start it again."
 
 
 def mounted_disks(client: Client, name: str) -> list[str]:
-    """Those of `wsl --mount`, as the distro `name` sees them. A `--bare` disk does not show."""
+    """Returns the disks of `wsl --mount` that the distro `name` sees. `--bare` ones are missed."""
     mounts, _ = client.shell_output(name, "PATH=/usr/bin:/bin; busybox cat /proc/mounts")
     return re.findall(r"(?m)^/dev/\S+ /mnt/wsl/([^/\s]+) ", mounts.decode(errors="replace"))
 
 
 def _sharing_the_vm(client: Client, name: str) -> list[str]:
+    """Returns the other distros that run in the VM. Those of WSL 1 run outside it."""
     others = set(client.running()) - {name}
     return sorted(others - set(client.wsl1_distros())) if others else []
 
 
 @contextlib.contextmanager
-def watching(client: Client, name: str, guest: Guest) -> Iterator[None]:
+def watching_for_other_distros(client: Client, name: str, guest: Guest) -> Iterator[None]:
     """Marks the guest as spoiled if any distro but `name` runs before the block has ended."""
     ended = threading.Event()
 
-    def look() -> None:
+    def poll() -> None:
         try:
             others = ", ".join(_sharing_the_vm(client, name))
         except TwinbenchError as error:
@@ -183,15 +202,15 @@ def watching(client: Client, name: str, guest: Guest) -> Iterator[None]:
                 "an Explorer window that shows Linux files.",
             )
 
-    def keep_looking() -> None:
+    def keep_polling() -> None:
         while not guest.spoiled and not ended.wait(LOOK_SECONDS):
-            look()
+            poll()
 
-    look()
-    watcher = Background(keep_looking)
+    poll()
+    watcher = Background(keep_polling)
     try:
         yield
     finally:
         ended.set()
         watcher.result()
-        look()
+        poll()

@@ -1,4 +1,9 @@
-"""The text of `.wslconfig`."""
+"""Writes the text of a side's `.wslconfig`, and reads the user's own.
+
+The text comes from a Jinja template that the user may replace, so it is checked after rendering.
+`.wslconfig` names a kernel and a modules disk by path, and WSL corrupts a path that is not ASCII.
+So `stage` first copies those files to a folder with a safe name.
+"""
 
 import contextlib
 import copy
@@ -19,10 +24,6 @@ from twinbench.model.manifest import Manifest
 from twinbench.model.sides import Side, SideRequest
 from twinbench.store.workspace import Workspace
 
-# --------------------------------------------------------------------------------------------------
-# The text of `.wslconfig`.
-
-
 _TEMPLATE = "wslconfig.j2"
 _BOOT_KEYS = {"kernel": "kernel", "modules": "kernelModules"}
 _EXPERIMENTAL = (
@@ -34,27 +35,14 @@ _SECTIONS |= dict.fromkeys(_EXPERIMENTAL.split(), "experimental")
 _SECTIONS["instanceIdleTimeout"] = "general"
 _ESCAPES = {"n": "\n", "t": "\t", "b": "\b"}
 
-
-def can_name(text: str) -> bool:
-    """WSL cuts each character of a value to one byte, and reads a line as one setting."""
-    return text.isascii() and text.isprintable() and '"' not in text
-
-
-def _escaped(text: str) -> str:
-    text = text.replace("\\", "\\\\").replace('"', '\\"')
-    return f'"{text}"' if "#" in text else text
-
-
-def _unescaped(value: str) -> str:
-    """WSL drops a quote that is not escaped."""
-    return re.sub(r'\\(.)|"', lambda match: _ESCAPES.get(match[1], match[1] or ""), value)
+_STAGED_NAMES = {"kernel": "kernel", "modules": "modules.vhd"}  # WSL goes by the disk's extension
 
 
 def render(side: Side, paths: Mapping[str, str]) -> str:
-    """`paths` says where the side's kernel and modules disk are."""
+    """Returns the side's `.wslconfig`. `paths` gives its "kernel" and "modules" files, if any."""
     settings = {key: vm.show(value) for key, value in side.vm.items()}
     for role, path in paths.items():
-        if not can_name(path):
+        if not _is_safe_path(path):
             raise TwinbenchError(
                 f"WSL would corrupt {path!r} in .wslconfig",
                 r"Set TWINBENCH_HOME to a folder with an ASCII name, such as C:\twinbench.",
@@ -69,8 +57,112 @@ def render(side: Side, paths: Mapping[str, str]) -> str:
     own = Path("envs", _TEMPLATE)
     template = own if own.is_file() else assets.ROOT / "envs" / _TEMPLATE
     text = _rendered(template, sections=sections, vm=side.vm)
-    _check(text, sections, template)
+    _check_rendered(text, sections, template)
     return text
+
+
+def preview(manifest: Manifest, request: SideRequest, workspace: Workspace) -> str:
+    """Returns the `.wslconfig` that a side would get. It works on any OS and changes nothing.
+
+    Kernel files are shown where they are now. A real run names copies that `stage` has made.
+    """
+    if request.initrd or request.kernel.startswith("debian:"):
+        raise TwinbenchError(
+            f"side '{request.name}' has an initrd or a Debian kernel, which WSL cannot boot",
+            "Choose a side for the wsl backend.",
+        )
+    paths = {}
+    if request.kernel.startswith("kept:"):
+        saved = kept.find(workspace.home, request.kernel.removeprefix("kept:"), "")
+        paths = {"kernel": str(saved.folder / "kernel")}
+        if saved.has(kept.MODULES):
+            paths["modules"] = str(saved.folder / kept.MODULES)
+    elif PureWindowsPath(request.kernel).is_absolute():
+        paths = {"kernel": request.kernel}
+    elif request.kernel:
+        paths = {"kernel": os.path.abspath(request.folder / request.kernel)}
+    settings = manifest.vm | request.vm
+    side = Side(name="preview", backend="wsl", vm=settings, kernel_args=request.kernel_args)
+    if not all(map(_is_safe_path, paths.values())):
+        workspace.reporter.note(
+            "WSL would corrupt this side's path, so a run names a copy elsewhere."
+        )
+        paths = {role: f"(a copy of the {role})" for role in paths}
+    return render(side, paths)
+
+
+def users_settings(data: bytes) -> dict[str, str]:
+    """Returns the settings in the user's own file, as fingerprint fields for `--vm current`.
+
+    A path is cut down to its file name, because its folders may name the user.
+    """
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    found: dict[str, str] = {}
+    for _, section, key, value in _entries(data.decode(encoding, "replace")):
+        if value and key.isalnum():
+            if key.lower() == "kernelcommandline":
+                shown = _unescaped(value)
+            else:
+                shown = re.split(r"[\\/]", value)[-1].strip('"')
+            found.setdefault(f"wslconfig.{section}.{key.lower()}", shown)  # the first value wins
+    return found
+
+
+def stage(side: Side, workspace: Workspace) -> None:
+    """Copies the side's boot files from the store to `paths`, unless sound copies are there."""
+    for role, name in paths(side, workspace.home).items():
+        sha256 = side.boot_files()[role].sha256
+        with contextlib.suppress(FileNotFoundError):
+            if files.sha256_of(Path(name)) == sha256:
+                continue
+        with workspace.store.path(sha256).open("rb") as file, files.replacing(Path(name)) as copy:
+            shutil.copyfileobj(file, copy)
+
+
+def paths(side: Side, home: Home) -> dict[str, str]:
+    """Returns where `stage` puts the side's kernel and modules disk, by role."""
+    return {
+        role: _path_for_wsl(folder(home) / file.sha256[:12] / _STAGED_NAMES[role])
+        for role, file in side.boot_files().items()
+    }
+
+
+def folder(home: Home) -> Path:
+    """Returns the folder for the copies that `stage` makes.
+
+    It is in the home folder if `.wslconfig` can hold that path. Otherwise, as under a profile with
+    a Chinese name, it is in ProgramData. Windows' short 8.3 names would be ASCII too, but they may
+    be turned off.
+    """
+    root = str(home.root)
+    if not _is_safe_path(root) and (shared := os.environ.get("PROGRAMDATA")):
+        owner = hashlib.sha256(os.fsencode(home.root)).hexdigest()[:12]
+        return Path(shared, f"twinbench-{owner}")
+    return Path(root, "staged")
+
+
+def _path_for_wsl(path: Path) -> str:
+    """The real path, unless a link leads to one that `.wslconfig` cannot hold."""
+    real = files.real_path(path)
+    return real if _is_safe_path(real) else str(path)
+
+
+def _is_safe_path(text: str) -> bool:
+    """Returns whether WSL would read this path from `.wslconfig` unchanged.
+
+    WSL cuts each character of a value to one byte, and reads each line as one setting.
+    """
+    return text.isascii() and text.isprintable() and '"' not in text
+
+
+def _escaped(text: str) -> str:
+    text = text.replace("\\", "\\\\").replace('"', '\\"')
+    return f'"{text}"' if "#" in text else text
+
+
+def _unescaped(value: str) -> str:
+    """Returns a value as WSL reads it: with escapes resolved, and without unescaped quotes."""
+    return re.sub(r'\\(.)|"', lambda match: _ESCAPES.get(match[1], match[1] or ""), value)
 
 
 def _rendered(template: Path, **variables: object) -> str:
@@ -80,7 +172,7 @@ def _rendered(template: Path, **variables: object) -> str:
         undefined=jinja2.StrictUndefined, keep_trailing_newline=True, trim_blocks=True
     )
     engine.intercepted_binops = frozenset({"*"})
-    engine.binop_table["*"] = _product
+    engine.binop_table["*"] = _limited_product
     source = files.read_text(template, limits.YAML_BYTES)
     try:
         # With copies, a template cannot change the settings that it is checked against.
@@ -93,15 +185,16 @@ def _rendered(template: Path, **variables: object) -> str:
         ) from None
 
 
-def _product(one: Any, other: Any) -> Any:
+def _limited_product(one: Any, other: Any) -> Any:
+    """The `*` operator for templates. It refuses to repeat a text or a list to a huge size."""
     for items, count in ((one, other), (other, one)):
         if isinstance(items, Sized) and len(items) * count > limits.YAML_BYTES:
             raise ValueError(f"it makes a value of over {limits.show(limits.YAML_BYTES)}")
     return one * other
 
 
-def entries(text: str) -> Iterator[tuple[int, str, str, str]]:
-    """Each setting's line number, section, key and raw value. A stray line has no `=`."""
+def _entries(text: str) -> Iterator[tuple[int, str, str, str]]:
+    """Yields each line's number, section, key and raw value. A line with no `=` has no value."""
     section = ""
     for number, line in enumerate(text.splitlines(), 1):
         line = re.sub(r'^((?:\\.|[^\\"#]|"(?:\\.|[^\\"])*")*)#.*', r"\1", line).strip()
@@ -112,12 +205,15 @@ def entries(text: str) -> Iterator[tuple[int, str, str, str]]:
             yield number, section, key.strip(), value.strip()
 
 
-def _check(text: str, sections: dict[str, dict[str, str]], template: Path) -> None:
-    """WSL only warns of a bad line and goes on, so a replaced template is checked here."""
+def _check_rendered(text: str, sections: dict[str, dict[str, str]], template: Path) -> None:
+    """Raises unless the rendered text holds all the side's settings, and only valid ones.
+
+    WSL would only warn of a bad line and boot anyway, so a user's template is checked here.
+    """
     wanted = {key: value for settings in sections.values() for key, value in settings.items()}
     spelling = {key.lower(): key for key in _SECTIONS}
     seen = set()
-    for number, section, typed, value in entries(text):
+    for number, section, typed, value in _entries(text):
         key = spelling.get(typed.lower(), typed)
         problem = hint = ""
         if key not in _SECTIONS or (key not in vm.KEYS and key not in wanted):
@@ -142,6 +238,7 @@ def _check(text: str, sections: dict[str, dict[str, str]], template: Path) -> No
 
 
 def _is_canonical(key: str, value: str) -> bool:
+    """Returns whether a value is valid for its key, and in the form that WSL reads."""
     try:
         parsed = vm.KEYS[key](value)
     except ValueError:
@@ -149,87 +246,3 @@ def _is_canonical(key: str, value: str) -> bool:
     if key in ("memory", "swap", "defaultVhdSize"):
         return bool(re.fullmatch(r"\d+[KMGT]?B?", value))
     return vm.show(parsed).lower() == value.lower()
-
-
-def users_settings(data: bytes) -> dict[str, str]:
-    """What a user's own file sets, for the record of `--vm current`. Paths lose their folders."""
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    found: dict[str, str] = {}
-    for _, section, key, value in entries(data.decode(encoding, "replace")):
-        if value and key.isalnum():
-            if key.lower() == "kernelcommandline":
-                shown = _unescaped(value)
-            else:
-                shown = re.split(r"[\\/]", value)[-1].strip('"')
-            found.setdefault(f"wslconfig.{section}.{key.lower()}", shown)  # the first wins
-    return found
-
-
-# --------------------------------------------------------------------------------------------------
-# The `.wslconfig` of a side, on any OS and without touching anything.
-
-
-def preview(manifest: Manifest, request: SideRequest, workspace: Workspace) -> str:
-    """Kernel files are shown where they are. A run names copies of them, checked by hash."""
-    if request.initrd or request.kernel.startswith("debian:"):
-        raise TwinbenchError(
-            f"side '{request.name}' has an initrd or a Debian kernel, which WSL cannot boot",
-            "Choose a side for the wsl backend.",
-        )
-    paths = {}
-    if request.kernel.startswith("kept:"):
-        saved = kept.find(workspace.home, request.kernel.removeprefix("kept:"), "")
-        paths = {"kernel": str(saved.folder / "kernel")}
-        if saved.has(kept.MODULES):
-            paths["modules"] = str(saved.folder / kept.MODULES)
-    elif PureWindowsPath(request.kernel).is_absolute():
-        paths = {"kernel": request.kernel}
-    elif request.kernel:
-        paths = {"kernel": os.path.abspath(request.folder / request.kernel)}
-    settings = manifest.vm | request.vm
-    side = Side(name="preview", backend="wsl", vm=settings, kernel_args=request.kernel_args)
-    if not all(map(can_name, paths.values())):
-        workspace.reporter.note(
-            "WSL would corrupt this side's path, so a run names a copy elsewhere."
-        )
-        paths = {role: f"(a copy of the {role})" for role in paths}
-    return render(side, paths)
-
-
-# --------------------------------------------------------------------------------------------------
-# Putting a side's kernel and modules disk where `.wslconfig` can name them.
-
-
-_NAMES = {"kernel": "kernel", "modules": "modules.vhd"}  # WSL goes by the disk's extension
-
-
-def folder(home: Home) -> Path:
-    """Under a profile with a Chinese name, that is a shared folder: 8.3 names may be off."""
-    root = str(home.root)
-    if not can_name(root) and (shared := os.environ.get("PROGRAMDATA")):
-        owner = hashlib.sha256(os.fsencode(home.root)).hexdigest()[:12]
-        return Path(shared, f"twinbench-{owner}")
-    return Path(root, "staged")
-
-
-def _name(path: Path) -> str:
-    """The real path, unless a link leads to one that `.wslconfig` cannot hold."""
-    real = files.real_path(path)
-    return real if can_name(real) else str(path)
-
-
-def paths(side: Side, home: Home) -> dict[str, str]:
-    return {
-        role: _name(folder(home) / file.sha256[:12] / _NAMES[role])
-        for role, file in side.boot_files().items()
-    }
-
-
-def stage(side: Side, workspace: Workspace) -> None:
-    for role, name in paths(side, workspace.home).items():
-        sha256 = side.boot_files()[role].sha256
-        with contextlib.suppress(FileNotFoundError):
-            if files.sha256_of(Path(name)) == sha256:
-                continue
-        with workspace.store.path(sha256).open("rb") as file, files.replacing(Path(name)) as copy:
-            shutil.copyfileobj(file, copy)

@@ -1,7 +1,8 @@
-"""twinbench's own distros: one for each image.
+"""Manages twinbench's own WSL distros, one for each image, and copies work into them.
 
-A distro is ours only if a folder under TWINBENCH_HOME claims its name and holds its disk. A name
-alone proves nothing.
+Removing a distro deletes its disk, so twinbench must be sure that a distro is its own. The name is
+no proof, since the user could choose the same one. A distro is ours only if a folder under
+TWINBENCH_HOME has its name and holds its disk. Such a folder is a `Claim`.
 """
 
 import contextlib
@@ -24,16 +25,31 @@ from twinbench.model.lock import ImageDigest
 from twinbench.model.work import Work
 from twinbench.store.workspace import Workspace
 
-# --------------------------------------------------------------------------------------------------
-# twinbench's own distros: one for each image.
+# A distro keeps its disk between boots, so these folders are compared with the image before a run.
+_CHECKED_FOLDERS = ("bin", "sbin", "lib", "lib64", "usr", "opt", "work")
+# In these folders, even an added file would change what the benchmarks do.
+_NO_ADDED_FILES = ("usr/local/go/", "opt/twinbench/")
+# WSL itself replaces these paths or mounts over them, so they are not compared.
+_CHANGED_BY_WSL = re.compile(r"usr/bin/perf$|(usr/)?lib/(modules|wsl|linux-tools)/|usr/src/")
 
-
-_CHECKED = ("bin", "sbin", "lib", "lib64", "usr", "opt", "work")
-_CLOSED = ("usr/local/go/", "opt/twinbench/")  # where even an added file changes the work
-_WSL_S_OWN = re.compile(r"usr/bin/perf$|(usr/)?lib/(modules|wsl|linux-tools)/|usr/src/")
+_ARCHIVES = "/var/cache/twinbench-work"
+_ENTER_ARCHIVES = f"PATH=/usr/bin:/bin; busybox mkdir -p {_ARCHIVES} && cd {_ARCHIVES} || exit 1"
+# An archive is sent in pieces of this size. The guest echoes each piece before it gets the next, so
+# progress and stalls can be seen. It also keeps the guest's pipe from filling, where WSL's init
+# relies on its writes of 4 KiB being atomic. Larger pieces would need fewer round trips, but a
+# piece must fit into that pipe, which by default holds 64 KiB.
+_PIECE_BYTES = 32 * limits.KIB
+# A copy that makes no progress for this long has failed. The value was chosen by judgement.
+_SILENT_SECONDS = 120.0
 
 
 class Claim(NamedTuple):
+    """A folder under TWINBENCH_HOME that was made for the disk of the distro `name`.
+
+    The marker file `ready` says that the import finished. The marker `released` says that the disk
+    belongs to a distro which is not ours, and must never be removed.
+    """
+
     name: str
     folder: Path
 
@@ -50,28 +66,27 @@ class Claim(NamedTuple):
         return f"the distro {self.name}"
 
     def is_of(self, images: Collection[str]) -> bool:
-        return any(self.name.startswith(_stem(sha256)) for sha256 in images)
-
-
-def _stem(sha256: str) -> str:
-    return f"twinbench-{sha256[:12]}"
+        """Returns whether the distro was imported from one of the images with these hashes."""
+        return any(self.name.startswith(_distro_name(sha256)) for sha256 in images)
 
 
 def claims(workspace: Workspace) -> list[Claim]:
-    """Without the folders that hold another distro's disk. This does not ask WSL."""
+    """Returns the claims on disk, except those released to another distro. WSL is not asked."""
     folders = sorted(workspace.home.distros.glob("twinbench-*.*"))
     found = (Claim(folder.stem, folder) for folder in folders)
     return [c for c in found if not (c.has_disk and (c.folder / "released").exists())]
 
 
 class Distros:
+    """Imports, checks and removes twinbench's distros."""
+
     def __init__(self, client: Client, workspace: Workspace) -> None:
         self._client = client
         self._workspace = workspace
         self._images = ImageCache(workspace.home, workspace.reporter)
 
     def ours(self) -> list[Claim]:
-        """Those that are registered. Claims that came to nothing are tidied away."""
+        """Returns the claims whose distros WSL lists, and removes the folders of failed imports."""
         registered = {name.lower() for name in self._client.distros()}
         found = []
         for claim in claims(self._workspace):
@@ -86,9 +101,9 @@ class Distros:
         return found
 
     def ensure(self, image: ImageDigest) -> str:
-        """The name of the image's distro, imported now unless it is there and sound."""
+        """Returns the name of the image's distro, and imports it first if necessary."""
         self._workspace.home.claim()
-        stem = _stem(image.sha256)
+        stem = _distro_name(image.sha256)
         with file_mutex(self._workspace.home.root / "distros.lock", wait=True):
             for claim in self.ours():
                 if claim.name.startswith(stem):
@@ -130,7 +145,10 @@ class Distros:
             files.remove_tree(claim.folder)
 
     def verified(self, name: str, image: ImageDigest) -> str:
-        """Imports again if the distro's programs and libraries are no longer the image's."""
+        """Returns the name of a distro whose programs and libraries equal the image's.
+
+        That is `name`, unless its files have changed. Then the image is imported again.
+        """
         with self._workspace.reporter.progress("Checking the distro against the image", None, ""):
             changed = self._changed(name, image)
         if not changed:
@@ -150,7 +168,8 @@ class Distros:
         return name
 
     def _changed(self, name: str, image: ImageDigest) -> list[str]:
-        folders = " ".join(_CHECKED)
+        """Returns the paths of the files in which the distro differs from the image."""
+        folders = " ".join(_CHECKED_FOLDERS)
         script = f"busybox find {folders} -xdev -type f -exec busybox sha256sum {{}} + 2>/dev/null"
         try:
             listing, _ = self._client.shell_output(
@@ -166,34 +185,33 @@ class Distros:
                 path
                 for path, node in entries.items()
                 if node.kind is tar.Kind.FILE
-                and path.partition("/")[0] in _CHECKED
+                and path.partition("/")[0] in _CHECKED_FOLDERS
                 and found.pop(tar.encode(path), None) != node.digest()
-                and not _WSL_S_OWN.match(path)
+                and not _CHANGED_BY_WSL.match(path)
             ]
         added = (path.decode(errors="replace") for path in found)
-        return changed + [p for p in added if p.startswith(_CLOSED) and "/gomod/cache/" not in p]
+        return changed + [
+            p for p in added if p.startswith(_NO_ADDED_FILES) and "/gomod/cache/" not in p
+        ]
 
 
-# --------------------------------------------------------------------------------------------------
-# Archives of work, copied into a distro once and kept there until other work is measured.
-
-
-_FOLDER = "/var/cache/twinbench-work"
-_IN_FOLDER = f"PATH=/usr/bin:/bin; busybox mkdir -p {_FOLDER} && cd {_FOLDER} || exit 1"
-# The guest sends each piece back, and only then gets the next one. So progress and a stall show,
-# and the guest's pipe never fills, where WSL's init relies on its writes of 4 KiB being atomic.
-_PIECE = 32 * limits.KIB
-_SILENT_SECONDS = 120.0
+def _distro_name(sha256: str) -> str:
+    return f"twinbench-{sha256[:12]}"
 
 
 class Archives:
+    """Copies archives of work into a distro, where they stay until other work is measured."""
+
     def __init__(self, wsl: Client, workspace: Workspace) -> None:
         self._client = wsl
         self._workspace = workspace
         self._checked: set[str] = set()  # the hashes of those that this command found sound
 
     def supply(self, distro: str, works: Sequence[Work]) -> str:
-        """Puts them into the distro. Returns the start of a script that can then unpack them."""
+        """Copies the archives that the distro lacks. Returns shell code that says where they are.
+
+        The first call with any archives also removes those that earlier commands left.
+        """
         if not self._checked and works:
             others = " ".join(f"! -name {work.sha256}" for work in works)
             self._run(distro, f"busybox find . -type f {others} -exec busybox rm {{}} +")
@@ -201,31 +219,36 @@ class Archives:
             if work.sha256 not in self._checked and not self._holds(distro, work):
                 self._copy(distro, work)
             self._checked.add(work.sha256)
-        return archives_in(_FOLDER)
+        return archives_in(_ARCHIVES)
 
     def _run(self, distro: str, script: str) -> bytes:
-        return self._client.shell_output(distro, f"{_IN_FOLDER}; {script}", 1800)[0]
+        return self._client.shell_output(distro, f"{_ENTER_ARCHIVES}; {script}", 1800)[0]
 
     def _holds(self, distro: str, work: Work) -> bool:
-        """A shutdown comes next, so this also waits for the disk."""
+        """Returns whether the distro has a sound copy of the archive.
+
+        It also flushes the copy to the disk, because the VM is shut down next.
+        """
         script = f"busybox sync -f .; busybox sha256sum {work.sha256} 2>/dev/null; exit 0"
         return self._run(distro, script).startswith(work.sha256.encode())
 
     def _copy(self, distro: str, work: Work) -> None:
         path = self._workspace.store.path(work.sha256)
-        script = f"{_IN_FOLDER}; exec busybox tee {work.sha256}"
+        script = f"{_ENTER_ARCHIVES}; exec busybox tee {work.sha256}"
         command = self._client.command(distro, "/bin/sh", "-c", script)
         title, size = f"Copying {work.name} into WSL", path.stat().st_size
         with self._workspace.reporter.progress(title, size) as advance:
-            said, hint = client.diagnose(*_Sender(command, advance).send(path))
+            cause, hint = client.diagnose(*_Sender(command, advance).send(path))
         if not self._holds(distro, work):
             raise TwinbenchError(
-                f"the folder '{work.name}' did not arrive whole in WSL\n{said}".rstrip(),
+                f"the folder '{work.name}' did not arrive whole in WSL\n{cause}".rstrip(),
                 f"Check that the disk that holds {self._workspace.home.root} has room. {hint}",
             )
 
 
 class _Sender:
+    """Feeds a file to a command in the guest that echoes its input, one piece at a time."""
+
     def __init__(self, command: Sequence[str], advance: Advance) -> None:
         self._advance = advance
         self._pieces = 0
@@ -239,7 +262,7 @@ class _Sender:
         )
 
     def send(self, path: Path) -> tuple[bytes, bytes]:
-        """Returns what was printed beside the echo, on standard output and on standard error."""
+        """Sends the file. Returns the command's stdout without the echo, and its stderr."""
         try:
             sending, before, silent = Background(lambda: self._pump(path)), 0, 0.0
             while not sending.finished_within(0.5):
@@ -258,7 +281,7 @@ class _Sender:
         stray = b""
         # Where wsl.exe has ended early, writing fails, and its output says why.
         with path.open("rb") as file, contextlib.suppress(OSError), into:
-            while piece := file.read(_PIECE):
+            while piece := file.read(_PIECE_BYTES):
                 into.write(piece)
                 into.flush()
                 echo = out.read(len(piece))

@@ -1,4 +1,7 @@
-"""WSL's installers: downloaded, checked and unpacked, but never run as installers."""
+"""Downloads the installer of a WSL version, and saves it with the kernel that it holds.
+
+An installer is only checked and unpacked. twinbench never installs or downgrades WSL itself.
+"""
 
 import os
 import subprocess
@@ -15,11 +18,8 @@ from twinbench.model.search_plans import BackendRelease
 from twinbench.store.mirrors import ways_on
 from twinbench.store.workspace import Workspace
 
-# --------------------------------------------------------------------------------------------------
-# WSL's installers: downloaded, checked and unpacked, but never run as installers.
-
-
-# Up to 2.7.11 from microsoft/winget-pkgs; those of 3.x are third parties' pins.
+# The SHA-256 of each installer that we know. Those up to 2.7.11 come from microsoft/winget-pkgs.
+# Those of 3.x are the hashes that other projects have pinned.
 KNOWN_HASHES = {
     "wsl.2.6.3.0.x64.msi": "562c79aba6ce9b6e9170f069d31e3717f10d76dd8bfbee39b07eae0ca4a02ca0",
     "wsl.2.6.3.0.arm64.msi": "0f0d05de80e6fff17c160bb5f1aee19776ff1350f518067b0b06c0bb105e27cd",
@@ -30,12 +30,52 @@ KNOWN_HASHES = {
 _MSI_MAGIC = bytes.fromhex("d0cf11e0a1b11ae1")
 
 
+def keep(version: str | None, workspace: Workspace) -> str:
+    """Saves a version's kernel and installer, and returns the steps to go back to that version.
+
+    With no `version`, it saves the installed one.
+    """
+    workspace.home.claim()
+    installed = None if version else client.Client().version()
+    saved = kept.Kept(
+        workspace.home, installed.wsl if installed else kept.full_version(version or "")
+    )
+    has_tools = saved.has_sound_tools()
+    saved.mark(only_visited=False)
+    if installed and not has_tools:
+        saved.add_tools(client.install_folder() / "tools", installed.kernel_release)
+    try:
+        package = _fetch(saved, workspace)
+    except TwinbenchError as error:
+        if saved.has("kernel"):
+            error.message += f"\nThe kernel is kept in {saved.folder}, but not the installer."
+        raise
+    if not installed and not has_tools:
+        _keep_tools(saved, package, workspace)
+    return _downgrade_steps(saved, package)
+
+
+def keep_for_search(release: BackendRelease, workspace: Workspace) -> kept.Kept:
+    """Saves a release's kernel for `bisect`. Downloads nothing if it is saved already."""
+    saved = kept.Kept(workspace.home, kept.full_version(release.version))
+    if not saved.has_sound_tools():
+        if not saved.sha256:
+            saved.mark(only_visited=True)
+        _keep_tools(saved, _fetch(saved, workspace, release.sha256), workspace)
+    return saved
+
+
 def file_name(version: str) -> str:
+    """Returns the name of a version's installer for this host's architecture."""
     return f"wsl.{version}.{'x64' if host_arch() == 'x86_64' else 'arm64'}.msi"
 
 
-def fetch(saved: Kept, workspace: Workspace, listed_hash: str | None = None) -> Path:
-    """`listed_hash` is the one that the publisher's list of releases gives."""
+def _fetch(saved: Kept, workspace: Workspace, listed_hash: str | None = None) -> Path:
+    """Returns the saved installer, and downloads and checks it first if necessary.
+
+    `listed_hash` is the hash from the publisher's list of releases. It is used if `KNOWN_HASHES`
+    has none.
+    """
     name = file_name(saved.version)
     if not saved.is_sound(name):
         with workspace.reporter.progress(name, None) as advance:
@@ -54,8 +94,8 @@ def fetch(saved: Kept, workspace: Workspace, listed_hash: str | None = None) -> 
     return saved.folder / name
 
 
-def keep_tools(saved: Kept, installer: Path, workspace: Workspace) -> None:
-    """Keeps an installer's kernel and modules disk. The rest is large, and is removed at once."""
+def _keep_tools(saved: Kept, installer: Path, workspace: Workspace) -> None:
+    """Saves an installer's kernel and modules disk. Its other files are large, and are removed."""
     folder = workspace.home.scratch("msi")
     folder.mkdir()
     _extract(installer, folder, workspace)
@@ -85,7 +125,7 @@ def _extract(installer: Path, folder: Path, workspace: Workspace) -> None:
             process.run(command, hint=ways_on("wsl"))
 
 
-def steps_back(saved: Kept, installer: Path) -> str:
+def _downgrade_steps(saved: Kept, installer: Path) -> str:
     checked = (
         "It matches the known hash for this version."
         if installer.name in KNOWN_HASHES
@@ -111,39 +151,3 @@ To go back to it (twinbench installs nothing itself):
        msiexec /fvamus $env:TEMP\\wsl.msi
 
 A downgrade from WSL 3.x is untested, and has failed for others."""
-
-
-# --------------------------------------------------------------------------------------------------
-# Saving a way back to a WSL version.
-
-
-def keep(version: str | None, workspace: Workspace) -> str:
-    """Returns the steps to go back."""
-    workspace.home.claim()
-    installed = None if version else client.Client().version()
-    saved = kept.Kept(
-        workspace.home, installed.wsl if installed else kept.full_version(version or "")
-    )
-    has_tools = saved.has_sound_tools()
-    saved.mark(only_visited=False)
-    if installed and not has_tools:
-        saved.add_tools(client.install_folder() / "tools", installed.kernel_release)
-    try:
-        package = fetch(saved, workspace)
-    except TwinbenchError as error:
-        if saved.has("kernel"):
-            error.message += f"\nThe kernel is kept in {saved.folder}, but not the installer."
-        raise
-    if not installed and not has_tools:
-        keep_tools(saved, package, workspace)
-    return steps_back(saved, package)
-
-
-def keep_for_search(release: BackendRelease, workspace: Workspace) -> kept.Kept:
-    """Downloads nothing if the release's kernel is kept already."""
-    saved = kept.Kept(workspace.home, kept.full_version(release.version))
-    if not saved.has_sound_tools():
-        if not saved.sha256:
-            saved.mark(only_visited=True)
-        keep_tools(saved, fetch(saved, workspace, release.sha256), workspace)
-    return saved

@@ -1,4 +1,8 @@
-"""Kept WSL versions: a kernel, its modules disk and its installer, under TWINBENCH_HOME."""
+"""The WSL versions that are saved ("kept") under TWINBENCH_HOME.
+
+Each has a folder with its kernel, its modules disk and its installer, or some of those. A side
+boots such a kernel with `kernel: kept:VERSION`.
+"""
 
 import re
 import shutil
@@ -17,6 +21,8 @@ _MODULE_DISKS = (MODULES, "artifacts.vhd")  # renamed with kernel 6.18.40.1
 
 
 class KeptVersion(msgspec.Struct, kw_only=True):
+    """The content of a version's `kept.json`."""
+
     format: int = FORMAT
     version: str
     kernel_release: str = ""
@@ -25,6 +31,8 @@ class KeptVersion(msgspec.Struct, kw_only=True):
 
 
 class Kept:
+    """The folder of one version. It need not exist yet."""
+
     def __init__(self, home: Home, version: str) -> None:
         self.folder = home.kept / version
         path = self.folder / "kept.json"
@@ -43,7 +51,10 @@ class Kept:
         return self._record.only_visited
 
     def mark(self, *, only_visited: bool) -> None:
-        """A version with no files yet has no record on disk, and gets this with its first file."""
+        """Records whether only `bisect` has used this version. `kept:previous` skips such ones.
+
+        If the version has no files yet, the mark is saved with its first file.
+        """
         if only_visited != self.only_visited:
             self._record.only_visited = only_visited
             if self.sha256:
@@ -53,9 +64,11 @@ class Kept:
         return name in self.sha256 and (self.folder / name).is_file()
 
     def is_sound(self, name: str) -> bool:
+        """Returns whether the file is there, and still has its recorded hash."""
         return self.has(name) and files.sha256_of(self.folder / name) == self.sha256[name]
 
     def has_sound_tools(self) -> bool:
+        """Returns whether the kernel is sound, and the modules disk too if there is one."""
         tools = [name for name in ("kernel", MODULES) if name in self.sha256]
         return "kernel" in tools and all(map(self.is_sound, tools))
 
@@ -68,6 +81,7 @@ class Kept:
         )
 
     def checked(self, name: str) -> Path:
+        """Returns the path of a file, or raises if it is missing or damaged."""
         if not self.is_sound(name):
             raise TwinbenchError(
                 f"{self.folder / name} is missing or damaged",
@@ -82,7 +96,7 @@ class Kept:
         jsonfile.save(self.folder / "kept.json", self._record)
 
     def add_tools(self, tools: Path, kernel_release: str = "") -> None:
-        """From the `tools` folder of an installed or extracted WSL."""
+        """Saves the kernel and modules disk from the `tools` folder of a WSL installation."""
         if not (tools / "kernel").is_file():
             raise TwinbenchError(
                 f"there is no kernel in {tools}", "Set TWINBENCH_WSL_DIR to WSL's install folder."
@@ -95,19 +109,24 @@ class Kept:
 
 
 def full_version(text: str) -> str:
+    """Returns a version with all four numbers: `2.6.3.0` for `v2.6.3`."""
     if not re.fullmatch(VERSION, text, re.ASCII):
         raise TwinbenchError(f"'{text}' is not a WSL version", "Write it like 2.6.3 or 2.6.3.0.")
     return ".".join([*text.removeprefix("v").split("."), "0"][:4])
 
 
 def every(home: Home) -> list[Kept]:
-    """Oldest first."""
+    """Returns all kept versions, oldest first."""
     versions = [path.parent.name for path in home.kept.glob("*/kept.json")]
     versions.sort(key=lambda version: [int(part) for part in re.findall(r"\d+", version)])
     return [Kept(home, version) for version in versions]
 
 
 def find(home: Home, name: str, installed: str) -> Kept:
+    """Returns the version that `kept:NAME` means, or raises if its kernel is not kept.
+
+    `previous` means the newest one other than `installed`, of those that the user ran or kept.
+    """
     usable = {saved.version: saved for saved in every(home) if saved.has("kernel")}
     others = [v for v, saved in usable.items() if v != installed and not saved.only_visited]
     version = (others or [""])[-1] if name == "previous" else full_version(name)

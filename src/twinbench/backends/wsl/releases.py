@@ -15,6 +15,7 @@ from twinbench.store import mirrors
 from twinbench.store.workspace import Workspace
 
 _MIRROR = "wsl-releases"
+# GitHub allows at most 100 entries on a page. The limit on pages only stops an endless list.
 _PAGE_SIZE, _MOST_PAGES = 100, 50
 _OTHER_WAYS = (
     f"Name another address of the list, or a file in which you saved it, with --mirror {_MIRROR}="
@@ -78,7 +79,11 @@ def _releases(workspace: Workspace) -> Iterator[BackendRelease]:
 
 
 def _entries(workspace: Workspace) -> list[_Entry]:
-    """A folder of installers is its own list, unless the user has named another."""
+    """Returns the list of releases, from GitHub's API or from a saved copy.
+
+    If the installers' mirror is a folder and the user has named no list, the content of that folder
+    is the list.
+    """
     place = workspace.mirrors.location(_MIRROR) or ""
     folder = mirrors.folder_of(workspace.mirrors.location("wsl") or "")
     try:
@@ -94,7 +99,10 @@ def _entries(workspace: Workspace) -> list[_Entry]:
 
 
 def _download(address: str, workspace: Workspace) -> list[_Entry]:
-    """Pages are asked for by number, since a mirror's `Link` header would lead back to GitHub."""
+    """Downloads every page of the list.
+
+    Pages are asked for by number, because a mirror's `Link` header would lead back to GitHub.
+    """
     from twinbench.store import http  # requests is slow to import
 
     if workspace.mirrors.offline:
