@@ -236,7 +236,7 @@ def test_the_working_tree_is_what_git_sees(workspace, repo, notes):
     }
     assert any(note.endswith("git ignores them: b.o, build/") for note in notes)
     for ref in ("HEAD", "."):
-        assert copies.contents(pack(workspace, repo, ref).sha256, workspace)["kept.o"] == ""
+        assert copies.privacy_reasons(pack(workspace, repo, ref).sha256, workspace)["kept.o"] == ""
 
 
 def test_files_outside_a_sparse_checkout_come_from_the_index(workspace, repo):

@@ -14,26 +14,12 @@ from twinbench.model.lock import Lock
 from twinbench.store.workspace import Workspace
 
 
-def _changes(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:
-    for name in sorted({*old, *new}):
-        if name not in new:
-            yield f"- {name} {old[name]}"
-        elif name not in old:
-            yield f"+ {name} {new[name]}"
-        elif old[name] != new[name]:
-            yield f"~ {name} {old[name]} -> {new[name]}"
-
-
-def _listing(path: Path) -> dict[str, str]:
-    with image_entries(path) as entries:
-        return {
-            f"/{name}": f"({node.mode:o} {node.uid}:{node.gid} {node.link or node.digest()[:12]})"
-            for name, node in entries.items()
-        }
-
-
 def verify(locked: Lock, workspace: Workspace) -> list[str]:
-    """Rebuilds the image. Returns what differs from the lock's hash or from the stored copies."""
+    """Rebuilds the image, and returns a line for each difference that it finds.
+
+    The result is compared with the lock's hash, the cached image, and the backends' unpacked
+    copies. A cached image with the wrong hash is discarded.
+    """
     refuse_if_inconsistent(locked)
     image, rebuilt, _ = compose(locked, workspace)
     stored = ImageCache(workspace.home, workspace.reporter)
@@ -46,7 +32,9 @@ def verify(locked: Lock, workspace: Workspace) -> list[str]:
     elif (sha256 := files.sha256_of(path)) != image.sha256:
         found.append(f"The stored image is sha256:{sha256}. From it to the rebuilt one:")
         try:
-            found += list(_changes(_listing(path), _listing(rebuilt))) or ["only padding or times"]
+            found += list(_diff_lines(_describe_entries(path), _describe_entries(rebuilt))) or [
+                "only padding or times"
+            ]
         except ArchiveError as error:
             found.append(f"it cannot be read to its end: {error.message}")
         if sha256 != locked.image.sha256:
@@ -58,7 +46,31 @@ def verify(locked: Lock, workspace: Workspace) -> list[str]:
     return found
 
 
-def _describe(locked: Lock) -> dict[str, str]:
+def diff(old: Lock, new: Lock) -> list[str]:
+    """Returns a line for each package, file or setting that differs between two locks."""
+    return list(_diff_lines(_describe_lock(old), _describe_lock(new)))
+
+
+def _diff_lines(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:
+    """Yields a line for each name that was removed (-), added (+) or changed (~)."""
+    for name in sorted({*old, *new}):
+        if name not in new:
+            yield f"- {name} {old[name]}"
+        elif name not in old:
+            yield f"+ {name} {new[name]}"
+        elif old[name] != new[name]:
+            yield f"~ {name} {old[name]} -> {new[name]}"
+
+
+def _describe_entries(path: Path) -> dict[str, str]:
+    with image_entries(path) as entries:
+        return {
+            f"/{name}": f"({node.mode:o} {node.uid}:{node.gid} {node.link or node.digest()[:12]})"
+            for name, node in entries.items()
+        }
+
+
+def _describe_lock(locked: Lock) -> dict[str, str]:
     manifest = locked.manifest
     found = {
         "image": f"sha256:{locked.image.sha256}",
@@ -91,7 +103,3 @@ def _describe(locked: Lock) -> dict[str, str]:
         f"file {file.path}": f"({file.mode:o} {file.content_hash()[:12]})" for file in locked.files
     }
     return found | {f"vm {key}": vm.show(value) for key, value in manifest.vm.items()}
-
-
-def diff(old: Lock, new: Lock) -> list[str]:
-    return list(_changes(_describe(old), _describe(new)))

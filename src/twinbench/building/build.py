@@ -1,4 +1,8 @@
-"""From an environment to its image. With nothing to do, this imports and reads very little."""
+"""Making sure that an environment has a lock, and that its image is in the cache.
+
+Usually both exist already. That case must be fast, so the resolver and the composer are imported
+only when they are needed.
+"""
 
 from twinbench.building.environment import Environment
 from twinbench.building.lock_check import refuse_if_inconsistent
@@ -10,7 +14,9 @@ from twinbench.store.workspace import Workspace
 
 
 def build(env: Environment, workspace: Workspace) -> Lock:
-    """Locks if there is no lock, and makes sure that the image is in the cache."""
+    """Returns the environment's lock, and first writes it or builds its image if that is
+    missing.
+    """
     locked = env.fresh_lock() or _first_lock(env, workspace)
     env.note_what_it_lacks(locked, workspace.reporter)
     if not ImageCache(workspace.home, workspace.reporter).has_composed(locked):
@@ -19,20 +25,12 @@ def build(env: Environment, workspace: Workspace) -> Lock:
     return locked
 
 
-def _first_lock(env: Environment, workspace: Workspace) -> Lock:
-    from twinbench.building import lock
-
-    workspace.home.claim()
-    # Two first builds at once must agree on one lock, even if the mirror moves between them.
-    with file_mutex(workspace.home.root / "resolve.lock", wait=True):
-        if locked := env.fresh_lock():
-            return locked
-        workspace.reporter.note(f"There is no {env.lock_path}: resolving afresh.")
-        return lock.write(env, workspace)
-
-
 def build_locked(locked: Lock, workspace: Workspace) -> Lock:
-    """A lock that is new here is composed even if its image is stored, to show that it gives it."""
+    """Makes sure that a lock's image is in the cache, and returns the lock.
+
+    A lock that is new on this machine is composed even if an image with its hash is cached. That
+    proves that its inputs really give that image.
+    """
     from twinbench.building.compose import compose
 
     images = ImageCache(workspace.home, workspace.reporter)
@@ -50,3 +48,15 @@ def build_locked(locked: Lock, workspace: Workspace) -> Lock:
     images.keep(image, tar)
     images.note_composed(locked)
     return locked
+
+
+def _first_lock(env: Environment, workspace: Workspace) -> Lock:
+    from twinbench.building import lock
+
+    workspace.home.claim()
+    # Two first builds at once must agree on one lock, even if the mirror moves between them.
+    with file_mutex(workspace.home.root / "resolve.lock", wait=True):
+        if locked := env.fresh_lock():
+            return locked
+        workspace.reporter.note(f"There is no {env.lock_path}: resolving afresh.")
+        return lock.write(env, workspace)

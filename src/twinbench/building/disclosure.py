@@ -1,4 +1,8 @@
-"""Telling the author of a bundle what it publishes, so that they can check it before they share."""
+"""Checking what a bundle would publish, before its author shares it.
+
+`show` lists the variables and commands that go in. `refuse_image_secrets` stops a bundle whose
+image holds keys, logins or passwords.
+"""
 
 import re
 import shlex
@@ -20,14 +24,18 @@ from twinbench.sources.imported.guest_needs import VARIABLES_FILE
 from twinbench.store.workspace import Workspace
 from twinbench.work import folder, secret_files
 
-# --------------------------------------------------------------------------------------------------
-# Telling the author of a bundle what it publishes, so that they can check it before they share.
+_SideOrBenchmark = Side | Benchmark
+
+# Only these folders of a base are searched for keys. Elsewhere, packages ship test keys that are
+# public already.
+_PERSONAL = ("root/", "home/", "etc/ssh/")
+_PASSWORD_HASH = re.compile(rb"(?m)^[^:\n]+:!*\$")
 
 
-Item = Side | Benchmark
-
-
-def show(items: Sequence[Item], runs: Sequence[Run], reporter: Reporter) -> None:
+def show(items: Sequence[_SideOrBenchmark], runs: Sequence[Run], reporter: Reporter) -> None:
+    """Tells the author which variables, commands, output and commit subjects the bundle
+    publishes.
+    """
     built_in = {item.scripts() for item in suite_file.built_in_benchmarks()}
     benchmarks = [item for item in items if isinstance(item, Benchmark)]
     own = [item for item in items if isinstance(item, Side) or item.scripts() not in built_in]
@@ -45,15 +53,18 @@ def show(items: Sequence[Item], runs: Sequence[Run], reporter: Reporter) -> None
     ]
     lines = [
         "The bundle publishes:",
-        *_listed("Variables", (line for item in items for line in _variables(item))),
-        *_listed("Commands", commands),
+        *_titled_lines("Variables", (line for item in items for line in _variable_lines(item))),
+        *_titled_lines("Commands", commands),
         f"  Output: {'the end of what each command printed' if has_output else 'none'}",
         f"  Commit subjects: {f'those of {len(subjects)} commits' if subjects else 'none'}",
     ]
     reporter.note(printable("\n".join(lines)))
 
 
-def secrets_to_supply(items: Sequence[Item]) -> list[str]:
+def secrets_to_supply(items: Sequence[_SideOrBenchmark]) -> list[str]:
+    """Describes the secrets that the recipient must give, since a bundle never holds their
+    values.
+    """
     names = {name for item in items for name, value in _values(item).items() if value is None}
     needs = [f"a value for {name}" for name in sorted(names)]
     if masking.masks_in([_scripts(item) for item in items]):
@@ -61,43 +72,14 @@ def secrets_to_supply(items: Sequence[Item]) -> list[str]:
     return needs
 
 
-def _scripts(item: Item) -> tuple[str, ...]:
-    return item.scripts() if isinstance(item, Benchmark) else (item.command,)
-
-
-def _values(item: Item) -> dict[str, str | None]:
-    """Each variable's value, or None for a secret."""
-    variables = item.sizes if isinstance(item, Benchmark) else item.env
-    shown = {name: None if masking.MASK.search(v) else v for name, v in variables.items()}
-    return shown | dict.fromkeys(item.secrets)
-
-
-def _variables(item: Item) -> Iterator[str]:
-    for name, value in _values(item).items():
-        yield f"{name} (a secret: only its name)" if value is None else f"{name}={value}"
-
-
-def _listed(title: str, texts: Iterable[str]) -> list[str]:
-    lines = [line for text in dict.fromkeys(texts) for line in text.splitlines()]
-    return [f"  {title}:{'' if lines else ' none'}", *(f"    {line}" for line in lines)]
-
-
-# --------------------------------------------------------------------------------------------------
-# The keys, logins and passwords in an image, which a bundle of its inputs would publish.
-
-
-# Elsewhere, a base has the published keys of its packages' tests.
-_PERSONAL = ("root/", "home/", "etc/ssh/")
-_PASSWORD_HASH = re.compile(rb"(?m)^[^:\n]+:!*\$")
-
-
-def refuse_any(locked: Lock, workspace: Workspace) -> None:
+def refuse_image_secrets(locked: Lock, workspace: Workspace) -> None:
+    """Raises an error if the user's files in the lock, or an imported base, hold a secret."""
     own = (file for file in locked.files if file.own and (file.text or file.input))
     found = [f.path for f in own if secret_files.secret_part(f.path, (f.text or "").encode())]
     if locked.imported:
         image = ImageCache(workspace.home, workspace.reporter).checked(locked.image)
         with image_entries(image) as entries:
-            found += _in_base(entries)
+            found += _secrets_in_base(entries)
     if found:
         raise TwinbenchError(
             printable(
@@ -108,15 +90,33 @@ def refuse_any(locked: Lock, workspace: Workspace) -> None:
         )
 
 
-def _in_base(entries: Entries) -> Iterator[str]:
+def _scripts(item: _SideOrBenchmark) -> tuple[str, ...]:
+    return item.scripts() if isinstance(item, Benchmark) else (item.command,)
+
+
+def _values(item: _SideOrBenchmark) -> dict[str, str | None]:
+    """Maps each variable of a side or benchmark to its value, or to None if it is a secret."""
+    variables = item.sizes if isinstance(item, Benchmark) else item.env
+    shown = {name: None if masking.MASK.search(v) else v for name, v in variables.items()}
+    return shown | dict.fromkeys(item.secrets)
+
+
+def _variable_lines(item: _SideOrBenchmark) -> Iterator[str]:
+    for name, value in _values(item).items():
+        yield f"{name} (a secret: only its name)" if value is None else f"{name}={value}"
+
+
+def _titled_lines(title: str, texts: Iterable[str]) -> list[str]:
+    lines = [line for text in dict.fromkeys(texts) for line in text.splitlines()]
+    return [f"  {title}:{'' if lines else ' none'}", *(f"    {line}" for line in lines)]
+
+
+def _secrets_in_base(entries: Entries) -> Iterator[str]:
     for path, node in entries.items():
         if path.startswith(_PERSONAL) and node.size:
             head = node.part(0, secret_files.HEAD_BYTES)
-            if (
-                secret := path
-                if path.endswith("_history")
-                else secret_files.secret_part(path, head)
-            ):
+            secret = path if path.endswith("_history") else secret_files.secret_part(path, head)
+            if secret:
                 yield secret
         elif path == "etc/shadow" and _PASSWORD_HASH.search(node.read()):
             yield path
@@ -125,6 +125,9 @@ def _in_base(entries: Entries) -> Iterator[str]:
 
 
 def _secret_variables(script: str) -> Iterator[str]:
+    """Yields the secrets among an OCI image's variables. `script` is the text of
+    `VARIABLES_FILE`.
+    """
     for assignment in shlex.split(script):
         if assignment.startswith("IMAGE_VARIABLES="):
             for word in shlex.split(assignment.partition("=")[2]):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from twinbench.compat import old_locks
 from twinbench.core import assets, command_line
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Reporter
@@ -15,13 +16,15 @@ from twinbench.model.manifest import Manifest
 from twinbench.model.suite import Suite
 from twinbench.store.workspace import Workspace
 from twinbench.work import image_files
-from twinbench.work.image_files import Survey, survey
+from twinbench.work.image_files import Survey, survey_files
 
 DEFAULT = "alpine"
 
 
 @dataclass(frozen=True)
 class Environment:
+    """A manifest, and the path of its lock, which need not exist yet."""
+
     manifest: Manifest
     lock_path: Path
     source: Path | None  # the manifest's file; None where only a lock was named
@@ -38,33 +41,40 @@ class Environment:
         return self.manifest.arch or manifest.host_arch()
 
     def own_files(self, composer: int) -> Survey:
-        """Listed and hashed once. Only a manifest names files on the host; a lock never does."""
+        """Returns the user's files that the manifest names. They are listed and hashed only once.
+
+        If only a lock was named, the result is empty: a lock may be a stranger's, so it must never
+        make twinbench read files on the host.
+        """
         if self.source is None:
             return Survey(self.folder, composer)
         if composer not in self._surveys:
-            self._surveys[composer] = survey(self.manifest, self.folder, composer)
+            self._surveys[composer] = survey_files(self.manifest, self.folder, composer)
         return self._surveys[composer]
 
     def note_what_it_lacks(self, locked: Lock, reporter: Reporter) -> None:
-        for note in image_files.about_lock(self.own_files(locked.composer), locked):
+        """Tells the user how a lock from an earlier release differs from a new one."""
+        for note in old_locks.outdated_lock_notes(self.own_files(locked.composer), locked):
             reporter.note(note)
 
     def base_address(self) -> Address | None:
-        """Where the manifest's file says that an imported base is."""
+        """Returns the address of an imported base as the manifest's file has it, or None."""
         if self.source and self.manifest.base.is_imported:
             return base.typed_address(self.source)
         return None
 
     def store_inputs(self, locked: Lock, workspace: Workspace) -> None:
-        """Stores those that only the manifest leads to: the user's files and an imported base."""
-        image_files.store_inputs(self.own_files(locked.composer), locked, workspace.store)
+        """Stores the inputs that the lock alone cannot find: the user's files and an imported
+        base.
+        """
+        image_files.store_inputs(self._files_to_compare(locked), locked, workspace.store)
         if address := self.base_address():
             from twinbench.sources.imported import refetch
 
             refetch.store_base(locked, address, workspace)
 
     def inputs(self) -> list[Path]:
-        """The user's files that a command reads for this environment."""
+        """Returns the paths of the user's files that a command reads for this environment."""
         named = [self.source, self.lock_path, self.folder / self.manifest.suite]
         if address := self.base_address():
             named.append(address.path)
@@ -85,10 +95,16 @@ class Environment:
             changes.append("`arch`")
         if not changes and self._has_base_changed(locked):
             changes.append(f"the base {self.manifest.base.version}")
-        return changes + image_files.edited(self.own_files(locked.composer), locked)
+        return changes + image_files.edited_paths(self._files_to_compare(locked), locked)
+
+    def _files_to_compare(self, locked: Lock) -> Survey:
+        return old_locks.as_when_locked(self.own_files(locked.composer), locked)
 
     def _has_base_changed(self, locked: Lock) -> bool:
-        """An imported base can be gigabytes, so it is hashed only once for each lock."""
+        """Returns whether an imported base on this machine differs from the locked one.
+
+        A base can be gigabytes, so the answer is remembered for each lock.
+        """
         if not locked.imported:
             return False
         from twinbench.sources.imported import origins
@@ -100,7 +116,11 @@ class Environment:
         return self._base_changes[key]
 
     def fresh_lock(self) -> Lock | None:
-        """The saved lock, with the `vm` and `suite` that are in force now."""
+        """Returns the saved lock, or None if there is none. Raises an error if it is stale.
+
+        The result has the current `vm` and `suite` of the user's manifest, since they do not change
+        the image. The lock of a built-in environment is returned as it was saved.
+        """
         locked = self.saved_lock()
         if locked is None or self.built_in:
             return locked
@@ -113,6 +133,7 @@ class Environment:
         return msgspec.structs.replace(locked, manifest=self.manifest)
 
     def in_force(self) -> Manifest:
+        """Returns the manifest that applies: that of `fresh_lock`, if there is a lock."""
         locked = self.fresh_lock()
         return locked.manifest if locked else self.manifest
 
@@ -128,6 +149,7 @@ class Environment:
 
 
 def find(name: str | None) -> Environment:
+    """Returns the environment that `--env` names: a built-in name, a manifest or a lock."""
     path = assets.find(name or DEFAULT, "environment")
     if path.suffix.lower() == ".json":
         return Environment(lock.load(path).manifest, path, None)

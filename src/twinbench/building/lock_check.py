@@ -8,7 +8,10 @@ from twinbench.model.lock import EDITED_HINT, ImportedBase, Lock
 
 
 def refuse_if_inconsistent(locked: Lock) -> None:
-    """What the lock shows by itself. Any other edit gives another image when it is composed."""
+    """Raises an error if the lock contradicts itself.
+
+    This reads no input. Other edits are found later, when the composed image has the wrong hash.
+    """
     for fault in _faults(locked):
         raise TwinbenchError(f"the lock was edited or badly merged: {fault}", EDITED_HINT)
 

@@ -15,6 +15,7 @@ _CSRC = "/opt/twinbench/csrc"
 
 
 def shipped(manifest: Manifest) -> list[File]:
+    """Returns twinbench's own files for a manifest's image, as text to embed in its lock."""
     places = {"rootfs": "", "csrc": _CSRC, "gobench/quick": f"{MODULES}/quick"}
     workloads = [path.parent.name for path in (assets.ROOT / "gobench").glob("*/go.mod")]
     for name in (module.name for module in manifest.modules if not module.path):
@@ -27,9 +28,8 @@ def shipped(manifest: Manifest) -> list[File]:
             if entry.kind is Kind.FOLDER:
                 continue
             data = Path(entry.path).read_bytes().replace(b"\r\n", b"\n")
-            if (
-                text := file_content.as_text(data)
-            ) is not None:  # a stray compiled program is no input
+            text = file_content.as_text(data)
+            if text is not None:  # skips a program that someone compiled in these folders
                 found.append(
                     File.embedding(f"{target}/{entry.name}", file_content.mode_of(data), text)
                 )

@@ -1,4 +1,4 @@
-"""A lock as an SPDX 2.3 document."""
+"""Describing an image as a software bill of materials (SBOM) in the SPDX 2.3 format."""
 
 import itertools
 import re
@@ -51,6 +51,10 @@ for _short, (_ending, _kind) in itertools.product(_GNU, _GNU_ENDINGS.items()):
 
 
 class _Document:
+    """Collects the packages of an SPDX document, and the licences that SPDX has no identifier
+    for.
+    """
+
     def __init__(self) -> None:
         self.packages: list[dict[str, Any]] = []
         self.other_licences: dict[str, str] = {}
@@ -63,7 +67,9 @@ class _Document:
         return reference
 
     def _expression(self, declared: list[str]) -> str:
-        """Terms that all apply, each of which may offer a choice."""
+        """Returns an SPDX licence expression. All terms apply, and each may offer a choice with
+        OR.
+        """
         terms = []
         for term in declared:
             choices = sorted(
@@ -75,6 +81,7 @@ class _Document:
     def add(
         self, name: str, version: str, purl: str, licences: list[str], sha256: str | None
     ) -> dict[str, Any]:
+        """Adds a package, and returns its entry. `sha256` is None for a package of the base."""
         reference = {"referenceCategory": "PACKAGE-MANAGER", "referenceType": "purl"}
         package = {
             "SPDXID": f"SPDXRef-{len(self.packages)}-{re.sub(r'[^A-Za-z0-9.]+', '-', name)}",
@@ -94,12 +101,13 @@ class _Document:
 
 
 def _purl(kind: str, name: str, version: str, arch: str = "") -> str:
+    """Returns a package URL, the standard identifier of a package in an SBOM."""
     purl = f"pkg:{kind}/{quote(name)}@{quote(version, safe='')}"
     return f"{purl}?arch={arch}" if arch else purl
 
 
 def _terms(declared: str, separator: str) -> list[str]:
-    """Anything more intricate than a list of choices is kept whole, as its authors wrote it."""
+    """Splits a licence field into its terms. One with brackets or commas is kept whole."""
     return [declared] if "(" in declared or "," in declared else re.split(separator, declared)
 
 
@@ -139,7 +147,7 @@ def _add_apks(document: _Document, lock: Lock, tree: Tree) -> None:
 
 
 def _add_debs(document: _Document, lock: Lock, tree: Tree) -> None:
-    """Only a machine-readable copyright file declares licences."""
+    """Adds the Debian packages. Licences are known only from machine-readable copyright files."""
     listed: dict[tuple[str, str], tuple[str, str | None]] = {}
     for record in contents.dpkg_records(tree) if lock.imported else ():
         arch = record.get("Architecture", ARCHES[lock.arch])
@@ -156,6 +164,7 @@ def _add_debs(document: _Document, lock: Lock, tree: Tree) -> None:
 
 
 def spdx(lock: Lock, image: Entries) -> dict[str, Any]:
+    """Returns the SPDX document for a lock, ready for JSON. `image` holds its image's entries."""
     document, manifest, identity = _Document(), lock.manifest, lock.image.sha256
     purl = _purl("generic", manifest.name, identity)
     document.add(manifest.name, identity, purl, [], identity)

@@ -1,6 +1,7 @@
-"""Reports from before they had a mark, known by their wording. Frozen: add nothing here.
+"""Recognising reports that were written before reports had a mark (see `work/mark.py`).
 
-Locks left these files out. If one counted as the user's now, its lock would be stale.
+They are known by their wording. Existing locks left these files out, so a lock would become stale
+if one of them now counted as the user's file. The patterns are frozen: add nothing here.
 """
 
 import re
@@ -21,6 +22,7 @@ _TEXT = re.compile(
 
 
 def is_report(suffix: str, head: str) -> bool:
+    """Returns whether a file with this suffix, whose text starts with `head`, is such a report."""
     if suffix == "json":
         return bool(_JSON.search(head, 0, 1024))
     return suffix in ("html", "htm", "md", "csv", "txt") and bool(_TEXT.match(head))

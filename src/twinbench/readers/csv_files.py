@@ -1,4 +1,7 @@
-"""Samples taken by hand, as a spreadsheet saves them."""
+"""Reading samples from a CSV file, as a person types it or a spreadsheet saves it.
+
+The delimiter, the position of the header and the decimal mark are all found from the content.
+"""
 
 import contextlib
 import csv
@@ -14,19 +17,25 @@ from twinbench.core.errors import BadValueError, TwinbenchError
 from twinbench.model import quantity, values
 from twinbench.readers.samples import FileSample, fail
 
-COLUMNS = ("side", "round", "benchmark", "value", "unit")
+_COLUMNS = ("side", "round", "benchmark", "value", "unit")
+# Matches the apostrophe that stops a spreadsheet from reading a cell as a formula.
 _FORMULA = re.compile(r"'(?=[=+\-@\t\r'])")
+# Maps full-width characters to ASCII, for `str.translate`.
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 
-_Rows = list[tuple[int, dict[str, str]]]  # each with its line
+_Rows = list[tuple[int, dict[str, str]]]  # each row's line number, and its cells by column
 
 
 class NoHeaderError(TwinbenchError):
-    """The file is no table of samples, though it may be another tool's output."""
+    """The file has no header row of samples. It may still be another tool's output."""
 
 
 def parse(text: str, origin: str, *, needs_sides: bool = True) -> list[FileSample]:
-    delimiter, rows = _table(text, origin, COLUMNS if needs_sides else COLUMNS[1:])
+    """Returns the samples of a CSV text. `origin` names the file in errors.
+
+    Without `needs_sides`, the `side` column may be missing, and the samples' sides are then empty.
+    """
+    delimiter, rows = _read_table(text, origin, _COLUMNS if needs_sides else _COLUMNS[1:])
     if not rows:
         fail(origin, 1, "there are no samples below the header", "Add one row for each sample.")
     quantities = []
@@ -41,8 +50,8 @@ def parse(text: str, origin: str, *, needs_sides: bool = True) -> list[FileSampl
     samples = []
     for (line, row), found in zip(rows, quantities, strict=True):
         try:
-            side = _name(row["side"], sides) if "side" in row else ""
-            benchmark = _name(row["benchmark"], benchmarks)
+            side = _canonical_name(row["side"], sides) if "side" in row else ""
+            benchmark = _canonical_name(row["benchmark"], benchmarks)
             number = values.integer(re.sub(r"[.,]0+$", "", row["round"]), 0, 1_000_000)
             unit = values.label(row["unit"])
             value = quantity.value(found, unit, decimal)
@@ -56,8 +65,8 @@ def parse(text: str, origin: str, *, needs_sides: bool = True) -> list[FileSampl
     return samples
 
 
-def _name(cell: str, spellings: dict[str, str]) -> str:
-    """The name in a cell, as it was spelt the first time."""
+def _canonical_name(cell: str, spellings: dict[str, str]) -> str:
+    """Returns the name in a cell as it was first spelt. `spellings` remembers the names so far."""
     name = values.label(_FORMULA.sub("", cell, count=1))
     return spellings.setdefault(_folded(name), name)
 
@@ -68,7 +77,7 @@ def _is_higher(cell: str) -> bool | None:
 
 @functools.lru_cache(maxsize=4096)
 def _folded(name: str) -> str:
-    """Equal for two spellings that only a slip of the keyboard tells apart."""
+    """Returns a key that ignores case, Unicode variants, and a last full stop or comma."""
     return unicodedata.normalize("NFKC", name).casefold().rstrip(".,")
 
 
@@ -78,26 +87,27 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         yield reader.line_num, [cell.strip().strip("\ufeff\u200b") for cell in cells]
 
 
-def _table(text: str, origin: str, needed: tuple[str, ...]) -> tuple[str, _Rows]:
+def _read_table(text: str, origin: str, needed: tuple[str, ...]) -> tuple[str, _Rows]:
+    """Returns the first delimiter with which a header is found, and the rows below the header."""
     for delimiter in ",;\t|":
         records = _records(text, delimiter)
-        if not (found := _header(records, needed)):
+        if not (found := _find_header(records, needed)):
             continue
         line, header = found
-        if twice := [name for name in (*COLUMNS, "better") if header.count(name) > 1]:
+        if twice := [name for name in (*_COLUMNS, "better") if header.count(name) > 1]:
             fail(origin, line, f"two columns are named '{twice[0]}'", "Remove one.")
         try:
             return delimiter, list(_rows(records, header, origin))
         except csv.Error as error:
             fail(origin, 1, f"this is not CSV ({error})", "Save the sheet as 'CSV UTF-8'.")
     raise NoHeaderError(
-        f"{origin}:1: no header row names the columns {', '.join(COLUMNS)}",
+        f"{origin}:1: no header row names the columns {', '.join(_COLUMNS)}",
         "Put those five names above the samples, in any order. Or give a benchmark tool's "
         "JSON, or the output of `go test -bench`.",
     )
 
 
-def _header(
+def _find_header(
     records: Iterator[tuple[int, list[str]]], needed: tuple[str, ...]
 ) -> tuple[int, list[str]] | None:
     with contextlib.suppress(csv.Error):
@@ -118,7 +128,7 @@ def _rows(
             cause = "the row has more cells than the header; is a comma in a number not quoted?"
             fail(origin, line, cause, "Write decimals with a point, or separate cells with ';'.")
         row = dict(zip(header, cells, strict=False))
-        if empty := [name for name in COLUMNS if name in header and not row.get(name)]:
+        if empty := [name for name in _COLUMNS if name in header and not row.get(name)]:
             fail(origin, line, f"the '{empty[0]}' cell is empty", "Fill it, or remove the row.")
         # A Chinese input method types full-width digits.
         yield line, row | {key: row[key].translate(_FULL_WIDTH) for key in ("round", "value")}
@@ -127,7 +137,11 @@ def _rows(
 def _decimal_mark(
     rows: _Rows, quantities: list[quantity.Quantity], delimiter: str, origin: str
 ) -> str:
-    """The mark that the values prove. Only where none does is `1.234` a question."""
+    """Returns the file's decimal mark: a point or a comma.
+
+    A value such as `1.5` proves the mark, but `1.234` may also mean 1234. If no value proves it,
+    such a value is refused, unless the rest of the file suggests a decimal point.
+    """
     proof: dict[str, tuple[int, str]] = {}
     doubts = []
     with_hundreds = set()
@@ -145,7 +159,8 @@ def _decimal_mark(
         cause = f"'{other}' and '{one}' use different decimal marks"
         fail(origin, line, cause, "Write all values the same way.")
     for line, text, measure in [] if proof else doubts:
-        # Commas between the cells speak for a decimal point, unless 1.231 stands beside 981.
+        # Commas between the cells suggest a decimal point. But if the same benchmark has both
+        # 1.231 and 981, the point probably separates thousands.
         if delimiter != "," or "," in text or measure in with_hundreds:
             doubt = quantity.doubt(text)
             fail(origin, line, doubt.message, doubt.hint)

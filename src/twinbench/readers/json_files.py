@@ -1,9 +1,19 @@
-"""JSON from another tool: which tool wrote it, and its samples."""
+"""Reading the JSON that other benchmark tools write.
+
+`parse` finds out which tool wrote a file. Each format is a struct that declares only the fields
+that we read, and has a `samples` method. The values from one process share that process's random
+offset, so they count as one round.
+
+hyperfine is different. Each of its runs is a new process, and so a round. Its commands may be sides
+or rows, which can only be decided once all files are read.
+
+To add a tool, write its struct here, and add it to `_TOOLS`. Name it in `_KNOWN_TOOLS_HINT` too.
+"""
 
 import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import msgspec
 from msgspec import Struct, field
@@ -11,23 +21,151 @@ from msgspec import Struct, field
 from twinbench.core.errors import BadValueError, TwinbenchError
 from twinbench.readers.samples import FileSample, failed_if_zero, label, numbered
 
-# --------------------------------------------------------------------------------------------------
-# The JSON of benchmark libraries. The values of one process share its luck: they are one round.
-#
-# Each format declares only the fields that are read, and its `samples` yields the same kind of
-# value.
-
-
 _PYPERF_UNITS = {"second": "s", "byte": "B", "integer": "count"}
 
+HINT = "Run hyperfine with --export-json FILE, and compare that file."
 
-def _benchmark(name: str, unit: str, facts: dict[str, str], full_name: str = "") -> FileSample:
-    """What the samples of a benchmark have in common."""
+# A side and a row. An empty side means that the whole file is one side.
+_SideAndRow = tuple[str, str]
+
+_T = TypeVar("_T")
+_KNOWN_TOOLS_HINT = (
+    "Give the JSON of hyperfine, pyperf, pytest-benchmark, Google Benchmark, JMH, BenchmarkDotNet "
+    "or `go test -bench`, or put the samples in a CSV."
+)
+
+
+class _HyperfineResult(msgspec.Struct):
+    """The runs of one command in hyperfine's JSON."""
+
+    command: str
+    times: list[float | None] = []
+    exit_codes: list[int | None] | None = None
+    parameters: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        if not self.times or len(self.exit_codes or self.times) != len(self.times):
+            raise BadValueError(f"'{label(self.command)}' lacks the time of each run")
+
+    def setting(self, names: set[str]) -> str:
+        """Returns the values of the parameters in `names`, as text such as `n=10 size=4`."""
+        return " ".join(f"{k}={v}" for k, v in sorted(self.parameters.items()) if k in names)
+
+    def template(self) -> str:
+        """Returns the command as it was typed, before hyperfine put the parameters in."""
+        names = {value: name for name, value in self.parameters.items() if value}
+        values = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
+        return re.sub(rf"(?<!\w)(?:{values})(?!\w)", lambda m: f"{{{names[m[0]]}}}", self.command)
+
+    def samples(self, side: str, row: str, first: int) -> list[FileSample]:
+        """Returns one sample for each run. The rounds are numbered from `first`."""
+        found = []
+        codes = self.exit_codes or [0] * len(self.times)
+        for number, (time, code) in enumerate(zip(self.times, codes, strict=True), first):
+            if code != 0:
+                error = "it was killed" if code is None else f"it exited with status {code}"
+            else:
+                error = "its time is not a number" if time is None else ""
+            found.append(FileSample(side, number, row, None if error else time, "s", error=error))
+        return failed_if_zero(found, "give hyperfine -N, so that it subtracts no shell")
+
+
+class Export(msgspec.Struct):
+    """hyperfine's JSON, before its commands are assigned to sides and rows."""
+
+    results: list[_HyperfineResult]
+
+
+def parse(text: str, origin: str) -> Iterator[list[FileSample] | Export]:
+    """Yields the samples of each JSON document in a text. `origin` names the file in errors.
+
+    For hyperfine it yields the export instead, because its sides and rows depend on the other
+    files.
+    """
+    for document in _documents(text, origin):
+        keys = document if isinstance(document, dict) else {}
+        found: list[FileSample] | Export
+        try:
+            if isinstance(document, list):
+                tool, hint = "JMH", _KNOWN_TOOLS_HINT
+                found = [s for b in _convert(document, list[_JmhBenchmark]) for s in b.samples()]
+            elif "results" in keys:
+                tool, hint = "hyperfine", HINT
+                export = _convert(document, Export)
+                found = export if export.results else []
+            elif key := next((key for key in _TOOLS if key in keys), None):
+                shape, tool, flag = _TOOLS[key]
+                hint = f"Run {tool} to its end with {flag}, or put the samples in a CSV."
+                found = list(_convert(document, shape).samples())
+            else:
+                raise TwinbenchError(
+                    f"{origin}: this JSON is of no tool that is known", _KNOWN_TOOLS_HINT
+                )
+        except BadValueError as error:
+            cause = f"this cannot be read as the JSON of {tool}: {error.message}"
+            raise TwinbenchError(f"{origin}: {cause}", hint) from None
+        if not found:
+            raise TwinbenchError(f"{origin}: this JSON holds no samples", hint)
+        yield found
+
+
+def samples(exports: Sequence[Export], *, can_be_sides: bool) -> Iterator[list[FileSample]]:
+    """Yields the samples of each of hyperfine's files.
+
+    If `can_be_sides` is set, and the files have a command or a parameter setting in common, each
+    file is a side and those are the rows. Otherwise the commands within each file are the sides.
+    """
+    files = [export.results for export in exports]
+    for results, places in zip(files, _assign_sides_and_rows(files, can_be_sides), strict=True):
+        found: list[FileSample] = []
+        for result, (side, row) in zip(results, places, strict=True):
+            found += result.samples(side, row, len(found))
+        yield found
+
+
+def go_text(text: str, origin: str) -> str:
+    """Returns the plain output inside the events of `go test -json`, grouped by package."""
+    outputs: dict[str, list[str]] = {}
+    for document in _documents(text, origin):
+        try:
+            event = _convert(document, _GoEvent)
+        except BadValueError as error:
+            cause = f"this is no event of `go test -json`: {error.message}"
+            raise TwinbenchError(f"{origin}: {cause}", "Export it again.") from None
+        outputs.setdefault(event.package, []).append(event.output)
+    return "".join(part for parts in outputs.values() for part in parts)
+
+
+def _documents(text: str, origin: str) -> Iterator[Any]:
+    """Yields each JSON document in a text. There are several if a tool appended its runs.
+
+    This uses Python's own decoder, because Google Benchmark writes NaN, which is not valid JSON.
+    """
+    decoder, start, end = json.JSONDecoder(), re.compile(r"[^\s\ufeff]"), 0
+    while found := start.search(text, end):
+        try:
+            document, end = decoder.raw_decode(text, found.start())
+        except (ValueError, RecursionError) as error:
+            cause = f"the file is damaged or cut off ({error})"
+            raise TwinbenchError(f"{origin}: {cause}", "Export it again.") from None
+        yield document
+
+
+def _convert(document: Any, shape: type[_T]) -> _T:
+    try:
+        return msgspec.convert(document, shape, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise BadValueError(str(error)) from None
+
+
+def _blank_sample(name: str, unit: str, facts: dict[str, str], full_name: str = "") -> FileSample:
+    """Returns a sample with no value yet, and the fields that all samples of a benchmark share."""
     full_name = label(full_name or name)
     return FileSample("", 0, label(name), None, label(unit), full_name=full_name, facts=facts)
 
 
 def _rounds(common: FileSample, processes: list[list[float]]) -> list[FileSample]:
+    """Returns a copy of `common` for each value. The values of one process get the same round."""
     if not any(processes):
         raise BadValueError(f"'{common.benchmark}' has no values")
     return [
@@ -53,7 +191,9 @@ class _PyperfBenchmark(Struct):
     metadata: _PyperfMetadata = field(default_factory=_PyperfMetadata)
 
 
-class Pyperf(Struct):
+class _PyperfFile(Struct):
+    """pyperf's JSON. Each of its runs is one process."""
+
     benchmarks: list[_PyperfBenchmark]
     metadata: _PyperfMetadata = field(default_factory=_PyperfMetadata)
 
@@ -64,7 +204,7 @@ class Pyperf(Struct):
                 next(filter(None, values), "")
                 for values in zip(*map(msgspec.structs.astuple, levels), strict=True)
             )
-            common = _benchmark(name, _PYPERF_UNITS.get(unit, unit or "s"), {"cpu": cpu})
+            common = _blank_sample(name, _PYPERF_UNITS.get(unit, unit or "s"), {"cpu": cpu})
             yield from _rounds(common, [run.values for run in one.runs])
 
 
@@ -83,8 +223,8 @@ class _GoogleRun(Struct):
     skip_message: str | None = None
 
 
-class Google(Struct):
-    """All repetitions run in one process."""
+class _GoogleFile(Struct):
+    """Google Benchmark's JSON. All repetitions run in one process, so they are one round."""
 
     context: _GoogleContext
     benchmarks: list[_GoogleRun]
@@ -97,7 +237,7 @@ class Google(Struct):
                 groups.setdefault((run.run_name or run.name, run.family_index), []).append(run)
         for name, runs in zip(numbered(name for name, _ in groups), groups.values(), strict=True):
             for run in [run for run in runs if not run.aggregate_name] or runs:
-                sample = _benchmark(name, run.time_unit, facts)
+                sample = _blank_sample(name, run.time_unit, facts)
                 if run.error_message is run.skip_message is None and run.real_time is not None:
                     yield sample._replace(value=run.real_time)
                 else:
@@ -125,8 +265,10 @@ class _PytestBenchmark(Struct):
     fullname: str = ""
 
 
-class Pytest(Struct):
-    """What pytest-benchmark calls rounds all run in one process."""
+class _PytestFile(Struct):
+    """pytest-benchmark's JSON. What it calls rounds all run in one process, so they are one
+    round.
+    """
 
     machine_info: _PytestMachine
     benchmarks: list[_PytestBenchmark]
@@ -135,19 +277,19 @@ class Pytest(Struct):
         facts = {"cpu": self.machine_info.cpu.brand_raw, "architecture": self.machine_info.machine}
         for one in self.benchmarks:
             values = one.stats.data or ([] if one.stats.median is None else [one.stats.median])
-            yield from _rounds(_benchmark(one.name, "s", facts, one.fullname), [values])
+            yield from _rounds(_blank_sample(one.name, "s", facts, one.fullname), [values])
 
 
 class _JmhMetric(Struct, rename="camel"):
-    """The data is by fork, then by iteration. JMH writes a number that is none as "NaN"."""
+    """JMH's values, by fork and then by iteration. JMH writes NaN as a string."""
 
     score_unit: str
     raw_data: list[list[float]] = []
     raw_data_histogram: list[list[list[tuple[float, float]]]] = []  # values, each with its count
 
 
-class Jmh(Struct, rename="camel"):
-    """One benchmark. The file is a list of them."""
+class _JmhBenchmark(Struct, rename="camel"):
+    """One benchmark in JMH's JSON, which is a list of these. Each fork is one round."""
 
     benchmark: str
     mode: str
@@ -166,7 +308,9 @@ class Jmh(Struct, rename="camel"):
             for fork in metric.raw_data_histogram
         ]
         facts = {"JMH mode": self.mode}
-        yield from _rounds(_benchmark(name, metric.score_unit, facts, f"{name} {self.mode}"), forks)
+        yield from _rounds(
+            _blank_sample(name, metric.score_unit, facts, f"{name} {self.mode}"), forks
+        )
 
 
 class _DotNetHost(Struct, rename="pascal"):
@@ -193,7 +337,9 @@ class _DotNetBenchmark(Struct, rename="pascal"):
     measurements: list[_DotNetMeasurement] = []  # the brief export has none
 
 
-class DotNet(Struct, rename="pascal"):
+class _DotNetFile(Struct, rename="pascal"):
+    """BenchmarkDotNet's JSON. Each launch is one round, if the file tells the launches apart."""
+
     host_environment_info: _DotNetHost
     benchmarks: list[_DotNetBenchmark]
 
@@ -203,7 +349,7 @@ class DotNet(Struct, rename="pascal"):
         for one in self.benchmarks:
             # A job without a name gets random letters, which differ from run to run.
             with_job = re.sub(r"\bJob-[A-Z]{6}\b", "Job", one.display_info)
-            common = _benchmark(one.full_name, "ns/op", facts, with_job)
+            common = _blank_sample(one.full_name, "ns/op", facts, with_job)
             if not one.statistics:
                 yield common._replace(error="BenchmarkDotNet has no result for it")
                 continue
@@ -215,61 +361,10 @@ class DotNet(Struct, rename="pascal"):
             yield from failed_if_zero(found, "give the method more work")
 
 
-# --------------------------------------------------------------------------------------------------
-# hyperfine's JSON. Each run is a round, and a command may be a side or a row.
-
-
-HINT = "Run hyperfine with --export-json FILE, and compare that file."
-
-_Place = tuple[str, str]  # a side, which is empty for the file's own, and a row
-
-
-class _Result(msgspec.Struct):
-    command: str
-    times: list[float | None] = []
-    exit_codes: list[int | None] | None = None
-    parameters: dict[str, str] = {}
-
-    def __post_init__(self) -> None:
-        if not self.times or len(self.exit_codes or self.times) != len(self.times):
-            raise BadValueError(f"'{label(self.command)}' lacks the time of each run")
-
-    def setting(self, names: set[str]) -> str:
-        return " ".join(f"{k}={v}" for k, v in sorted(self.parameters.items()) if k in names)
-
-    def template(self) -> str:
-        """The command as it was typed, before hyperfine put the parameters in."""
-        names = {value: name for name, value in self.parameters.items() if value}
-        values = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
-        return re.sub(rf"(?<!\w)(?:{values})(?!\w)", lambda m: f"{{{names[m[0]]}}}", self.command)
-
-    def samples(self, side: str, row: str, first: int) -> list[FileSample]:
-        found = []
-        codes = self.exit_codes or [0] * len(self.times)
-        for number, (time, code) in enumerate(zip(self.times, codes, strict=True), first):
-            if code != 0:
-                error = "it was killed" if code is None else f"it exited with status {code}"
-            else:
-                error = "its time is not a number" if time is None else ""
-            found.append(FileSample(side, number, row, None if error else time, "s", error=error))
-        return failed_if_zero(found, "give hyperfine -N, so that it subtracts no shell")
-
-
-class Export(msgspec.Struct):
-    results: list[_Result]
-
-
-def samples(exports: Sequence[Export], *, can_be_sides: bool) -> Iterator[list[FileSample]]:
-    """For each file. What several files have in common is a row; what differs is a side."""
-    files = [export.results for export in exports]
-    for results, places in zip(files, _places(files, can_be_sides), strict=True):
-        found: list[FileSample] = []
-        for result, (side, row) in zip(results, places, strict=True):
-            found += result.samples(side, row, len(found))
-        yield found
-
-
-def _places(files: list[list[_Result]], can_be_sides: bool) -> list[list[_Place]]:
+def _assign_sides_and_rows(
+    files: list[list[_HyperfineResult]], can_be_sides: bool
+) -> list[list[_SideAndRow]]:
+    """Returns the side and the row of each result of each file."""
     varied = {
         name
         for results in files
@@ -278,18 +373,21 @@ def _places(files: list[list[_Result]], can_be_sides: bool) -> list[list[_Place]
         if results[0].parameters.get(name) != value
     }
     settings = [[label(r.setting(varied) or "time") for r in results] for results in files]
-    commands = _commands(files, varied)
+    commands = _command_names(files, varied)
     if can_be_sides:
         if len(files) > 1 and set.intersection(*map(set, commands)):
             return [[("", command) for command in one] for one in commands]
         is_one_each = all(len(set(one)) == len(one) for one in settings)
         if is_one_each and set.intersection(*map(set, settings)):
             return [[("", setting) for setting in one] for one in settings]
-    return [_within(*one) for one in zip(files, settings, commands, strict=True)]
+    return [_assign_within_file(*one) for one in zip(files, settings, commands, strict=True)]
 
 
-def _commands(files: list[list[_Result]], varied: set[str]) -> list[list[str]]:
-    """A command that does not show its parameters is named with them."""
+def _command_names(files: list[list[_HyperfineResult]], varied: set[str]) -> list[list[str]]:
+    """Returns a distinct name for each result of each file.
+
+    If one command ran with several settings of the parameters, the setting is added to its name.
+    """
     settings: dict[tuple[int, str], set[str]] = {}
     for number, results in enumerate(files):
         for result in results:
@@ -304,9 +402,15 @@ def _commands(files: list[list[_Result]], varied: set[str]) -> list[list[str]]:
     ]
 
 
-def _within(results: list[_Result], settings: list[str], commands: list[str]) -> list[_Place]:
-    """Where several commands ran with each setting of the parameters, the settings are rows."""
-    groups: dict[str, list[_Result]] = {}
+def _assign_within_file(
+    results: list[_HyperfineResult], settings: list[str], commands: list[str]
+) -> list[_SideAndRow]:
+    """Makes the commands of one file its sides.
+
+    If several commands ran with each setting of the parameters, the settings become the rows.
+    Otherwise there is one row, named `time`.
+    """
+    groups: dict[str, list[_HyperfineResult]] = {}
     positions = []
     for result, setting in zip(results, settings, strict=True):
         group = groups.setdefault(setting, [])
@@ -315,7 +419,8 @@ def _within(results: list[_Result], settings: list[str], commands: list[str]) ->
     sizes = {len(group) for group in groups.values()}
     if len(groups) == 1 or len(sizes) > 1 or sizes == {1}:
         return [(command, "time") for command in commands]
-    # A value may also stand in a command by chance, so the template with the fewest is right.
+    # A parameter's value may also appear in the fixed part of a command, where `template` replaces
+    # it wrongly. So the template with the fewest placeholders is used.
     sides = numbered(
         label(min((result.template() for result in same), key=lambda text: text.count("{")))
         for same in zip(*groups.values(), strict=True)
@@ -323,86 +428,21 @@ def _within(results: list[_Result], settings: list[str], commands: list[str]) ->
     return [(sides[at], setting) for at, setting in zip(positions, settings, strict=True)]
 
 
-# --------------------------------------------------------------------------------------------------
-# JSON from another tool: which tool wrote it, and its samples.
+class _ToolFile(Protocol):
+    def samples(self) -> Iterator[FileSample]: ...
 
 
-T = TypeVar("T")
-
-_Format = Google | Pytest | DotNet | Pyperf
-# By the first of these keys that a file has: the format, the tool, and what makes it write one.
-_TOOLS: dict[str, tuple[type[_Format], str, str]] = {
-    "context": (Google, "Google Benchmark", "--benchmark_out=FILE"),
-    "machine_info": (Pytest, "pytest-benchmark", "--benchmark-json FILE"),
-    "HostEnvironmentInfo": (DotNet, "BenchmarkDotNet", "--exporters fulljson"),
-    "benchmarks": (Pyperf, "pyperf", "--output FILE.json"),
+# A file belongs to the first tool here whose key it has at its top level. Each value holds the
+# file's struct, the tool's name, and the flag that makes the tool write such a file.
+_TOOLS: dict[str, tuple[type[_ToolFile], str, str]] = {
+    "context": (_GoogleFile, "Google Benchmark", "--benchmark_out=FILE"),
+    "machine_info": (_PytestFile, "pytest-benchmark", "--benchmark-json FILE"),
+    "HostEnvironmentInfo": (_DotNetFile, "BenchmarkDotNet", "--exporters fulljson"),
+    "benchmarks": (_PyperfFile, "pyperf", "--output FILE.json"),
 }
-_KNOWN = (
-    "Give the JSON of hyperfine, pyperf, pytest-benchmark, Google Benchmark, JMH, BenchmarkDotNet "
-    "or `go test -bench`, or put the samples in a CSV."
-)
 
 
 class _GoEvent(msgspec.Struct, rename="pascal"):
     action: str
     package: str = ""
     output: str = ""
-
-
-def _documents(text: str, origin: str) -> Iterator[Any]:
-    """There are several where runs were appended. Google Benchmark writes NaN, which is no JSON."""
-    decoder, start, end = json.JSONDecoder(), re.compile(r"[^\s\ufeff]"), 0
-    while found := start.search(text, end):
-        try:
-            document, end = decoder.raw_decode(text, found.start())
-        except (ValueError, RecursionError) as error:
-            cause = f"the file is damaged or cut off ({error})"
-            raise TwinbenchError(f"{origin}: {cause}", "Export it again.") from None
-        yield document
-
-
-def _convert(document: Any, shape: type[T]) -> T:
-    try:
-        return msgspec.convert(document, shape, strict=False)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise BadValueError(str(error)) from None
-
-
-def parse(text: str, origin: str) -> Iterator[list[FileSample] | Export]:
-    """What each run of the tool wrote. hyperfine's samples depend on the other files."""
-    for document in _documents(text, origin):
-        keys = document if isinstance(document, dict) else {}
-        found: list[FileSample] | Export
-        try:
-            if isinstance(document, list):
-                tool, hint = "JMH", _KNOWN
-                found = [s for b in _convert(document, list[Jmh]) for s in b.samples()]
-            elif "results" in keys:
-                tool, hint = "hyperfine", HINT
-                export = _convert(document, Export)
-                found = export if export.results else []
-            elif key := next((key for key in _TOOLS if key in keys), None):
-                shape, tool, flag = _TOOLS[key]
-                hint = f"Run {tool} to its end with {flag}, or put the samples in a CSV."
-                found = list(_convert(document, shape).samples())
-            else:
-                raise TwinbenchError(f"{origin}: this JSON is of no tool that is known", _KNOWN)
-        except BadValueError as error:
-            cause = f"this cannot be read as the JSON of {tool}: {error.message}"
-            raise TwinbenchError(f"{origin}: {cause}", hint) from None
-        if not found:
-            raise TwinbenchError(f"{origin}: this JSON holds no samples", hint)
-        yield found
-
-
-def go_text(text: str, origin: str) -> str:
-    """The text within the events of `go test -json`, package by package."""
-    outputs: dict[str, list[str]] = {}
-    for document in _documents(text, origin):
-        try:
-            event = _convert(document, _GoEvent)
-        except BadValueError as error:
-            cause = f"this is no event of `go test -json`: {error.message}"
-            raise TwinbenchError(f"{origin}: {cause}", "Export it again.") from None
-        outputs.setdefault(event.package, []).append(event.output)
-    return "".join(part for parts in outputs.values() for part in parts)

@@ -1,4 +1,4 @@
-"""What every reader of a file of samples yields."""
+"""The sample that every reader returns, and the helpers that readers share."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, NoReturn
@@ -6,11 +6,16 @@ from typing import NamedTuple, NoReturn
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.privacy import printable
 
-# Two sides that differ in one of these facts are not like for like.
+# The facts that must be equal on all sides for a comparison to be fair.
 SHARED_FACTS = ("cpu", "goos", "goarch", "pkg", "architecture", "processors", "JMH mode")
 
 
 class FileSample(NamedTuple):
+    """One measured value, or one failure, as a file states it.
+
+    Samples with the same `round` on one side are not independent: they may come from one process.
+    """
+
     side: str  # empty where the file names no sides
     round: int
     benchmark: str
@@ -19,23 +24,26 @@ class FileSample(NamedTuple):
     higher_is_better: bool | None = None  # None unless the file says so
     error: str = ""  # why there is no value
     line: int = 1
-    full_name: str = ""  # for where a side has two benchmarks of one name
+    full_name: str = ""  # used instead of `benchmark` if a side has two of that name
     facts: Mapping[str, str] = {}  # what the file says of how it was measured
     is_exact: bool = False  # the file says that this measure never varies
 
 
 def fail(origin: str, line: int, cause: str, hint: str) -> NoReturn:
+    """Raises the error for a fault on one line of the file `origin`."""
     raise TwinbenchError(f"{origin}:{line}: {cause}", hint)
 
 
 def label(text: str) -> str:
-    """Another tool's name for something, on one line of a usable length."""
+    """Returns a name from another tool as one printable line, shortened in the middle if it is
+    long.
+    """
     line = printable(" ".join(text.split())) or "unnamed"
     return line if len(line) <= 190 else f"{line[:94]}...{line[-93:]}"
 
 
 def numbered(names: Iterable[str]) -> list[str]:
-    """The same names, with a number after each that came before."""
+    """Makes names distinct: a repeated `x` becomes `x (2)`, then `x (3)`."""
     seen: dict[str, int] = {}
     distinct = []
     for name in names:
@@ -45,9 +53,10 @@ def numbered(names: Iterable[str]) -> list[str]:
 
 
 def failed_if_zero(samples: list[FileSample], advice: str) -> list[FileSample]:
-    """For the times of one benchmark, from a tool that subtracts its own cost and stops at zero.
+    """Marks all samples of one benchmark as failed if any of its times is zero.
 
-    The zeros are the fastest runs, so the others alone would make the benchmark look slow.
+    Some tools subtract their own overhead, and report zero when nothing is left. Dropping only the
+    zeros would drop the fastest runs, and make the benchmark look slower than it is.
     """
     if not (zeros := sum(sample.value == 0 for sample in samples)):
         return samples

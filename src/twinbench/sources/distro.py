@@ -18,7 +18,7 @@ class Resolution(NamedTuple):
     imported: ImportedBase | None = None
 
     @classmethod
-    def of(cls, lock: Lock) -> "Resolution":
+    def from_lock(cls, lock: Lock) -> "Resolution":
         """The choices that a lock has made."""
         versions = {package.name: package.version for package in lock.packages}
         return cls(lock.base, versions, lock.removed, lambda: list(lock.packages), lock.imported)

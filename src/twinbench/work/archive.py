@@ -1,4 +1,8 @@
-"""The tar, the `content` hash and the limits of a copy of work, wherever its files come from."""
+"""Writing the tar of a copy of work, and checking its limits.
+
+Copies of folders (`copies.py`) and of commits (`commits.py`) share this code, so that the same
+files give the same content hash from either source.
+"""
 
 import enum
 import hashlib
@@ -16,27 +20,35 @@ from twinbench.work.file_content import mode_of
 from twinbench.work.folder import IGNORE_FILE, listed_names
 
 LEAVE_OUT = f"Name what the command does not need in {IGNORE_FILE}, to leave it out."
+# How many files a note names. More would hide other output. Chosen by judgement, not measured.
 _MOST_NAMED = 5
 
 
 class Head(NamedTuple):
+    """The name, modification time and mode of one member of the tar."""
+
     name: bytes
     time: int
-    mode: Callable[[bytes], int] = mode_of  # of a file, from the start of its content
+    mode: Callable[[bytes], int] = mode_of  # gives a file's mode from its first bytes
 
 
 class LineEnds(enum.Enum):
+    """Whether CR LF is kept, changed to LF only in a script, or changed to LF in any file."""
+
     KEPT = enum.auto()
     LF_IN_SCRIPTS = enum.auto()
     LF = enum.auto()
 
 
 class Archive:
-    """Gives the bytes of each member. Add files and links by their names' bytes, then `folders`.
+    """Produces the bytes of each member of the tar, and hashes the content as it goes.
 
-    File times keep only their order, which is all that `make` looks at. Real times would not do: a
-    tar holds whole seconds, and a guest's clock may be behind the host's. The times here are all
-    in the past, and later than those of the image's own files.
+    Add files and links sorted by the bytes of their names, and then the folders in the order of
+    `parent_folders`. `times` must hold the modification time of every member.
+
+    The tar keeps only the order of those times, which is all that `make` looks at. Real times would
+    not work: a tar holds whole seconds, and a guest's clock may be behind the host's. The times
+    that are written are all in the past, and later than those of the image's own files.
     """
 
     def __init__(self, times: Iterable[int]) -> None:
@@ -60,6 +72,9 @@ class Archive:
         yield bytes(tar.padding(size))
 
     def host_file(self, head: Head, path: str, line_ends: LineEnds) -> Iterator[bytes]:
+        """Yields the member for a file on the host. Raises an error if it changes while it is
+        read.
+        """
         try:
             with open(files.long_path(path), "rb") as file:
                 # The size in a folder's listing can be out of date on Windows.
@@ -79,19 +94,20 @@ class Archive:
             )
 
     def describe_scripts(self, origin: str) -> str:
-        """A note for the user, or an empty string."""
-        names = some(self._scripts)
+        """Returns a note on the scripts whose line ends were changed, or an empty string."""
+        names = short_list(self._scripts)
         return names and f"In the copy of {origin}, these scripts get LF line ends: {names}"
 
     def _read(
         self, head: Head, file: IO[bytes], size: int, line_ends: LineEnds
     ) -> tuple[int, Iterable[bytes]]:
+        """Returns the size and the content of a file after its line ends are converted."""
         if line_ends is LineEnds.LF:
-            shorter = sum(map(len, _with_lf(pieces(file, size))))
+            shorter = sum(map(len, _with_lf(read_chunks(file, size))))
             file.seek(0)
-            return shorter, _with_lf(pieces(file, size))
+            return shorter, _with_lf(read_chunks(file, size))
         if line_ends is LineEnds.KEPT or size > limits.MIB:
-            return size, pieces(file, size)
+            return size, read_chunks(file, size)
         whole = file.read(size)
         if _is_script_from_windows(head.name, whole):
             whole = whole.replace(b"\r\n", b"\n")
@@ -111,13 +127,16 @@ class Archive:
 
 
 def file_mode(has_execute_bit: bool, start: bytes) -> int:
-    """Windows keeps no execute bits. So that a folder is the same work on any host, a script or a
-    program gets one everywhere."""
+    """Returns the mode of a file in a copy. `start` is the beginning of its content.
+
+    Windows keeps no execute bits. Every script and program gets one on every host, so that a folder
+    gives the same work everywhere.
+    """
     return 0o755 if has_execute_bit else mode_of(start)
 
 
-def pieces(file: IO[bytes], size: int) -> Iterator[bytes]:
-    """The next `size` bytes. Raises EOFError if there are fewer."""
+def read_chunks(file: IO[bytes], size: int) -> Iterator[bytes]:
+    """Yields the next `size` bytes of a file. Raises EOFError if there are fewer."""
     while size:
         piece = file.read(min(size, limits.MIB))
         if not piece:
@@ -141,8 +160,12 @@ def _is_script_from_windows(name: bytes, content: bytes) -> bool:
     return is_script and content.partition(b"\n")[0].endswith(b"\r") and b"\0" not in content
 
 
-def folders(names: Iterable[str], empty: Iterable[str]) -> list[str]:
-    """The deepest come first, since unpacking anything changes the time of its folder."""
+def parent_folders(names: Iterable[str], empty: Iterable[str]) -> list[str]:
+    """Returns the folders `empty`, and every folder that holds one of them or one of `names`.
+
+    A folder comes after the folders inside it, because unpacking an entry changes the time of its
+    parent.
+    """
     found: set[str] = set()
     for name in {*map(posixpath.dirname, names), *empty}:
         while name and name not in found:
@@ -162,22 +185,26 @@ def check_sizes(sizes: Mapping[str, int], origin: str) -> None:
         largest = max(sizes, key=sizes.__getitem__)
         raise TwinbenchError(
             f"{origin} holds more than the limit of {limits.show(limits.WORK_BYTES)}; its largest "
-            f"file is {some([largest])} ({limits.show(sizes[largest])})",
+            f"file is {short_list([largest])} ({limits.show(sizes[largest])})",
             LEAVE_OUT,
         )
 
 
 def describe_outward(links: Mapping[str, str], origin: str) -> str:
-    """A note for the user, or an empty string. `links` holds each link's target."""
+    """Returns a note on the links that lead out of the copy, or an empty string.
+
+    `links` maps the name of each link to its target.
+    """
 
     def leads_outside(name: str) -> bool:
         target = posixpath.normpath(posixpath.join(posixpath.dirname(name), links[name]))
         return target.partition("/")[0] in ("", "..")
 
-    if names := some(list(filter(leads_outside, links))):
+    if names := short_list(list(filter(leads_outside, links))):
         return f"These links lead out of {origin}, and what they lead to is not copied: {names}"
     return ""
 
 
-def some(names: Sequence[str]) -> str:
+def short_list(names: Sequence[str]) -> str:
+    """Returns the first few names as printable text for a message."""
     return privacy.printable(listed_names(names, _MOST_NAMED))

@@ -1,4 +1,9 @@
-"""The commits and the working tree of a git repository, as work. The repository is only read."""
+"""Copying a git commit, or the working tree, into the store as work.
+
+`Repository` is the entry point. For each copy, `_TreeListing` lists the files with those of the
+submodules, `_PathFilter` decides which are left out, and `_TreePacker` writes the tar. The
+repository is only read: nothing is checked out.
+"""
 
 import collections
 import contextlib
@@ -33,16 +38,28 @@ from twinbench.work.folder import (
     leaves_out,
     usual_reason,
 )
-from twinbench.work.git import Git, decode, first_parents, host_name, resolve_commit, said
+from twinbench.work.git import Git, decode, error_lines, first_parents, host_name, resolve_commit
 
-# --------------------------------------------------------------------------------------------------
-# What is left out of a copy of a commit or a working tree.
-#
-# The ignore files are those in the checkout. So every commit has the same rules, and the user can
-# leave a file out of a commit that is already made.
+# Git's modes for an executable file, a symbolic link and a submodule.
+_PROGRAM, _LINK, _SUBMODULE = "100755", "120000", "160000"
+# The tag that `git ls-files -t` gives to a file that is not checked out.
+_OUTSIDE_SPARSE_CHECKOUT = "S"
+
+_LFS_POINTER = b"version https://git-lfs."
+_OLDEST = 0  # the time of every folder, and of every file that comes from git and not the host
 
 
-class Sieve:
+class MissingSubfolderError(TwinbenchError):
+    """A commit or the working tree lacks the folder in which the commands are to run."""
+
+
+class _PathFilter:
+    """Decides which paths are left out of a copy of a commit or a working tree.
+
+    The ignore files are read from the checkout, and not from the commit. So every commit has the
+    same rules, and the user can leave a file out of a commit that is already made.
+    """
+
     def __init__(self, top: Path, home: Home) -> None:
         self.left_out: dict[LeftOut, None] = {}  # a set that keeps its order
         self._start = os.path.join(top, "")
@@ -51,16 +68,20 @@ class Sieve:
         self._answers: dict[tuple[str, bool, bool], bool] = {}
 
     def path(self, name: str) -> str:
+        """Returns the host's path for a name that is relative to the top of the repository."""
         return self._start + host_name(name)
 
-    def takes(self, name: str, *, is_folder: bool = False, is_tracked: bool = True) -> bool:
-        """Only among untracked files are caches and twinbench's own files looked for."""
+    def includes(self, name: str, *, is_folder: bool = False, is_tracked: bool = True) -> bool:
+        """Returns whether a path goes into the copy. If not, the reason is recorded in `left_out`.
+
+        The rules for caches and twinbench's own output apply only to untracked files.
+        """
         parts = name.split("/")
         above = ("/".join(parts[:depth]) for depth in range(1, len(parts)))
-        is_reached = all(self._takes(folder, True, is_tracked) for folder in above)
-        return is_reached and self._takes(name, is_folder, is_tracked)
+        is_reached = all(self._includes(folder, True, is_tracked) for folder in above)
+        return is_reached and self._includes(name, is_folder, is_tracked)
 
-    def _takes(self, name: str, is_folder: bool, is_tracked: bool) -> bool:
+    def _includes(self, name: str, is_folder: bool, is_tracked: bool) -> bool:
         key = name, is_folder, is_tracked
         if key not in self._answers:
             reason = self._reason(*key)
@@ -72,7 +93,7 @@ class Sieve:
     def _reason(self, name: str, is_folder: bool, is_tracked: bool) -> Reason | None:
         folder, last = posixpath.split(name)
         path = self.path(name)
-        ignored = leaves_out(self._down_to(folder), path, is_folder=is_folder)
+        ignored = leaves_out(self._ignore_files_for(folder), path, is_folder=is_folder)
         if ignored is not None:
             return Reason.IGNORED if ignored else None
         if is_tracked:
@@ -80,30 +101,26 @@ class Sieve:
         entry = entry_at(path, name)
         return usual_reason(entry, self._home) if entry else Reason.SPECIAL
 
-    def _down_to(self, folder: str) -> list[IgnoreFile]:
+    def _ignore_files_for(self, folder: str) -> list[IgnoreFile]:
         if folder not in self._ignore_files:
-            above = self._down_to(posixpath.dirname(folder)) if folder else []
+            above = self._ignore_files_for(posixpath.dirname(folder)) if folder else []
             path = Path(self.path(folder))
             own = [IgnoreFile(path)] if files.is_file(path / IGNORE_FILE) else []
             self._ignore_files[folder] = above + own
         return self._ignore_files[folder]
 
 
-# --------------------------------------------------------------------------------------------------
-# Which files a commit or a working tree has, with those of its submodules.
+class _Blob(NamedTuple):
+    """A file whose content is read from git's object database."""
 
-
-PROGRAM, LINK, _SUBMODULE = "100755", "120000", "160000"  # git's modes
-_OUTSIDE_SPARSE_CHECKOUT = "S"
-
-
-class Blob(NamedTuple):
     git: Git
     hash: str
     mode: str
 
 
-class HostFile(NamedTuple):
+class _HostFile(NamedTuple):
+    """A file whose content is read from the working tree."""
+
     entry: FolderEntry
     has_execute_bit: bool
     line_ends: LineEnds
@@ -115,13 +132,17 @@ class _GitSettings(NamedTuple):
     has_links: bool
 
 
-class TreeListing:
-    """All names start from the top of the outermost repository, and so does a `prefix`."""
+class _TreeListing:
+    """The files of a commit or a working tree, with those of its submodules.
 
-    def __init__(self, sieve: Sieve, origin: str) -> None:
+    All names are relative to the top of the outermost repository. A `prefix` is the path of a
+    submodule with a last `/`, or empty. `origin` describes the tree in messages.
+    """
+
+    def __init__(self, path_filter: _PathFilter, origin: str) -> None:
         self.origin = origin
-        self.sieve = sieve
-        self.files: dict[str, Blob | HostFile] = {}
+        self.path_filter = path_filter
+        self.files: dict[str, _Blob | _HostFile] = {}
         self.absent_submodules: list[str] = []
         self.ignored_by_git: list[str] = []
         self._folders: dict[str, bool] = {}
@@ -134,19 +155,22 @@ class TreeListing:
             self._check_name(prefix, inner)
             if inner == ".gitmodules":
                 gitmodules = hash
-            if not self.sieve.takes(prefix + inner, is_folder=mode == _SUBMODULE):
+            if not self.path_filter.includes(prefix + inner, is_folder=mode == _SUBMODULE):
                 continue
             if mode == _SUBMODULE:
                 submodules[inner] = hash
                 archive.check_count(len(submodules), self.origin)
             else:
-                self._add(prefix + inner, Blob(git, hash, mode))
+                self._add(prefix + inner, _Blob(git, hash, mode))
         self._add_recorded(git, submodules, gitmodules, prefix)
 
     def add_working_tree(self, git: Git, prefix: str = "") -> None:
-        settings = _settings(git)
+        """Adds the tracked files as they are on disk, and the untracked ones that are not
+        ignored.
+        """
+        settings = _read_settings(git)
         submodules, gitmodules = {}, ""
-        # In a merge, a file with a conflict is listed once for each side.
+        # In a merge, a file with a conflict is listed several times. The dict keeps one.
         listed = (r.split("\t", 2) for r in git.records("ls-files", "-z", "-t", "-s", "--eol"))
         for inner, (facts, ends) in {inner: rest for *rest, inner in listed}.items():
             tag, mode, hash, _ = facts.split()
@@ -154,32 +178,34 @@ class TreeListing:
             self._check_name(prefix, inner)
             if inner == ".gitmodules":
                 gitmodules = hash
-            if not self.sieve.takes(name, is_folder=mode == _SUBMODULE):
+            if not self.path_filter.includes(name, is_folder=mode == _SUBMODULE):
                 continue
             entry = self._on_host(name)
             if entry and entry.kind is not Kind.FOLDER:
-                self._add(name, _tracked(entry, mode, ends, settings))
+                self._add(name, _tracked_file(entry, mode, ends, settings))
             elif entry and (nested := _checkout_at(entry.path)):
                 self.add_working_tree(nested, f"{name}/")
             elif mode == _SUBMODULE and (entry or tag == _OUTSIDE_SPARSE_CHECKOUT):
                 submodules[inner] = hash
             elif not entry and tag == _OUTSIDE_SPARSE_CHECKOUT:
-                self._add(name, Blob(git, hash, mode))
+                self._add(name, _Blob(git, hash, mode))
         self._add_recorded(git, submodules, gitmodules, prefix)
         self._add_untracked(git, prefix, settings)
 
     def _add_untracked(self, git: Git, prefix: str, settings: _GitSettings) -> None:
         others = "ls-files", "-z", "--others", "--exclude-standard"
         for inner in git.records(*others):
-            name = prefix + inner.removesuffix("/")  # which marks another repository
+            name = prefix + inner.removesuffix("/")  # a last `/` marks a nested repository
             entry = self._on_host(name)
             is_folder = inner.endswith("/")
-            if not entry or not self.sieve.takes(name, is_folder=is_folder, is_tracked=False):
+            if not entry or not self.path_filter.includes(
+                name, is_folder=is_folder, is_tracked=False
+            ):
                 continue
             if entry.kind is not Kind.FOLDER:
-                entry = copies.with_relative_link(entry, self.sieve.path(""))
+                entry = copies.with_relative_link(entry, self.path_filter.path(""))
                 has_bit = settings.has_execute_bits and _has_execute_bit(entry)
-                self._add(name, HostFile(entry, has_bit, LineEnds.LF_IN_SCRIPTS))
+                self._add(name, _HostFile(entry, has_bit, LineEnds.LF_IN_SCRIPTS))
             elif nested := _checkout_at(entry.path):
                 self.add_working_tree(nested, f"{name}/")
         ignored = git.records(*others, "--ignored", "--directory")
@@ -200,14 +226,14 @@ class TreeListing:
         kept_in = [git.path(option) / "modules" for option in ("--git-dir", "--git-common-dir")]
         for inner, commit in submodules.items():
             name = prefix + inner
-            for clone in _clones(self.sieve.path(name), kept_in, names.get(inner, inner)):
+            for clone in _clones(self.path_filter.path(name), kept_in, names.get(inner, inner)):
                 if clone.attempt("cat-file", "-e", commit).returncode == 0:
                     self.add_commit(clone, commit, f"{name}/")
                     break
             else:
                 self.absent_submodules.append(name)
 
-    def _add(self, name: str, file: Blob | HostFile) -> None:
+    def _add(self, name: str, file: _Blob | _HostFile) -> None:
         self.files[name] = file
         archive.check_count(len(self.files), self.origin)
 
@@ -224,8 +250,11 @@ class TreeListing:
         )
 
     def _on_host(self, name: str) -> FolderEntry | None:
-        """As for git, a file is gone if its folder has been replaced by a link."""
-        path = self.sieve.path(name)
+        """Returns the working tree's entry for a name, or None if it is not there.
+
+        As in git, a file counts as deleted if its folder has been replaced by a link.
+        """
+        path = self.path_filter.path(name)
         try:
             folder = posixpath.dirname(name)
             if folder and not self._is_folder(folder):
@@ -245,7 +274,99 @@ class TreeListing:
         return self._folders[name]
 
 
-def _settings(git: Git) -> _GitSettings:
+class Repository:
+    """The git repository that holds a folder. Packing writes only to twinbench's home."""
+
+    def __init__(self, folder: Path, workspace: Workspace, subfolder: str | None = None) -> None:
+        """Benchmarks will run in `folder`, unless `subfolder` gives another path from the top."""
+        self.top, self._has_working_tree = _find_top(folder)
+        self.subfolder = _path_from_top(folder) if subfolder is None else subfolder
+        self._git = Git(self.top)
+        self._name = copies.as_label(f"{copies.name_of(self.top)}/{self.subfolder}".rstrip("/"))
+        self._workspace = workspace
+        self._noted: set[str] = set()
+
+    def commit(self, ref: str) -> Commit:
+        """Returns the commit that a branch, tag or hash names."""
+        return resolve_commit(self._git, ref)
+
+    def first_parents(self, typed: str) -> list[Commit]:
+        """For the range `A..B`, returns A and then B's first-parent history, oldest first."""
+        return first_parents(self._git, typed)
+
+    def pack(self, commit: Commit) -> Work:
+        """Copies the files of a commit into the store."""
+        listing = self._listing(f"the commit {commit.short}")
+        with self._workspace.reporter.progress(f"Packing {commit.short}", None, ""):
+            listing.add_commit(self._git, commit.hash)
+            return self._store(listing, commit.short)
+
+    def pack_working_tree(self) -> Work:
+        """Copies the tracked files as they are now, and the untracked ones that are not ignored."""
+        if not self._has_working_tree:
+            raise TwinbenchError(
+                f"{self.top} is a bare repository, which has no working tree",
+                "Name a commit, such as HEAD, or name a checkout with --work.",
+            )
+        listing = self._listing(f"the working tree of {self.top}")
+        with self._workspace.reporter.progress(f"Packing {self._name}", None, ""):
+            listing.add_working_tree(self._git)
+            return self._store(listing, "")
+
+    def _listing(self, origin: str) -> _TreeListing:
+        return _TreeListing(_PathFilter(self.top, self._workspace.home), origin)
+
+    def _store(self, listing: _TreeListing, commit: str) -> Work:
+        packer = _TreePacker(listing)
+        if self.subfolder and not packer.has_folder(self.subfolder):
+            raise MissingSubfolderError(
+                f"{listing.origin} has no folder '{self.subfolder}' to run the commands in",
+                "With --git, commands run in the folder that --work names, or else in the current "
+                "one. Name a folder in which git tracks files, such as the repository's top: "
+                f"{self.top}",
+            )
+        packed = packer.store(self._name, commit, self.subfolder, self._workspace)
+        for note in packer.notes(str(self.top)):
+            if note not in self._noted:  # `bisect` packs many commits: show each note once
+                self._noted.add(note)
+                self._workspace.reporter.note(note)
+        return packed
+
+
+def _path_from_top(folder: Path) -> str:
+    """Returns where `folder` lies in its working tree. It is empty for the top, or for no tree."""
+    path = Git(folder).text("rev-parse", "--show-prefix").removesuffix("/")
+    try:
+        check_subfolder(path)
+    except BadValueError as error:
+        hint = "Rename it without control characters, in UTF-8, or name another folder with --work."
+        raise TwinbenchError(error.message, hint) from None
+    return path
+
+
+def _find_top(folder: Path) -> tuple[Path, bool]:
+    """Returns the top folder of the repository, and whether it has a working tree."""
+    elsewhere = "Run this in a repository, or name one with --work."
+    if not folder.is_dir():
+        state = "is not a folder" if folder.exists() else "does not exist"
+        raise TwinbenchError(f"{folder} {state}", elsewhere)
+    git = Git(folder)
+    done = git.attempt("rev-parse", "--is-inside-work-tree", "--is-bare-repository")
+    if b"not a git repository (or any" in done.stderr:
+        raise TwinbenchError(f"{folder.absolute()} is not in a git repository", elsewhere)
+    if done.returncode:
+        raise TwinbenchError(
+            f"git cannot use the repository of {folder.absolute()}:{error_lines(done)}",
+            "Do as git says, or mend the repository until `git status` works there.",
+        )
+    is_inside, is_bare = (word == b"true" for word in done.stdout.split())
+    if is_inside:
+        return git.path("--show-cdup"), True
+    own = git.path("--git-dir")
+    return (own.parent, True) if own.name == ".git" and not is_bare else (own, False)
+
+
+def _read_settings(git: Git) -> _GitSettings:
     found = git.settings()
 
     def is_on(key: str, default: str) -> bool:
@@ -257,13 +378,16 @@ def _settings(git: Git) -> _GitSettings:
     )
 
 
-def _tracked(entry: FolderEntry, mode: str, ends: str, settings: _GitSettings) -> HostFile:
-    """The index knows what the host's file system cannot hold."""
-    if mode == LINK and entry.kind is Kind.FILE and not settings.has_links:
+def _tracked_file(entry: FolderEntry, mode: str, ends: str, settings: _GitSettings) -> _HostFile:
+    """Describes a tracked file. `mode` and `ends` are from git's index.
+
+    Where the host's file system has no links or no execute bits, the index supplies them.
+    """
+    if mode == _LINK and entry.kind is Kind.FILE and not settings.has_links:
         target = files.read_capped(Path(entry.path), limits.PATH_BYTES)
         entry = entry._replace(kind=Kind.SYMLINK, link=decode(target))
-    has_bit = _has_execute_bit(entry) if settings.has_execute_bits else mode == PROGRAM
-    return HostFile(entry, has_bit, _line_ends(ends, settings))
+    has_bit = _has_execute_bit(entry) if settings.has_execute_bits else mode == _PROGRAM
+    return _HostFile(entry, has_bit, _line_ends(ends, settings))
 
 
 def _has_execute_bit(entry: FolderEntry) -> bool:
@@ -271,7 +395,10 @@ def _has_execute_bit(entry: FolderEntry) -> bool:
 
 
 def _line_ends(ends: str, settings: _GitSettings) -> LineEnds:
-    """`ends` is from `ls-files --eol`, such as "i/lf w/crlf attr/text=auto eol=crlf"."""
+    """Returns how to undo the CR LF line ends that git gave a file when it checked it out.
+
+    `ends` is from `ls-files --eol`, such as `i/lf w/crlf attr/text=auto eol=crlf`.
+    """
     in_index, on_host, attribute = ends.split()[:3]
     if in_index not in ("i/lf", "i/none") or on_host not in ("w/crlf", "w/mixed"):
         return LineEnds.KEPT
@@ -280,7 +407,10 @@ def _line_ends(ends: str, settings: _GitSettings) -> LineEnds:
 
 
 def _checkout_at(path: str) -> Git | None:
-    """If its .git is no repository, git finds the one around it, whose top is further up."""
+    """Returns the repository whose working tree starts exactly at `path`, or None.
+
+    A `.git` entry is not proof: if it is no valid repository, git finds the one around it instead.
+    """
     if not os.path.lexists(files.long_path(os.path.join(path, ".git"))):
         return None
     git = Git(Path(path))
@@ -289,7 +419,11 @@ def _checkout_at(path: str) -> Git | None:
 
 
 def _clones(checkout: str, kept_in: list[Path], name: str) -> Iterator[Git]:
-    """Where a submodule's commits may be. Git keeps them by its name, which outlasts a move."""
+    """Yields the repositories that may hold a submodule's commits.
+
+    The first is its checkout. The others are in the `modules` folders `kept_in`, where git keeps a
+    submodule under its name even after its path has changed.
+    """
     if git := _checkout_at(checkout):
         yield git
     for modules in dict.fromkeys(kept_in):
@@ -299,21 +433,15 @@ def _clones(checkout: str, kept_in: list[Path], name: str) -> Iterator[Git]:
             yield Git(folder, "--git-dir=.", "--work-tree=.")
 
 
-# --------------------------------------------------------------------------------------------------
-# Writing the files of a listing as one tar in the store.
+class _TreePacker:
+    """Writes the files of a listing as one tar in the store."""
 
-
-_LFS_POINTER = b"version https://git-lfs."
-_OLDEST = 0  # the time of every folder, and of every file that comes from git and not the host
-
-
-class Packing:
-    def __init__(self, listing: TreeListing) -> None:
+    def __init__(self, listing: _TreeListing) -> None:
         self._listing = listing
         self._files = dict(sorted(listing.files.items(), key=lambda item: tar.encode(item[0])))
-        self._blobs = {name: file for name, file in self._files.items() if isinstance(file, Blob)}
-        self._folders = archive.folders(self._files, listing.absent_submodules)
-        on_host = {n: f.entry for n, f in self._files.items() if isinstance(f, HostFile)}
+        self._blobs = {name: file for name, file in self._files.items() if isinstance(file, _Blob)}
+        self._folders = archive.parent_folders(self._files, listing.absent_submodules)
+        on_host = {n: f.entry for n, f in self._files.items() if isinstance(f, _HostFile)}
         self._sizes = {name: entry.status.st_size for name, entry in on_host.items()}
         self._archive = Archive([_OLDEST, *(e.status.st_mtime_ns for e in on_host.values())])
         self._links: dict[str, str] = {}
@@ -335,23 +463,23 @@ class Packing:
         return Work(name, sha256, content, len(self._files), commit, subfolder)
 
     def notes(self, origin: str) -> list[str]:
-        """What the user should know about the copy, once it is stored."""
+        """Returns what the user should know about the copy. Call it after `store`."""
         listing = self._listing
         notes = [
-            privacy.printable(describe_left_out(listing.sieve.left_out, origin)),
+            privacy.printable(describe_left_out(listing.path_filter.left_out, origin)),
             archive.describe_outward(self._links, origin),
             self._archive.describe_scripts(origin),
         ]
-        if names := archive.some(listing.ignored_by_git):
+        if names := archive.short_list(listing.ignored_by_git):
             notes.append(f"Left out of {origin}, since git ignores them: {names}")
-        if names := archive.some(listing.absent_submodules):
+        if names := archive.short_list(listing.absent_submodules):
             notes.append(
                 f"These submodules stay empty in {listing.origin}, since the commits that it "
                 f"records for them are not here: {names}\n"
                 "    `git submodule update --init --recursive` gets those of the checkout, and "
                 "`git fetch` in a submodule gets others."
             )
-        if names := archive.some(self._pointers):
+        if names := archive.short_list(self._pointers):
             notes.append(
                 f"In the commits of {origin}, these files are Git LFS pointers, and the data that "
                 f"they stand for is not copied: {names}"
@@ -359,7 +487,10 @@ class Packing:
         return list(filter(None, notes))
 
     def _batches(self) -> Iterator[tuple[Git, list[str], bytes]]:
-        """Each stretch of blobs from one repository: their names, and the request for them."""
+        """Groups consecutive blobs of one repository, so that one `git cat-file` reads each group.
+
+        Yields the repository, the files' names, and the input for that command.
+        """
         for git, group in itertools.groupby(self._blobs, lambda name: self._blobs[name].git):
             names = list(group)
             yield git, names, "".join(f"{self._blobs[name].hash}\n" for name in names).encode()
@@ -371,7 +502,7 @@ class Packing:
             found = re.findall(rb" blob (\d+)\n", done.stdout)
             if len(found) != len(names):
                 message = f"the repository lacks files of {self._listing.origin}"
-                raise TwinbenchError(message + said(done), git.remedy)
+                raise TwinbenchError(message + error_lines(done), git.remedy)
             sizes.update(zip(names, map(int, found), strict=True))
         return sizes
 
@@ -379,10 +510,10 @@ class Packing:
         waiting = collections.deque(self._files.items())
 
         def host_files() -> Iterator[bytes]:
-            """Those that come before the next blob."""
+            """Yields the members for the host's files that come before the next blob."""
             while waiting:
                 name, file = waiting.popleft()
-                if isinstance(file, Blob):
+                if isinstance(file, _Blob):
                     return
                 yield from self._host_file(name, file)
 
@@ -396,7 +527,7 @@ class Packing:
             yield self._archive.folder(Head(tar.encode(name), _OLDEST))
         yield tar.END
 
-    def _host_file(self, name: str, file: HostFile) -> Iterator[bytes]:
+    def _host_file(self, name: str, file: _HostFile) -> Iterator[bytes]:
         entry = file.entry
         mode = partial(file_mode, file.has_execute_bit)
         head = Head(tar.encode(name), entry.status.st_mtime_ns, mode)
@@ -409,12 +540,12 @@ class Packing:
         blob, size = self._blobs[name], self._sizes[name]
         if output.readline() != f"{blob.hash} blob {size}\n".encode():
             raise EOFError
-        head = Head(tar.encode(name), _OLDEST, partial(file_mode, blob.mode == PROGRAM))
-        rest = archive.pieces(output, size)
+        head = Head(tar.encode(name), _OLDEST, partial(file_mode, blob.mode == _PROGRAM))
+        rest = archive.read_chunks(output, size)
         start = next(rest, b"")
         if start.startswith(_LFS_POINTER) and size < limits.KIB:
             self._pointers.append(name)
-        if blob.mode == LINK:
+        if blob.mode == _LINK:
             yield self._link(name, head, start)
         else:
             yield from self._archive.file(head, size, itertools.chain([start], rest))
@@ -425,101 +556,3 @@ class Packing:
             raise self._listing.cannot_hold(name)
         self._links[name] = decode(target)
         return self._archive.link(head, target)
-
-
-# --------------------------------------------------------------------------------------------------
-# The commits and the working tree of a git repository, as work. The repository is only read.
-
-
-class MissingSubfolderError(TwinbenchError):
-    """A commit or the working tree lacks the folder in which the commands are to run."""
-
-
-class Repository:
-    """The repository that holds a folder. Only the two `pack` calls write, and only to the home."""
-
-    def __init__(self, folder: Path, workspace: Workspace, subfolder: str | None = None) -> None:
-        """Commands run in `folder`, unless `subfolder` names another one from the top."""
-        self.top, self._has_working_tree = _find(folder)
-        self.subfolder = _path_from_top(folder) if subfolder is None else subfolder
-        self._git = Git(self.top)
-        self._name = copies.as_label(f"{copies.name_of(self.top)}/{self.subfolder}".rstrip("/"))
-        self._workspace = workspace
-        self._noted: set[str] = set()
-
-    def commit(self, ref: str) -> Commit:
-        return resolve_commit(self._git, ref)
-
-    def first_parents(self, typed: str) -> list[Commit]:
-        """For "A..B": A, and then B's line of first parents from there on, oldest first."""
-        return first_parents(self._git, typed)
-
-    def pack(self, commit: Commit) -> Work:
-        listing = self._listing(f"the commit {commit.short}")
-        with self._workspace.reporter.progress(f"Packing {commit.short}", None, ""):
-            listing.add_commit(self._git, commit.hash)
-            return self._store(listing, commit.short)
-
-    def pack_working_tree(self) -> Work:
-        """The tracked files as they are now, and the untracked ones that git does not ignore."""
-        if not self._has_working_tree:
-            raise TwinbenchError(
-                f"{self.top} is a bare repository, which has no working tree",
-                "Name a commit, such as HEAD, or name a checkout with --work.",
-            )
-        listing = self._listing(f"the working tree of {self.top}")
-        with self._workspace.reporter.progress(f"Packing {self._name}", None, ""):
-            listing.add_working_tree(self._git)
-            return self._store(listing, "")
-
-    def _listing(self, origin: str) -> TreeListing:
-        return TreeListing(Sieve(self.top, self._workspace.home), origin)
-
-    def _store(self, listing: TreeListing, commit: str) -> Work:
-        packing = Packing(listing)
-        if self.subfolder and not packing.has_folder(self.subfolder):
-            raise MissingSubfolderError(
-                f"{listing.origin} has no folder '{self.subfolder}' to run the commands in",
-                "With --git, commands run in the folder that --work names, or else in the current "
-                "one. Name a folder in which git tracks files, such as the repository's top: "
-                f"{self.top}",
-            )
-        packed = packing.store(self._name, commit, self.subfolder, self._workspace)
-        for note in packing.notes(str(self.top)):
-            if note not in self._noted:  # a search packs many commits, of which the same is true
-                self._noted.add(note)
-                self._workspace.reporter.note(note)
-        return packed
-
-
-def _path_from_top(folder: Path) -> str:
-    """Returns where `folder` lies in its working tree. It is empty for the top, or for no tree."""
-    path = Git(folder).text("rev-parse", "--show-prefix").removesuffix("/")
-    try:
-        check_subfolder(path)
-    except BadValueError as error:
-        hint = "Rename it without control characters, in UTF-8, or name another folder with --work."
-        raise TwinbenchError(error.message, hint) from None
-    return path
-
-
-def _find(folder: Path) -> tuple[Path, bool]:
-    """The top folder, and whether it is a working tree."""
-    elsewhere = "Run this in a repository, or name one with --work."
-    if not folder.is_dir():
-        state = "is not a folder" if folder.exists() else "does not exist"
-        raise TwinbenchError(f"{folder} {state}", elsewhere)
-    git = Git(folder)
-    done = git.attempt("rev-parse", "--is-inside-work-tree", "--is-bare-repository")
-    if b"not a git repository (or any" in done.stderr:
-        raise TwinbenchError(f"{folder.absolute()} is not in a git repository", elsewhere)
-    if done.returncode:
-        raise TwinbenchError(
-            f"git cannot use the repository of {folder.absolute()}:{said(done)}",
-            "Do as git says, or mend the repository until `git status` works there.",
-        )
-    is_inside, is_bare = (word == b"true" for word in done.stdout.split())
-    if is_inside:
-        return git.path("--show-cdup"), True
-    own = git.path("--git-dir")
-    return (own.parent, True) if own.name == ".git" and not is_bare else (own, False)

@@ -11,12 +11,15 @@ from twinbench.core.errors import TwinbenchError
 from twinbench.store.store import Store
 from twinbench.work import folder
 
-# Source code means the same with either line ending. Other files of the user's are data.
+# Files with these suffixes, and scripts, get LF line ends, because source code means the same with
+# either kind. Any other file may be data, so its bytes are kept.
 _SOURCE = (".go", ".mod", ".sum", ".work", ".c", ".h", ".s", ".sh")
+# About the largest source file whose line ends are converted. The conversion holds the whole file
+# in memory. Chosen by judgement, not measured. A change could change the hashes in locks.
 _LARGEST_TEXT = 16 * limits.MIB
 
 
-class Summary(NamedTuple):
+class _ContentSummary(NamedTuple):
     sha256: str
     size: int
     mode: int
@@ -24,33 +27,40 @@ class Summary(NamedTuple):
 
 
 class Content:
-    """Only the summary is kept, so that thousands of these take little memory."""
+    """The content of one file on the host, read when it is first needed.
+
+    Only a summary is kept, so that thousands of these take little memory.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
 
     @functools.cached_property
-    def summary(self) -> Summary:
+    def summary(self) -> _ContentSummary:
         data, is_whole = self._read()
         if is_whole:
             sha256 = hashlib.sha256(data).hexdigest()
-            return Summary(sha256, len(data), mode_of(data), as_text(data) is not None)
+            return _ContentSummary(sha256, len(data), mode_of(data), as_text(data) is not None)
         size = os.path.getsize(files.long_path(self._path))
         if size > limits.DOWNLOAD_BYTES:
             raise TwinbenchError(
                 f"{self._path} is over the limit of {limits.show(limits.DOWNLOAD_BYTES)}",
                 f"Split it, or name it in {folder.IGNORE_FILE} to leave it out.",
             )
-        return Summary(files.sha256_of(self._path), size, mode_of(data), is_text=False)
+        return _ContentSummary(files.sha256_of(self._path), size, mode_of(data), is_text=False)
 
     def text(self) -> str:
         return self._read()[0].decode()
 
     def has_hash(self, sha256: str) -> bool:
-        """The first release left the line endings of some source files as they were."""
+        """Returns whether the file has this hash, with converted or with original line ends.
+
+        Both count, because the first release locked some source files without converting them.
+        """
         return sha256 == self.summary.sha256 or sha256 == files.sha256_of(self._path)
 
     def add_to(self, store: Store, sha256: str) -> None:
+        """Copies the file into the store, in the form that has the hash `sha256`."""
         if store.has(sha256):
             return
         data, is_whole = self._read()
@@ -63,7 +73,9 @@ class Content:
             )
 
     def _read(self) -> tuple[bytes, bool]:
-        """The start of the file, and whether that is all of it."""
+        """Returns the start of the file, and whether that is all of it. Source gets LF line
+        ends.
+        """
         with open(files.long_path(self._path), "rb") as file:
             data = file.read(limits.EMBEDDED_FILE_BYTES + 1)
             is_source = self._path.suffix in _SOURCE or data.startswith(b"#!")
@@ -76,6 +88,7 @@ class Content:
 
 
 def as_text(data: bytes) -> str | None:
+    """Returns the data as text, or None if it has a NUL byte or is not UTF-8."""
     try:
         return None if b"\0" in data else data.decode()
     except UnicodeDecodeError:
@@ -83,5 +96,8 @@ def as_text(data: bytes) -> str | None:
 
 
 def mode_of(start: bytes) -> int:
-    """From the content, since Windows keeps no modes."""
+    """Returns the mode for a file that begins with `start`: scripts and programs are executable.
+
+    The content decides, because Windows keeps no modes.
+    """
     return 0o755 if start.startswith((b"#!", b"\x7fELF")) else 0o644

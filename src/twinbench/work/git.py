@@ -1,4 +1,8 @@
-"""Running git so that it only reads: it writes nothing, fetches nothing and starts no program."""
+"""Running git safely, and turning the refs and ranges that a user types into commits.
+
+Git is run so that it only reads: it writes nothing, fetches nothing, and starts no program that a
+repository's settings name. The files of a commit are read in `commits.py`.
+"""
 
 import contextlib
 import difflib
@@ -13,10 +17,6 @@ from twinbench.core import limits, privacy, process, tar
 from twinbench.core.errors import TwinbenchError
 from twinbench.model.work import Commit
 
-# --------------------------------------------------------------------------------------------------
-# Running git so that it only reads: it writes nothing, fetches nothing and starts no program.
-
-
 _OPTIONS = [
     "--no-pager",
     *("-c", "core.fsmonitor="),
@@ -27,10 +27,11 @@ _OPTIONS = [
 _VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_NO_LAZY_FETCH": "1",
-    "GIT_ALLOW_PROTOCOL": "none",  # for a git that is too old to know the line above
-    "LC_ALL": "C",  # some of its messages are looked for
+    "GIT_ALLOW_PROTOCOL": "none",  # an older git does not know GIT_NO_LAZY_FETCH
+    "LC_ALL": "C",  # we match some of git's messages, so they must be in English
 }
-# A hook or an alias inherits these, and they describe the repository that ran it.
+# These variables are removed. When twinbench runs from a git hook or alias, they describe the
+# repository that started it, which need not be the one that we read.
 _INHERITED = {
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",
     "GIT_COMMON_DIR",
@@ -48,11 +49,21 @@ _INHERITED = {
     "GIT_SHALLOW_FILE",
     "GIT_WORK_TREE",
 }
+# The time limit of one call of `Git.attempt`. A shorter one would end a hung git sooner, but could
+# stop a slow command in a large repository. Chosen by judgement, not measured.
 _SECONDS = 900
+
+# A commit's subject is cut to this many characters, to keep reports readable. Chosen by judgement,
+# not measured.
+_LONGEST_SUBJECT = 200
+_DEEPEN = "Run `git fetch --unshallow` there. With actions/checkout, set `fetch-depth: 0`."
 
 
 class Git:
-    """The repository that git finds from `folder`. Only plumbing commands are safe to run."""
+    """Runs git in the repository that holds `folder`.
+
+    Use only plumbing commands, because the others may start programs that the repository names.
+    """
 
     def __init__(self, folder: Path, *options: str) -> None:
         program = process.find("git")
@@ -70,6 +81,7 @@ class Git:
         )
 
     def attempt(self, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+        """Runs a command to its end and returns the result, even if its exit status is not zero."""
         command = [*self._command, *arguments]
         return process.attempt(
             command, timeout=_SECONDS, env=self._env, stdin=stdin, cwd=self.folder
@@ -78,18 +90,20 @@ class Git:
     def reading(
         self, *arguments: str, stdin: bytes = b""
     ) -> contextlib.AbstractContextManager[IO[bytes]]:
+        """Runs a command, and gives its output as a stream inside a `with` block."""
         command = [*self._command, *arguments]
         return process.reading(
             command, hint=self.remedy, env=self._env, stdin=stdin, cwd=self.folder
         )
 
     def text(self, *arguments: str, stdin: bytes = b"") -> str:
+        """Returns a command's output, without the last newline."""
         with self.reading(*arguments, stdin=stdin) as output:
             printed = output.read()
         return decode(printed).removesuffix("\n")
 
     def records(self, *arguments: str) -> Iterator[str]:
-        """The output of a command that was given -z."""
+        """Yields the NUL-separated records of a command that was given `-z`."""
         with self.reading(*arguments) as output:
             rest = b""
             while piece := output.read(64 * limits.KIB):
@@ -97,40 +111,22 @@ class Git:
                 yield from map(decode, whole)
 
     def settings(self, *source: str) -> dict[str, str]:
-        """None are found in a file that git cannot parse. A key with no value is true."""
+        """Returns git's configuration. `source` holds options that select it, such as `--blob`.
+
+        The result is empty if git cannot parse the file. A key without a value gets the value
+        `true`.
+        """
         listed = decode(self.attempt("config", "-z", "--list", *source).stdout).split("\0")
         parts = (setting.partition("\n") for setting in listed)
         return {key: value if has_value else "true" for key, has_value, value in parts}
 
     def path(self, option: str) -> Path:
-        """The folder that an option of `git rev-parse` names."""
+        """Returns the real path of the folder that an option of `git rev-parse` prints."""
         return Path(os.path.realpath(self.folder / host_name(self.text("rev-parse", option))))
 
 
-def decode(printed: bytes) -> str:
-    return printed.decode("utf-8", "surrogateescape")
-
-
-def host_name(name: str) -> str:
-    """A name from git as the host's file system knows it, whatever the locale is."""
-    return name.replace("/", "\\") if os.name == "nt" else os.fsdecode(tar.encode(name))
-
-
-def said(done: subprocess.CompletedProcess[bytes]) -> str:
-    """What git complained of, as lines to put after a message."""
-    lines = process.last_lines(done.stderr.decode(errors="replace"))
-    return lines and privacy.printable(f"\n{lines}")
-
-
-# --------------------------------------------------------------------------------------------------
-# From the refs and ranges that a user types to commits. No tree is read here.
-
-
-_LONGEST_SUBJECT = 200
-_DEEPEN = "Run `git fetch --unshallow` there. With actions/checkout, set `fetch-depth: 0`."
-
-
 def resolve_commit(git: Git, ref: str) -> Commit:
+    """Returns the commit that a branch, tag or hash names."""
     if ".." in ref:
         raise TwinbenchError(
             f"{_quoted(ref)} is a range, and one commit is needed here",
@@ -142,12 +138,12 @@ def resolve_commit(git: Git, ref: str) -> Commit:
     done = git.attempt("cat-file", "--batch-check", stdin=tar.encode(ref) + b"\n")
     if done.stdout.endswith(b" ambiguous\n") or b"is ambiguous" in done.stderr:
         raise TwinbenchError(
-            f"{_quoted(ref)} has several meanings in {git.folder}{said(done)}",
+            f"{_quoted(ref)} has several meanings in {git.folder}{error_lines(done)}",
             "Write heads/NAME for a branch, tags/NAME for a tag, or more digits of a hash.",
         )
     found = re.fullmatch(rb"([0-9a-f]+) (\w+) \d+\n", done.stdout)
     if not found:
-        raise _unknown(git, ref, said(done))
+        raise _unknown_ref_error(git, ref, error_lines(done))
     if commits := _log(git, "--max-count=1", found[1].decode()):
         return commits[0]
     raise TwinbenchError(
@@ -157,7 +153,10 @@ def resolve_commit(git: Git, ref: str) -> Commit:
 
 
 def first_parents(git: Git, typed: str) -> list[Commit]:
-    """If A lies on a branch that was merged, the commit after it is the merge that brought it."""
+    """For the range `A..B`, returns A and then B's first-parent history after it, oldest first.
+
+    If A lies on a branch that was merged, the next commit is the merge that brought A in.
+    """
     start, dots, end = typed.partition("..")
     if not dots or "..." in typed or ".." in end:
         raise TwinbenchError(
@@ -174,7 +173,7 @@ def first_parents(git: Git, typed: str) -> list[Commit]:
     between = last.hash, f"^{first.hash}"
     descendants = set(git.text("rev-list", "--ancestry-path", *between, "--").split())
     if last.hash not in descendants:
-        raise _no_path(git, (start, first), (end, last))
+        raise _no_ancestry_error(git, (start, first), (end, last))
     line = _log(git, "--first-parent", "--reverse", *between)
     if git.attempt("cat-file", "-e", f"{line[0].hash}~").returncode and _is_shallow(git):
         raise TwinbenchError(f"{git.folder} is a shallow clone that lacks the range", _DEEPEN)
@@ -188,8 +187,27 @@ def first_parents(git: Git, typed: str) -> list[Commit]:
     return commits
 
 
+def decode(printed: bytes) -> str:
+    return printed.decode("utf-8", "surrogateescape")
+
+
+def host_name(name: str) -> str:
+    """Converts a path from git to the form that the host's file system uses, in any locale."""
+    return name.replace("/", "\\") if os.name == "nt" else os.fsdecode(tar.encode(name))
+
+
+def error_lines(done: subprocess.CompletedProcess[bytes]) -> str:
+    """Returns git's last lines of error output, after a newline, to append to a message."""
+    lines = process.last_lines(done.stderr.decode(errors="replace"))
+    return lines and privacy.printable(f"\n{lines}")
+
+
 def _log(git: Git, *arguments: str) -> list[Commit]:
-    """Unlike `git log`, rev-list obeys no setting that adds output or checks signatures."""
+    """Returns the commits that `git rev-list` selects.
+
+    `git log` is avoided, because settings can make it print more or run a program to check
+    signatures.
+    """
     printed = git.text("rev-list", "--encoding=UTF-8", "--format= %H %h %s", *arguments, "--")
     rows = (line.split(" ", 3)[1:] for line in printed.split("\n") if line.startswith(" "))
     return [Commit(hash, short, _one_line(subject)) for hash, short, subject in rows]
@@ -208,7 +226,8 @@ def _is_shallow(git: Git) -> bool:
     return git.text("rev-parse", "--is-shallow-repository") == "true"
 
 
-def _unknown(git: Git, ref: str, cause: str) -> TwinbenchError:
+def _unknown_ref_error(git: Git, ref: str, cause: str) -> TwinbenchError:
+    """Returns the error for a ref that git does not know, with the most likely remedy."""
     refs = git.text("for-each-ref", "--format=%(refname)").split("\n")
     if not any(refs) and git.attempt("cat-file", "-e", "HEAD").returncode:
         return TwinbenchError(f"{git.folder} has no commits yet", "Make one with `git commit`.")
@@ -230,8 +249,13 @@ def _unknown(git: Git, ref: str, cause: str) -> TwinbenchError:
     return TwinbenchError(message + cause, remedy)
 
 
-def _no_path(git: Git, start: tuple[str, Commit], end: tuple[str, Commit]) -> TwinbenchError:
-    """Each end comes with what was typed for it."""
+def _no_ancestry_error(
+    git: Git, start: tuple[str, Commit], end: tuple[str, Commit]
+) -> TwinbenchError:
+    """Returns the error for a range whose end does not descend from its start.
+
+    `start` and `end` each hold the text that the user typed, and the commit that it names.
+    """
     (older, first), (newer, last) = start, end
     base = git.attempt("merge-base", first.hash, last.hash).stdout.decode().strip()
     if base == last.hash:

@@ -18,16 +18,19 @@ from twinbench.model.lock import File
 from twinbench.model.manifest import Module, go_package
 from twinbench.model.suite import MODULES
 from twinbench.sources.go import gomod
-from twinbench.work.folder import IGNORE_FILE, down_to, leaves_out
+from twinbench.work.folder import IGNORE_FILE, ignore_files_above, leaves_out
 
-Read = Callable[[str, str], str | None]  # the text of a folder's file, if it is there
+# Given a folder and a file's name, returns the file's text, or None if it is absent.
+_Read = Callable[[str, str], str | None]
 
 
 @dataclass(frozen=True)
 class Project:
+    """One entry of a manifest's `modules`, and the folders that are needed to build it."""
+
     module: Module
     folder: str
-    read: Read
+    read: _Read
     workspace: str | None = None  # the folder of the go.work that applies
 
     @property
@@ -53,6 +56,10 @@ class Project:
         return found
 
     def _inside(self, folder: str, name: str, relative: str) -> str:
+        """Resolves the path `relative`, which the file `name` in `folder` refers to.
+
+        Raises an error if it leads out of the manifest's folder.
+        """
         path = _joined(folder, relative)
         if re.match(r"/|\.\.(/|$)", path) or re.search(r"\\|^\w:", relative):
             remedy = "run `go mod vendor`"
@@ -66,6 +73,7 @@ class Project:
         return path
 
     def _replacing_folders(self) -> Iterator[str]:
+        """Yields the local folders that `replace` lines name. A vendored module needs none."""
         texts = {(member, "go.mod"): text for member, text in self._go_mods().items()}
         if self.workspace:
             texts[self.workspace, "go.work"] = self._go_work
@@ -75,7 +83,7 @@ class Project:
                     yield self._inside(folder, name, stand_in[0])
 
     def _sources(self) -> list[str]:
-        """The files and folders that a build reads, without those that lie in another one."""
+        """Returns the files and folders that a build reads, except those inside another of them."""
         wanted = {*self.members, *self._replacing_folders()}
         if self.workspace:
             names = [name for name in ("go.work", "go.work.sum") if self.read(self.workspace, name)]
@@ -87,12 +95,15 @@ class Project:
         return posixpath.commonpath([self.folder, *self._sources()]) or "."
 
     def places(self) -> dict[str, str]:
-        """Where in the image each file or folder goes."""
+        """Maps each file or folder that the build needs to its path in the image."""
         top, root = self._top(), f"{MODULES}/{self.module.name}"
         return {source: _joined(root, _relative(source, top)) for source in self._sources()}
 
     def build(self, image_paths: Collection[str]) -> Module:
-        """The module as a lock records it: with its package, and its place among the folders."""
+        """Returns the module as a lock records it, with its package and its folder filled in.
+
+        `image_paths` are the paths of the lock's files.
+        """
         top = self._top()
         inner = _relative(self.folder, top)
         start = _joined(f"{MODULES}/{self.module.name}", inner) + "/"
@@ -105,6 +116,7 @@ class Project:
         )
 
     def _usual_package(self, *, has_source: bool) -> str:
+        """Returns the package pattern to build when the manifest names none."""
         if self.folder in self.members:
             tools = gomod.directives(self._go_mods()[self.folder], "tool")
             return tools[0][0] if tools and tools[0] and not has_source else "./..."
@@ -116,10 +128,14 @@ class Project:
             raise TwinbenchError(f"{self.module.name}: {error.message}", hint) from None
 
     def language_version(self) -> tuple[int, ...]:
+        """Returns the highest Go version that the go.work or a go.mod asks for."""
         texts = filter(None, [self._go_work, *self._go_mods().values()])
         return max(map(gomod.language_version, texts))
 
     def needed(self) -> list[gomod.Sum]:
+        """Returns the checksums of the dependencies that must be downloaded for an offline
+        build.
+        """
         if self._is_vendored:
             return []
         go_mods = self._go_mods()
@@ -132,15 +148,20 @@ class Project:
         return gomod.needed_by_workspace(self._go_work, go_mods, sums)
 
 
-def shipped(module: Module, embedded: Sequence[File]) -> Project:
+def shipped_project(module: Module, embedded: Sequence[File]) -> Project:
+    """Returns the project for a module that twinbench ships, whose files are among `embedded`."""
     texts = {file.path: file.text for file in embedded}
     return Project(
         module, module.name, lambda folder, name: texts.get(f"{MODULES}/{folder}/{name}")
     )
 
 
-def own(module: Module, root: Path) -> Project:
-    """As for Go, only the nearest go.work counts. It applies if it uses this module."""
+def users_project(module: Module, root: Path) -> Project:
+    """Returns the project for a module of the user's. `root` is the manifest's folder.
+
+    As in Go, only the nearest go.work is considered. It applies if it uses this module, or if the
+    named folder has no go.mod but holds modules that it uses.
+    """
 
     def read(folder: str, name: str) -> str | None:
         path = root / folder / name
@@ -148,7 +169,7 @@ def own(module: Module, root: Path) -> Project:
 
     for folder in (Path(module.path), *Path(module.path).parents):
         path = root.resolve() / folder / "go.work"
-        rules = down_to(path, root.resolve())
+        rules = ignore_files_above(path, root.resolve())
         if files.is_file(path) and not leaves_out(rules, str(path), is_folder=False):
             here = folder.as_posix()
             members = [_joined(here, used) for used in _uses(read(here, "go.work") or "")]
@@ -173,5 +194,5 @@ def _holds(folder: str, path: str) -> bool:
 
 
 def _relative(path: str, folder: str) -> str:
-    """`folder` holds `path`."""
+    """Returns `path` relative to `folder`, which must hold it."""
     return path if folder == "." else path[len(folder) + 1 :] or "."

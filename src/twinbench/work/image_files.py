@@ -1,4 +1,9 @@
-"""Finding what a manifest's `files` and `modules` name on this host. No content is read yet."""
+"""The user's files that go into an image: those that a manifest's `files` and `modules` name.
+
+`survey_files` lists them on this host. `pin_files` turns the list into the entries of a new lock,
+and `edited_paths` compares it with an existing lock. For a lock that an earlier release may have
+written, pass the survey through `compat.old_locks.as_when_locked` before you compare.
+"""
 
 import dataclasses
 import os
@@ -23,21 +28,22 @@ from twinbench.work.folder import (
     LeftOut,
     Reason,
     describe_left_out,
-    down_to,
+    ignore_files_above,
     listed_names,
     walk,
 )
 from twinbench.work.go_project import Project
 
-# --------------------------------------------------------------------------------------------------
-# Finding what a manifest's `files` and `modules` name on this host. No content is read yet.
+# In Python's file names, each byte that is not valid UTF-8 becomes one of these surrogates.
+_RAW_BYTE = re.compile(r"[\udc80-\udcff]")
+_CONTROL = re.compile(r"[\x00-\x1f]")
 
 
 class Item(NamedTuple):
-    """A file, link or empty folder on the host."""
+    """A file, link or empty folder on the host that goes into the image."""
 
-    place: OwnFiles  # the line of the manifest that brings it in
-    inner: str  # below the place's source
+    place: OwnFiles  # the entry of the manifest that names it, or a folder above it
+    inner: str  # its path below `place.source`; empty if the manifest names the file itself
     kind: Kind
     path: Path
     content: Content
@@ -50,6 +56,7 @@ class Item(NamedTuple):
 
     @property
     def target(self) -> str:
+        """Its absolute path in the image."""
         return posixpath.normpath(posixpath.join(self.place.target, self.inner))
 
     @property
@@ -59,14 +66,17 @@ class Item(NamedTuple):
 
 @dataclass
 class Survey:
-    folder: Path  # the manifest's
-    composer: int
+    """What a manifest's `files` and `modules` name on this host, and what was left out."""
+
+    folder: Path  # the folder that holds the manifest
+    composer: int  # the number of the composer whose rules apply
     items: dict[str, Item] = field(default_factory=dict)  # by their paths in the image
     left_out: dict[OwnFiles, list[LeftOut]] = field(default_factory=dict)
     projects: dict[str, Project] = field(default_factory=dict)  # by the module's name
     unused_workspaces: list[str] = field(default_factory=list)  # composer 1 reads no go.work
 
     def file(self, place: OwnFiles, inner: str = "") -> Item:
+        """Returns an item for the plain file at the path `inner` below the source of `place`."""
         path = self.folder / place.source / inner
         return Item(place, inner, Kind.FILE, path, Content(path))
 
@@ -75,54 +85,130 @@ class Survey:
         return files.is_file(path) and _is_below(path, self.folder)
 
 
-def survey(manifest: Manifest, folder: Path, composer: int) -> Survey:
-    found = Survey(folder, composer)
+def survey_files(manifest: Manifest, folder: Path, composer: int) -> Survey:
+    """Lists the files that a manifest in `folder` names. They are hashed later, when needed."""
+    survey = Survey(folder, composer)
     places = list(manifest.files)
     for module in (module for module in manifest.modules if module.path):
         _require_inside(folder / module.path, folder)
-        one = go_project.own(module, folder)
+        one = go_project.users_project(module, folder)
         if composer == 1 and one.workspace:
-            found.unused_workspaces.append(posixpath.join(one.workspace, "go.work"))
+            survey.unused_workspaces.append(posixpath.join(one.workspace, "go.work"))
             one = dataclasses.replace(one, workspace=None)
-        found.projects[module.name] = one
+        survey.projects[module.name] = one
         places += [OwnFiles(source, target) for source, target in one.places().items()]
     for place in places:
-        _add(found, place)
-    return found
+        _add_place(survey, place)
+    return survey
 
 
-def _add(found: Survey, place: OwnFiles) -> None:
-    """A path that the manifest itself names is always taken. If it is a link, it is followed."""
-    top = found.folder / place.source
-    _require_inside(top, found.folder)
+def pin_files(survey: Survey, store: Store) -> list[File]:
+    """Returns the lock's entries for the surveyed files.
+
+    Small text files are embedded in the lock. Every other file is copied into the store, and the
+    lock holds its hash.
+    """
+    items = [survey.items[target] for target in sorted(survey.items)]
+    items = [item for item in items if fits_composer(item, survey.composer)]
+    if len(items) > limits.OWN_FILES:
+        raise _too_many_files_error()
+    pinned, room = [], limits.EMBEDDED_TOTAL_BYTES
+    for item in items:
+        file = _lock_entry(item, min(room, limits.EMBEDDED_FILE_BYTES))
+        if file.input:
+            item.content.add_to(store, file.input.sha256)
+        room -= len((file.text or "").encode())
+        pinned.append(file)
+    return pinned
+
+
+def edited_paths(survey: Survey, locked: Lock) -> list[str]:
+    """Returns the image paths of the files that were changed, added or removed since the lock."""
+    held = {file.image_path for file in locked.files if file.own}
+    changed = [
+        file.image_path
+        for file in locked.files
+        if file.own and not _is_unchanged(file, survey.items.get(file.image_path))
+    ]
+    added = [item.target for target, item in survey.items.items() if target not in held]
+    return sorted(changed + added)
+
+
+def store_inputs(survey: Survey, locked: Lock, store: Store) -> None:
+    """Copies into the store each file that the lock pins by hash, if the host has it unchanged."""
+    for file in locked.files:
+        item = survey.items.get(file.image_path)
+        if file.own and file.input and item and _is_unchanged(file, item):
+            item.content.add_to(store, file.input.sha256)
+
+
+def left_out_notes(survey: Survey, kept: Lock | None) -> Iterator[str]:
+    """Yields notes on the files that were left out, and on links that lead out of the user's files.
+
+    `kept` is the existing lock, if it stays in use. The files that it holds are not reported as
+    left out.
+    """
+    held = {file.image_path for file in kept.files} if kept else set()
+    left_out = {
+        item._replace(name=posixpath.join(place.source, item.name).removeprefix("./")): None
+        for place, items in survey.left_out.items()
+        for item in items
+        if posixpath.join(place.target, item.name) not in held
+    }
+    if left_out:
+        yield describe_left_out(left_out, "the image")
+    if survey.composer > 1 and (outward := _outward_links(survey)):
+        listed = listed_names([f"{item.name} -> {item.link}" for item in outward])
+        yield f"These links leave your files, so the image must hold their targets: {listed}"
+
+
+def fits_composer(item: Item, composer: int) -> bool:
+    """Returns whether a composer can hold the item. Composer 1 needs plain files with UTF-8
+    names.
+    """
+    return composer > 1 or (item.kind is Kind.FILE and not _RAW_BYTE.search(item.target))
+
+
+def _add_place(survey: Survey, place: OwnFiles) -> None:
+    """Adds the file, or the contents of the folder, that one entry of the manifest names.
+
+    No rule leaves out the named path itself. If that path is a link, it is followed.
+    """
+    top = survey.folder / place.source
+    _require_inside(top, survey.folder)
     if not files.is_folder(top):
         if place.target == "/":
             raise TwinbenchError(f"{top} is not a folder", "Remove the '/.' from its end.")
-        found.items[place.target] = found.file(place)
+        survey.items[place.target] = survey.file(place)
         return
-    listing = walk(top, root=found.folder, most=limits.ENTRIES)
+    listing = walk(top, root=survey.folder, most=limits.ENTRIES)
     if len(listing.entries) > limits.ENTRIES:
-        raise too_many_files()
-    found.left_out[place] = listing.left_out
+        raise _too_many_files_error()
+    survey.left_out[place] = listing.left_out
     for entry in listing.entries:
         path = Path(entry.path)
         item = Item(place, entry.name, Kind.FILE, path, Content(path))
         # Composer 1 has no links. It takes a copy of the file that one leads to.
-        if not (found.composer == 1 and entry.link and found.holds_file(item.path)):
+        if not (survey.composer == 1 and entry.link and survey.holds_file(item.path)):
             item = item._replace(kind=entry.kind, link=entry.link)
-        if item.kind is Kind.FILE and _is_unwanted_secret(item, found.folder):
+        if item.kind is Kind.FILE and _is_unwanted_secret(item, survey.folder):
             listing.left_out.append(LeftOut(entry.name, Reason.SECRET))
-        elif item.target != "/" and not (item.kind is Kind.FOLDER and item.target in found.items):
-            found.items[item.target] = item
+        elif item.target != "/" and not (item.kind is Kind.FOLDER and item.target in survey.items):
+            survey.items[item.target] = item
 
 
 def _is_unwanted_secret(item: Item, root: Path) -> bool:
-    """People commit their locks, so a secret goes in only if they named it or its login folder."""
+    """Returns whether a file is a secret that the user did not ask for by name.
+
+    People commit their locks, so a secret must not get into one by accident. It goes in only if the
+    manifest or a `!` line of an ignore file names the file, or its folder of logins (such as
+    `.ssh`).
+    """
     part = secret_files.secret_part(item.name, own_output.head(str(item.path)))
     levels_up = item.name.count("/") - part.count("/")
     if not part or levels_up > item.inner.count("/"):  # the manifest names its folder
         return False
-    rules = down_to(item.path, Path(os.path.realpath(root)))
+    rules = ignore_files_above(item.path, Path(os.path.realpath(root)))
     return not any(
         rule.asks_for(str(path), is_folder=path != item.path)
         for path in (item.path, *item.path.parents[:levels_up])
@@ -131,7 +217,7 @@ def _is_unwanted_secret(item: Item, root: Path) -> bool:
     )
 
 
-def too_many_files() -> TwinbenchError:
+def _too_many_files_error() -> TwinbenchError:
     return TwinbenchError(
         f"the manifest names more than {limits.OWN_FILES:,} files",
         f"Leave some out with {IGNORE_FILE}, or pack them into an archive and unpack it in a "
@@ -156,37 +242,8 @@ def _is_below(path: Path, folder: Path) -> bool:
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
-# --------------------------------------------------------------------------------------------------
-# The user's files as a lock holds them.
-
-
-# A byte that is not part of a UTF-8 character stands as one of these in Python's file names.
-_RAW_BYTE = re.compile(r"[\udc80-\udcff]")
-_CONTROL = re.compile(r"[\x00-\x1f]")
-
-
-def fits_composer(item: Item, composer: int) -> bool:
-    """Composer 1 holds only plain files with names in UTF-8."""
-    return composer > 1 or (item.kind is Kind.FILE and not _RAW_BYTE.search(item.target))
-
-
-def pin(found: Survey, store: Store) -> list[File]:
-    """Small text goes into the lock itself, and every other file into the store."""
-    items = [found.items[target] for target in sorted(found.items)]
-    items = [item for item in items if fits_composer(item, found.composer)]
-    if len(items) > limits.OWN_FILES:
-        raise too_many_files()
-    pinned, room = [], limits.EMBEDDED_TOTAL_BYTES
-    for item in items:
-        file = _file(item, min(room, limits.EMBEDDED_FILE_BYTES))
-        if file.input:
-            item.content.add_to(store, file.input.sha256)
-        room -= len((file.text or "").encode())
-        pinned.append(file)
-    return pinned
-
-
-def _file(item: Item, room: int) -> File:
+def _lock_entry(item: Item, room: int) -> File:
+    """Returns the lock's entry for one item. Text of at most `room` bytes is embedded in it."""
     if _CONTROL.search(item.target + item.link):
         raise TwinbenchError(
             f"{item.name!r} has a control character in its name",
@@ -209,62 +266,9 @@ def _file(item: Item, room: int) -> File:
 
 
 def _escape(name: str, *, dots: bool = False) -> str:
+    """Percent-encodes a name, so that JSON can hold it. With `dots`, dots are encoded too."""
     escaped = urllib.parse.quote(tar.encode(name))
     return escaped.replace(".", "%2E") if dots else escaped
-
-
-# --------------------------------------------------------------------------------------------------
-# Holding the user's files against a lock. A change in twinbench's rules is never an edit.
-
-
-def edited(found: Survey, locked: Lock) -> list[str]:
-    """The paths in the image of what was changed, added or removed since the lock was written."""
-    changed = [
-        file.image_path
-        for file, item in _origins(found, locked).items()
-        if not _is_unchanged(file, item)
-    ]
-    added = [item.target for item in _absent(found, locked) if not _was_skipped(item, locked)]
-    return sorted(changed + added)
-
-
-def skipped(found: Survey, locked: Lock) -> list[Item]:
-    """What a new lock would hold, and this lock of composer 1 lacks without being stale."""
-    return [item for item in _absent(found, locked) if _was_skipped(item, locked)]
-
-
-def unwanted_secrets(found: Survey, locked: Lock) -> list[Item]:
-    """What this lock holds, and a new one would leave out as a secret."""
-    held = {file.image_path for file in locked.files if file.own} - found.items.keys()
-    secrets = (
-        found.file(place, name)
-        for place, left_out in found.left_out.items()
-        for name, reason in left_out
-        if reason is Reason.SECRET
-    )
-    return [item for item in secrets if item.target in held]
-
-
-def store_inputs(found: Survey, locked: Lock, store: Store) -> None:
-    for file, item in _origins(found, locked).items():
-        if file.input and item and _is_unchanged(file, item):
-            item.content.add_to(store, file.input.sha256)
-
-
-def _origins(found: Survey, locked: Lock) -> dict[File, Item | None]:
-    own = (file for file in locked.files if file.own)
-    return {file: found.items.get(file.image_path) or _now_left_out(found, file) for file in own}
-
-
-def _now_left_out(found: Survey, file: File) -> Item | None:
-    """A file that was locked before twinbench knew it for a cache, or for one of its own."""
-    for place, left_out in reversed(found.left_out.items()):
-        inner = file.image_path.removeprefix(place.target.rstrip("/") + "/")
-        for name, reason in left_out:
-            if reason is not Reason.IGNORED and f"{inner}/".startswith(name.rstrip("/") + "/"):
-                item = found.file(place, inner)
-                return item if found.holds_file(item.path) else None
-    return None
 
 
 def _is_unchanged(file: File, item: Item | None) -> bool:
@@ -277,70 +281,12 @@ def _is_unchanged(file: File, item: Item | None) -> bool:
     )
 
 
-def _absent(found: Survey, locked: Lock) -> list[Item]:
-    held = {file.image_path for file in locked.files if file.own}
-    return [item for target, item in found.items.items() if target not in held]
-
-
-def _was_skipped(item: Item, locked: Lock) -> bool:
-    """The first release wrote composer 1, and left these names out whatever they held."""
-    if locked.composer > 1:
-        return False
-    parts = item.inner.split("/")
-    by_name = {".git", ".hg", ".venv", "__pycache__", ".DS_Store", "Thumbs.db"} & set(parts)
-    beside_manifest = item.place.source == "." and (
-        parts[0] in ("results", "envs")
-        or (len(parts) == 1 and item.inner.endswith((".yaml", ".yml", ".bundle")))
-    )
-    is_lock_name = item.inner.endswith(".lock.json")
-    return bool(by_name or beside_manifest or is_lock_name or not fits_composer(item, 1))
-
-
-# --------------------------------------------------------------------------------------------------
-# What the user is told about files that do not arrive in the image as they are on the host.
-
-
-def about_folders(found: Survey, kept: Lock | None) -> Iterator[str]:
-    """`kept` is a lock that stays as it is, with whatever it holds."""
-    held = {file.image_path for file in kept.files} if kept else set()
-    left_out = {
-        item._replace(name=posixpath.join(place.source, item.name).removeprefix("./")): None
-        for place, items in found.left_out.items()
-        for item in items
-        if posixpath.join(place.target, item.name) not in held
-    }
-    if left_out:
-        yield describe_left_out(left_out, "the image")
-    if found.composer > 1 and (outward := _outward_links(found)):
-        listed = listed_names([f"{item.name} -> {item.link}" for item in outward])
-        yield f"These links leave your files, so the image must hold their targets: {listed}"
-
-
-def about_lock(found: Survey, locked: Lock) -> Iterator[str]:
-    names = [_shown(item) for item in skipped(found, locked)]
-    names += [f"the use of {posixpath.normpath(name)}" for name in found.unused_workspaces]
-    if names:
-        yield (
-            f"This lock keeps composer 1, and its image lacks: {listed_names(names)}\n"
-            "`lock --update` takes them in. Its results will not compare with this image's."
-        )
-    if secrets := [item.name for item in unwanted_secrets(found, locked)]:
-        yield (
-            f"This lock holds secrets, so do not share it: {listed_names(secrets)}\n"
-            "`lock --update` leaves them out. Its results will not compare with this image's."
-        )
-
-
-def _shown(item: Item) -> str:
-    kinds = {Kind.SYMLINK: " (a link)", Kind.FOLDER: " (an empty folder)"}
-    return item.name + kinds.get(item.kind, "")
-
-
-def _outward_links(found: Survey) -> Sequence[Item]:
-    links = {target: item for target, item in found.items.items() if item.link}
+def _outward_links(survey: Survey) -> Sequence[Item]:
+    """Returns the links whose targets are not among the user's own files in the image."""
+    links = {target: item for target, item in survey.items.items() if item.link}
     if not links:
         return []
-    known = {*found.items, *(str(p) for path in found.items for p in PurePosixPath(path).parents)}
+    known = {*survey.items, *(str(p) for path in survey.items for p in PurePosixPath(path).parents)}
     outward = []
     for target, item in links.items():
         end = posixpath.normpath(posixpath.join(posixpath.dirname(target), item.link))

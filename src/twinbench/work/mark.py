@@ -15,16 +15,22 @@ _LAST_LINE = re.compile(r"\(twinbench report, (\d{1,9}) lines\)(?: -->)?\s*\Z")
 
 
 def signed(text: str, comment: str = "{}") -> str:
-    """`text` with the mark as its last line. `comment` is how its format hides a line."""
+    """Returns `text` with the mark as its last line.
+
+    `comment` is a format string that wraps the mark, for formats that can hide it in a comment.
+    """
     lines = text.count("\n") + 1
     return text + comment.format(f"(twinbench report, {lines} lines)") + "\n"
 
 
 def starts_json(head: str) -> bool:
+    """Returns whether `head`, the start of a file, is the start of a JSON report."""
     return bool(_JSON_START.match(head))
 
 
 def lines_signed(tail: str) -> int | None:
-    """How many lines the report has that ends in `tail`, or None if no report does."""
+    """Returns the number of lines that the mark at the end of `tail` states, or None if it has
+    none.
+    """
     found = _LAST_LINE.search(tail)
     return int(found[1]) if found else None

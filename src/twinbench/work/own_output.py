@@ -1,6 +1,8 @@
-"""Telling twinbench's own files from the user's by what they hold.
+"""Recognising the files that twinbench wrote, so that they do not count as the user's.
 
-A name only decides which files are worth opening. It never decides that a file is twinbench's.
+Otherwise each run or report would change the user's folder, and make its lock stale. A file is
+recognised by its content, since the user may have a file of any name. The name mostly decides which
+files are worth opening.
 """
 
 import contextlib
@@ -15,6 +17,8 @@ from twinbench.core import files, limits, tar
 from twinbench.core.errors import TwinbenchError
 from twinbench.work import mark
 
+# How much of a file is read to recognise it. More would slow the listing of a large folder. Chosen
+# by judgement, not measured.
 _HEAD_BYTES = 32 * limits.KIB
 _PARTIAL = re.compile(r"\.(.+\.)?[0-9a-f]{12}\.partial")
 _RUN_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
@@ -22,12 +26,15 @@ _RUN_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
 _LOCK = re.compile(r'\{\s*"format": ?\d+,\s*"composer": ?\d+,\s*"image": ?\{')
 _PLAN = re.compile(r'\{\s*"format": ?\d+,\s*"id":.*"twinbench":', re.DOTALL)
 _SBOM = re.compile(r'"documentNamespace": "\S+/twinbench-')
+# How much of a file's end is read to find the mark of a report. The mark fits even in UTF-16.
 _TAIL_BYTES = 256
-# A report is looked for under these endings, and under none.
+# A marked report is looked for in files with these suffixes, or with no suffix.
 _REPORT_SUFFIXES = {"", "txt", "md", "markdown", "html", "htm", "json", "log", "out", "bench"}
 _TOP_KEY = re.compile(r"^([A-Za-z][\w-]*)[ \t]*:", re.MULTILINE)
-# Each kind of YAML file: what it must hold, and the top-level keys that it may have.
+# Matches the text between a top-level YAML key and the first key inside it.
 _FIRST_KEY = r"[ \t]*:(?:\s|#[^\n]*\n)*+\{?\s*"
+# For a manifest, a suite and a sides file: a pattern that it must match, and the top-level keys
+# that it may have.
 _SETTINGS = (
     (
         rf"^base{_FIRST_KEY}(alpine|debian|ubuntu|rootfs|oci|sha256|repositories)\s*:",
@@ -39,14 +46,18 @@ _SETTINGS = (
 
 
 def is_run(folder: str, names: set[str]) -> bool:
-    """`names` is what the folder holds. A run that was killed as it began has no plan yet."""
+    """Returns whether a folder is a run. `names` are the entries that it holds.
+
+    A run that was killed as it began has no run.json yet, so it is known by its name and `boots`.
+    """
     if "run.json" in names and _PLAN.match(_text(head(os.path.join(folder, "run.json")))):
         return True
     return "boots" in names and bool(_RUN_NAME.fullmatch(os.path.basename(folder)))
 
 
 def is_twinbench_file(path: str, name: str, size: int) -> bool:
-    """Whether this is a lock, bundle, image or report, or else a manifest, suite or sides file.
+    """Returns whether a file is a lock, bundle, image or report, or a manifest, suite or sides
+    file.
 
     The last three say how to measure. If they counted as content, a change to `vm` or to a
     benchmark would give another image.
@@ -70,7 +81,10 @@ def is_twinbench_file(path: str, name: str, size: int) -> bool:
 
 
 def _is_signed(path: str, size: int) -> bool:
-    """Without its zero bytes, the mark reads the same in UTF-16 as in any code page."""
+    """Returns whether the file ends with a report's mark that states the right number of lines.
+
+    Zero bytes are dropped first, so that the mark is also found in UTF-16.
+    """
     with contextlib.suppress(OSError), open(files.long_path(path), "rb") as file:
         file.seek(max(0, size - _TAIL_BYTES))
         lines = mark.lines_signed(file.read(_TAIL_BYTES).replace(b"\0", b"").decode("latin-1"))
@@ -81,14 +95,20 @@ def _is_signed(path: str, size: int) -> bool:
 
 
 def head(path: str) -> bytes:
-    """A file that cannot be read is reported later, by the code that needs its content."""
+    """Returns the first bytes of a file, or none if it cannot be read.
+
+    An unreadable file is reported later, by the code that needs its content.
+    """
     with contextlib.suppress(OSError), open(files.long_path(path), "rb", buffering=0) as file:
         return file.read(_HEAD_BYTES)
     return b""
 
 
 def _text(start: bytes) -> str:
-    """PowerShell saves redirected output as UTF-16. The head may end inside a character."""
+    """Decodes the start of a file, which may end in the middle of a character.
+
+    It may be UTF-16, because PowerShell saves redirected output in that encoding.
+    """
     try:
         return files.decode_text(start, "")
     except TwinbenchError:

@@ -1,7 +1,9 @@
-"""Telling the files that hold a key or a login, which must not be published by accident."""
+"""Recognising files that hold a key or a login, so that they are not published by accident."""
 
 import re
 
+# How much of a file callers should read for `secret_part`. More would find a key deeper in a file,
+# but would slow every listing. Chosen by judgement, not measured.
 HEAD_BYTES = 32 * 1024
 
 _FOLDER = re.compile(r"(^|/)\.(ssh|gnupg|aws|azure|kube|config/(gcloud|gh))(?=/)", re.IGNORECASE)
@@ -15,7 +17,8 @@ _FILE = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _BEGIN = rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY"
-# From the start of the file, since source code that only holds a key for its tests must build.
+# This must match at the start of the file. A key further in may be test data in source code, which
+# the build needs.
 _KEY = re.compile(rb"(\xef\xbb\xbf)?\s*(%s|PuTTY-User-Key-File-)" % _BEGIN)
 _KEY_BY_SUFFIX = {
     **dict.fromkeys(("pem", "key", "crt", "asc"), re.compile(_BEGIN)),
@@ -24,9 +27,11 @@ _KEY_BY_SUFFIX = {
 
 
 def secret_part(name: str, head: bytes) -> str:
-    """`name` up to the folder of logins that holds it; all of it for a secret file; or else "".
+    """Returns the part of a path that is secret, or an empty string if none is.
 
-    `name` has `/` between its parts, and `head` is the start of the file.
+    For a file in a folder of logins, such as `.ssh`, that is the path of the folder. For any other
+    secret it is the whole path. `name` has `/` between its parts, and `head` is the start of the
+    file.
     """
     if folder := _FOLDER.search(name):
         return name[: folder.end()]

@@ -102,7 +102,7 @@ def resolve(
     is_kept = bool(old and before and not origins.has_changed(typed, old))
     if old and is_kept and _has_the_same_on_top(old.manifest, manifest):
         refetch.store_base(old, typed, workspace)
-        return Resolution.of(old)
+        return Resolution.from_lock(old)
     origin = origins.origin_of(manifest.base, typed, workspace)
     base = before if before and is_kept else origin.pin(arch)
     config = None
