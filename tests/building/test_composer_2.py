@@ -292,7 +292,7 @@ def test_the_library_cache_lists_what_ldconfig_would(tmp_path):
         subprocess.run(["gcc", *flags, "-o", tmp_path / f"root/opt/lib/{soname}.0"], check=True)
     (tmp_path / "root/opt/lib/libx.so").symlink_to("libx.so.10.0")
     tree = as_tree(Path(shutil.make_archive("root", "tar", tmp_path / "root")).read_bytes())
-    finishing.write(tree)
+    finishing._write_library_cache(tree)
     write(tmp_path / "ours", tree.read("etc/ld.so.cache"))
     ldconfig = process.find("ldconfig")
     subprocess.run([ldconfig, "-r", tmp_path / "root"], check=True)

@@ -36,7 +36,7 @@ def test_the_version_vectors():
     assert len(vectors) > 750
     for words in vectors:
         if len(words) == 1:
-            well_formed = index._GRAMMAR.fullmatch(words[0].lstrip("!"))
+            well_formed = index._VERSION.fullmatch(words[0].lstrip("!"))
             assert bool(well_formed) != words[0].startswith("!"), words
         else:
             one, operator, other = words

@@ -98,7 +98,7 @@ def test_the_real_go(case, server, tmp_path):
 
 
 def test_a_bare_host_gets_https_and_nothing_after_direct_counts():
-    assert modules.proxies("office.test|127.0.0.1:8080/go/, direct,x.test") == [
+    assert modules.parse_goproxy("office.test|127.0.0.1:8080/go/, direct,x.test") == [
         ("https://office.test", True),
         ("https://127.0.0.1:8080/go", False),
         ("direct", False),
@@ -107,4 +107,4 @@ def test_a_bare_host_gets_https_and_nothing_after_direct_counts():
 
 def test_gos_own_file_may_have_been_saved_by_notepad(tmp_path, monkeypatch):
     monkeypatch.setenv("GOENV", str(write(tmp_path / "env", b"\xef\xbb\xbfGOPRIVATE=a.test\r\n")))
-    assert modules.chosen(None)["GOPRIVATE"] == "a.test"
+    assert modules.user_settings(None)["GOPRIVATE"] == "a.test"

@@ -94,7 +94,7 @@ def test_a_mislabelled_lock_from_before_this_check_keeps_building(cli, hashes, m
     cli("lock", *ENV)
     manifest(mislabelled, {"base": hashes[OLD["base"]]})
     with monkeypatch.context() as unchecked:
-        unchecked.setattr(release, "read", lambda *_: {})
+        unchecked.setattr(release, "read_small_files", lambda *_: {})
         built = cli("lock", *ENV, "--update") and cli("build-env", *ENV).last
     cli("clean")
     assert cli("build-env", *ENV).last == built

@@ -148,7 +148,7 @@ def _shipped_files(env: Environment, old: Lock | None) -> list[File]:
 def _needed_checksums(one: Project, env: Environment) -> list[gomod.Sum]:
     """Returns the go.sum entries that a project needs. Refuses one that needs a newer Go."""
     wanted = one.language_version()
-    if (go := env.manifest.go) and gomod.numbers(go.version) < wanted:
+    if (go := env.manifest.go) and gomod.version_numbers(go.version) < wanted:
         raise TwinbenchError(
             f"{one.module.name} needs Go {'.'.join(map(str, wanted))}, not {go.version}",
             "Raise `go.version`: twinbench never lets Go switch toolchains.",

@@ -1,4 +1,9 @@
-"""The image's file tree, merged in memory. Its rules are part of every composer."""
+"""The image's file tree, and the entries that are merged into it.
+
+Every source turns an archive into `Entries`: a `Node` for each path. The nodes are in memory, and
+their content stays in the temporary files of a `Spool`. `Tree` merges the entries of all sources.
+Its rules decide an image's bytes, so they must never change.
+"""
 
 import hashlib
 import io
@@ -14,16 +19,21 @@ from twinbench.core import compression, limits, tar
 from twinbench.core.errors import ArchiveError, TwinbenchError
 from twinbench.core.tar import Kind
 
-# --------------------------------------------------------------------------------------------------
-# What every source hands the composer: entries, with their content in a temporary file.
-
-
 _UNSAFE = re.compile(r"[\x00-\x1f]|^/|(?:^|/)\.\.(?:/|$)")
+
+# Given a path and the two packages that both have it, returns the one that keeps it, or None.
+_ConflictResolver = Callable[[str, str, str], str | None]
+
+# Linux also gives up on a path after this many symlinks.
+_MAX_SYMLINKS = 40
 
 
 @dataclass(slots=True, eq=False)
 class Node:
-    """A file, folder or symlink. Hard links are two paths with one node."""
+    """A file, folder or symlink. Hard links are several paths with the same node.
+
+    A file's content is the `size` bytes at `offset` in `file`.
+    """
 
     kind: Kind
     mode: int
@@ -35,12 +45,13 @@ class Node:
     offset: int = 0
 
     def read(self, limit: int = limits.CONTROL_BYTES) -> bytes:
+        """Returns the whole content. Raises an error if it is larger than `limit`."""
         if self.size > limit:
             raise ArchiveError(f"a control file is larger than the limit of {limits.show(limit)}")
         return b"".join(self.chunks())
 
     def part(self, start: int, size: int) -> bytes:
-        """Fewer bytes come back where the content ends sooner."""
+        """Returns `size` bytes of the content from `start`, or fewer if it ends sooner."""
         if self.file is None or start >= self.size:
             return b""
         self.file.seek(self.offset + start)
@@ -66,7 +77,10 @@ def from_bytes(content: bytes, mode: int = 0o644) -> Node:
 
 
 def clean_path(name: str) -> str:
-    """A path inside the image, without `./` or a last `/`. The root is the empty string."""
+    """Returns an archive's name as a path in the tree, with no `./` and no last `/`.
+
+    The root is the empty string. A name that could leave the root is refused.
+    """
     if _UNSAFE.search(name):
         raise ArchiveError(f"the entry {name!r} leaves the image's root or has a control character")
     if len(name) > limits.PATH_BYTES:
@@ -78,7 +92,10 @@ def clean_path(name: str) -> str:
 
 
 def members(file: IO[bytes], start: int, end: int) -> Iterator[tuple[str, Node, tar.Member]]:
-    """An archive's entries. Device nodes are left out: every backend mounts its own /dev."""
+    """Yields the path, the node and the header of each entry of the tar in a part of `file`.
+
+    Device nodes are left out, because every backend mounts its own /dev.
+    """
     files: Entries = {}
     for member in tar.scan(file, start, end):
         path = clean_path(member.name)
@@ -101,7 +118,11 @@ def members(file: IO[bytes], start: int, end: int) -> Iterator[tuple[str, Node, 
 
 
 class Spool:
-    """Decompressed archives, in one temporary file for each thread. A kill leaves none behind."""
+    """Temporary storage for decompressed archives, so that their content need not stay in memory.
+
+    Each thread appends to its own file. The system deletes the files even if the process is killed.
+    Nodes can be read only inside the `with` block.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -129,7 +150,9 @@ class Spool:
         return file, start, file.tell()
 
     def members(self, chunks: Iterable[bytes], size: int) -> Iterator[tuple[str, Node, tar.Member]]:
-        """Saves a tar that was `size` bytes when compressed, and lists its entries."""
+        """Saves a tar, and yields its entries. `size` is its compressed size, which limits
+        expansion.
+        """
         limited = compression.capped(chunks, compression.expansion_limit(size))
         for member in members(*self.append(limited)):
             self._count += 1
@@ -147,30 +170,24 @@ class Spool:
             return self.entries(compression.gzip_members(file, size), size)
 
     def file(self, chunks: Iterable[bytes], mode: int = 0o644) -> Node:
+        """Saves the content of one file, and returns its node."""
         file, start, end = self.append(chunks)
         return Node(Kind.FILE, mode, size=end - start, file=file, offset=start)
 
 
-# --------------------------------------------------------------------------------------------------
-# The image's file tree, merged in memory. Its rules are part of every composer.
-
-
-# Given a path and the two packages that both have it, names the one that keeps it, or neither.
-Referee = Callable[[str, str, str], str | None]
-
-_MAX_SYMLINKS = 40
-
-
 class Tree:
-    """No entry lies below a symlink: parents are resolved inside the image, as a chroot would."""
+    """The entries of an image by their paths, which have no leading `/`.
+
+    No entry lies below a symlink: parent folders are resolved inside the image, as in a chroot.
+    """
 
     def __init__(self) -> None:
         self.nodes: Entries = {"": Node(Kind.FOLDER, 0o755)}
-        self.owners: dict[str, str] = {}
-        self._implied: set[str] = set()
+        self.owners: dict[str, str] = {}  # the package that each file belongs to
+        self._implied: set[str] = set()  # folders that exist only as some entry's parent
 
     def resolve(self, path: str) -> str:
-        """`path` with every symlink followed, its last part's too. It need not exist."""
+        """Returns `path` with every symlink followed, even in its last part. It need not exist."""
         node = self.nodes.get(path)
         if node and node.kind is not Kind.SYMLINK:
             return path
@@ -195,15 +212,17 @@ class Tree:
         return "/".join(done)
 
     def locate(self, path: str) -> str:
-        """Where an entry named `path` goes: like `resolve`, but its last part is not followed."""
+        """Returns where an entry named `path` goes. Unlike `resolve`, this keeps the last part."""
         parent, _, name = path.rpartition("/")
         real = self.resolve(parent)
         return path if real == parent else f"{real}/{name}".lstrip("/")
 
     def get(self, path: str) -> Node | None:
+        """Returns the node that a path leads to through any symlinks, or None."""
         return self.nodes.get(self.resolve(path))
 
     def read(self, path: str) -> bytes:
+        """Returns the content of a small file, or no bytes if it is absent."""
         node = self.get(path)
         return node.read() if node else b""
 
@@ -222,8 +241,13 @@ class Tree:
         """Adds entries that no package owns, in place of whatever is there."""
         self.install({"": entries}, lambda path, first, second: second)
 
-    def install(self, packages: Mapping[str, Entries], referee: Referee) -> None:
-        """Adds packages. The outcome does not depend on their order or that of their entries."""
+    def install(self, packages: Mapping[str, Entries], resolve_conflict: _ConflictResolver) -> None:
+        """Adds the entries of several packages, given by the packages' names.
+
+        The result does not depend on the order of the packages or of their entries. Symlinks are
+        added first, so that a file goes to the same place whichever package brings the link above
+        it.
+        """
         ordered = [(name, packages[name]) for name in sorted(packages)]
         links = [
             (path.count("/"), path, name, node)
@@ -232,13 +256,13 @@ class Tree:
             if node.kind is Kind.SYMLINK
         ]
         for _, path, name, node in sorted(links, key=lambda link: link[:3]):
-            self._add(path, node, name, referee)
+            self._add(path, node, name, resolve_conflict)
         for name, entries in ordered:
             for path in sorted(entries):
                 if entries[path].kind is not Kind.SYMLINK:
-                    self._add(path, entries[path], name, referee)
+                    self._add(path, entries[path], name, resolve_conflict)
 
-    def _add(self, named: str, node: Node, owner: str, referee: Referee) -> None:
+    def _add(self, named: str, node: Node, owner: str, resolve_conflict: _ConflictResolver) -> None:
         path = self.resolve(named) if node.kind is Kind.FOLDER else self.locate(named)
         old = self.nodes.get(path)
         if old is None:
@@ -254,8 +278,8 @@ class Tree:
             if path in self.nodes:
                 raise _conflict(f"/{path} is a folder, but {owner or 'an input'} makes it a file")
         elif (rival := self.owners.get(path, owner)) != owner:
-            winner = referee(path, rival, owner)
-            if not winner and _same(old, node):
+            winner = resolve_conflict(path, rival, owner)
+            if not winner and _has_same_content(old, node):
                 winner = rival
             if winner is None:
                 raise _conflict(f"both {rival} and {owner} hold /{path}")
@@ -275,7 +299,7 @@ class Tree:
             raise _conflict(f"/{path} would lie below /{parent}, which is a file")
 
 
-def _same(one: Node, other: Node) -> bool:
+def _has_same_content(one: Node, other: Node) -> bool:
     if (one.kind, one.link, one.size) != (other.kind, other.link, other.size):
         return False
     return one.digest() == other.digest()

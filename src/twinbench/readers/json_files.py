@@ -23,12 +23,14 @@ from twinbench.readers.samples import FileSample, failed_if_zero, label, numbere
 
 _PYPERF_UNITS = {"second": "s", "byte": "B", "integer": "count"}
 
+# What to tell a user who gave us some other output of hyperfine.
 HINT = "Run hyperfine with --export-json FILE, and compare that file."
 
 # A side and a row. An empty side means that the whole file is one side.
 _SideAndRow = tuple[str, str]
 
 _T = TypeVar("_T")
+
 _KNOWN_TOOLS_HINT = (
     "Give the JSON of hyperfine, pyperf, pytest-benchmark, Google Benchmark, JMH, BenchmarkDotNet "
     "or `go test -bench`, or put the samples in a CSV."

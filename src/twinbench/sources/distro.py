@@ -1,4 +1,4 @@
-"""What the lock and the composer need from a distro."""
+"""The interface that each distro implements, for writing a lock and for composing its image."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,20 +11,26 @@ from twinbench.store.workspace import Workspace
 
 
 class Resolution(NamedTuple):
+    """The base and the packages that were chosen for a manifest."""
+
     base: Input | None
-    versions: dict[str, str]  # of each package to add or replace
-    removed: tuple[str, ...]
-    pin: Callable[[], list[Package]]  # downloads them, if the index gives no SHA-256
+    versions: dict[str, str]  # the version of each package to add or replace
+    removed: tuple[str, ...]  # the base's packages that must go
+    # Returns the packages' pins. It downloads the packages if the index gives no SHA-256, so it is
+    # called only when a lock is written.
+    pin: Callable[[], list[Package]]
     imported: ImportedBase | None = None
 
     @classmethod
     def from_lock(cls, lock: Lock) -> "Resolution":
-        """The choices that a lock has made."""
+        """Returns the choices that an existing lock has made."""
         versions = {package.name: package.version for package in lock.packages}
         return cls(lock.base, versions, lock.removed, lambda: list(lock.packages), lock.imported)
 
 
 class Unpacked(NamedTuple):
+    """One package after it is read: its files, and its metadata and scripts in `control`."""
+
     entries: Entries
     control: dict[str, bytes]
     skipped_scripts: tuple[str, ...]

@@ -1,4 +1,6 @@
-"""Getting a lock's inputs into the store, while the composer works on those that are there."""
+"""Downloading a lock's inputs in the background, while the composer unpacks those that are
+there.
+"""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -19,7 +21,7 @@ from twinbench.store.workspace import DOWNLOADS, Workspace
 
 
 class InputFetcher:
-    """Starts downloading at once, largest first."""
+    """Starts at once to download the inputs that the store lacks, the largest first."""
 
     def __init__(self, lock: Lock, workspace: Workspace) -> None:
         self._lock = lock
@@ -42,6 +44,9 @@ class InputFetcher:
         self._downloads = Background(lambda: self._download(missing))
 
     def wait(self, item: Input) -> Path:
+        """Waits until one input is in the store, and returns its path. Raises any download's
+        error.
+        """
         arrived = self._arrived.get(item.sha256)
         while arrived and not arrived.wait(0.05):
             if self._downloads.finished_within(0):
@@ -49,6 +54,7 @@ class InputFetcher:
         return self._workspace.store.path(item.sha256)
 
     def finish(self) -> None:
+        """Waits until every input is in the store."""
         self._downloads.result()
 
     def _download(self, missing: list[Input]) -> None:

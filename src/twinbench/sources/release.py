@@ -16,12 +16,14 @@ from twinbench.model.lock import Input
 from twinbench.store.mirrors import ways_on
 from twinbench.store.workspace import Workspace, WrongHashError
 
-_START_BYTES = 48 * limits.MIB  # official archives name their release well before this
+# How much of an archive is decompressed to find its release. Official archives name it well before
+# this point, and reading all of one would be slow.
+_START_BYTES = 48 * limits.MIB
 _KEYS = {"alpine": "`base.sha256`", "go": "`go.sha256`"}
 
 
 class Release(NamedTuple):
-    """A field is empty where an archive does not say."""
+    """The version and architecture of an archive. A field is empty if the archive does not say."""
 
     version: str
     arch: str
@@ -31,6 +33,10 @@ class Release(NamedTuple):
 
 
 class WantedRelease(NamedTuple):
+    """The archive that a manifest asks for. `archive` names its mirror, and `path` is on that
+    mirror.
+    """
+
     archive: Literal["alpine", "go"]
     path: str
     release: Release
@@ -43,7 +49,11 @@ def pin(
     identify: Callable[[Path, Workspace], Release],
     workspace: Workspace,
 ) -> Input:
-    """Goes by the manifest's hash, else by the old lock's, else by the publisher's."""
+    """Stores a release archive, checks that it is the wanted release, and returns its pin.
+
+    The expected hash is the manifest's, or else that of the old pin `locked`, or else the one that
+    the publisher states. `identify` reads the release from the archive.
+    """
     archive, path, release, stated = wanted
     name = path.rpartition("/")[2]
     if stated:
@@ -77,8 +87,8 @@ def pin(
     return Input(archive, path, sha256, stored.stat().st_size)
 
 
-def read(path: Path, names: tuple[str, ...], workspace: Workspace) -> dict[str, bytes]:
-    """The first bytes of those of the named files that lie near the start of a .tar.gz."""
+def read_small_files(path: Path, names: tuple[str, ...], workspace: Workspace) -> dict[str, bytes]:
+    """Returns the first bytes of each of the named files that lies near the start of a .tar.gz."""
 
     def start(chunks: Iterator[bytes]) -> Iterator[bytes]:
         taken = 0

@@ -11,7 +11,7 @@ from tests.kit.debian import Deb, host_config, locked_packages, manifest, publis
 from tests.kit.server import Server
 from twinbench.core.errors import TwinbenchError
 from twinbench.image.tree import Tree, from_bytes
-from twinbench.sources.debian import apt_config, distros, mirror, resolver, system
+from twinbench.sources.debian import apt_config, distros, resolver, system
 from twinbench.sources.debian.download import Downloader
 from twinbench.store import mirrors
 from twinbench.store.workspace import Workspace
@@ -107,7 +107,7 @@ def base(files):
     tree = Tree()
     files = {"usr/lib/os-release": b"ID=debian\nVERSION_CODENAME=bookworm\n", **files}
     tree.overlay({path: from_bytes(content) for path, content in files.items()})
-    return system.of_base(tree, "debian")
+    return system.system_of_base(tree, "debian")
 
 
 def test_the_user_comes_before_the_base_and_the_base_before_the_host(debian, server, workspace):
@@ -206,16 +206,21 @@ def test_no_vendors_key_signs_for_the_publishers_own_mirror(cli, publisher, monk
     assert "not signed by a trusted key" in cli("lock", *ENV, status=2).err
 
 
+def set_today(monkeypatch, time):
+    for module in ("mirror", "release"):
+        monkeypatch.setattr(f"twinbench.sources.debian.{module}.today", lambda: time)
+
+
 def test_if_the_publishers_mirror_is_blocked_the_snapshot_service_is_used(
     cli, debian, publisher, server, service, monkeypatch
 ):
-    monkeypatch.setattr(mirror, "today", lambda: "20010203T000000Z")
+    set_today(monkeypatch, "20010203T000000Z")
     take_snapshot(debian, service, "20010203T000000Z")
     server.faults = [lambda handler, _: handler.reply(403)] * 1000
     first = cli("build-env", *ENV)
     assert "set TWINBENCH_DEBIAN_MIRROR" in first.err
     assert locked_packages()["libx"]["version"] == "1.1"
-    monkeypatch.setattr(mirror, "today", lambda: "20020101T000000Z")
+    set_today(monkeypatch, "20020101T000000Z")
     cli("clean", "--all", "--yes")
     assert cli("build-env", *ENV).last == first.last
     cli("clean", "--all", "--yes")

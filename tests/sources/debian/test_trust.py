@@ -110,7 +110,7 @@ def test_a_signatures_own_conditions_count():
 def test_a_subkey_needs_a_binding_that_both_keys_signed():
     key = with_a_subkey()
     signed, whole = key.clearsign(TEXT), key.public_key
-    *_, (_, binding) = openpgp.split(whole)
+    *_, (_, binding) = openpgp.split_packets(whole)
     at = whole.index(back := openpgp.parse_signature(binding).embedded) + len(back) - 1
     for keyring in (
         whole[: -len(binding) - 2 - (len(binding) > 255)],

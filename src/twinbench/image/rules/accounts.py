@@ -9,7 +9,7 @@ from twinbench.image.rules.options import first
 from twinbench.image.scripts.parser import UNKNOWN
 from twinbench.image.tree import Node, Tree
 
-SYSTEM_UPWARDS = range(100, 1000)  # as adduser chooses
+_SYSTEM_UPWARDS = range(100, 1000)  # as adduser chooses
 SYSTEM_DOWNWARDS = range(999, 99, -1)  # as useradd and systemd choose
 _PEOPLE = range(1000, 60000)
 _NOBODY = 65534
@@ -20,7 +20,7 @@ _FILES = ("passwd", "group", "shadow", "gshadow")
 
 
 class Accounts:
-    """Accounts that exist are left as they are. No new one has a password."""
+    """The image's users and groups. Existing accounts are kept, and no new one has a password."""
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
@@ -121,7 +121,7 @@ class Accounts:
             is_new = self.add_user(
                 name,
                 first(given, "uid", "u"),
-                SYSTEM_UPWARDS if is_system else _PEOPLE,
+                _SYSTEM_UPWARDS if is_system else _PEOPLE,
                 group=first(given, "ingroup", "G", "gid") or usual_group,
                 comment=first(given, "gecos", "comment", "g"),
                 home=home,
@@ -130,7 +130,7 @@ class Accounts:
             if is_new and not given.keys() & {"no-create-home", "H"}:
                 self._make_home(name, home)
 
-    def addgroup(self, words: list[str], system_ids: range = SYSTEM_UPWARDS) -> None:
+    def addgroup(self, words: list[str], system_ids: range = _SYSTEM_UPWARDS) -> None:
         given, names = options.split(words, "gid g conf K key root R prefix P")
         is_system = bool(given.keys() & {"system", "S", "r"})
         if is_system:
@@ -176,7 +176,7 @@ class Accounts:
 
 
 def shadow_line(user: str) -> str:
-    """No password, and no date on which the account expires."""
+    """Returns a user's line for /etc/shadow, with no password and no expiry date."""
     return f"{user}:*:::::::"
 
 

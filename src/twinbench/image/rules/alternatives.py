@@ -21,7 +21,7 @@ class _Alternative(NamedTuple):
 
 
 @dataclass
-class _Group:
+class _LinkGroup:
     """A main link, and the links that follow its choice."""
 
     name: str
@@ -69,9 +69,9 @@ def _is_usable(tree: Tree, item: list[str]) -> bool:
     return bool(edits.place(tree, link) and _NAME.fullmatch(name) and edits.place(tree, target))
 
 
-def _read(tree: Tree, name: str) -> _Group:
+def _read(tree: Tree, name: str) -> _LinkGroup:
     lines = iter(edits.lines_of(tree, f"{_RECORDS}/{name}"))
-    group = _Group(name, next(lines, "auto"), {name: next(lines, "")})
+    group = _LinkGroup(name, next(lines, "auto"), {name: next(lines, "")})
     group.links |= {other: next(lines, "") for other in takewhile(bool, lines)}
     for target in takewhile(bool, lines):
         priority = next(lines, "")
@@ -81,7 +81,7 @@ def _read(tree: Tree, name: str) -> _Group:
     return group
 
 
-def _write(tree: Tree, group: _Group, chosen: str = "") -> None:
+def _write(tree: Tree, group: _LinkGroup, chosen: str = "") -> None:
     choices = {to: group.choices[to] for to in sorted(group.choices) if edits.find(tree, to)}
     current = tree.nodes.get(tree.locate(f"{_LINKS}/{group.name}"))
     chosen = chosen or (current.link if current else "")

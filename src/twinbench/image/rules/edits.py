@@ -9,7 +9,9 @@ from twinbench.core.errors import TwinbenchError
 from twinbench.core.tar import Kind
 from twinbench.image.tree import Node, Tree, from_bytes
 
-_LARGEST_TEXT = 32 * limits.MIB  # dpkg's list of a package's files can be long
+# The largest file that is read as text. It bounds memory, yet must fit dpkg's list of the files of
+# a large package. Chosen by judgement, not measured.
+_LARGEST_TEXT = 32 * limits.MIB
 # A path that is relative, partly unknown, or in a folder that a guest's kernel fills.
 _UNUSABLE = re.compile(r"^(?!/)|[\x00-\x1f]|^/+(dev|proc|sys)(/|$)")
 
@@ -25,7 +27,7 @@ def lines_of(tree: Tree, path: str) -> list[str]:
 
 
 def write(tree: Tree, path: str, text: str) -> None:
-    """A file that was there keeps its owner and mode."""
+    """Writes a text file. If the file was there already, it keeps its owner and mode."""
     node = from_bytes(tar.encode(text))
     if old := tree.get(path):
         node.mode, node.uid, node.gid = old.mode, old.uid, old.gid
@@ -37,13 +39,13 @@ def symlink(target: str) -> Node:
 
 
 def below(tree: Tree, folder: str) -> list[str]:
-    """Every path below a folder, at any depth, in order."""
+    """Returns every path below a folder, at any depth, in sorted order."""
     prefix = f"{tree.resolve(folder)}/"
     return sorted(path for path in tree.nodes if path.startswith(prefix))
 
 
 def place(tree: Tree, path: str) -> str | None:
-    """Where an absolute path from a script lies in the tree, if that can be told."""
+    """Returns the tree's path for an absolute path from a script, or None if that is not usable."""
     if _UNUSABLE.search(path) or len(path) > limits.PATH_BYTES // 2:
         return None
     try:
@@ -55,7 +57,7 @@ def place(tree: Tree, path: str) -> str | None:
 
 
 def find(tree: Tree, path: str) -> Node | None:
-    """What an absolute path leads to."""
+    """Returns the node that an absolute path leads to, or None."""
     found = place(tree, path)
     return None if found is None else tree.get(found)
 

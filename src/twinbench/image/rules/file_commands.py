@@ -34,7 +34,10 @@ class FileCommands:
             self._made.add(node)
 
     def _nodes(self, paths: list[str], given: dict[str, str]) -> list[Node]:
-        """The root is never among them: a path that comes out as `/` has lost a variable."""
+        """Returns the nodes that a command's paths name.
+
+        The root is never among them: a path that expands to `/` most likely held an unset variable.
+        """
         found = []
         for path in filter(None, (edits.place(self._tree, path) for path in paths)):
             follows_link = not given.keys() & {"h", "no-dereference"}
@@ -44,7 +47,7 @@ class FileCommands:
         return [node for node in found if node]
 
     def set_access(self, paths: list[str], user: str, group: str, mode: str) -> None:
-        """What is empty or not known stays as it is."""
+        """Sets the owner, group and mode. A value that is empty or unknown changes nothing."""
         for node in self._nodes(paths, {}):
             self._set_owner(node, user, group)
             _set_mode(node, mode)
@@ -131,7 +134,9 @@ class FileCommands:
             self._add(paths[1] if names_the_link else self._inside(*paths), edits.symlink(paths[0]))
 
     def touch(self, words: list[str]) -> None:
-        """Only logs: any other file may be filled later, in a way that is not followed."""
+        """Creates only log files. Any other file may be filled later, in a way that we cannot
+        follow.
+        """
         for path in options.split(words, "r reference d date t")[1]:
             if path.startswith("/var/log/"):
                 self._add(path, from_bytes(b""))
@@ -141,7 +146,9 @@ class FileCommands:
         return self._tree.nodes.pop(found) if self._tree.nodes.get(found) in self._made else None
 
     def write(self, path: str, text: str, *, appends: bool) -> None:
-        """A file is left out whole if any part of it is unknown, or if it grows too large."""
+        """Handles `>` and `>>`. The file is left out if any part is unknown, or if it grows too
+        large.
+        """
         old = self._take(path) or from_bytes(b"")
         if UNKNOWN in text or old.kind is not Kind.FILE or old.size > limits.EMBEDDED_FILE_BYTES:
             self._unknowable.add(path)

@@ -29,5 +29,5 @@ def split(words: Iterable[str], with_value: str = "") -> tuple[dict[str, str], l
 
 
 def first(options: dict[str, str], *names: str) -> str:
-    """The value of an option that has several names, or nothing."""
+    """Returns the value of an option that has several names, or an empty string."""
     return next((options[name] for name in names if name in options), "")

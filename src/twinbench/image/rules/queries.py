@@ -9,18 +9,18 @@ from twinbench.image.scripts.parser import UNKNOWN
 from twinbench.image.scripts.reader import Call
 from twinbench.image.tree import Tree
 
-PROGRAM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+_PROGRAM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 # Of dpkg's comparisons, these hold between no version at all and any version.
 _HOLD_FOR_NONE = ("lt", "le", "ne", "gt-nl", "ge-nl", "<<", "<=")
 
 
 def find_program(tree: Tree, name: str) -> str:
-    paths = [name] if "/" in name else [f"{folder}/{name}" for folder in PROGRAM_FOLDERS]
+    paths = [name] if "/" in name else [f"{folder}/{name}" for folder in _PROGRAM_FOLDERS]
     return next((path for path in paths if edits.find(tree, path)), "")
 
 
 class Queries:
-    """A listener that changes nothing."""
+    """A listener for install scripts that answers their questions, and changes nothing."""
 
     def __init__(self, tree: Tree, dpkg_arch: str) -> None:
         self._tree = tree
@@ -71,6 +71,10 @@ class Queries:
         return True if option in ("-e", "-r", "-w") else answers.get(option)
 
     def sourced(self, path: str) -> str:
-        """Debconf's file is left out, because it starts the script again under its own control."""
+        """Returns the text of an included file.
+
+        Debconf's file counts as empty, because it would start the script again under its own
+        control.
+        """
         node = None if path.endswith("/debconf/confmodule") else edits.find(self._tree, path)
         return node.read().decode("utf-8", "surrogateescape") if node else ""

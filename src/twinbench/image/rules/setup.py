@@ -1,4 +1,8 @@
-"""Setting packages up: the accounts, alternatives, folders and links that they ask for."""
+"""Setting up newly installed packages: the accounts, alternatives, folders and links they need.
+
+`set_up` learns these from each package's install scripts, which are followed but never run, and
+from its files in sysusers.d and tmpfiles.d.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -14,60 +18,34 @@ from twinbench.image.scripts.parser import UNKNOWN
 from twinbench.image.scripts.reader import Call
 from twinbench.image.tree import Tree
 
-# --------------------------------------------------------------------------------------------------
-# The links that turn on Apache's and PHP's modules in Debian. Neither works without them.
-
-
-_PHP_FOLDER = re.compile(r"(etc/php/[^/]+)/[^/]+/conf\.d")
-
-
-def enable_in_apache(tree: Tree, kind: str, words: list[str]) -> None:
-    """As a2enmod, a2enconf or a2ensite would, for the `kind` mods, conf or sites."""
-    pending = options.split(words)[1]
-    while pending:
-        name = pending.pop().removesuffix(".conf")
-        for file in (f"{name}.load", f"{name}.conf"):
-            available = f"/etc/apache2/{kind}-available/{file}"
-            link = edits.symlink(f"../{kind}-available/{file}")
-            exists = edits.find(tree, available)
-            if exists and edits.add(tree, f"/etc/apache2/{kind}-enabled/{file}", link):
-                needs = re.findall(r"(?m)^# Depends: (.*)", edits.text_of(tree, available[1:]))
-                pending += " ".join(needs).split(" ") if kind == "mods" else []
-
-
-def enable_in_php(tree: Tree) -> None:
-    """Each module is turned on for each way to run PHP, as Debian's packages leave them."""
-    for folder in filter(None, map(_PHP_FOLDER.fullmatch, edits.below(tree, "etc/php"))):
-        for path in edits.below(tree, f"{folder[1]}/mods-available"):
-            stated = re.search(r"(?m)^; *priority *= *([0-9]+)", edits.text_of(tree, path))
-            name = f"{stated[1] if stated else 20}-{path.rpartition('/')[2]}"
-            if name.endswith(".ini"):
-                edits.add(tree, f"/{folder[0]}/{name}", edits.symlink(f"/{path}"))
-
-
-# --------------------------------------------------------------------------------------------------
-# Setting packages up: the accounts, alternatives, folders and links that they ask for.
-
-
 _SHELL = re.compile(rb"#! ?\S*(/| )(ba|da|a)?sh\b|(?!#!|\x7fELF)")
 _DECLARATIONS = re.compile(r"(?:usr/lib|lib|etc)/(sysusers|tmpfiles)\.d/[^/]+\.conf")
 _FIELD = re.compile(r""""([^"]*)"|'([^']*)'|([^ \t]+)""")
 
 _Command = Callable[[list[str]], None]
 
+_PHP_FOLDER = re.compile(r"(etc/php/[^/]+)/[^/]+/conf\.d")
+
 
 class Script(NamedTuple):
+    """An install script, with the arguments and variables that the package manager would give
+    it.
+    """
+
     content: bytes
     arguments: list[str]
     variables: dict[str, str]
 
     def follow(self, listener: reader.Listener) -> None:
+        """Reports the script's calls to `listener`, unless it is not a shell script."""
         if _SHELL.match(self.content):
             text = self.content.decode("utf-8", "surrogateescape")
             reader.follow(text, self.arguments, self.variables, listener)
 
 
 class NewPackage(NamedTuple):
+    """What `set_up` needs to know about a package, in the same form for every distro."""
+
     paths: list[str]
     scripts: list[Script]
     needs: list[str]
@@ -75,9 +53,11 @@ class NewPackage(NamedTuple):
 
 
 def set_up(tree: Tree, packages: Mapping[str, NewPackage], dpkg_arch: str = "") -> None:
-    """The packages' files are in the tree already."""
-    system = _System(tree, dpkg_arch)
-    ordered = [packages[name] for name in _needed_first(packages)]
+    """Sets up the packages, each after its dependencies. Their files must be in the tree
+    already.
+    """
+    system = _SetupListener(tree, dpkg_arch)
+    ordered = [packages[name] for name in _dependency_order(packages)]
     for package in ordered:
         for fields in _declared(tree, package, "sysusers"):
             system.declare_account(*fields[:6])
@@ -88,11 +68,11 @@ def set_up(tree: Tree, packages: Mapping[str, NewPackage], dpkg_arch: str = "") 
         for fields in _declared(tree, package, "tmpfiles"):
             system.declare_folder(*fields[:5])
     if any("php" in name for name in packages):
-        enable_in_php(tree)
+        _enable_in_php(tree)
     system.save()
 
 
-def _needed_first(packages: Mapping[str, NewPackage]) -> list[str]:
+def _dependency_order(packages: Mapping[str, NewPackage]) -> list[str]:
     providers = {given: name for name in sorted(packages) for given in packages[name].provides}
     providers |= {name: name for name in packages}
     order: list[str] = []
@@ -110,19 +90,25 @@ def _needed_first(packages: Mapping[str, NewPackage]) -> list[str]:
 
 
 def _declared(tree: Tree, package: NewPackage, kind: str) -> Iterator[list[str]]:
-    """The lines of a package's files in sysusers.d or tmpfiles.d. A field left out is empty."""
+    """Yields the fields of each line of a package's files in sysusers.d or tmpfiles.d.
+
+    A field that is missing, or is `-`, becomes empty.
+    """
     for path in sorted(path for path in package.paths if f"/{kind}.d/" in path):
         for line in edits.lines_of(tree, path) if _DECLARATIONS.fullmatch(path) else []:
             fields = ["".join(forms) for forms in _FIELD.findall(line)]
             yield ["" if field == "-" else field for field in fields] + [""] * 6
 
 
-class _System(Queries):
+class _SetupListener(Queries):
+    """The listener for install scripts. It applies the commands that it knows to the tree."""
+
     def __init__(self, tree: Tree, dpkg_arch: str) -> None:
         super().__init__(tree, dpkg_arch)
         accounts = self._accounts
         self._files = files = FileCommands(tree, accounts)
-        # These do no harm in a branch that a real installation would not take.
+        # These are applied even in an uncertain branch, because they do no harm if a real
+        # installation would have skipped them.
         self._harmless: dict[str, _Command] = {
             "adduser": accounts.adduser,
             "addgroup": accounts.addgroup,
@@ -144,9 +130,9 @@ class _System(Queries):
             "cp": files.cp,
             "ln": files.ln,
             "touch": files.touch,
-            "a2enmod": partial(enable_in_apache, tree, "mods"),
-            "a2enconf": partial(enable_in_apache, tree, "conf"),
-            "a2ensite": partial(enable_in_apache, tree, "sites"),
+            "a2enmod": partial(_enable_in_apache, tree, "mods"),
+            "a2enconf": partial(_enable_in_apache, tree, "conf"),
+            "a2ensite": partial(_enable_in_apache, tree, "sites"),
         }
         names = "|".join(sorted(self._commands.keys() - {"install"}))
         pattern = rf"\b({names}|install +-|source)\b|\s\. +(?!/usr/share/debconf/)[/$\"]"
@@ -154,6 +140,7 @@ class _System(Queries):
         self._commands |= {"rm": files.rm, "mv": files.mv}
 
     def may_be_changed_by(self, script: Script) -> bool:
+        """Returns whether a script names a command that we apply. Other scripts are not parsed."""
         return bool(self._worth_reading.search(script.content))
 
     def answer(self, call: Call) -> bool | str | None:
@@ -192,3 +179,30 @@ class _System(Queries):
     def save(self) -> None:
         self._files.remove_temporaries()
         self._accounts.save()
+
+
+def _enable_in_apache(tree: Tree, kind: str, words: list[str]) -> None:
+    """Makes the links that a2enmod, a2enconf or a2ensite would. Apache cannot work without them.
+
+    `kind` is `mods`, `conf` or `sites`, and `words` are the command's arguments.
+    """
+    pending = options.split(words)[1]
+    while pending:
+        name = pending.pop().removesuffix(".conf")
+        for file in (f"{name}.load", f"{name}.conf"):
+            available = f"/etc/apache2/{kind}-available/{file}"
+            link = edits.symlink(f"../{kind}-available/{file}")
+            exists = edits.find(tree, available)
+            if exists and edits.add(tree, f"/etc/apache2/{kind}-enabled/{file}", link):
+                needs = re.findall(r"(?m)^# Depends: (.*)", edits.text_of(tree, available[1:]))
+                pending += " ".join(needs).split(" ") if kind == "mods" else []
+
+
+def _enable_in_php(tree: Tree) -> None:
+    """Turns on each PHP module for each server API, such as cli, as Debian's packages do."""
+    for folder in filter(None, map(_PHP_FOLDER.fullmatch, edits.below(tree, "etc/php"))):
+        for path in edits.below(tree, f"{folder[1]}/mods-available"):
+            stated = re.search(r"(?m)^; *priority *= *([0-9]+)", edits.text_of(tree, path))
+            name = f"{stated[1] if stated else 20}-{path.rpartition('/')[2]}"
+            if name.endswith(".ini"):
+                edits.add(tree, f"/{folder[0]}/{name}", edits.symlink(f"/{path}"))

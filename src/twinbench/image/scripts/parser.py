@@ -1,15 +1,45 @@
-"""From the text of a shell script to its syntax. It knows POSIX sh and a little of bash."""
+"""Parsing a shell script into a tree of commands and words.
+
+It knows POSIX sh and a little of bash. The node types come first, and then `parse`.
+"""
 
 import contextlib
 import re
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
-# --------------------------------------------------------------------------------------------------
-# A shell script as a tree of commands and words.
+# Stands for a part of a text that is known only when the script runs. No real argument can hold a
+# NUL.
+UNKNOWN = "\0"
+
+# The deepest nesting that is parsed. It keeps the recursion within Python's limit. Chosen by
+# judgement, and frozen with composer 2.
+_DEEPEST = 40
+_END = "the end"
+_CLOSERS = ("then", "elif", "else", "fi", "do", "done", "esac", "}", ")", ";;", _END)
+_BLANK = re.compile(r"(?:[ \t]|\\\n)*(?:#[^\n]*)?")
+_OPERATOR = re.compile(r"&&|\|\||;;|[;|()\n]|&(?!>)")
+_RESERVED = re.compile(
+    r"(?:if|then|elif|else|fi|for|in|while|until|do|done|case|esac|function|[{}!]|\[\[)"
+    r"(?=[ \t\n;&|()<>]|\Z)"
+)
+_REDIRECTION = re.compile(r"([0-9]*)(<<<|<<-?|&>>?|[<>]&|<>|>>|>\||[<>])")
+_FUNCTION = re.compile(r"([A-Za-z_][\w.:-]*)[ \t]*\([ \t]*\)", re.ASCII)
+_NAME = re.compile(r"[A-Za-z_]\w*|[0-9@*#?$!-]", re.ASCII)
+_BRACED = re.compile(r"\{(\w+|[@*#?$!-])(:?[-+=?]|##?|%%?|)", re.ASCII)
+_BARE = re.compile(r"""[^ \t\n;&|()<>\\'"$`]+""")
+_IN_QUOTES = re.compile(r'[^\\"$`]+')
+_IN_BRACES = re.compile(r"""[^}\\'"$`]+""")
+_SINGLE_QUOTED = re.compile(r"'([^']*)'")
+_BACKQUOTED = re.compile(r"`((?:[^\\`]|\\.)*)`", re.DOTALL)
+_ARITHMETIC = re.compile(r"\(\((?:[^()]|\([^()]*\))*\)\)")
+_BASH_TEST = re.compile(r".*?\]\]", re.DOTALL)
+_BASH_ARRAY = re.compile(r"(?<==)\([^)]*\)")
 
 
 class Text(NamedTuple):
+    """Literal text in a word."""
+
     text: str
     is_quoted: bool
 
@@ -24,7 +54,7 @@ class Variable(NamedTuple):
 
 
 class Output(NamedTuple):
-    """`$(body)`."""
+    """A command substitution: `$(body)`."""
 
     body: "Block"
     is_quoted: bool
@@ -36,8 +66,10 @@ class Redirection(NamedTuple):
 
 
 class Simple(NamedTuple):
+    """A simple command: a program and its arguments, or assignments."""
+
     words: list["Word"]
-    output: Redirection | None  # of its standard output
+    output: Redirection | None  # where its standard output is redirected
 
 
 class Pipeline(NamedTuple):
@@ -65,7 +97,7 @@ class For(NamedTuple):
 
 
 class While(NamedTuple):
-    """Also stands for `until`."""
+    """A `while` or an `until` loop."""
 
     condition: "Block"
     body: "Block"
@@ -82,6 +114,8 @@ class ShellFunction(NamedTuple):
 
 
 class Group(NamedTuple):
+    """Commands in braces, or in parentheses for a subshell."""
+
     body: "Block"
     is_subshell: bool
 
@@ -90,43 +124,16 @@ Word: TypeAlias = list[Text | Variable | Output]
 Command: TypeAlias = Simple | Pipeline | Chain | If | For | While | Case | ShellFunction | Group
 Block: TypeAlias = list[Command]
 
-# Stands in a text for a part that only running the script could tell. No real argument holds it.
-UNKNOWN = "\0"
-
-
-# --------------------------------------------------------------------------------------------------
-# From the text of a shell script to its syntax. It knows POSIX sh and a little of bash.
-
-
-_DEEPEST = 40
-_END = "the end"
-_CLOSERS = ("then", "elif", "else", "fi", "do", "done", "esac", "}", ")", ";;", _END)
-_BLANK = re.compile(r"(?:[ \t]|\\\n)*(?:#[^\n]*)?")
-_OPERATOR = re.compile(r"&&|\|\||;;|[;|()\n]|&(?!>)")
-_RESERVED = re.compile(
-    r"(?:if|then|elif|else|fi|for|in|while|until|do|done|case|esac|function|[{}!]|\[\[)"
-    r"(?=[ \t\n;&|()<>]|\Z)"
-)
-_REDIRECTION = re.compile(r"([0-9]*)(<<<|<<-?|&>>?|[<>]&|<>|>>|>\||[<>])")
-_FUNCTION = re.compile(r"([A-Za-z_][\w.:-]*)[ \t]*\([ \t]*\)", re.ASCII)
-_NAME = re.compile(r"[A-Za-z_]\w*|[0-9@*#?$!-]", re.ASCII)
-_BRACED = re.compile(r"\{(\w+|[@*#?$!-])(:?[-+=?]|##?|%%?|)", re.ASCII)
-_BARE = re.compile(r"""[^ \t\n;&|()<>\\'"$`]+""")
-_IN_QUOTES = re.compile(r'[^\\"$`]+')
-_IN_BRACES = re.compile(r"""[^}\\'"$`]+""")
-_SINGLE_QUOTED = re.compile(r"'([^']*)'")
-_BACKQUOTED = re.compile(r"`((?:[^\\`]|\\.)*)`", re.DOTALL)
-_ARITHMETIC = re.compile(r"\(\((?:[^()]|\([^()]*\))*\)\)")
-_BASH_TEST = re.compile(r".*?\]\]", re.DOTALL)
-_BASH_ARRAY = re.compile(r"(?<==)\([^)]*\)")
-
 
 class _UnreadableError(Exception):
     pass
 
 
 def parse(text: str, depth: int = 0) -> Block:
-    """Like a shell, this keeps the commands that come before a fault in the syntax."""
+    """Returns the commands of a script. `depth` is the nesting level at which the text stands.
+
+    Like a shell, this keeps the commands that come before a syntax error.
+    """
     found: Block = []
     with contextlib.suppress(_UnreadableError):
         for command in _Parser(text, depth).commands():
@@ -135,37 +142,44 @@ def parse(text: str, depth: int = 0) -> Block:
 
 
 class _Parser:
+    """A recursive-descent parser. `_at` is its position in the text."""
+
     def __init__(self, text: str, depth: int) -> None:
         self._text = text
         self._at = 0
         self._depth = depth
-        self._documents: list[str] = []  # the last line of each here-document that is to come
+        self._here_documents: list[str] = []  # the closing line of each that is still to come
 
-    def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+    def _match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         if match := pattern.match(self._text, self._at):
             self._at = match.end()
         return match
 
-    def _need(self, pattern: re.Pattern[str]) -> re.Match[str]:
-        if match := self._take(pattern):
+    def _require(self, pattern: re.Pattern[str]) -> re.Match[str]:
+        if match := self._match(pattern):
             return match
         raise _UnreadableError
 
     def _peek(self) -> str:
-        """The operator or reserved word that comes next, or nothing before any other word."""
-        self._take(_BLANK)
+        """Returns the operator or reserved word that comes next, or an empty string for other
+        words.
+        """
+        self._match(_BLANK)
         if self._at >= len(self._text):
             return _END
         match = _OPERATOR.match(self._text, self._at) or _RESERVED.match(self._text, self._at)
         return match[0] if match else ""
 
     def _accept(self, *tokens: str) -> str:
+        """Consumes and returns the next token if it is one of `tokens`, or returns an empty
+        string.
+        """
         token = self._peek()
         if token not in tokens:
             return ""
         self._at += len(token)
-        while token == "\n" and self._documents:
-            last = re.compile(rf"(?m)^\t*{re.escape(self._documents.pop(0))}$\n?")
+        while token == "\n" and self._here_documents:
+            last = re.compile(rf"(?m)^\t*{re.escape(self._here_documents.pop(0))}$\n?")
             found = last.search(self._text, self._at)
             self._at = found.end() if found else len(self._text)
         return token
@@ -180,7 +194,11 @@ class _Parser:
 
     @contextlib.contextmanager
     def _nested(self) -> Iterator[None]:
-        """A limit of our own, because Python's differs between its versions."""
+        """Counts one level of nesting.
+
+        We need a limit of our own, because Python's differs between versions and would change the
+        image.
+        """
         self._depth += 1
         if self._depth > _DEEPEST:
             raise _UnreadableError
@@ -237,14 +255,14 @@ class _Parser:
             case "(":
                 return Group(self._block(")"), is_subshell=True)
             case "[[":
-                self._need(_BASH_TEST)
+                self._require(_BASH_TEST)
                 return Simple([[Text(UNKNOWN, True)]], None)
             case "function":
                 self._peek()
-                declared = self._take(_FUNCTION)
-                name = declared[1] if declared else self._need(_BARE)[0]
+                declared = self._match(_FUNCTION)
+                name = declared[1] if declared else self._require(_BARE)[0]
             case _:
-                name = self._need(_FUNCTION)[1]
+                name = self._require(_FUNCTION)[1]
         self._skip("\n")
         return ShellFunction(name, self._command())
 
@@ -258,7 +276,7 @@ class _Parser:
 
     def _for(self) -> For:
         self._peek()
-        name = self._need(_NAME)[0]
+        name = self._require(_NAME)[0]
         self._skip("\n")
         words: list[Word] = [[Variable("@", "", [], True)]]
         if self._accept("in"):
@@ -292,13 +310,13 @@ class _Parser:
                     output = redirection
             else:
                 words.append(self._word())
-                if self._take(_BASH_ARRAY):
+                if self._match(_BASH_ARRAY):
                     words[-1].append(Text(UNKNOWN, True))
         return Simple(words, output)
 
     def _redirection(self) -> Redirection | None:
-        self._take(_BLANK)
-        if not (match := self._take(_REDIRECTION)):
+        self._match(_BLANK)
+        if not (match := self._match(_REDIRECTION)):
             return None
         target: Word = [Text(UNKNOWN, True)]
         if self._accept("("):  # bash's <(command)
@@ -307,11 +325,11 @@ class _Parser:
         elif not self._text.startswith("<(", self._at):
             target = self._word()
             if match[2] in ("<<", "<<-"):
-                self._documents.append("".join(p.text for p in target if isinstance(p, Text)))
+                self._here_documents.append("".join(p.text for p in target if isinstance(p, Text)))
         return Redirection(match[0].removeprefix("1"), target)
 
     def _word(self) -> Word:
-        self._take(_BLANK)
+        self._match(_BLANK)
         if word := self._parts(_BARE, is_quoted=False):
             return word
         raise _UnreadableError
@@ -319,13 +337,13 @@ class _Parser:
     def _parts(self, plain: re.Pattern[str], *, is_quoted: bool) -> Word:
         parts: Word = []
         while True:
-            if match := self._take(plain):
+            if match := self._match(plain):
                 parts.append(Text(match[0], is_quoted))
             first = self._text[self._at : self._at + 1]
             if first == "\\":
                 parts += self._escaped(is_quoted)
             elif first == "'":
-                parts.append(Text(self._need(_SINGLE_QUOTED)[1], True))
+                parts.append(Text(self._require(_SINGLE_QUOTED)[1], True))
             elif first == '"' and plain is not _IN_QUOTES:
                 self._at += 1
                 parts += self._parts(_IN_QUOTES, is_quoted=True) or [Text("", True)]
@@ -351,20 +369,20 @@ class _Parser:
 
     def _expansion(self, is_quoted: bool) -> Text | Variable | Output:
         if self._text[self._at] == "`":
-            inner = re.sub(r"\\([$`\\])", r"\1", self._need(_BACKQUOTED)[1])
+            inner = re.sub(r"\\([$`\\])", r"\1", self._require(_BACKQUOTED)[1])
             return Output(parse(inner, self._depth), is_quoted)
         self._at += 1
-        if self._take(_ARITHMETIC):
+        if self._match(_ARITHMETIC):
             return Text(UNKNOWN, True)
         if self._text.startswith("(", self._at):
             self._at += 1
             return Output(self._block(")"), is_quoted)
-        if braced := self._take(_BRACED):
+        if braced := self._match(_BRACED):
             is_pattern = braced[2].startswith(("#", "%"))
             operand = self._parts(_IN_BRACES, is_quoted=is_quoted and not is_pattern)
             self._close("}")
             if operand and not braced[2]:  # such as ${#name} or bash's ${name/a/b}
                 return Text(UNKNOWN, True)
             return Variable(braced[1], braced[2], operand, is_quoted)
-        name = self._take(_NAME)
+        name = self._match(_NAME)
         return Variable(name[0], "", [], is_quoted) if name else Text("$", True)

@@ -1,4 +1,11 @@
-"""Alpine's packages, without apk."""
+"""Choosing and installing Alpine's packages, without running apk.
+
+A manifest's package names go in, and pinned packages come out. Later, those become files and an apk
+database in the image's tree.
+
+Read `Alpine` below first. `index.py` reads the signed package index, `solver.py` chooses from it,
+and `database.py` unpacks and installs the packages.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,12 +24,9 @@ from twinbench.store.mirrors import download_each
 from twinbench.store.workspace import DOWNLOADS, Workspace
 
 
-def base_path(version: str, arch: str) -> str:
-    branch = version.rpartition(".")[0]
-    return f"v{branch}/releases/{arch}/alpine-minirootfs-{version}-{arch}.tar.gz"
-
-
 class Alpine:
+    """The `Distro` for Alpine. Its base is the official minirootfs archive."""
+
     def resolve(
         self, manifest: Manifest, arch: str, workspace: Workspace, old: Lock | None
     ) -> Resolution:
@@ -47,6 +51,12 @@ class Alpine:
         database.install(tree, lock, packages)
 
 
+def base_path(version: str, arch: str) -> str:
+    """Returns the path of a release's minirootfs archive on a mirror."""
+    branch = version.rpartition(".")[0]
+    return f"v{branch}/releases/{arch}/alpine-minirootfs-{version}-{arch}.tar.gz"
+
+
 def resolve_on(
     tree: Tree,
     folders: Sequence[str],
@@ -54,7 +64,11 @@ def resolve_on(
     workspace: Workspace,
     pinned: Sequence[Package],
 ) -> Resolution:
-    """Chooses packages for a base from the mirror's `folders`, which the base's keys must sign."""
+    """Chooses packages to add to the base in `tree`.
+
+    `folders` are the repositories on the mirror. Their indexes must be signed by a key in the base.
+    Each of `pinned` is kept if it still fits.
+    """
     keys, installed, world = _read_base(tree)
     offered: dict[AlpinePackage, str] = {}
     for folder in folders:
@@ -77,7 +91,7 @@ def resolve_on(
         with workspace.reporter.progress("Downloading", total) as advance:
 
             def fetch(record: AlpinePackage) -> Package:
-                return _fetch(record, offered[record], workspace, advance)
+                return _download_and_pin(record, offered[record], workspace, advance)
 
             fetched = download_each(fetch, fresh, DOWNLOADS)
         return fetched + [pins[record] for record in added if record in pins]
@@ -87,7 +101,10 @@ def resolve_on(
     return Resolution(None, versions, tuple(sorted(gone)), pin)
 
 
-def _fetch(record: AlpinePackage, folder: str, workspace: Workspace, advance: Advance) -> Package:
+def _download_and_pin(
+    record: AlpinePackage, folder: str, workspace: Workspace, advance: Advance
+) -> Package:
+    """Returns a package's pin. Alpine's index gives no SHA-256, so the file must be downloaded."""
     path = f"{folder}/{record.name}-{record.version}.apk"
     checksum = f"{path} {record.identity} {record.size}"
     if stored := workspace.store.recall(checksum):
@@ -108,12 +125,15 @@ def _fetch(record: AlpinePackage, folder: str, workspace: Workspace, advance: Ad
 
 def _identify(path: Path, workspace: Workspace) -> release.Release:
     names = ("etc/alpine-release", "etc/apk/arch")
-    found = release.read(path, names, workspace)
+    found = release.read_small_files(path, names, workspace)
     return release.Release(*(release.first_line(found.get(name, b"")) for name in names))
 
 
 def _read_base(tree: Tree) -> tuple[dict[str, bytes], list[AlpinePackage], list[str]]:
-    """The keys that the base trusts, its installed packages, and its world."""
+    """Returns the base's trusted keys, its installed packages, and its world.
+
+    The world is apk's list of the packages that were asked for by name.
+    """
     folder = tree.resolve("etc/apk/keys") + "/"
     keys = {p.removeprefix(folder): tree.read(p) for p in tree.nodes if p.startswith(folder)}
     if not keys or not tree.get(database.INSTALLED):

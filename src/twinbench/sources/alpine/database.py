@@ -1,4 +1,10 @@
-"""Installing packages into the tree, and writing apk's database so that apk accepts them."""
+"""Reading .apk packages, and installing them into the tree with a database that apk accepts.
+
+An .apk is three gzip members: a signature, the control files and the data. The index gives the hash
+of the control member, which in turn gives the hash of the data.
+
+`base_repositories` reads the repositories that an imported base has configured.
+"""
 
 import base64
 import contextlib
@@ -21,11 +27,7 @@ from twinbench.sources.alpine.index import AlpinePackage
 from twinbench.sources.distro import Unpacked
 from twinbench.store.workspace import Workspace
 
-# --------------------------------------------------------------------------------------------------
-# An .apk file: three gzip members, of which the index vouches for the second.
-
-
-SCRIPTS = (
+_SCRIPT_KINDS = (
     "pre-install",
     "post-install",
     "pre-deinstall",
@@ -35,49 +37,26 @@ SCRIPTS = (
     "trigger",
 )
 
+INSTALLED = "lib/apk/db/installed"
+WORLD = "etc/apk/world"
+_TRIGGERS = "lib/apk/db/triggers"
+_SCRIPTS_ARCHIVE = "lib/apk/db/scripts.tar"
+# The one-letter fields that the database copies from the index, in the order that they are written.
+_FROM_INDEX = "CPVASITULomtckDpi"
 
-class Details(NamedTuple):
+_ON_A_MIRROR = re.compile(
+    r"(?P<mirror>https?://\S+)/(?P<branch>v\d+\.\d+|edge|latest-stable)/"
+    r"(?P<name>main|community|testing)/?"
+)
+
+
+class _ApkDetails(NamedTuple):
+    """What `install` needs to know about a package besides its entries."""
+
     record: AlpinePackage
     info: dict[str, str]  # .PKGINFO, with a repeated key's values joined by spaces
     checksums: dict[Node, str]  # SHA-1, where the package states it
     owners: dict[Node, tuple[str, str]]  # by name, where they are not root
-
-
-def checksum(sha1: bytes) -> str:
-    return "Q1" + base64.b64encode(sha1).decode()
-
-
-def read_control(file: IO[bytes]) -> tuple[str, dict[str, bytes], dict[str, str]]:
-    """The package's identity, control files and .PKGINFO. Leaves `file` at the data member."""
-    for _ in range(2):  # the signature may be absent
-        digest = hashlib.sha1()
-        chunks = compression.gzip_member(file, digest.update)
-        archive = b"".join(compression.capped(chunks, limits.CONTROL_BYTES))
-        control = {member.name: content for member, content in tar.read_members(archive)}
-        if ".PKGINFO" in control:
-            info: dict[str, str] = {}
-            for line in control[".PKGINFO"].decode(errors="replace").split("\n"):
-                key, found, value = line.partition(" = ")
-                if found and not key.startswith("#"):
-                    info[key] = f"{info.get(key, '')} {value}".strip()
-            return checksum(digest.digest()), control, info
-    raise ArchiveError("it has no .PKGINFO")
-
-
-def _vouched_for(file: IO[bytes], record: AlpinePackage) -> tuple[dict[str, bytes], dict[str, str]]:
-    identity, control, info = read_control(file)
-    if identity != record.identity:
-        raise ArchiveError(f"its identity is {identity}, but the index says {record.identity}")
-    return control, info
-
-
-def _data(file: IO[bytes], info: dict[str, str]) -> Iterator[bytes]:
-    digest = hashlib.sha256()
-    yield from compression.gzip_member(file, digest.update)
-    if digest.hexdigest() != info.get("datahash"):
-        raise ArchiveError("its files do not match the data hash that it states")
-    if file.read(1):
-        raise ArchiveError("something follows its data member")
 
 
 def verify(path: Path, record: AlpinePackage) -> None:
@@ -85,16 +64,17 @@ def verify(path: Path, record: AlpinePackage) -> None:
     limit = compression.expansion_limit(path.stat().st_size)
     hint = "It was not stored. Try again later, or use --mirror alpine=URL."
     with naming_archive(f"{record.name}-{record.version}.apk", hint), path.open("rb") as file:
-        for _ in compression.capped(_data(file, _vouched_for(file, record)[1]), limit):
+        for _ in compression.capped(_checked_data(file, _checked_control(file, record)[1]), limit):
             pass
 
 
 def unpack(path: Path, record: AlpinePackage, spool: Spool) -> Unpacked:
+    """Checks a package against its record from the index, and reads its entries."""
     entries = {}
     with path.open("rb") as file:
-        control, info = _vouched_for(file, record)
-        details = Details(record, info, {}, {})
-        for name, node, member in spool.members(_data(file, info), path.stat().st_size):
+        control, info = _checked_control(file, record)
+        details = _ApkDetails(record, info, {}, {})
+        for name, node, member in spool.members(_checked_data(file, info), path.stat().st_size):
             if name.startswith("."):
                 continue
             entries[name] = node
@@ -103,33 +83,14 @@ def unpack(path: Path, record: AlpinePackage, spool: Spool) -> Unpacked:
                     details.checksums[node] = stated
                 if (member.user, member.group) != ("root", "root"):
                     details.owners[node] = member.user, member.group
-    skipped = [name for name in SCRIPTS if f".{name}" in control and "deinstall" not in name]
+    skipped = [name for name in _SCRIPT_KINDS if f".{name}" in control and "deinstall" not in name]
     return Unpacked(entries, control, tuple(skipped), details)
 
 
-# --------------------------------------------------------------------------------------------------
-# Installing packages into the tree, and writing apk's database so that apk accepts them.
-
-
-INSTALLED = "lib/apk/db/installed"
-WORLD = "etc/apk/world"
-_TRIGGERS = "lib/apk/db/triggers"
-_SCRIPTS = "lib/apk/db/scripts.tar"
-_FROM_INDEX = "CPVASITULomtckDpi"
-
-
-def text(tree: Tree, path: str) -> str:
-    return tree.read(path).decode("utf-8", "surrogateescape")
-
-
-def world_with(world: Sequence[str], requests: Sequence[str]) -> list[str]:
-    """A request replaces what the world said of that name."""
-    named = {index.dependency(request).name for request in requests}
-    kept = [entry for entry in world if index.dependency(entry).name not in named]
-    return sorted([*kept, *requests], key=lambda entry: (index.dependency(entry).name, entry))
-
-
 def install(tree: Tree, lock: Lock, packages: dict[str, Unpacked]) -> None:
+    """Adds the packages to the tree, removes those that they replace, and rewrites apk's
+    database.
+    """
     base = index.parse(text(tree, INSTALLED), installed=True)
     kept = {r.name: r for r in base if r.name not in packages and r.name not in lock.removed}
     dropped = [record for record in base if record.name not in kept]
@@ -143,31 +104,113 @@ def install(tree: Tree, lock: Lock, packages: dict[str, Unpacked]) -> None:
     headers = kept | {name: _header(item.details) for name, item in packages.items()}
     tree.install(
         {name: item.entries for name, item in packages.items()},
-        lambda path, one, other: _referee(headers[one], headers[other]),
+        lambda path, one, other: _choose_owner(headers[one], headers[other]),
     )
     if lock.composer >= 2:
-        set_up(tree, {name: _described(headers[name], item) for name, item in packages.items()})
+        set_up(
+            tree, {name: _as_new_package(headers[name], item) for name, item in packages.items()}
+        )
     users, groups = _ids(tree, "etc/passwd"), _ids(tree, "etc/group")
     for item in packages.values():
         for node, (user, group) in item.details.owners.items():
             node.uid, node.gid = users.get(user, node.uid), groups.get(group, node.gid)
 
     blocks = {name: _without_lost_files(record, tree) for name, record in kept.items()}
-    blocks |= {name: _block(headers[name], item, tree) for name, item in packages.items()}
+    blocks |= {name: _database_entry(headers[name], item, tree) for name, item in packages.items()}
     world = world_with(text(tree, WORLD).split(), lock.manifest.packages)
     written = {
         INSTALLED: "".join(f"{blocks[name]}\n\n" for name in sorted(blocks)),
         WORLD: "".join(f"{entry}\n" for entry in world),
-        _TRIGGERS: _triggers(tree, dropped, packages),
+        _TRIGGERS: _triggers_text(tree, dropped, packages),
     }
     nodes = {path: from_bytes(tar.encode(content)) for path, content in written.items()}
     # apk prefers the plain archive, whose bytes do not depend on the host's zlib.
-    nodes[_SCRIPTS] = from_bytes(_scripts(tree, dropped, packages))
-    tree.remove([f"{_SCRIPTS}.gz"])
+    nodes[_SCRIPTS_ARCHIVE] = from_bytes(_scripts_archive(tree, dropped, packages))
+    tree.remove([f"{_SCRIPTS_ARCHIVE}.gz"])
     tree.overlay(nodes)
 
 
-def _described(header: AlpinePackage, item: Unpacked) -> NewPackage:
+def world_with(world: Sequence[str], requests: Sequence[str]) -> list[str]:
+    """Returns apk's world, the list of requested packages, with `requests` added.
+
+    A request replaces any earlier entry for the same name.
+    """
+    named = {index.dependency(request).name for request in requests}
+    kept = [entry for entry in world if index.dependency(entry).name not in named]
+    return sorted([*kept, *requests], key=lambda entry: (index.dependency(entry).name, entry))
+
+
+def base_repositories(
+    tree: Tree, chosen: Sequence[str], arch: str, workspace: Workspace
+) -> list[str]:
+    """Returns the folders, on a mirror, of the repositories that an imported base names.
+
+    This also makes the workspace use the base's mirror, unless the user chose one. If `chosen` is
+    not empty, it replaces the base's repositories, but not its branch.
+    """
+    own = []
+    for line in text(tree, "etc/apk/repositories").splitlines():
+        line = line.partition("#")[0].strip()
+        if found := _ON_A_MIRROR.fullmatch(line):
+            own.append(found)
+        elif line:
+            shown = printable(hide_passwords(line))
+            workspace.reporter.note(f"The base's repository {shown} is not read.")
+    if own:
+        workspace.mirrors.prefer("alpine", own[0]["mirror"])
+        if not chosen:
+            return list(dict.fromkeys(f"{item['branch']}/{item['name']}/{arch}" for item in own))
+    branch = own[0]["branch"] if own else _branch(tree)
+    return [f"{branch}/{name}/{arch}" for name in chosen or ("main", "community")]
+
+
+def read_control(file: IO[bytes]) -> tuple[str, dict[str, bytes], dict[str, str]]:
+    """Returns a package's identity, its control files and the fields of its .PKGINFO.
+
+    It leaves `file` at the start of the data member.
+    """
+    for _ in range(2):  # the signature may be absent
+        digest = hashlib.sha1()
+        chunks = compression.gzip_member(file, digest.update)
+        archive = b"".join(compression.capped(chunks, limits.CONTROL_BYTES))
+        control = {member.name: content for member, content in tar.read_members(archive)}
+        if ".PKGINFO" in control:
+            info: dict[str, str] = {}
+            for line in control[".PKGINFO"].decode(errors="replace").split("\n"):
+                key, found, value = line.partition(" = ")
+                if found and not key.startswith("#"):
+                    info[key] = f"{info.get(key, '')} {value}".strip()
+            return _checksum(digest.digest()), control, info
+    raise ArchiveError("it has no .PKGINFO")
+
+
+def text(tree: Tree, path: str) -> str:
+    return tree.read(path).decode("utf-8", "surrogateescape")
+
+
+def _checksum(sha1: bytes) -> str:
+    return "Q1" + base64.b64encode(sha1).decode()
+
+
+def _checked_control(
+    file: IO[bytes], record: AlpinePackage
+) -> tuple[dict[str, bytes], dict[str, str]]:
+    identity, control, info = read_control(file)
+    if identity != record.identity:
+        raise ArchiveError(f"its identity is {identity}, but the index says {record.identity}")
+    return control, info
+
+
+def _checked_data(file: IO[bytes], info: dict[str, str]) -> Iterator[bytes]:
+    digest = hashlib.sha256()
+    yield from compression.gzip_member(file, digest.update)
+    if digest.hexdigest() != info.get("datahash"):
+        raise ArchiveError("its files do not match the data hash that it states")
+    if file.read(1):
+        raise ArchiveError("something follows its data member")
+
+
+def _as_new_package(header: AlpinePackage, item: Unpacked) -> NewPackage:
     scripts = [
         Script(item.control[kind], [header.version], {})
         for kind in (".pre-install", ".post-install")
@@ -178,7 +221,7 @@ def _described(header: AlpinePackage, item: Unpacked) -> NewPackage:
 
 
 def _lines(record: AlpinePackage) -> Iterator[tuple[str, str]]:
-    """Each line of an installed record, with the path that it speaks of, if any."""
+    """Yields each line of an installed record, with the path that it describes, if any."""
     folder = path = ""
     for line in record.text.split("\n"):
         if line.startswith("F:"):
@@ -193,6 +236,7 @@ def _paths(record: AlpinePackage) -> Iterator[tuple[str, str]]:
 
 
 def _without_lost_files(record: AlpinePackage, tree: Tree) -> str:
+    """Returns an installed record without the files that another package has taken over."""
     return "\n".join(
         line
         for line, path in _lines(record)
@@ -201,7 +245,7 @@ def _without_lost_files(record: AlpinePackage, tree: Tree) -> str:
     )
 
 
-def _header(details: Details) -> AlpinePackage:
+def _header(details: _ApkDetails) -> AlpinePackage:
     fields = {key: details.record.fields.get(key, "") for key in _FROM_INDEX}
     fields |= {
         "r": details.info.get("replaces", ""),
@@ -211,7 +255,9 @@ def _header(details: Details) -> AlpinePackage:
     return AlpinePackage("\n".join(f"{key}:{value}" for key, value in fields.items()), fields)
 
 
-def _referee(one: AlpinePackage, other: AlpinePackage) -> str | None:
+def _choose_owner(one: AlpinePackage, other: AlpinePackage) -> str | None:
+    """Returns which of two packages keeps a path that both have, or None for a conflict."""
+
     def claim(record: AlpinePackage, rival: AlpinePackage) -> int:
         replaced = index.dependencies(record.fields.get("r", ""))
         named = any(item.name == rival.name and item.matches(rival) for item in replaced)
@@ -230,7 +276,7 @@ def _ids(tree: Tree, path: str) -> dict[str, int]:
     }
 
 
-def _block(header: AlpinePackage, item: Unpacked, tree: Tree) -> str:
+def _database_entry(header: AlpinePackage, item: Unpacked, tree: Tree) -> str:
     folders: dict[str, list[str]] = {}
     for path, node in sorted(item.entries.items()):
         access = f"{node.uid}:{node.gid}:{node.mode:o}"
@@ -241,12 +287,12 @@ def _block(header: AlpinePackage, item: Unpacked, tree: Tree) -> str:
             lines = folders.setdefault(folder, [])
             lines += [f"R:{name}", *([f"a:{access}"] if access != "0:0:644" else [])]
             if node.kind is not Kind.FIFO:
-                lines.append(f"Z:{checksum(_sha1(node, item.details))}")
+                lines.append(f"Z:{_checksum(_sha1(node, item.details))}")
     listing = (line for folder, lines in folders.items() for line in (f"F:{folder}", *lines))
     return "\n".join([header.text, *listing])
 
 
-def _sha1(node: Node, details: Details) -> bytes:
+def _sha1(node: Node, details: _ApkDetails) -> bytes:
     with contextlib.suppress(KeyError, ValueError):
         return bytes.fromhex(details.checksums[node])
     if node.kind is Kind.SYMLINK:
@@ -254,27 +300,29 @@ def _sha1(node: Node, details: Details) -> bytes:
     return bytes.fromhex(node.digest("sha1"))
 
 
-def _triggers(tree: Tree, dropped: list[AlpinePackage], packages: dict[str, Unpacked]) -> str:
+def _triggers_text(tree: Tree, dropped: list[AlpinePackage], packages: dict[str, Unpacked]) -> str:
     gone = tuple(record.identity for record in dropped)
     lines = [line for line in text(tree, _TRIGGERS).splitlines() if not line.startswith(gone)]
     for name in sorted(packages):
-        details: Details = packages[name].details
+        details: _ApkDetails = packages[name].details
         if watched := details.info.get("triggers"):
             lines.append(f"{details.record.identity} {watched}")
     return "".join(f"{line}\n" for line in lines)
 
 
-def _scripts(tree: Tree, dropped: list[AlpinePackage], packages: dict[str, Unpacked]) -> bytes:
-    archive = tree.read(_SCRIPTS)
+def _scripts_archive(
+    tree: Tree, dropped: list[AlpinePackage], packages: dict[str, Unpacked]
+) -> bytes:
+    archive = tree.read(_SCRIPTS_ARCHIVE)
     if not archive:
-        packed = tree.read(f"{_SCRIPTS}.gz")
+        packed = tree.read(f"{_SCRIPTS_ARCHIVE}.gz")
         chunks = compression.gzip_members(io.BytesIO(packed), len(packed))
         archive = b"".join(compression.capped(chunks, limits.CONTROL_BYTES))
     gone = tuple(f"{record.name}-{record.version}." for record in dropped)
     scripts = {m.name: data for m, data in tar.read_members(archive) if not m.name.startswith(gone)}
     for item in packages.values():
         record: AlpinePackage = item.details.record
-        for kind in SCRIPTS:
+        for kind in _SCRIPT_KINDS:
             if f".{kind}" in item.control:
                 identity = base64.b64decode(record.identity[2:]).hex()
                 name = f"{record.name}-{record.version}.X1{identity}.{kind}"
@@ -282,37 +330,6 @@ def _scripts(tree: Tree, dropped: list[AlpinePackage], packages: dict[str, Unpac
     return (
         b"".join(tar.file_entry(name, scripts[name], 0o755) for name in sorted(scripts)) + tar.END
     )
-
-
-# --------------------------------------------------------------------------------------------------
-# The repositories that an imported Alpine base names.
-
-
-_ON_A_MIRROR = re.compile(
-    r"(?P<mirror>https?://\S+)/(?P<branch>v\d+\.\d+|edge|latest-stable)/"
-    r"(?P<name>main|community|testing)/?"
-)
-
-
-def of_base(tree: Tree, chosen: Sequence[str], arch: str, workspace: Workspace) -> list[str]:
-    """Their folders on a mirror. The base's mirror is used from now on, unless the user chose one.
-
-    `chosen` replaces the base's choice of repositories, but not its branch.
-    """
-    own = []
-    for line in text(tree, "etc/apk/repositories").splitlines():
-        line = line.partition("#")[0].strip()
-        if found := _ON_A_MIRROR.fullmatch(line):
-            own.append(found)
-        elif line:
-            shown = printable(hide_passwords(line))
-            workspace.reporter.note(f"The base's repository {shown} is not read.")
-    if own:
-        workspace.mirrors.prefer("alpine", own[0]["mirror"])
-        if not chosen:
-            return list(dict.fromkeys(f"{item['branch']}/{item['name']}/{arch}" for item in own))
-    branch = own[0]["branch"] if own else _branch(tree)
-    return [f"{branch}/{name}/{arch}" for name in chosen or ("main", "community")]
 
 
 def _branch(tree: Tree) -> str:

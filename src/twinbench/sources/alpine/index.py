@@ -1,4 +1,4 @@
-"""APKINDEX: its signature, its records and their dependencies."""
+"""Alpine's package index, APKINDEX: its signature, its records, and the order of their versions."""
 
 import enum
 import functools
@@ -10,95 +10,25 @@ from typing import NamedTuple
 from twinbench.core import compression, limits, tar
 from twinbench.core.errors import ArchiveError, naming_archive
 
-# --------------------------------------------------------------------------------------------------
-# apk's version order: digits(.digits)* [letter] (_suffix[digits])* [~hash] [-rN].
-
+_DEPENDENCY = re.compile(r"(!?)([^<>=~@]*)(?:@[^<>=~]*)?([<>=~]*)(.*)", re.DOTALL)
+_KNOWN_CAPITALS = frozenset("CPVASITULD")
+_SIGNATURE = re.compile(r"\.SIGN\.(RSA|RSA256|RSA512)\.(.+)")
 
 _SUFFIXES = {"alpha": -4, "beta": -3, "pre": -2, "rc": -1}
 _SUFFIXES |= {"cvs": 1, "svn": 2, "git": 3, "hg": 4, "p": 5}
 
-
-class _Part(enum.IntEnum):
-    """Where two versions go on with different kinds of part, the earlier kind is the newer."""
-
-    FIRST = 0
-    DOTTED = 1
-    LETTER = 2
-    SUFFIX = 3
-    SUFFIX_NUMBER = 4
-    HASH = 5
-    REVISION = 6
-    END = 7
-    JUNK = 8
-
-
-# Matches as much as is well formed. Old indexes hold versions that go wrong half way.
-_GRAMMAR = re.compile(
+# A version is: digits(.digits)* [letter] (_suffix[digits])* [~hash] [-rN]. This matches as much as
+# is well formed, because old indexes hold versions that go wrong half way.
+_VERSION = re.compile(
     r"(\d{1,19})((?:\.\d{1,19})*)([a-z])?"
     rf"((?:_(?:{'|'.join(_SUFFIXES)})(?![a-z])\d{{0,19}})*)(?:~([0-9a-fA-F]+))?(?:-r(\d{{1,19}}))?",
     re.ASCII,
 )
 
 
-@functools.lru_cache(maxsize=8192)
-def _parts(version: str) -> tuple[tuple[_Part, str], ...]:
-    match = _GRAMMAR.match(version)
-    if not match:
-        return ((_Part.JUNK, ""),)
-    first, dotted, letter, suffixes, commit, revision = match.groups()
-    parts = [(_Part.FIRST, first), *((_Part.DOTTED, number) for number in dotted.split(".")[1:])]
-    parts.append((_Part.LETTER, letter))
-    for word, number in re.findall(r"_([a-z]+)(\d*)", suffixes):
-        parts += [(_Part.SUFFIX, word), (_Part.SUFFIX_NUMBER, number)]
-    parts += [(_Part.HASH, commit), (_Part.REVISION, revision)]
-    last = _Part.END if match.end() == len(version) else _Part.JUNK
-    return (*((kind, text) for kind, text in parts if text), (last, ""))
-
-
-def _order(kind: _Part, one: str, other: str) -> int:
-    if kind is _Part.SUFFIX:
-        return _SUFFIXES[one] - _SUFFIXES[other]
-    leading_zero = kind is _Part.DOTTED and "0" in (one[0], other[0])
-    if leading_zero or kind in (_Part.LETTER, _Part.HASH, _Part.END, _Part.JUNK):
-        return (one > other) - (one < other)
-    return int(one) - int(other)
-
-
-def compare(one: str, other: str, *, prefix: bool = False) -> int:
-    """Negative, zero or positive. With `prefix`, `other` equals any version that it starts."""
-    for (kind, text), (other_kind, other_text) in zip(_parts(one), _parts(other), strict=False):
-        if kind is other_kind:
-            if order := _order(kind, text, other_text):
-                return order
-        elif prefix and other_kind is _Part.END:
-            return 0
-        elif kind is _Part.SUFFIX and _SUFFIXES[text] < 0:
-            return -1
-        elif other_kind is _Part.SUFFIX and _SUFFIXES[other_text] < 0:
-            return 1
-        else:
-            return other_kind - kind
-    return 0
-
-
-def satisfies(version: str, operator: str, wanted: str) -> bool:
-    """`operator` is made of `<`, `>`, `=` and `~`."""
-    order = compare(version, wanted, prefix="~" in operator)
-    if order == 0:
-        return "=" in operator or "~" in operator
-    return ("<" if order < 0 else ">") in operator
-
-
-# --------------------------------------------------------------------------------------------------
-# APKINDEX: its signature, its records and their dependencies.
-
-
-_DEPENDENCY = re.compile(r"(!?)([^<>=~@]*)(?:@[^<>=~]*)?([<>=~]*)(.*)", re.DOTALL)
-_KNOWN_CAPITALS = frozenset("CPVASITULD")
-_SIGNATURE = re.compile(r"\.SIGN\.(RSA|RSA256|RSA512)\.(.+)")
-
-
 class Dependency(NamedTuple):
+    """A name with an optional condition on its version. With `conflict`, it must be absent."""
+
     name: str
     operator: str
     version: str
@@ -108,7 +38,9 @@ class Dependency(NamedTuple):
         return f"{'!' if self.conflict else ''}{self.name}{self.operator}{self.version}"
 
     def matches(self, record: "AlpinePackage") -> bool:
-        """Whether `record` provides this name in a version that fits, `!` aside."""
+        """Returns whether `record` provides this name in a version that fits. `conflict` is
+        ignored.
+        """
         provided = record.provides.get(self.name)
         if provided is None:
             return False
@@ -116,17 +48,6 @@ class Dependency(NamedTuple):
             return record.identity == self.version
         # apk 3 takes a name that is provided without a version as older than every version.
         return not self.operator or satisfies(provided, self.operator, self.version)
-
-
-@functools.lru_cache(maxsize=65536)
-def dependency(text: str) -> Dependency:
-    match = _DEPENDENCY.fullmatch(text)
-    assert match  # every part is optional
-    return Dependency(match[2], match[3], match[4], bool(match[1]))
-
-
-def dependencies(text: str) -> list[Dependency]:
-    return [dependency(word) for word in text.split()]
 
 
 @dataclass(eq=False)
@@ -146,6 +67,7 @@ class AlpinePackage:
 
     @property
     def identity(self) -> str:
+        """The checksum of the package's control member, by which apk identifies it."""
         return self.fields["C"]
 
     @property
@@ -166,12 +88,28 @@ class AlpinePackage:
 
     @functools.cached_property
     def provides(self) -> dict[str, str]:
-        """Every name that it answers to, with a version or an empty string."""
+        """Maps each name that it provides, and its own, to a version or an empty string."""
         named = {item.name: item.version for item in dependencies(self.fields.get("p", ""))}
         return named | {self.name: self.version}
 
 
+def read_signed(data: bytes, keys: dict[str, bytes], origin: str) -> list[AlpinePackage]:
+    """Returns the records of an APKINDEX.tar.gz. Raises an error unless one of `keys` signed it."""
+    hint = "The mirror may be in mid-update: try again, or use --mirror alpine=URL."
+    with naming_archive(origin, hint):
+        file = io.BytesIO(data)
+        signatures = b"".join(compression.capped(compression.gzip_member(file), limits.MIB))
+        _verify(signatures, data[file.tell() :], keys)
+        rest = compression.gzip_members(file, len(data) - file.tell())
+        archive = b"".join(compression.capped(rest, limits.INDEX_BYTES))
+        for member, content in tar.read_members(archive):
+            if member.name == "APKINDEX":
+                return parse(content.decode(errors="replace"))
+        raise ArchiveError("there is no APKINDEX in it")
+
+
 def parse(text: str, *, installed: bool = False) -> list[AlpinePackage]:
+    """Returns the records of an index, or of apk's database if `installed` is set."""
     records: list[AlpinePackage] = []
     for block in text.split("\n\n"):
         if not (block := block.strip("\n")):
@@ -195,19 +133,15 @@ def parse_one(text: str) -> AlpinePackage:
     return records[0]
 
 
-def read_signed(data: bytes, keys: dict[str, bytes], origin: str) -> list[AlpinePackage]:
-    """The records of an APKINDEX.tar.gz, if one of `keys` signed it."""
-    hint = "The mirror may be in mid-update: try again, or use --mirror alpine=URL."
-    with naming_archive(origin, hint):
-        file = io.BytesIO(data)
-        signatures = b"".join(compression.capped(compression.gzip_member(file), limits.MIB))
-        _verify(signatures, data[file.tell() :], keys)
-        rest = compression.gzip_members(file, len(data) - file.tell())
-        archive = b"".join(compression.capped(rest, limits.INDEX_BYTES))
-        for member, content in tar.read_members(archive):
-            if member.name == "APKINDEX":
-                return parse(content.decode(errors="replace"))
-        raise ArchiveError("there is no APKINDEX in it")
+@functools.lru_cache(maxsize=65536)
+def dependency(text: str) -> Dependency:
+    match = _DEPENDENCY.fullmatch(text)
+    assert match  # every part is optional
+    return Dependency(match[2], match[3], match[4], bool(match[1]))
+
+
+def dependencies(text: str) -> list[Dependency]:
+    return [dependency(word) for word in text.split()]
 
 
 def _verify(signatures: bytes, signed: bytes, keys: dict[str, bytes]) -> None:
@@ -227,3 +161,82 @@ def _verify(signatures: bytes, signed: bytes, keys: dict[str, bytes]) -> None:
                 raise ArchiveError(f"its signature by {match[2]} does not match") from None
             return
     raise ArchiveError("it is not signed by any key that the base trusts")
+
+
+def compare(one: str, other: str, *, prefix: bool = False) -> int:
+    """Returns a negative number if `one` is older than `other`, a positive one if newer, or zero.
+
+    With `prefix`, `other` is equal to every version that starts with it.
+    """
+    for (kind, text), (other_kind, other_text) in zip(
+        _version_parts(one), _version_parts(other), strict=False
+    ):
+        if kind is other_kind:
+            if order := _compare_part(kind, text, other_text):
+                return order
+        elif prefix and other_kind is _VersionPart.END:
+            return 0
+        elif kind is _VersionPart.SUFFIX and _SUFFIXES[text] < 0:
+            return -1
+        elif other_kind is _VersionPart.SUFFIX and _SUFFIXES[other_text] < 0:
+            return 1
+        else:
+            return other_kind - kind
+    return 0
+
+
+def satisfies(version: str, operator: str, wanted: str) -> bool:
+    """Returns whether `version` meets a condition. `operator` is made of `<`, `>`, `=` and `~`."""
+    order = compare(version, wanted, prefix="~" in operator)
+    if order == 0:
+        return "=" in operator or "~" in operator
+    return ("<" if order < 0 else ">") in operator
+
+
+class _VersionPart(enum.IntEnum):
+    """The kinds of part in a version.
+
+    If two versions continue with different kinds, the one with the lower kind is usually the newer.
+    """
+
+    FIRST = 0
+    DOTTED = 1
+    LETTER = 2
+    SUFFIX = 3
+    SUFFIX_NUMBER = 4
+    HASH = 5
+    REVISION = 6
+    END = 7
+    JUNK = 8
+
+
+@functools.lru_cache(maxsize=8192)
+def _version_parts(version: str) -> tuple[tuple[_VersionPart, str], ...]:
+    match = _VERSION.match(version)
+    if not match:
+        return ((_VersionPart.JUNK, ""),)
+    first, dotted, letter, suffixes, commit, revision = match.groups()
+    parts = [
+        (_VersionPart.FIRST, first),
+        *((_VersionPart.DOTTED, number) for number in dotted.split(".")[1:]),
+    ]
+    parts.append((_VersionPart.LETTER, letter))
+    for word, number in re.findall(r"_([a-z]+)(\d*)", suffixes):
+        parts += [(_VersionPart.SUFFIX, word), (_VersionPart.SUFFIX_NUMBER, number)]
+    parts += [(_VersionPart.HASH, commit), (_VersionPart.REVISION, revision)]
+    last = _VersionPart.END if match.end() == len(version) else _VersionPart.JUNK
+    return (*((kind, text) for kind, text in parts if text), (last, ""))
+
+
+def _compare_part(kind: _VersionPart, one: str, other: str) -> int:
+    if kind is _VersionPart.SUFFIX:
+        return _SUFFIXES[one] - _SUFFIXES[other]
+    leading_zero = kind is _VersionPart.DOTTED and "0" in (one[0], other[0])
+    if leading_zero or kind in (
+        _VersionPart.LETTER,
+        _VersionPart.HASH,
+        _VersionPart.END,
+        _VersionPart.JUNK,
+    ):
+        return (one > other) - (one < other)
+    return int(one) - int(other)

@@ -13,6 +13,8 @@ from twinbench.core.errors import TwinbenchError, suggest
 from twinbench.sources.alpine import index
 from twinbench.sources.alpine.index import AlpinePackage, Dependency, dependency
 
+# The search gives up after this many dead ends. A higher limit solves harder cases, but makes the
+# user wait longer for an error. Chosen by judgement, not measured.
 _MOST_DEAD_ENDS = 500
 
 
@@ -36,7 +38,10 @@ def solve(
     offered: Sequence[AlpinePackage],
     pinned: Sequence[AlpinePackage] = (),
 ) -> list[AlpinePackage]:
-    """Everything that the image will hold. `pinned` packages are kept like installed ones."""
+    """Returns every package that the image will hold. `world` lists the requested packages.
+
+    Pinned and installed packages are kept if they still fit.
+    """
     return _Solver(installed, offered, pinned).solve([dependency(text) for text in world])
 
 
@@ -152,7 +157,7 @@ class _Solver:
         return found != need.conflict
 
     def _open_choice(self, state: _State) -> list[AlpinePackage]:
-        """The providers to try next, best first. Empty when nothing is left to decide."""
+        """Returns the providers to try next, best first, or none if nothing is left to decide."""
         open_needs: list[tuple[Dependency, list[AlpinePackage]]] = []
         stuck = None
         for need, asker in list(state.needs.items()):
@@ -189,7 +194,10 @@ class _Solver:
         return []
 
     def _may_stand_in(self, state: _State, record: AlpinePackage, need: Dependency) -> bool:
-        """A bare provided name picks no package unless that has a priority or is wanted anyway."""
+        """Returns whether apk would choose this package by itself to provide a name.
+
+        If the name has no version, the package must have a provider priority, or be needed anyway.
+        """
         if record.provides[need.name] or record.number("k"):
             return True
         return any(other.name == record.name for other in state.needs)
@@ -197,7 +205,10 @@ class _Solver:
     def _urgency(
         self, need: Dependency, candidates: list[AlpinePackage]
     ) -> tuple[bool, bool, bool]:
-        """What is not installed yet goes first, since it may force the base to move."""
+        """Returns a sort key for open needs.
+
+        What is not installed yet goes first, since it may force an upgrade of the base's packages.
+        """
         return (
             any(record in self._kept for record in candidates),
             all(record.name != need.name for record in candidates),
@@ -205,7 +216,9 @@ class _Solver:
         )
 
     def _ranked(self, records: list[AlpinePackage], name: str) -> list[AlpinePackage]:
-        """In apk 3's order. A name provided without a version ranks below every version."""
+        """Sorts providers as apk 3 does. A name provided without a version ranks below every
+        version.
+        """
 
         def preference(one: AlpinePackage, other: AlpinePackage) -> int:
             return (

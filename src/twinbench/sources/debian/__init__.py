@@ -1,4 +1,12 @@
-"""Debian's and Ubuntu's packages, without apt or dpkg. No maintainer script runs."""
+"""Choosing and installing Debian's and Ubuntu's packages, without running dpkg or any script.
+
+A manifest's package names go in, and pinned packages come out. Later, those become files and a dpkg
+database in the image's tree.
+
+Read `Debian` below first, and then `resolver.py`. To make a lock, `release.py` fetches and checks
+the indexes, and `solver.py` chooses from them. To build one, `download.py` fetches the packages,
+and `install.py` adds them to the tree. The host's apt may be used, but only to download.
+"""
 
 from pathlib import Path
 
@@ -14,6 +22,8 @@ from twinbench.store.workspace import Workspace
 
 
 class Debian:
+    """The `Distro` for Debian and Ubuntu. There is no base archive: packages supply every file."""
+
     def resolve(
         self, manifest: Manifest, arch: str, workspace: Workspace, old: Lock | None
     ) -> Resolution:
@@ -24,6 +34,7 @@ class Debian:
         )
         index, failures = resolver.index, []
         pinned = {pin.name for pin in pins}
+        # The requests may conflict with one busybox package, so try each, a pinned one first.
         for busybox in sorted(BUSYBOXES, key=lambda name: name not in pinned):
             included = always_included(composer_for(old), busybox, index, index.essential())
             try:

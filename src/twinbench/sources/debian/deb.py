@@ -1,4 +1,7 @@
-"""A .deb file: an ar archive of a control tar and a data tar."""
+"""Debian's file formats: the .deb package, and the `Key: value` stanzas that describe packages.
+
+A .deb is an ar archive that holds a control tar and a data tar.
+"""
 
 import re
 from collections.abc import Iterator
@@ -10,16 +13,15 @@ from twinbench.core.errors import ArchiveError
 from twinbench.image.tree import Entries, Spool
 from twinbench.sources.distro import Unpacked
 
-# --------------------------------------------------------------------------------------------------
-# A .deb file: an ar archive of a control tar and a data tar.
-
-
 _AR_HEADER = 60
 _SCRIPTS = ("preinst", "postinst", "prerm", "postrm", "config")
 
+_FIELD = re.compile(r"(?m)^([\w-]+):(.*(?:\n[ \t].*)*)")
+_BLANK_LINES = re.compile(r"\n(?:[ \t\r]*\n)+")
+
 
 def parts(file: IO[bytes]) -> Iterator[tuple[str, int]]:
-    """Each part's name and size, with `file` at its start."""
+    """Yields the name and size of each member of a .deb, with `file` at the member's start."""
     if file.read(8) != b"!<arch>\n":
         raise ArchiveError("this is not a Debian package")
     while header := file.read(_AR_HEADER):
@@ -31,6 +33,7 @@ def parts(file: IO[bytes]) -> Iterator[tuple[str, int]]:
 
 
 def unpack(path: Path, spool: Spool) -> Unpacked:
+    """Reads a package. The `details` of the result are the control files for dpkg's database."""
     control: dict[str, bytes] = {}
     with path.open("rb") as file:
         for name, size in parts(file):
@@ -57,16 +60,8 @@ def _for_the_database(control: dict[str, bytes], spool: Spool) -> Entries:
     }
 
 
-# --------------------------------------------------------------------------------------------------
-# Debian's `Key: value` stanzas.
-
-
-_FIELD = re.compile(r"(?m)^([\w-]+):(.*(?:\n[ \t].*)*)")
-_BLANK_LINES = re.compile(r"\n(?:[ \t\r]*\n)+")
-
-
 def stanzas(text: str) -> list[dict[str, str]]:
-    """A value that goes on over several lines keeps its line breaks."""
+    """Returns the fields of each stanza. A value of several lines keeps its line breaks."""
     return [found for block in _BLANK_LINES.split(text) if (found := fields(block))]
 
 
@@ -74,10 +69,10 @@ def fields(stanza: str) -> dict[str, str]:
     return {key: value.strip() for key, value in _FIELD.findall(stanza)}
 
 
-def show(stanza: dict[str, str]) -> str:
+def format_stanza(stanza: dict[str, str]) -> str:
     return "\n".join(f"{key}: {value}" for key, value in stanza.items())
 
 
 def names(relations: str) -> list[str]:
-    """Every package in a field such as Depends, alternatives too."""
+    """Returns every package named in a field such as Depends, including all alternatives."""
     return re.findall(r"(?:^|[,|])\s*([a-z0-9][a-z0-9.+-]*)", relations)

@@ -18,6 +18,7 @@ UBUNTU_RELEASES = {
 # Only for telling Debian's own sources from others. A manifest may name any release.
 DEBIAN_RELEASES = ("buster", "bullseye", "bookworm", "trixie", "forky", "duke", "sid")
 DEBIAN_ALIASES = ("oldoldstable", "oldstable", "stable", "testing", "unstable")
+# The distro that each archive belongs to.
 ARCHIVES = {"debian": "debian", "debian-security": "debian", "ubuntu": "ubuntu"}
 # The last day of security updates. Ubuntu's indexes do not expire, so it needs none.
 END_OF_SUPPORT = {
@@ -26,8 +27,9 @@ END_OF_SUPPORT = {
     "bookworm": date(2028, 6, 30),
     "trixie": date(2030, 6, 30),
 }
-# Each archive's own site, and then the one that its old releases move to. Indexes are signed, so
-# the publishers promise only HTTP. Debian's address is left to the host's apt and to the user.
+# Each archive's own site, and then the one that its old releases move to. The indexes are signed,
+# so the publishers promise only HTTP. Debian has no entry: its mirror comes from the user or from
+# apt's sources, or else the snapshot service is used.
 PUBLISHERS = {
     "debian": (),
     "debian-security": (),
@@ -71,5 +73,5 @@ def keyring_name(distro: str) -> str:
 
 
 def shipped_keyring(distro: str) -> bytes:
-    """keys/README.md says where each is from."""
+    """Returns the distro's keyring that twinbench ships. keys/README.md says where it is from."""
     return (resources.files(__package__) / "keys" / keyring_name(distro)).read_bytes()

@@ -13,11 +13,17 @@ from twinbench.sources.debian.mirror import Mirror, MirrorFinder, MirrorThroughA
 from twinbench.store.mirrors import ways_on
 from twinbench.store.workspace import Workspace
 
-_APT_BATCH = 12 * limits.MIB  # starting apt costs about as much as fetching a small package
+# Packages that go through apt are fetched in batches of about this size, because starting apt costs
+# about as much as fetching a small package. Larger batches leave less to do in parallel. Chosen by
+# judgement, not measured.
+_APT_BATCH = 12 * limits.MIB
 
 
 class Downloader:
-    """`base` gives the base's own apt configuration. It is called only if that is needed."""
+    """Fetches packages from their mirrors, or from a snapshot service if the mirrors lack them.
+
+    `base` returns the base's own apt configuration. It is called only if that is needed.
+    """
 
     def __init__(
         self, workspace: Workspace, arch: str, base: Callable[[], AptConfig | None] = lambda: None
@@ -26,12 +32,12 @@ class Downloader:
         self._arch = arch
         self._base = base
         self._found: dict[str, list[Mirror]] = {}
-        self._publishers: list[Mirror] = []  # those of them that no one named
+        self._publishers: list[Mirror] = []  # the publisher's servers, used for lack of a mirror
         self._finding = threading.Lock()
         self._has_noted = False
 
     def batches(self, packages: Sequence[Package]) -> Iterator[list[Package]]:
-        """Groups that are worth fetching together, in about the order given."""
+        """Yields the groups of packages to pass to `fetch`, in about the order given."""
         filling: dict[str, list[Package]] = {}
         for package in packages:
             archive = package.input.archive
@@ -43,7 +49,7 @@ class Downloader:
         yield from filling.values()
 
     def fetch(self, packages: Sequence[Package], advance: Advance) -> None:
-        """The packages are of one archive."""
+        """Stores one batch of packages, which must all be from the same archive."""
         mirrors = self._mirrors(packages[0].input.archive)
         failures = []
         for mirror in mirrors:
@@ -56,13 +62,17 @@ class Downloader:
                 else:
                     failures.append(error)
         missing = self._missing(packages)
-        if missing and failures:  # a mirror that is out of reach has not dropped anything
+        # A mirror that failed may still have the packages, so the snapshots are not asked.
+        if missing and failures:
             raise failures[0]
         for package in missing:
             self._from_snapshot(package, self._mirrors(package.input.archive), advance)
 
     def _give_up(self, mirror: Mirror, error: TwinbenchError) -> None:
-        """Some networks allow only HTTPS, which the snapshot service has."""
+        """Stops using a publisher's server that failed, so that the snapshot service is asked.
+
+        Those servers use HTTP. Some networks allow only HTTPS, which the snapshot service has.
+        """
         with self._finding:
             if mirror in (found := self._found[mirror.name]):
                 self._found[mirror.name] = [other for other in found if other is not mirror]

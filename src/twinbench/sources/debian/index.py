@@ -1,4 +1,8 @@
-"""Package lists. They stay on disk, and only the stanzas that the solver asks for are parsed."""
+"""Debian's package index: the packages, their relations, and the order of their versions.
+
+The package lists are large, so they stay on disk. `Index` parses only the stanzas that the solver
+asks for.
+"""
 
 import functools
 import itertools
@@ -16,51 +20,8 @@ from twinbench.model.lock import Archive, Input, Package
 from twinbench.sources.debian import deb
 from twinbench.store.mirrors import ways_on
 
-# --------------------------------------------------------------------------------------------------
-# The order of Debian's version numbers, as `dpkg --compare-versions` has it.
-
-
-_END = (0,)  # the weight of the end of a text: above `~`, and below every other character
-
-
-def compare(one: str, other: str) -> int:
-    """Negative if `one` is the older, positive if it is the newer, and else zero."""
-    for ours, theirs in zip(_parts(one), _parts(other), strict=True):
-        for left, right in itertools.zip_longest(ours, theirs, fillvalue=(_END, 0)):
-            if left != right:
-                return -1 if left < right else 1
-    return 0
-
-
-sort_key = functools.cmp_to_key(compare)
-
-
-@functools.lru_cache(maxsize=4096)
-def _parts(version: str) -> list[list[tuple[tuple[int, ...], int]]]:
-    """The epoch, the upstream version and the revision, each as pairs of text and number."""
-    epoch, rest = version.split(":", 1) if ":" in version else ("0", version)
-    upstream, revision = rest.rsplit("-", 1) if "-" in rest else (rest, "0")
-    return [
-        [
-            ((*map(_weight, text), *_END), int(digits or 0))
-            for text, digits in re.findall(r"([^0-9]*)([0-9]{0,1000})", part)
-        ]
-        for part in (epoch, upstream, revision)
-    ]
-
-
-def _weight(character: str) -> int:
-    if character == "~":
-        return -1
-    return ord(character) if character.isalpha() else ord(character) + 256
-
-
-# --------------------------------------------------------------------------------------------------
-# One version of one package, and its relations to others.
-
-
 _RELATION = re.compile(r"\s*([^\s:(]+)(?::([\w-]+))?\s*(?:\(\s*([<=>]+)\s*([^\s)]+)\s*\))?\s*")
-# The results of `version.compare` that each operator accepts. `<` and `>` are old spellings.
+# The results of `compare` that each operator accepts. `<` and `>` are old spellings.
 _ACCEPTED = {
     "<<": (-1,),
     "<=": (-1, 0),
@@ -71,8 +32,27 @@ _ACCEPTED = {
     ">>": (1,),
 }
 
+_NAME = re.compile(rb"(?m)^Package:[ \t]*(\S+)")
+_PROVIDES = re.compile(rb"\nProvides:(.*(?:\n[ \t].*)*)")
+_FIELDS_IN_A_LOCK = (
+    "Package",
+    "Version",
+    "Architecture",
+    "Source",
+    "Multi-Arch",
+    "Pre-Depends",
+    "Depends",
+    "Provides",
+    "Conflicts",
+    "Breaks",
+)
+
+_END = (0,)  # the weight of the end of a text: above `~`, and below every other character
+
 
 class Relation(NamedTuple):
+    """One item of a field such as Depends: a name, and optionally a condition on the version."""
+
     name: str
     operator: str = ""
     version: str = ""
@@ -81,7 +61,9 @@ class Relation(NamedTuple):
         return f"{self.name} ({self.operator} {self.version})" if self.operator else self.name
 
     def accepts(self, offered: str) -> bool:
-        """`offered` is empty for a name that is provided without a version."""
+        """Returns whether a version fits. It is empty for a name that is provided without a
+        version.
+        """
         if not self.operator:
             return True
         return bool(offered) and compare(offered, self.version) in _ACCEPTED[self.operator]
@@ -94,7 +76,10 @@ Alternatives = tuple[Relation, ...]
 
 
 class DebianPackage:
-    """A stanza of an index, of dpkg's status file or of a lock. `arch` is Debian's name for it."""
+    """One version of one package, from an index, dpkg's status file or a lock.
+
+    `arch` is the image's architecture under Debian's name, such as amd64.
+    """
 
     def __init__(self, fields: dict[str, str], arch: str) -> None:
         self.fields = fields
@@ -115,7 +100,7 @@ class DebianPackage:
 
     @cached_property
     def conflicts(self) -> list[Relation]:
-        """Breaks counts too: in a finished image, both forbid the other package."""
+        """Its Conflicts and its Breaks. In a finished image, both forbid the other package."""
         groups = self._relations("Conflicts") + self._relations("Breaks")
         return [relation for group in groups for relation in group]
 
@@ -144,32 +129,12 @@ class DebianPackage:
         return Relation(name if is_ours else f"{name}:{qualifier}", operator, wanted)
 
 
-# --------------------------------------------------------------------------------------------------
-# Package lists. They stay on disk, and only the stanzas that the solver asks for are parsed.
-
-
-_NAME = re.compile(rb"(?m)^Package:[ \t]*(\S+)")
-_PROVIDES = re.compile(rb"\nProvides:(.*(?:\n[ \t].*)*)")
-_IN_A_LOCK = (
-    "Package",
-    "Version",
-    "Architecture",
-    "Source",
-    "Multi-Arch",
-    "Pre-Depends",
-    "Depends",
-    "Provides",
-    "Conflicts",
-    "Breaks",
-)
-
-
 class PackageList:
-    """One Packages file, expanded to `path`, with the place of each stanza."""
+    """One Packages file. It is written to `path`, and only the position of each stanza is kept."""
 
     def __init__(self, chunks: Iterable[bytes], path: Path) -> None:
         self.path = path
-        self.places: dict[str, tuple[int, ...]] = {}
+        self.places: dict[str, tuple[int, ...]] = {}  # by name: offset, size, offset, size, ...
         self.providers: dict[str, list[str]] = {}
         self.essential: list[str] = []
         offset, unfinished = 0, b""
@@ -180,11 +145,11 @@ class PackageList:
                 if len(unfinished) > limits.CONTROL_BYTES:
                     raise ArchiveError("this is not a list of packages")
                 for stanza in stanzas:
-                    self._note(stanza, offset)
+                    self._index_stanza(stanza, offset)
                     offset += len(stanza) + 2
-        self._note(unfinished, offset)
+        self._index_stanza(unfinished, offset)
 
-    def _note(self, stanza: bytes, offset: int) -> None:
+    def _index_stanza(self, stanza: bytes, offset: int) -> None:
         if not (named := _NAME.search(stanza)):
             return
         name = named[1].decode("latin-1")
@@ -213,7 +178,7 @@ class PackageListFile(NamedTuple):
 
 
 class Index:
-    """All the lists as one. `arch` is Debian's name for it."""
+    """All package lists of a system as one. `arch` is Debian's name for the architecture."""
 
     def __init__(self, listings: Sequence[PackageListFile], arch: str) -> None:
         self._listings = listings
@@ -236,7 +201,9 @@ class Index:
         return list(dict.fromkeys(provider for providers in lists for provider in providers))
 
     def versions(self, name: str) -> list[DebianPackage]:
-        """The newest first, but those of backports and the like come last."""
+        """Returns a package's versions, the newest first. Those of backports and the like come
+        last.
+        """
         if name not in self._versions:
             found: dict[str, DebianPackage] = {}
             for listing in self._listings:
@@ -253,6 +220,7 @@ class Index:
         return self._versions[name]
 
     def pin(self, record: DebianPackage) -> Package:
+        """Returns the lock's entry for a package that `versions` returned."""
         listing, fields = self._origins[record], record.fields
         stated = {
             "archive": listing.archive,
@@ -265,5 +233,42 @@ class Index:
         except msgspec.ValidationError as error:
             message = f"the index gives no usable file for {record}: {error}"
             raise TwinbenchError(message, ways_on(listing.archive)) from None
-        text = deb.show({key: fields[key] for key in _IN_A_LOCK if key in fields})
+        text = deb.format_stanza({key: fields[key] for key in _FIELDS_IN_A_LOCK if key in fields})
         return Package(record.name, record.version, item, text, listing.snapshot)
+
+
+def compare(one: str, other: str) -> int:
+    """Compares two versions as `dpkg --compare-versions` does.
+
+    Returns -1 if `one` is older, 1 if it is newer, and 0 if they are equal.
+    """
+    for ours, theirs in zip(_version_parts(one), _version_parts(other), strict=True):
+        for left, right in itertools.zip_longest(ours, theirs, fillvalue=(_END, 0)):
+            if left != right:
+                return -1 if left < right else 1
+    return 0
+
+
+sort_key = functools.cmp_to_key(compare)
+
+
+@functools.lru_cache(maxsize=4096)
+def _version_parts(version: str) -> list[list[tuple[tuple[int, ...], int]]]:
+    """Returns the epoch, the upstream version and the revision, each as pairs of text and
+    number.
+    """
+    epoch, rest = version.split(":", 1) if ":" in version else ("0", version)
+    upstream, revision = rest.rsplit("-", 1) if "-" in rest else (rest, "0")
+    return [
+        [
+            ((*map(_weight, text), *_END), int(digits or 0))
+            for text, digits in re.findall(r"([^0-9]*)([0-9]{0,1000})", part)
+        ]
+        for part in (epoch, upstream, revision)
+    ]
+
+
+def _weight(character: str) -> int:
+    if character == "~":
+        return -1
+    return ord(character) if character.isalpha() else ord(character) + 256

@@ -1,7 +1,12 @@
 """Checking OpenPGP signatures against keyrings whose primary keys are trusted as they are.
 
-pycryptodome, which Alpine's signatures need anyway, does the mathematics, and gpgv is the tests'
-oracle. pysequoia would replace this, but it does not load under Wine 8, where we test for Windows.
+`read_keys` reads a keyring, and `verify` and `read_clearsigned` check a file with it. Only version
+4 packets (RFC 9580) are understood. The packet parsers at the end of this file raise ValueError or
+IndexError for damaged data.
+
+pycryptodome, which Alpine's signatures need anyway, does the mathematics, and the tests compare the
+results with gpgv. pysequoia could replace this file, but it does not load under Wine 8, where we
+test for Windows.
 """
 
 import base64
@@ -13,111 +18,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from twinbench.core.errors import TwinbenchError
-
-# --------------------------------------------------------------------------------------------------
-# The byte formats of OpenPGP (RFC 9580, version 4). Damage raises ValueError or IndexError.
-
-
-SIGNATURE, KEY, SUBKEY = 2, 6, 14  # kinds of packet
-CREATED, LIFETIME, KEY_LIFETIME, KEY_FLAGS, EMBEDDED = 2, 3, 9, 27, 32  # kinds of subpacket
-_ISSUER, _ISSUER_FINGERPRINT = 16, 33
-# These put no condition on a signature: who may revoke, the owner's preferences, and the like.
-_HARMLESS = (4, 7, 11, 12, 21, 22, 23, 24, 25, 26, 29, 30)
-_UNDERSTOOD = (CREATED, LIFETIME, KEY_LIFETIME, KEY_FLAGS, EMBEDDED, _ISSUER, _ISSUER_FINGERPRINT)
-_CRITICAL = 0x80
-_ARMOUR = re.compile(rb"(?s)-----BEGIN PGP [A-Z ]+-----(.*?)-----END PGP ")
-
-
-class Signature(NamedTuple):
-    kind: int
-    algorithm: int
-    hash: int
-    header: bytes  # is hashed after the data
-    subpackets: dict[int, bytes]  # only those that the signature covers
-    has_unknown_condition: bool  # a reader must then refuse it
-    issuer: bytes
-    embedded: bytes  # another signature, or nothing
-    numbers: bytes
-
-    def number(self, subpacket: int) -> int:
-        """0 if it is absent."""
-        return int.from_bytes(self.subpackets.get(subpacket, b""))
-
-
-def parse_signature(body: bytes) -> Signature:
-    covered_end = 6 + int.from_bytes(body[4:6])
-    other_end = covered_end + 2 + int.from_bytes(body[covered_end : covered_end + 2])
-    marked = list(_subpackets(body[6:covered_end]))
-    covered = {kind & ~_CRITICAL: value for kind, value in marked}
-    critical = {kind & ~_CRITICAL for kind, _ in marked if kind & _CRITICAL}
-    others = _subpackets(body[covered_end + 2 : other_end])
-    either = {kind & ~_CRITICAL: value for kind, value in others} | covered
-    return Signature(
-        kind=body[1],
-        algorithm=body[2],
-        hash=body[3],
-        header=body[:covered_end],
-        subpackets=covered,
-        has_unknown_condition=not critical <= {*_UNDERSTOOD, *_HARMLESS},
-        issuer=either.get(_ISSUER_FINGERPRINT, either.get(_ISSUER, b""))[-8:],
-        embedded=either.get(EMBEDDED, b""),
-        numbers=body[other_end + 2 :],  # after two bytes of the hash, which prove nothing
-    )
-
-
-def numbers(data: bytes) -> list[bytes]:
-    """Each of these integers follows its own length in bits."""
-    found = []
-    while data:
-        end = 2 + (int.from_bytes(data[:2]) + 7) // 8
-        found.append(data[2:end])
-        data = data[end:]
-    return found
-
-
-def _subpackets(data: bytes) -> Iterator[tuple[int, bytes]]:
-    at = 0
-    while at < len(data):
-        size, at = _length(data, at)
-        yield data[at], data[at + 1 : at + size]
-        at += size
-
-
-def _length(data: bytes, at: int) -> tuple[int, int]:
-    """A length of one, two or five bytes, and the position after it."""
-    if data[at] < 192:
-        return data[at], at + 1
-    if data[at] < 255:
-        return ((data[at] - 192) << 8) + data[at + 1] + 192, at + 2
-    return int.from_bytes(data[at + 1 : at + 5]), at + 5
-
-
-def split(data: bytes) -> Iterator[tuple[int, bytes]]:
-    """The kind and body of each."""
-    if data[:1] < b"\x80" or data.startswith(b"\xef\xbb\xbf"):
-        data = b"".join(map(_unarmoured, _ARMOUR.findall(data)))
-    at = 0
-    while at < len(data):
-        if data[at] & 0x40:
-            kind = data[at] & 0x3F
-            size, at = _length(data, at + 1)
-        else:  # the older header, which holds the width of its length
-            kind, end = data[at] >> 2 & 0x0F, at + 1 + (1 << (data[at] & 3))
-            size, at = int.from_bytes(data[at + 1 : end]), end
-        if at + size > len(data):
-            raise ValueError("a packet is cut short")
-        yield kind, data[at : at + size]
-        at += size
-
-
-def _unarmoured(block: bytes) -> bytes:
-    """Leaves out headers, the checksum, and the dot that is a blank line in a `.sources` file."""
-    return base64.b64decode(b"".join(re.findall(rb"(?m)^[ \t]*([\w+/]+=*|==?)[ \t\r]*$", block)))
-
-
-# --------------------------------------------------------------------------------------------------
-# Checking OpenPGP signatures against keyrings whose primary keys are trusted as they are.
-
 
 _OF_BYTES, _OF_TEXT = 0, 1  # kinds of signature
 _OF_A_NAME = (0x10, 0x11, 0x12, 0x13)
@@ -139,25 +39,62 @@ _CLEARSIGNED = re.compile(
     rb"(-----BEGIN PGP SIGNATURE-----\n.*?\n-----END PGP SIGNATURE-----)\s*"
 )
 
+_SIGNATURE, _KEY, _SUBKEY = 2, 6, 14  # kinds of packet
+_CREATED, _LIFETIME, _KEY_LIFETIME, _KEY_FLAGS, _EMBEDDED = 2, 3, 9, 27, 32  # kinds of subpacket
+_ISSUER, _ISSUER_FINGERPRINT = 16, 33
+# These put no condition on a signature: who may revoke, the owner's preferences, and the like.
+_HARMLESS = (4, 7, 11, 12, 21, 22, 23, 24, 25, 26, 29, 30)
+_UNDERSTOOD = (
+    _CREATED,
+    _LIFETIME,
+    _KEY_LIFETIME,
+    _KEY_FLAGS,
+    _EMBEDDED,
+    _ISSUER,
+    _ISSUER_FINGERPRINT,
+)
+_CRITICAL = 0x80
+_ARMOUR = re.compile(rb"(?s)-----BEGIN PGP [A-Z ]+-----(.*?)-----END PGP ")
+
 
 class SignatureError(TwinbenchError):
-    """The message says why a file is not trusted, and follows the file's name."""
+    """A file is not trusted. The message says why, and is worded to follow the file's name."""
 
 
 class UnknownKeyError(SignatureError):
     """None of the keys that signed a file is in the keyrings."""
 
 
+class Signature(NamedTuple):
+    """A parsed signature packet."""
+
+    kind: int
+    algorithm: int
+    hash: int
+    header: bytes  # the part of the packet that is hashed after the signed data
+    subpackets: dict[int, bytes]  # only those that the signature covers
+    has_unknown_condition: bool  # a critical subpacket is unknown, so it must be refused
+    issuer: bytes
+    embedded: bytes  # the body of an embedded signature, or empty
+    numbers: bytes
+
+    def number(self, subpacket: int) -> int:
+        """Returns a subpacket's value as an integer, or 0 if it is absent."""
+        return int.from_bytes(self.subpackets.get(subpacket, b""))
+
+
 @dataclass
 class Key:
+    """A primary key or a subkey."""
+
     packet: bytes
-    primary: "Key | None" = None  # of a subkey
+    primary: "Key | None" = None  # for a subkey, its primary key
     is_revoked: bool = False
-    statement: Signature | None = None  # the owner's newest on its lifetime and use
+    statement: Signature | None = None  # the newest self-signature, with its lifetime and use
 
     @property
     def framed(self) -> bytes:
-        """As it is hashed."""
+        """The key's packet with the header that is used when it is hashed."""
         return b"\x99" + len(self.packet).to_bytes(2) + self.packet
 
     @property
@@ -170,47 +107,33 @@ class Key:
 
     @property
     def expires(self) -> int:
-        """In seconds since 1970; 0 for never."""
-        lifetime = self.statement.number(KEY_LIFETIME) if self.statement else 0
+        """The time at which the key expires, in seconds since 1970, or 0 for never."""
+        lifetime = self.statement.number(_KEY_LIFETIME) if self.statement else 0
         return int.from_bytes(self.packet[1:5]) + lifetime if lifetime else 0
 
 
 def read_keys(keyring: bytes) -> list[Key]:
-    """From a binary or armoured keyring. As apt does, this passes over what it cannot read."""
+    """Returns the keys of a binary or armoured keyring. Like apt, it skips what it cannot read."""
     keys: list[Key] = []
     primary = current = None
     with contextlib.suppress(ValueError, IndexError):
-        for kind, body in split(keyring):
+        for kind, body in split_packets(keyring):
             is_readable = body[:1] == b"\4" and 6 < len(body) < 1 << 16
-            if kind == KEY:
+            if kind == _KEY:
                 primary = current = Key(body) if is_readable else None
-            elif kind == SUBKEY:
+            elif kind == _SUBKEY:
                 current = Key(body, primary) if is_readable and primary else None
-            elif kind == SIGNATURE and is_readable and primary and current:
+            elif kind == _SIGNATURE and is_readable and primary and current:
                 signature = parse_signature(body)
                 if signature.issuer == primary.id:
-                    _apply(signature, current)
-            if kind in (KEY, SUBKEY) and current:
+                    _apply_self_signature(signature, current)
+            if kind in (_KEY, _SUBKEY) and current:
                 keys.append(current)
     return keys
 
 
-def _apply(signature: Signature, key: Key) -> None:
-    """Takes in what a key's owner has said of it."""
-    if key.primary:
-        renews = signature.kind == _BINDING
-    else:
-        has_lifetime = signature.number(KEY_LIFETIME) > 0
-        renews = signature.kind in _OF_A_NAME or (signature.kind == _ON_THE_KEY and has_lifetime)
-    renewed = key.statement.number(CREATED) if key.statement else 0
-    if signature.kind in _REVOCATIONS:
-        key.is_revoked = True
-    elif renews and signature.number(CREATED) >= renewed:
-        key.statement = signature
-
-
 def read_clearsigned(document: bytes, keys: Iterable[Key], now: float | None) -> bytes:
-    """Returns exactly the text that was signed, and nothing from around it."""
+    """Checks a clear-signed document, and returns exactly the text that was signed."""
     match = _CLEARSIGNED.fullmatch(document.replace(b"\r\n", b"\n"))
     if not match:
         raise SignatureError("is not signed, or has text outside its signature")
@@ -220,12 +143,15 @@ def read_clearsigned(document: bytes, keys: Iterable[Key], now: float | None) ->
 
 
 def verify(data: bytes, signatures: bytes, keys: Iterable[Key], now: float | None) -> None:
-    """One good signature is enough. With no `now`, nothing expires."""
+    """Raises SignatureError unless at least one of the signatures of `data` is good.
+
+    `now` is in seconds since 1970. If it is None, expiry is not checked.
+    """
     try:
         found = [
             parse_signature(body)
-            for kind, body in split(signatures)
-            if kind == SIGNATURE and body[:1] == b"\4"
+            for kind, body in split_packets(signatures)
+            if kind == _SIGNATURE and body[:1] == b"\4"
         ]
     except (ValueError, IndexError):
         raise SignatureError("has a damaged signature") from None
@@ -236,7 +162,7 @@ def verify(data: bytes, signatures: bytes, keys: Iterable[Key], now: float | Non
     for signature in found:
         copies = [key for key_id, key in known if key_id == signature.issuer]
         if copies:
-            if not (fault := _fault(data, signature, copies, now)):
+            if not (fault := _rejection_reason(data, signature, copies, now)):
                 return
             faults.append(fault)
     if faults:
@@ -245,8 +171,27 @@ def verify(data: bytes, signatures: bytes, keys: Iterable[Key], now: float | Non
     raise UnknownKeyError(f"is not signed by a trusted key (its keys: {issuers})")
 
 
-def _fault(data: bytes, signature: Signature, copies: list[Key], now: float | None) -> str:
-    """Why a signature does not count, or nothing. Several keyrings may hold a copy of its key."""
+def _apply_self_signature(signature: Signature, key: Key) -> None:
+    """Records a revocation of the key, or a newer statement of its lifetime and use."""
+    if key.primary:
+        renews = signature.kind == _BINDING
+    else:
+        has_lifetime = signature.number(_KEY_LIFETIME) > 0
+        renews = signature.kind in _OF_A_NAME or (signature.kind == _ON_THE_KEY and has_lifetime)
+    renewed = key.statement.number(_CREATED) if key.statement else 0
+    if signature.kind in _REVOCATIONS:
+        key.is_revoked = True
+    elif renews and signature.number(_CREATED) >= renewed:
+        key.statement = signature
+
+
+def _rejection_reason(
+    data: bytes, signature: Signature, copies: list[Key], now: float | None
+) -> str:
+    """Returns why a signature is not accepted, or an empty string if it is good.
+
+    `copies` are the copies of its key, since several keyrings may hold it.
+    """
     name = signature.issuer.hex().upper()
     if any(copy.is_revoked or (copy.primary and copy.primary.is_revoked) for copy in copies):
         return f"is signed by the revoked key {name}"
@@ -271,14 +216,17 @@ def _fault(data: bytes, signature: Signature, copies: list[Key], now: float | No
 def _unmet_condition(signature: Signature, now: float | None) -> str:
     if signature.has_unknown_condition:
         return "has a signature with a condition that twinbench does not know (a critical notation)"
-    lifetime = signature.number(LIFETIME)
-    if now is not None and lifetime and signature.number(CREATED) + lifetime < now:
+    lifetime = signature.number(_LIFETIME)
+    if now is not None and lifetime and signature.number(_CREATED) + lifetime < now:
         return "has an expired signature"
     return ""
 
 
 def _is_bound(key: Key, now: float | None) -> bool:
-    """Anyone can append a subkey to a published key, so both must have signed the pair."""
+    """Returns whether a key is a primary key, or a subkey that really belongs to its primary key.
+
+    Anyone can append a subkey to a published key, so both keys must have signed the pair.
+    """
     if not (key.primary and key.statement):
         return not key.primary
     pair = key.primary.framed + key.framed
@@ -299,7 +247,7 @@ def _has_expired(key: Key | None, now: float | None) -> bool:
 
 
 def _may_sign(key: Key) -> bool:
-    flags = key.statement.subpackets.get(KEY_FLAGS) if key.statement else None
+    flags = key.statement.subpackets.get(_KEY_FLAGS) if key.statement else None
     return flags is None or bool(int.from_bytes(flags[:1]) & _MAY_SIGN)
 
 
@@ -311,12 +259,12 @@ def _check(data: bytes, signature: Signature, key: bytes) -> bool:
     trailer = b"\4\xff" + len(signature.header).to_bytes(4)
     digest = modules[signature.hash].new(data + signature.header + trailer)
     algorithm, material = key[5], key[6:]
-    values = numbers(signature.numbers)
+    values = _read_integers(signature.numbers)
     if algorithm in _RSA and signature.algorithm in _RSA:
         from Crypto.PublicKey import RSA
         from Crypto.Signature import pkcs1_15
 
-        modulus, exponent = numbers(material)
+        modulus, exponent = _read_integers(material)
         public = RSA.construct((int.from_bytes(modulus), int.from_bytes(exponent)))
         pkcs1_15.new(public).verify(digest, values[0].rjust(len(modulus), b"\0"))
         return public.size_in_bits() >= _LEAST_RSA_BITS
@@ -327,7 +275,7 @@ def _check(data: bytes, signature: Signature, key: bytes) -> bool:
     curve = _CURVES.get(material[1 : 1 + material[0]].hex())
     if not curve or algorithm != signature.algorithm or algorithm not in (_ECDSA, _EDDSA):
         return False
-    [point] = numbers(material[1 + material[0] :])
+    [point] = _read_integers(material[1 + material[0] :])
     if algorithm == _EDDSA:
         pair = b"".join(value.rjust(32, b"\0") for value in values)
         eddsa.new(eddsa.import_public_key(point[1:]), "rfc8032").verify(digest.digest(), pair)
@@ -335,3 +283,77 @@ def _check(data: bytes, signature: Signature, key: bytes) -> bool:
         pair = b"".join(value.rjust(len(point) // 2, b"\0") for value in values)
         DSS.new(ECC.import_key(point, curve_name=curve), "fips-186-3").verify(digest, pair)
     return True
+
+
+def parse_signature(body: bytes) -> Signature:
+    covered_end = 6 + int.from_bytes(body[4:6])
+    other_end = covered_end + 2 + int.from_bytes(body[covered_end : covered_end + 2])
+    marked = list(_subpackets(body[6:covered_end]))
+    covered = {kind & ~_CRITICAL: value for kind, value in marked}
+    critical = {kind & ~_CRITICAL for kind, _ in marked if kind & _CRITICAL}
+    others = _subpackets(body[covered_end + 2 : other_end])
+    either = {kind & ~_CRITICAL: value for kind, value in others} | covered
+    return Signature(
+        kind=body[1],
+        algorithm=body[2],
+        hash=body[3],
+        header=body[:covered_end],
+        subpackets=covered,
+        has_unknown_condition=not critical <= {*_UNDERSTOOD, *_HARMLESS},
+        issuer=either.get(_ISSUER_FINGERPRINT, either.get(_ISSUER, b""))[-8:],
+        embedded=either.get(_EMBEDDED, b""),
+        numbers=body[other_end + 2 :],  # after two bytes of the hash, which prove nothing
+    )
+
+
+def _read_integers(data: bytes) -> list[bytes]:
+    """Splits a sequence of multiprecision integers. Each starts with its length in bits."""
+    found = []
+    while data:
+        end = 2 + (int.from_bytes(data[:2]) + 7) // 8
+        found.append(data[2:end])
+        data = data[end:]
+    return found
+
+
+def _subpackets(data: bytes) -> Iterator[tuple[int, bytes]]:
+    at = 0
+    while at < len(data):
+        size, at = _length(data, at)
+        yield data[at], data[at + 1 : at + size]
+        at += size
+
+
+def _length(data: bytes, at: int) -> tuple[int, int]:
+    """Reads a length of one, two or five bytes. Returns it, and the position after it."""
+    if data[at] < 192:
+        return data[at], at + 1
+    if data[at] < 255:
+        return ((data[at] - 192) << 8) + data[at + 1] + 192, at + 2
+    return int.from_bytes(data[at + 1 : at + 5]), at + 5
+
+
+def split_packets(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yields the kind and the body of each packet in binary or ASCII-armoured data."""
+    if data[:1] < b"\x80" or data.startswith(b"\xef\xbb\xbf"):
+        data = b"".join(map(_unarmoured, _ARMOUR.findall(data)))
+    at = 0
+    while at < len(data):
+        if data[at] & 0x40:
+            kind = data[at] & 0x3F
+            size, at = _length(data, at + 1)
+        else:  # the older header, which holds the width of its length
+            kind, end = data[at] >> 2 & 0x0F, at + 1 + (1 << (data[at] & 3))
+            size, at = int.from_bytes(data[at + 1 : end]), end
+        if at + size > len(data):
+            raise ValueError("a packet is cut short")
+        yield kind, data[at : at + size]
+        at += size
+
+
+def _unarmoured(block: bytes) -> bytes:
+    """Decodes an ASCII-armoured block.
+
+    It skips headers, the checksum, and the dot that stands for a blank line in a `.sources` file.
+    """
+    return base64.b64decode(b"".join(re.findall(rb"(?m)^[ \t]*([\w+/]+=*|==?)[ \t\r]*$", block)))

@@ -1,4 +1,8 @@
-"""A suite's signed Release file, and the package lists that it vouches for."""
+"""Downloading the package indexes of a Debian or Ubuntu system, and checking their signatures.
+
+Here a suite is a part of an archive, such as `bookworm-updates`. Each has a signed Release file,
+which gives the hashes of its package lists. `IndexReader` checks both, and returns one `Index`.
+"""
 
 import email.utils
 import os
@@ -21,38 +25,30 @@ from twinbench.store import mirrors
 from twinbench.store.mirrors import Note, download_each, ways_on
 from twinbench.store.workspace import Workspace
 
-# --------------------------------------------------------------------------------------------------
-# A suite's signed Release file, and the package lists that it vouches for.
+# How many indexes are downloaded and expanded in parallel. More would be faster, but each holds an
+# xz dictionary in memory. Chosen by judgement, not measured.
+_AT_ONCE = 3
 
-
-KEYS_VARIABLE = "TWINBENCH_APT_KEYS"
-EXPIRED_VARIABLE = "TWINBENCH_ACCEPT_EXPIRED"
+_KEYS_VARIABLE = "TWINBENCH_APT_KEYS"
+_EXPIRED_VARIABLE = "TWINBENCH_ACCEPT_EXPIRED"
 _COMPRESSIONS = (".xz", ".zst", ".gz", ".bz2", "")
 _LISTED = re.compile(r"(?m)^\s*([0-9a-f]{64}) +([0-9]{1,12}) +(\S+/Packages(?:\.\w+)?)$")
 
 
-class Trust(NamedTuple):
-    keys: Callable[[str], list[openpgp.Key]]  # those that may sign a suite
+class _Trust(NamedTuple):
+    """Which signed indexes are accepted."""
+
+    keys: Callable[[str], list[openpgp.Key]]  # returns the keys that may sign a given suite
     accepts_expired: bool
 
 
-def users_keys() -> list[openpgp.Key]:
-    keys = []
-    for name in filter(None, os.environ.get(KEYS_VARIABLE, "").split(os.pathsep)):
-        found = openpgp.read_keys(files.read_capped(Path(name).expanduser(), limits.CONTROL_BYTES))
-        if not found:
-            raise TwinbenchError(
-                f"{name}, which {KEYS_VARIABLE} names, holds no OpenPGP public key",
-                "Write that file with `gpg --output FILE --export KEY`.",
-            )
-        keys += found
-    return keys
+class _ReleaseFile:
+    """A suite's Release file, downloaded and checked for its signature, its suite and its expiry.
 
+    The constructor raises NotOnMirrorError if the mirror lacks the suite.
+    """
 
-class ReleaseFile:
-    """Raises NotOnMirrorError if the mirror lacks the suite."""
-
-    def __init__(self, mirror: Mirror, suite: str, trust: Trust, note: Note) -> None:
+    def __init__(self, mirror: Mirror, suite: str, trust: _Trust, note: Note) -> None:
         self.suite = suite
         self._mirror = mirror
         self._name = f"the index of {suite} on {mirror}"
@@ -71,7 +67,7 @@ class ReleaseFile:
         """False for backports and the like, which apt uses only when it is told to."""
         return self._fields.get("NotAutomatic") != "yes"
 
-    def _read_signed(self, trust: Trust) -> bytes:
+    def _read_signed(self, trust: _Trust) -> bytes:
         now = None if trust.accepts_expired else datetime.now(UTC).timestamp()
         keys = trust.keys(self.suite)
         try:
@@ -88,14 +84,14 @@ class ReleaseFile:
         except openpgp.SignatureError as error:
             hint = ways_on(self._mirror.name)
             if isinstance(error, openpgp.UnknownKeyError):
-                hint = f"If you trust that key, name its file in {KEYS_VARIABLE}. {hint}"
+                hint = f"If you trust that key, name its file in {_KEYS_VARIABLE}. {hint}"
             raise TwinbenchError(f"{self._name} {error.message}", hint) from None
 
     def _read(self, name: str) -> bytes:
         return self._mirror.read(f"dists/{self.suite}/{name}", limits.CONTROL_BYTES)
 
     def _check_suite(self) -> None:
-        """Each of a distro's suites is signed by the same keys, so one could pass for another."""
+        """Refuses the Release file of another suite, which the same keys would have signed."""
         stated = [self._fields[key] for key in ("Suite", "Codename") if key in self._fields]
         if len(stated) == 2 and stated[0].startswith(f"{stated[1]}-"):
             del stated[1]  # Ubuntu gives each pocket, such as noble-proposed, the release's name
@@ -103,20 +99,21 @@ class ReleaseFile:
             message = f"{self._name} is really that of {' or '.join(stated)}"
             raise TwinbenchError(message, ways_on(self._mirror.name))
 
-    def _check_expiry(self, trust: Trust, note: Note) -> None:
+    def _check_expiry(self, trust: _Trust, note: Note) -> None:
         until = self._time("Valid-Until")
         if until is None or until >= datetime.now(UTC):
             return
         expired = f"expired on {until:%Y-%m-%d}"
         release = re.split("[-/]", self._fields.get("Codename", self.suite))[0]
         end = distros.END_OF_SUPPORT.get(release)
-        if end and end <= until.date():  # it was good until the end, so it hides no update
+        # An index that was valid until support ended cannot hide a later update.
+        if end and end <= until.date():
             note(f"The index of {self.suite} {expired}; using it, since support ended on {end}.")
             return
         if not trust.accepts_expired:
             raise TwinbenchError(
                 f"{self._name} {expired}: the mirror is out of date, or this host's clock is wrong",
-                f"To use an old copy on purpose, set {EXPIRED_VARIABLE}=1. "
+                f"To use an old copy on purpose, set {_EXPIRED_VARIABLE}=1. "
                 + ways_on(self._mirror.name),
             )
         note(f"The index of {self.suite} {expired}; using it, since expiry checks are turned off.")
@@ -135,7 +132,11 @@ class ReleaseFile:
         return sorted({path.partition("/binary-")[0] for path in self._files})
 
     def lists(self, component: str, arch: str) -> list[str]:
-        """The folders of its package lists. Most archives put `all` packages in each of them."""
+        """Returns the folders of a component's package lists for an architecture.
+
+        Most archives list the packages of architecture `all` with the others, but some keep them
+        apart.
+        """
         has_all_apart = "all" in self._fields.get("Architectures", "").split()
         has_all_apart &= "No-Support-for-Architecture-all" not in self._fields
         names = [arch, "all"] if has_all_apart else [arch]
@@ -143,7 +144,7 @@ class ReleaseFile:
         return [folder for folder in folders if any(self._addresses(folder))]
 
     def download(self, folder: str) -> tuple[Path, str]:
-        """A package list as a checked scratch file, and the suffix of its compression."""
+        """Downloads and checks a package list. Returns its scratch file and compression suffix."""
         for path, suffix, sha256, size in self._addresses(folder):
             try:
                 partial = self._mirror.get(f"dists/{self.suite}/{path}", size)
@@ -159,7 +160,10 @@ class ReleaseFile:
         raise TwinbenchError(message, ways_on(self._mirror.name))
 
     def _addresses(self, folder: str) -> Iterator[tuple[str, str, str, int]]:
-        """By hash comes first, since that address stays right while the mirror is updated."""
+        """Yields the path, suffix, hash and size of each form of a package list, the best first.
+
+        A path by hash is preferred, because it stays valid while the mirror is being updated.
+        """
         for suffix in _COMPRESSIONS:
             path = f"{folder}/Packages{suffix}"
             if path in self._files:
@@ -169,19 +173,14 @@ class ReleaseFile:
                 yield path, suffix, sha256, size
 
 
-# --------------------------------------------------------------------------------------------------
-# Downloading and checking the indexes of a system's suites.
-
-
-_AT_ONCE = 3  # each holds an xz dictionary
-
-
-class _Suite(NamedTuple):
-    release: ReleaseFile
+class _SignedSuite(NamedTuple):
+    release: _ReleaseFile
     archive: Archive
 
 
 class IndexReader:
+    """Downloads and checks the indexes of all of a system's suites."""
+
     def __init__(self, system: System, arch: str, workspace: Workspace) -> None:
         workspace.mirrors.require_online(f"{system.distro.title()}'s package index")
         self._system = system
@@ -193,20 +192,23 @@ class IndexReader:
         archives = dict.fromkeys(self._archive(suite) for suite in system.suites)
         self._mirrors = {archive: finder.find(archive) for archive in archives}
         self._snapshot_times: dict[Archive, str] = {}
-        self._unset: list[Archive] = []  # the archives for which only the publisher is left
+        self._without_mirror: list[Archive] = []  # these come from the publisher's own servers
         if not self._mirrors[self._archive(self._main)]:
-            self._unset = [archive for archive in archives if not self._mirrors[archive]]
-            self._mirrors |= {archive: finder.publishers(archive) for archive in self._unset}
+            self._without_mirror = [archive for archive in archives if not self._mirrors[archive]]
+            self._mirrors |= {
+                archive: finder.publishers(archive) for archive in self._without_mirror
+            }
         host = finder.host
-        if self._unset and self._mirrors[self._archive(self._main)]:
-            host = host._replace(trusted=())  # no vendor's key speaks for the publisher's site
-        elif self._unset:
+        if self._without_mirror and self._mirrors[self._archive(self._main)]:
+            # Keys that other vendors added to the host must not sign the publisher's own site.
+            host = host._replace(trusted=())
+        elif self._without_mirror:
             self._turn_to_snapshots()
-        self._trust = _trust(system, host)
+        self._trust = _trust_for(system, host)
 
     def _turn_to_snapshots(self) -> None:
         now = today()
-        for archive in self._unset:
+        for archive in self._without_mirror:
             self._mirrors[archive] = [Snapshots(self._workspace, archive).at(now)]
             self._snapshot_times[archive] = now
 
@@ -219,7 +221,7 @@ class IndexReader:
 
     def read(self) -> Index:
         distro = self._system.distro
-        if self._unset:
+        if self._without_mirror:
             self._note(
                 f"No mirror of {distro.title()} is set, so this uses {self.mirror}. "
                 f"For a nearer one, set {mirrors.VARIABLES[distro]}."
@@ -236,13 +238,14 @@ class IndexReader:
         ]
         return Index(listings, self._arch)
 
-    def signed_suites(self) -> list[_Suite]:
+    def signed_suites(self) -> list[_SignedSuite]:
         try:
             found = download_each(self._suite, self._system.suites, _AT_ONCE)
         except TwinbenchError as error:
-            if self._snapshot_times or not self._unset:
+            if self._snapshot_times or not self._without_mirror:
                 raise
-            self._turn_to_snapshots()  # which have HTTPS, and some networks allow nothing else
+            # The snapshot services have HTTPS, and some networks allow nothing else.
+            self._turn_to_snapshots()
             self._note(f"{error.message}; trying {self.mirror}.")
             return self.signed_suites()
         for name, suite in zip(self._system.suites, found, strict=True):
@@ -250,8 +253,11 @@ class IndexReader:
                 self._note(f"The mirror has no {name}; going on without it.")
         return [suite for suite in found if suite]
 
-    def _suite(self, name: str) -> _Suite | None:
-        """From the first mirror that gives it. Only the release itself must be there."""
+    def _suite(self, name: str) -> _SignedSuite | None:
+        """Returns a suite from the first mirror that has it, or None if none does.
+
+        Only the main suite is required. The others, such as `-updates`, may be missing.
+        """
         archive = self._archive(name)
         failures, absence = [], ""
         for mirror in self._mirrors[archive]:
@@ -259,7 +265,7 @@ class IndexReader:
             if name != self._main and folder and not folder.is_dir():
                 continue
             try:
-                return _Suite(ReleaseFile(mirror, name, self._trust, self._note), archive)
+                return _SignedSuite(_ReleaseFile(mirror, name, self._trust, self._note), archive)
             except NotOnMirrorError as error:
                 absence = absence or error.message
             except TwinbenchError as error:
@@ -274,7 +280,7 @@ class IndexReader:
             )
         return None
 
-    def _folders(self, signed: ReleaseFile) -> list[str]:
+    def _folders(self, signed: _ReleaseFile) -> list[str]:
         lists = {name: signed.lists(name, self._arch) for name in self._system.suites[signed.suite]}
         lacking = ", ".join(name for name, folders in lists.items() if not folders)
         if lacking and signed.suite == self._main:
@@ -286,7 +292,7 @@ class IndexReader:
             self._note(f"The mirror's {signed.suite} {absent}; going on without it. {known}")
         return [folder for folders in lists.values() for folder in folders]
 
-    def _list(self, signed: ReleaseFile, folder: str) -> PackageList:
+    def _list(self, signed: _ReleaseFile, folder: str) -> PackageList:
         packed, suffix = signed.download(folder)
         name = f"{signed.suite}/{folder}/Packages{suffix}"
         with packed.open("rb") as file, naming_archive(name, mirrors.ways_on(self.mirror.name)):
@@ -297,21 +303,40 @@ class IndexReader:
         packed.unlink()
         return found
 
-    def _time(self, archive: Archive, suites: list[_Suite]) -> str:
-        """The archive held every listed package when its newest suite was signed."""
+    def _time(self, archive: Archive, suites: list[_SignedSuite]) -> str:
+        """Returns a snapshot time at which the archive held every listed package.
+
+        Unless a snapshot was read, that is the time at which its newest suite was signed.
+        """
         dates = [date for signed, of in suites if of == archive and (date := signed.date)]
         newest = time_text(max(dates)) if dates else ""
         return self._snapshot_times.get(archive, newest)
 
 
-def _trust(system: System, host: AptConfig) -> Trust:
-    """A base's own keys, or else the publisher's and the host's. The user's count always."""
-    always = users_keys()
+def _trust_for(system: System, host: AptConfig) -> _Trust:
+    """Trusts a base's own keys if it has any, or else the publisher's and the host's.
+
+    The keys that the user names in TWINBENCH_APT_KEYS are always trusted.
+    """
+    always = _users_keys()
     if system.apt and system.apt.has_keys:
         deciding = system.apt
     else:
         deciding = host
         always += openpgp.read_keys(distros.shipped_keyring(system.distro))
-    by_user = not apt_config.means_no(os.environ.get(EXPIRED_VARIABLE) or "no")
+    by_user = not apt_config.means_no(os.environ.get(_EXPIRED_VARIABLE) or "no")
     by_apt = any(config and config.accepts_expired for config in (system.apt, host))
-    return Trust(lambda suite: always + deciding.keys(suite), by_user or by_apt)
+    return _Trust(lambda suite: always + deciding.keys(suite), by_user or by_apt)
+
+
+def _users_keys() -> list[openpgp.Key]:
+    keys = []
+    for name in filter(None, os.environ.get(_KEYS_VARIABLE, "").split(os.pathsep)):
+        found = openpgp.read_keys(files.read_capped(Path(name).expanduser(), limits.CONTROL_BYTES))
+        if not found:
+            raise TwinbenchError(
+                f"{name}, which {_KEYS_VARIABLE} names, holds no OpenPGP public key",
+                "Write that file with `gpg --output FILE --export KEY`.",
+            )
+        keys += found
+    return keys

@@ -24,7 +24,7 @@ class PackageSelection(NamedTuple):
 
 
 class Resolver:
-    """Reads the indexes once, and then answers any number of questions."""
+    """Chooses packages for a system. It downloads the indexes once, when it is created."""
 
     def __init__(self, system: System, arch: str, workspace: Workspace) -> None:
         self._system = system
@@ -32,13 +32,16 @@ class Resolver:
         self.index: Index = IndexReader(system, arch, workspace).read()
 
     def newest(self, name: str) -> Package:
-        """One package, without its dependencies."""
+        """Returns the pin for the newest version of one package, without its dependencies."""
         if name not in self.index:
             raise self._unknown(name)
         return self.index.pin(self.index.versions(name)[0])
 
     def choose(self, requests: Sequence[str], pins: Sequence[Package] = ()) -> PackageSelection:
-        """Each of `pins` is kept if it still fits and something still needs it."""
+        """Returns the requested packages and their dependencies, and what must be removed for them.
+
+        Each of `pins` is kept if it still fits and something still needs it.
+        """
         installed = [
             DebianPackage(fields, self._arch)
             for fields in deb.stanzas(self._system.status)
@@ -48,7 +51,9 @@ class Resolver:
         pinned = {DebianPackage(deb.fields(pin.record), self._arch): pin for pin in pins}
         asked = [self._parse(text) for text in requests]
         held = [*pinned, *installed]
-        roots = [self._real(request, held, {other.name for other in asked}) for request in asked]
+        roots = [
+            self._real_package(request, held, {other.name for other in asked}) for request in asked
+        ]
         chosen = solver.solve(roots, self.index, installed, list(pinned))
         added = sorted({*chosen} - {*installed}, key=lambda record: record.name)
         removed = {record.name for record in installed} - {record.name for record in chosen}
@@ -68,8 +73,12 @@ class Resolver:
             raise TwinbenchError(message, f"Remove ':{arch}', or change `arch`.")
         return Relation(name.lower(), "=" if version else "", version)
 
-    def _real(self, request: Relation, held: list[DebianPackage], asked: set[str]) -> Relation:
-        """Checks a request. One for a virtual package becomes one for its provider."""
+    def _real_package(
+        self, request: Relation, held: list[DebianPackage], asked: set[str]
+    ) -> Relation:
+        """Checks that a request can be met. A request for a virtual package becomes its
+        provider's.
+        """
         known = [record for record in held if record.name == request.name]
         known += self.index.versions(request.name)
         if any(request.accepts(record.version) for record in known):

@@ -1,7 +1,8 @@
 """Choosing packages so that every dependency is met and no two conflict.
 
-The search takes the first choice that apt would, and goes back only to a choice that had a part in
-a dead end. So it finds apt's own set in ordinary cases, and some set whenever there is one.
+This is a backtracking search with conflict-directed backjumping. It first tries what apt would
+choose, and after a dead end it returns to the latest choice that helped to cause it. So it finds
+apt's own set in ordinary cases, and otherwise some other set if there is one.
 """
 
 import itertools
@@ -13,28 +14,34 @@ from typing import NamedTuple, Protocol
 from twinbench.core.errors import TwinbenchError
 from twinbench.sources.debian.index import Alternatives, DebianPackage, Relation
 
+# The search gives up after this many dead ends. A higher limit solves harder cases, but makes the
+# user wait longer for an error. Chosen by judgement, not measured.
 _MOST_DEAD_ENDS = 20_000
 _REASONS_SHOWN = 4
 _PRIORITIES = {"required": 4, "important": 3, "standard": 2, "optional": 1}
 
 
-class Offers(Protocol):
+class _Offers(Protocol):
     def versions(self, name: str) -> Sequence[DebianPackage]:
-        """The one that apt would install comes first."""
+        """Returns the versions of a package. The one that apt would install comes first."""
 
     def providers(self, name: str) -> Sequence[str]:
         """The packages that provide a name in some version, in the order of the index."""
 
 
 class _Goal(NamedTuple):
-    """One of the alternatives must be in the image. With no owner, no provider will do instead."""
+    """A requirement that one of the alternatives is in the image.
+
+    `owner` is the package that depends on them. A goal without an owner is a request, which only
+    the named package can meet, and not one that provides its name.
+    """
 
     alternatives: Alternatives
     owner: DebianPackage | None = None
 
 
 class _Agenda(NamedTuple):
-    """A linked list, so that each choice can keep the one that it was made with."""
+    """The goals that remain, as a linked list, so that each decision can keep its own cheaply."""
 
     first: _Goal | str  # a name stands for the dependencies of the package chosen for it
     rest: "_Agenda | None"
@@ -42,17 +49,21 @@ class _Agenda(NamedTuple):
 
 @dataclass
 class _DeadEnd:
+    """Why a branch of the search failed: the choices and requests behind it, and the messages."""
+
     depths: set[int] = field(default_factory=set)  # of the choices that led to it
     roots: set[str] = field(default_factory=set)
     reasons: list[str] = field(default_factory=list)
 
-    def take_in(self, other: "_DeadEnd") -> None:
+    def merge(self, other: "_DeadEnd") -> None:
         self.depths |= other.depths
         self.roots |= other.roots
         self.reasons = list(dict.fromkeys(self.reasons + other.reasons))[:_REASONS_SHOWN]
 
 
 class _Decision(NamedTuple):
+    """One goal, with the packages that have not yet been tried for it."""
+
     goal: _Goal
     untried: Iterator[DebianPackage]
     rest: _Agenda | None
@@ -61,11 +72,11 @@ class _Decision(NamedTuple):
 
 def solve(
     requests: Sequence[Relation],
-    offers: Offers,
+    offers: _Offers,
     installed: Sequence[DebianPackage] = (),
     pins: Sequence[DebianPackage] = (),
 ) -> list[DebianPackage]:
-    """Every package of the finished image. Each request names a real package.
+    """Returns every package of the finished image. Each request must name a real package.
 
     Installed packages stay as they are if they can. Otherwise they are replaced by another version,
     and removed only if that fails too. A pin is preferred where it fits, and stays only if needed.
@@ -76,9 +87,9 @@ def solve(
 
     def attempt(without: Sequence[str]) -> list[DebianPackage] | _DeadEnd:
         roots = [*(Relation(name) for name in staying if name not in without), *requests]
-        outcome = _Search(preferences, any_version=False).run(roots)
+        outcome = _BacktrackingSearch(preferences, any_version=False).run(roots)
         if isinstance(outcome, _DeadEnd):
-            outcome = _Search(preferences, any_version=True).run(roots)
+            outcome = _BacktrackingSearch(preferences, any_version=True).run(roots)
         return outcome
 
     removed: list[str] = []
@@ -100,10 +111,10 @@ def solve(
 
 
 class _Preferences:
-    """The options for each goal, the best first."""
+    """Lists the packages that could meet each goal, the best first."""
 
     def __init__(
-        self, offers: Offers, installed: Sequence[DebianPackage], pins: Sequence[DebianPackage]
+        self, offers: _Offers, installed: Sequence[DebianPackage], pins: Sequence[DebianPackage]
     ) -> None:
         self._offers = offers
         self._installed = {*installed}
@@ -116,7 +127,10 @@ class _Preferences:
         self._needs: dict[DebianPackage, list[_Goal]] = {}
 
     def needs(self, record: DebianPackage) -> list[_Goal]:
-        """What a base already lacks is its maker's business."""
+        """Returns a goal for each dependency of a package.
+
+        For an installed package, dependencies that the base already lacks are ignored.
+        """
         if record not in self._needs:
             self._needs[record] = [
                 _Goal(group, record)
@@ -160,7 +174,7 @@ def _importance(record: DebianPackage) -> tuple[bool, bool, int]:
     return record.is_essential, is_protected, _PRIORITIES.get(record.fields.get("Priority", ""), 0)
 
 
-class _Search:
+class _BacktrackingSearch:
     def __init__(self, preferences: _Preferences, *, any_version: bool) -> None:
         self._preferences = preferences
         self._any_version = any_version
@@ -171,7 +185,10 @@ class _Search:
         self._forbidding: dict[str, list[tuple[DebianPackage, Relation]]] = defaultdict(list)
 
     def run(self, roots: Sequence[Relation]) -> list[DebianPackage] | _DeadEnd:
-        """All roots are chosen before any dependency, so that they settle alternatives."""
+        """Returns the chosen packages, or the dead end if there is no solution.
+
+        All roots are chosen before any dependency, so that a request decides between alternatives.
+        """
         goals = [_Goal((root,)) for root in roots]
         agenda = _before(None, [*goals, *(root.name for root in roots)])
         dead_ends = itertools.count()
@@ -182,7 +199,7 @@ class _Search:
                 agenda = _before(agenda, self._preferences.needs(record))
             elif not self._is_met(goal):
                 choice = self._open(goal, agenda)
-                while not (taken := self._take_next(choice)):
+                while not (taken := self._choose_next(choice)):
                     if not choice.failures.depths:
                         return choice.failures
                     if next(dead_ends) > _MOST_DEAD_ENDS:
@@ -213,10 +230,10 @@ class _Search:
             failures.reasons.append(f"{_describe(goal)}, which the mirror does not have")
         return _Decision(goal, iter(options), rest, failures)
 
-    def _take_next(self, choice: _Decision) -> DebianPackage | None:
+    def _choose_next(self, choice: _Decision) -> DebianPackage | None:
         for record in choice.untried:
             if clash := min(self._clashes(record, choice.goal), default=None):
-                choice.failures.take_in(_DeadEnd({clash[0]}, set(), [clash[1]]))
+                choice.failures.merge(_DeadEnd({clash[0]}, set(), [clash[1]]))
                 continue
             self._choices.append(choice)
             self._depth_of[record.name] = len(self._chosen)
@@ -229,7 +246,7 @@ class _Search:
         return None
 
     def _clashes(self, record: DebianPackage, goal: _Goal) -> Iterator[tuple[int, str]]:
-        """The depth of each chosen package that rules this one out, and why it does."""
+        """Yields the depth of each chosen package that rules this one out, and the reason."""
         if (depth := self._depth_of.get(record.name)) is not None:
             yield depth, f"{_describe(goal)}, and not {self._chosen[depth]}"
             return
@@ -254,7 +271,7 @@ class _Search:
             for relation in record.conflicts:
                 self._forbidding[relation.name].pop()
         dead_end.depths.remove(depth)
-        choice.failures.take_in(dead_end)
+        choice.failures.merge(dead_end)
         return choice
 
 
@@ -267,6 +284,7 @@ def _describe(goal: _Goal) -> str:
 
 
 def _before(rest: _Agenda | None, items: Sequence[_Goal | str]) -> _Agenda | None:
+    """Returns the agenda `rest` with `items` put in front of it."""
     for item in reversed(items):
         rest = _Agenda(item, rest)
     return rest

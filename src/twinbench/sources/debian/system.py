@@ -12,19 +12,22 @@ from twinbench.sources.debian.apt_config import AptConfig
 
 
 class System(NamedTuple):
+    """The suites to choose packages from, and the packages that are installed already."""
+
     distro: str
     suites: dict[str, tuple[str, ...]]  # the components of each; the release itself is first
     status: str = ""  # dpkg's list of the packages that are installed
-    apt: AptConfig | None = None  # a base's own
+    apt: AptConfig | None = None  # the apt configuration of an imported base
 
 
 def fresh(distro: str, release: str, components: Sequence[str] = ("main",)) -> System:
+    """Returns a system with nothing installed, and the usual suites of a release."""
     suites = distros.usual_suites(distros.code_name(distro, release))
     return System(distro, dict.fromkeys(suites, tuple(components)))
 
 
-def of_base(tree: Tree, distro: str, components: Sequence[str] = ()) -> System:
-    """With no `components`, those of the base's own sources count."""
+def system_of_base(tree: Tree, distro: str, components: Sequence[str] = ()) -> System:
+    """Returns the system of an imported base. If `components` is empty, the base's own are used."""
     files = _BaseFiles(tree)
     identity = (files.read("etc/os-release") or files.read("usr/lib/os-release")).decode("latin-1")
     named = dict(re.findall(r"""(?m)^(\w+)_CODENAME=["']?([a-z]+)""", identity))

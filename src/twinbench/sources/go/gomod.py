@@ -11,6 +11,8 @@ _WORD = re.compile(r'//.*|"(?:[^"\\]|\\.)*"|`[^`]*`|[()]|(?:(?!//)[^\s()])+')
 
 
 class Sum(NamedTuple):
+    """One line of go.sum: the checksum of a module's source (`zip`) or of its go.mod (`mod`)."""
+
     path: str
     version: str
     part: Literal["zip", "mod"]
@@ -18,7 +20,7 @@ class Sum(NamedTuple):
 
 
 def directives(go_mod: str, verb: str) -> list[list[str]]:
-    """The words after each use of `verb`, whether on its line or in a block."""
+    """Returns the words after each use of `verb`, such as `require`, on one line or in a block."""
     found, block = [], ""
     for line in go_mod.splitlines():
         words = [word.strip('"`') for word in _WORD.findall(line) if not word.startswith("//")]
@@ -32,16 +34,17 @@ def directives(go_mod: str, verb: str) -> list[list[str]]:
 
 
 def language_version(go_mod: str) -> tuple[int, ...]:
+    """Returns the version in the `go` line. Without that line, Go assumes 1.16."""
     stated = directives(go_mod, "go")
-    return numbers(stated[0][0]) if stated and stated[0] else (1, 16)
+    return version_numbers(stated[0][0]) if stated and stated[0] else (1, 16)
 
 
-def numbers(version: str) -> tuple[int, ...]:
+def version_numbers(version: str) -> tuple[int, ...]:
     return tuple(int(part) for part in re.findall(r"(?:^|\.)(\d{1,9})", version))
 
 
 def replacements(text: str) -> list[tuple[str, tuple[str, ...]]]:
-    """Each replaced module, and its stand-in: a folder, or a module and its version."""
+    """Returns each replaced module with its replacement: a folder, or a module and its version."""
     lines = (words for words in directives(text, "replace") if "=>" in words[1:-1])
     return [(words[0], tuple(words[words.index("=>") + 1 :])) for words in lines]
 
@@ -57,7 +60,9 @@ def checksums(text: str, origin: str) -> list[Sum]:
 
 
 def needed(go_mod: str, go_sum: str, origin: str) -> list[Sum]:
-    """Every go.mod that go.sum lists, and the source of each module in the build list."""
+    """Returns what a build needs: every go.mod in go.sum, and the source of each required
+    module.
+    """
     sums = checksums(go_sum, f"{origin}/go.sum")
     _require_checksums(go_mod, sums, {name for name, _ in replacements(go_mod)}, origin)
     listed = _listed(go_mod)
@@ -66,10 +71,13 @@ def needed(go_mod: str, go_sum: str, origin: str) -> list[Sum]:
 
 
 def needed_by_workspace(go_work: str, go_mods: Mapping[str, str], sums: list[Sum]) -> list[Sum]:
-    """`go_mods` is by folder. `sums` is from go.work.sum and from each member's go.sum.
+    """Returns what a build of a Go workspace needs.
 
-    One member's dependencies can raise a version for another member, to one that no go.mod
-    states. So this takes the source of a listed module at each version that has a checksum.
+    `go_mods` holds each member's go.mod by its folder. `sums` is from go.work.sum and from each
+    member's go.sum.
+
+    One member's dependencies can raise a version for another member, to one that no go.mod states.
+    So the source of a listed module is included at every version that has a checksum.
     """
     texts = [go_work, *go_mods.values()]
     exempt = {name for text in texts for name, _ in replacements(text)}

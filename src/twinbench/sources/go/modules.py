@@ -1,7 +1,9 @@
-"""Fetching modules, and laying them out as Go's module cache.
+"""Fetching Go modules from a proxy, and laying them out as Go's module cache.
 
-go.sum vouches for a zip's files, not for its bytes. So the store keeps each module as a plain
-sorted tar, which is the same whichever proxy packed the zip.
+The settings GOPROXY, GOPRIVATE and GONOPROXY are read by the rules of the `go` command.
+
+A checksum in go.sum covers the files in a module's zip, but not the bytes of the zip. So the store
+keeps each module as a plain sorted tar, which is the same whichever proxy packed the zip.
 """
 
 import base64
@@ -26,9 +28,9 @@ from twinbench.sources.go.gomod import Sum
 from twinbench.store.mirrors import folder_of, ways_on
 from twinbench.store.workspace import Workspace
 
-# --------------------------------------------------------------------------------------------------
-# GOPROXY, GOPRIVATE and GONOPROXY, read by the rules of the `go` command.
-
+_CACHE = "opt/twinbench/gomod"
+_MODULE_BYTES = 500 * limits.MIB  # Go's own limit
+_NO_DIRECT = "twinbench cannot fetch from version control"
 
 _EXAMPLE = "Write GOPROXY like https://proxy.example.com,direct."
 _CLASS_CHARACTER = r"(?:\\.|[^-\]\\])"
@@ -36,132 +38,33 @@ _CLASS_RANGE = rf"({_CLASS_CHARACTER})(?:-({_CLASS_CHARACTER}))?"
 _GLOB_PART = re.compile(rf"\[\^?+(?:{_CLASS_RANGE})+\]|\\?.", re.DOTALL)
 
 
-class ProxyEntry(NamedTuple):
+class _ProxyEntry(NamedTuple):
     address: str  # or `direct`, or `off`
     any_failure_moves_on: bool  # `|` follows it; after `,` only a missing file moves on
 
 
-def parse(content: bytes) -> dict[str, str]:
-    """A toolchain's go.env, or the file that `go env -w` writes."""
-    lines = content.decode("utf-8-sig", "replace").splitlines()
-    return dict(line.split("=", 1) for line in lines if re.match(r"[A-Z].*=", line))
-
-
-def _users_file() -> Path | None:
-    if named := os.environ.get("GOENV"):
-        return None if named == "off" else Path(named)
-    if sys.platform == "win32":
-        folder = os.environ.get("APPDATA", "")
-    elif sys.platform == "darwin":
-        folder = os.path.expanduser("~/Library/Application Support")
-    else:
-        folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    return Path(folder, "go", "env") if os.path.isabs(folder) else None
-
-
-def chosen(goproxy: str | None) -> dict[str, str]:
-    """What the user has set: `goproxy` and the environment win over `go env -w`."""
-    path = _users_file()
-    try:
-        written = parse(path.read_bytes()) if path else {}
-    except OSError:  # Go also goes on without a file that it cannot read
-        written = {}
-    given = {name: os.environ.get(name) for name in ("GOPRIVATE", "GONOPROXY")}
-    given["GOPROXY"] = goproxy
-    return written | {name: value for name, value in given.items() if value}
-
-
-def proxies(goproxy: str) -> list[ProxyEntry]:
-    """Unlike Go, this also takes a folder's plain path, as every other mirror does."""
-    entries: list[ProxyEntry] = []
-    for text, separator in re.findall(r"([^,|]+)([,|]?)", goproxy):
-        address = text.strip()
-        if address in ("direct", "off"):
-            return [*entries, ProxyEntry(address, False)]
-        if address:
-            entries.append(ProxyEntry(_complete(address), separator == "|"))
-    if not entries:
-        raise TwinbenchError("GOPROXY names no module proxy", _EXAMPLE)
-    return entries
-
-
-def _complete(address: str) -> str:
-    if os.path.isabs(address) or os.path.isdir(address):
-        return address
-    if re.search("[.:/]", address) and ":/" not in address:
-        address = f"https://{address}"
-    scheme, _, rest = address.partition(":")
-    if scheme.lower() not in ("http", "https", "file"):
-        raise TwinbenchError(
-            f"'{hide_passwords(address)}' in GOPROXY is not an http, https or file address",
-            _EXAMPLE,
-        )
-    return f"{scheme.lower()}:{rest.removesuffix('/')}"
-
-
-def private_by(module: str, settings: dict[str, str]) -> str | None:
-    """The name of the setting that keeps a module from every proxy, if one does."""
-    name = "GONOPROXY" if settings.get("GONOPROXY") else "GOPRIVATE"
-    for listed in settings.get(name, "").split(","):
-        glob = listed.removesuffix("/")
-        prefix = "/".join(module.split("/")[: glob.count("/") + 1])
-        if re.fullmatch("".join(_as_regex(part[0]) for part in _GLOB_PART.finditer(glob)), prefix):
-            return name
-    return None
-
-
-def _as_regex(part: str) -> str:
-    """One part of a pattern for Go's `path.Match`, which differs from Python's `fnmatch`."""
-    never = "(?!)"
-    if part in ("[", "\\"):  # a malformed pattern matches nothing
-        return never
-    if not part.startswith("["):
-        return {"*": "[^/]*", "?": "[^/]"}.get(part, re.escape(part[-1]))
-    ranges = [
-        (low[-1], (high or low)[-1])
-        for low, high in re.findall(_CLASS_RANGE, part[1:-1].removeprefix("^"))
-    ]
-    members = "|".join(f"[{re.escape(a)}-{re.escape(b)}]" for a, b in ranges if a <= b) or never
-    return f"(?!{members})." if part.startswith("[^") else f"(?:{members})"
-
-
-# --------------------------------------------------------------------------------------------------
-# Fetching modules, and laying them out as Go's module cache.
-
-
-CACHE = "opt/twinbench/gomod"
-_MODULE_BYTES = 500 * limits.MIB  # Go's own limit
-_NO_DIRECT = "twinbench cannot fetch from version control"
-
-
-def escape(text: str) -> str:
-    return re.sub(r"[A-Z]", lambda capital: "!" + capital[0].lower(), text)
-
-
-def h1(hashes: dict[str, str]) -> str:
-    listing = "".join(f"{hashes[name]}  {name}\n" for name in sorted(hashes, key=tar.encode))
-    return "h1:" + base64.b64encode(hashlib.sha256(tar.encode(listing)).digest()).decode()
-
-
 class Proxy:
-    """The proxies that GOPROXY lists. The toolchain of `lock` supplies the default."""
+    """Downloads modules from the proxies that GOPROXY lists.
+
+    If the user has not set GOPROXY, the default comes from the toolchain that `lock` pins.
+    """
 
     def __init__(self, workspace: Workspace, lock: Lock | None) -> None:
         self._workspace = workspace
         self._lock = lock
-        self._settings = chosen(workspace.mirrors.location("goproxy"))
+        self._settings = user_settings(workspace.mirrors.location("goproxy"))
         self._reading = threading.Lock()
 
-    def _proxies(self) -> list[ProxyEntry]:
+    def _proxies(self) -> list[_ProxyEntry]:
         with self._reading:
             if "GOPROXY" not in self._settings and self._lock:
                 defaults = toolchain.go_env(self._lock, self._workspace)
-                self._settings["GOPROXY"] = parse(defaults).get("GOPROXY", "")
-        return proxies(self._settings.get("GOPROXY", ""))
+                self._settings["GOPROXY"] = _parse_go_env(defaults).get("GOPROXY", "")
+        return parse_goproxy(self._settings.get("GOPROXY", ""))
 
     def _get(self, module: str, path: str) -> Path:
         self._workspace.mirrors.require_online(path)
-        if setting := private_by(module, self._settings):
+        if setting := _private_by(module, self._settings):
             raise TwinbenchError(
                 f"{setting} keeps {module} from every proxy, and {_NO_DIRECT}",
                 "Run `go mod vendor` in your module. If the proxies in GOPROXY are your own, "
@@ -190,20 +93,21 @@ class Proxy:
             failures[0].hint = f"For a private module, run `go mod vendor`. {failures[0].hint}"
         raise failures[0]
 
-    def _get_from(self, entry: ProxyEntry, path: str, *, is_last: bool) -> Path:
+    def _get_from(self, entry: _ProxyEntry, path: str, *, is_last: bool) -> Path:
         folder = folder_of(entry.address)
         if folder and not folder.exists():
             raise NotOnMirrorError(
                 f"the proxy's folder {folder} does not exist", ways_on("goproxy")
             )
-        # Waiting for a proxy that has a stand-in would cost seconds for each of many files.
+        # If another proxy can take over, retries would only waste seconds on each of many files.
         retry = is_last or not entry.any_failure_moves_on
         return self._workspace.mirrors.get(
             "goproxy", path, limit=_MODULE_BYTES, mirror=entry.address, retry=retry
         )
 
     def fetch(self, item: Sum) -> GoModule:
-        path = f"{escape(item.path)}/@v/{escape(item.version)}.{item.part}"
+        """Stores one module or go.mod after checking it against go.sum, and returns its pin."""
+        path = f"{_escape(item.path)}/@v/{_escape(item.version)}.{item.part}"
         store, checksum = self._workspace.store, f"{path} {item.h1}"
         if not (stored := store.recall(checksum)):
             stored = self._download(item, path)
@@ -223,9 +127,36 @@ class Proxy:
             partial.unlink()
 
 
+def unpack(module: GoModule, path: Path, spool: Spool) -> Entries:
+    """Returns the module cache's entries for one stored module or go.mod.
+
+    The zip itself is not needed: Go uses the unpacked folder if the `.ziphash` file is there.
+    """
+    download = f"{_CACHE}/cache/download/{_escape(module.path)}/@v/{_escape(module.version)}"
+    with path.open("rb") as file:
+        chunks = compression.stored(file, module.input.size)
+        if module.part == "mod":
+            return {f"{download}.mod": spool.file(chunks)}
+        entries = spool.entries(chunks, module.input.size)
+    folder = f"{_CACHE}/{_escape(module.path)}@{_escape(module.version)}"
+    placed = {f"{folder}/{name}": node for name, node in entries.items()}
+    return placed | {f"{download}.ziphash": from_bytes(module.h1.encode())}
+
+
+def _escape(text: str) -> str:
+    """Escapes capital letters as Go does in the paths of a proxy and of the module cache."""
+    return re.sub(r"[A-Z]", lambda capital: "!" + capital[0].lower(), text)
+
+
+def _h1(hashes: dict[str, str]) -> str:
+    """Returns the checksum in the form of go.sum, given the SHA-256 of each file by its name."""
+    listing = "".join(f"{hashes[name]}  {name}\n" for name in sorted(hashes, key=tar.encode))
+    return "h1:" + base64.b64encode(hashlib.sha256(tar.encode(listing)).digest()).decode()
+
+
 def _require_sum(hashes: dict[str, str], item: Sum) -> None:
-    if h1(hashes) != item.h1:
-        raise ArchiveError(f"its checksum is {h1(hashes)}, but go.sum says {item.h1}")
+    if _h1(hashes) != item.h1:
+        raise ArchiveError(f"its checksum is {_h1(hashes)}, but go.sum says {item.h1}")
 
 
 def _go_mod(partial: Path, item: Sum) -> Iterator[bytes]:
@@ -236,6 +167,9 @@ def _go_mod(partial: Path, item: Sum) -> Iterator[bytes]:
 
 
 def _repacked(partial: Path, item: Sum) -> Iterator[bytes]:
+    """Yields a module's zip as a sorted tar. Raises an error at the end if its checksum is
+    wrong.
+    """
     prefix, hashes = f"{item.path}@{item.version}/", {}
     with zipfile.ZipFile(partial) as archive:
         members = {_name(info): info for info in archive.infolist()}
@@ -258,19 +192,93 @@ def _repacked(partial: Path, item: Sum) -> Iterator[bytes]:
 
 
 def _name(info: zipfile.ZipInfo) -> str:
-    """Go reads names as UTF-8 whether or not the zip says so."""
+    """Returns a zip member's name. Go reads it as UTF-8, whether or not the zip says so."""
     flagged = info.flag_bits & 0x800
     return info.orig_filename if flagged else info.orig_filename.encode("cp437").decode()
 
 
-def unpack(module: GoModule, path: Path, spool: Spool) -> Entries:
-    """Go builds from the unpacked folder if the checksum lies beside where the zip would be."""
-    download = f"{CACHE}/cache/download/{escape(module.path)}/@v/{escape(module.version)}"
-    with path.open("rb") as file:
-        chunks = compression.stored(file, module.input.size)
-        if module.part == "mod":
-            return {f"{download}.mod": spool.file(chunks)}
-        entries = spool.entries(chunks, module.input.size)
-    folder = f"{CACHE}/{escape(module.path)}@{escape(module.version)}"
-    placed = {f"{folder}/{name}": node for name, node in entries.items()}
-    return placed | {f"{download}.ziphash": from_bytes(module.h1.encode())}
+def _parse_go_env(content: bytes) -> dict[str, str]:
+    """Returns the settings in a toolchain's go.env, or in the file that `go env -w` writes."""
+    lines = content.decode("utf-8-sig", "replace").splitlines()
+    return dict(line.split("=", 1) for line in lines if re.match(r"[A-Z].*=", line))
+
+
+def _users_file() -> Path | None:
+    if named := os.environ.get("GOENV"):
+        return None if named == "off" else Path(named)
+    if sys.platform == "win32":
+        folder = os.environ.get("APPDATA", "")
+    elif sys.platform == "darwin":
+        folder = os.path.expanduser("~/Library/Application Support")
+    else:
+        folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    return Path(folder, "go", "env") if os.path.isabs(folder) else None
+
+
+def user_settings(goproxy: str | None) -> dict[str, str]:
+    """Returns the user's Go settings. `goproxy` and the environment override `go env -w`."""
+    path = _users_file()
+    try:
+        written = _parse_go_env(path.read_bytes()) if path else {}
+    except OSError:  # Go also goes on without a file that it cannot read
+        written = {}
+    given = {name: os.environ.get(name) for name in ("GOPRIVATE", "GONOPROXY")}
+    given["GOPROXY"] = goproxy
+    return written | {name: value for name, value in given.items() if value}
+
+
+def parse_goproxy(goproxy: str) -> list[_ProxyEntry]:
+    """Returns the entries of a GOPROXY value.
+
+    Unlike Go, this also accepts the plain path of a folder, as every other mirror setting does.
+    """
+    entries: list[_ProxyEntry] = []
+    for text, separator in re.findall(r"([^,|]+)([,|]?)", goproxy):
+        address = text.strip()
+        if address in ("direct", "off"):
+            return [*entries, _ProxyEntry(address, False)]
+        if address:
+            entries.append(_ProxyEntry(_proxy_url(address), separator == "|"))
+    if not entries:
+        raise TwinbenchError("GOPROXY names no module proxy", _EXAMPLE)
+    return entries
+
+
+def _proxy_url(address: str) -> str:
+    if os.path.isabs(address) or os.path.isdir(address):
+        return address
+    if re.search("[.:/]", address) and ":/" not in address:
+        address = f"https://{address}"
+    scheme, _, rest = address.partition(":")
+    if scheme.lower() not in ("http", "https", "file"):
+        raise TwinbenchError(
+            f"'{hide_passwords(address)}' in GOPROXY is not an http, https or file address",
+            _EXAMPLE,
+        )
+    return f"{scheme.lower()}:{rest.removesuffix('/')}"
+
+
+def _private_by(module: str, settings: dict[str, str]) -> str | None:
+    """Returns the name of the setting that keeps a module away from every proxy, or None."""
+    name = "GONOPROXY" if settings.get("GONOPROXY") else "GOPRIVATE"
+    for listed in settings.get(name, "").split(","):
+        glob = listed.removesuffix("/")
+        prefix = "/".join(module.split("/")[: glob.count("/") + 1])
+        if re.fullmatch("".join(_as_regex(part[0]) for part in _GLOB_PART.finditer(glob)), prefix):
+            return name
+    return None
+
+
+def _as_regex(part: str) -> str:
+    """Translates one part of a pattern for Go's `path.Match`, which differs from `fnmatch`."""
+    never = "(?!)"
+    if part in ("[", "\\"):  # a malformed pattern matches nothing
+        return never
+    if not part.startswith("["):
+        return {"*": "[^/]*", "?": "[^/]"}.get(part, re.escape(part[-1]))
+    ranges = [
+        (low[-1], (high or low)[-1])
+        for low, high in re.findall(_CLASS_RANGE, part[1:-1].removeprefix("^"))
+    ]
+    members = "|".join(f"[{re.escape(a)}-{re.escape(b)}]" for a, b in ranges if a <= b) or never
+    return f"(?!{members})." if part.startswith("[^") else f"(?:{members})"

@@ -19,6 +19,7 @@ def archive_name(version: str, arch: str) -> str:
 
 
 def pin(go: Go, arch: str, workspace: Workspace, old: Lock | None) -> Input:
+    """Stores the official archive of a Go version, and returns its pin."""
     path = archive_name(go.version, arch)
     wanted = release.WantedRelease(
         "go", path, release.Release(go.version, arch), go.sha256.get(arch)
@@ -27,12 +28,13 @@ def pin(go: Go, arch: str, workspace: Workspace, old: Lock | None) -> Input:
 
 
 def _identify(path: Path, workspace: Workspace) -> release.Release:
-    found = release.read(path, ("go/VERSION", "go/bin/go"), workspace)
+    found = release.read_small_files(path, ("go/VERSION", "go/bin/go"), workspace)
     version = release.first_line(found.get("go/VERSION", b"")).removeprefix("go")
     return release.Release(version, _ELF_MACHINES.get(found.get("go/bin/go", b"")[18:20], ""))
 
 
 def unpack(path: Path, version: str, spool: Spool) -> Entries:
+    """Returns the entries of /usr/local/go, and links to `go` and `gofmt` in /usr/local/bin."""
     entries = spool.gzipped(path)
     if any(name.partition("/")[0] != "go" for name in entries) or "go/VERSION" not in entries:
         raise ArchiveError("it does not have the layout of an official Go archive")
@@ -48,7 +50,7 @@ def unpack(path: Path, version: str, spool: Spool) -> Entries:
 
 
 def go_env(lock: Lock, workspace: Workspace) -> bytes:
-    """The default settings that a lock's toolchain ships."""
+    """Returns the go.env file of a lock's toolchain, which holds Go's default settings."""
     if not (lock.go and lock.manifest.go):
         return b""
     workspace.fetch(lock.go, lambda amount: None)

@@ -20,6 +20,8 @@ MEDIA_TYPES = (
 )
 MOST_BYTES = 4 * limits.MIB  # as registries limit a manifest
 _PLAIN_VARIANTS = ("", "v1", "v8")  # which every processor of the architecture runs
+# How many documents are followed from an index to an image. The limit ends a loop. Chosen by
+# judgement, not measured.
 _DEEPEST_INDEX = 4
 _OF_ATTESTATIONS = ("io.containerd.manifest.subject", "vnd.docker.reference.type")
 
@@ -37,6 +39,8 @@ class Platform(msgspec.Struct):
 
 
 class Descriptor(msgspec.Struct, rename="camel"):
+    """A reference from one document to another, or to a layer."""
+
     digest: Annotated[str, msgspec.Meta(pattern=r"^sha256:[0-9a-f]{64}\Z")]
     size: Annotated[int, msgspec.Meta(ge=0)]
     media_type: str = ""
@@ -49,7 +53,9 @@ class Descriptor(msgspec.Struct, rename="camel"):
 
     @property
     def is_attestation(self) -> bool:
-        """Build tools list their statements about an image as if those were images too."""
+        """Whether this is a build tool's statement about an image, which an index lists like an
+        image.
+        """
         is_unknown = self.platform is not None and self.platform.os == "unknown"
         return is_unknown or any(key in (self.annotations or ()) for key in _OF_ATTESTATIONS)
 
@@ -74,11 +80,13 @@ class Config(Platform):
 
 
 def decode(data: bytes, kind: type[T], origin: str) -> T:
+    """Parses an `OciManifest` or a `Config`. `origin` names the image in errors."""
     try:
         return msgspec.json.decode(data, type=kind)
     except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
+        name = "manifest" if kind is OciManifest else "config"
         raise TwinbenchError(
-            f"{origin} has no valid OCI {kind.__name__.lower()}: {error}",
+            f"{origin} has no valid OCI {name}: {error}",
             "Check that it is a container image, and not a login page or another artifact.",
         ) from None
 
@@ -102,7 +110,11 @@ def image_for(
 def choose(
     arch: str, offered: list[Descriptor], origin: str, is_there: Callable[[Descriptor], bool]
 ) -> Descriptor:
-    """Prefers an entry that states the platform, and of those the plainest variant."""
+    """Returns the entry of an index to use for an architecture.
+
+    It prefers an entry that states its platform, and among those the variant that most processors
+    run.
+    """
     images = [item for item in offered if not item.is_attestation]
     stated = [(item.platform, item) for item in images if item.platform]
     fitting = [(platform, item) for platform, item in stated if platform.fits(arch)]

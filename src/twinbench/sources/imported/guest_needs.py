@@ -21,6 +21,7 @@ _ROOT = {"etc/passwd": "root:x:0:0:root:/root:/bin/sh", "etc/group": "root:x:0:"
 
 
 def variables(settings: Settings) -> dict[str, str]:
+    """Returns the environment variables that an OCI image's config sets."""
     parts = (entry.partition("=") for entry in settings.env or () if "\0" not in entry)
     return {name: value for name, equals, value in parts if name and equals}
 
@@ -30,7 +31,7 @@ def is_busybox_supplied(manifest: Manifest) -> bool:
 
 
 def add_busybox(tree: Tree, package: Entries) -> None:
-    """Takes only the program from the package."""
+    """Adds the busybox program from the package busybox-static, and none of its other files."""
     programs = (package.get(path) for path in BUSYBOX)
     program = next((node for node in programs if node and node.kind is Kind.FILE), None)
     if program is None:
@@ -39,7 +40,7 @@ def add_busybox(tree: Tree, package: Entries) -> None:
 
 
 def add_basics(tree: Tree, lock: Lock) -> None:
-    """An image made `FROM scratch` may have no shell, no /tmp and no account for root."""
+    """Adds the standard folders, a shell and root's account, which a minimal image may lack."""
     absent = {path: mode for path, mode in _FOLDERS.items() if path not in tree.nodes}
     tree.overlay({path: Node(Kind.FOLDER, mode) for path, mode in absent.items()})
     supplied = {file.path.removeprefix("/") for file in lock.files}
@@ -53,7 +54,10 @@ def add_basics(tree: Tree, lock: Lock) -> None:
 
 
 def add_variables(tree: Tree, settings: Settings, lock: Lock) -> None:
-    """They go into the image and not into the lock, because some images hold secrets in them."""
+    """Writes the OCI image's variables to `VARIABLES_FILE`.
+
+    They go into the image and not into the lock, because some images hold secrets in them.
+    """
     found = {name: value for name, value in variables(settings).items() if name not in OWN_FOLDERS}
     path = found.pop("PATH", "")
     if lock.go:  # the manifest's Go wins over the image's

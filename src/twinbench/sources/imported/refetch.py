@@ -24,16 +24,18 @@ def store_base(lock: Lock, typed: Address | None, workspace: Workspace) -> None:
 
 
 def prefer_own_alpine_mirror(lock: Lock, workspace: Workspace) -> None:
+    """Makes the workspace use the Alpine mirror that an imported base names, unless one is set."""
     if lock.imported and lock.distro == "alpine":
         with contents.opened(lock.imported, workspace) as (tree, _):
-            database.of_base(tree, lock.manifest.base.repositories, lock.arch, workspace)
+            database.base_repositories(tree, lock.manifest.base.repositories, lock.arch, workspace)
 
 
 def own_apt_config(lock: Lock, workspace: Workspace) -> AptConfig | None:
+    """Returns the apt configuration of an imported Debian or Ubuntu base, or None."""
     if not (lock.imported and lock.distro in ("debian", "ubuntu")):
         return None
     with contents.opened(lock.imported, workspace) as (tree, _):
         try:
-            return system.of_base(tree, lock.distro).apt
+            return system.system_of_base(tree, lock.distro).apt
         except TwinbenchError:  # it names no release, so its busybox came from Debian's
             return None

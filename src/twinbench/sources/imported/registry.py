@@ -1,4 +1,8 @@
-"""Downloading from an OCI registry, which may ask for a password or a token."""
+"""Downloading from an OCI registry, which may ask for a password or a token.
+
+`Registry` is the entry point. It uses the logins and mirrors that Docker, Podman or `.netrc` have
+saved on this machine.
+"""
 
 import base64
 import contextlib
@@ -20,139 +24,22 @@ from twinbench.store import http
 from twinbench.store.mirrors import LimitError, RefusedError
 from twinbench.store.workspace import Workspace
 
-# --------------------------------------------------------------------------------------------------
-# What Docker, Podman and `.netrc` have saved about registries: logins, and mirrors.
-
-
-# With this as the user, the password is an OAuth refresh token. Docker's helpers say it so.
-REFRESH_TOKEN = "<token>"
-HUB_NAMES = ("docker.io", "index.docker.io", "registry-1.docker.io")
-_HUB_KEY = "https://index.docker.io/v1/"  # under which Docker saves that login
-# A login through the browser saves these beside the password. They are not for the registry.
-_OF_THE_BROWSER = ("/v1/access-token", "/v1/refresh-token")
-_IN_CI = "DOCKER_AUTH_CONFIG"  # holds what config.json would, and comes before it
-_DAEMON_SETTINGS = Path("/etc/docker/daemon.json")
-_HELPER_SECONDS = 120  # it may ask the user to unlock a keyring
-
-
-class _Saved(msgspec.Struct):
-    auth: str = ""
-    username: str = ""
-    password: str = ""
-    identitytoken: str = ""
-
-
-class _DockerSettings(msgspec.Struct, rename="camel"):
-    auths: dict[str, _Saved] | None = None
-    cred_helpers: dict[str, str] | None = None
-    creds_store: str = ""
-
-
-class _Daemon(msgspec.Struct, rename="kebab"):
-    registry_mirrors: list[str] = []
-
-
-class _HelpersAnswer(msgspec.Struct, rename="pascal"):
-    username: str = ""
-    secret: str = ""
-
-
-def login(hosts: Sequence[str], name: str) -> Login | None:
-    """The first login for the repository `name`. `hosts` are the names of its registry."""
-    for origin, text in _settings():
-        try:
-            settings = msgspec.json.decode(text.strip() or "{}", type=_DockerSettings)
-            if found := _from_settings(settings, hosts, name):
-                return found
-        except (msgspec.MsgspecError, ValueError):
-            remedy = "Correct or unset it." if origin == _IN_CI else "Run `docker login` again."
-            raise TwinbenchError(
-                f"the registry logins in {origin} cannot be read", remedy
-            ) from None
-    return next(filter(None, (http.netrc_login(f"//{host}") for host in hosts)), None)
-
-
-def dockers_mirrors() -> list[str]:
-    """The registries that this machine's Docker asks before Docker Hub."""
-    for path in (_docker_folder() / "daemon.json", _DAEMON_SETTINGS):
-        with contextlib.suppress(OSError, TwinbenchError, msgspec.MsgspecError):
-            text = files.read_text(path, limits.JSON_BYTES)
-            if mirrors := msgspec.json.decode(text, type=_Daemon).registry_mirrors:
-                return [mirror.rstrip("/") for mirror in mirrors]
-    return []
-
-
-def _docker_folder() -> Path:
-    return Path(os.getenv("DOCKER_CONFIG") or Path.home() / ".docker")
-
-
-def _settings_files() -> Iterator[Path]:
-    if named := os.getenv("REGISTRY_AUTH_FILE"):
-        yield Path(named)
-    yield _docker_folder() / "config.json"
-    if runtime := os.getenv("XDG_RUNTIME_DIR"):
-        yield Path(runtime, "containers/auth.json")
-    yield Path(os.getenv("XDG_CONFIG_HOME") or Path.home() / ".config", "containers/auth.json")
-
-
-def _settings() -> Iterator[tuple[str, str]]:
-    """Where each text is from, and the text."""
-    yield _IN_CI, os.getenv(_IN_CI, "")
-    for path in filter(Path.is_file, _settings_files()):
-        yield str(path), files.read_text(path, limits.JSON_BYTES)
-
-
-def _from_settings(settings: _DockerSettings, hosts: Sequence[str], name: str) -> Login | None:
-    usual = _HUB_KEY if hosts == HUB_NAMES else hosts[0]
-    saved, helpers = settings.auths or {}, settings.cred_helpers or {}
-    repositories = [f"{host}/{name}/" for host in hosts]
-    keys = [
-        key
-        for key in saved
-        if any(repository.startswith(f"{_scope(key)}/") for repository in repositories)
-        and not key.endswith(_OF_THE_BROWSER)
-    ]
-    # Podman can keep a login for a part of a registry. The most specific one wins.
-    key = max(keys, key=lambda key: (_scope(key).count("/"), key == usual), default=usual)
-    own = [server for server in (usual, *hosts) if helpers.get(server)]
-    helper, server = (helpers[own[0]], own[0]) if own else (settings.creds_store, key)
-    return (_from_helper(helper, server) if helper else None) or _login(saved.get(key, _Saved()))
-
-
-def _scope(key: str) -> str:
-    """Docker Hub's key and those of older clients are whole URLs, whose path means nothing."""
-    return key.split("/")[2] if "://" in key else key.rstrip("/")
-
-
-def _login(saved: _Saved) -> Login | None:
-    if saved.identitytoken:
-        return Login(REFRESH_TOKEN, saved.identitytoken)
-    if saved.auth:
-        user, _, password = base64.b64decode(saved.auth).decode().partition(":")
-        return Login(user, password)
-    return Login(saved.username, saved.password) if saved.username else None
-
-
-def _from_helper(helper: str, server: str) -> Login | None:
-    """Docker Desktop and the cloud providers keep logins behind a program."""
-    program = f"docker-credential-{helper}"
-    found = process.find(program) if re.fullmatch(r"[\w.-]+", helper) else None
-    if not found:
-        return None
-    done = process.attempt([found, "get"], stdin=server.encode(), timeout=_HELPER_SECONDS)
-    if done.returncode:  # this is also how it says that it has no login
-        return None
-    answer = msgspec.json.decode(done.stdout, type=_HelpersAnswer)
-    return Login(answer.username, answer.secret) if answer.secret else None
-
-
-# --------------------------------------------------------------------------------------------------
-# Downloading from an OCI registry, which may ask for a password or a token.
-
-
 DOCKER_HUB = "registry-1.docker.io"  # the host that serves its API
 # A scheme such as Bearer, or one of its parameters.
 _CHALLENGE_PART = re.compile(r'([\w-]+)(\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*)))?')
+
+# Docker's credential helpers give this user name when the password is an OAuth refresh token.
+_REFRESH_TOKEN = "<token>"
+_HUB_NAMES = ("docker.io", "index.docker.io", "registry-1.docker.io")
+# The key under which Docker saves the login for Docker Hub.
+_HUB_KEY = "https://index.docker.io/v1/"
+# A login through the browser saves these beside the password. They are not for the registry.
+_BROWSER_TOKEN_KEYS = ("/v1/access-token", "/v1/refresh-token")
+_CONFIG_VARIABLE = "DOCKER_AUTH_CONFIG"  # holds what config.json would, and comes before it
+_DAEMON_SETTINGS = Path("/etc/docker/daemon.json")
+# The time limit of a credential helper. It is long because the helper may ask the user to unlock a
+# keyring. Chosen by judgement, not measured.
+_HELPER_SECONDS = 120
 
 
 class _Token(msgspec.Struct):
@@ -161,22 +48,24 @@ class _Token(msgspec.Struct):
 
 
 class Registry:
-    """An image's repository, wherever the user or Docker's settings say that it is."""
+    """Downloads the parts of an image from its registry, or from a mirror of that."""
 
     def __init__(self, reference: Reference, login: Login | None, workspace: Workspace) -> None:
         self._workspace = workspace
         scheme, host, name = reference
-        is_on_hub = host in ("", *HUB_NAMES)
+        is_on_hub = host in ("", *_HUB_NAMES)
         if is_on_hub and "/" not in name:
             name = f"library/{name}"
         if mirror := workspace.mirrors.location("oci"):
             self._places = [_on_mirror(mirror, name, workspace)]
         elif is_on_hub:
-            mirrors = dockers_mirrors()
+            mirrors = _dockers_mirrors()
             self._places = [_on_mirror(mirror, name, workspace) for mirror in mirrors]
-            self._places.append(_Repository(Reference("", DOCKER_HUB, name), login, workspace))
+            self._places.append(
+                _RemoteRepository(Reference("", DOCKER_HUB, name), login, workspace)
+            )
         else:
-            self._places = [_Repository(Reference(scheme, host, name), login, workspace)]
+            self._places = [_RemoteRepository(Reference(scheme, host, name), login, workspace)]
 
     def get(self, path: str, limit: int, advance: Advance = lambda amount: None) -> Path:
         """Downloads `manifests/...` or `blobs/...` to a scratch file, unchecked."""
@@ -188,23 +77,23 @@ class Registry:
             except TwinbenchError as error:
                 if not others:
                     raise
-                self._places = others  # as Docker passes over a mirror that fails
+                self._places = others  # like Docker, skip a mirror that fails
                 self._workspace.reporter.note(f"{error.message}; trying {others[0].host}.")
 
 
-def _on_mirror(mirror: str, name: str, workspace: Workspace) -> "_Repository":
-    """The registry's own password is not for its mirror."""
+def _on_mirror(mirror: str, name: str, workspace: Workspace) -> "_RemoteRepository":
+    """Returns the repository on a mirror. The registry's own password is never sent there."""
     parts = urlsplit(mirror if "://" in mirror else f"//{mirror}")
     host = parts.netloc.rpartition("@")[2]
     if not host:
         raise TwinbenchError(f"the oci mirror {mirror} is no registry", "Give its host or URL.")
     user, password = unquote(parts.username or ""), unquote(parts.password or "")
     reference = Reference(parts.scheme, host, f"{parts.path}/{name}".lstrip("/"))
-    return _Repository(reference, Login(user, password) if user else None, workspace)
+    return _RemoteRepository(reference, Login(user, password) if user else None, workspace)
 
 
-class _Repository:
-    """On one host. Several threads may download from it at once."""
+class _RemoteRepository:
+    """One repository on one host. Several threads may download from it at once."""
 
     def __init__(self, reference: Reference, login: Login | None, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -264,7 +153,10 @@ class _Repository:
         return target
 
     def _usual_scheme(self) -> str:
-        """As for Docker, only a registry on this machine may do without TLS unless that is said."""
+        """Returns the scheme for an address that has none.
+
+        As in Docker, only a registry on this machine may then be used without TLS.
+        """
         if not http.is_loopback(f"//{self.host}"):
             return "https"
         try:
@@ -276,13 +168,14 @@ class _Repository:
         return "http"
 
     def renew(self, refused: str, challenge: str) -> None:
+        """Gets a new authorization, after the server refused `refused` and sent `challenge`."""
         with self._mutex:
             if self.authorization != refused:
                 return  # another thread has done it
-            # A stranger's lock can say http://, so a saved password is sent only in private.
+            # A stranger's lock can say http://, so a saved password needs a private connection.
             if not self._login and http.is_private(self._site):
-                names = HUB_NAMES if self.host in (DOCKER_HUB, *HUB_NAMES) else (self.host,)
-                self._login = login(names, self.name)
+                names = _HUB_NAMES if self.host in (DOCKER_HUB, *_HUB_NAMES) else (self.host,)
+                self._login = _saved_login(names, self.name)
             if (bearer := _challenges(challenge).get("bearer")) is not None:
                 self.authorization = f"Bearer {self._token(bearer)}"
             elif self._login:
@@ -300,7 +193,7 @@ class _Repository:
         asked = {"scope": challenge.get("scope") or f"repository:{self.name}:pull"}
         if "service" in challenge:
             asked["service"] = challenge["service"]
-        if self._login and self._login.user == REFRESH_TOKEN:
+        if self._login and self._login.user == _REFRESH_TOKEN:
             asked |= {"grant_type": "refresh_token", "client_id": "twinbench"}
             url, extras = realm, http.Extras(form=asked | {"refresh_token": self._login.password})
         else:
@@ -319,7 +212,7 @@ class _Repository:
         return token
 
     def _refused(self, status: int) -> TwinbenchError:
-        """Docker Hub answers in the same way for an image that does not exist."""
+        """Returns the error for a refusal. Docker Hub also refuses an image that does not exist."""
         hint = f"Check the image's name, and run {self._login_command} or `podman login`."
         if self._login:
             cause = "there is no such image, or the login is wrong or may not read it"
@@ -332,7 +225,7 @@ class _Repository:
 
 
 def _challenges(header: str) -> dict[str, dict[str, str]]:
-    """The parameters of each scheme in a WWW-Authenticate header, which may offer several."""
+    """Returns the parameters of each scheme in a WWW-Authenticate header."""
     found: dict[str, dict[str, str]] = {}
     parameters: dict[str, str] = {}
     for word, value, quoted, bare in _CHALLENGE_PART.findall(header):
@@ -341,3 +234,123 @@ def _challenges(header: str) -> dict[str, dict[str, str]]:
         else:
             parameters = found.setdefault(word.lower(), {})
     return found
+
+
+class _SavedLogin(msgspec.Struct):
+    auth: str = ""
+    username: str = ""
+    password: str = ""
+    identitytoken: str = ""
+
+
+class _DockerSettings(msgspec.Struct, rename="camel"):
+    auths: dict[str, _SavedLogin] | None = None
+    cred_helpers: dict[str, str] | None = None
+    creds_store: str = ""
+
+
+class _Daemon(msgspec.Struct, rename="kebab"):
+    registry_mirrors: list[str] = []
+
+
+class _HelpersAnswer(msgspec.Struct, rename="pascal"):
+    username: str = ""
+    secret: str = ""
+
+
+def _saved_login(hosts: Sequence[str], name: str) -> Login | None:
+    """Returns the first saved login for the repository `name`. `hosts` are its registry's names."""
+    for origin, text in _settings_texts():
+        try:
+            settings = msgspec.json.decode(text.strip() or "{}", type=_DockerSettings)
+            if found := _from_settings(settings, hosts, name):
+                return found
+        except (msgspec.MsgspecError, ValueError):
+            remedy = (
+                "Correct or unset it."
+                if origin == _CONFIG_VARIABLE
+                else "Run `docker login` again."
+            )
+            raise TwinbenchError(
+                f"the registry logins in {origin} cannot be read", remedy
+            ) from None
+    return next(filter(None, (http.netrc_login(f"//{host}") for host in hosts)), None)
+
+
+def _dockers_mirrors() -> list[str]:
+    """Returns the registries that this machine's Docker asks before Docker Hub."""
+    for path in (_docker_folder() / "daemon.json", _DAEMON_SETTINGS):
+        with contextlib.suppress(OSError, TwinbenchError, msgspec.MsgspecError):
+            text = files.read_text(path, limits.JSON_BYTES)
+            if mirrors := msgspec.json.decode(text, type=_Daemon).registry_mirrors:
+                return [mirror.rstrip("/") for mirror in mirrors]
+    return []
+
+
+def _docker_folder() -> Path:
+    return Path(os.getenv("DOCKER_CONFIG") or Path.home() / ".docker")
+
+
+def _settings_files() -> Iterator[Path]:
+    if named := os.getenv("REGISTRY_AUTH_FILE"):
+        yield Path(named)
+    yield _docker_folder() / "config.json"
+    if runtime := os.getenv("XDG_RUNTIME_DIR"):
+        yield Path(runtime, "containers/auth.json")
+    yield Path(os.getenv("XDG_CONFIG_HOME") or Path.home() / ".config", "containers/auth.json")
+
+
+def _settings_texts() -> Iterator[tuple[str, str]]:
+    """Yields the origin and the text of each of Docker's and Podman's login files, by priority."""
+    yield _CONFIG_VARIABLE, os.getenv(_CONFIG_VARIABLE, "")
+    for path in filter(Path.is_file, _settings_files()):
+        yield str(path), files.read_text(path, limits.JSON_BYTES)
+
+
+def _from_settings(settings: _DockerSettings, hosts: Sequence[str], name: str) -> Login | None:
+    usual = _HUB_KEY if hosts == _HUB_NAMES else hosts[0]
+    saved, helpers = settings.auths or {}, settings.cred_helpers or {}
+    repositories = [f"{host}/{name}/" for host in hosts]
+    keys = [
+        key
+        for key in saved
+        if any(repository.startswith(f"{_scope(key)}/") for repository in repositories)
+        and not key.endswith(_BROWSER_TOKEN_KEYS)
+    ]
+    # Podman can keep a login for a part of a registry. The most specific one wins.
+    key = max(keys, key=lambda key: (_scope(key).count("/"), key == usual), default=usual)
+    own = [server for server in (usual, *hosts) if helpers.get(server)]
+    helper, server = (helpers[own[0]], own[0]) if own else (settings.creds_store, key)
+    return (_from_helper(helper, server) if helper else None) or _decode_login(
+        saved.get(key, _SavedLogin())
+    )
+
+
+def _scope(key: str) -> str:
+    """Returns the host, and any path, that a saved login applies to.
+
+    Docker Hub's key and those of older clients are whole URLs, whose path means nothing.
+    """
+    return key.split("/")[2] if "://" in key else key.rstrip("/")
+
+
+def _decode_login(saved: _SavedLogin) -> Login | None:
+    if saved.identitytoken:
+        return Login(_REFRESH_TOKEN, saved.identitytoken)
+    if saved.auth:
+        user, _, password = base64.b64decode(saved.auth).decode().partition(":")
+        return Login(user, password)
+    return Login(saved.username, saved.password) if saved.username else None
+
+
+def _from_helper(helper: str, server: str) -> Login | None:
+    """Asks a credential helper for a login. Docker Desktop and the cloud providers use these."""
+    program = f"docker-credential-{helper}"
+    found = process.find(program) if re.fullmatch(r"[\w.-]+", helper) else None
+    if not found:
+        return None
+    done = process.attempt([found, "get"], stdin=server.encode(), timeout=_HELPER_SECONDS)
+    if done.returncode:  # this is also how it says that it has no login
+        return None
+    answer = msgspec.json.decode(done.stdout, type=_HelpersAnswer)
+    return Login(answer.username, answer.secret) if answer.secret else None

@@ -1,4 +1,7 @@
-"""Locking an imported base, and the packages that go on top of it."""
+"""Locking an imported base, and the packages that go on top of it.
+
+This also refuses a base that cannot work, and tells the user which parts of it are not used.
+"""
 
 from collections.abc import Sequence
 
@@ -22,85 +25,23 @@ from twinbench.sources.imported.contents import Layer
 from twinbench.sources.imported.documents import Config
 from twinbench.store.workspace import Workspace
 
-# --------------------------------------------------------------------------------------------------
-# Refusing a base that cannot work, and telling the user what the image will not take from it.
-
-
-_EXAMPLES = 3
-
-
-def check_rootfs(tree: Tree, name: str, arch: str) -> None:
-    top = sorted(path for path in tree.nodes if path and "/" not in path)
-    if not {"etc", "usr", "bin"} & {*top}:
-        if {"oci-layout", "manifest.json"} & {*top}:
-            raise TwinbenchError(
-                f"{name} is a saved container image, and not a root file system",
-                "Write `oci` in place of `rootfs`, or make the file with `docker export`.",
-            )
-        raise TwinbenchError(
-            printable(f"{name} has no etc, usr or bin at its top, but: {_some(top) or 'nothing'}"),
-            "Pack the root's contents, and not its folder: `tar -C FOLDER -cf FILE .`.",
-        )
-    if (found := contents.architecture(tree)) not in ("", arch):
-        raise documents.wrong_platform(name, found, arch)
-
-
-def left_out(layers: Sequence[Layer], reporter: Reporter) -> dict[str, int]:
-    """Reports, and counts, what no image holds."""
-    paths: dict[str, dict[str, None]] = {}
-    for layer in layers:
-        for kind, found in layer.left_out.items():
-            paths.setdefault(kind, {}).update(dict.fromkeys(found))
-    for kind, named in paths.items():
-        if named:
-            examples = _some(
-                [ascii(path) if not path.isprintable() else f"/{path}" for path in named]
-            )
-            reporter.note(f"Left out of the base: {kind} ({len(named)}): {examples}.")
-    return {kind: len(named) for kind, named in paths.items() if named}
-
-
-def mention_settings(tree: Tree, config: Config | None, reporter: Reporter) -> None:
-    if contents.has_file(tree, "etc/wsl.conf"):
-        reporter.note(
-            "The base's /etc/wsl.conf is replaced by twinbench's: benchmarks run as root, with no "
-            "systemd and no Windows drives."
-        )
-    if settings := config.config if config else None:
-        stated = {
-            "USER": settings.user,
-            "WORKDIR": (settings.working_dir or "").strip("/"),
-            "ENTRYPOINT": settings.entrypoint,
-        }
-        unused = [key for key, value in stated.items() if value]
-        unused += [f"${n}" for n in guest_needs.variables(settings) if n in guest_needs.OWN_FOLDERS]
-        if unused:
-            reporter.note(
-                f"The image's {', '.join(unused)} will not apply: benchmarks run as root, in "
-                "folders that are emptied for each round."
-            )
-
-
-def _some(names: Sequence[str]) -> str:
-    first = ", ".join(names[:_EXAMPLES])
-    return f"{first} and others" if len(names) > _EXAMPLES else first
-
-
-# --------------------------------------------------------------------------------------------------
-# Locking an imported base, and the packages that go on top of it.
-
-
 _STATIC_BUSYBOX = "busybox-static"
+
+# How many names a message shows.
+_EXAMPLES = 3
 
 
 def resolve(
     typed: Address, manifest: Manifest, arch: str, workspace: Workspace, old: Lock | None
 ) -> Resolution:
-    """Keeps the old lock's base, even if its tag or URL has moved on, unless it is a changed
-    file of the user's."""
+    """Pins the base at the address `typed`, and chooses the manifest's packages for it.
+
+    The old lock's base is kept even if its tag or URL now leads to another one. It is replaced only
+    if the manifest names another base, or if it is a file on this machine that has changed.
+    """
     before = old.imported if old and old.manifest.base == manifest.base else None
     is_kept = bool(old and before and not origins.has_changed(typed, old))
-    if old and is_kept and _has_the_same_on_top(old.manifest, manifest):
+    if old and is_kept and _asks_for_same_packages(old.manifest, manifest):
         refetch.store_base(old, typed, workspace)
         return Resolution.from_lock(old)
     origin = origins.origin_of(manifest.base, typed, workspace)
@@ -116,29 +57,31 @@ def resolve(
 
     with contents.opened(base, workspace) as (tree, layers):
         if not config:
-            check_rootfs(tree, typed.file_name, arch)
-        mention_settings(tree, config, workspace.reporter)
+            _check_rootfs(tree, typed.file_name, arch)
+        _note_unused_settings(tree, config, workspace.reporter)
         base = msgspec.structs.replace(
             base,
             distro=contents.distro(tree),
             installed=contents.installed(tree),
-            left_out=left_out(layers, workspace.reporter),
+            left_out=_report_left_out(layers, workspace.reporter),
         )
-        on_top = _OnTop(tree, base.distro, manifest, arch, workspace)
-        found = on_top.packages(old.packages if old and before else ())
+        chooser = _PackageChooser(tree, base.distro, manifest, arch, workspace)
+        found = chooser.packages(old.packages if old and before else ())
         busybox = None
-        if on_top.lacks_busybox(found):
-            busybox = (before.busybox if before else None) or on_top.static_busybox()
+        if chooser.lacks_busybox(found):
+            busybox = (before.busybox if before else None) or chooser.static_busybox()
     return found._replace(imported=msgspec.structs.replace(base, busybox=busybox))
 
 
-def _has_the_same_on_top(old: Manifest, new: Manifest) -> bool:
-    """If so, no index needs to be read."""
+def _asks_for_same_packages(old: Manifest, new: Manifest) -> bool:
+    """Returns whether two manifests add the same to their base, so that no index need be read."""
     before, now = ((item.packages, guest_needs.is_busybox_supplied(item)) for item in (old, new))
     return before == now
 
 
-class _OnTop:
+class _PackageChooser:
+    """Chooses the packages that go on top of an imported base, from the base's own distro."""
+
     def __init__(
         self, tree: Tree, distro: str, manifest: Manifest, arch: str, workspace: Workspace
     ) -> None:
@@ -148,7 +91,7 @@ class _OnTop:
 
     def _own_archive(self) -> Resolver:
         if self._resolver is None:
-            own = system.of_base(self._tree, self._distro, self._manifest.base.repositories)
+            own = system.system_of_base(self._tree, self._distro, self._manifest.base.repositories)
             self._resolver = Resolver(own, self._arch, self._workspace)
         return self._resolver
 
@@ -164,7 +107,7 @@ class _OnTop:
                 "Install them when you make the base, and remove `packages`.",
             )
         if self._distro == "alpine":
-            folders = database.of_base(self._tree, chosen, self._arch, self._workspace)
+            folders = database.base_repositories(self._tree, chosen, self._arch, self._workspace)
             return alpine.resolve_on(self._tree, folders, requests, self._workspace, pins)
         added, removed = self._own_archive().choose(requests, pins)
         return Resolution(None, {item.name: item.version for item in added}, removed, lambda: added)
@@ -177,7 +120,10 @@ class _OnTop:
         )
 
     def static_busybox(self) -> Package | None:
-        """From the base's own distro if that has one, and else from Debian."""
+        """Returns the pin for a static busybox, from the base's own archive or else from Debian 12.
+
+        Returns None when offline.
+        """
         note, by_hand = (
             self._workspace.reporter.note,
             "`files: [{from: busybox, to: /bin/busybox}]`",
@@ -200,3 +146,63 @@ class _OnTop:
         except TwinbenchError as error:
             error.hint += f" Or put busybox into the base, or add a static one with {by_hand}."
             raise
+
+
+def _check_rootfs(tree: Tree, name: str, arch: str) -> None:
+    """Raises an error if the tree is not a root file system for the architecture."""
+    top = sorted(path for path in tree.nodes if path and "/" not in path)
+    if not {"etc", "usr", "bin"} & {*top}:
+        if {"oci-layout", "manifest.json"} & {*top}:
+            raise TwinbenchError(
+                f"{name} is a saved container image, and not a root file system",
+                "Write `oci` in place of `rootfs`, or make the file with `docker export`.",
+            )
+        raise TwinbenchError(
+            printable(
+                f"{name} has no etc, usr or bin at its top, but: {_first_few(top) or 'nothing'}"
+            ),
+            "Pack the root's contents, and not its folder: `tar -C FOLDER -cf FILE .`.",
+        )
+    if (found := contents.architecture(tree)) not in ("", arch):
+        raise documents.wrong_platform(name, found, arch)
+
+
+def _report_left_out(layers: Sequence[Layer], reporter: Reporter) -> dict[str, int]:
+    """Tells the user what the base has that no image can hold, and returns a count of each kind."""
+    paths: dict[str, dict[str, None]] = {}
+    for layer in layers:
+        for kind, found in layer.left_out.items():
+            paths.setdefault(kind, {}).update(dict.fromkeys(found))
+    for kind, named in paths.items():
+        if named:
+            examples = _first_few(
+                [ascii(path) if not path.isprintable() else f"/{path}" for path in named]
+            )
+            reporter.note(f"Left out of the base: {kind} ({len(named)}): {examples}.")
+    return {kind: len(named) for kind, named in paths.items() if named}
+
+
+def _note_unused_settings(tree: Tree, config: Config | None, reporter: Reporter) -> None:
+    if contents.has_file(tree, "etc/wsl.conf"):
+        reporter.note(
+            "The base's /etc/wsl.conf is replaced by twinbench's: benchmarks run as root, with no "
+            "systemd and no Windows drives."
+        )
+    if settings := config.config if config else None:
+        stated = {
+            "USER": settings.user,
+            "WORKDIR": (settings.working_dir or "").strip("/"),
+            "ENTRYPOINT": settings.entrypoint,
+        }
+        unused = [key for key, value in stated.items() if value]
+        unused += [f"${n}" for n in guest_needs.variables(settings) if n in guest_needs.OWN_FOLDERS]
+        if unused:
+            reporter.note(
+                f"The image's {', '.join(unused)} will not apply: benchmarks run as root, in "
+                "folders that are emptied for each round."
+            )
+
+
+def _first_few(names: Sequence[str]) -> str:
+    first = ", ".join(names[:_EXAMPLES])
+    return f"{first} and others" if len(names) > _EXAMPLES else first
