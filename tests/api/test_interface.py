@@ -14,13 +14,11 @@ import pytest
 
 import twinbench
 from tests.kit import ROOT, experiment, runs, write
-from twinbench.tasks import ns
 
 PAGE = (ROOT / "docs/python.md").read_text("utf-8")
 EXAMPLES = "\n".join(re.findall(r"(?ms)^```python\n(.*?)^```", PAGE))
 FILES = {"env": "env.yaml", "suite": "s.yaml", "sides": "x.yaml"}
-COMMANDS = {"build": "build-env", "bench": "bench", "compare": "compare", "explain": "explain"}
-COMMANDS["bisect"] = "bisect"
+FUNCTIONS = ["build", "bench", "compare", "explain", "bisect"]
 
 
 @pytest.fixture(autouse=True)
@@ -64,13 +62,6 @@ def test_a_strict_caller_gets_real_types(tmp_path):
     assert [lines[int(n) - 1] for n in re.findall(r"py:(\d+): error", said)] == mistakes, said
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_the_keywords_are_the_commands_flags(name):
-    flags = list(inspect.signature(ns[COMMANDS[name]].body).parameters)[1:]
-    expected = {"runs" if flag == "run" else flag for flag in flags} | {"reporter"}
-    assert set(inspect.signature(getattr(twinbench, name)).parameters) == expected
-
-
 def test_it_returns_what_the_commands_print_and_prints_nothing(cli, memory, capfdbinary):
     handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
     image = twinbench.build(env=Path("env.yaml"), output="image.tar")
@@ -110,7 +101,7 @@ BAD_FOR = {"results": [None, 1, "a\0b"], "label": ["", "a\0b", "x" * 5000]}
 BAD_FOR |= {"build": ["", "a\0b", 1], "profile": []}
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_bad_value_for_any_keyword_raises_only_twinbench_errors(memory, capfd, name):
     function, folder = getattr(twinbench, name), twinbench.bench(**FILES).folder
     good = {"build": {"env": "env.yaml"}, "bench": FILES, "bisect": FILES}.get(

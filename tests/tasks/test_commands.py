@@ -10,6 +10,7 @@ from tests.kit import cli as commands
 from twinbench import __version__
 from twinbench.store import mirrors
 from twinbench.tasks import ns
+from twinbench.tasks.wrapper import help_text
 
 INVOKE = [sys.executable, "-m", "invoke", "--search-root", str(ROOT)]
 CONTRACT = "build-env lock bench compare explain bisect wslconfig keep"
@@ -17,7 +18,7 @@ CONTRACT += " bundle verify diff sbom doctor shell test clean init list"
 
 
 def test_the_help_names_every_mirror():
-    assert set(mirrors.VARIABLES) <= set(re.findall(r"[\w-]+", ns["bench"].help["mirror"]))
+    assert set(mirrors.VARIABLES) <= set(re.findall(r"[\w-]+", help_text("bench", "mirror")))
 
 
 def test_both_entry_points_have_the_contracts_commands(cli):

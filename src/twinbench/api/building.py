@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from twinbench import backends
-from twinbench.api import options, session
-from twinbench.api.options import Name, Names
+from twinbench.api import session
+from twinbench.api.options import Keywords, Name, Names
 from twinbench.backends.base import Resident
 from twinbench.building import build as builder
 from twinbench.building import environment
@@ -34,10 +34,10 @@ def build(
     reporter: Reporter | None = None,
 ) -> Image:
     """Builds an environment's image, like `build-env`. It locks first if there is no lock."""
-    env, bundle = options.name("env", env), options.name("bundle", bundle)
-    output = options.name("output", output)
+    given = Keywords("build-env", locals())
+    env, bundle, output = (str(given[name]) for name in ("env", "bundle", "output"))
     flags.exclusive(env=env, bundle=bundle)
-    backend = flags.choice("backend", backend, backends.REGISTRY)
+    backend = given.backend()
     with session.opened(reporter, mirror, offline=offline or bool(bundle), yes=yes) as workspace:
         if bundle:
             from twinbench.building import bundles

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from twinbench import report
-from twinbench.api import options, outcomes, session
-from twinbench.api.options import Name, Names
+from twinbench.api import outcomes, session
+from twinbench.api.options import Keywords, Name, Names
 from twinbench.api.outcomes import Comparison
 from twinbench.building.bundles import runs_in
 from twinbench.core import command_line
@@ -44,16 +44,15 @@ def compare(
     reporter: Reporter | None = None,
 ) -> Comparison:
     """Says which differences between sides are real. The first side is the baseline."""
-    names, folder = options.names("runs", runs), options.folder("results", results)
-    paths = [Path(name) for name in options.names("samples", samples)]
-    bundles = [Path(name) for name in options.names("bundle", bundle)]
+    given = Keywords("compare", locals())
+    names, folder = given["run"], given["results"]
+    paths = [Path(name) for name in given["samples"]]
+    bundles = [Path(name) for name in given["bundle"]]
     flags.exclusive(run=names, samples=paths)
     flags.exclusive(bundle=bundles, samples=paths)
-    rows, first = options.prefixes(only), flags.convert("baseline", baseline, str)
-    target = options.name("output", output)
-    form = options.output_format(format, target, report.FORMATS)
-    condition = flags.choice("fail-on", fail_on, outcomes.CONDITIONS)
-    band = flags.threshold(threshold) or THRESHOLD
+    rows, first, target = given["only"], given["baseline"], given["output"]
+    form = given.output_format(report.FORMATS)
+    condition, band = given["fail_on"], given["threshold"] or THRESHOLD
     with session.opened(reporter) as workspace:
         session.check_output(target, [*paths, *bundles], workspace)
         if paths:

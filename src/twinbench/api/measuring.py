@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from twinbench import report
-from twinbench.api import listing, options, outcomes, session
-from twinbench.api.options import Name, Names, Texts
+from twinbench.api import listing, outcomes, session
+from twinbench.api.options import Keywords, Name, Names, Texts
 from twinbench.api.outcomes import (
     BenchRun,
     Bisection,
@@ -20,7 +20,6 @@ from twinbench.fleet import hosts as host_lists
 from twinbench.measure import bench as benching
 from twinbench.measure import consent, lifetime
 from twinbench.model import flags
-from twinbench.model.options import MIN_ROUNDS
 from twinbench.results import choosing
 from twinbench.results import run as runs_on_disk
 from twinbench.search import explain as explaining
@@ -65,24 +64,18 @@ def bench(
     reporter: Reporter | None = None,
 ) -> BenchRun:
     """Measures each side and saves the run. Raises ResultError if any sample failed."""
-    choice = options.choice(
-        env=env, bundle=bundle, suite=suite, command=command, before=before, only=only,
-        quick=quick, sides=sides, work=work, backend=backend, label=label, vm=vm,
-        profile=profile, no_profile=no_profile, command_names=name, build=build, git=git,
-        vary=vary, same_output=same_output, warmup=warmup, read=read,
-    )  # fmt: skip
-    limits = options.limits(rounds=rounds, max_rounds=max_rounds, time=time, threshold=threshold)
-    condition = flags.choice("fail-on", fail_on, outcomes.CONDITIONS)
-    folder = options.folder("results", results)
-    named_hosts = [] if hosts is None else host_lists.parse(options.names("hosts", hosts))
+    given = Keywords("bench", locals())
+    options, limits = given.options(), given.limits()
+    condition, folder = given["fail_on"], given["results"]
+    named_hosts = [] if hosts is None else host_lists.parse(given["hosts"])
     saved = to_resume(resume, folder, "bench")
-    is_offline = offline or bool(choice.bundle)
+    is_offline = offline or bool(options.bundle)
     with session.opened(
         reporter, mirror, offline=is_offline, yes=yes, verbose=verbose
     ) as workspace:
-        consent.to_use_suite_file(choice, workspace)
+        consent.to_use_suite_file(options, workspace)
         if saved and (begun := roster.find(saved, workspace.home)):
-            outcome = controller.go_on(begun, named_hosts, choice, limits, workspace)
+            outcome = controller.go_on(begun, named_hosts, options, limits, workspace)
         elif saved and named_hosts:
             raise TwinbenchError(
                 f"{saved} is not a run that `bench --hosts` began on this machine",
@@ -93,11 +86,11 @@ def bench(
             [run] = runs_on_disk.load_named([saved], folder)
             lifetime.require_kind(run, "bench")
             budget = benching.longer_budget(limits, run.plan.budget, run.plan.id)
-            outcome = benching.go_on(run, choice, budget, workspace)
+            outcome = benching.go_on(run, options, budget, workspace)
         elif named_hosts:
-            outcome = controller.start(named_hosts, choice, limits, folder, workspace)
+            outcome = controller.start(named_hosts, options, limits, folder, workspace)
         else:
-            outcome = benching.start(choice, limits, folder, workspace)
+            outcome = benching.start(options, limits, folder, workspace)
         if outcome.failure and not outcome.runs:
             raise outcome.failure
         run, folders = outcome.runs[0], tuple(run.folder for run in outcome.runs)
@@ -131,18 +124,18 @@ def explain(
     reporter: Reporter | None = None,
 ) -> Explanation:
     """Finds which of the settings that differ between two sides causes a difference."""
-    choice, folder = options.choice(only=only), options.folder("results", results)
-    limits = options.limits(rounds=rounds, time=time, threshold=threshold, least_rounds=MIN_ROUNDS)
-    target = options.name("output", output)
-    form = options.output_format(format, target, report.PAGE_FORMATS)
-    saved, names = to_resume(resume, folder, "explain"), options.names("runs", runs)
+    given = Keywords("explain", locals())
+    options, limits = given.options(), given.limits()
+    folder, target = given["results"], given["output"]
+    form = given.output_format(report.PAGE_FORMATS)
+    saved, names = to_resume(resume, folder, "explain"), given["run"]
     with session.opened(reporter, mirror, yes=yes, verbose=verbose) as workspace:
         session.check_output(target, (), workspace)
         named = runs_on_disk.load_named([saved] if saved else flags.required("run", names), folder)
         if saved or named[0].plan.kind == "explain":
-            found = Explanation.of(*explaining.go_on(named[0], choice, limits, workspace))
+            found = Explanation.of(*explaining.go_on(named[0], options, limits, workspace))
         else:
-            found = Explanation.of(*explaining.start(named, choice, limits, folder, workspace))
+            found = Explanation.of(*explaining.start(named, options, limits, folder, workspace))
         session.write(found.render(form, verbose=verbose), target, workspace)
     return found
 
@@ -179,28 +172,21 @@ def bisect(
     reporter: Reporter | None = None,
 ) -> Bisection:
     """Finds where along ordered sides, or along a range of releases, each row changed."""
-    choice = options.choice(
-        env=env, suite=suite, command=command, before=before, only=only, quick=quick,
-        sides=sides, work=work, wsl=wsl, backend=backend, command_names=name, build=build,
-        commits=git, warmup=warmup, read=read,
-    )  # fmt: skip
-    limits = options.limits(
-        rounds=rounds, max_rounds=max_rounds, time=time, threshold=threshold,
-        least_rounds=MIN_ROUNDS,
-    )  # fmt: skip
-    folder, target = options.folder("results", results), options.name("output", output)
-    form = options.output_format(format, target, report.PAGE_FORMATS)
+    given = Keywords("bisect", locals())
+    options, limits = given.options(), given.limits()
+    folder, target = given["results"], given["output"]
+    form = given.output_format(report.PAGE_FORMATS)
     saved = to_resume(resume, folder, "bisect")
     with session.opened(reporter, mirror, offline=offline, yes=yes, verbose=verbose) as workspace:
-        session.check_output(target, filter(None, [choice.sides]), workspace)
-        consent.to_use_suite_file(choice, workspace)
+        session.check_output(target, filter(None, [options.sides]), workspace)
+        consent.to_use_suite_file(options, workspace)
         if saved and Path(saved).is_file():
             run, plan, findings = in_bundle(Path(saved), workspace)
         elif saved:
             [run] = runs_on_disk.load_named([saved], folder)
-            run, plan, findings = go_on(run, choice, limits, workspace)
+            run, plan, findings = go_on(run, options, limits, workspace)
         else:
-            run, plan, findings = start(choice, limits, folder, workspace)
+            run, plan, findings = start(options, limits, folder, workspace)
         found = Bisection.of(run, plan, findings)
         if not found.ranges and all(row.outcome == "failed" for row in found.rows):
             message = "\n".join(["every benchmark failed at the ends", *found.warnings])
@@ -212,7 +198,7 @@ def bisect(
 def to_resume(given: object, results: Path, kind: str | None) -> str:
     """The run that is named, or for True the latest unfinished one of this kind."""
     if given is not True:
-        return options.name("resume", None if given is False else given)
+        return flags.parse_name("resume", None if given is False else given)
     runs = [run for run in listing.runs_in(results).runs if kind in (None, run.kind)]
     if unfinished := [run.folder for run in runs if run.state == "unfinished"]:
         return unfinished[-1]

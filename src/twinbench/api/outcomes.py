@@ -138,7 +138,6 @@ class SlowerError(ResultError):
 # `--fail-on`: turning verdicts into success or failure.
 
 
-CONDITIONS = ("slower", "maybe-slower")
 _NO_VERDICT = ("failed", "too-few-rounds")
 
 

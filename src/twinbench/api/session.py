@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from twinbench import backends
-from twinbench.api import options
 from twinbench.api.options import Name, Names
 from twinbench.core import errors, files, process
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.home import Home
 from twinbench.core.reporter import Reporter
-from twinbench.model import masking
+from twinbench.model import flags, masking
 from twinbench.store.mirrors import Mirrors
 from twinbench.store.workspace import Workspace
 
@@ -29,7 +28,7 @@ def opened(
     """What a killed run left changed is put back first."""
     if not isinstance(reporter, Reporter | None):
         raise TwinbenchError(f"{reporter!r} is not a reporter", "Subclass twinbench.Reporter.")
-    reporter, named = reporter or Reporter(), options.names("mirror", mirror)
+    reporter, named = reporter or Reporter(), flags.parse_names("mirror", mirror)
     with (
         errors.explaining_os_errors(),
         process.stopping_cleanly(),

@@ -37,7 +37,7 @@ def refuse_any(run_id: str, **contradicts: object) -> None:
     """Each keyword is a flag, with whether it asks for something that the run cannot give."""
     if flag := next((flag for flag, holds in contradicts.items() if holds), None):
         raise TwinbenchError(
-            f"--{flag.replace('_', '-')} contradicts how run {run_id} began",
+            f"{flags.dashed(flag)} contradicts how run {run_id} began",
             "Leave it out, or start a new run.",
         )
 
@@ -96,25 +96,18 @@ def _selects_the_same(run: Run, only: Sequence[str]) -> bool:
 def _refuse_contradictions(
     run: Run, sides: Sequence[Side], asked: BenchOptions, testbed: Testbed
 ) -> None:
+    """Refuses a flag that asks for something else than the run measures."""
     began, measured = run.plan.options, {one.content for one in work.needed_by(run.plan.sides)}
+    refuse_any(run.plan.id, **dict.fromkeys(asked.flags_contradicting(began), True))
+    # These flags need not repeat what was typed at first, but must fit the run's sides and suite.
     refuse_any(
         run.plan.id,
-        wsl=asked.releases not in ("", began.releases),
         only=asked.only and not _selects_the_same(run, asked.only),
         backend=asked.backend not in ("", began.backend)
         and any(side.backend != asked.backend for side in sides),
         vm=asked.vm_current and not all(side.vm_current for side in sides),
         quick=asked.quick and not run.suite.quick,
         label=asked.label and len(sides) > 1,
-        command=asked.commands not in ((), began.commands),
-        name=asked.names not in ((), began.names),
-        build=asked.build not in ("", began.build),
-        git=asked.git not in ((), began.git) or asked.commits not in ("", began.commits),
-        vary=asked.vary not in ((), began.vary),
-        same_output=asked.same_output and not began.same_output,
-        before=asked.before not in ("", began.before),
-        warmup=asked.warmup not in (None, began.warmup),
-        read=asked.read not in ("", began.read),
         work=not (began.git or began.commits)
         and any(testbed.packer.pack(Path(name)).content not in measured for name in asked.work),
     )

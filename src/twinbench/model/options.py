@@ -1,6 +1,20 @@
-"""What to measure, as the user named it."""
+"""Every flag of every command, and the values that the flags of a measurement fill in.
+
+`FLAGS` declares each flag once, with its type, default and help. `BenchOptions` holds what to
+measure, and `Limits` how long to measure. Parsing, `--help`, the check of a resumed run and the
+command that a report prints all follow from the declarations.
+
+To add a flag to `bench`:
+
+1. Declare it in `FLAGS`. If it changes what is measured, add a field to `BenchOptions`, whose
+   default is the value of the flag when it is not given, and name that field in `option=`.
+2. Add it to the signatures of `bench` in `tasks/measuring.py` and `api/measuring.py`.
+
+`tests/tasks/test_flags.py` fails if a signature or a field disagrees with the declarations.
+"""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,32 +22,41 @@ import msgspec
 
 from twinbench.core import assets, privacy
 from twinbench.core.errors import TwinbenchError
+from twinbench.model import flags
+from twinbench.model.flags import Flag
 
-# --------------------------------------------------------------------------------------------------
-# What to measure, as the user named it.
+# The fewest rounds that give a verdict, and the percentage within which a difference counts as
+# none. Both are a rule of thumb from a published comparison of WSL versions, and were not measured
+# here. More rounds or a lower threshold find smaller differences, but take longer to settle.
+MIN_ROUNDS = 3
+THRESHOLD = 4.0
 
 
 class BenchOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """An empty field was not given."""
+    """What to measure, as the user named it. A field that has its default was not given.
+
+    A run stores this, so the names and the order of the fields must stay. The help of a field's
+    flag says what it means.
+    """
 
     env: str = ""
     bundle: str = ""
     suite: str = ""
     commands: tuple[str, ...] = ()
-    names: tuple[str, ...] = ()  # of the commands
+    names: tuple[str, ...] = ()  # one for each command
     build: str = ""
     before: str = ""
     warmup: int | None = None
-    read: str = ""  # the file of results that the commands write
+    read: str = ""
     only: tuple[str, ...] = ()
     quick: bool = False
     sides: str = ""
     work: tuple[str, ...] = ()
-    git: tuple[str, ...] = ()  # refs
+    git: tuple[str, ...] = ()
     vary: tuple[str, ...] = ()
     same_output: bool = False
-    commits: str = ""  # a range of them, as the sides
-    releases: str = ""  # a range of those of the backend's product, as the sides
+    commits: str = ""  # the range that `bisect --git` searches
+    releases: str = ""  # the range that `bisect --wsl` searches
     backend: str = ""
     label: str = ""
     vm_current: bool = False
@@ -41,53 +64,79 @@ class BenchOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
 
     @property
     def are_commands_sides(self) -> bool:
-        """With sides from elsewhere, they are rows."""
+        """Whether each --command is a side. If other flags name the sides, each is a row."""
         named = self.sides or self.label or self.vary or self.commits or self.releases
         return len(self.commands) > 1 and not (named or self.git[1:] or self.work[1:])
 
     @property
     def is_for_daily_work(self) -> bool:
-        """Such a comparison is to give its answer as soon as it has one."""
+        """Whether the flags are those of a developer who is waiting for the answer.
+
+        By default, such a comparison stops as soon as its rows are settled.
+        """
         return bool(self.git or self.build or self.commands[1:] or self.vary or self.same_output)
 
     def anonymous(self) -> "BenchOptions":
-        """For a run's record, which gets shared."""
-        names = {key: getattr(self, key) for key in ("env", "bundle", "suite", "sides")}
-        hidden = {key: _anonymous(name) for key, name in names.items()}
-        return msgspec.structs.replace(self, work=tuple(map(_anonymous, self.work)), **hidden)
+        """Returns these options with no path that shows a personal name, as runs get shared."""
+        hidden: dict[str, object] = {}
+        for _, flag in _stored_flags():
+            if flag.holds_path:
+                value = getattr(self, flag.option)
+                hidden[flag.option] = (
+                    _anonymous(value) if isinstance(value, str) else tuple(map(_anonymous, value))
+                )
+        return msgspec.structs.replace(self, **hidden)
 
     def amended(self, other: "BenchOptions") -> "BenchOptions":
+        """Returns these options, with each field replaced for which `other` has a true value."""
         given = {key: value for key, value in msgspec.structs.asdict(other).items() if value}
         return msgspec.structs.replace(self, **given)
 
     def includes(self, row: str) -> bool:
+        """Whether --only selects the row. Without --only, every row is selected."""
         return row.startswith(self.only or ("",))
+
+    def as_arguments(self) -> list[str]:
+        """Returns the flags that give `bench` these options, as the words of a command line."""
+        return [
+            word
+            for name, flag in FLAGS.items()
+            if flag.option
+            for word in flag.words(name, getattr(self, flag.option))
+        ]
+
+    def flags_contradicting(self, began: "BenchOptions") -> list[str]:
+        """Returns the flags that must repeat the values of a resumed run, but have other values."""
+        unset = BenchOptions()
+        return [
+            name
+            for name, flag in _stored_flags()
+            if not flag.may_differ_on_resume
+            and getattr(self, flag.option)
+            not in (getattr(unset, flag.option), getattr(began, flag.option))
+        ]
 
 
 def _anonymous(name: str) -> str:
+    """Returns a path relative to the current folder, or its last part if that shows a name."""
     if not assets.is_path(name):
         return name
     try:
         relative = os.path.relpath(name)
-    except ValueError:  # on another drive
+    except ValueError:  # Windows has no relative path to another drive
         return Path(name).name
-    outward = privacy.hide_names(relative) != relative
-    return Path(name).name if outward else Path(relative).as_posix()
+    shows_name = privacy.hide_names(relative) != relative
+    return Path(name).name if shows_name else Path(relative).as_posix()
 
-
-# --------------------------------------------------------------------------------------------------
-# How much a run may spend, and when it stops.
-
-
-MIN_ROUNDS = 3
-THRESHOLD = 4.0
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
 
 
 class Budget(msgspec.Struct, frozen=True, kw_only=True):
-    rounds: Count = MIN_ROUNDS  # that every row gets
-    max_rounds: Count = MIN_ROUNDS  # that a row gets while it is open
+    """How much a run may spend, and when it stops."""
+
+    rounds: Count = MIN_ROUNDS  # every row gets this many
+    max_rounds: Count = MIN_ROUNDS  # a row that is not settled gets up to this many
     seconds: Annotated[float, msgspec.Meta(gt=0)] | None = None  # for all rounds together
     threshold: Annotated[float, msgspec.Meta(gt=0, le=100)] = THRESHOLD
     finishes_rounds: bool = False  # every row gets its `rounds`, even after the time is over
@@ -102,7 +151,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     threshold: float | None = None
 
     def over(self, usual: Budget) -> Budget:
-        """These limits, and the usual ones for the rest."""
+        """Returns the budget that has these limits, and those of `usual` where none was given."""
         rounds = self.rounds or usual.rounds
         if self.max_rounds and self.max_rounds < rounds:
             raise TwinbenchError(
@@ -116,3 +165,348 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
             threshold=self.threshold or usual.threshold,
             finishes_rounds=usual.finishes_rounds,
         )
+
+
+def flags_for(command: str) -> dict[str, Flag]:
+    """Returns the declarations that hold for a command. Its signature says which flags it has."""
+    return FLAGS | OWN_FLAGS.get(command, {})
+
+
+def _stored_flags() -> Iterator[tuple[str, Flag]]:
+    """Yields the name and the declaration of each flag that fills a field of BenchOptions."""
+    for table in (*OWN_FLAGS.values(), FLAGS):
+        yield from ((name, flag) for name, flag in table.items() if flag.option)
+
+
+# The flags of `bench`, and those that several commands share. A printed command has this order.
+FLAGS = dict(
+    env=Flag(
+        flags.NAME,
+        "An environment's name, a manifest or a lock (default: alpine).",
+        help_in={
+            "doctor": "The environment whose mirrors to try, and whose image to boot "
+            "(default: alpine)."
+        },
+        option="env",
+        holds_path=True,
+        may_differ_on_resume=True,
+    ),
+    bundle=Flag(
+        flags.NAME,
+        "Take the lock and every input from this bundle.",
+        option="bundle",
+        holds_path=True,
+        may_differ_on_resume=True,
+    ),
+    sides=Flag(
+        flags.NAME,
+        "A sides file's name or path (default: one side, the installed system).",
+        help_in={
+            "bisect": "A sides file's name or path. Its sides are in order, the oldest first."
+        },
+        option="sides",
+        holds_path=True,
+        may_differ_on_resume=True,
+    ),
+    suite=Flag(
+        flags.NAME,
+        "A suite's name or path (default: the environment's).",
+        option="suite",
+        holds_path=True,
+        may_differ_on_resume=True,
+    ),
+    # This layer does not know the backends. The commands fill in the help, and check the name.
+    backend=Flag(
+        flags.TEXT,
+        "{backends}",
+        help_in={
+            "build-env": "Also make the image bootable for this backend "
+            "(on Windows, it is by default)."
+        },
+        option="backend",
+        may_differ_on_resume=True,
+    ),
+    label=Flag(
+        flags.LABEL,
+        "The name of a run's only side (default: the WSL version, or the kernel release).",
+        option="label",
+        may_differ_on_resume=True,
+    ),
+    only=Flag(
+        flags.PREFIXES,
+        "Only benchmarks whose names start with this. Repeat it, or use commas.",
+        help_in={
+            "shell": "Open this benchmark's prepared state. If several are named, the earlier "
+            "ones run first."
+        },
+        option="only",
+        may_differ_on_resume=True,
+    ),
+    vm=Flag(
+        flags.CURRENT,
+        "'current' keeps your own VM settings instead of the environment's.",
+        option="vm_current",
+        may_differ_on_resume=True,
+    ),
+    work=Flag(
+        flags.FOLDERS,
+        "Run in a fresh copy of this folder. Repeat it to make the folders the sides.",
+        help_in={"shell": "Open in a fresh copy of this folder."},
+        option="work",
+        holds_path=True,
+        may_differ_on_resume=True,
+    ),
+    git=Flag(
+        flags.NAMES,
+        "A commit to measure, or '.' for the working tree. Repeat it to make them the sides.",
+        option="git",
+    ),
+    vary=Flag(
+        flags.NAMES,
+        "A side for each value of a vm key or a variable, such as GOGC=50,100; repeatable.",
+        option="vary",
+    ),
+    build=Flag(
+        flags.SCRIPT,
+        "An untimed command that runs once in each side's copy of the work, such as make.",
+        option="build",
+    ),
+    command=Flag(
+        flags.SCRIPTS,
+        "Instead of a suite: time this shell command. Repeat it to compare several.",
+        option="commands",
+    ),
+    name=Flag(flags.LABELS, "What to call each --command, in the same order.", option="names"),
+    before=Flag(
+        flags.SCRIPT,
+        "An untimed command before each sample of --command, such as 'make clean'.",
+        help_in={"shell": "Run this first, as `bench` does before each sample of --command."},
+        option="before",
+    ),
+    read=Flag(
+        flags.GUEST_FILE,
+        "The file to which --command writes a benchmark harness's results. They are the rows.",
+        option="read",
+    ),
+    warmup=Flag(
+        flags.integer(0, 1000),
+        "Untimed runs before a side's samples (default: 1 for your own benchmarks). "
+        "0 times cold starts.",
+        option="warmup",
+    ),
+    quick=Flag(
+        flags.SWITCH,
+        "Small sizes, to check that everything works.",
+        help_in={
+            "bisect": "Small sizes, which allow many more rounds in the same time.",
+            "shell": "Prepare the benchmark at its quick sizes.",
+        },
+        option="quick",
+        may_differ_on_resume=True,
+    ),
+    profile=Flag(
+        flags.YES,
+        "Profile every row on each side afterwards, to name the functions that changed.",
+        option="profile",
+        may_differ_on_resume=True,
+    ),
+    no_profile=Flag(
+        flags.NO,
+        "Take no profile. By default, a lone side gets one in a tenth of the run's time.",
+        option="profile",
+        may_differ_on_resume=True,
+    ),
+    same_output=Flag(
+        flags.SWITCH,
+        "Fail a side whose standard output differs from the baseline's.",
+        option="same_output",
+    ),
+    rounds=Flag(
+        flags.rounds(least=1),
+        "Passes through the suite on each side (default: 3, the fewest that give a verdict).",
+        limit="rounds",
+    ),
+    max_rounds=Flag(
+        flags.rounds(least=1),
+        "Go on up to this many rounds, with the benchmarks that are still unsure.",
+        help_in={"bisect": "The most rounds in each step (default: 1000)."},
+        limit="max_rounds",
+    ),
+    time=Flag(
+        flags.DURATION,
+        "Instead of rounds: take short turns until all is settled, for at most this long (5m).",
+        help_in=dict.fromkeys(
+            ["explain", "bisect"],
+            "The most time for all steps (default: 10m for each benchmark in each step).",
+        ),
+        limit="seconds",
+    ),
+    threshold=Flag(
+        flags.PERCENTAGE,
+        "Differences within this percentage count as none (default: 4).",
+        limit="threshold",
+    ),
+    fail_on=Flag(
+        flags.one_of("slower", "maybe-slower"),
+        "'slower' exits with status 3 if a benchmark is slower than the baseline; "
+        "'maybe-slower' does unless that is ruled out for every benchmark.",
+    ),
+    results=Flag(flags.FOLDER, "The folder of runs (default: results).", default="results"),
+    resume=Flag(
+        flags.NAME,
+        "Finish this interrupted run (default: the latest unfinished one).",
+        help_in={
+            "bisect": "Finish this run, or give the report of a finished run or of a bundle of one."
+        },
+    ),
+    run=Flag(
+        flags.NAMES,
+        "A run's folder or name; repeat it for more. Default: the latest, with those like it.",
+        help_in={
+            "explain": "A two-sided run; or give it twice, for a before run and an after run.",
+            "bundle": "Add this run, with its suite, sides and results. Repeat it for a before "
+            "and an after.",
+        },
+        keyword="runs",
+    ),
+    side=Flag(flags.TEXT, "Which side of --sides."),
+    hosts=Flag(
+        flags.once(flags.NAMES),
+        "Measure on these SSH hosts at once: a,b,c or a file with one on each line.",
+        help_in={"doctor": "Check these SSH hosts instead, for `bench --hosts`: a,b,c or a file."},
+    ),
+    format=Flag(
+        flags.TEXT,
+        "text, markdown, html or json (default: by --output's name, or text).",
+        help_in={
+            "compare": "text, markdown, html, json, csv, benchstat or folded (default: by "
+            "--output's name, or text).",
+            "list": "text or json (default: text).",
+        },
+    ),
+    output=Flag(
+        flags.NAME,
+        "Write to this file instead of standard output.",
+        help_in={
+            "build-env": "Also copy the image to this file: a tar, or gzip if the name ends in "
+            ".wsl.",
+            "bundle": "The file to write.",
+        },
+    ),
+    offline=Flag(
+        flags.SWITCH,
+        "Make no request; fail if an input is not stored.",
+        help_in={"doctor": "Try no mirror."},
+    ),
+    mirror=Flag(
+        flags.NAMES,
+        "NAME=URL or NAME=FOLDER, for alpine, go, goproxy, debian, ubuntu, rootfs, oci, "
+        "wsl, wsl-releases, debian-security, debian-snapshot or ubuntu-snapshot.",
+    ),
+    yes=Flag(
+        flags.SWITCH,
+        "Agree to stop other WSL distros, to run a stranger's image or suite on WSL, and to "
+        "give it your secrets, a shared folder or TCP.",
+        help_in={"clean": "Do not ask."},
+    ),
+    verbose=Flag(flags.SWITCH, "Also print the commands, the setup and each round."),
+)
+
+_ROUNDS_IN_A_STEP = Flag(
+    flags.rounds(least=MIN_ROUNDS), "The fewest rounds in each step (default: 3).", limit="rounds"
+)
+
+# By command: the flags that only it has, and those that have another type there than in FLAGS.
+OWN_FLAGS = {
+    "init": dict(
+        name=Flag(
+            flags.TEXT, "What to call the three files (default: mine). `init NAME` says the same."
+        ),
+    ),
+    "lock": dict(
+        update=Flag(
+            flags.SWITCH, "Resolve everything afresh, instead of keeping the pins that still fit."
+        ),
+    ),
+    "compare": dict(
+        samples=Flag(
+            flags.NAMES, "A file or folder of samples: CSV, or another tool's results; repeatable."
+        ),
+        force=Flag(
+            flags.SWITCH, "Compare different images, suites or tools, and say so at the top."
+        ),
+        baseline=Flag(
+            flags.TEXT,
+            "The side that the others are held against. One host's side compares across hosts.",
+        ),
+        bundle=Flag(
+            flags.NAMES,
+            "Read the runs in this bundle, without building or running anything; repeatable.",
+        ),
+    ),
+    "explain": dict(rounds=_ROUNDS_IN_A_STEP),
+    "bisect": dict(
+        wsl=Flag(
+            flags.RELEASE_RANGE,
+            "Instead of --sides: the kernels of a range of WSL's releases, such as 2.4.12..3.0.1.",
+            option="releases",
+        ),
+        git=Flag(
+            flags.COMMIT_RANGE,
+            "Instead of --sides: the commits of a range, such as v1.0..HEAD.",
+            option="commits",
+        ),
+        rounds=_ROUNDS_IN_A_STEP,
+    ),
+    "keep": dict(
+        version=Flag(
+            flags.TEXT, "A WSL release to download and unpack (default: the installed one)."
+        ),
+    ),
+    "bundle": dict(
+        results_only=Flag(
+            flags.SWITCH, "Only the runs, for `compare --bundle`: small enough to send back."
+        ),
+        with_work=Flag(
+            flags.SWITCH,
+            "Also the folders of work, unless they hold secrets or files that git ignores.",
+        ),
+        with_secrets=Flag(
+            flags.SWITCH,
+            "Go on even if the base or the manifest's files hold keys, logins or passwords.",
+        ),
+    ),
+    "diff": dict(
+        old=Flag(flags.NAME, "The earlier lock."),
+        new=Flag(flags.NAME, "The later lock."),
+    ),
+    "doctor": dict(
+        boot=Flag(
+            flags.SWITCH, "Also boot the image once, and leave personal data out of the report."
+        ),
+    ),
+    "shell": dict(
+        git=Flag(
+            flags.once(flags.NAMES),
+            "Open in a copy of this commit, or of the working tree with '.'.",
+            option="git",
+        ),
+        command=Flag(
+            flags.once(flags.SCRIPTS),
+            "Instead of a suite: the command to try by hand.",
+            option="commands",
+        ),
+    ),
+    "clean": dict(
+        all=Flag(
+            flags.SWITCH,
+            "Also remove stored inputs and kept WSL versions, which may be irreplaceable.",
+        ),
+        unused=Flag(
+            flags.SWITCH,
+            "Remove only the images, copies of work, rosters and jobs that no lock or run below "
+            "this folder names.",
+        ),
+    ),
+    "test": dict(slow=Flag(flags.SWITCH, "Also build real images and boot real kernels.")),
+}

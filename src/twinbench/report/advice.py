@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import msgspec
+
 from twinbench.core import command_line, limits
 from twinbench.core.home import Home
 from twinbench.model.options import MIN_ROUNDS
@@ -13,8 +15,6 @@ from twinbench.results import ratios
 from twinbench.results.pooling import Results
 from twinbench.results.run import Run
 from twinbench.stats import verdict
-
-_TEXT_FLAGS = ("env", "bundle", "sides", "suite", "backend", "label")
 
 
 def shared_command(run: Run) -> str:
@@ -54,23 +54,10 @@ def _results_flag(run: Run) -> list[str]:
 
 
 def _arguments(run: Run) -> list[str]:
-    options, budget = run.plan.options, run.plan.budget
-    named = {flag: [getattr(options, flag)] for flag in _TEXT_FLAGS}
-    named |= {"only": [",".join(options.only)], "vm": ["current" if options.vm_current else ""]}
-    named |= {"work": list(options.work), "git": list(options.git), "vary": list(options.vary)}
-    named |= {"build": [options.build], "command": list(options.commands)}
-    named |= {"name": list(options.names), "before": [options.before]}
-    named |= {
-        "read": [options.read],
-        "warmup": ["" if options.warmup is None else str(options.warmup)],
-    }
-    words = ["bench"]
-    for flag, values in named.items():
-        words += [word for value in filter(None, values) for word in (f"--{flag}", value)]
-    if run.suite.quick:
-        words.append("--quick")
-    words += {"yes": ["--profile"], "no": ["--no-profile"]}.get(options.profile, [])
-    words += ["--same-output"] * options.same_output
+    """Returns the words after the program's name in the command that measured a run."""
+    # A run that repeats a bundle's quick run is quick, although nobody gave it --quick.
+    options = msgspec.structs.replace(run.plan.options, quick=run.suite.quick)
+    words, budget = ["bench", *options.as_arguments()], run.plan.budget
     if budget.finishes_rounds:  # only the default does
         return words
     if budget.seconds:

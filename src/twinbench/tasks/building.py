@@ -4,10 +4,7 @@ import twinbench
 from twinbench.tasks.wrapper import Session, command
 
 
-@command(
-    output="Also copy the image to this file: a tar, or gzip if the name ends in .wsl.",
-    backend="Also make the image bootable for this backend (on Windows, it is by default).",
-)
+@command
 def build_env(
     session: Session,
     env: str | None = None,
@@ -27,7 +24,7 @@ def build_env(
     session.console.result(f"sha256:{twinbench.build(**session.keywords).sha256}")
 
 
-@command(update="Resolve everything afresh, instead of keeping the pins that still fit.")
+@command
 def lock(
     session: Session,
     env: str | None = None,

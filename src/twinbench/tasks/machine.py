@@ -6,13 +6,10 @@ from pathlib import Path
 from twinbench import backends
 from twinbench.core import assets, limits
 from twinbench.core.errors import TwinbenchError
-from twinbench.model import flags
 from twinbench.tasks.wrapper import FAILED, Session, command
 
-_SIDE = "Which side of --sides."
 
-
-@command(side=_SIDE)
+@command
 def wslconfig(
     session: Session, env: str | None = None, sides: str | None = None, side: str | None = None
 ) -> None:
@@ -28,7 +25,7 @@ def wslconfig(
     session.console.document(backends.preview(manifest, request, session.workspace))
 
 
-@command(version="A WSL release to download and unpack (default: the installed one).")
+@command
 def keep(session: Session, version: str | None = None, mirror: list[str] | None = None) -> None:
     """Save a WSL version's kernel, modules and installer: the way back from an upgrade.
 
@@ -38,12 +35,7 @@ def keep(session: Session, version: str | None = None, mirror: list[str] | None 
         session.console.result(backends.keep(version, session.workspace))
 
 
-@command(
-    env="The environment whose mirrors to try, and whose image to boot (default: alpine).",
-    offline="Try no mirror.",
-    boot="Also boot the image once, and leave personal data out of the report.",
-    hosts="Check these SSH hosts instead, for `bench --hosts`: a,b,c or a file.",
-)
+@command
 def doctor(
     session: Session,
     env: str | None = None,
@@ -63,6 +55,7 @@ def doctor(
     """
     from twinbench.building import environment
     from twinbench.maintenance import doctor
+    from twinbench.model import flags
     from twinbench.report.formats import Page
 
     backend = flags.choice("backend", backend, backends.REGISTRY)
@@ -91,15 +84,7 @@ def doctor(
     return FAILED if any(finding.blocks for finding in findings) else 0
 
 
-@command(
-    side=_SIDE,
-    only="Open this benchmark's prepared state. If several are named, the earlier ones run first.",
-    quick="Prepare the benchmark at its quick sizes.",
-    work="Open in a fresh copy of this folder.",
-    git="Open in a copy of this commit, or of the working tree with '.'.",
-    command="Instead of a suite: the command to try by hand.",
-    before="Run this first, as `bench` does before each sample of --command.",
-)
+@command
 def shell(
     session: Session,
     env: str | None = None,
@@ -122,7 +107,7 @@ def shell(
     """
     import msgspec
 
-    from twinbench.api import options
+    from twinbench.api.options import Keywords
     from twinbench.building import build, environment
     from twinbench.measure import consent, from_flags
     from twinbench.measure.testbed import Testbed
@@ -130,25 +115,15 @@ def shell(
     from twinbench.model.sides import pick
     from twinbench.model.suite import COMMAND
 
-    choice = options.choice(
-        env=env,
-        suite=suite,
-        command=command,
-        before=before,
-        only=only,
-        sides=sides,
-        work=work,
-        git=git,
-        backend=backend,
-    )
-    own_suite = from_flags.suite(choice)
-    if len(choice.work) > 1:
+    options = Keywords("shell", session.keywords).options()
+    own_suite = from_flags.suite(options)
+    if len(options.work) > 1:
         raise TwinbenchError("a shell opens in one folder", "Give --work once.")
     found = environment.find(env)
     picked = pick(sides, side, backends.REGISTRY)
-    [request] = from_flags.with_copies(choice, [picked], session.workspace)
-    request = msgspec.structs.replace(request, backend=request.backend or choice.backend)
-    names = list(choice.only) or ([COMMAND] if command else [])
+    [request] = from_flags.with_copies(options, [picked], session.workspace)
+    request = msgspec.structs.replace(request, backend=request.backend or options.backend)
+    names = list(options.only) or ([COMMAND] if command else [])
     if (suite or quick) and not names:
         raise TwinbenchError("--suite and --quick need --only", "Name the benchmark to prepare.")
     chosen = (suite_file.load(suite) if suite else own_suite or found.suite()) if names else None
@@ -157,7 +132,7 @@ def shell(
     if session.would(f"open a shell in {found.manifest.name}"):
         return
     session.workspace.home.claim()
-    consent.to_use_suite_file(choice, session.workspace)
+    consent.to_use_suite_file(options, session.workspace)
     testbed = Testbed(session.workspace, found.in_force())
     resolved = testbed.resolve(request)
     locked = build.build(found, session.workspace)
@@ -165,18 +140,14 @@ def shell(
     testbed.shell(locked, resolved, benchmarks)
 
 
-@command(
-    all="Also remove stored inputs and kept WSL versions, which may be irreplaceable.",
-    unused="Remove only the images, copies of work, rosters and jobs that no lock or run below "
-    "this folder names.",
-    yes="Do not ask.",
-)
+@command
 def clean(session: Session, all: bool = False, unused: bool = False, yes: bool = False) -> None:
     """Remove twinbench's distros, images and scratch files. Results are never removed.
 
     Example: twinbench clean --unused
     """
     from twinbench.maintenance import clean as cleaning
+    from twinbench.model import flags
 
     flags.exclusive(all=all, unused=unused)
     workspace = session.workspace
@@ -205,7 +176,7 @@ def _clean_unused(session: Session) -> None:
     session.console.result("\n".join(lines))
 
 
-@command(slow="Also build real images and boot real kernels.")
+@command
 def test(session: Session, slow: bool = False) -> int:
     """Run the tests, in a checkout.
 

@@ -12,20 +12,7 @@ from twinbench.tasks.wrapper import DIFFERENT, Session, command
 Call = Callable[..., Any]
 
 
-@command(
-    rounds="Passes through the suite on each side (default: 3, the fewest that give a verdict).",
-    quick="Small sizes, to check that everything works.",
-    label="The name of a run's only side (default: the WSL version, or the kernel release).",
-    max_rounds="Go on up to this many rounds, with the benchmarks that are still unsure.",
-    time="Instead of rounds: take short turns until all is settled, for at most this long (5m).",
-    vm="'current' keeps your own VM settings instead of the environment's.",
-    git="A commit to measure, or '.' for the working tree. Repeat it to make them the sides.",
-    vary="A side for each value of a vm key or a variable, such as GOGC=50,100; repeatable.",
-    same_output="Fail a side whose standard output differs from the baseline's.",
-    profile="Profile every row on each side afterwards, to name the functions that changed.",
-    no_profile="Take no profile. By default, a lone side gets one in a tenth of the run's time.",
-    hosts="Measure on these SSH hosts at once: a,b,c or a file with one on each line.",
-)
+@command
 def bench(
     session: Session,
     rounds: str | None = None,
@@ -110,15 +97,7 @@ def _show(session: Session, function: Call) -> int:
     return 0
 
 
-@command(
-    run="A run's folder or name; repeat it for more. Default: the latest, with those like it.",
-    samples="A file or folder of samples: CSV, or another tool's results; repeatable.",
-    format="text, markdown, html, json, csv, benchstat or folded (default: by --output's name, "
-    "or text).",
-    force="Compare different images, suites or tools, and say so at the top.",
-    baseline="The side that the others are held against. One host's side compares across hosts.",
-    bundle="Read the runs in this bundle, without building or running anything; repeatable.",
-)
+@command
 def compare(
     session: Session,
     run: list[str] | None = None,
@@ -141,12 +120,7 @@ def compare(
     return _show(session, twinbench.compare)
 
 
-@command(
-    run="A two-sided run; or give it twice, for a before run and an after run.",
-    format="text, markdown, html or json (default: by --output's name, or text).",
-    rounds="The fewest rounds in each step (default: 3).",
-    time="The most time for all steps (default: 10m for each benchmark in each step).",
-)
+@command
 def explain(
     session: Session,
     run: list[str] | None = None,
@@ -169,17 +143,7 @@ def explain(
     return _show(session, twinbench.explain)
 
 
-@command(
-    sides="A sides file's name or path. Its sides are in order, the oldest first.",
-    wsl="Instead of --sides: the kernels of a range of WSL's releases, such as 2.4.12..3.0.1.",
-    git="Instead of --sides: the commits of a range, such as v1.0..HEAD.",
-    quick="Small sizes, which allow many more rounds in the same time.",
-    rounds="The fewest rounds in each step (default: 3).",
-    max_rounds="The most rounds in each step (default: 1000).",
-    time="The most time for all steps (default: 10m for each benchmark in each step).",
-    format="text, markdown, html or json (default: by --output's name, or text).",
-    resume="Finish this run, or give the report of a finished run or of a bundle of one.",
-)
+@command
 def bisect(
     session: Session,
     sides: str | None = None,

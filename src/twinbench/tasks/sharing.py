@@ -3,17 +3,10 @@
 from pathlib import Path
 
 from twinbench.core.errors import TwinbenchError
-from twinbench.model import flags
 from twinbench.tasks.wrapper import DIFFERENT, Session, command
 
 
-@command(
-    run="Add this run, with its suite, sides and results. Repeat it for a before and an after.",
-    output="The file to write.",
-    results_only="Only the runs, for `compare --bundle`: small enough to send back.",
-    with_work="Also the folders of work, unless they hold secrets or files that git ignores.",
-    with_secrets="Go on even if the base or the manifest's files hold keys, logins or passwords.",
-)
+@command
 def bundle(
     session: Session,
     env: str | None = None,
@@ -32,12 +25,13 @@ def bundle(
     """
     from twinbench.api.session import check_output
     from twinbench.building import build, bundles, disclosure, environment
+    from twinbench.model import flags
     from twinbench.results import run as runs_on_disk
 
     target = Path(flags.required("output", output))
     if results_only:
-        flags.exclusive(env=env, **{"results-only": True})
-        flags.exclusive(**{"with-work": with_work, "results-only": True})
+        flags.exclusive(env=env, results_only=True)
+        flags.exclusive(with_work=with_work, results_only=True)
         flags.required("run", run)
     runs = runs_on_disk.load_named(run or (), Path(results))
     found = environment.find(env) if env or not runs else None
@@ -63,7 +57,7 @@ def bundle(
     session.console.result(f"{sha256}  {target}")
 
 
-@command()
+@command
 def verify(
     session: Session, env: str | None = None, offline: bool = False, mirror: list[str] | None = None
 ) -> int:
@@ -83,14 +77,14 @@ def verify(
     return DIFFERENT if differences else 0
 
 
-@command(old="The earlier lock.", new="The later lock.")
+@command
 def diff(session: Session, old: str | None = None, new: str | None = None) -> int:
     """Show what changed between two locks; exit with 3 if anything did.
 
     Example: twinbench diff --old theirs.lock.json --new envs/debian.lock.json
     """
     from twinbench.building import audit
-    from twinbench.model import lock
+    from twinbench.model import flags, lock
 
     paths = Path(flags.required("old", old)), Path(flags.required("new", new))
     changes = audit.diff(*map(lock.load, paths))
@@ -98,7 +92,7 @@ def diff(session: Session, old: str | None = None, new: str | None = None) -> in
     return DIFFERENT if changes else 0
 
 
-@command()
+@command
 def sbom(
     session: Session,
     env: str | None = None,

@@ -3,11 +3,10 @@
 from pathlib import Path
 
 from twinbench.core import command_line
-from twinbench.model import flags
 from twinbench.tasks.wrapper import Session, command
 
 
-@command(name="What to call the three files (default: mine). `init NAME` says the same.")
+@command
 def init(session: Session, name: str | None = None) -> None:
     """Write a commented manifest, suite and sides under envs/. Overwrites nothing.
 
@@ -26,13 +25,14 @@ def init(session: Session, name: str | None = None) -> None:
     session.console.result("\n".join(lines))
 
 
-@command(format="text or json (default: text).")
+@command
 def list(session: Session, results: str = "results", format: str | None = None) -> None:
     """Show each run's date, sides, rounds and conclusion, the newest last.
 
     Example: twinbench list --format json
     """
     from twinbench.api import listing
+    from twinbench.model import flags
     from twinbench.report import exports, run_list
 
     format = flags.choice("format", format, ["text", "json"])

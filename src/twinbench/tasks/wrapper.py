@@ -122,35 +122,6 @@ if TYPE_CHECKING:
 
 FAILED, DIFFERENT, INTERRUPTED = 2, 3, 130
 
-_HELP = {
-    "env": "An environment's name, a manifest or a lock (default: alpine).",
-    "sides": "A sides file's name or path (default: one side, the installed system).",
-    "suite": "A suite's name or path (default: the environment's).",
-    "command": "Instead of a suite: time this shell command. Repeat it to compare several.",
-    "name": "What to call each --command, in the same order.",
-    "build": "An untimed command that runs once in each side's copy of the work, such as make.",
-    "before": "An untimed command before each sample of --command, such as 'make clean'.",
-    "warmup": "Untimed runs before a side's samples (default: 1 for your own benchmarks). "
-    "0 times cold starts.",
-    "read": "The file to which --command writes a benchmark harness's results. They are the rows.",
-    "work": "Run in a fresh copy of this folder. Repeat it to make the folders the sides.",
-    "only": "Only benchmarks whose names start with this. Repeat it, or use commas.",
-    "backend": backends.HELP,
-    "results": "The folder of runs (default: results).",
-    "threshold": "Differences within this percentage count as none (default: 4).",
-    "fail_on": "'slower' exits with status 3 if a benchmark is slower than the baseline; "
-    "'maybe-slower' does unless that is ruled out for every benchmark.",
-    "mirror": "NAME=URL or NAME=FOLDER, for alpine, go, goproxy, debian, ubuntu, rootfs, oci, "
-    "wsl, wsl-releases, debian-security, debian-snapshot or ubuntu-snapshot.",
-    "offline": "Make no request; fail if an input is not stored.",
-    "bundle": "Take the lock and every input from this bundle.",
-    "output": "Write to this file instead of standard output.",
-    "resume": "Finish this interrupted run (default: the latest unfinished one).",
-    "verbose": "Also print the commands, the setup and each round.",
-    "yes": "Agree to stop other WSL distros, to run a stranger's image or suite on WSL, and to "
-    "give it your secrets, a shared folder or TCP.",
-}
-
 
 class Session:
     """One command's surroundings."""
@@ -169,15 +140,51 @@ class Session:
         return self.dry
 
 
+def command(body: Callable[..., int | None]) -> "Task[Any]":
+    """Makes an Invoke task of a function that takes a Session and then the command's flags.
+
+    Each flag must be declared in `model/options.py`. The function returns the exit status, or None
+    for success.
+    """
+    parameters = inspect.signature(body).parameters
+    names = list(parameters)[1:]
+
+    @functools.wraps(body)
+    def run(context: Context, **given: Any) -> None:
+        if status := _guarded(body, given, dry=bool(context.config.run.dry)):
+            raise Exit(code=status)
+
+    return _Command(
+        run,
+        auto_shortflags=False,
+        optional=[name for name in names if name == "resume"],  # its value may be left out
+        iterable=[name for name in names if parameters[name].annotation == list[str] | None],
+    )
+
+
+def help_text(command_name: str, flag_name: str) -> str:
+    """Returns what the `--help` of a command says about one of its flags."""
+    from twinbench.model.options import flags_for
+
+    flag = flags_for(command_name)[flag_name]
+    return flag.help_in.get(command_name, flag.help).replace("{backends}", backends.HELP)
+
+
 class _Command(Task[Any]):
     def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
-        """Invoke's own uses the help texts up, so that a second call finds none."""
-        texts = dict(self.help)
-        try:
-            arguments = super().get_arguments(ignore_unknown_help)
-        finally:
-            self.help = texts
-        # Invoke requires every positional argument, so NAME is one only if such a word was typed.
+        """Returns the flags for Invoke's parser, which asks every command for them at each start.
+
+        The declarations are slow to import, so the flags get their help texts only if the command
+        line asks for the help of this command.
+        """
+        arguments = super().get_arguments(ignore_unknown_help)
+        name, words = self.name.replace("_", "-"), sys.argv[1:]
+        is_named = any(word.endswith(name) for word in words)  # also as in --help=bench
+        if is_named and any(re.match(r"--help|-\w*h", word) for word in words):
+            for argument in arguments:
+                argument.help = help_text(name, str(argument.name))
+        # Invoke requires every positional argument. So the NAME of `init`, which may be left out,
+        # is positional only if such a word was typed.
         later = sys.argv[sys.argv.index(self.name) + 1 :] if self.name in sys.argv else []
         for argument in arguments:
             if (self.name, argument.name) == ("init", "name"):
@@ -185,39 +192,19 @@ class _Command(Task[Any]):
         return arguments
 
 
-def command(**own_help: str) -> Callable[[Callable[..., int | None]], "Task[Any]"]:
-    """Makes a task of a function that takes a Session and its flags, and returns an exit status."""
-
-    def decorate(body: Callable[..., int | None]) -> "Task[Any]":
-        parameters = inspect.signature(body).parameters
-        names = list(parameters)[1:]
-
-        @functools.wraps(body)
-        def run(context: Context, **given: Any) -> None:
-            if status := _guarded(body, given, dry=bool(context.config.run.dry)):
-                raise Exit(code=status)
-
-        return _Command(
-            run,
-            auto_shortflags=False,
-            optional=[name for name in names if name == "resume"],
-            iterable=[name for name in names if parameters[name].annotation == list[str] | None],
-            help={name: own_help.get(name) or _HELP[name] for name in names},
-        )
-
-    return decorate
-
-
 def _guarded(body: Callable[..., int | None], given: dict[str, Any], *, dry: bool) -> int:
     # Invoke turns bytecode off, which would compile all that we import on every run.
     sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE")) or dry
     console = Console(is_dry=dry)
-    keywords = {"runs" if name == "run" else name: value for name, value in given.items()}
+    command_name = body.__name__.replace("_", "-")
     try:
         with guarding_streams(), process.handling([signal.SIGINT], signal.default_int_handler):
-            _refuse_short_flags(body.__name__, given)
+            _refuse_short_flags(command_name, given)
             from twinbench.api.session import opened
+            from twinbench.model.options import flags_for
 
+            declared = flags_for(command_name)
+            keywords = {declared[name].keyword or name: value for name, value in given.items()}
             mirror, offline, yes = (given.get(name) for name in ("mirror", "offline", "yes"))
             with opened(console, mirror, offline=bool(offline), yes=bool(yes)) as workspace:
                 session = Session(keywords, console, workspace)
@@ -238,7 +225,6 @@ def _guarded(body: Callable[..., int | None], given: dict[str, Any], *, dry: boo
 
 def _refuse_short_flags(name: str, given: dict[str, Any]) -> None:
     """Invoke would take `bench -r 5` as its own --search-root, and say nothing."""
-    name = name.replace("_", "-")
     for word in sys.argv[sys.argv.index(name) :] if name in sys.argv else ():
         if re.match(r"-[a-zA-QS-Z]", word) and word not in given.values():
             raise TwinbenchError(f"{word}: twinbench has long flags only", f"See `{name} --help`.")
