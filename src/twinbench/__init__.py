@@ -1,11 +1,13 @@
-"""Build one bit-identical environment, measure it on each side, and say what is real.
+"""Builds one bit-identical environment, measures it on each side, and says what differs.
 
-`build`, `bench`, `compare`, `explain` and `bisect` do what the commands do: see docs/python.md.
+`build`, `bench`, `compare`, `explain` and `bisect` do what the commands do: see docs/python.md. To
+read the code, start with docs/architecture.md, and then `bench` in `api/measuring.py`.
 """
 
 __version__ = "0.2.0"
 
-TYPE_CHECKING = False  # every command starts here, so not even `typing` is imported yet
+# Type checkers take this name as true. Importing it from `typing` would slow down every start.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from twinbench.api.building import Image as Image
     from twinbench.api.building import build as build

@@ -3,14 +3,16 @@
 import os
 import sys
 
-_INTERRUPTED = 130
+_INTERRUPTED = 130  # the usual exit status after Ctrl-C: 128 + SIGINT
 
 
 def main() -> None:
+    """Runs the command that was typed, or with `--as-host` a host's end of `bench --hosts`."""
     try:
         import signal
 
-        # Until a command is under way, Ctrl-C has nothing to clean up.
+        # Until a command is under way there is nothing to clean up, so Ctrl-C exits at once
+        # instead of printing a traceback from the middle of an import.
         signal.signal(signal.SIGINT, lambda *_: os._exit(_INTERRUPTED))
     except KeyboardInterrupt:
         os._exit(_INTERRUPTED)

@@ -1,4 +1,8 @@
-"""`twinbench.build`. With nothing to do, this imports and reads very little."""
+"""`twinbench.build`.
+
+A build that has nothing to do must be quick, so what only some builds need is imported where it is
+used.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +22,8 @@ from twinbench.model.manifest import host_arch
 
 @dataclass(frozen=True)
 class Image:
+    """An image that has been built."""
+
     sha256: str  # 64 hexadecimal digits
     path: Path  # the tar under TWINBENCH_HOME, for reading only
 
@@ -61,7 +67,11 @@ def build(
 
 
 def _importing_backend(locked: Lock, reporter: Reporter) -> str | None:
-    """An image is worth building even where the default backend cannot take it."""
+    """Returns the default backend if a build should import the image into it, or else None.
+
+    An image for another architecture cannot be imported. That is no error, because the image is
+    still useful for a bundle or for --output.
+    """
     name = backends.default_name()
     kind = backends.named(name)
     if not (issubclass(kind, Resident) and kind.imports_on_build(reporter)):

@@ -19,14 +19,6 @@ from twinbench.results.run import Run
 from twinbench.store.workspace import Workspace
 
 
-def _bench_runs_in(bundle: Path, workspace: Workspace) -> list[Run]:
-    runs = runs_in(bundle, workspace)
-    if any(run.plan.kind == "bisect" for run in runs):
-        hint = command_line.suggestion("For its report, run", "bisect", "--resume", bundle)
-        raise TwinbenchError(f"{bundle} holds a `bisect` run", hint)
-    return runs
-
-
 def compare(
     *,
     runs: Names = None,
@@ -52,7 +44,7 @@ def compare(
     flags.exclusive(bundle=bundles, samples=paths)
     rows, first, target = given["only"], given["baseline"], given["output"]
     form = given.output_format(report.FORMATS)
-    condition, band = given["fail_on"], given["threshold"] or THRESHOLD
+    condition, percent = given["fail_on"], given["threshold"] or THRESHOLD
     with session.opened(reporter) as workspace:
         session.check_output(target, [*paths, *bundles], workspace)
         if paths:
@@ -64,9 +56,18 @@ def compare(
             chosen = choosing.from_runs(named, rows, force=force, baseline=first)
         else:
             chosen = choosing.from_folder(folder, rows, force=force, baseline=first)
-        found = Comparison.of(chosen, band, workspace)
+        comparison = Comparison.of(chosen, percent, workspace)
         if target:
-            session.write(found.render(form, verbose=verbose), target, workspace)
+            session.write(comparison.render(form, verbose=verbose), target, workspace)
     if condition:
-        outcomes.check(condition, chosen, rows, found)
-    return found
+        outcomes.check(condition, chosen, rows, comparison)
+    return comparison
+
+
+def _bench_runs_in(bundle: Path, workspace: Workspace) -> list[Run]:
+    """Returns the runs in a bundle. Refuses a `bisect` run, which has a report of its own."""
+    runs = runs_in(bundle, workspace)
+    if any(run.plan.kind == "bisect" for run in runs):
+        hint = command_line.suggestion("For its report, run", "bisect", "--resume", bundle)
+        raise TwinbenchError(f"{bundle} holds a `bisect` run", hint)
+    return runs

@@ -1,4 +1,4 @@
-"""The runs in a folder, each with what it found. One damaged run never hides the others."""
+"""Describes the runs in a folder, for the `list` command and for a bare `--resume`."""
 
 import datetime
 from pathlib import Path
@@ -16,19 +16,20 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
 def runs_in(results: Path) -> RunList:
+    """Returns an entry for each run, the oldest first. A damaged run is listed as damaged."""
     if results.is_file():
         raise TwinbenchError(f"{results} is not a folder", "Name the folder that holds the runs.")
     oldest_first = sorted(runs_on_disk.folders(results), key=latest_start)
-    return RunList(runs=list(map(_listed, oldest_first)))
+    return RunList(runs=list(map(_entry, oldest_first)))
 
 
-def _listed(folder: Path) -> Listed:
+def _entry(folder: Path) -> Listed:
     try:
         with explaining_os_errors():
             run = runs_on_disk.load(folder)
             sides, state, conclusion = _findings(run)
     except TwinbenchError as error:
-        return _damaged(folder, error)
+        return _damaged_entry(folder, error)
     if run.damaged_lines:
         state = "damaged"
         conclusion = f"Lines of its samples that cannot be read: {run.damaged_lines}. {conclusion}"
@@ -45,6 +46,7 @@ def _listed(folder: Path) -> Listed:
 
 
 def _findings(run: Run) -> tuple[list[str], State, str]:
+    """Returns the names of a run's sides, its state, and its conclusion in words."""
     sides = [run.plan.label or side.name for side in run.plan.sides]
     resume = command_line.suggestion("To finish it", run.plan.kind, "--resume", run.folder)
     if run.plan.invalid:
@@ -66,14 +68,15 @@ def _findings(run: Run) -> tuple[list[str], State, str]:
     if not run.by_round():
         return sides, "unfinished", f"No benchmark was finished. {resume}"
     results, threshold = pooling.from_runs([run]), run.plan.threshold
-    # With the rows judged here, no time goes into advice for the open ones.
+    # Passing the judged rows skips the slow estimate of how many more rounds would settle them.
     comparison = from_results.comparison(results, threshold, judging.judge(results, threshold))
     if first_gap(run, ("",)) or has_interrupted_profile(run):
         return sides, "unfinished", f"{comparison.summary} {resume}"
     return sides, "finished", comparison.summary
 
 
-def _damaged(folder: Path, error: TwinbenchError) -> Listed:
+def _damaged_entry(folder: Path, error: TwinbenchError) -> Listed:
+    """Returns the entry of a run that cannot be loaded, with what its plan still tells."""
     try:
         plan = runs_on_disk.load_plan(folder)
     except TwinbenchError:
@@ -91,5 +94,6 @@ def _damaged(folder: Path, error: TwinbenchError) -> Listed:
 
 
 def _date(seconds: float) -> str:
+    """Formats a Unix time. It is clamped first, because a damaged run may hold any number."""
     moment = _EPOCH + datetime.timedelta(seconds=min(max(seconds, 0), 1e11))
     return f"{moment:%Y-%m-%dT%H:%M:%SZ}"

@@ -63,12 +63,15 @@ def bench(
     verbose: bool = False,
     reporter: Reporter | None = None,
 ) -> BenchRun:
-    """Measures each side and saves the run. Raises ResultError if any sample failed."""
+    """Measures each side and saves the run. Raises ResultError if any sample failed.
+
+    The keywords are the flags of the `bench` command, which `model/options.py` declares.
+    """
     given = Keywords("bench", locals())
     options, limits = given.options(), given.limits()
     condition, folder = given["fail_on"], given["results"]
     named_hosts = [] if hosts is None else host_lists.parse(given["hosts"])
-    saved = to_resume(resume, folder, "bench")
+    saved = run_to_resume(resume, folder, "bench")
     is_offline = offline or bool(options.bundle)
     with session.opened(
         reporter, mirror, offline=is_offline, yes=yes, verbose=verbose
@@ -95,11 +98,11 @@ def bench(
             raise outcome.failure
         run, folders = outcome.runs[0], tuple(run.folder for run in outcome.runs)
         compared = choosing.from_folder(run.folder.parent, latest=outcome.runs)
-        theirs = (
+        authors_results = (
             choosing.from_runs(outcome.authors_runs, force=True) if outcome.authors_runs else None
         )
         comparison = Comparison.of(compared, limits.threshold or run.plan.threshold, workspace)
-    done = BenchRun(run.folder, comparison, folders, run, outcome.way_back, theirs)
+    done = BenchRun(run.folder, comparison, folders, run, outcome.way_back, authors_results)
     if outcome.failure:
         raise ResultError(outcome.failure.message, outcome.failure.hint, done)
     if condition:
@@ -128,16 +131,20 @@ def explain(
     options, limits = given.options(), given.limits()
     folder, target = given["results"], given["output"]
     form = given.output_format(report.PAGE_FORMATS)
-    saved, names = to_resume(resume, folder, "explain"), given["run"]
+    saved, names = run_to_resume(resume, folder, "explain"), given["run"]
     with session.opened(reporter, mirror, yes=yes, verbose=verbose) as workspace:
         session.check_output(target, (), workspace)
         named = runs_on_disk.load_named([saved] if saved else flags.required("run", names), folder)
         if saved or named[0].plan.kind == "explain":
-            found = Explanation.of(*explaining.go_on(named[0], options, limits, workspace))
+            explanation = Explanation.from_effects(
+                *explaining.go_on(named[0], options, limits, workspace)
+            )
         else:
-            found = Explanation.of(*explaining.start(named, options, limits, folder, workspace))
-        session.write(found.render(form, verbose=verbose), target, workspace)
-    return found
+            explanation = Explanation.from_effects(
+                *explaining.start(named, options, limits, folder, workspace)
+            )
+        session.write(explanation.render(form, verbose=verbose), target, workspace)
+    return explanation
 
 
 def bisect(
@@ -176,7 +183,7 @@ def bisect(
     options, limits = given.options(), given.limits()
     folder, target = given["results"], given["output"]
     form = given.output_format(report.PAGE_FORMATS)
-    saved = to_resume(resume, folder, "bisect")
+    saved = run_to_resume(resume, folder, "bisect")
     with session.opened(reporter, mirror, offline=offline, yes=yes, verbose=verbose) as workspace:
         session.check_output(target, filter(None, [options.sides]), workspace)
         consent.to_use_suite_file(options, workspace)
@@ -187,16 +194,20 @@ def bisect(
             run, plan, findings = go_on(run, options, limits, workspace)
         else:
             run, plan, findings = start(options, limits, folder, workspace)
-        found = Bisection.of(run, plan, findings)
-        if not found.ranges and all(row.outcome == "failed" for row in found.rows):
-            message = "\n".join(["every benchmark failed at the ends", *found.warnings])
+        bisection = Bisection.from_findings(run, plan, findings)
+        if not bisection.ranges and all(row.outcome == "failed" for row in bisection.rows):
+            message = "\n".join(["every benchmark failed at the ends", *bisection.warnings])
             raise TwinbenchError(message, f"The logs are in {run.folder / 'boots'}")
-        session.write(found.render(form, verbose=verbose), target, workspace)
-    return found
+        session.write(bisection.render(form, verbose=verbose), target, workspace)
+    return bisection
 
 
-def to_resume(given: object, results: Path, kind: str | None) -> str:
-    """The run that is named, or for True the latest unfinished one of this kind."""
+def run_to_resume(given: object, results: Path, kind: str | None) -> str:
+    """Returns the run that `resume` names, or an empty string if it was not given.
+
+    True, which a bare --resume gives, means the latest unfinished run of this kind. If `kind` is
+    None, a run of any kind will do.
+    """
     if given is not True:
         return flags.parse_name("resume", None if given is False else given)
     runs = [run for run in listing.runs_in(results).runs if kind in (None, run.kind)]

@@ -1,4 +1,4 @@
-"""What `bench`, `compare`, `explain` and `bisect` return."""
+"""What `bench`, `compare`, `explain` and `bisect` return, and when `fail_on` raises instead."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,20 +28,13 @@ from twinbench.stats.bisection import RowFinding
 from twinbench.stats.estimates import Estimate
 from twinbench.store.workspace import Workspace
 
-# --------------------------------------------------------------------------------------------------
-# What `bench`, `compare`, `explain` and `bisect` return.
-
-
 _EXPORTS = {
     "json": exports.comparison_json,
     "csv": exports.as_csv,
     "benchstat": exports.as_benchstat,
     "folded": exports.as_folded,
 }
-
-
-def _format(name: str | None, known: tuple[str, ...]) -> str:
-    return flags.choice("format", name, known) or "text"
+_NO_VERDICT = ("failed", "too-few-rounds")
 
 
 class Comparison(comparison.ComparisonReport, frozen=True, kw_only=True):
@@ -51,7 +44,11 @@ class Comparison(comparison.ComparisonReport, frozen=True, kw_only=True):
     def of(
         cls, results: Results, threshold: float, workspace: Workspace | None = None
     ) -> "Comparison":
-        """With a workspace, whose store holds the copies of work, it names the edited files."""
+        """Returns the comparison of these results, with the threshold as a percentage.
+
+        With a workspace, the notes also name the files that were edited since the baseline's run.
+        That needs the copies of work in its store.
+        """
         make = across_hosts.comparison if results.hosts else from_results.comparison
         found = make(results, threshold)
         notes = [
@@ -63,8 +60,11 @@ class Comparison(comparison.ComparisonReport, frozen=True, kw_only=True):
     def render(
         self, format: str = "text", encoding: str = "utf-8", *, verbose: bool = False
     ) -> str:
-        """`encoding` and `verbose` are for text: letters that the encoding lacks are escaped."""
-        if (form := _format(format, report.FORMATS)) in _EXPORTS:
+        """Returns the report in one of the formats of `compare`.
+
+        `encoding` and `verbose` apply to text. Letters that the encoding lacks are escaped.
+        """
+        if (form := _checked_format(format, report.FORMATS)) in _EXPORTS:
             return _EXPORTS[form](self)
         return formats.render(comparison_parts.report_parts(self), form, encoding, verbose)
 
@@ -73,7 +73,7 @@ class Explanation(explain_report.ExplanationReport, frozen=True, kw_only=True):
     """Has the fields of the JSON output of `explain`."""
 
     @classmethod
-    def of(
+    def from_effects(
         cls, plan: ExplainPlan, effects: dict[tuple[int, str], Estimate], run: Run | None
     ) -> "Explanation":
         return cls(**msgspec.structs.asdict(explain_report.build_report(plan, effects, run)))
@@ -81,7 +81,8 @@ class Explanation(explain_report.ExplanationReport, frozen=True, kw_only=True):
     def render(
         self, format: str = "text", encoding: str = "utf-8", *, verbose: bool = False
     ) -> str:
-        if (form := _format(format, report.PAGE_FORMATS)) == "json":
+        """Returns the report as text, markdown, html or json."""
+        if (form := _checked_format(format, report.PAGE_FORMATS)) == "json":
             return exports.as_json(self)
         return formats.render(explain_report.report_parts(self), form, encoding, verbose)
 
@@ -90,32 +91,39 @@ class Bisection(bisect_report.BisectionReport, frozen=True, kw_only=True):
     """Has the fields of the JSON output of `bisect`."""
 
     @classmethod
-    def of(cls, run: Run, plan: BisectPlan, findings: Mapping[str, RowFinding]) -> "Bisection":
+    def from_findings(
+        cls, run: Run, plan: BisectPlan, findings: Mapping[str, RowFinding]
+    ) -> "Bisection":
         return cls(**msgspec.structs.asdict(bisect_report.build_report(run, plan, findings)))
 
     def render(
         self, format: str = "text", encoding: str = "utf-8", *, verbose: bool = False
     ) -> str:
-        if (form := _format(format, report.PAGE_FORMATS)) == "json":
+        """Returns the report as text, markdown, html or json."""
+        if (form := _checked_format(format, report.PAGE_FORMATS)) == "json":
             return exports.as_json(self)
         return formats.render(bisect_report.report_parts(self), form, encoding, verbose)
 
 
 @dataclass(frozen=True)
 class BenchRun:
+    """A saved run of `bench`, and its comparison with the earlier runs like it."""
+
     folder: Path
     comparison: Comparison
     folders: tuple[Path, ...]  # with `hosts`, one for each host that finished; else `folder` alone
     _run: Run = field(repr=False)
-    _way_back: str = field(repr=False)  # empty unless this run may be the "before" of an upgrade
-    _authors_results: Results | None = field(repr=False)  # from a bundle
+    # Advice on undoing an upgrade. It is empty unless this run may be the "before" of one.
+    _way_back: str = field(repr=False)
+    # The results in the bundle that this run repeats, which the report shows beside its own.
+    _authors_results: Results | None = field(repr=False)
 
     def render(
         self, format: str = "text", encoding: str = "utf-8", *, verbose: bool = False
     ) -> str:
-        """The comparison. As text, it is all that the `bench` command prints."""
+        """Returns the report in a format of `compare`. As text, it is what `bench` prints."""
         found, theirs = self.comparison, self._authors_results
-        if (form := _format(format, report.FORMATS)) in _EXPORTS:
+        if (form := _checked_format(format, report.FORMATS)) in _EXPORTS:
             return found.render(form)
         author = Comparison.of(theirs, found.threshold) if theirs else None
         parts = bench_report.report_parts(found, self._run, self._way_back, author)
@@ -123,7 +131,7 @@ class BenchRun:
 
 
 class ResultError(TwinbenchError):
-    """The work was done, but a sample failed or a gate did not pass. `result` holds all of it."""
+    """The work was done, but a sample failed or `fail_on` did not pass. `result` holds it."""
 
     def __init__(self, message: str, hint: str, result: BenchRun | Comparison) -> None:
         super().__init__(message, hint)
@@ -131,32 +139,22 @@ class ResultError(TwinbenchError):
 
 
 class SlowerError(ResultError):
-    """`fail_on` found what it looks for."""
-
-
-# --------------------------------------------------------------------------------------------------
-# `--fail-on`: turning verdicts into success or failure.
-
-
-_NO_VERDICT = ("failed", "too-few-rounds")
-
-
-def _new_rows(results: Results) -> set[str]:
-    found: set[str] = set()
-    for own in [host.results for host in results.hosts] or [results]:
-        if runs := [run for run in own.runs if run.plan.id in own.sides[0].runs]:
-            found |= {m.name for m in own.metrics} - {r for run in runs for r in run.suite.by_row()}
-    return found
+    """A benchmark is slower than the baseline, or with `maybe-slower` that is not ruled out."""
 
 
 def check(
     condition: str, results: Results, only: Sequence[str], result: BenchRun | Comparison
 ) -> None:
-    """Raises SlowerError if the condition holds, and ResultError if that cannot be known."""
+    """Applies --fail-on: returns only if the rows that `only` selects pass the condition.
+
+    Raises SlowerError if a row is slower, or for `maybe-slower` if it may be. Raises ResultError if
+    the results are too incomplete to tell, so that a broken run never passes.
+    """
     comparison = result.comparison if isinstance(result, BenchRun) else result
     prefixes = tuple(only) or ("",)
     rows = [row for row in comparison.comparisons if row.benchmark.startswith(prefixes)]
-    # A host's own row counts where it has no verdict, or where no mean can stand for it.
+    # The rows above are means over the hosts. A single host's row is checked too if it has no
+    # verdict, or if the hosts disagree, because the mean would hide both.
     disputed = {row.benchmark for row in rows if row.hosts_disagree}
     rows += [
         row
@@ -165,10 +163,10 @@ def check(
         if row.benchmark.startswith(prefixes)
         and (row.benchmark in disputed or row.verdict in _NO_VERDICT or row.is_withheld)
     ]
-    # A row that a suite has gained since the baseline was measured has nothing to be held against.
+    # A row that was added to the suite after the baseline was measured cannot be compared.
     new_rows = _new_rows(results)
     rows = [row for row in rows if row.benchmark not in new_rows]
-    # Nor has a harness's benchmark that one side has added or removed.
+    # Nor can a harness's benchmark that exists on only one side.
     items = (item for run in results.runs for item in run.suite.benchmarks)
     of_harnesses = {row.name for item in items for row in item.harness_rows}
     rows = [row for row in rows if not (row.is_on_one_side and row.benchmark in of_harnesses)]
@@ -193,7 +191,8 @@ def check(
         raise refusal(f"only one side was measured on {alone[0]}", hint)
     gated = {row.benchmark for row in rows}
     if failing := [m for m in comparison.measurements if m.failures and m.benchmark in gated]:
-        first = failing[0]  # the samples that survived may be the fast ones
+        # The samples that did not fail may be the fast ones, so their verdict cannot be trusted.
+        first = failing[0]
         cause = f"{first.failures} sample(s) of {first.benchmark} failed on '{first.side}'"
         raise refusal(cause, "Put that right and measure again, or leave it out with --only.")
     for row in (row for row in rows if row.is_withheld):
@@ -206,3 +205,16 @@ def check(
     if condition == "maybe-slower" and doubtful:
         message = f"a slowdown is not ruled out in {', '.join(doubtful)}"
         raise SlowerError(message, "More rounds, or --time, may settle it.", result)
+
+
+def _new_rows(results: Results) -> set[str]:
+    """Returns the rows that were not in the suite of any of the baseline's runs."""
+    found: set[str] = set()
+    for own in [host.results for host in results.hosts] or [results]:
+        if runs := [run for run in own.runs if run.plan.id in own.sides[0].runs]:
+            found |= {m.name for m in own.metrics} - {r for run in runs for r in run.suite.by_row()}
+    return found
+
+
+def _checked_format(name: str | None, known: tuple[str, ...]) -> str:
+    return flags.choice("format", name, known) or "text"

@@ -1,4 +1,4 @@
-"""What every call and every command starts and ends with."""
+"""What every call and command shares: opening a workspace, and writing to --output."""
 
 import contextlib
 import os
@@ -25,7 +25,11 @@ def opened(
     yes: bool = False,
     verbose: bool = False,
 ) -> Iterator[Workspace]:
-    """What a killed run left changed is put back first."""
+    """Yields the workspace for one call or command, and cleans up after it.
+
+    If an earlier run was killed while it had changed the machine's settings, they are restored
+    first. Inside the block, an OSError becomes a TwinbenchError.
+    """
     if not isinstance(reporter, Reporter | None):
         raise TwinbenchError(f"{reporter!r} is not a reporter", "Subclass twinbench.Reporter.")
     reporter, named = reporter or Reporter(), flags.parse_names("mirror", mirror)
@@ -59,7 +63,7 @@ def check_output(output: Name | None, inputs: Iterable[Name], workspace: Workspa
 
 
 def write(text: str, output: Name, workspace: Workspace) -> None:
-    """Does nothing if no output is named."""
+    """Writes text to the file that --output names. Does nothing if it names none."""
     if output and workspace.is_dry:
         workspace.reporter.note(f"--dry: would write {output}. Nothing was changed.")
     elif output:

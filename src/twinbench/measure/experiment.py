@@ -1,4 +1,9 @@
-"""From what the user named to the image, sides and rows that this comes to."""
+"""Works out the image, sides and benchmarks of a run from the user's options.
+
+A `Draft` does all that needs no image, and `Draft.built` builds the image and returns the
+`Experiment`. With --bundle, "the author" is whoever made the bundle. The author's last run is
+repeated, except where the user's flags ask for something else.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -28,20 +33,22 @@ class Experiment(msgspec.Struct, frozen=True, kw_only=True):
     suite: Selection
     sides: tuple[SideRequest, ...]
     method: Method
-    options: BenchOptions = msgspec.field(name="choice")  # for the run's record
+    # As the run stores them: without personal paths, and under the key `choice`.
+    options: BenchOptions = msgspec.field(name="choice")
 
 
 class Draft:
-    """An experiment before its image is built. Most mistakes show here, before the long work."""
+    """An experiment before its image is built, so that most mistakes are refused at once."""
 
     def __init__(self, options: BenchOptions, workspace: Workspace) -> None:
         self.options, self._recorded = options, options.anonymous()
         self.authors_runs: list[Run] = []
-        # With a bundle and --git: the user's copies of the author's commits, and the run of those.
+        # With --bundle and --git, these hold the user's copies of the commits, and the author's
+        # run that measured the same commits.
         self._commits: list[work.Work] = []
         self._run_of_commits: Run | None = None
         self._build: Callable[[], Lock]
-        chosen = from_flags.suite(options) or (
+        chosen = from_flags.suite_from_commands(options) or (
             suite_file.load(options.suite) if options.suite else None
         )
         if options.bundle:
@@ -75,6 +82,17 @@ class Draft:
         if options.same_output:
             self._check_same_output(workspace)
 
+    def built(self) -> Experiment:
+        """Builds the image, and returns the experiment."""
+        locked = self._build()
+        return Experiment(
+            lock=locked,
+            suite=self._selection(locked),
+            sides=tuple(self.sides),
+            method=self.authors_runs[-1].plan.method if self.authors_runs else Method(),
+            options=self._recorded,
+        )
+
     def _with_users_work(
         self, shared: bundles.Shared, workspace: Workspace, *, has_own_suite: bool
     ) -> bundles.Shared:
@@ -98,7 +116,8 @@ class Draft:
                 self._commits = from_flags.pack_commits(options, workspace, subfolder)
                 self._run_of_commits = bundles.run_of_commits(self._commits, shared.runs)
             return shared
-        if options.work and authors_work:  # a folder is checked even where the bundle holds a copy
+        if options.work and authors_work:
+            # Check the user's folders against the author's work, even if the bundle has a copy.
             shared = shared._replace(lacking=authors_work)
         if not shared.lacking:
             return shared
@@ -106,30 +125,27 @@ class Draft:
         return bundles.with_work(shared, [Path(name) for name in options.work], workspace)
 
     def _check_same_output(self, workspace: Workspace) -> None:
+        """Refuses a --same-output that could check nothing, and names what it cannot check."""
         if len(self.sides) == 1:
             raise TwinbenchError(
                 "--same-output needs several sides",
                 "Add some, such as --git HEAD --git . for an edit, or a second --command.",
             )
         printing = [item.name for item in self.suite.benchmarks if not item.is_timed]
-        said = f"--same-output cannot check what prints its own measurement: {', '.join(printing)}"
-        if len(printing) == len(self.suite.benchmarks):
-            raise TwinbenchError(said, "Leave it out, or time a command.")
-        if printing:
-            workspace.reporter.note(said)
-
-    def built(self) -> Experiment:
-        locked = self._build()
-        return Experiment(
-            lock=locked,
-            suite=self._selection(locked),
-            sides=tuple(self.sides),
-            method=self.authors_runs[-1].plan.method if self.authors_runs else Method(),
-            options=self._recorded,
+        message = (
+            f"--same-output cannot check what prints its own measurement: {', '.join(printing)}"
         )
+        if len(printing) == len(self.suite.benchmarks):
+            raise TwinbenchError(message, "Leave it out, or time a command.")
+        if printing:
+            workspace.reporter.note(message)
 
     def _selection(self, locked: Lock | None) -> Selection:
-        """Without a lock, the modules' packages are not known yet, but every name is."""
+        """Returns the benchmarks to measure.
+
+        Before the image is built there is no lock, so the Go modules' packages are not known yet.
+        The names of all benchmarks are known, which is enough to check --only.
+        """
         options = self.options
         if self.authors_runs and not (options.suite or options.commands):
             theirs = self.authors_runs[-1].suite
@@ -143,6 +159,7 @@ class Draft:
         return from_flags.with_build(selection, options)
 
     def _typed_sides(self, workspace: Workspace) -> list[SideRequest]:
+        """Returns the sides that the user's sides file and flags describe."""
         options, typed = self.options, [SideRequest(name="")]
         if options.sides:
             typed = sides_file.load(options.sides, backends.REGISTRY)
@@ -165,11 +182,12 @@ class Draft:
         ]
 
     def _repeats_authors_commands(self) -> bool:
+        """Whether the author's sides are commands, and the user has named nothing else to run."""
         theirs = (side.command for run in self.authors_runs[-1:] for side in run.plan.sides)
         return any(theirs) and not (self.options.commands or self.options.suite)
 
     def _authors_sides(self) -> list[SideRequest]:
-        """Those of a bundle's run, unless there is none or the user has asked for others."""
+        """Returns the sides of the bundle's run, or none if the user has asked for others."""
         options = self.options
         has_own_work = (options.work or options.git) and not self._run_of_commits
         named = has_own_work or options.sides or options.vary or options.are_commands_sides
@@ -180,6 +198,8 @@ class Draft:
 
         def repeated(side: Side) -> SideRequest:
             used = bundles.work_of_side(run, side)
+            # The author's backend is kept only if it brings its own kernel. Any other would measure
+            # the system that is installed here, for which this machine's default backend is right.
             is_portable = backends.named(side.backend).default_kernel
             return msgspec.structs.replace(
                 side.as_request(self.manifest.vm),

@@ -1,4 +1,8 @@
-"""Beginning a run, or going on with one, with the machine held for it."""
+"""Begins a run or resumes a saved one, and holds the machine while it is measured.
+
+`begun` and `resumed` are the entry points. Most of this file checks that a resumed run is still the
+same experiment, because its old and new samples will be judged together.
+"""
 
 import contextlib
 import dataclasses
@@ -29,12 +33,79 @@ from twinbench.results.run import Run
 from twinbench.store.workspace import Workspace
 from twinbench.work.copies import require_stored
 
-# --------------------------------------------------------------------------------------------------
-# Going on with a saved run, unless it would no longer be the same experiment.
+
+@contextlib.contextmanager
+def begun(
+    results: Path,
+    plan: Plan,
+    locked: Lock,
+    suite: Selection,
+    testbed: Testbed,
+    sides_to_hold: Sequence[Side] = (),
+    more_files: Mapping[str, bytes] | None = None,
+) -> Iterator[Run]:
+    """Creates a run's folder and yields the run, with the machine held for its sides.
+
+    A search adds sides to its plan as it goes. It passes `sides_to_hold`, so that the right
+    backends are made ready although the plan has no sides yet. `more_files` are saved in the run's
+    folder.
+    """
+    with testbed.holding(locked, sides_to_hold or plan.sides):
+        records = {
+            f"side-{number}.{backend.record_suffix}": text.encode()
+            for number, side in enumerate(plan.sides, 1)
+            if isinstance(backend := testbed.backend(side.backend), Resident)
+            and (text := backend.record(side))
+        }
+        run = runs_on_disk.create(results, plan, locked, suite, records | dict(more_files or {}))
+        with _reporting_the_end(run, testbed.workspace, is_new=True):
+            yield run
+
+
+@contextlib.contextmanager
+def resumed(
+    run: Run,
+    sides_to_hold: Sequence[Side],
+    asked: BenchOptions | None,
+    budget: Budget,
+    workspace: Workspace,
+) -> Iterator[Testbed]:
+    """Gives a saved run this budget, and yields the testbed with the machine held for the sides.
+
+    Refuses if the run would no longer be the same experiment. `asked` holds the flags that were
+    given now. If it is None, the user's files are not compared with the run.
+    """
+    if workspace.is_dry:
+        with workspace.throwaway(workspace.reporter) as spare:
+            _check_resumable(run, sides_to_hold, asked, spare)
+        workspace.stop_dry_run(f"finish {run.folder}")
+    workspace.home.claim()
+    testbed = _check_resumable(run, sides_to_hold, asked, workspace)
+    runs_on_disk.check_writable(run.folder)
+    if asked and (suite := _suite_now(run, asked)):
+        run.update_suite(run.suite.with_directions_of(suite))
+    build.build_locked(run.lock, workspace)
+    with testbed.holding(run.lock, sides_to_hold):
+        run.update_plan(budget=budget, ran_out=False)
+        with _reporting_the_end(run, workspace, is_new=False):
+            yield testbed
+
+
+def require_kind(run: Run, kind: str) -> None:
+    """Refuses a run that another command began, and says how to resume it."""
+    if run.plan.kind != kind:
+        hint = command_line.suggestion("Resume it with", run.plan.kind, "--resume", run.folder)
+        raise TwinbenchError(f"{run.folder} is a `{run.plan.kind}` run", hint)
+
+
+def check_ready(results: Path, workspace: Workspace) -> None:
+    """Refuses before any long work if the results or the home folder cannot be written."""
+    runs_on_disk.check_writable(results)
+    workspace.home.claim()
 
 
 def refuse_any(run_id: str, **contradicts: object) -> None:
-    """Each keyword is a flag, with whether it asks for something that the run cannot give."""
+    """Refuses the first flag whose keyword is true, as one that contradicts the resumed run."""
     if flag := next((flag for flag, holds in contradicts.items() if holds), None):
         raise TwinbenchError(
             f"{flags.dashed(flag)} contradicts how run {run_id} began",
@@ -42,10 +113,31 @@ def refuse_any(run_id: str, **contradicts: object) -> None:
         )
 
 
-def check(
+@contextlib.contextmanager
+def _reporting_the_end(run: Run, workspace: Workspace, *, is_new: bool) -> Iterator[None]:
+    """Tells the user where the run is saved, or after an error or Ctrl-C how to resume it.
+
+    A new run that was refused before its first boot holds nothing, and is removed.
+    """
+    try:
+        yield
+    except BaseException as error:
+        if isinstance(error, TwinbenchError) and is_new and not (run.boots or run.plan.invalid):
+            files.remove_tree(run.folder)
+        elif not run.plan.invalid:
+            command = command_line.command(run.plan.kind, "--resume", run.folder)
+            workspace.reporter.note(f"What was measured is saved. Go on with: {command}")
+        raise
+    workspace.reporter.note(f"Saved in {run.folder}")
+
+
+def _check_resumable(
     run: Run, sides: Sequence[Side], asked: BenchOptions | None, workspace: Workspace
 ) -> Testbed:
-    """Refuses if what is asked now, the user's files or the machine no longer fit the run."""
+    """Returns the testbed on which a run can go on.
+
+    Refuses if the flags, the user's files or the machine no longer fit the run.
+    """
     if run.plan.invalid:
         raise TwinbenchError(
             f"run {run.plan.id} is invalid: {run.plan.invalid}", "Start a new run."
@@ -68,31 +160,6 @@ def check(
     return testbed
 
 
-def _check_users_files(
-    run: Run, sides: Sequence[Side], asked: BenchOptions, testbed: Testbed
-) -> None:
-    workspace = testbed.workspace
-    if changed := _changed_subject(run, asked, testbed) or _changed_sides(run, asked, testbed):
-        raise TwinbenchError(
-            f"run {run.plan.id} cannot go on: {changed} changed since it began",
-            "Undo that, or start a new run.",
-        )
-    works = work.needed_by([*sides, *run.suite.benchmarks])
-    require_stored(works, workspace)
-    if names := ", ".join(dict.fromkeys(one.name for one in works)):
-        workspace.reporter.note(f"The run goes on in its own copy of {names}, with no later edits.")
-
-
-def _selects_the_same(run: Run, only: Sequence[str]) -> bool:
-    """Whether --only repeats the run's own, or else selects every benchmark of the run."""
-    if run.plan.options.only:
-        return set(only) == set(run.plan.options.only)
-    try:
-        return narrow(run.suite.benchmarks, only) == run.suite.benchmarks
-    except TwinbenchError:  # it names a benchmark that the run lacks
-        return False
-
-
 def _refuse_contradictions(
     run: Run, sides: Sequence[Side], asked: BenchOptions, testbed: Testbed
 ) -> None:
@@ -113,23 +180,35 @@ def _refuse_contradictions(
     )
 
 
-def _environment_now(run: Run, asked: BenchOptions) -> environment.Environment | None:
-    began = run.plan.options
-    name = asked.env or assets.still_here(began.env, "env")
-    used_default = run.plan.kind != "explain" and not (began.env or began.bundle)
-    return environment.find(name or None) if (name or used_default) and not asked.bundle else None
+def _selects_the_same(run: Run, only: Sequence[str]) -> bool:
+    """Whether --only repeats the run's own, or else selects every benchmark of the run."""
+    if run.plan.options.only:
+        return set(only) == set(run.plan.options.only)
+    try:
+        return narrow(run.suite.benchmarks, only) == run.suite.benchmarks
+    except TwinbenchError:  # it names a benchmark that the run lacks
+        return False
 
 
-def suite_now(run: Run, asked: BenchOptions) -> Suite | None:
-    """The run's suite as its file is today, or None if that file is not here."""
-    began = run.plan.options
-    if name := asked.suite or assets.still_here(began.suite, "suite", "suites"):
-        return suite_file.load(name)
-    env = None if began.suite or began.commands else _environment_now(run, asked)
-    return env.suite() if env else None
+def _check_users_files(
+    run: Run, sides: Sequence[Side], asked: BenchOptions, testbed: Testbed
+) -> None:
+    """Refuses if the image, suite or sides that the user's files describe have changed."""
+    workspace = testbed.workspace
+    if changed := _changed_image_or_suite(run, asked, testbed) or _changed_sides(
+        run, asked, testbed
+    ):
+        raise TwinbenchError(
+            f"run {run.plan.id} cannot go on: {changed} changed since it began",
+            "Undo that, or start a new run.",
+        )
+    works = work.needed_by([*sides, *run.suite.benchmarks])
+    require_stored(works, workspace)
+    if names := ", ".join(dict.fromkeys(one.name for one in works)):
+        workspace.reporter.note(f"The run goes on in its own copy of {names}, with no later edits.")
 
 
-def _changed_subject(run: Run, asked: BenchOptions, testbed: Testbed) -> str | None:
+def _changed_image_or_suite(run: Run, asked: BenchOptions, testbed: Testbed) -> str | None:
     """Returns what has changed in the image or the suite since the run began, or None."""
     now = run
     if asked.bundle:
@@ -140,7 +219,7 @@ def _changed_subject(run: Run, asked: BenchOptions, testbed: Testbed) -> str | N
         if asked.env and not locked:
             return "the image"
         now = dataclasses.replace(run, lock=locked or run.lock)
-    if suite := suite_now(run, asked):
+    if suite := _suite_now(run, asked):
         names = [item.name for item in run.suite.benchmarks]
         try:
             selection = suite.select(run.lock.builds, quick=run.suite.quick, only=names)
@@ -167,10 +246,12 @@ def _changed_subject(run: Run, asked: BenchOptions, testbed: Testbed) -> str | N
 
 
 def _changed_sides(run: Run, asked: BenchOptions, testbed: Testbed) -> str | None:
+    """Returns what has changed in the sides file since the run began, or None."""
     if not (name := asked.sides or assets.still_here(run.plan.options.sides, "sides", "sides")):
         return None
     began, typed = run.plan.options, sides_file.load(name, backends.REGISTRY)
-    if began.vary or began.git:  # each typed side became several, in its order
+    if began.vary or began.git:
+        # These flags made several sides of each one in the file. Do so again, in the same order.
         commits = [SideRequest(name="")] * max(len(began.git), 1)
         for variants in (
             commits,
@@ -180,13 +261,13 @@ def _changed_sides(run: Run, asked: BenchOptions, testbed: Testbed) -> str | Non
     if len(typed) != len(run.plan.sides):
         return "the number of sides"
     for item, side in zip(typed, run.plan.sides, strict=True):
-        # A `debian:` kernel moves with the mirror, so the run keeps the one that it stored.
+        # The mirror may have a newer `debian:` kernel by now. The run keeps the one it stored.
         kernel = item.kernel or testbed.backend(side.backend).default_kernel
         if side.kernel and kernel.startswith("debian:"):
             item = msgspec.structs.replace(item, pinned={"kernel": side.kernel})
         if item.work:
             item = msgspec.structs.replace(item, work=testbed.packer.work_of(item, side.work))
-        elif began.work or began.git or began.bundle:  # the side had its work from there
+        elif began.work or began.git or began.bundle:  # the work came from a flag, not the file
             item = msgspec.structs.replace(item, work=side.work)
         backend = item.backend or side.backend
         now = testbed.resolve(
@@ -199,75 +280,18 @@ def _changed_sides(run: Run, asked: BenchOptions, testbed: Testbed) -> str | Non
     return None
 
 
-# --------------------------------------------------------------------------------------------------
-# Beginning a run, or going on with one, with the machine held for it.
+def _suite_now(run: Run, asked: BenchOptions) -> Suite | None:
+    """Returns the run's suite as its file is today, or None if that file is not here."""
+    began = run.plan.options
+    if name := asked.suite or assets.still_here(began.suite, "suite", "suites"):
+        return suite_file.load(name)
+    env = None if began.suite or began.commands else _environment_now(run, asked)
+    return env.suite() if env else None
 
 
-def require_kind(run: Run, kind: str) -> None:
-    if run.plan.kind != kind:
-        hint = command_line.suggestion("Resume it with", run.plan.kind, "--resume", run.folder)
-        raise TwinbenchError(f"{run.folder} is a `{run.plan.kind}` run", hint)
-
-
-def check_ready(results: Path, workspace: Workspace) -> None:
-    runs_on_disk.check_writable(results)
-    workspace.home.claim()
-
-
-@contextlib.contextmanager
-def begun(
-    results: Path,
-    plan: Plan,
-    locked: Lock,
-    suite: Selection,
-    testbed: Testbed,
-    held: Sequence[Side] = (),
-    more_files: Mapping[str, bytes] | None = None,
-) -> Iterator[Run]:
-    """`held` stands for the sides, where they join the plan only later."""
-    with testbed.holding(locked, held or plan.sides):
-        records = {
-            f"side-{number}.{backend.record_suffix}": text.encode()
-            for number, side in enumerate(plan.sides, 1)
-            if isinstance(backend := testbed.backend(side.backend), Resident)
-            and (text := backend.record(side))
-        }
-        run = runs_on_disk.create(results, plan, locked, suite, records | dict(more_files or {}))
-        with _resumable(run, testbed.workspace, is_new=True):
-            yield run
-
-
-@contextlib.contextmanager
-def resumed(
-    run: Run, held: Sequence[Side], asked: BenchOptions | None, budget: Budget, workspace: Workspace
-) -> Iterator[Testbed]:
-    """Refuses if it would no longer be the same experiment."""
-    if workspace.is_dry:
-        with workspace.throwaway(workspace.reporter) as spare:
-            check(run, held, asked, spare)
-        workspace.stop_dry_run(f"finish {run.folder}")
-    workspace.home.claim()
-    testbed = check(run, held, asked, workspace)
-    runs_on_disk.check_writable(run.folder)
-    if asked and (suite := suite_now(run, asked)):
-        run.update_suite(run.suite.with_directions_of(suite))
-    build.build_locked(run.lock, workspace)
-    with testbed.holding(run.lock, held):
-        run.update_plan(budget=budget, ran_out=False)
-        with _resumable(run, workspace, is_new=False):
-            yield testbed
-
-
-@contextlib.contextmanager
-def _resumable(run: Run, workspace: Workspace, *, is_new: bool) -> Iterator[None]:
-    """Says how to go on after a stop. A run that was refused before its first boot is removed."""
-    try:
-        yield
-    except BaseException as error:
-        if isinstance(error, TwinbenchError) and is_new and not (run.boots or run.plan.invalid):
-            files.remove_tree(run.folder)
-        elif not run.plan.invalid:
-            command = command_line.command(run.plan.kind, "--resume", run.folder)
-            workspace.reporter.note(f"What was measured is saved. Go on with: {command}")
-        raise
-    workspace.reporter.note(f"Saved in {run.folder}")
+def _environment_now(run: Run, asked: BenchOptions) -> environment.Environment | None:
+    """Returns the environment that is named now or that the run began with, if it is here."""
+    began = run.plan.options
+    name = asked.env or assets.still_here(began.env, "env")
+    used_default = run.plan.kind != "explain" and not (began.env or began.bundle)
+    return environment.find(name or None) if (name or used_default) and not asked.bundle else None

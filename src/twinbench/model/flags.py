@@ -200,7 +200,7 @@ TEXT = parsed_by(str)  # any text: the code that uses it checks it
 NAME = FlagType("value", parse_name)  # the name of something built in, or a path
 NAMES = FlagType("list", parse_names)
 FOLDER = FlagType("value", lambda flag, given: Path(parse_name(flag, _never_none(given))))
-# Neither PowerShell nor cmd expands the `~` in an argument.
+# A leading `~` is expanded here, because a Python caller or a shell on Windows does not do it.
 FOLDERS = FlagType(
     "list", lambda flag, given: tuple(map(os.path.expanduser, parse_names(flag, given)))
 )

@@ -26,8 +26,8 @@ from twinbench.model import flags
 from twinbench.model.flags import Flag
 
 # The fewest rounds that give a verdict, and the percentage within which a difference counts as
-# none. Both are a rule of thumb from a published comparison of WSL versions, and were not measured
-# here. More rounds or a lower threshold find smaller differences, but take longer to settle.
+# none. Both come from a rule of thumb in a public account of measuring a WSL upgrade. More rounds
+# or a lower threshold find smaller differences, but take longer.
 MIN_ROUNDS = 3
 THRESHOLD = 4.0
 

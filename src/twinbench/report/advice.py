@@ -1,4 +1,4 @@
-"""What to type next."""
+"""The commands that a report suggests: to repeat a run, to resume it, or to settle its rows."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ from twinbench.stats import verdict
 
 
 def shared_command(run: Run) -> str:
-    """Returns the command that measured a run, with nothing in it of the user's installation."""
+    """Returns the command that measured a run, without the paths of this user's installation."""
     return command_line.join([command_line.NAME, *_arguments(run)])
 
 
@@ -28,11 +28,12 @@ def repeat_command(run: Run) -> str:
 
 
 def compare_command(run: Run) -> str:
+    """Returns the command that compares the runs in this run's folder of results."""
     return command_line.command("compare", *_results_flag(run))
 
 
 def resume_command(run: Run, *flags: str) -> str:
-    """Returns an empty string for a run that was read from a bundle, and so cannot go on."""
+    """Returns the command that resumes a run, or "" for one from a bundle, which cannot go on."""
     if _is_from_bundle(run):
         return ""
     return command_line.command(run.plan.kind, "--resume", run.folder, *flags)
@@ -44,32 +45,8 @@ def resuming(lead: str, run: Run, *flags: str) -> Iterator[str]:
         yield command_line.suggestion(lead, run.plan.kind, "--resume", run.folder, *flags)
 
 
-def _is_from_bundle(run: Run) -> bool:
-    return run.folder.is_relative_to(Home().scratches)
-
-
-def _results_flag(run: Run) -> list[str]:
-    results = run.folder.parent
-    return [] if results == Path("results") else ["--results", str(results)]
-
-
-def _arguments(run: Run) -> list[str]:
-    """Returns the words after the program's name in the command that measured a run."""
-    # A run that repeats a bundle's quick run is quick, although nobody gave it --quick.
-    options = msgspec.structs.replace(run.plan.options, quick=run.suite.quick)
-    words, budget = ["bench", *options.as_arguments()], run.plan.budget
-    if budget.finishes_rounds:  # only the default does
-        return words
-    if budget.seconds:
-        return [*words, "--time", f"{budget.seconds:.12g}s"]
-    words += ["--rounds", str(budget.rounds)]
-    if budget.max_rounds > budget.rounds:
-        words += ["--max-rounds", str(budget.max_rounds)]
-    return words
-
-
 def longer(run: Run) -> tuple[str, str]:
-    """The flag that makes a resumed run twice as long."""
+    """Returns the flag, and its value, that makes a resumed run twice as long."""
     budget = run.plan.budget
     if budget.seconds:
         return "--time", f"{2 * budget.seconds:.12g}s"
@@ -84,13 +61,16 @@ def longer_search(run: Run, sides: int) -> list[str]:
     if budget.seconds or not flags:
         # The steps share --time, so this lets each take as long as the whole search has taken.
         spent = sum(boot.seconds + boot.lead for boot in run.boots.values())
-        steps = sides.bit_length() + 2
+        steps = sides.bit_length() + 2  # one for each halving of the range, and two more
         flags += ["--time", f"{math.ceil(steps * max(budget.seconds or spent, 1))}s"]
     return flags
 
 
 def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
-    """Each piece of advice comes once, however many rows it is for. The best comes first."""
+    """Yields advice on how to get more from these results, the most useful first.
+
+    Each piece of advice comes once, however many rows it applies to.
+    """
     baseline, *others = results.sides
     for run in results.runs:
         if run.damaged_lines:
@@ -99,13 +79,14 @@ def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
         yield f"To settle {wording.listed(coarse)}, make a sample longer, or print more digits."
     rows = [row for row in rows if row.unsure_because != "clock"]
     rows = [row for row in rows if not (row.is_withheld or row.is_on_one_side)]
+    # Only a side that was measured in the same run as the baseline gains from resuming that run.
     interleaved = {side.name for side in others if side.runs & baseline.runs}
     if any(row.verdict in verdict.OPEN and row.side in interleaved for row in rows):
         latest = results.runs[-1]
         if spent := latest.plan.budget.seconds:
-            longer = f"{4 * spent / 60:.12g}m" if 4 * spent % 60 == 0 else f"{4 * spent:.12g}s"
+            duration = f"{4 * spent / 60:.12g}m" if 4 * spent % 60 == 0 else f"{4 * spent:.12g}s"
             lead = "To settle the open rows, allow four times as long"
-            yield from resuming(lead, latest, "--time", longer)
+            yield from resuming(lead, latest, "--time", duration)
         else:
             rounds = min(4 * max(latest.plan.budget.max_rounds, MIN_ROUNDS), limits.ROUNDS)
             lead = "To settle the open rows, go on with them alone"
@@ -132,3 +113,28 @@ def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
                 f"Even {verdict.STEPS[-1]} more rounds may not settle {wording.listed(slow)}"
                 f"{where}. Measure the sides together with bench --sides, if you can."
             )
+
+
+def _arguments(run: Run) -> list[str]:
+    """Returns the words after the program's name in the command that measured a run."""
+    # A run that repeats a bundle's quick run is quick, although nobody gave it --quick.
+    options = msgspec.structs.replace(run.plan.options, quick=run.suite.quick)
+    words, budget = ["bench", *options.as_arguments()], run.plan.budget
+    if budget.finishes_rounds:  # only a default budget has this, so it needs no flag
+        return words
+    if budget.seconds:
+        return [*words, "--time", f"{budget.seconds:.12g}s"]
+    words += ["--rounds", str(budget.rounds)]
+    if budget.max_rounds > budget.rounds:
+        words += ["--max-rounds", str(budget.max_rounds)]
+    return words
+
+
+def _results_flag(run: Run) -> list[str]:
+    results = run.folder.parent
+    return [] if results == Path("results") else ["--results", str(results)]
+
+
+def _is_from_bundle(run: Run) -> bool:
+    """A bundle's runs are unpacked into a scratch folder, which is removed after the command."""
+    return run.folder.is_relative_to(Home().scratches)

@@ -1,6 +1,10 @@
-"""The commands: the only layer that prints and exits.
+"""The commands, as Invoke tasks. This is the only layer that prints and exits.
 
-Listing them imports this package, so each command imports what it needs only when it runs.
+A command line goes in, and text and an exit status come out. A command's signature lists its flags,
+`model/options.py` declares them, and its docstring is its `--help`. Read `wrapper.py` first, and
+then `measuring.py`.
+
+Listing the commands imports this package, so each command imports what it needs only when it runs.
 """
 
 from invoke.collection import Collection

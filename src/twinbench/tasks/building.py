@@ -1,12 +1,12 @@
 """`build-env` and `lock`."""
 
 import twinbench
-from twinbench.tasks.wrapper import Session, command
+from twinbench.tasks.wrapper import Invocation, command
 
 
 @command
 def build_env(
-    session: Session,
+    invocation: Invocation,
     env: str | None = None,
     output: str | None = None,
     offline: bool = False,
@@ -21,12 +21,12 @@ def build_env(
 
     Example: twinbench build-env --env debian
     """
-    session.console.result(f"sha256:{twinbench.build(**session.keywords).sha256}")
+    invocation.console.result(f"sha256:{twinbench.build(**invocation.keywords).sha256}")
 
 
 @command
 def lock(
-    session: Session,
+    invocation: Invocation,
     env: str | None = None,
     update: bool = False,
     offline: bool = False,
@@ -42,11 +42,11 @@ def lock(
     from twinbench.building import lock as locking
 
     found = environment.find(env)
-    if session.dry:
-        versions = locking.preview(found, session.workspace, update=update)
+    if invocation.dry:
+        versions = locking.preview(found, invocation.workspace, update=update)
         for name, version in sorted(versions.items()):
-            session.console.result(f"{name} {version}")
+            invocation.console.result(f"{name} {version}")
         return
-    locked = locking.write(found, session.workspace, update=update)
-    session.console.note(f"{found.lock_path} pins {len(locked.inputs())} inputs.")
-    session.console.result(f"sha256:{locked.image.sha256}")
+    locked = locking.write(found, invocation.workspace, update=update)
+    invocation.console.note(f"{found.lock_path} pins {len(locked.inputs())} inputs.")
+    invocation.console.result(f"sha256:{locked.image.sha256}")

@@ -6,12 +6,15 @@ from pathlib import Path
 from twinbench import backends
 from twinbench.core import assets, limits
 from twinbench.core.errors import TwinbenchError
-from twinbench.tasks.wrapper import FAILED, Session, command
+from twinbench.tasks.wrapper import FAILED, Invocation, command
 
 
 @command
 def wslconfig(
-    session: Session, env: str | None = None, sides: str | None = None, side: str | None = None
+    invocation: Invocation,
+    env: str | None = None,
+    sides: str | None = None,
+    side: str | None = None,
 ) -> None:
     """Print the .wslconfig that a run would use. Changes nothing.
 
@@ -22,22 +25,24 @@ def wslconfig(
 
     manifest = environment.find(env).in_force()
     request = pick(sides, side, backends.REGISTRY)
-    session.console.document(backends.preview(manifest, request, session.workspace))
+    invocation.console.document(backends.preview(manifest, request, invocation.workspace))
 
 
 @command
-def keep(session: Session, version: str | None = None, mirror: list[str] | None = None) -> None:
+def keep(
+    invocation: Invocation, version: str | None = None, mirror: list[str] | None = None
+) -> None:
     """Save a WSL version's kernel, modules and installer: the way back from an upgrade.
 
     Example: twinbench keep --version 2.6.3
     """
-    if not session.would(f"keep {f'WSL {version}' if version else 'the installed WSL'}"):
-        session.console.result(backends.keep(version, session.workspace))
+    if not invocation.would(f"keep {f'WSL {version}' if version else 'the installed WSL'}"):
+        invocation.console.result(backends.keep(version, invocation.workspace))
 
 
 @command
 def doctor(
-    session: Session,
+    invocation: Invocation,
     env: str | None = None,
     offline: bool = False,
     mirror: list[str] | None = None,
@@ -63,30 +68,30 @@ def doctor(
     if hosts is not None:
         from twinbench.maintenance.doctor import examine_hosts
 
-        if session.would("check each host"):
+        if invocation.would("check each host"):
             return 0
         findings = examine_hosts(hosts, environment.find(env), backend)
     elif not boot:
-        findings = doctor.examine(session.workspace, environment.find(env).manifest, backend)
-    elif session.would("build the image and boot it once"):
+        findings = doctor.examine(invocation.workspace, environment.find(env).manifest, backend)
+    elif invocation.would("build the image and boot it once"):
         return 0
     else:
         from twinbench.maintenance import trial_boot
 
-        findings = trial_boot.examine(session.workspace, env, backend, yes=yes)
-    page = Page(session.console.encoding)
+        findings = trial_boot.examine(invocation.workspace, env, backend, yes=yes)
+    page = Page(invocation.console.encoding)
     for finding in findings:
         status = "PROBLEM" if finding.blocks else "note" if finding.remedy else "ok"
         page.say(f"{finding.subject}: {finding.message}", f"{status:9}")
         if finding.remedy:
             page.say(finding.remedy, " " * 9)
-    session.console.result(str(page))
+    invocation.console.result(str(page))
     return FAILED if any(finding.blocks for finding in findings) else 0
 
 
 @command
 def shell(
-    session: Session,
+    invocation: Invocation,
     env: str | None = None,
     backend: str | None = None,
     sides: str | None = None,
@@ -115,33 +120,35 @@ def shell(
     from twinbench.model.sides import pick
     from twinbench.model.suite import COMMAND
 
-    options = Keywords("shell", session.keywords).options()
-    own_suite = from_flags.suite(options)
+    options = Keywords("shell", invocation.keywords).options()
+    own_suite = from_flags.suite_from_commands(options)
     if len(options.work) > 1:
         raise TwinbenchError("a shell opens in one folder", "Give --work once.")
     found = environment.find(env)
     picked = pick(sides, side, backends.REGISTRY)
-    [request] = from_flags.with_copies(options, [picked], session.workspace)
+    [request] = from_flags.with_copies(options, [picked], invocation.workspace)
     request = msgspec.structs.replace(request, backend=request.backend or options.backend)
     names = list(options.only) or ([COMMAND] if command else [])
     if (suite or quick) and not names:
         raise TwinbenchError("--suite and --quick need --only", "Name the benchmark to prepare.")
     chosen = (suite_file.load(suite) if suite else own_suite or found.suite()) if names else None
-    if chosen:  # to refuse a wrong name before the long work
+    if chosen:  # refuse a wrong name now, and not after the image has been built
         chosen.named(found.in_force().modules, quick=quick, names=names)
-    if session.would(f"open a shell in {found.manifest.name}"):
+    if invocation.would(f"open a shell in {found.manifest.name}"):
         return
-    session.workspace.home.claim()
-    consent.to_use_suite_file(options, session.workspace)
-    testbed = Testbed(session.workspace, found.in_force())
+    invocation.workspace.home.claim()
+    consent.to_use_suite_file(options, invocation.workspace)
+    testbed = Testbed(invocation.workspace, found.in_force())
     resolved = testbed.resolve(request)
-    locked = build.build(found, session.workspace)
+    locked = build.build(found, invocation.workspace)
     benchmarks = chosen.named(locked.builds, quick=quick, names=names) if chosen else ()
     testbed.shell(locked, resolved, benchmarks)
 
 
 @command
-def clean(session: Session, all: bool = False, unused: bool = False, yes: bool = False) -> None:
+def clean(
+    invocation: Invocation, all: bool = False, unused: bool = False, yes: bool = False
+) -> None:
     """Remove twinbench's distros, images and scratch files. Results are never removed.
 
     Example: twinbench clean --unused
@@ -150,34 +157,27 @@ def clean(session: Session, all: bool = False, unused: bool = False, yes: bool =
     from twinbench.model import flags
 
     flags.exclusive(all=all, unused=unused)
-    workspace = session.workspace
+    workspace = invocation.workspace
     if unused:
-        _clean_unused(session)
+        _clean_unused(invocation)
         return
-    if session.dry:
+    if invocation.dry:
         doomed = [
             *map(str, cleaning.rebuildable(workspace)),
             *(cleaning.irreplaceable(workspace) if all else ()),
         ]
-        session.would("remove twinbench's distros" + "".join(f",\n    {name}" for name in doomed))
+        invocation.would(
+            "remove twinbench's distros" + "".join(f",\n    {name}" for name in doomed)
+        )
         return
     removed = cleaning.clean(workspace, everything=all)
-    session.console.result("\n".join(f"Removed {name}" for name in removed) or "Nothing to remove.")
-
-
-def _clean_unused(session: Session) -> None:
-    from twinbench.maintenance import clean as cleaning
-
-    sizes, kept = cleaning.clean_unused(Path(), session.workspace, dry=session.dry)
-    removed, freed = ("Would remove", "Would free") if session.dry else ("Removed", "Freed")
-    lines = [f"{removed} {name} ({limits.show(size)})" for name, size in sizes.items()]
-    total = f"{freed} {limits.show(sum(sizes.values()))}." if sizes else "Nothing to remove."
-    lines.append(f"{total} Images that a lock or run below this folder names: {kept}.")
-    session.console.result("\n".join(lines))
+    invocation.console.result(
+        "\n".join(f"Removed {name}" for name in removed) or "Nothing to remove."
+    )
 
 
 @command
-def test(session: Session, slow: bool = False) -> int:
+def test(invocation: Invocation, slow: bool = False) -> int:
     """Run the tests, in a checkout.
 
     Example: invoke test
@@ -189,7 +189,18 @@ def test(session: Session, slow: bool = False) -> int:
         raise TwinbenchError(
             "the tests need a checkout and pytest", 'In a checkout, run: pip install -e ".[test]"'
         )
-    if session.would("run pytest"):
+    if invocation.would("run pytest"):
         return 0
     arguments = [sys.executable, "-m", "pytest", "-q", "-n", "auto", *(["--slow"] if slow else [])]
     return FAILED if subprocess.call(arguments, cwd=assets.ROOT) else 0
+
+
+def _clean_unused(invocation: Invocation) -> None:
+    from twinbench.maintenance import clean as cleaning
+
+    sizes, kept = cleaning.clean_unused(Path(), invocation.workspace, dry=invocation.dry)
+    removed, freed = ("Would remove", "Would free") if invocation.dry else ("Removed", "Freed")
+    lines = [f"{removed} {name} ({limits.show(size)})" for name, size in sizes.items()]
+    total = f"{freed} {limits.show(sum(sizes.values()))}." if sizes else "Nothing to remove."
+    lines.append(f"{total} Images that a lock or run below this folder names: {kept}.")
+    invocation.console.result("\n".join(lines))

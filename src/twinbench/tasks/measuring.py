@@ -7,14 +7,12 @@ from typing import Any
 
 import twinbench
 from twinbench.core.errors import TwinbenchError
-from twinbench.tasks.wrapper import DIFFERENT, Session, command
-
-Call = Callable[..., Any]
+from twinbench.tasks.wrapper import DIFFERENT, Invocation, command
 
 
 @command
 def bench(
-    session: Session,
+    invocation: Invocation,
     rounds: str | None = None,
     env: str | None = None,
     sides: str | None = None,
@@ -53,53 +51,16 @@ def bench(
 
     Example: twinbench bench --env debian --sides cpus --quick --rounds 3
     """
-    session.keywords["profile"] = profile or None  # to a call, False means no profile
-    return _show(session, _resuming_function(session) if resume else twinbench.bench)
-
-
-def _resuming_function(session: Session) -> Call:
-    """`bench --resume` also finishes a search, with the flags that the search has too."""
-    from twinbench.api.measuring import to_resume
-    from twinbench.measure.lifetime import refuse_any
-    from twinbench.results import run as runs
-
-    given, results = session.keywords, Path(session.keywords["results"])
-    given["resume"] = to_resume(given["resume"], results, None)
-    try:
-        plan = runs.load_plan(runs.find(given["resume"], results))
-    except TwinbenchError:  # a run on hosts may have no plan here yet
-        return twinbench.bench
-    function: Call = getattr(twinbench, plan.kind)
-    if plan.kind == "bisect":  # it takes one range
-        given["git"] = " ".join(given["git"]) or None
-    foreign = given.keys() - inspect.signature(function).parameters.keys()
-    given["offline"] = given["offline"] and "offline" not in foreign
-    refuse_any(plan.id, **{name: given.pop(name) for name in sorted(foreign)})
-    return function
-
-
-def _show(session: Session, function: Call) -> int:
-    """Prints a call's result, also when it failed. Returns the exit status."""
-    console, given, failure = session.console, session.keywords, None
-    try:
-        result = function(**given)
-    except twinbench.ResultError as error:
-        result, failure = error.result, error
-    form = (given.get("format") or "text").lower()
-    if not given.get("output"):
-        text = result.render(form, console.encoding, verbose=given["verbose"])
-        console.result(text) if form == "text" else console.document(text)
-    if isinstance(failure, twinbench.SlowerError):
-        console.note(f"--fail-on: {failure.message}. {failure.hint}".rstrip())
-        return DIFFERENT
-    if failure:
-        raise failure
-    return 0
+    # To the Python function, False means --no-profile, and None that neither flag was given.
+    invocation.keywords["profile"] = profile or None
+    return _call_and_print(
+        invocation, _resuming_function(invocation) if resume else twinbench.bench
+    )
 
 
 @command
 def compare(
-    session: Session,
+    invocation: Invocation,
     run: list[str] | None = None,
     samples: list[str] | None = None,
     results: str = "results",
@@ -117,12 +78,12 @@ def compare(
 
     Example: twinbench compare --format html --output report.html
     """
-    return _show(session, twinbench.compare)
+    return _call_and_print(invocation, twinbench.compare)
 
 
 @command
 def explain(
-    session: Session,
+    invocation: Invocation,
     run: list[str] | None = None,
     only: list[str] | None = None,
     format: str | None = None,
@@ -140,12 +101,12 @@ def explain(
 
     Example: twinbench explain --run results/20261225-140000-ab12
     """
-    return _show(session, twinbench.explain)
+    return _call_and_print(invocation, twinbench.explain)
 
 
 @command
 def bisect(
-    session: Session,
+    invocation: Invocation,
     sides: str | None = None,
     wsl: str | None = None,
     git: str | None = None,
@@ -178,4 +139,52 @@ def bisect(
 
     Example: twinbench bisect --wsl 2.4.12..3.0.1 --quick --only c/getppid
     """
-    return _show(session, twinbench.bisect)
+    return _call_and_print(invocation, twinbench.bisect)
+
+
+def _resuming_function(invocation: Invocation) -> Callable[..., Any]:
+    """Returns the Python function that can finish the run which `bench --resume` names.
+
+    That run may be one of `explain` or `bisect`. The flags that such a function lacks are then
+    removed from the keywords, or refused if they were given.
+    """
+    from twinbench.api.measuring import run_to_resume
+    from twinbench.measure.lifetime import refuse_any
+    from twinbench.results import run as runs
+
+    given, results = invocation.keywords, Path(invocation.keywords["results"])
+    given["resume"] = run_to_resume(given["resume"], results, None)
+    try:
+        plan = runs.load_plan(runs.find(given["resume"], results))
+    except TwinbenchError:  # a run of `bench --hosts` may have no plan on this machine yet
+        return twinbench.bench
+    function: Callable[..., Any] = getattr(twinbench, plan.kind)
+    if plan.kind == "bisect":  # its --git is one range, and not a list of commits
+        given["git"] = " ".join(given["git"]) or None
+    foreign = given.keys() - inspect.signature(function).parameters.keys()
+    # `explain` has no --offline. That flag does not contradict a run, so it is only dropped.
+    given["offline"] = given["offline"] and "offline" not in foreign
+    refuse_any(plan.id, **{name: given.pop(name) for name in sorted(foreign)})
+    return function
+
+
+def _call_and_print(invocation: Invocation, function: Callable[..., Any]) -> int:
+    """Calls a Python function with the command's flags, and returns the exit status.
+
+    The report is printed even if a sample failed or --fail-on did not pass.
+    """
+    console, given, failure = invocation.console, invocation.keywords, None
+    try:
+        result = function(**given)
+    except twinbench.ResultError as error:
+        result, failure = error.result, error
+    form = (given.get("format") or "text").lower()
+    if not given.get("output"):
+        text = result.render(form, console.encoding, verbose=given["verbose"])
+        console.result(text) if form == "text" else console.document(text)
+    if isinstance(failure, twinbench.SlowerError):
+        console.note(f"--fail-on: {failure.message}. {failure.hint}".rstrip())
+        return DIFFERENT
+    if failure:
+        raise failure
+    return 0

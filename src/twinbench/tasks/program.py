@@ -1,4 +1,4 @@
-"""The `twinbench` script: Invoke's engine, with help and errors of our own."""
+"""The `twinbench` script: Invoke runs the commands, with help and error messages of our own."""
 
 import inspect
 import re
@@ -14,14 +14,14 @@ from twinbench.tasks import ns
 from twinbench.tasks.wrapper import FAILED, guarding_streams
 
 
-def _columns(rows: list[tuple[str, str]]) -> str:
-    room = max(len(left) for left, _ in rows) + 4
-    return "\n".join(
-        textwrap.fill(
-            text, 100, initial_indent=f"  {left}".ljust(room), subsequent_indent=" " * room
-        )
-        for left, text in rows
-    )
+def main() -> None:
+    """Runs the command in `sys.argv`."""
+    program = _Twinbench(version=__version__, namespace=ns, name="twinbench", binary="twinbench")
+    try:
+        with guarding_streams():
+            program.run()
+    except OSError:  # the help could not be written; each command handles its own errors
+        sys.exit(FAILED)
 
 
 class _Twinbench(Program):
@@ -46,6 +46,7 @@ class _Twinbench(Program):
         print(_columns([*rows, ("--dry", "Change nothing.")]))
 
     def parse_core(self, argv: list[str] | None) -> None:
+        """Refuses a flag before the command, which Invoke would take as one of its own."""
         if len(sys.argv) > 1 and re.match(r"-(?!h$|-help$|-version$|-dry$|-list$)", sys.argv[1]):
             raise Exit(
                 f"error: the command comes before {sys.argv[1]}\nSee `twinbench --help`.", FAILED
@@ -53,6 +54,7 @@ class _Twinbench(Program):
         super().parse_core(argv)
 
     def parse_tasks(self) -> None:
+        """Rewords the errors of Invoke's parser, and suggests the nearest flag or command."""
         try:
             super().parse_tasks()
         except ParseError as error:
@@ -67,10 +69,12 @@ class _Twinbench(Program):
             ) from None
 
 
-def main() -> None:
-    program = _Twinbench(version=__version__, namespace=ns, name="twinbench", binary="twinbench")
-    try:
-        with guarding_streams():
-            program.run()
-    except OSError:  # the help could not be written; each command handles its own errors
-        sys.exit(FAILED)
+def _columns(rows: list[tuple[str, str]]) -> str:
+    """Returns the rows as two columns of text, of which the second is wrapped."""
+    room = max(len(left) for left, _ in rows) + 4
+    return "\n".join(
+        textwrap.fill(
+            text, 100, initial_indent=f"  {left}".ljust(room), subsequent_indent=" " * room
+        )
+        for left, text in rows
+    )

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from twinbench.core.errors import TwinbenchError
-from twinbench.tasks.wrapper import DIFFERENT, Session, command
+from twinbench.tasks.wrapper import DIFFERENT, Invocation, command
 
 
 @command
 def bundle(
-    session: Session,
+    invocation: Invocation,
     env: str | None = None,
     run: list[str] | None = None,
     output: str | None = None,
@@ -35,31 +35,34 @@ def bundle(
         flags.required("run", run)
     runs = runs_on_disk.load_named(run or (), Path(results))
     found = environment.find(env) if env or not runs else None
-    check_output(target, found.inputs() if found else (), session.workspace)
-    if session.dry and runs:
-        disclosure.show(bundles.of_runs(runs).items(), runs, session.console)
-    if session.would(f"write {target}"):
+    check_output(target, found.inputs() if found else (), invocation.workspace)
+    if invocation.dry and runs:
+        disclosure.show(bundles.of_runs(runs).items(), runs, invocation.console)
+    if invocation.would(f"write {target}"):
         return
     if results_only:
-        session.console.result(f"{bundles.write(runs, target, session.workspace)}  {target}")
+        invocation.console.result(f"{bundles.write(runs, target, invocation.workspace)}  {target}")
         return
     shared = bundles.of_runs(runs) if runs else None
     if found:
-        locked = build.build(found, session.workspace)
-        found.store_inputs(locked, session.workspace)
+        locked = build.build(found, invocation.workspace)
+        found.store_inputs(locked, invocation.workspace)
         if shared and shared.lock.image != locked.image:
             raise TwinbenchError("the run is of another image than --env", "Leave out --env.")
-        shared = shared or bundles.of_environment(locked, found.suite(), session.workspace)
+        shared = shared or bundles.of_environment(locked, found.suite(), invocation.workspace)
     assert shared
     sha256 = bundles.publish(
-        shared, target, session.workspace, with_work=with_work, with_secrets=with_secrets
+        shared, target, invocation.workspace, with_work=with_work, with_secrets=with_secrets
     )
-    session.console.result(f"{sha256}  {target}")
+    invocation.console.result(f"{sha256}  {target}")
 
 
 @command
 def verify(
-    session: Session, env: str | None = None, offline: bool = False, mirror: list[str] | None = None
+    invocation: Invocation,
+    env: str | None = None,
+    offline: bool = False,
+    mirror: list[str] | None = None,
 ) -> int:
     """Rebuild the image from its inputs; exit with 3 if it differs from the lock or the stored one.
 
@@ -69,16 +72,16 @@ def verify(
 
     found = environment.find(env)
     locked = found.required_lock()
-    if session.would(f"rebuild sha256:{locked.image.sha256}"):
+    if invocation.would(f"rebuild sha256:{locked.image.sha256}"):
         return 0
-    found.store_inputs(locked, session.workspace)
-    differences = audit.verify(locked, session.workspace)
-    session.console.result("\n".join(differences) or f"Verified: sha256:{locked.image.sha256}")
+    found.store_inputs(locked, invocation.workspace)
+    differences = audit.verify(locked, invocation.workspace)
+    invocation.console.result("\n".join(differences) or f"Verified: sha256:{locked.image.sha256}")
     return DIFFERENT if differences else 0
 
 
 @command
-def diff(session: Session, old: str | None = None, new: str | None = None) -> int:
+def diff(invocation: Invocation, old: str | None = None, new: str | None = None) -> int:
     """Show what changed between two locks; exit with 3 if anything did.
 
     Example: twinbench diff --old theirs.lock.json --new envs/debian.lock.json
@@ -88,13 +91,13 @@ def diff(session: Session, old: str | None = None, new: str | None = None) -> in
 
     paths = Path(flags.required("old", old)), Path(flags.required("new", new))
     changes = audit.diff(*map(lock.load, paths))
-    session.console.result("\n".join(changes) or "No differences.")
+    invocation.console.result("\n".join(changes) or "No differences.")
     return DIFFERENT if changes else 0
 
 
 @command
 def sbom(
-    session: Session,
+    invocation: Invocation,
     env: str | None = None,
     output: str | None = None,
     offline: bool = False,
@@ -112,15 +115,15 @@ def sbom(
     from twinbench.image.cache import ImageCache, image_entries
 
     found = environment.find(env)
-    check_output(output, found.inputs(), session.workspace)
-    if session.would(f"describe {found.manifest.name}"):
+    check_output(output, found.inputs(), invocation.workspace)
+    if invocation.would(f"describe {found.manifest.name}"):
         return
-    session.workspace.home.claim()
-    locked = build.build(found, session.workspace)
-    path = ImageCache(session.workspace.home, session.console).checked(locked.image)
+    invocation.workspace.home.claim()
+    locked = build.build(found, invocation.workspace)
+    path = ImageCache(invocation.workspace.home, invocation.console).checked(locked.image)
     with image_entries(path) as image:
         text = json.dumps(spdx(locked, image), indent=2) + "\n"
     if output:
-        write(text, output, session.workspace)
+        write(text, output, invocation.workspace)
     else:
-        session.console.document(text)
+        invocation.console.document(text)

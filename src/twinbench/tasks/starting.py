@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from twinbench.core import command_line
-from twinbench.tasks.wrapper import Session, command
+from twinbench.tasks.wrapper import Invocation, command
 
 
 @command
-def init(session: Session, name: str | None = None) -> None:
+def init(invocation: Invocation, name: str | None = None) -> None:
     """Write a commented manifest, suite and sides under envs/. Overwrites nothing.
 
     Example: twinbench init mine
@@ -16,17 +16,17 @@ def init(session: Session, name: str | None = None) -> None:
 
     name = starter.DEFAULT_NAME if name is None else name
     texts = starter.texts(name)
-    if session.would(f"write {', '.join(map(str, texts))}"):
+    if invocation.would(f"write {', '.join(map(str, texts))}"):
         return
     starter.write(texts)
     lines = [f"Wrote {path}" for path in texts]
     first_run = command_line.command("bench", "--env", name, "--sides", name)
     lines.append(f"Run them as they are with: {first_run}")
-    session.console.result("\n".join(lines))
+    invocation.console.result("\n".join(lines))
 
 
 @command
-def list(session: Session, results: str = "results", format: str | None = None) -> None:
+def list(invocation: Invocation, results: str = "results", format: str | None = None) -> None:
     """Show each run's date, sides, rounds and conclusion, the newest last.
 
     Example: twinbench list --format json
@@ -38,6 +38,6 @@ def list(session: Session, results: str = "results", format: str | None = None) 
     format = flags.choice("format", format, ["text", "json"])
     found = listing.runs_in(Path(results))
     if format == "json":
-        session.console.document(exports.as_json(found))
+        invocation.console.document(exports.as_json(found))
     else:
-        session.console.result(run_list.as_text(found, results, session.console.encoding))
+        invocation.console.result(run_list.as_text(found, results, invocation.console.encoding))

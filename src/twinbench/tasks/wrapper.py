@@ -1,4 +1,7 @@
-"""What every command shares, whether `invoke` or `twinbench` runs it: errors, Ctrl-C, --dry."""
+"""Turns a function into a command, and gives it a terminal, error handling, Ctrl-C and --dry.
+
+Commands behave the same whether `invoke` or `twinbench` runs them.
+"""
 
 import contextlib
 import functools
@@ -22,126 +25,22 @@ from twinbench.core.errors import DryRunEnd, TwinbenchError
 from twinbench.core.privacy import hide_passwords, printable
 from twinbench.core.reporter import Advance, Reporter
 
-# --------------------------------------------------------------------------------------------------
-# The terminal: progress and notes on standard error, results on standard output.
-
-
-_TIME_LEFT = {
-    "bar_format": "{desc}: {percentage:3.0f}%|{bar}| {remaining} left",
-    "smoothing": 0,  # the time left follows from the share that is done
-    "miniters": 0,  # and that share may fall, when an estimate was too hopeful
-}
-
-
-def _silence(stream: TextIO) -> None:
-    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-
-
-@contextlib.contextmanager
-def guarding_streams() -> Iterator[None]:
-    """A closed stream acts like the null device, and a broken one causes no error at exit."""
-    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
-        if getattr(sys, name) is None:
-            setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
-    try:
-        yield
-    finally:
-        try:
-            sys.stdout.flush()
-        except OSError:
-            _silence(sys.stdout)
-
-
-class Console(Reporter):
-    def __init__(self, *, is_dry: bool = False) -> None:
-        self.is_dry = is_dry
-        self._lock = threading.Lock()
-        self._write: Callable[..., None] = print
-
-    def note(self, message: str) -> None:
-        text = printable(hide_passwords(message))
-        with self._lock:
-            try:
-                self._write(text, file=sys.stderr)
-            except OSError:  # a closed terminal or pipe must not cut a clean-up short
-                _silence(sys.stderr)
-
-    @contextlib.contextmanager
-    def progress(self, title: str, total: int | None, unit: str = "B") -> Iterator[Advance]:
-        """A bar on a terminal; one line in a log. With no `unit` there is nothing to count."""
-        title = printable(title)
-        if not (unit and sys.stderr.isatty()):
-            self.note(f"{title}...")
-            yield lambda amount: None
-            return
-        from tqdm import tqdm
-
-        self._write = tqdm.write  # which keeps notes clear of the bars
-
-        style: dict[str, Any] = {"unit": unit, "unit_scale": True} if unit == "B" else _TIME_LEFT
-        with tqdm(desc=title, total=total, leave=False, **style) as bar:
-
-            def advance(amount: int) -> None:
-                with self._lock:
-                    bar.update(amount)
-
-            yield advance
-
-    def confirm(self, question: str) -> None:
-        if not sys.stdin.isatty():
-            super().confirm(question)
-        print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
-        answer = sys.stdin.readline()
-        if not answer:  # Windows calls NUL a terminal
-            super().confirm(question)
-        if answer.strip().lower() not in ("y", "yes"):
-            raise TwinbenchError("stopped, as you asked", "Run it again when you are ready.")
-
-    @property
-    def encoding(self) -> str:
-        return sys.stdout.encoding or "utf-8"
-
-    def result(self, text: str) -> None:
-        """For people: whatever the pipe's code page cannot carry is escaped."""
-        safe = printable(text).encode(self.encoding, "backslashreplace").decode(self.encoding)
-        print(safe.removesuffix("\n"), flush=True)
-
-    def document(self, text: str) -> None:
-        """For programs: always UTF-8, with LF."""
-        sys.stdout.flush()
-        sys.stdout.buffer.write(text.encode())
-        sys.stdout.buffer.flush()
-
-
-# --------------------------------------------------------------------------------------------------
-# What every command shares, whether `invoke` or `twinbench` runs it: errors, Ctrl-C, --dry.
-
-
 if TYPE_CHECKING:
     from twinbench.store.workspace import Workspace
 
+# Exit statuses. DIFFERENT means that a check ran well and found a difference.
 FAILED, DIFFERENT, INTERRUPTED = 2, 3, 130
 
-
-class Session:
-    """One command's surroundings."""
-
-    def __init__(self, keywords: dict[str, Any], console: Console, workspace: "Workspace") -> None:
-        # The flags, as the Python interface takes them.
-        self.keywords: dict[str, Any] = keywords | {"reporter": console}
-        self.console = console
-        self.dry = console.is_dry
-        self.workspace = workspace
-
-    def would(self, action: str) -> bool:
-        """Under --dry, says what would be done and returns True."""
-        if self.dry:
-            self.console.note(f"--dry: would {action}. Nothing was changed.")
-        return self.dry
+# tqdm's options for a bar that shows the time left instead of a number of bytes.
+_TIME_LEFT = {
+    "bar_format": "{desc}: {percentage:3.0f}%|{bar}| {remaining} left",
+    "smoothing": 0,  # estimate from the whole run's speed, and not from the recent speed
+    "miniters": 0,  # also redraw when the bar moves back, after an estimate that was too low
+}
 
 
 def command(body: Callable[..., int | None]) -> "Task[Any]":
-    """Makes an Invoke task of a function that takes a Session and then the command's flags.
+    """Makes an Invoke task of a function that takes an Invocation and then the command's flags.
 
     Each flag must be declared in `model/options.py`. The function returns the exit status, or None
     for success.
@@ -170,6 +69,108 @@ def help_text(command_name: str, flag_name: str) -> str:
     return flag.help_in.get(command_name, flag.help).replace("{backends}", backends.HELP)
 
 
+class Invocation:
+    """What a command works with while it runs: its flags, the terminal and the workspace."""
+
+    def __init__(
+        self, keywords: dict[str, Any], console: "Console", workspace: "Workspace"
+    ) -> None:
+        # The flags, as the keywords of the Python function that the command calls.
+        self.keywords: dict[str, Any] = keywords | {"reporter": console}
+        self.console = console
+        self.dry = console.is_dry
+        self.workspace = workspace
+
+    def would(self, action: str) -> bool:
+        """Under --dry, says what would be done and returns True."""
+        if self.dry:
+            self.console.note(f"--dry: would {action}. Nothing was changed.")
+        return self.dry
+
+
+class Console(Reporter):
+    """The terminal. Progress and notes go to standard error, and results to standard output."""
+
+    def __init__(self, *, is_dry: bool = False) -> None:
+        self.is_dry = is_dry
+        self._lock = threading.Lock()
+        self._write: Callable[..., None] = print
+
+    def note(self, message: str) -> None:
+        text = printable(hide_passwords(message))
+        with self._lock:
+            try:
+                self._write(text, file=sys.stderr)
+            except OSError:  # a closed terminal or pipe must not cut a clean-up short
+                _silence(sys.stderr)
+
+    @contextlib.contextmanager
+    def progress(self, title: str, total: int | None, unit: str = "B") -> Iterator[Advance]:
+        """Shows a bar on a terminal. In a log, or with an empty `unit`, prints only the title."""
+        title = printable(title)
+        if not (unit and sys.stderr.isatty()):
+            self.note(f"{title}...")
+            yield lambda amount: None
+            return
+        from tqdm import tqdm
+
+        self._write = tqdm.write  # unlike print, this does not write over a bar
+
+        style: dict[str, Any] = {"unit": unit, "unit_scale": True} if unit == "B" else _TIME_LEFT
+        with tqdm(desc=title, total=total, leave=False, **style) as bar:
+
+            def advance(amount: int) -> None:
+                with self._lock:
+                    bar.update(amount)
+
+            yield advance
+
+    def confirm(self, question: str) -> None:
+        """Returns only if the user agrees. The base class refuses if nobody can be asked."""
+        if not sys.stdin.isatty():
+            super().confirm(question)
+        print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+        answer = sys.stdin.readline()
+        if not answer:  # the input has ended; on Windows, isatty() is true even for NUL
+            super().confirm(question)
+        if answer.strip().lower() not in ("y", "yes"):
+            raise TwinbenchError("stopped, as you asked", "Run it again when you are ready.")
+
+    @property
+    def encoding(self) -> str:
+        return sys.stdout.encoding or "utf-8"
+
+    def result(self, text: str) -> None:
+        """Prints text for people. Letters that the output's encoding lacks are escaped."""
+        safe = printable(text).encode(self.encoding, "backslashreplace").decode(self.encoding)
+        print(safe.removesuffix("\n"), flush=True)
+
+    def document(self, text: str) -> None:
+        """Prints text for programs: always as UTF-8 with LF line ends, even on Windows."""
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.buffer.flush()
+
+
+@contextlib.contextmanager
+def guarding_streams() -> Iterator[None]:
+    """Keeps closed or broken standard streams from causing a traceback.
+
+    A stream that was closed at the start is replaced by the null device. So is standard output if
+    it cannot be flushed at the end, because Python would try again at exit and print an error.
+    """
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
+    try:
+        yield
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _silence(sys.stdout)
+
+
 class _Command(Task[Any]):
     def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
         """Returns the flags for Invoke's parser, which asks every command for them at each start.
@@ -193,7 +194,8 @@ class _Command(Task[Any]):
 
 
 def _guarded(body: Callable[..., int | None], given: dict[str, Any], *, dry: bool) -> int:
-    # Invoke turns bytecode off, which would compile all that we import on every run.
+    """Runs a command in an open workspace. Prints any error, and returns the exit status."""
+    # Invoke stops Python from caching bytecode, so our modules would be compiled at every start.
     sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE")) or dry
     console = Console(is_dry=dry)
     command_name = body.__name__.replace("_", "-")
@@ -207,11 +209,11 @@ def _guarded(body: Callable[..., int | None], given: dict[str, Any], *, dry: boo
             keywords = {declared[name].keyword or name: value for name, value in given.items()}
             mirror, offline, yes = (given.get(name) for name in ("mirror", "offline", "yes"))
             with opened(console, mirror, offline=bool(offline), yes=bool(yes)) as workspace:
-                session = Session(keywords, console, workspace)
+                invocation = Invocation(keywords, console, workspace)
                 try:
-                    return body(session, **given) or 0
+                    return body(invocation, **given) or 0
                 except DryRunEnd as end:
-                    session.would(end.action)
+                    invocation.would(end.action)
                     return 0
     except KeyboardInterrupt:
         console.note("Interrupted.")
@@ -224,7 +226,16 @@ def _guarded(body: Callable[..., int | None], given: dict[str, Any], *, dry: boo
 
 
 def _refuse_short_flags(name: str, given: dict[str, Any]) -> None:
-    """Invoke would take `bench -r 5` as its own --search-root, and say nothing."""
+    """Refuses a flag with one dash, which Invoke would silently take as one of its own.
+
+    For example, in `bench -r 5` it would be Invoke's --search-root. Only -R is let through, because
+    that is the short form of --dry.
+    """
     for word in sys.argv[sys.argv.index(name) :] if name in sys.argv else ():
         if re.match(r"-[a-zA-QS-Z]", word) and word not in given.values():
             raise TwinbenchError(f"{word}: twinbench has long flags only", f"See `{name} --help`.")
+
+
+def _silence(stream: TextIO) -> None:
+    """Sends all further output of a stream to the null device."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
