@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from twinbench import report
-from twinbench.api import options, outcomes, session
-from twinbench.api.options import Name, Names
+from twinbench.api import outcomes, session
+from twinbench.api.options import Keywords, Name, Names
 from twinbench.api.outcomes import Comparison
 from twinbench.building.bundles import runs_in
 from twinbench.core import command_line
@@ -17,14 +17,6 @@ from twinbench.results import choosing
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
 from twinbench.store.workspace import Workspace
-
-
-def _bench_runs_in(bundle: Path, workspace: Workspace) -> list[Run]:
-    runs = runs_in(bundle, workspace)
-    if any(run.plan.kind == "bisect" for run in runs):
-        hint = command_line.suggestion("For its report, run", "bisect", "--resume", bundle)
-        raise TwinbenchError(f"{bundle} holds a `bisect` run", hint)
-    return runs
 
 
 def compare(
@@ -44,16 +36,15 @@ def compare(
     reporter: Reporter | None = None,
 ) -> Comparison:
     """Says which differences between sides are real. The first side is the baseline."""
-    names, folder = options.names("runs", runs), options.folder("results", results)
-    paths = [Path(name) for name in options.names("samples", samples)]
-    bundles = [Path(name) for name in options.names("bundle", bundle)]
+    given = Keywords("compare", locals())
+    names, folder = given["run"], given["results"]
+    paths = [Path(name) for name in given["samples"]]
+    bundles = [Path(name) for name in given["bundle"]]
     flags.exclusive(run=names, samples=paths)
     flags.exclusive(bundle=bundles, samples=paths)
-    rows, first = options.prefixes(only), flags.convert("baseline", baseline, str)
-    target = options.name("output", output)
-    form = options.output_format(format, target, report.FORMATS)
-    condition = flags.choice("fail-on", fail_on, outcomes.CONDITIONS)
-    band = flags.threshold(threshold) or THRESHOLD
+    rows, first, target = given["only"], given["baseline"], given["output"]
+    form = given.output_format(report.FORMATS)
+    condition, percent = given["fail_on"], given["threshold"] or THRESHOLD
     with session.opened(reporter) as workspace:
         session.check_output(target, [*paths, *bundles], workspace)
         if paths:
@@ -65,9 +56,18 @@ def compare(
             chosen = choosing.from_runs(named, rows, force=force, baseline=first)
         else:
             chosen = choosing.from_folder(folder, rows, force=force, baseline=first)
-        found = Comparison.of(chosen, band, workspace)
+        comparison = Comparison.of(chosen, percent, workspace)
         if target:
-            session.write(found.render(form, verbose=verbose), target, workspace)
+            session.write(comparison.render(form, verbose=verbose), target, workspace)
     if condition:
-        outcomes.check(condition, chosen, rows, found)
-    return found
+        outcomes.check(condition, chosen, rows, comparison)
+    return comparison
+
+
+def _bench_runs_in(bundle: Path, workspace: Workspace) -> list[Run]:
+    """Returns the runs in a bundle. Refuses a `bisect` run, which has a report of its own."""
+    runs = runs_in(bundle, workspace)
+    if any(run.plan.kind == "bisect" for run in runs):
+        hint = command_line.suggestion("For its report, run", "bisect", "--resume", bundle)
+        raise TwinbenchError(f"{bundle} holds a `bisect` run", hint)
+    return runs

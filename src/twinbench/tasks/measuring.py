@@ -7,27 +7,12 @@ from typing import Any
 
 import twinbench
 from twinbench.core.errors import TwinbenchError
-from twinbench.tasks.wrapper import DIFFERENT, Session, command
-
-Call = Callable[..., Any]
+from twinbench.tasks.wrapper import DIFFERENT, Invocation, command
 
 
-@command(
-    rounds="Passes through the suite on each side (default: 3, the fewest that give a verdict).",
-    quick="Small sizes, to check that everything works.",
-    label="The name of a run's only side (default: the WSL version, or the kernel release).",
-    max_rounds="Go on up to this many rounds, with the benchmarks that are still unsure.",
-    time="Instead of rounds: take short turns until all is settled, for at most this long (5m).",
-    vm="'current' keeps your own VM settings instead of the environment's.",
-    git="A commit to measure, or '.' for the working tree. Repeat it to make them the sides.",
-    vary="A side for each value of a vm key or a variable, such as GOGC=50,100; repeatable.",
-    same_output="Fail a side whose standard output differs from the baseline's.",
-    profile="Profile every row on each side afterwards, to name the functions that changed.",
-    no_profile="Take no profile. By default, a lone side gets one in a tenth of the run's time.",
-    hosts="Measure on these SSH hosts at once: a,b,c or a file with one on each line.",
-)
+@command
 def bench(
-    session: Session,
+    invocation: Invocation,
     rounds: str | None = None,
     env: str | None = None,
     sides: str | None = None,
@@ -66,61 +51,16 @@ def bench(
 
     Example: twinbench bench --env debian --sides cpus --quick --rounds 3
     """
-    session.keywords["profile"] = profile or None  # to a call, False means no profile
-    return _show(session, _resuming_function(session) if resume else twinbench.bench)
+    # To the Python function, False means --no-profile, and None that neither flag was given.
+    invocation.keywords["profile"] = profile or None
+    return _call_and_print(
+        invocation, _resuming_function(invocation) if resume else twinbench.bench
+    )
 
 
-def _resuming_function(session: Session) -> Call:
-    """`bench --resume` also finishes a search, with the flags that the search has too."""
-    from twinbench.api.measuring import to_resume
-    from twinbench.measure.lifetime import refuse_any
-    from twinbench.results import run as runs
-
-    given, results = session.keywords, Path(session.keywords["results"])
-    given["resume"] = to_resume(given["resume"], results, None)
-    try:
-        plan = runs.load_plan(runs.find(given["resume"], results))
-    except TwinbenchError:  # a run on hosts may have no plan here yet
-        return twinbench.bench
-    function: Call = getattr(twinbench, plan.kind)
-    if plan.kind == "bisect":  # it takes one range
-        given["git"] = " ".join(given["git"]) or None
-    foreign = given.keys() - inspect.signature(function).parameters.keys()
-    given["offline"] = given["offline"] and "offline" not in foreign
-    refuse_any(plan.id, **{name: given.pop(name) for name in sorted(foreign)})
-    return function
-
-
-def _show(session: Session, function: Call) -> int:
-    """Prints a call's result, also when it failed. Returns the exit status."""
-    console, given, failure = session.console, session.keywords, None
-    try:
-        result = function(**given)
-    except twinbench.ResultError as error:
-        result, failure = error.result, error
-    form = (given.get("format") or "text").lower()
-    if not given.get("output"):
-        text = result.render(form, console.encoding, verbose=given["verbose"])
-        console.result(text) if form == "text" else console.document(text)
-    if isinstance(failure, twinbench.SlowerError):
-        console.note(f"--fail-on: {failure.message}. {failure.hint}".rstrip())
-        return DIFFERENT
-    if failure:
-        raise failure
-    return 0
-
-
-@command(
-    run="A run's folder or name; repeat it for more. Default: the latest, with those like it.",
-    samples="A file or folder of samples: CSV, or another tool's results; repeatable.",
-    format="text, markdown, html, json, csv, benchstat or folded (default: by --output's name, "
-    "or text).",
-    force="Compare different images, suites or tools, and say so at the top.",
-    baseline="The side that the others are held against. One host's side compares across hosts.",
-    bundle="Read the runs in this bundle, without building or running anything; repeatable.",
-)
+@command
 def compare(
-    session: Session,
+    invocation: Invocation,
     run: list[str] | None = None,
     samples: list[str] | None = None,
     results: str = "results",
@@ -138,17 +78,12 @@ def compare(
 
     Example: twinbench compare --format html --output report.html
     """
-    return _show(session, twinbench.compare)
+    return _call_and_print(invocation, twinbench.compare)
 
 
-@command(
-    run="A two-sided run; or give it twice, for a before run and an after run.",
-    format="text, markdown, html or json (default: by --output's name, or text).",
-    rounds="The fewest rounds in each step (default: 3).",
-    time="The most time for all steps (default: 10m for each benchmark in each step).",
-)
+@command
 def explain(
-    session: Session,
+    invocation: Invocation,
     run: list[str] | None = None,
     only: list[str] | None = None,
     format: str | None = None,
@@ -166,22 +101,12 @@ def explain(
 
     Example: twinbench explain --run results/20261225-140000-ab12
     """
-    return _show(session, twinbench.explain)
+    return _call_and_print(invocation, twinbench.explain)
 
 
-@command(
-    sides="A sides file's name or path. Its sides are in order, the oldest first.",
-    wsl="Instead of --sides: the kernels of a range of WSL's releases, such as 2.4.12..3.0.1.",
-    git="Instead of --sides: the commits of a range, such as v1.0..HEAD.",
-    quick="Small sizes, which allow many more rounds in the same time.",
-    rounds="The fewest rounds in each step (default: 3).",
-    max_rounds="The most rounds in each step (default: 1000).",
-    time="The most time for all steps (default: 10m for each benchmark in each step).",
-    format="text, markdown, html or json (default: by --output's name, or text).",
-    resume="Finish this run, or give the report of a finished run or of a bundle of one.",
-)
+@command
 def bisect(
-    session: Session,
+    invocation: Invocation,
     sides: str | None = None,
     wsl: str | None = None,
     git: str | None = None,
@@ -214,4 +139,52 @@ def bisect(
 
     Example: twinbench bisect --wsl 2.4.12..3.0.1 --quick --only c/getppid
     """
-    return _show(session, twinbench.bisect)
+    return _call_and_print(invocation, twinbench.bisect)
+
+
+def _resuming_function(invocation: Invocation) -> Callable[..., Any]:
+    """Returns the Python function that can finish the run which `bench --resume` names.
+
+    That run may be one of `explain` or `bisect`. The flags that such a function lacks are then
+    removed from the keywords, or refused if they were given.
+    """
+    from twinbench.api.measuring import run_to_resume
+    from twinbench.measure.lifetime import refuse_any
+    from twinbench.results import run as runs
+
+    given, results = invocation.keywords, Path(invocation.keywords["results"])
+    given["resume"] = run_to_resume(given["resume"], results, None)
+    try:
+        plan = runs.load_plan(runs.find(given["resume"], results))
+    except TwinbenchError:  # a run of `bench --hosts` may have no plan on this machine yet
+        return twinbench.bench
+    function: Callable[..., Any] = getattr(twinbench, plan.kind)
+    if plan.kind == "bisect":  # its --git is one range, and not a list of commits
+        given["git"] = " ".join(given["git"]) or None
+    foreign = given.keys() - inspect.signature(function).parameters.keys()
+    # `explain` has no --offline. That flag does not contradict a run, so it is only dropped.
+    given["offline"] = given["offline"] and "offline" not in foreign
+    refuse_any(plan.id, **{name: given.pop(name) for name in sorted(foreign)})
+    return function
+
+
+def _call_and_print(invocation: Invocation, function: Callable[..., Any]) -> int:
+    """Calls a Python function with the command's flags, and returns the exit status.
+
+    The report is printed even if a sample failed or --fail-on did not pass.
+    """
+    console, given, failure = invocation.console, invocation.keywords, None
+    try:
+        result = function(**given)
+    except twinbench.ResultError as error:
+        result, failure = error.result, error
+    form = (given.get("format") or "text").lower()
+    if not given.get("output"):
+        text = result.render(form, console.encoding, verbose=given["verbose"])
+        console.result(text) if form == "text" else console.document(text)
+    if isinstance(failure, twinbench.SlowerError):
+        console.note(f"--fail-on: {failure.message}. {failure.hint}".rstrip())
+        return DIFFERENT
+    if failure:
+        raise failure
+    return 0

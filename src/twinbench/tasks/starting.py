@@ -3,12 +3,11 @@
 from pathlib import Path
 
 from twinbench.core import command_line
-from twinbench.model import flags
-from twinbench.tasks.wrapper import Session, command
+from twinbench.tasks.wrapper import Invocation, command
 
 
-@command(name="What to call the three files (default: mine). `init NAME` says the same.")
-def init(session: Session, name: str | None = None) -> None:
+@command
+def init(invocation: Invocation, name: str | None = None) -> None:
     """Write a commented manifest, suite and sides under envs/. Overwrites nothing.
 
     Example: twinbench init mine
@@ -17,27 +16,28 @@ def init(session: Session, name: str | None = None) -> None:
 
     name = starter.DEFAULT_NAME if name is None else name
     texts = starter.texts(name)
-    if session.would(f"write {', '.join(map(str, texts))}"):
+    if invocation.would(f"write {', '.join(map(str, texts))}"):
         return
     starter.write(texts)
     lines = [f"Wrote {path}" for path in texts]
     first_run = command_line.command("bench", "--env", name, "--sides", name)
     lines.append(f"Run them as they are with: {first_run}")
-    session.console.result("\n".join(lines))
+    invocation.console.result("\n".join(lines))
 
 
-@command(format="text or json (default: text).")
-def list(session: Session, results: str = "results", format: str | None = None) -> None:
+@command
+def list(invocation: Invocation, results: str = "results", format: str | None = None) -> None:
     """Show each run's date, sides, rounds and conclusion, the newest last.
 
     Example: twinbench list --format json
     """
     from twinbench.api import listing
+    from twinbench.model import flags
     from twinbench.report import exports, run_list
 
     format = flags.choice("format", format, ["text", "json"])
     found = listing.runs_in(Path(results))
     if format == "json":
-        session.console.document(exports.as_json(found))
+        invocation.console.document(exports.as_json(found))
     else:
-        session.console.result(run_list.as_text(found, results, session.console.encoding))
+        invocation.console.result(run_list.as_text(found, results, invocation.console.encoding))

@@ -1,4 +1,7 @@
-"""What every command shares, whether `invoke` or `twinbench` runs it: errors, Ctrl-C, --dry."""
+"""Turns a function into a command, and gives it a terminal, error handling, Ctrl-C and --dry.
+
+Commands behave the same whether `invoke` or `twinbench` runs them.
+"""
 
 import contextlib
 import functools
@@ -22,37 +25,72 @@ from twinbench.core.errors import DryRunEnd, TwinbenchError
 from twinbench.core.privacy import hide_passwords, printable
 from twinbench.core.reporter import Advance, Reporter
 
-# --------------------------------------------------------------------------------------------------
-# The terminal: progress and notes on standard error, results on standard output.
+if TYPE_CHECKING:
+    from twinbench.store.workspace import Workspace
 
+# Exit statuses. DIFFERENT means that a check ran well and found a difference.
+FAILED, DIFFERENT, INTERRUPTED = 2, 3, 130
 
+# tqdm's options for a bar that shows the time left instead of a number of bytes.
 _TIME_LEFT = {
     "bar_format": "{desc}: {percentage:3.0f}%|{bar}| {remaining} left",
-    "smoothing": 0,  # the time left follows from the share that is done
-    "miniters": 0,  # and that share may fall, when an estimate was too hopeful
+    "smoothing": 0,  # estimate from the whole run's speed, and not from the recent speed
+    "miniters": 0,  # also redraw when the bar moves back, after an estimate that was too low
 }
 
 
-def _silence(stream: TextIO) -> None:
-    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+def command(body: Callable[..., int | None]) -> "Task[Any]":
+    """Makes an Invoke task of a function that takes an Invocation and then the command's flags.
+
+    Each flag must be declared in `model/options.py`. The function returns the exit status, or None
+    for success.
+    """
+    parameters = inspect.signature(body).parameters
+    names = list(parameters)[1:]
+
+    @functools.wraps(body)
+    def run(context: Context, **given: Any) -> None:
+        if status := _guarded(body, given, dry=bool(context.config.run.dry)):
+            raise Exit(code=status)
+
+    return _Command(
+        run,
+        auto_shortflags=False,
+        optional=[name for name in names if name == "resume"],  # its value may be left out
+        iterable=[name for name in names if parameters[name].annotation == list[str] | None],
+    )
 
 
-@contextlib.contextmanager
-def guarding_streams() -> Iterator[None]:
-    """A closed stream acts like the null device, and a broken one causes no error at exit."""
-    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
-        if getattr(sys, name) is None:
-            setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
-    try:
-        yield
-    finally:
-        try:
-            sys.stdout.flush()
-        except OSError:
-            _silence(sys.stdout)
+def help_text(command_name: str, flag_name: str) -> str:
+    """Returns what the `--help` of a command says about one of its flags."""
+    from twinbench.model.options import flags_for
+
+    flag = flags_for(command_name)[flag_name]
+    return flag.help_in.get(command_name, flag.help).replace("{backends}", backends.HELP)
+
+
+class Invocation:
+    """What a command works with while it runs: its flags, the terminal and the workspace."""
+
+    def __init__(
+        self, keywords: dict[str, Any], console: "Console", workspace: "Workspace"
+    ) -> None:
+        # The flags, as the keywords of the Python function that the command calls.
+        self.keywords: dict[str, Any] = keywords | {"reporter": console}
+        self.console = console
+        self.dry = console.is_dry
+        self.workspace = workspace
+
+    def would(self, action: str) -> bool:
+        """Under --dry, says what would be done and returns True."""
+        if self.dry:
+            self.console.note(f"--dry: would {action}. Nothing was changed.")
+        return self.dry
 
 
 class Console(Reporter):
+    """The terminal. Progress and notes go to standard error, and results to standard output."""
+
     def __init__(self, *, is_dry: bool = False) -> None:
         self.is_dry = is_dry
         self._lock = threading.Lock()
@@ -68,7 +106,7 @@ class Console(Reporter):
 
     @contextlib.contextmanager
     def progress(self, title: str, total: int | None, unit: str = "B") -> Iterator[Advance]:
-        """A bar on a terminal; one line in a log. With no `unit` there is nothing to count."""
+        """Shows a bar on a terminal. In a log, or with an empty `unit`, prints only the title."""
         title = printable(title)
         if not (unit and sys.stderr.isatty()):
             self.note(f"{title}...")
@@ -76,7 +114,7 @@ class Console(Reporter):
             return
         from tqdm import tqdm
 
-        self._write = tqdm.write  # which keeps notes clear of the bars
+        self._write = tqdm.write  # unlike print, this does not write over a bar
 
         style: dict[str, Any] = {"unit": unit, "unit_scale": True} if unit == "B" else _TIME_LEFT
         with tqdm(desc=title, total=total, leave=False, **style) as bar:
@@ -88,11 +126,12 @@ class Console(Reporter):
             yield advance
 
     def confirm(self, question: str) -> None:
+        """Returns only if the user agrees. The base class refuses if nobody can be asked."""
         if not sys.stdin.isatty():
             super().confirm(question)
         print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
         answer = sys.stdin.readline()
-        if not answer:  # Windows calls NUL a terminal
+        if not answer:  # the input has ended; on Windows, isatty() is true even for NUL
             super().confirm(question)
         if answer.strip().lower() not in ("y", "yes"):
             raise TwinbenchError("stopped, as you asked", "Run it again when you are ready.")
@@ -102,82 +141,51 @@ class Console(Reporter):
         return sys.stdout.encoding or "utf-8"
 
     def result(self, text: str) -> None:
-        """For people: whatever the pipe's code page cannot carry is escaped."""
+        """Prints text for people. Letters that the output's encoding lacks are escaped."""
         safe = printable(text).encode(self.encoding, "backslashreplace").decode(self.encoding)
         print(safe.removesuffix("\n"), flush=True)
 
     def document(self, text: str) -> None:
-        """For programs: always UTF-8, with LF."""
+        """Prints text for programs: always as UTF-8 with LF line ends, even on Windows."""
         sys.stdout.flush()
         sys.stdout.buffer.write(text.encode())
         sys.stdout.buffer.flush()
 
 
-# --------------------------------------------------------------------------------------------------
-# What every command shares, whether `invoke` or `twinbench` runs it: errors, Ctrl-C, --dry.
+@contextlib.contextmanager
+def guarding_streams() -> Iterator[None]:
+    """Keeps closed or broken standard streams from causing a traceback.
 
-
-if TYPE_CHECKING:
-    from twinbench.store.workspace import Workspace
-
-FAILED, DIFFERENT, INTERRUPTED = 2, 3, 130
-
-_HELP = {
-    "env": "An environment's name, a manifest or a lock (default: alpine).",
-    "sides": "A sides file's name or path (default: one side, the installed system).",
-    "suite": "A suite's name or path (default: the environment's).",
-    "command": "Instead of a suite: time this shell command. Repeat it to compare several.",
-    "name": "What to call each --command, in the same order.",
-    "build": "An untimed command that runs once in each side's copy of the work, such as make.",
-    "before": "An untimed command before each sample of --command, such as 'make clean'.",
-    "warmup": "Untimed runs before a side's samples (default: 1 for your own benchmarks). "
-    "0 times cold starts.",
-    "read": "The file to which --command writes a benchmark harness's results. They are the rows.",
-    "work": "Run in a fresh copy of this folder. Repeat it to make the folders the sides.",
-    "only": "Only benchmarks whose names start with this. Repeat it, or use commas.",
-    "backend": backends.HELP,
-    "results": "The folder of runs (default: results).",
-    "threshold": "Differences within this percentage count as none (default: 4).",
-    "fail_on": "'slower' exits with status 3 if a benchmark is slower than the baseline; "
-    "'maybe-slower' does unless that is ruled out for every benchmark.",
-    "mirror": "NAME=URL or NAME=FOLDER, for alpine, go, goproxy, debian, ubuntu, rootfs, oci, "
-    "wsl, wsl-releases, debian-security, debian-snapshot or ubuntu-snapshot.",
-    "offline": "Make no request; fail if an input is not stored.",
-    "bundle": "Take the lock and every input from this bundle.",
-    "output": "Write to this file instead of standard output.",
-    "resume": "Finish this interrupted run (default: the latest unfinished one).",
-    "verbose": "Also print the commands, the setup and each round.",
-    "yes": "Agree to stop other WSL distros, to run a stranger's image or suite on WSL, and to "
-    "give it your secrets, a shared folder or TCP.",
-}
-
-
-class Session:
-    """One command's surroundings."""
-
-    def __init__(self, keywords: dict[str, Any], console: Console, workspace: "Workspace") -> None:
-        # The flags, as the Python interface takes them.
-        self.keywords: dict[str, Any] = keywords | {"reporter": console}
-        self.console = console
-        self.dry = console.is_dry
-        self.workspace = workspace
-
-    def would(self, action: str) -> bool:
-        """Under --dry, says what would be done and returns True."""
-        if self.dry:
-            self.console.note(f"--dry: would {action}. Nothing was changed.")
-        return self.dry
+    A stream that was closed at the start is replaced by the null device. So is standard output if
+    it cannot be flushed at the end, because Python would try again at exit and print an error.
+    """
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
+    try:
+        yield
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _silence(sys.stdout)
 
 
 class _Command(Task[Any]):
     def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
-        """Invoke's own uses the help texts up, so that a second call finds none."""
-        texts = dict(self.help)
-        try:
-            arguments = super().get_arguments(ignore_unknown_help)
-        finally:
-            self.help = texts
-        # Invoke requires every positional argument, so NAME is one only if such a word was typed.
+        """Returns the flags for Invoke's parser, which asks every command for them at each start.
+
+        The declarations are slow to import, so the flags get their help texts only if the command
+        line asks for the help of this command.
+        """
+        arguments = super().get_arguments(ignore_unknown_help)
+        name, words = self.name.replace("_", "-"), sys.argv[1:]
+        is_named = any(word.endswith(name) for word in words)  # also as in --help=bench
+        if is_named and any(re.match(r"--help|-\w*h", word) for word in words):
+            for argument in arguments:
+                argument.help = help_text(name, str(argument.name))
+        # Invoke requires every positional argument. So the NAME of `init`, which may be left out,
+        # is positional only if such a word was typed.
         later = sys.argv[sys.argv.index(self.name) + 1 :] if self.name in sys.argv else []
         for argument in arguments:
             if (self.name, argument.name) == ("init", "name"):
@@ -185,46 +193,27 @@ class _Command(Task[Any]):
         return arguments
 
 
-def command(**own_help: str) -> Callable[[Callable[..., int | None]], "Task[Any]"]:
-    """Makes a task of a function that takes a Session and its flags, and returns an exit status."""
-
-    def decorate(body: Callable[..., int | None]) -> "Task[Any]":
-        parameters = inspect.signature(body).parameters
-        names = list(parameters)[1:]
-
-        @functools.wraps(body)
-        def run(context: Context, **given: Any) -> None:
-            if status := _guarded(body, given, dry=bool(context.config.run.dry)):
-                raise Exit(code=status)
-
-        return _Command(
-            run,
-            auto_shortflags=False,
-            optional=[name for name in names if name == "resume"],
-            iterable=[name for name in names if parameters[name].annotation == list[str] | None],
-            help={name: own_help.get(name) or _HELP[name] for name in names},
-        )
-
-    return decorate
-
-
 def _guarded(body: Callable[..., int | None], given: dict[str, Any], *, dry: bool) -> int:
-    # Invoke turns bytecode off, which would compile all that we import on every run.
+    """Runs a command in an open workspace. Prints any error, and returns the exit status."""
+    # Invoke stops Python from caching bytecode, so our modules would be compiled at every start.
     sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE")) or dry
     console = Console(is_dry=dry)
-    keywords = {"runs" if name == "run" else name: value for name, value in given.items()}
+    command_name = body.__name__.replace("_", "-")
     try:
         with guarding_streams(), process.handling([signal.SIGINT], signal.default_int_handler):
-            _refuse_short_flags(body.__name__, given)
+            _refuse_short_flags(command_name, given)
             from twinbench.api.session import opened
+            from twinbench.model.options import flags_for
 
+            declared = flags_for(command_name)
+            keywords = {declared[name].keyword or name: value for name, value in given.items()}
             mirror, offline, yes = (given.get(name) for name in ("mirror", "offline", "yes"))
             with opened(console, mirror, offline=bool(offline), yes=bool(yes)) as workspace:
-                session = Session(keywords, console, workspace)
+                invocation = Invocation(keywords, console, workspace)
                 try:
-                    return body(session, **given) or 0
+                    return body(invocation, **given) or 0
                 except DryRunEnd as end:
-                    session.would(end.action)
+                    invocation.would(end.action)
                     return 0
     except KeyboardInterrupt:
         console.note("Interrupted.")
@@ -237,8 +226,16 @@ def _guarded(body: Callable[..., int | None], given: dict[str, Any], *, dry: boo
 
 
 def _refuse_short_flags(name: str, given: dict[str, Any]) -> None:
-    """Invoke would take `bench -r 5` as its own --search-root, and say nothing."""
-    name = name.replace("_", "-")
+    """Refuses a flag with one dash, which Invoke would silently take as one of its own.
+
+    For example, in `bench -r 5` it would be Invoke's --search-root. Only -R is let through, because
+    that is the short form of --dry.
+    """
     for word in sys.argv[sys.argv.index(name) :] if name in sys.argv else ():
         if re.match(r"-[a-zA-QS-Z]", word) and word not in given.values():
             raise TwinbenchError(f"{word}: twinbench has long flags only", f"See `{name} --help`.")
+
+
+def _silence(stream: TextIO) -> None:
+    """Sends all further output of a stream to the null device."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
