@@ -1,4 +1,8 @@
-"""`bench`: all rows on all sides, and then those that are still open."""
+"""The `bench` command: measure every row on every side, then go on with the rows still open.
+
+A new run enters at `start`, and a resumed one at `go_on`. Both lead to `finish`, which runs the
+sampler. A row is *open* while more rounds could still settle its verdict.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,7 +10,7 @@ from typing import NamedTuple
 
 from twinbench.backends.base import Upgradable
 from twinbench.compat import baseline
-from twinbench.core import command_line, limits
+from twinbench.core import command_line
 from twinbench.core import limits as bounds
 from twinbench.core.errors import TwinbenchError
 from twinbench.measure import from_flags, lifetime, profiling, schedule
@@ -24,124 +28,25 @@ from twinbench.results.run import Run
 from twinbench.stats import verdict
 from twinbench.store.workspace import Workspace
 
-# --------------------------------------------------------------------------------------------------
-# The rows of a `bench` run that more rounds could still settle.
-
-
-_HOPELESS = 0.05  # a chance that is not worth more rounds
-
-
-class OpenRows:
-    """Call it after each round. A row is judged only at the looks that share the error rate."""
-
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._costs = CostModel(run, [side.name for side in run.plan.sides])
-        self._compared: Sequence[Run] = ()
-        self._interim_analyses = {count for count, _ in judging.interim_analyses(run.plan)}
-        self._judged: dict[str, int] = {}  # each row's rounds when it was last judged
-        self._open: set[str] = set()
-
-    def __call__(self) -> set[str]:
-        run, plan = self._run, self._run.plan
-        counts = {row: len(self._costs.rounds(row)) for row in run.suite.by_row()}
-        young = {row for row, count in counts.items() if count < plan.budget.rounds}
-        wanted = set(filter(plan.options.includes, counts))
-        if not plan.stops_when_settled:
-            cells = run.by_round().items()
-            working = {row for (_, row), own in cells if any(c.values for c in own.values())}
-            return young | (wanted & working)
-        changed = {row for row in counts.keys() - young if counts[row] != self._judged.get(row)}
-        due = {row for row in changed if counts[row] in self._interim_analyses}
-        if due:
-            self._open = self._unsettled()
-            self._judged |= {row: counts[row] for row in due}
-        return young | (wanted & (self._open | (changed - due)))
-
-    def _unsettled(self) -> set[str]:
-        run, plan = self._run, self._run.plan
-        self._compared = self._compared or choosing.from_folder(run.folder.parent, latest=run).runs
-        results = pooling.from_runs([run if r.plan.id == plan.id else r for r in self._compared])
-
-        def is_measured(side: SideResults) -> bool:
-            return plan.id in side.runs
-
-        def can_be_settled(row: Judgement) -> bool:
-            if row.withheld or (row.evidence and row.ratio and row.ratio.is_at_resolution):
-                return False
-            if any(row.metric.name not in side.rounds for side in (row.baseline, row.side)):
-                return False  # only one side has this benchmark
-            if is_measured(row.baseline) and is_measured(row.side):
-                return True
-            return (
-                row.probability_of_settling(limits.ROUNDS, plan.threshold, is_measured) > _HOPELESS
-            )
-
-        judged = judging.judge(results, plan.threshold)
-        return {r.metric.name for r in judged if r.verdict in verdict.OPEN and can_be_settled(r)}
-
-
-# --------------------------------------------------------------------------------------------------
-# `bench`: all rows on all sides, and then those that are still open.
-
-
+# The default budget for daily work, such as comparing commits. More time would settle smaller
+# differences, but someone is waiting for the answer. One minute was chosen by judgement.
 _UNTIL_SETTLED = Budget(max_rounds=bounds.ROUNDS, seconds=60, finishes_rounds=True)
+# A row gets no more rounds if the probability that they would settle it is no more than this. A
+# lower value would settle a few more rows, and spend more time in vain. It was chosen by judgement.
+_HOPELESS = 0.05
 
 
 class Outcome(NamedTuple):
+    """What `bench` gives to its caller, which then makes the report."""
+
     runs: Sequence[Run]  # one for each host that has finished
     failure: TwinbenchError | None  # names the rows that failed, and the hosts that did not finish
-    way_back: str = ""  # empty unless this may be the "before" of an upgrade
-    authors_runs: Sequence[Run] = ()  # from a bundle
-
-
-def sample_failure(run: Run) -> TwinbenchError | None:
-    """A row that a side's harness never has is no failure. One that comes and goes is."""
-    present = {(s.side, s.benchmark) for s in run.samples if not s.absent}
-    failed = dict.fromkeys(
-        s.benchmark for s in run.samples if s.value is None and (s.side, s.benchmark) in present
-    )
-    if not failed:
-        return None
-    hint = f"The logs are in {run.folder / 'boots'}"
-    return TwinbenchError(f"samples failed in {', '.join(failed)}", hint)
-
-
-def new_budget(limits: Limits, draft: Draft) -> Budget:
-    """A bundle's run is repeated with its author's budget, unless the user gives another."""
-    is_given = limits.rounds or limits.max_rounds or limits.seconds
-    if draft.options.is_for_daily_work and len(draft.sides) > 1 and not is_given:
-        return limits.over(_UNTIL_SETTLED)
-    if draft.authors_runs and not is_given:
-        return limits.over(draft.authors_runs[-1].plan.budget)
-    return limits.over(Budget(max_rounds=bounds.ROUNDS if limits.seconds else 1))
-
-
-def longer_budget(limits: Limits, saved: Budget, run_id: str) -> Budget:
-    """A run may be given more rounds or more time, whichever it began with."""
-    lifetime.refuse_any(
-        run_id,
-        time=limits.seconds and not saved.seconds,
-        rounds=limits.rounds and saved.seconds,
-        max_rounds=limits.max_rounds and saved.seconds,
-    )
-    return limits.over(saved)
-
-
-def preview(options: BenchOptions, limits: Limits, workspace: Workspace) -> str:
-    """What a new run would do. This changes nothing."""
-    if options.bundle:
-        return f"run the benchmarks of {options.bundle}"
-    draft = Draft(options, workspace)
-    budget = new_budget(limits, draft)
-    sides = [side.name or "the installed system" for side in draft.sides]
-    names = ", ".join(options.commands or [item.name for item in draft.suite.benchmarks])
-    if copies := " and of ".join(from_flags.preview(draft.sides, draft.suite, workspace)):
-        names += f" in a copy of {copies}"
-    return f"run {names} on {', '.join(sides)}, for {_length(budget)}"
+    way_back: str = ""  # how to undo an upgrade; set only if this run may come before one
+    authors_runs: Sequence[Run] = ()  # the runs that came in a bundle, to show beside these
 
 
 def start(options: BenchOptions, limits: Limits, results: Path, workspace: Workspace) -> Outcome:
+    """Does a new run on this machine, from the user's options. It is saved under `results`."""
     if workspace.is_dry:
         workspace.stop_dry_run(preview(options, limits, workspace))
     lifetime.check_ready(results, workspace)
@@ -161,7 +66,11 @@ def measure(
     run_id: str = "",
     host_label: str = "",
 ) -> Outcome:
-    """`sides` are the experiment's, as this machine has resolved them."""
+    """Creates a run of an experiment whose image is built, and takes its rounds.
+
+    `sides` are the experiment's sides after `Testbed.resolve`. Under `--hosts`, each host enters
+    here, with the `run_id` and `host_label` that the controller gave it.
+    """
     suite = testbed.runnable(experiment.suite, sides, is_bundled=bool(experiment.options.bundle))
     plan = runs_on_disk.new_plan(
         run_id,
@@ -186,7 +95,10 @@ def measure(
 
 
 def go_on(run: Run, asked: BenchOptions | None, budget: Budget, workspace: Workspace) -> Outcome:
-    """`asked` is None on a host, where the user's files are the controller's."""
+    """Resumes a saved run, unless the options in `asked` or the user's files contradict it.
+
+    `asked` is None on a host of `--hosts`, because those files are on the controller.
+    """
     with lifetime.resumed(run, run.plan.sides, asked, budget, workspace) as testbed:
         if asked and asked.label:
             run.update_plan(label=asked.label)
@@ -196,8 +108,9 @@ def go_on(run: Run, asked: BenchOptions | None, budget: Budget, workspace: Works
 
 
 def finish(run: Run, testbed: Testbed) -> Outcome:
+    """Takes the rounds that the run lacks, and then its profiles. The machine must be held."""
     plan, workspace = run.plan, testbed.workspace
-    costs, open_rows = CostModel(run, [side.name for side in plan.sides]), OpenRows(run)
+    costs, open_rows = CostModel(run, [side.name for side in plan.sides]), _OpenRows(run)
     with Sampler(run, testbed).working(plan.sides) as sampler:
         sampler.sample(costs, open_rows)
     if plan.stops_when_settled and plan.budget.seconds and run.by_round():
@@ -220,7 +133,125 @@ def finish(run: Run, testbed: Testbed) -> Outcome:
     return Outcome([run], sample_failure(run))
 
 
+def new_budget(limits: Limits, draft: Draft) -> Budget:
+    """Returns the budget of a new run: the user's limits, and defaults for the rest.
+
+    If the user gives no limit, daily work such as a comparison of commits runs until it is
+    settled, and a bundle's run is repeated with its author's budget.
+    """
+    is_given = limits.rounds or limits.max_rounds or limits.seconds
+    if draft.options.is_for_daily_work and len(draft.sides) > 1 and not is_given:
+        return limits.over(_UNTIL_SETTLED)
+    if draft.authors_runs and not is_given:
+        return limits.over(draft.authors_runs[-1].plan.budget)
+    return limits.over(Budget(max_rounds=bounds.ROUNDS if limits.seconds else 1))
+
+
+def longer_budget(limits: Limits, saved: Budget, run_id: str) -> Budget:
+    """Returns the budget of a resumed run.
+
+    A run that began with a time limit may get another time, and any other run more rounds. It
+    cannot change between the two, because they take different kinds of round.
+    """
+    lifetime.refuse_any(
+        run_id,
+        time=limits.seconds and not saved.seconds,
+        rounds=limits.rounds and saved.seconds,
+        max_rounds=limits.max_rounds and saved.seconds,
+    )
+    return limits.over(saved)
+
+
+def preview(options: BenchOptions, limits: Limits, workspace: Workspace) -> str:
+    """Describes what a new run would do, for a dry run. This changes nothing."""
+    if options.bundle:
+        return f"run the benchmarks of {options.bundle}"
+    draft = Draft(options, workspace)
+    budget = new_budget(limits, draft)
+    sides = [side.name or "the installed system" for side in draft.sides]
+    names = ", ".join(options.commands or [item.name for item in draft.suite.benchmarks])
+    if copies := " and of ".join(from_flags.preview(draft.sides, draft.suite, workspace)):
+        names += f" in a copy of {copies}"
+    return f"run {names} on {', '.join(sides)}, for {_length(budget)}"
+
+
+def sample_failure(run: Run) -> TwinbenchError | None:
+    """Returns an error that names the rows with failed samples, or None if there are none.
+
+    A row that a side's harness never reports is no failure, since that version may lack the
+    benchmark. A row that it reports only sometimes is one.
+    """
+    present = {(s.side, s.benchmark) for s in run.samples if not s.absent}
+    failed = dict.fromkeys(
+        s.benchmark for s in run.samples if s.value is None and (s.side, s.benchmark) in present
+    )
+    if not failed:
+        return None
+    hint = f"The logs are in {run.folder / 'boots'}"
+    return TwinbenchError(f"samples failed in {', '.join(failed)}", hint)
+
+
+class _OpenRows:
+    """Called after each round, this returns the names of the rows that need more rounds.
+
+    Judging a row after every round would give it many chances of a false verdict. So a row is
+    judged only at its interim analyses: fixed counts of rounds, which share the error rate between
+    them. From one to the next, the row stays open.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._costs = CostModel(run, [side.name for side in run.plan.sides])
+        self._compared: Sequence[Run] = ()
+        self._interim_analyses = {count for count, _ in judging.interim_analyses(run.plan)}
+        self._judged: dict[str, int] = {}  # each row's rounds when it was last judged
+        self._open: set[str] = set()
+
+    def __call__(self) -> set[str]:
+        run, plan = self._run, self._run.plan
+        counts = {row: len(self._costs.rounds(row)) for row in run.suite.by_row()}
+        # A young row still lacks the rounds that every row gets.
+        young = {row for row, count in counts.items() if count < plan.budget.rounds}
+        wanted = set(filter(plan.options.includes, counts))
+        if not plan.stops_when_settled:
+            # No verdict ends such a run, so every row goes on unless all its samples have failed.
+            by_round = run.by_round().items()
+            working = {row for (_, row), own in by_round if any(c.values for c in own.values())}
+            return young | (wanted & working)
+        changed = {row for row in counts.keys() - young if counts[row] != self._judged.get(row)}
+        due = {row for row in changed if counts[row] in self._interim_analyses}
+        if due:
+            self._open = self._unsettled()
+            self._judged |= {row: counts[row] for row in due}
+        return young | (wanted & (self._open | (changed - due)))
+
+    def _unsettled(self) -> set[str]:
+        """Judges the rows as a report would, and returns those that more rounds could settle."""
+        run, plan = self._run, self._run.plan
+        self._compared = self._compared or choosing.from_folder(run.folder.parent, latest=run).runs
+        results = pooling.from_runs([run if r.plan.id == plan.id else r for r in self._compared])
+
+        def is_measured(side: SideResults) -> bool:
+            return plan.id in side.runs
+
+        def can_be_settled(row: Judgement) -> bool:
+            if row.withheld or (row.evidence and row.ratio and row.ratio.is_at_resolution):
+                return False
+            if any(row.metric.name not in side.rounds for side in (row.baseline, row.side)):
+                return False  # only one side has this benchmark
+            if is_measured(row.baseline) and is_measured(row.side):
+                return True
+            # One side is from an earlier run and gets no more rounds, which limits the precision.
+            return (
+                row.probability_of_settling(bounds.ROUNDS, plan.threshold, is_measured) > _HOPELESS
+            )
+
+        judged = judging.judge(results, plan.threshold)
+        return {r.metric.name for r in judged if r.verdict in verdict.OPEN and can_be_settled(r)}
+
+
 def _length(budget: Budget) -> str:
+    """Words a budget, such as "3 round(s)" or "up to 60 s"."""
     if budget.seconds:
         return f"up to {duration(budget.seconds)}"
     more = f", and up to {budget.max_rounds} for what is open"
@@ -228,6 +259,7 @@ def _length(budget: Budget) -> str:
 
 
 def _announce(run: Run, workspace: Workspace) -> None:
+    """Tells the user the plan, and warns of rows for which no direction is known to be better."""
     plan, suite = run.plan, run.suite
     sizes = " at quick sizes" if suite.quick else ""
     workspace.detail(

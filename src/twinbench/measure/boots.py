@@ -1,48 +1,43 @@
-"""One boot: its job, and saving its samples as they come."""
+"""Starting a guest for a run, and checking that it is the system that the side asks for.
+
+This is the lowest layer of the package: every boot of a run goes through `Booter.boot`. Nothing
+here saves a sample. `recording.py` does that for measured boots, while builds, trial runs and
+profiles read the steps of their boots themselves.
+
+A *view* is a private overlay of the guest's file system (see guest/views.sh). Views let several
+sides share one boot without seeing each other's files.
+"""
 
 import contextlib
-import itertools
+import dataclasses
+import functools
 import math
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Literal
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
-from twinbench.backends import host_state
 from twinbench.backends.base import Backend, Guest, Upgradable
 from twinbench.core import privacy, process
 from twinbench.core.errors import TwinbenchError
-from twinbench.core.reporter import Reporter
 from twinbench.guest import fingerprint
-from twinbench.guest.channel import OutOfTimeError
 from twinbench.guest.readings import visible
-from twinbench.guest.records import Delay, Pause, Repeat, StepResult
-from twinbench.guest.script import PATIENCE, SCRATCH, BootJob
-from twinbench.guest.steps import DISK_FULL, is_home_full, remedy_for_missing_in
-from twinbench.measure import harness, schedule, trials
-from twinbench.measure.builds import Builds
+from twinbench.guest.records import Delay, Repeat, StepResult
+from twinbench.guest.script import PATIENCE, SCRATCH, BootJob, Built, KnownFailure
 from twinbench.measure.leftovers import Leftovers
-from twinbench.measure.schedule import Batch
+from twinbench.measure.script_files import ScriptFiles
 from twinbench.measure.testbed import Testbed
-from twinbench.measure.trials import Trials
-from twinbench.model import FORMAT, flags, run_data, values, work
-from twinbench.model.run_data import ABSENT, Boot, Fingerprint, HostState, Rest, Sample
+from twinbench.model import run_data
+from twinbench.model.run_data import Fingerprint
 from twinbench.model.sides import Side
-from twinbench.model.suite import Benchmark, Metric, may_write_anywhere
+from twinbench.model.suite import Benchmark, may_write_anywhere
 from twinbench.results import comparable
 from twinbench.results.run import Run
-from twinbench.store.workspace import Workspace
 from twinbench.work.copies import require_stored
 
-# --------------------------------------------------------------------------------------------------
-# Telling the user about failed samples, without saying the same thing again and again.
+QUOTED_LINES = 5  # how many of a step's last lines of output a note to the user shows
 
-
-_LINES = 5
+# For each step that can be slow to end: what to tell the user, and what they can do about it.
 _DELAYS = {
     "prepare": (
         "`prepare` is still running",
@@ -52,230 +47,188 @@ _DELAYS = {
 }
 
 
-class FailureNotes:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self._named: set[tuple[str, str]] = set()  # by side and benchmark
-        self._quoted: set[tuple[str, str]] = set()  # by benchmark and standard error
-        self._delayed: set[str] = set()
+class Booter:
+    """Boots guests for one run, and remembers what each boot has shown for the later ones."""
 
-    def take(self, step: StepResult, side: str, log: Path) -> None:
-        """Notes a benchmark's first failure on each side. The report counts them all."""
-        name, cause = step.benchmark.name, step.failure
-        if not cause or (side, name) in self._named:
-            return
-        self._named.add((side, name))
-        lines = [f"{name} failed: {cause}. See {log}"]
-        errors = privacy.printable(process.last_lines(visible(step.errors), _LINES))
-        if errors and (name, errors) not in self._quoted:
-            self._quoted.add((name, errors))
-            lines.append(errors)
-        home = self._workspace.home.root
-        if is_home_full(self._workspace.home):
-            lines.append(f"The disk that holds {home} is full. Free some space, or run `clean`.")
-        elif cause.startswith(DISK_FULL):
-            lines.append("Free some disk space, or let the benchmarks remove their files.")
-        elif remedy := remedy_for_missing_in(visible(step.errors)):
-            lines.append(privacy.printable(remedy))
-        self._workspace.reporter.note("\n".join(lines))
+    def __init__(self, run: Run, testbed: Testbed) -> None:
+        self.run, self.testbed = run, testbed
+        self.checks = BootChecks(run, testbed)
+        self.leftovers = Leftovers(run)
+        self._script_files = ScriptFiles(testbed.workspace)
+        self._has_views = True  # assumed, until a guest fails to make one
+        self._delays_noted: set[str] = set()  # benchmarks' names
 
-    def take_delay(self, delay: Delay) -> None:
-        """Once for each benchmark. Our own Go builds read their sources, which may take a while."""
+    def can_share(self, sides: Sequence[Side]) -> bool:
+        """Whether these sides can be in one boot. Several can only if the guest has views."""
+        return len(sides) == 1 or self._has_views
+
+    def group_by_boot(self, side: Side, benchmarks: Iterable[Benchmark]) -> list[list[Benchmark]]:
+        """Divides the benchmarks into groups that can each run in one boot of the side.
+
+        Usually there is one group. On some backends, a benchmark's `uses` changes the whole guest,
+        which would affect the other benchmarks. Each such value of `uses` gets its own group.
+        """
+        apart = self.testbed.backend(side.backend).boots_apart
+        groups: dict[str, list[Benchmark]] = {}
+        for item in benchmarks:
+            groups.setdefault(item.uses if item.uses in apart else "", []).append(item)
+        return list(groups.values())
+
+    def new_job(
+        self, sides: Sequence[Side], benchmarks: Sequence[Benchmark], built: Built
+    ) -> BootJob:
+        """Returns a job with the settings that every kind of boot has. Callers add their own.
+
+        `built` holds the sides' work after its `build` step; see `builds.find_built`.
+        """
+        return BootJob(
+            sides[0],
+            benchmarks,
+            self._watched_files(),
+            partners=sides[1:],
+            lone_view=self._needs_lone_view(sides[0]),
+            earlier=self.leftovers.earlier(sides, benchmarks),
+            built=built,
+            script_files=functools.partial(self._script_files.find, built),
+        )
+
+    def check_ready(self, job: BootJob) -> Fingerprint:
+        """Returns the facts of the installed system, for `boot`. Raises if the job cannot start.
+
+        This is apart from `boot` so that the caller can wait for a quiet host between the two.
+        """
+        system = self.checks.steady_system(job.side)
+        require_stored(job.archives(), self.testbed.workspace)
+        return system
+
+    @contextlib.contextmanager
+    def boot(self, job: BootJob, system: Fingerprint) -> Iterator[tuple[Guest, Fingerprint]]:
+        """Starts the job in a fresh guest. Yields the guest and its checked fingerprint."""
+        with self.testbed.backend(job.side.backend).boot(job) as guest:
+            facts = guest.records.fingerprint()
+            if job.purpose == "samples":  # the backend may have updated itself as it started
+                self.checks.steady_system(job.side)
+            yield guest, self.checks.checked_fingerprint(guest, job.sides, system, facts)
+
+    def run_unmeasured(
+        self, side: Side, benchmarks: Sequence[Benchmark], built: Built, deadline: float = math.inf
+    ) -> Iterator[StepResult]:
+        """Boots the side for a build or a profile, and yields each step as it ends.
+
+        Raises OutOfTimeError at the deadline, which is on the monotonic clock.
+        """
+        job = dataclasses.replace(
+            self.new_job([side], benchmarks, built),
+            # A side's own command would replace the scripts that do the building or profiling.
+            side=msgspec.structs.replace(side, command=""),
+            purpose="unmeasured",
+        )
+        return (event for event in self._events(job, deadline) if isinstance(event, StepResult))
+
+    def run_trial(
+        self,
+        side: Side,
+        benchmarks: Sequence[Benchmark],
+        built: Built,
+        known_failures: Mapping[tuple[str, str], KnownFailure],
+        deadline: float,
+    ) -> Iterator[StepResult | Repeat]:
+        """Boots the side for trial runs (see trials.py). It is otherwise like `run_unmeasured`."""
+        job = dataclasses.replace(
+            self.new_job([side], benchmarks, built),
+            purpose="trial",
+            # Only in a view can a trial run see every file that a warm-up changes.
+            lone_view=self._has_views,
+            known_failures=known_failures,
+            keeps_warm_up_from=self.testbed.backend(side.backend).keeps_warm_up_from,
+        )
+        return self._events(job, deadline)
+
+    def _events(self, job: BootJob, deadline: float) -> Iterator[StepResult | Repeat]:
+        """Yields what happens in a boot that is not saved with the run."""
+        job = dataclasses.replace(job, repeats_earlier_once=True)
+        with self.boot(job, self.check_ready(job)) as (guest, _):
+            guest.records.cut_off_at(deadline)
+            for event in guest.records.steps():
+                if isinstance(event, Delay):
+                    self.note_delay(event)
+                elif isinstance(event, StepResult | Repeat):
+                    yield event
+        if not guest.records.keeps_sides_apart:
+            self.stop_using_views(guest, job.side)
+            yield from self._events(dataclasses.replace(job, lone_view=False), deadline)
+        elif guest.records.lost:
+            raise guest.records.lost
+
+    def stop_using_views(self, guest: Guest, side: Side) -> None:
+        """Records that this guest could not make a view, so that no later boot asks for one."""
+        self._has_views = False
+        cause, workspace = guest.records.why_not_apart, self.testbed.workspace
+        text = f"The guest cannot keep sides' files apart ({cause}). Each gets boots of its own"
+        if self.testbed.backend(side.backend).keeps_disk:
+            workspace.reporter.note(
+                f"{text}, but what they leave outside {SCRATCH} stays on its disk."
+            )
+        else:
+            workspace.detail(f"{text}.")
+
+    def note_delay(self, delay: Delay) -> None:
+        """Tells the user, once for each benchmark, that its `prepare` or `ready` is taking long.
+
+        The built-in benchmarks get no note, because the Go builds are expected to prepare slowly.
+        """
         item = delay.benchmark
-        if item.name in self._delayed or not may_write_anywhere(item):
+        if item.name in self._delays_noted or not may_write_anywhere(item):
             return
-        self._delayed.add(item.name)
-        said = privacy.printable(process.last_lines(visible(delay.output), _LINES))
+        self._delays_noted.add(item.name)
+        output = privacy.printable(process.last_lines(visible(delay.output), QUOTED_LINES))
         state, advice = _DELAYS["ready" if delay.step == "ready" else "prepare"]
-        self._workspace.reporter.note(
+        self.testbed.workspace.reporter.note(
             f"{item.name}: after {PATIENCE} s, {state}. It has up to {item.timeout} s. "
-            + (f"Its last output:\n{said}" if said else "It has printed nothing.")
+            + (f"Its last output:\n{output}" if output else "It has printed nothing.")
             + f"\n{advice}"
         )
 
+    def _watched_files(self) -> set[str]:
+        """The kernel's files that any side sets. Every side records them, so that they compare."""
+        every = self.run.plan.sides
+        watched = {path for side in every for path in side.kernel_files()}
+        watched |= {run_data.parameter_path(word) for side in every for word in side.kernel_args}
+        return watched - {""}
 
-# --------------------------------------------------------------------------------------------------
-# `--same-output`: failing each sample that prints something else than the baseline's first.
+    def _needs_lone_view(self, side: Side) -> bool:
+        """Whether a side that has a boot to itself must still run in a view.
 
-
-class SameOutput:
-    def __init__(self, run: Run) -> None:
-        self._baseline = run.plan.sides[0].name if run.plan.sides else ""
-        self._digests = {
-            sample.benchmark: sample.digest
-            for sample in reversed(run.samples)
-            if sample.side == self._baseline and sample.digest and not sample.error
-        }
-        self._texts: dict[str, str | None] = {}
-
-    def checked(self, step: StepResult, side: str) -> StepResult:
-        """A benchmark that prints its own measurement never prints the same, so it is let be."""
-        if step.failure or not (step.digest and step.benchmark.is_timed):
-            return step
-        row = step.benchmark.metrics()[0].name
-        if side == self._baseline and self._digests.setdefault(row, step.digest) == step.digest:
-            self._texts[row] = None if step.cut_output else step.output
-        if self._digests.get(row, step.digest) == step.digest:
-            return step
-        other = (
-            "its own first sample's" if side == self._baseline else f"that of '{self._baseline}'"
-        )
-        expected = None if step.cut_output else self._texts.get(row)
-        cause = f"its output differs from {other}{_first_difference(expected, step.output)}"
-        return step._replace(readings=[cause] * len(step.readings))
-
-
-def _first_difference(expected: str | None, found: str) -> str:
-    """`expected` is None if either output is so long that only its end is at hand."""
-    if expected is None:
-        return ""
-    pairs = itertools.zip_longest(expected.splitlines(), found.splitlines(), fillvalue="")
-    for number, (one, other) in enumerate(pairs, 1):
-        if one != other and max(len(one), len(other)) <= 100:
-            return privacy.printable(f": line {number} is '{other}' in place of '{one}'")
-    return ""
-
-
-# --------------------------------------------------------------------------------------------------
-# Following a boot as it goes: saving each sample, and timing the controls while it rests.
-
-
-_LATEST_START = 0.03  # seconds into a rest; later, the controls would run into the next sample
-
-
-@dataclass
-class BootTimes:
-    """What a boot's time went into. The lists of tables have one for each side."""
-
-    seconds: list[dict[str, float]]  # by benchmark
-    set_up: list[dict[str, float]]  # the part of that which is done once in a boot
-    busy: float = 0.0  # in the steps themselves, by the guest's clock
-    rests: list[Rest] = field(default_factory=list)
-
-    def count(self, step: StepResult, seconds: float) -> None:
-        name = step.benchmark.name
-        self.busy += step.seconds
-        for table in (self.seconds, self.set_up) if step.is_set_up else (self.seconds,):
-            table[step.side][name] = round(table[step.side].get(name, 0) + seconds, 6)
-
-
-class SampleRecorder:
-    def __init__(
-        self, run: Run, workspace: Workspace, on_sample: Callable[[Benchmark], None]
-    ) -> None:
-        self._run, self._reporter, self._on_sample = run, workspace.reporter, on_sample
-        self._failures = FailureNotes(workspace)
-        self._same_output = SameOutput(run)
-        self._shown = {row for _, row in run.by_round()}
-
-    def follow(self, guest: Guest, boots: Sequence[Boot], processors: Sequence[str]) -> BootTimes:
-        """For each side of the guest's job, `boots` has a record and `processors` GOMAXPROCS."""
-        boot_times, previous = BootTimes([{} for _ in boots], [{} for _ in boots]), time.monotonic()
-        with contextlib.suppress(OutOfTimeError):
-            for step in guest.records.steps():
-                if guest.spoiled:
-                    break
-                if isinstance(step, Pause):
-                    if time.monotonic() - step.began < _LATEST_START:
-                        boot_times.rests.append(host_state.timed())
-                    continue
-                if isinstance(step, Delay):
-                    self.tell_of_delay(step)
-                    continue
-                assert not isinstance(step, Repeat), "only a trial has those"
-                now = time.monotonic()
-                boot_times.count(step, now - previous)
-                previous = now
-                boot = boots[step.side]
-                step, without_row = harness.with_results(step, processors[step.side])
-                self._tell_of_results(without_row, boot.side)
-                checked = self._same_output.checked(step, boot.side)
-                self._save(checked, boot, len(boot_times.rests))
-        return boot_times
-
-    def tell_of_delay(self, delay: Delay) -> None:
-        self._failures.take_delay(delay)
-
-    def _tell_of_results(self, without_row: Sequence[str], side: str) -> None:
-        if names := [name for name in without_row if name not in self._shown]:
-            self._shown.update(names)
-            self._reporter.note(
-                f"Not compared, since the run began without them: {', '.join(names)} on {side}."
-            )
-
-    def _save(self, step: StepResult, boot: Boot, rests: int) -> None:
-        self._run.log(boot.number, privacy.hide_names(step.log))
-        if first := step.first_run:
-            alone = step._replace(position=0, last=True)
-            metric = step.benchmark.first_run_metric()
-            self._run.add([_sample(alone, boot, rests, metric, first.value, first.resolution)])
-        if step.readings:
-            self._run.add(_samples(step, boot, rests))
-            self._on_sample(step.benchmark)
-            self._show_first_reading(step)
-        self._failures.take(step, boot.side, self._run.log_path(boot.number))
-
-    def _show_first_reading(self, step: StepResult) -> None:
-        """So that the user sees at once if a pattern takes the wrong number."""
-        for item, value, line in zip(
-            step.benchmark.parts(), step.readings, step.lines, strict=False
-        ):
-            if item.read != "number" or item.name in self._shown or isinstance(value, str):
-                continue
-            self._shown.add(item.name)
-            if line.strip("0123456789. "):  # a bare number cannot be misread
-                self._reporter.note(f"{item.name}: read {value:.12g} {item.unit} from: {line}")
-
-
-def _samples(step: StepResult, boot: Boot, rests: int) -> list[Sample]:
-    metrics = step.benchmark.metrics()
-    steps = step.resolutions or [0.0] * len(metrics)
-    readings = zip(metrics, step.readings, steps, strict=True)
-    return [_sample(step, boot, rests, *reading) for reading in readings]
-
-
-def _sample(
-    step: StepResult,
-    boot: Boot,
-    rests: int,
-    metric: Metric,
-    reading: float | str,
-    resolution: float,
-) -> Sample:
-    return Sample(
-        format=FORMAT,
-        boot=boot.number,
-        side=boot.side,
-        round=boot.round,
-        benchmark=metric.name,
-        index=step.position,
-        value=None if isinstance(reading, str) else reading,
-        unit=metric.unit,
-        error=reading if isinstance(reading, str) else "",
-        absent=reading == ABSENT,
-        resolution=resolution,
-        rests=rests,
-        last=step.last,
-        usage=step.usage,
-        digest=step.digest,
-    )
-
-
-# --------------------------------------------------------------------------------------------------
-# Whether a boot is the side asked for, and the same system as that side's earlier boots.
+        It must if other sides of the run share a boot, so that all are measured on the same kind of
+        file system. It also must if its files would otherwise reach a later boot. In other cases it
+        runs on the plain disk, as the user's programs do every day.
+        """
+        plan = self.run.plan
+        if not (plan.method.isolates_lone_side and self._has_views):
+            return False
+        others_share = len({one.guest_settings() for one in plan.sides}) < len(plan.sides)
+        may_leak = any(map(may_write_anywhere, self.run.suite.benchmarks))
+        return others_share or (may_leak and self.testbed.backend(side.backend).keeps_disk)
 
 
 class BootChecks:
+    """Checks that each boot is the side asked for, and the same system as its earlier boots."""
+
     def __init__(self, run: Run, testbed: Testbed) -> None:
         self._run, self._testbed = run, testbed
-        self._systems: dict[str, Fingerprint] = {}  # as this command first saw each backend
-        self._seen: dict[str, Fingerprint] = defaultdict(dict)  # in each side's boots so far
+        # By backend: the installed system, as this command first saw it.
+        self._systems: dict[str, Fingerprint] = {}
+        # By side: the facts that its boots have shown, also in earlier commands on this run.
+        self._seen: dict[str, Fingerprint] = defaultdict(dict)
         for boot in reversed(run.boots.values()):
             if not boot.invalid:
                 self._seen[boot.side] |= boot.fingerprint
 
     def check_unchanged(self, side: Side, now: Fingerprint) -> None:
-        """A side's rounds must all be of one system and one set of tools."""
+        """Raises if a fact differs from the side's earlier boots, and remembers any new facts.
+
+        A side's rounds are analysed together, so they must have the same system and tools.
+        """
         before = self._seen[side.name]
         if field := comparable.changed_field(side, before, now):
             raise TwinbenchError(
@@ -290,7 +243,11 @@ class BootChecks:
         return side.env.get("GOMAXPROCS") or self._seen[side.name].get("cpu.count", "")
 
     def steady_system(self, side: Side) -> Fingerprint:
-        """What is installed now. If that changed under our feet, the run is marked invalid."""
+        """Returns the facts of the host and of the installed backend.
+
+        If they have changed during this command, for example by an automatic update of WSL, it
+        marks the run as invalid and raises.
+        """
         now = self._testbed.system(side)
         first = self._systems.setdefault(side.backend, now)
         if field := comparable.changed_field(side, first, now):
@@ -304,14 +261,19 @@ class BootChecks:
     def checked_fingerprint(
         self, guest: Guest, sides: Sequence[Side], system: Fingerprint, facts: Fingerprint
     ) -> Fingerprint:
-        """Raises unless the guest is what these sides ask for, and like their earlier boots."""
+        """Returns the boot's whole fingerprint: the host's `system` with the guest's `facts`.
+
+        Raises unless the guest has the settings that these sides ask for, and matches their earlier
+        boots.
+        """
         side = sides[0]
         backend = self._testbed.backend(side.backend)
         if loose := [key for key in side.vm if key not in backend.enforces]:
             system = system | {"vm.not_enforced": ", ".join(loose)}
         found = system | facts | guest.facts
         _check_expected(guest, found, backend)
-        # `explain` copies the system's own arguments, which an older kernel may not know.
+        # A kernel argument that the user typed must show in the guest. But `explain` copies the
+        # arguments from one system to another, whose older kernel may not know them.
         hint, is_typed = backend.mismatch_hint, self._run.plan.kind != "explain"
         fingerprint.read_back(side, found, backend.enforces, hint, require_shown=is_typed)
         for one in sides:
@@ -320,331 +282,16 @@ class BootChecks:
 
 
 def _check_expected(guest: Guest, found: Fingerprint, backend: Backend) -> None:
+    """Raises unless the script runs in the VM that the backend started, on the right kernel."""
     if guest.expected.get("boot.id", found["boot.id"]) != found["boot.id"]:
-        raise restarted(guest)
+        raise restart_error(guest)
     release = guest.expected.get("kernel.release")
     if release and not fingerprint.is_release(found["kernel.release"], release):
         message = f"the guest runs kernel {found['kernel.release']}, not the installed {release}"
         raise TwinbenchError(message, backend.mismatch_hint)
 
 
-def restarted(guest: Guest) -> TwinbenchError:
+def restart_error(guest: Guest) -> TwinbenchError:
+    """The error for a guest that another program has restarted while it was in use."""
     message = "the boot id changed: something restarted the VM in mid-round, so it does not count"
     return TwinbenchError(message, guest.restart_hint)
-
-
-# --------------------------------------------------------------------------------------------------
-# Looking at the host before each boot, and waiting briefly if it is busy.
-
-
-_WAIT_SECONDS = 5.0
-_FRESH_SECONDS = 5.0
-_MOST_WAITING = 0.05  # of a run's time
-
-
-class HostWatch:
-    def __init__(self, reporter: Reporter, budget: float) -> None:
-        """`budget` is the run's time in seconds, or 0 if it has no limit."""
-        self._reporter = reporter
-        chosen = flags.variable("TWINBENCH_CALM_SECONDS", lambda text: values.number(text, 0, 3600))
-        self._patience = _WAIT_SECONDS if chosen is None else chosen
-        if budget:
-            self._patience = min(self._patience, _MOST_WAITING * budget)
-        self._latest: tuple[float, HostState] | None = None
-        self._may_wait_at = 0.0
-
-    def before_boot(self, *, interleaved: bool) -> HostState:
-        """Interleaved sides need no control, so their short boots may share one look."""
-        if interleaved and self._latest and time.monotonic() - self._latest[0] < _FRESH_SECONDS:
-            return self._latest[1]
-        state = host_state.probe()
-        if state.is_busy and self._patience and time.monotonic() >= self._may_wait_at:
-            state = self._wait()
-        self._latest = time.monotonic(), state
-        return state
-
-    def _wait(self) -> HostState:
-        started, state = time.monotonic(), host_state.probe()
-        if state.is_busy:  # and not just for a moment
-            self._reporter.note(
-                f"Other programs keep {state.load:.1f} of {state.processors} processors busy, "
-                f"which would disturb the measurement. Waiting up to {self._patience:g} s."
-            )
-        while state.is_busy and time.monotonic() - started < self._patience:
-            time.sleep(0.25)
-            state = host_state.probe()
-        if state.is_busy:
-            self._reporter.note("The host is still busy. Going on, and recording its load.")
-            self._patience = 0  # waiting has not helped, so it would not next time
-        self._may_wait_at = time.monotonic() + (time.monotonic() - started) / _MOST_WAITING
-        return state
-
-
-# --------------------------------------------------------------------------------------------------
-# One boot: its job, and saving its samples as they come.
-
-
-_MOST_SPOILED_IN_A_ROW = 3
-
-
-class BootRecorder:
-    def __init__(
-        self, run: Run, testbed: Testbed, on_sample: Callable[[Benchmark], None] = lambda _: None
-    ) -> None:
-        self._run = run
-        self._keeps_sides_apart = True
-        self._counted_until = time.monotonic()
-        self._testbed = testbed
-        self._reporter = testbed.workspace.reporter
-        self._checks = BootChecks(run, testbed)
-        self._spoiled_in_a_row = 0
-        self._watch = HostWatch(self._reporter, run.plan.budget.seconds or 0)
-        self._leftovers = Leftovers(run)
-        self._builds = Builds(run, testbed.workspace)
-        self._scripts: dict[tuple[str, str], Mapping[str, str]] = {}
-        self._trials = Trials(run, testbed.workspace)
-        self._sample_recorder = SampleRecorder(run, testbed.workspace, on_sample)
-
-    def count_time_from(self, since: float) -> None:
-        self._counted_until = since
-
-    def can_share(self, sides: Sequence[Side]) -> bool:
-        """False once a boot has shown that its guest cannot keep sides' files apart."""
-        return len(sides) == 1 or self._keeps_sides_apart
-
-    def boot(
-        self,
-        sides: Sequence[Side],
-        batch: Batch,
-        benchmarks: Sequence[Benchmark],
-        turns: Mapping[str, Sequence[Sequence[int]]],
-        deadline: float,
-    ) -> bool:
-        """Boots the first side, which the others share. Each of them gets a record of the boot.
-
-        Returns False, with nothing measured, if the guest turns out to have no views.
-        Raises unless a benchmark ends, well or badly, the deadline passes, or a spoiled boot may
-        be repeated.
-        """
-        run, side = self._run, sides[0]
-        backend = self._testbed.backend(side.backend)
-        system = self._checks.steady_system(side)
-        job = self._job(sides, benchmarks, turns)
-        require_stored(job.archives(), self._testbed.workspace)
-        host = self._watch.before_boot(interleaved=len(run.plan.sides) > 1)
-        started, clock, earlier = time.time(), time.monotonic(), len(run.samples)
-        with contextlib.ExitStack() as afterwards, backend.boot(job) as guest:
-            records = guest.records
-            facts = records.fingerprint()
-            self._checks.steady_system(side)
-            found = self._checks.checked_fingerprint(guest, sides, system, facts)
-            if not records.keeps_sides_apart:
-                self._keeps_sides_apart = False
-                self._tell_of_no_views(backend, records.why_not_apart)
-                return False
-            boots = []
-            for index, one in enumerate(sides):
-                boots.append(
-                    Boot(
-                        number=run.next_boot(),
-                        side=one.name,
-                        round=batch.round,
-                        part=batch.part,
-                        started=started,
-                        lead=round(clock - self._counted_until, 3),
-                        fingerprint=found | records.side_facts(index),
-                        host=host,
-                        notes=guest.notes,
-                    )
-                )
-                run.save_boot(boots[-1])
-            afterwards.callback(self._discard_if_spoiled, guest, boots)  # after Ctrl-C too
-            records.cut_off_at(deadline)
-            boot_times = self._sample_recorder.follow(
-                guest, boots, list(map(self._checks.go_processors, sides))
-            )
-            self._leftovers.learn(sides, records.leftovers)
-        run.sync()
-        self._count_spoiled(guest)
-        self._counted_until = time.monotonic()
-        self._save_ending(guest, boots, self._counted_until - clock, boot_times)
-        if guest.spoiled:
-            return True
-        self._checks.steady_system(side)
-        if records.changed_boot():
-            raise restarted(guest)
-        has_any = any(s.last or run.plan.method.divides_rounds for s in run.samples[earlier:])
-        if not has_any and time.monotonic() < deadline:
-            hint = f"Its output is in {run.log_path(boots[0].number)}"
-            raise records.lost or TwinbenchError("the guest finished no benchmark", hint)
-        if records.lost:
-            self._reporter.note(f"{records.lost.message}\n{records.lost.hint}")
-        return True
-
-    def build(self, side: Side) -> None:
-        self._builds.make(side, self.run_unmeasured)
-
-    def try_out(self, sides: Sequence[Side], batch: Batch, deadline: float) -> None:
-        """Gives the visit's benchmarks their trial runs, which may give them other rows.
-
-        Raises OutOfTimeError at the deadline.
-        """
-        for side in sides:
-            apart = self._testbed.backend(side.backend).boots_apart
-            while items := [b for b in self._trials.untried(side) if b.name in batch.turns]:
-                kinds = [item.uses if item.uses in apart else "" for item in items]
-                items = [item for item, kind in zip(items, kinds, strict=True) if kind == kinds[0]]
-                self._testbed.workspace.detail(f"Trial run on {side.name}.")
-                events = self._unrecorded(side, items, deadline, "trial")
-                self._trials.learn(side, items, events, self._checks.go_processors)
-        self._trials.add_rows()
-
-    def run_unmeasured(
-        self, side: Side, benchmarks: Sequence[Benchmark], deadline: float = math.inf
-    ) -> Iterator[StepResult]:
-        """The steps of a boot that does unmeasured work, such as a build."""
-        events = self._unrecorded(side, benchmarks, deadline, "unmeasured")
-        return (event for event in events if isinstance(event, StepResult))
-
-    def _unrecorded(
-        self,
-        side: Side,
-        benchmarks: Sequence[Benchmark],
-        deadline: float,
-        purpose: Literal["unmeasured", "trial"],
-    ) -> Iterator[StepResult | Repeat]:
-        """What happens in a boot of which nothing is recorded. It is checked like any other."""
-        backend, system = self._testbed.backend(side.backend), self._checks.steady_system(side)
-        is_trial = purpose == "trial"
-        job = BootJob(
-            side if is_trial else msgspec.structs.replace(side, command=""),
-            benchmarks,
-            self._watched(),
-            # Only in a view can a trial see every file that a warm-up changes.
-            lone_view=self._keeps_sides_apart if is_trial else self._needs_lone_view(side),
-            earlier=self._leftovers.earlier([side], benchmarks),
-            repeats_earlier_once=True,
-            built=self._builds.kept([side]),
-            purpose=purpose,
-            known_failures=self._trials.known_failures(),
-            keeps_warm_up_from=backend.keeps_warm_up_from,
-            script_files=self._script_files,
-        )
-        require_stored(job.archives(), self._testbed.workspace)
-        with backend.boot(job) as guest:
-            self._checks.checked_fingerprint(guest, [side], system, guest.records.fingerprint())
-            guest.records.cut_off_at(deadline)
-            for event in guest.records.steps():
-                if isinstance(event, Delay):
-                    self._sample_recorder.tell_of_delay(event)
-                elif isinstance(event, StepResult | Repeat):
-                    yield event
-        if not guest.records.keeps_sides_apart:
-            self._keeps_sides_apart = False
-            self._tell_of_no_views(backend, guest.records.why_not_apart)
-            yield from self._unrecorded(side, benchmarks, deadline, purpose)
-        elif guest.records.lost:
-            raise guest.records.lost
-
-    def _script_files(self, side: Side, item: Benchmark) -> Mapping[str, str]:
-        text = "\n".join([item.on(side).run, item.prepare, item.before])
-        if (key := (side.name, f"{item.name} {text}")) not in self._scripts:
-            used, store = work.used(side, item), self._testbed.workspace.store
-            used = self._builds.kept([side]).get((side.name, used), used)
-            self._scripts[key] = {}
-            if used and store.has(used.sha256):
-                self._scripts[key] = trials.scripts_named_in(text, store.path(used.sha256))
-        return self._scripts[key]
-
-    def _watched(self) -> set[str]:
-        every = self._run.plan.sides
-        watched = {path for side in every for path in side.kernel_files()}
-        watched |= {run_data.parameter_path(word) for side in every for word in side.kernel_args}
-        return watched - {""}
-
-    def _tell_of_no_views(self, backend: Backend, cause: str) -> None:
-        said = f"The guest cannot keep sides' files apart ({cause}). Each gets boots of its own"
-        if backend.keeps_disk:
-            self._reporter.note(f"{said}, but what they leave outside {SCRATCH} stays on its disk.")
-        else:
-            self._testbed.workspace.detail(f"{said}.")
-
-    def _needs_lone_view(self, side: Side) -> bool:
-        """So that its files reach no later boot, or that it is measured like sides that share one.
-
-        Otherwise a side is left on the plain disk, which is what its user has every day.
-        """
-        plan = self._run.plan
-        if not (plan.method.isolates_lone_side and self._keeps_sides_apart):
-            return False
-        others_share = len({one.guest_settings() for one in plan.sides}) < len(plan.sides)
-        may_leak = any(map(may_write_anywhere, self._run.suite.benchmarks))
-        return others_share or (may_leak and self._testbed.backend(side.backend).keeps_disk)
-
-    def _job(
-        self,
-        sides: Sequence[Side],
-        benchmarks: Sequence[Benchmark],
-        turns: Mapping[str, Sequence[Sequence[int]]],
-    ) -> BootJob:
-        plan, stretches = self._run.plan, []
-        if plan.method.mixes_benchmarks:
-            counts = {name: len(orders) for name, orders in turns.items()}
-            stretches = schedule.stretches(
-                benchmarks, counts, lambda b: self._leftovers.keeps_order(sides, benchmarks, b)
-            )
-        return BootJob(
-            sides[0],
-            benchmarks,
-            self._watched(),
-            partners=sides[1:],
-            lone_view=self._needs_lone_view(sides[0]),
-            turns=turns,
-            repeats_earlier_once=not plan.has_full_rounds,
-            stretches=stretches,
-            has_rests=plan.method.times_controls and plan.kind == "bench" and len(plan.sides) == 1,
-            times_in_hundredths=plan.times_in_hundredths,
-            warm_ups=self._trials.warm_ups(sides, benchmarks),
-            known_failures=self._trials.known_failures(),
-            script_files=self._script_files,
-            built=self._builds.kept(sides),
-            digests_output=plan.options.same_output,
-            earlier=self._leftovers.earlier(sides, benchmarks),
-            surveyed=self._leftovers.to_survey(sides),
-        )
-
-    def _count_spoiled(self, guest: Guest) -> None:
-        self._spoiled_in_a_row = self._spoiled_in_a_row + 1 if guest.spoiled else 0
-        if guest.spoiled and self._spoiled_in_a_row >= _MOST_SPOILED_IN_A_ROW:
-            message = f"{self._spoiled_in_a_row} boots in a row did not count"
-            raise TwinbenchError(f"{message}: {guest.spoiled.message}", guest.spoiled.hint)
-
-    def _save_ending(
-        self, guest: Guest, boots: Sequence[Boot], seconds: float, boot_times: BootTimes
-    ) -> None:
-        records = guest.records
-        restart = "the boot id changed in mid-round" if records.changed_boot() else ""
-        for side, boot in enumerate(boots):
-            ended = msgspec.structs.replace(
-                boot,
-                seconds=round(seconds, 3),
-                seconds_in_benchmarks=round(boot_times.busy, 3),
-                seconds_by_benchmark=boot_times.seconds[side],
-                set_up_by_benchmark=boot_times.set_up[side],
-                rests=tuple(boot_times.rests),
-                left_no_files=tuple(name for name, left in records.leftovers.items() if not left),
-                stolen=records.stolen() if guest.counts_stolen_time else None,
-                clock_problem=records.clock_problem(),
-                invalid=self._run.boots[boot.number].invalid or restart,
-            )
-            self._run.save_boot(ended)
-
-    def _discard_if_spoiled(self, guest: Guest, boots: Sequence[Boot]) -> None:
-        if not (spoiled := guest.spoiled):
-            return
-        for boot in boots:
-            self._run.save_boot(msgspec.structs.replace(boot, invalid=spoiled.message))
-            self._reporter.note(
-                f"Round {boot.round}, {boot.side} does not count: {spoiled.message}."
-            )
-        self._reporter.note(spoiled.hint)

@@ -1,9 +1,11 @@
-"""Asking before what may be a stranger's gets access to this machine.
+"""Asking the user before code that may come from a stranger gets access to this machine.
 
 There are three kinds of access: running on a backend that does not isolate its guests, getting the
-user's environment variables, and the `uses` that reach the host. An answer of yes is remembered in
-the home, for the content that it was given for. Names count for nothing, since anyone can choose
-them.
+user's environment variables, and the values of `uses` that reach the host. Each `to_...` function
+returns if no consent is needed or the user gives it, and raises otherwise.
+
+A "yes" is remembered in twinbench's home folder, under the hashes of the content that it was given
+for. The names of images and suites are not trusted, since anyone can choose them.
 """
 
 import contextlib
@@ -34,14 +36,14 @@ class Payload(NamedTuple):
 
     lock: Lock
     items: Sequence[Item]
-    is_bundled: bool = False  # all that a bundle holds counts as a stranger's
+    is_bundled: bool = False  # if so, none of it is assumed to be the user's own
 
 
 class _Foreign(NamedTuple):
-    """What was not made on this machine."""
+    """The parts of a payload that are not known to have been made on this machine."""
 
-    digests: set[str]
-    statement: str  # which says so, in a sentence with no full stop
+    digests: set[str]  # their hashes; if there are none, no consent is needed
+    statement: str  # a sentence that names them, with no full stop, to begin the question
 
 
 def _ask_once(
@@ -60,6 +62,7 @@ def _ask_once(
 
 
 def _foreign(payload: Payload, home: Home, *, is_image_known: bool = False) -> _Foreign:
+    """Finds the foreign parts of the payload. twinbench's built-in benchmarks never count."""
     locked, items, is_bundled = payload
     digests = (provenance.code_in if is_bundled else provenance.foreign_code)(items, home)
     if digests:
@@ -74,10 +77,14 @@ def _foreign(payload: Payload, home: Home, *, is_image_known: bool = False) -> _
 
 
 def to_run(payload: Payload, backend: Backend, workspace: Workspace) -> None:
-    """Call this before the backend installs the image, and before it runs any of the payload."""
+    """Asks before foreign code runs on a backend that does not isolate its guests.
+
+    Call this before the backend installs the image, and before it runs any of the payload.
+    """
     if not backend.danger:
         return
-    # An installed image has been allowed before, or is older than the record of the user's locks.
+    # An image that is installed already needs no question. Either the user allowed it, or it was
+    # installed before twinbench kept a record of the user's own locks.
     is_installed = backend.has_installed(payload.lock)
     foreign = _foreign(payload, workspace.home, is_image_known=is_installed)
     question = f"{foreign.statement}. {backend.danger} Do you trust the author, and allow that?"
@@ -85,15 +92,16 @@ def to_run(payload: Payload, backend: Backend, workspace: Workspace) -> None:
 
 
 def to_pass_variables(names: Sequence[str], payload: Payload, workspace: Workspace) -> None:
-    """Call this before the payload gets these variables of the user's environment."""
+    """Asks before foreign code gets these variables of the user's environment."""
     if names:
         _ask_for_variables(names, _foreign(payload, workspace.home), workspace)
 
 
 def to_use_suite_file(options: BenchOptions, workspace: Workspace) -> None:
-    """A suite is the user's own if it is in their project: below this folder or the manifest's.
+    """Asks before a suite file from outside the user's project gets their variables as secrets.
 
-    One from anywhere else, such as a folder of downloads, gets their variables only if they agree.
+    The project is all that is below the current folder or the manifest's folder. A suite from
+    anywhere else, such as a folder of downloads, may be a stranger's.
     """
     if not assets.is_path(options.suite) or not (path := Path(options.suite).resolve()).is_file():
         return
@@ -119,17 +127,17 @@ def _ask_for_variables(names: Sequence[str], foreign: _Foreign, workspace: Works
 def to_reach_host(
     run: Run, sides: Sequence[Side], used: Sequence[str], workspace: Workspace
 ) -> None:
-    """Call this before a guest gets these `uses`. Only twinbench's own code needs no consent."""
+    """Asks before a guest gets these `uses`, unless only twinbench's own code runs in it."""
     if reason := why_not_built_in(run):
         items: list[Item] = [*sides, *run.suite.benchmarks, *run.suite.picked_from]
         code, recipe = provenance.code_in(items, workspace.home), run.lock.recipe()
-        gifts = " and ".join(NEED_CONSENT[use] for use in used)
-        question = f"{reason}, and its guest would get {gifts}. Allow that?"
+        access = " and ".join(NEED_CONSENT[use] for use in used)
+        question = f"{reason}, and its guest would get {access}. Allow that?"
         _ask_once(question, {recipe, *code}, used, workspace)
 
 
 def why_not_built_in(run: Run) -> str:
-    """Returns what in this run may be a stranger's, or "" if only twinbench's own code runs."""
+    """Returns a sentence that names foreign code in the run, or "" if all is twinbench's own."""
     if run.plan.options.bundle:
         return "The image comes from a bundle"
     if run.plan.options.env.lower().endswith(".json"):
@@ -152,7 +160,11 @@ def why_not_built_in(run: Run) -> str:
 
 
 def _own_hashes(read: Manifest) -> set[str]:
-    """An archive that is stored under such a hash is used without asking its publisher."""
+    """Returns the hashes by which the manifest chooses its base and its Go.
+
+    An archive in the store with such a hash is used without a check against its publisher. So a
+    manifest can bring in any content this way.
+    """
     return {*read.base.sha256.values(), *(read.go.sha256.values() if read.go else ())}
 
 

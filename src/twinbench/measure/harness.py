@@ -1,8 +1,11 @@
 """Programs that time themselves, such as `go test -bench`. The field calls them harnesses.
 
 A harness repeats its work until a fixed time is filled, so the time of its process says nothing.
-Its own results are the rows instead. They come from Go's lines in its output, or from a file that
-it writes, through the readers of `compare --samples`.
+Its own results are the rows instead. They come from Go's benchmark lines in its output, or from a
+file that it writes. The readers of `compare --samples` parse both.
+
+A trial run calls `results` to learn a benchmark's rows. Each measured sample then goes through
+`with_results`.
 """
 
 import contextlib
@@ -23,57 +26,67 @@ from twinbench.readers import go_benchmarks, json_files
 from twinbench.readers.samples import FileSample, label
 from twinbench.results import importing
 
-# Every line that Go's reader needs holds one of these.
+# A long output is filtered to the lines with one of these words. Go's reader needs no others.
 _GO_WORDS = (b"Benchmark", b"ns/op", b"FAIL", b"Unit ", b"pkg: ", b"goarch: ")
-# With `-benchtime 100x`, the amount of work is fixed, and so the process may be timed.
+# Matches a command that runs Go's benchmarks for a fixed time. With a count, as in
+# `-benchtime 100x`, the amount of work is fixed instead, and so the process may be timed.
 _GO_BENCH_COMMAND = re.compile(r"\bgo test\b(?!.*-benchtime[= ]\d+x).* -(test\.)?bench[= ]")
 
 
-def _to_file(flags: str) -> str:
+def _advice_to_write_file(flags: str) -> str:
     return (
         f"Add `{flags}` to its arguments, and give `--read results.json` (in a suite, "
         "`read: {file: results.json}`)"
     )
 
 
-def _by_pattern(pattern: str, unit: str) -> str:
+def _advice_to_use_pattern(pattern: str, unit: str) -> str:
     return f'In a suite, run one of its benchmarks with `pattern: "{pattern}"` and `unit: {unit}`'
 
 
-# By a harness's name: a sign of it in its output, and how to have its results read.
+# The harnesses whose output is recognised, but not read. By name: a regular expression that finds
+# the harness in an output, and advice to the user on how to get its results read.
 _OTHERS = {
     "pytest-benchmark": (
         r"Name \(time in \w+\) +\w|-+ benchmark\b.*: \d+ tests -+|OPS: Operations Per Second",
-        _to_file("--benchmark-json results.json"),
+        _advice_to_write_file("--benchmark-json results.json"),
     ),
-    "pyperf": (r"Mean \+- std dev: ", _to_file("--output results.json")),
+    "pyperf": (r"Mean \+- std dev: ", _advice_to_write_file("--output results.json")),
     "Google Benchmark": (
         r'Time +CPU +Iterations|Run on \(\d+ X .* CPU ?s?\)|"cpu_time": ',
-        _to_file("--benchmark_out=results.json"),
+        _advice_to_write_file("--benchmark_out=results.json"),
     ),
-    "JMH": (r"# JMH version|Mode +Cnt +Score", _to_file("-rf json -rff results.json")),
-    "hyperfine": (r"Time \(mean ± σ\):", _to_file("--export-json results.json")),
+    "JMH": (r"# JMH version|Mode +Cnt +Score", _advice_to_write_file("-rf json -rff results.json")),
+    "hyperfine": (r"Time \(mean ± σ\):", _advice_to_write_file("--export-json results.json")),
     "BenchmarkDotNet": (
         r"BenchmarkDotNet[ =]v\d",
         "Add `--exporters fulljson` to its arguments, and give the file that it writes as `--read`",
     ),
     "criterion": (
         r"time: +\[[\d.]+ \S?s [\d.]+ \S?s [\d.]+ \S?s\]",
-        _by_pattern("time: [{_} {}", "ns"),
+        _advice_to_use_pattern("time: [{_} {}", "ns"),
     ),
-    "`cargo bench`": (r"\.\.\. bench: +[\d,.]+ ns/iter", _by_pattern("bench: {}", "ns/iter")),
-    "Python's timeit": (r"\d+ loops?, best of \d+: ", _by_pattern("best of {_}: {}", "ns")),
+    "`cargo bench`": (
+        r"\.\.\. bench: +[\d,.]+ ns/iter",
+        _advice_to_use_pattern("bench: {}", "ns/iter"),
+    ),
+    "Python's timeit": (
+        r"\d+ loops?, best of \d+: ",
+        _advice_to_use_pattern("best of {_}: {}", "ns"),
+    ),
 }
 _SIGNS = {name: re.compile(sign) for name, (sign, _) in _OTHERS.items()}
 
 
 class Result(NamedTuple):
+    """What one run of a harness reported for one row."""
+
     row: HarnessRow
     value: float | str  # the median of what the process gave, or the reason why there is none
 
 
 def results(step: StepResult, processors: str) -> dict[str, Result]:
-    """What a run of a benchmark reports of itself, by row. It is empty for a plain command.
+    """Returns the results that one run of a harness reported, by row. A plain command has none.
 
     `processors` is the side's GOMAXPROCS, which Go adds to each name. Raises BadValueError or
     TwinbenchError if there are results that cannot be read.
@@ -85,14 +98,14 @@ def results(step: StepResult, processors: str) -> dict[str, Result]:
         return {}
     sides, samples = _masked_samples(item, text)
     names = {sample.benchmark: _row_name(sample.benchmark, sample.unit) for sample in samples}
-    # Without its suffix, a row of Go's is the same on sides with other numbers of processors.
+    # Remove Go's suffix, such as `-8`, so that names match between sides whose GOMAXPROCS differ.
     suffix = re.compile(rf"-{re.escape(processors)}(?= |$)")
     if all(map(suffix.search, names.values())):
         names = {key: suffix.sub("", name, count=1) for key, name in names.items()}
     rows: dict[HarnessRow, list[float | str]] = {}
     for sample in samples:
         name = names[sample.benchmark]
-        if len(sides) > 1:  # as for the commands in one file of hyperfine's
+        if len(sides) > 1:  # the file compares several things, such as hyperfine's commands
             name = f"{sample.side} {name}".removesuffix(" time")
         name = label(name if item.name == COMMAND else f"{item.name}/{name}")
         row = HarnessRow(name, sample.unit, sample.higher_is_better)
@@ -101,11 +114,15 @@ def results(step: StepResult, processors: str) -> dict[str, Result]:
 
 
 def _masked_samples(item: Benchmark, text: str) -> tuple[list[str], list[FileSample]]:
-    """The values as they were written, and their names and errors with a mask for each secret."""
+    """Parses the text like `_samples`, with each secret in a name or an error replaced by its mask.
+
+    The text is parsed both as it is and masked. The masked result is used only if its values are
+    the same, since a secret might also match the digits of a value.
+    """
     found, masked = masking.read_twice(lambda text: _samples(item, text), text)
     is_alike = masked and [one.value for one in masked[1]] == [one.value for one in found[1]]
     sides, samples = masked if masked and is_alike else found
-    hide = masking.hidden  # also for a compressed file, whose text showed no secret
+    hide = masking.hidden  # a compressed file shows its secrets only after parsing
     return sides, [
         one._replace(side=hide(one.side), benchmark=hide(one.benchmark), error=hide(one.error))
         for one in samples
@@ -113,6 +130,7 @@ def _masked_samples(item: Benchmark, text: str) -> tuple[list[str], list[FileSam
 
 
 def _samples(item: Benchmark, text: str) -> tuple[list[str], list[FileSample]]:
+    """Returns the names of the sides that the text compares, and its samples."""
     if item.results_file:
         data = text.encode(errors="surrogateescape")
         return importing.combine(importing.parse_bytes(data, Path(item.results_file)))
@@ -122,17 +140,18 @@ def _samples(item: Benchmark, text: str) -> tuple[list[str], list[FileSample]]:
 
 
 def _row_name(name: str, unit: str) -> str:
-    """A time keeps the plain name, whether or not a side also reports its allocations."""
+    """Drops ` ns/op`, so that a time's row has one name with or without `-benchmem`."""
     return name.removesuffix(" ns/op") if unit == "ns/op" else name
 
 
 def _median(values: list[float | str]) -> float | str:
-    """The values of one process are not independent of each other, so they make one sample."""
+    """Makes one sample of a process's values, as they are not independent. Any error wins."""
     errors = [value for value in values if isinstance(value, str)]
     return errors[0] if errors else statistics.median(map(float, values))
 
 
 def _written_file(step: StepResult) -> bytes:
+    """Returns the results file that the benchmark wrote. Raises if it is empty or too large."""
     name, data = step.benchmark.results_file, bytearray()
     for chunk in step.attached():
         data += chunk
@@ -158,7 +177,10 @@ def _go_text(step: StepResult) -> str:
 
 
 def _start_and_end(step: StepResult) -> Iterator[bytes]:
-    """Of a command that is not known to be a harness, the guest keeps no more than this."""
+    """Yields the whole output if the guest sent it, and otherwise its start and its end.
+
+    The guest limits the output of a command that is not yet known to be a harness.
+    """
     with contextlib.suppress(BadValueError):
         yield from step.whole_output()
         return
@@ -166,7 +188,7 @@ def _start_and_end(step: StepResult) -> Iterator[bytes]:
 
 
 def unread_harness(step: StepResult) -> str:
-    """For a command that twinbench timed: why that time says nothing, or "" if it is sound."""
+    """Returns a cause of failure if a timed command ran one of `_OTHERS`, and otherwise no text."""
     text = readings.visible(f"{step.output}\n{step.errors}")
     for name, sign in _SIGNS.items():
         if sign.search(text):
@@ -175,7 +197,7 @@ def unread_harness(step: StepResult) -> str:
 
 
 def hidden_go_benchmarks(item: Benchmark) -> str:
-    """As `unread_harness`, for a command that runs Go's benchmarks and printed none of them."""
+    """Like `unread_harness`, for a command that printed no results but names `go test -bench`."""
     if not _GO_BENCH_COMMAND.search(item.run):
         return ""
     remedy = "Let its results reach standard output, and check that -bench matches a benchmark"
@@ -187,8 +209,11 @@ def _says_nothing(harness: str, remedy: str) -> str:
 
 
 def with_results(step: StepResult, processors: str) -> tuple[StepResult, list[str]]:
-    """A sample with its harness's results as its readings, and the names of the results that have
-    no row. A timed sample in which a harness ran becomes a failure."""
+    """Returns the step with its harness's results as its readings, and any results left over.
+
+    A result is left over, and only its name is returned, if the trial run found no row for it. If a
+    harness ran in a command that twinbench timed, the step becomes a failure.
+    """
     item = step.benchmark
     if step.cause or not step.readings or not (item.has_harness or item.is_timed):
         return step, []
@@ -207,12 +232,15 @@ def with_results(step: StepResult, processors: str) -> tuple[StepResult, list[st
     except (BadValueError, TwinbenchError) as error:
         return step._replace(readings=[readings.as_cause(error)] * len(step.readings)), []
     known = {row.name for row in item.harness_rows}
-    # The kernel counted for the whole process, which says nothing of any one row.
+    # The kernel's counters (`usage`) cover the whole process, so they belong to no single row.
     return step._replace(readings=values, usage=None), [name for name in found if name not in known]
 
 
 def _value(row: HarnessRow, found: Mapping[str, Result]) -> float | str:
-    """In the row's unit, since one side's harness may print another scale than the other's."""
+    """Returns the row's value, or the reason why it has none.
+
+    The value is converted to the row's unit, since one side may print `ms` and another `us`.
+    """
     if row.name not in found:
         return ABSENT
     printed_as, value = found[row.name]

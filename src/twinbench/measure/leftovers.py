@@ -1,8 +1,9 @@
-"""The files that benchmarks leave, and what follows from them for a boot.
+"""Which benchmarks leave files behind, and so must run before the ones that may read those files.
 
-A benchmark may read what an earlier one left. So a boot that measures only some of the suite first
-repeats the earlier ones, unmeasured, unless they are known to leave nothing. That is found out by
-listing the guest's files before and after a benchmark, once in each command.
+A benchmark may read what an earlier one in the suite left. So a boot that measures only part of the
+suite first repeats the earlier benchmarks, unmeasured, unless they are known to leave nothing. To
+know that, the guest *surveys* a benchmark: it lists its files before and after it. The answer is
+kept only in memory, so a resumed run surveys again.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,11 +15,16 @@ from twinbench.results.run import Run
 
 
 def _key(side: Side, benchmark: str) -> tuple[object, ...]:
-    """A side's variables and its work may change what a script does."""
+    """Sides share a survey only if their variables, work and command are equal.
+
+    Any of those may change which files a script writes.
+    """
     return frozenset(side.env.items()), side.work, side.command, benchmark
 
 
 class Leftovers:
+    """The places in which each benchmark leaves files, as far as the run's boots have shown."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
         self._places: dict[tuple[object, ...], set[Place]] = {}
@@ -27,13 +33,19 @@ class Leftovers:
         return self._run.suite.picked_from or self._run.suite.benchmarks
 
     def _known(self, side: Side, item: Benchmark) -> set[Place] | None:
+        """Where the benchmark leaves files, or None if that is not known yet."""
         if touches_no_file(item):
             return set()
         return self._places.get(_key(side, item.name))
 
     def _may_leave(self, side: Side, item: Benchmark) -> set[Place]:
-        cells = self._run.by_round().get((side.name, item.metrics()[0].name), {})
-        if cells and steps.is_hang_or_crash(cells[max(cells)].samples[-1].error):  # it may again
+        """Where to assume that the benchmark leaves files: everywhere, until it is surveyed.
+
+        One whose last sample hung or crashed counts as leaving none, so that it is not repeated.
+        It might stop the later benchmarks from running at all.
+        """
+        rounds = self._run.by_round().get((side.name, item.metrics()[0].name), {})
+        if rounds and steps.is_hang_or_crash(rounds[max(rounds)].samples[-1].error):
             return set()
         known = self._known(side, item)
         return set(PLACES) if known is None else known
@@ -41,7 +53,7 @@ class Leftovers:
     def earlier(
         self, sides: Sequence[Side], benchmarks: Sequence[Benchmark]
     ) -> dict[str, list[Benchmark]]:
-        """By the name of each of `benchmarks`, the others to repeat just before it."""
+        """Returns, by the name of each of `benchmarks`, the others to repeat just before it."""
         measured = {item.name for item in benchmarks}
         found: dict[str, list[Benchmark]] = {}
         wanted: set[Place] = set()  # what the benchmarks after this point may read
@@ -59,13 +71,17 @@ class Leftovers:
     def keeps_order(
         self, sides: Sequence[Side], benchmarks: Sequence[Benchmark], item: Benchmark
     ) -> bool:
-        """Whether another of the benchmarks could notice that this one has run."""
+        """Whether `item` must keep its place in the boot, because others could notice its run."""
         has_earlier = item.name in self.earlier(sides, benchmarks)
         leaves_files = any(self._known(side, item) != set() for side in sides)
         return has_earlier or leaves_files or not item.can_alternate
 
     def to_survey(self, sides: Sequence[Side]) -> set[str]:
-        """The last benchmark's files matter only if it might mix with others, or take more."""
+        """Returns the names of the benchmarks that the next boot of these sides should survey.
+
+        Nothing comes after the suite's last benchmark. It is surveyed only if leaving no files
+        would let it mix its samples with the others', or take more samples.
+        """
         plan, (*items, last) = self._run.plan, self._suite()
         might_mix = last.can_alternate and not all(map(touches_no_file, items))
         might_grow = last.may_take_more and plan.has_full_rounds and len(plan.sides) == 1
@@ -76,5 +92,6 @@ class Leftovers:
         return {item.name for item in items if any(self._known(s, item) is None for s in sides)}
 
     def learn(self, sides: Sequence[Side], surveyed: Mapping[str, set[Place]]) -> None:
+        """Records what a boot's surveys have found, by the benchmarks' names."""
         for name, places in surveyed.items():
             self._places |= {_key(side, name): places for side in sides}

@@ -1,4 +1,9 @@
-"""Profiling each side in a boot of its own, after the measured rounds. None of it is a sample."""
+"""Profiling each side with perf, after the measured rounds.
+
+Profiling slows a benchmark down, so it has boots of its own and adds no samples to the run. The
+result is a count of call stacks for each benchmark, from which a report can say which functions
+changed. In this file, a *stack sample* is one stack that perf records.
+"""
 
 import math
 import statistics
@@ -13,7 +18,8 @@ from twinbench.guest import readings, unmeasured
 from twinbench.guest.channel import OutOfTimeError
 from twinbench.guest.records import StepResult
 from twinbench.guest.script import tool_field
-from twinbench.measure.boots import BootRecorder
+from twinbench.measure import builds
+from twinbench.measure.boots import Booter
 from twinbench.measure.schedule import CostModel, seconds_spent
 from twinbench.measure.testbed import Testbed
 from twinbench.model import suite
@@ -22,25 +28,41 @@ from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark
 from twinbench.results.run import INTERRUPTED, Run, load_profile, save_profile
 
-# A profile that nobody asked for gets this share of the run's time. No boot would fit in a tenth
-# of a very short run.
+# These values trade the precision of a profile against its time. They were chosen by judgement.
+
+# A profile that the user did not ask for gets this share of the run's time. It gets at least
+# `_LEAST_SECONDS`, since no boot would fit into a tenth of a very short run.
 _SHARE, _LEAST_SECONDS = 0.1, 2.0
-_PLANNED = 0.7  # of that; the rest is for estimates that fall short
-_MOST_SAMPLES, _LEAST_SAMPLES = 4000, 1000  # of a row; the fewer are enough for a slow guest
+# Only this share of the allowed time is planned. The rest is for estimates that are too low.
+_PLANNED_SHARE = 0.7
+# A benchmark is repeated until it gives about one second of stack samples, but a number within
+# these limits. A slow guest samples at a low rate, and so stops at the lower one.
+_MOST_SAMPLES, _LEAST_SAMPLES = 4000, 1000
+# The most repeats of a benchmark. One with `before` or `idle` needs a new `perf record` for each
+# repeat, which is slow, so it gets only `_MOST_RECORDS`.
 _MOST_REPEATS, _MOST_RECORDS = 500, 3
-_PERF_STARTS = 1200  # starting perf and resolving symbols take about as long as so many samples
+# An estimate of the time to start perf and resolve symbols. It is given as a number of stack
+# samples, so that it grows on a slow guest.
+_PERF_STARTS = 1200
+
 _NO_TIME = "it did not fit in a tenth of the run's time"
 
 
 class _Row(NamedTuple):
+    """A benchmark to profile, with the costs that its measured rounds showed."""
+
     benchmark: Benchmark
-    seconds: float  # for a sample, with all that comes before it
-    busy: float  # the processor's, in a sample
-    set_up: float
+    seconds: float  # for one run, with its `before` and `idle`
+    busy: float  # the processor seconds of one run
+    set_up: float  # the seconds that it needs once in a boot
 
 
 def after_rounds(run: Run, testbed: Testbed) -> None:
-    """A lone side is profiled unasked, since it may never boot again."""
+    """Profiles the run's sides, if that is wanted, and saves the profiles with the run.
+
+    A run with one side is profiled by default, within a time limit. It may be the "before" of an
+    upgrade, and then its system can never be booted again.
+    """
     asked, sides = run.plan.options.profile, run.plan.sides
     has_perf = bool(run.facts(tool_field("perf")))
     if asked == "no" or not (asked or (len(sides) == 1 and has_perf)):
@@ -71,26 +93,26 @@ def after_rounds(run: Run, testbed: Testbed) -> None:
 
 
 class _Profiler:
+    """Fills in the profile of one side."""
+
     def __init__(self, run: Run, testbed: Testbed, side: Side, profile: Profile) -> None:
         self._run, self._side, self._profile = run, side, profile
-        self._backend, self._recorder = testbed.backend(side.backend), BootRecorder(run, testbed)
+        self._booter = Booter(run, testbed)
         self._costs = CostModel(run, [side.name])
-        self._hertz = self._backend.profile_hertz()
+        self._hertz = testbed.backend(side.backend).profile_hertz()
         self._start_seconds = _PERF_STARTS / self._hertz
 
     def fill(self, seconds: float) -> None:
         """Adds the benchmarks that the profile lacks, as far as the time allows."""
         deadline, rows = time.monotonic() + seconds, list(self._rows())
         self._profile.missing = {row.benchmark.name: _NO_TIME for row in rows}
-        boots: dict[str, list[Benchmark]] = {}
-        for item in self._planned(rows, _PLANNED * seconds - self._costs.overhead()):
-            is_apart = item.uses in self._backend.boots_apart
-            boots.setdefault(item.uses if is_apart else "", []).append(item)
-        for items in boots.values():
+        planned = self._planned(rows, _PLANNED_SHARE * seconds - self._costs.overhead())
+        for items in self._booter.group_by_boot(self._side, planned):
             try:
-                self._recorder.build(self._side)
-                for step in self._recorder.run_unmeasured(self._side, items, deadline):
-                    self._take(step)
+                builds.build(self._booter, self._side)
+                built = builds.find_built(self._run, self._booter.testbed.workspace, [self._side])
+                for step in self._booter.run_unmeasured(self._side, items, built, deadline):
+                    self._add_step(step)
             except OutOfTimeError:
                 return
             except TwinbenchError as error:
@@ -98,10 +120,10 @@ class _Profiler:
                 self._profile.missing |= dict.fromkeys(lacking, self._shareable(error.message))
 
     def _rows(self) -> Iterator[_Row]:
-        """Those that worked on this side, and have no profile yet."""
+        """Yields the benchmarks that worked on this side, and have no profile yet."""
         for item in self._run.suite.benchmarks:
-            cells = self._run.by_round().get((self._side.name, item.metrics()[0].name), {})
-            samples = [s for cell in cells.values() for s in cell.samples if s.value is not None]
+            rounds = self._run.by_round().get((self._side.name, item.metrics()[0].name), {})
+            samples = [s for one in rounds.values() for s in one.samples if s.value is not None]
             is_wanted = item.name not in self._profile.stacks and item.uses != suite.VM_START
             if is_wanted and samples and (cost := self._costs.cost(item)):
                 used = [s.usage.processor_seconds for s in samples if s.usage]
@@ -109,7 +131,12 @@ class _Profiler:
                 yield _Row(item, cost.turn, max(busy, 1e-4), cost.set_up)
 
     def _planned(self, rows: list[_Row], seconds: float) -> Iterator[Benchmark]:
-        """Each row that fits runs once, the shortest first. They share the rest for repeats."""
+        """Yields the benchmarks that fit into `seconds`, each rewritten to run under perf.
+
+        Time for one run is given to the shortest benchmarks first. Those that fit share the rest of
+        the time equally, for repeats. A long benchmark is sampled at a lower rate, which limits the
+        size of its profile.
+        """
         fitting: list[_Row] = []
         for row in sorted(rows, key=lambda row: row.set_up + row.seconds):
             if (once := row.set_up + row.seconds + self._start_seconds) <= seconds:
@@ -125,11 +152,12 @@ class _Profiler:
             hertz = min(math.ceil(_MOST_SAMPLES / (repeats * row.busy)), self._hertz)
             yield unmeasured.profiling(item.on(self._side), hertz, repeats)
 
-    def _take(self, step: StepResult) -> None:
+    def _add_step(self, step: StepResult) -> None:
+        """Adds the step's stacks to the profile, or else the reason why it has none."""
         name, profile = step.benchmark.name, self._profile
         if step.failure and name not in profile.stacks:
-            said = process.last_lines(readings.visible(step.errors), 3)
-            cause = f"{step.failure} under perf" + (f" ({said.strip()})" if said else "")
+            errors = process.last_lines(readings.visible(step.errors), 3)
+            cause = f"{step.failure} under perf" + (f" ({errors.strip()})" if errors else "")
             profile.missing[name] = self._shareable(cause)
         elif step.attachment:
             stacks = b"".join(compression.capped(step.attached(), limits.PROFILE_BYTES))
@@ -139,5 +167,6 @@ class _Profiler:
             profile.missing.pop(name, None)
 
     def _shareable(self, text: str) -> str:
+        """Turns an error into one short line with private names hidden, to save with the run."""
         hidden = privacy.hide_names(text)
         return " ".join(privacy.printable(hidden).split())[:500].rstrip(".")

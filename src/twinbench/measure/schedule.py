@@ -1,7 +1,19 @@
-"""Which benchmarks come next, and for how many turns. A turn is one sample on each side.
+"""Planning the next batch: which benchmarks it has, and how many turns each one gets.
 
-A *full* round takes each benchmark's own number of samples. A *short* one takes what suits the
-time, since a few turns in many boots settle a row soonest.
+A *turn* is one sample on each side, and a *batch* is one boot of each side. There are two kinds of
+round:
+
+- A *full* round takes each benchmark's own number of samples, in one batch or several. `bench`
+  takes full rounds unless it has a time limit.
+- A *short* round is one batch, with as many turns as suit the time. A few turns in each of many
+  boots settle a row soonest. `explain`, `bisect`, and `bench` with a time limit take these.
+
+The main trade is the same in both. A machine's noise lasts for seconds, so sides compare best when
+they alternate often (see "Interleaved sides" in docs/verdicts.md). But booting takes time that
+gives no samples.
+
+Nothing here boots a guest or reads a clock. Every decision follows from the saved run, so a resumed
+run decides as an unbroken one would. Start at `next_batches`.
 """
 
 import itertools
@@ -14,135 +26,152 @@ from twinbench.model.run_data import Boot
 from twinbench.model.suite import Benchmark, touches_no_file
 from twinbench.results.run import RoundSamples, Run
 
-# --------------------------------------------------------------------------------------------------
-# What a run has measured on some sides so far, and what that cost.
-#
-# All of it follows from the saved run, so a resumed run decides as an unbroken one would.
+# The values below were chosen by judgement, and none was measured by itself. What is measured is
+# the schedule as a whole: `benchmarks.power` gives its rates of true and false findings on recorded
+# noise. Run that after a change.
+
+# A cost is the median of this many recent batches. More would be steadier, but would follow a
+# change of the machine's speed later.
+_RECENT_BATCHES = 5
+
+# Full rounds
+
+# Sides that cannot share a boot get this many batches in a round. Each batch gives one paired
+# number, so more of them narrow the interval, but each costs a boot of every side. Between the two
+# limits, a round has as many as leave `_WORK_PER_BOOT_SECOND_IN_FULL` seconds of samples for each
+# second of booting.
+_FEWEST_BOOTS, _MOST_BOOTS = 4, 8
+_WORK_PER_BOOT_SECOND_IN_FULL = 5
+# A benchmark's set-up, such as `prepare`, is repeated in every boot. If it takes more than this
+# many seconds, the benchmark takes all of a round's turns in one batch.
+_CHEAP_SET_UP = 0.5
+# If the suite does not fix a benchmark's `samples`, it gets enough to fill this many seconds on
+# each side, up to this count. Quick samples are noisy, and more of them add little time.
+_OPEN_SECONDS, _MOST_OPEN_SAMPLES = 0.5, 20
+
+# Short rounds. A *slice* is the time for one benchmark's samples in a round. Shorter slices give
+# more rounds, and so earlier chances to stop. Longer ones lose less of the time to booting.
+
+# A round aims at this many seconds for each slice, and at this many seconds of samples for each
+# second of booting, whichever is longer.
+_LEAST_SLICE = 0.3
+_WORK_PER_BOOT_SECOND = 2
+# A time limit corrects that length. Rounds grow if more than `_MOST_ROUNDS` would fit into it. They
+# shrink so that `_USUAL_ROUNDS` fit, or only `_FEWEST_ROUNDS` where booting is slow.
+_MOST_ROUNDS, _USUAL_ROUNDS, _FEWEST_ROUNDS = 400, 12, 4
+# The most turns in a slice, since more turns in one boot say nothing of how boots differ. After a
+# slow set-up, a benchmark may go on for as long as the set-up took, up to the second number.
+_MOST_TURNS, _MOST_TURNS_TO_REPAY = 25, 500
+# While other rows want time too, a benchmark gets its first rounds only if they fit into this share
+# of the time left. A greater share gives more long rows a verdict, and leaves the others less
+# precise.
+_LONG_ROWS_SHARE = 0.6
+
+# Returns the names of the rows that still need more rounds.
+OpenRows = Callable[[], Collection[str]]
 
 
-_RECENT = 5  # visits to judge a cost by
+class Batch(NamedTuple):
+    """The plan for one boot of each side."""
+
+    round: int
+    turns: dict[str, int]  # by benchmark
+    part: int = 0  # its position among the batches of its round
 
 
 class Cost(NamedTuple):
-    """A benchmark's seconds in a visit, for all sides together."""
+    """The seconds that a benchmark needs in a batch, for all sides together."""
 
-    turn: float
-    set_up: float  # whatever the number of turns, such as for `prepare`
+    turn: float  # for each turn
+    set_up: float  # once, whatever the number of turns, such as for `prepare`
 
-    def of(self, turns: int) -> float:
+    def seconds_for(self, turns: int) -> float:
         return self.set_up + turns * self.turn
 
 
-def seconds_spent(boots: Iterable[Boot]) -> float:
-    """Sides that share a boot each have a record of it."""
-    return sum({boot.started: boot.seconds + boot.lead for boot in boots}.values())
-
-
 class CostModel:
+    """What a run has measured on some of its sides so far, and how long that took.
+
+    In a bisection, one side is compared with different sides in different rounds. `owns` then says
+    whether the round with a given number belongs to this group of sides.
+    """
+
     def __init__(
         self, run: Run, sides: Sequence[str], owns: Callable[[int], bool] = lambda number: True
     ) -> None:
-        """`owns` tells the numbers of its rounds, where a side also meets other sides."""
         self.run, self.sides, self._owns = run, sides, owns
 
     def rounds(self, row: str) -> list[list[RoundSamples]]:
-        """Each side's cell, in each round that all of them have finished."""
+        """For each round that has the row on all of the sides, returns each side's samples."""
         by_side = [self.run.by_round().get((side, row), {}) for side in self.sides]
         numbers = filter(self._owns, sorted(set.intersection(*map(set, by_side))))
-        return [[cells[number] for cells in by_side] for number in numbers]
+        return [[rounds[number] for rounds in by_side] for number in numbers]
 
     def count(self, item: Benchmark) -> int:
+        """The number of rounds that have the benchmark on all of the sides."""
         return len(self.rounds(item.metrics()[0].name))
 
     def boots(self) -> list[Boot]:
+        """The boots of these sides, in the rounds that belong to them."""
         every = self.run.boots.values()
         return [boot for boot in every if boot.side in self.sides and self._owns(boot.round)]
 
     def spent(self, item: Benchmark) -> float:
-        """The benchmarks of a boot share equally what it spends outside them."""
+        """The seconds spent on the benchmark so far, with an equal share of its boots' overhead."""
         by_start: dict[float, list[Boot]] = {}
         for boot in self.boots():
             if item.name in boot.seconds_by_benchmark:
                 by_start.setdefault(boot.started, []).append(boot)
         return sum(
             sum(boot.seconds_by_benchmark[item.name] for boot in boots)
-            + _outside(boots) / len(boots[0].seconds_by_benchmark)
+            + _seconds_outside_benchmarks(boots) / len(boots[0].seconds_by_benchmark)
             for boots in by_start.values()
         )
 
     def _latest_boots(self) -> Iterator[Boot]:
-        """A boot that was killed has recorded no cost."""
+        """The valid boots, newest first, but for any that was killed before it saved its times."""
         return (
             b for b in reversed(self.run.boots.values()) if b.seconds_by_benchmark and not b.invalid
         )
 
     def cost(self, item: Benchmark) -> Cost | None:
-        """None until the benchmark has run."""
-        cells, row = self.run.by_round(), item.metrics()[0].name
+        """Estimates the benchmark's cost from recent boots. Returns None until it has run."""
+        by_round, row = self.run.by_round(), item.metrics()[0].name
 
-        def recorded() -> Iterator[tuple[float, float]]:
+        def turn_and_set_up_seconds() -> Iterator[tuple[float, float]]:
             for boot in self._latest_boots():
-                cell = cells.get((boot.side, row), {}).get(boot.round)
+                in_round = by_round.get((boot.side, row), {}).get(boot.round)
                 if (
-                    cell
-                    and (take := cell.by_part.get(boot.part))
-                    and take.boot.number == boot.number
+                    in_round
+                    and (part := in_round.by_part.get(boot.part))
+                    and part.boot.number == boot.number
                 ):
                     set_up = boot.set_up_by_benchmark.get(item.name, 0)
                     whole = boot.seconds_by_benchmark.get(item.name, 0)
-                    yield max(whole - set_up, 1e-6) / len(take.samples), set_up
+                    yield max(whole - set_up, 1e-6) / len(part.samples), set_up
 
-        recent = list(itertools.islice(recorded(), _RECENT * len(self.sides)))
+        recent = list(
+            itertools.islice(turn_and_set_up_seconds(), _RECENT_BATCHES * len(self.sides))
+        )
         columns = zip(*recent, strict=True)
         return Cost(*(statistics.median(c) * len(self.sides) for c in columns)) if recent else None
 
     def overhead(self) -> float:
-        """The seconds that a visit spends outside its benchmarks."""
+        """Estimates the seconds that a batch spends outside its benchmarks, mostly on booting."""
         batches = itertools.groupby(self._latest_boots(), key=lambda boot: (boot.round, boot.part))
-        outside = [_outside(list(boots)) for _, boots in itertools.islice(batches, _RECENT)]
+        outside = [
+            _seconds_outside_benchmarks(list(boots))
+            for _, boots in itertools.islice(batches, _RECENT_BATCHES)
+        ]
         return max(statistics.median(outside), 0.0) if outside else 0.0
 
 
-def _outside(boots: Sequence[Boot]) -> float:
-    return seconds_spent(boots) - sum(sum(boot.seconds_by_benchmark.values()) for boot in boots)
+def next_batches(costs: CostModel, open_rows: OpenRows, seconds_left: float) -> list[Batch]:
+    """Returns the batch to take now, followed by the work that is known to come after it.
 
-
-# --------------------------------------------------------------------------------------------------
-# Which benchmarks come next, and for how many turns. A turn is one sample on each side.
-
-
-# Sides that need a reboot get several boots in a full round: as many as keep booting cheap.
-_FEWEST_BOOTS, _MOST_BOOTS = 4, 8
-_WORK_PER_BOOT_SECOND_IN_FULL = 5
-_CHEAP_SET_UP = 0.5  # seconds; a dearer `prepare` runs only once in a round
-# A benchmark that leaves its number of samples open gets this long, and at most so many.
-_OPEN_SECONDS, _MOST_OPEN_SAMPLES = 0.5, 20
-
-# These keep short rounds from being so short that booting takes most of the time, or so many.
-_LEAST_SLICE = 0.3  # seconds for one benchmark in one round
-_WORK_PER_BOOT_SECOND = 2
-_MOST_ROUNDS, _USUAL_ROUNDS, _FEWEST_ROUNDS = 400, 12, 4  # in a budget that is all spent
-_MOST_TURNS, _MOST_TURNS_TO_REPAY = 25, 500
-_LONG_ROWS_SHARE = 0.6  # of the time left, while other rows wait
-
-OpenRows = Callable[[], Collection[str]]
-
-
-class Batch(NamedTuple):
-    """A boot of each side."""
-
-    round: int
-    turns: dict[str, int]  # by benchmark
-    part: int = 0  # among the visits of its round
-
-
-def is_presumed_long(item: Benchmark) -> bool:
-    """Before it has run, only its definition can tell: a build is allowed an hour, and run once."""
-    return item.samples == 1 and item.timeout > Benchmark(name="any", run="").timeout
-
-
-def coming(costs: CostModel, open_rows: OpenRows, seconds_left: float) -> list[Batch]:
-    """The next visit, and then what is known to follow. None come if nothing is open, or fits."""
+    Only the first is taken as it is; the rest serve the progress bar. The list is empty if no row
+    needs more rounds, or if nothing fits into the time left.
+    """
     if not costs.run.plan.has_full_rounds:
         return _short_round(costs, open_rows, seconds_left)
     rounds = _unfinished_rounds(costs) or _extra_round(costs, open_rows)
@@ -151,12 +180,72 @@ def coming(costs: CostModel, open_rows: OpenRows, seconds_left: float) -> list[B
     return rounds
 
 
-def _of_rows(costs: CostModel, rows: Collection[str]) -> list[Benchmark]:
+def seconds_spent(boots: Iterable[Boot]) -> float:
+    """The run's time that these boots used, with the time between them.
+
+    Sides that share a boot each have a record of it, with the same start. It counts only once.
+    """
+    return sum({boot.started: boot.seconds + boot.lead for boot in boots}.values())
+
+
+def is_presumed_long(item: Benchmark) -> bool:
+    """Guesses from its definition alone whether a benchmark is long, such as a Go build.
+
+    The signs are that it takes only one sample, and has more than the default timeout.
+    """
+    return item.samples == 1 and item.timeout > Benchmark(name="any", run="").timeout
+
+
+def stretches(
+    benchmarks: Sequence[Benchmark],
+    turns: Mapping[str, int],
+    keeps_order: Callable[[Benchmark], bool],
+) -> list[tuple[str, int]]:
+    """Returns the order of the turns in a boot, as pairs of a benchmark's name and a count.
+
+    A machine's speed changes from second to second, so samples that directly follow each other all
+    meet the same speed. Each benchmark's turns are therefore spread evenly over the boot.
+
+    `keeps_order` tells which benchmarks may affect others through files. Such a benchmark runs
+    after all turns of the benchmarks before it, and before all turns of those after it. A benchmark
+    that touches no file is spread over the whole boot.
+    """
+    # The groups get equal, consecutive parts of the boot. Only the members of a group are mixed.
+    groups: list[list[Benchmark]] = []
+    for item in (b for b in benchmarks if not touches_no_file(b)):
+        if not groups or keeps_order(item) or keeps_order(groups[-1][-1]):
+            groups.append([])
+        groups[-1].append(item)
+    group_of = {item.name: number for number, group in enumerate(groups) for item in group}
+    placed = []  # for each turn: its moment in the boot from 0 to 1, and its benchmark's position
+    for position, item in enumerate(benchmarks):
+        count = turns[item.name]
+        for turn in range(count):
+            # What `prepare` starts is stopped when another benchmark begins. So the turns of such a
+            # benchmark all get the same moment, and stay together.
+            at = 0.5 if item.prepare or item.cleanup or item.uses else (turn + 0.5) / count
+            if item.name in group_of:
+                at = (group_of[item.name] + at) / len(groups)
+            placed.append((at, position))
+    in_order = (benchmarks[position].name for _, position in sorted(placed))
+    return [(name, len(list(same))) for name, same in itertools.groupby(in_order)]
+
+
+def _seconds_outside_benchmarks(boots: Sequence[Boot]) -> float:
+    return seconds_spent(boots) - sum(sum(boot.seconds_by_benchmark.values()) for boot in boots)
+
+
+def _benchmarks_with_rows(costs: CostModel, rows: Collection[str]) -> list[Benchmark]:
     return [b for b in costs.run.suite.benchmarks if any(m.name in rows for m in b.rows())]
 
 
 def _samples_for(costs: CostModel, item: Benchmark) -> int:
-    """In a full round. What a lone side leaves in files must not depend on how fast it is."""
+    """Returns the number of samples that the benchmark should take on each side in a full round.
+
+    That is its own `samples`, or more if the suite leaves the number open and the samples are
+    quick. In a run with one side, it gets more only if it is known to leave no files. Otherwise a
+    faster system would leave more files than the one that it is later compared with.
+    """
     run = costs.run
     if item.cold_starts:
         return item.samples
@@ -169,7 +258,10 @@ def _samples_for(costs: CostModel, item: Benchmark) -> int:
 
 
 def _unfinished_rounds(costs: CostModel) -> list[Batch]:
-    """What the full rounds lack: those that every row gets, and later ones that were begun."""
+    """Returns the turns that are missing from full rounds, as one batch for each round.
+
+    This covers the rounds that every row must get, and any later round that was begun.
+    """
     run, budget = costs.run, costs.run.plan.budget
     latest = max((boot.round for boot in run.boots.values()), default=0)
     lacking: dict[int, dict[str, int]] = {}
@@ -182,25 +274,34 @@ def _unfinished_rounds(costs: CostModel) -> list[Batch]:
         wanted, cost = _samples_for(costs, item), costs.cost(item)
         for number in begun.union(range(1, budget.rounds + 1)):
             taken = run.turns_taken(item, number)
-            # The first boot shows how short a sample is, and may be worth a second one.
-            is_thin = (
+            # The first batch is planned before any cost is known. If it shows that over twice as
+            # many samples are wanted, the round gets another batch.
+            has_too_few = (
                 number == latest and cost and cost.set_up < _CHEAP_SET_UP and taken < wanted / 2
             )
-            if number <= budget.max_rounds and (taken < item.samples or is_thin):
+            if number <= budget.max_rounds and (taken < item.samples or has_too_few):
                 lacking.setdefault(number, {})[item.name] = wanted - int(taken)
     return [Batch(*pair) for pair in sorted(lacking.items())]
 
 
 def _extra_round(costs: CostModel, open_rows: OpenRows) -> list[Batch]:
+    """Returns one more full round for the open rows, if there are any and the budget allows it."""
     number = 1 + max(max(by_round) for by_round in costs.run.by_round().values())
     if number > costs.run.plan.budget.max_rounds:
         return []
-    turns = {item.name: _samples_for(costs, item) for item in _of_rows(costs, open_rows())}
+    turns = {
+        item.name: _samples_for(costs, item) for item in _benchmarks_with_rows(costs, open_rows())
+    }
     return [Batch(number, turns)] if turns else []
 
 
 def _next_part(costs: CostModel, lacking: Batch) -> list[Batch]:
-    """What a round lacks, as its next visit and the rest."""
+    """Splits the turns that a full round lacks into its next batch and the remainder.
+
+    A benchmark whose sides alternate inside one boot takes all of its turns at once. If its sides
+    can only follow each other, its turns are divided among several batches, so that the sides still
+    alternate often.
+    """
     done = {boot.part for boot in costs.boots() if boot.round == lacking.round}
     items = [item for item in costs.run.suite.benchmarks if item.name in lacking.turns]
     cost_of = {item.name: costs.cost(item) for item in costs.run.suite.benchmarks}
@@ -211,7 +312,7 @@ def _next_part(costs: CostModel, lacking: Batch) -> list[Batch]:
     now, later = {}, {}
     for item in items:
         turns, cost = lacking.turns[item.name], cost_of[item.name]
-        # A `prepare` is set up anew for each boot, as a kernel is. At first it may be dear.
+        # `prepare` runs again in every boot. Until it has been timed, assume that it is expensive.
         is_cheap = cost.set_up < _CHEAP_SET_UP * len(costs.sides) if cost else not item.prepare
         is_divided = is_cheap and (reboots or (len(costs.sides) > 1 and not item.can_alternate))
         now[item.name] = math.ceil(turns / boots_left) if is_divided else turns
@@ -221,8 +322,8 @@ def _next_part(costs: CostModel, lacking: Batch) -> list[Batch]:
     return [Batch(lacking.round, now, max(done, default=-1) + 1), Batch(lacking.round, later)]
 
 
-def _slice(costs: CostModel, benchmarks: int) -> float:
-    """The seconds for each benchmark's samples in a short round."""
+def _slice_seconds(costs: CostModel, benchmarks: int) -> float:
+    """Returns the seconds for each benchmark's samples in a short round; see `_LEAST_SLICE`."""
     to_repay_boots = _WORK_PER_BOOT_SECOND * costs.overhead()
     work = max(to_repay_boots, _LEAST_SLICE * benchmarks)
     if total := costs.run.plan.budget.seconds:
@@ -232,19 +333,26 @@ def _slice(costs: CostModel, benchmarks: int) -> float:
 
 
 def _short_round(costs: CostModel, open_rows: OpenRows, seconds_left: float) -> list[Batch]:
-    """A round that was cut off stays so: samples from before and after a stop are no pair."""
-    plan, wanted = costs.run.plan, _of_rows(costs, open_rows())
+    """Plans the next short round as one batch, or returns no batch if nothing is open or fits.
+
+    It is always a new round. One that was cut off is not completed, because samples from before and
+    after a stop are too far apart in time to be paired.
+    """
+    plan, wanted = costs.run.plan, _benchmarks_with_rows(costs, open_rows())
     counts = {item.name: costs.count(item) for item in wanted}
     cost_of = {item.name: costs.cost(item) for item in wanted}
+    # A young benchmark lacks the rounds that any verdict needs. A mature one has them, but is open.
     young = [item for item in wanted if counts[item.name] < plan.budget.rounds]
     mature = [b for b in wanted if plan.budget.rounds <= counts[b.name] < plan.budget.max_rounds]
-    each, left = _slice(costs, max(len(wanted), 1)), seconds_left - costs.overhead()
+    each, left = _slice_seconds(costs, max(len(wanted), 1)), seconds_left - costs.overhead()
     chosen: dict[str, int] = {}
 
-    def take(item: Benchmark, cost: Cost, rounds: int = 1) -> None:
-        """`rounds` must still fit, with this one."""
+    def add_if_it_fits(item: Benchmark, cost: Cost, rounds: int = 1) -> None:
+        """Gives the benchmark its turns, but few enough that `rounds` such rounds fit the time."""
         nonlocal left
-        to_repay = 0 if item.times_first_run else cost.set_up  # that set-up is a sample itself
+        # A slow set-up earns more turns, so that not most of the time is spent on it. But where the
+        # first run is a row, the set-up is that run, and its time is not wasted.
+        to_repay = 0 if item.times_first_run else cost.set_up
         turns = max(
             min(each / cost.turn, _MOST_TURNS), min(to_repay / cost.turn, _MOST_TURNS_TO_REPAY)
         )
@@ -253,64 +361,33 @@ def _short_round(costs: CostModel, open_rows: OpenRows, seconds_left: float) -> 
             turns = min(turns, item.samples)
         if item.cold_starts:
             turns = 1
-        if cost.of(turns) <= left:
+        if cost.seconds_for(turns) <= left:
             chosen[item.name] = turns
-            left -= cost.of(turns)
+            left -= cost.seconds_for(turns)
 
-    # First the rounds without which a row can have no verdict at all, the cheapest row first.
+    # The young benchmarks come first, from the cheapest up. One that has never run gets a single
+    # turn, which shows its cost. Under a time limit, a long one waits until no other is chosen.
     for item in sorted(young, key=lambda b: (is_presumed_long(b), cost_of[b.name] or Cost(0, 0))):
         share = _LONG_ROWS_SHARE if chosen or mature else 1.0
         needed = plan.budget.rounds - counts[item.name]
         if (cost := cost_of[item.name]) is None:
             if left > 0 and not (is_presumed_long(item) and chosen and plan.budget.seconds):
                 chosen[item.name] = 1
-        elif needed * cost.of(1) <= share * left:
-            take(item, cost, needed)
-    # Then equal time for each open row. One that costs much sits out until the rest catch up.
+        elif needed * cost.seconds_for(1) <= share * left:
+            add_if_it_fits(item, cost, needed)
+    # Then the mature benchmarks get equal time. One whose single turn is longer than a slice is
+    # left out until the others have used about as much time as it has.
     fitting = [
-        (b, cost) for b in mature if (cost := cost_of[b.name] or Cost(each, 0)).of(1) <= left
+        (b, cost)
+        for b in mature
+        if (cost := cost_of[b.name] or Cost(each, 0)).seconds_for(1) <= left
     ]
-    has_dear = any(cost.of(1) > each for _, cost in fitting)
-    spent = {item.name: costs.spent(item) for item, _ in fitting if has_dear}
+    has_expensive = any(cost.seconds_for(1) > each for _, cost in fitting)
+    spent = {item.name: costs.spent(item) for item, _ in fitting if has_expensive}
     for item, cost in fitting:
-        if cost.of(1) <= each or spent[item.name] <= min(spent.values()) + each:
-            take(item, cost)
+        if cost.seconds_for(1) <= each or spent[item.name] <= min(spent.values()) + each:
+            add_if_it_fits(item, cost)
     if plan.budget.finishes_rounds:
         chosen = dict.fromkeys((item.name for item in young), 1) | chosen
     number = 1 + max((boot.round for boot in costs.run.boots.values()), default=0)
     return [Batch(number, chosen)] if chosen else []
-
-
-# --------------------------------------------------------------------------------------------------
-# The order of the samples in a boot, so that each row sees as much of the boot as it can.
-#
-# A machine's speed changes from second to second. Samples in a row would all meet the same speed.
-
-
-def stretches(
-    benchmarks: Sequence[Benchmark],
-    turns: Mapping[str, int],
-    keeps_order: Callable[[Benchmark], bool],
-) -> list[tuple[str, int]]:
-    """Benchmarks' names, each with the number of turns that it takes in a row.
-
-    One that `keeps_order` comes after all samples of the benchmarks before it, and before all of
-    those after it, since they may meet in its files. One that touches no file goes anywhere.
-    """
-    groups: list[list[Benchmark]] = []
-    for item in (b for b in benchmarks if not touches_no_file(b)):
-        if not groups or keeps_order(item) or keeps_order(groups[-1][-1]):
-            groups.append([])
-        groups[-1].append(item)
-    group_of = {item.name: number for number, group in enumerate(groups) for item in group}
-    placed = []
-    for position, item in enumerate(benchmarks):
-        count = turns[item.name]
-        for turn in range(count):
-            # What `prepare` starts lasts only until another benchmark begins.
-            at = 0.5 if item.prepare or item.cleanup or item.uses else (turn + 0.5) / count
-            if item.name in group_of:
-                at = (group_of[item.name] + at) / len(groups)
-            placed.append((at, position))
-    in_order = (benchmarks[position].name for _, position in sorted(placed))
-    return [(name, len(list(same))) for name, same in itertools.groupby(in_order)]

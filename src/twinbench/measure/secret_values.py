@@ -1,7 +1,8 @@
 """Finding the value of every secret that some sides and benchmarks need, before they run.
 
-A stored run holds only masks. Their values come again from the flags, from the files that the run
-began with, or from the user's environment.
+A stored run holds a *mask* in place of each secret (see model/masking.py). To run it again, the
+values must be found anew: in the flags, in the files that the run began with, or in the user's
+environment.
 """
 
 import contextlib
@@ -21,9 +22,12 @@ from twinbench.store.workspace import Workspace
 _OTHER_MACHINE = "No value fits if the run is from another machine or TWINBENCH_HOME."
 
 
-def read_files_of(choices: Sequence[BenchOptions], items: Sequence[Item]) -> None:
-    """If a secret of the items is unknown, learns those in the choices' sides files and suites."""
-    for options in choices:
+def read_files_of(every_options: Sequence[BenchOptions], items: Sequence[Item]) -> None:
+    """Reads the sides files and suites that the options name, while the items lack a secret.
+
+    Loading such a file makes its secrets known to `masking`, so the result is not needed.
+    """
+    for options in every_options:
         if not all(map(masking.is_known, masking.masks_in(items))):
             _read_files(options)
 
@@ -40,7 +44,7 @@ def _read_files(options: BenchOptions) -> None:
 
 
 def require(payload: Payload, workspace: Workspace) -> list[str]:
-    """Returns the masks that the payload needs. Raises unless each has a value that it may get."""
+    """Returns the payload's masks. Raises if a value is missing, or the user withholds it."""
     masks = masking.masks_in(payload.items)
     for item in payload.items:
         masks += map(masking.declared, item.secrets)
@@ -50,6 +54,7 @@ def require(payload: Payload, workspace: Workspace) -> list[str]:
 
 
 def _require_values(item: Item) -> None:
+    """Finds the value of each mask in the item, or raises with advice on how to supply it."""
     if isinstance(item, Benchmark):
         owner, variables, scripts = f"the benchmark {item.name}", item.sizes, item.scripts()
         flag = "--suite"

@@ -14,7 +14,11 @@ from twinbench.results.run import Run
 
 
 class Skipper:
-    """A benchmark that one side cannot run leaves the run's suite, and so is skipped on all."""
+    """Removes benchmarks from a run's suite, and records the reason for the report.
+
+    A benchmark's `uses` names something that it needs from the backend, such as a shared folder. If
+    one side cannot have that, the benchmark is skipped on all, since there is nothing to compare.
+    """
 
     def __init__(self, run: Run, testbed: Testbed) -> None:
         self._run = run
@@ -22,13 +26,14 @@ class Skipper:
         self._has_asked = False
 
     def check(self, sides: Sequence[Side]) -> None:
+        """Skips what is known before a boot not to run. The first call may ask for consent."""
         self._skip_unsupported([*self._run.plan.sides, *sides])
         if not self._has_asked:
             self._ask_to_reach_host(sides)
             self._has_asked = True
 
     def skip_for(self, error: LackingError, side: Side) -> None:
-        """For what only a boot could show."""
+        """Skips the benchmarks that use something which a boot has just found to be lacking."""
         if not self._using(error.use):
             raise error
         self._skip_on(side, error.use, error.reason)
@@ -51,15 +56,17 @@ class Skipper:
         try:
             consent.to_reach_host(self._run, sides, used, self._testbed.workspace)
         except TwinbenchError:
-            if self._run.samples:  # an earlier command has begun it with these benchmarks
+            # A resumed run began with these benchmarks, so it must not go on without them.
+            if self._run.samples:
                 raise
             foreign = consent.why_not_built_in(self._run)
             reason = f"{foreign}, so access to the host needs your consent; --yes gives it"
             self._skip(wanting, reason[0].lower() + reason[1:])
 
     def _skip_on(self, side: Side, use: str, reason: str) -> None:
-        items, cells = self._using(use), self._run.by_round()
-        if any((side.name, item.metrics()[0].name) in cells for item in items):
+        """Skips the benchmarks with this `uses`. Raises if they ran on this side before."""
+        items, by_round = self._using(use), self._run.by_round()
+        if any((side.name, item.metrics()[0].name) in by_round for item in items):
             raise TwinbenchError(
                 f"on side '{side.name}', {reason}", "It worked earlier in this run, so try again."
             )

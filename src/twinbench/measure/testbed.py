@@ -1,4 +1,8 @@
-"""This machine, set up for a run: sides resolved, backends chosen, the image installed."""
+"""Setting this machine up for a run.
+
+A new run calls `Testbed.resolve` for each side, then `runnable` for its suite, and then takes its
+rounds inside `holding`.
+"""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -25,6 +29,8 @@ from twinbench.work.copies import WorkPacker
 
 
 class Testbed:
+    """The backends, kernels and packed work that one command uses on this machine."""
+
     def __init__(self, workspace: Workspace, manifest: Manifest, arch: str = "") -> None:
         self.workspace = workspace
         self._manifest = manifest
@@ -32,22 +38,25 @@ class Testbed:
         release = manifest.base.version if manifest.base.distro == "debian" else "bookworm"
         self.kernels = Kernels(workspace, arch or host_arch(), release)
         self.packer = WorkPacker(workspace)
-        # What `runnable` has prepared, for `holding` to admit once the lock is known.
+        # `runnable` keeps these for `holding`, which asks for consent once it has the lock.
         self._new_suite: Sequence[Benchmark] = ()
         self._is_bundled = False
 
     def backend(self, name: str) -> Backend:
+        """Returns the backend with this name. Every call gives the same instance."""
         if name not in self._backends:
             self._backends[name] = backends.named(name)(self.workspace)
         return self._backends[name]
 
     def system(self, side: Side) -> Fingerprint:
+        """The facts about the host and the side's backend that are known without a boot."""
         return host.facts(self.workspace.home) | self.backend(side.backend).system(side.kernel)
 
     def resolve(self, request: SideRequest) -> Side:
-        """Makes a side that can be measured here, or says why it cannot be.
+        """Turns what the user asked for into a side that can boot here, or raises.
 
-        A request with no name is named for what is installed.
+        It chooses the backend, fetches the kernel, and packs the work. A request with no name is
+        named after the installed version of the backend, or else after its kernel.
         """
         name = request.backend or backends.default_name()
         backend = self.backend(name)
@@ -83,6 +92,7 @@ class Testbed:
         return side
 
     def _refuse_unhonoured(self, request: SideRequest, name: str) -> None:
+        """Raises if the side has a setting that the named backend cannot apply."""
         keys = ("kernel", "initrd", "kernel_args", "sysfs", "sysctl")
         asked = [key for key in keys if getattr(request, key) or key in request.pinned]
 
@@ -100,7 +110,7 @@ class Testbed:
     def runnable(
         self, selection: Selection, sides: Sequence[Side], *, is_bundled: bool = False
     ) -> Selection:
-        """The suite for a new run, with its work packed.
+        """Returns the suite for a new run, with its work packed.
 
         A benchmark for which one side has too few processors is left out for all. Unless the run
         comes from a bundle, the suite and the sides are recorded as the user's own.
@@ -121,13 +131,14 @@ class Testbed:
         return msgspec.structs.replace(selection, benchmarks=packed)
 
     def admit(self, lock: Lock, sides: Sequence[Side], benchmarks: Sequence[Benchmark]) -> None:
-        """Returns only if these have their secrets, and any consent that they need to run."""
+        """Raises unless every secret has its value, and the user gives any consent needed."""
         payload = consent.Payload(lock, [*sides, *benchmarks], self._is_bundled)
         secret_values.require(payload, self.workspace)
         for name in dict.fromkeys(side.backend for side in sides):
             consent.to_run(payload, self.backend(name), self.workspace)
 
     def install(self, lock: Lock, name: str, *, is_bundled: bool = False) -> Backend:
+        """Installs the lock's image in the named backend, after any consent, and returns that."""
         if lock.arch != host_arch():
             raise TwinbenchError(
                 f"the image is for {lock.arch}, and this host is {host_arch()}",
@@ -140,7 +151,10 @@ class Testbed:
         return self.backend(name)
 
     def shell(self, lock: Lock, side: Side, benchmarks: Sequence[Benchmark] = ()) -> None:
-        """With benchmarks, it opens in the last one's prepared state."""
+        """Opens an interactive shell in a guest of the side.
+
+        With benchmarks, the guest is in the state in which the last of them would begin to run.
+        """
         for item in benchmarks:
             if item.uses not in ("", suite.CONTAINERS):
                 raise TwinbenchError(
@@ -154,12 +168,16 @@ class Testbed:
         if side.kernel_files():
             self.workspace.reporter.note("A shell does not set the side's `sysfs` and `sysctl`.")
         script = interactive.for_shell(side, benchmarks)
-        with process.ignoring_ctrl_c():  # it is the shell's to handle
+        with process.ignoring_ctrl_c():  # Ctrl-C is for the guest's shell, and not for us
             backend.shell(side, script, work.needed_by([side, *benchmarks]))
 
     @contextlib.contextmanager
     def holding(self, lock: Lock, sides: Sequence[Side]) -> Iterator[None]:
-        """Keeps the machine for these sides, and gives it back as it was."""
+        """Reserves the machine for measuring these sides, with the image installed.
+
+        It keeps other twinbench runs out and the host awake. At the end, each backend puts back any
+        settings that it changed.
+        """
         self.admit(lock, sides, self._new_suite)
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.workspace.home.measuring())
