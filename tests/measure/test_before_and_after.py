@@ -83,7 +83,7 @@ def test_by_the_older_method_nothing_is_claimed_that_the_machine_could_explain(
     ("value", "change", "expected", "ratio"),
     [
         (1.0, {}, "same", 1),
-        (1.2, {}, "slower", 1.2),  # a side that slows all of the guest, and so no control
+        (1.2, {}, "slower", 1.2),  # the side slows its guest, and the controls stay
         (1.2, {"control": 1.2}, "unsure", 1),
         (1.0, {"control": 1.2}, "unsure", 1 / 1.2),  # the side itself may have slowed the host
         (1.06, {"control": 1.06}, "unsure", 1),
@@ -129,12 +129,12 @@ def test_a_baseline_that_is_too_coarse_says_so_first(cli, memory, noise, is_coar
     rng = random.Random(0)
     experiment.suite(a={"samples": 12})
     experiment.answer(memory, lambda side, row: rng.lognormvariate(0, noise))
-    said, [run] = cli(*BENCH).words, runs.saved()
-    assert said.startswith(f"As a baseline, run {run.plan.id} is too coarse") == is_coarse
-    assert (f"bench --resume {run.folder} --rounds 6" in said) == is_coarse
+    output, [run] = cli(*BENCH).words, runs.saved()
+    assert output.startswith(f"As a baseline, run {run.plan.id} is too coarse") == is_coarse
+    assert (f"bench --resume {run.folder} --rounds 6" in output) == is_coarse
 
 
-def test_the_interval_takes_in_the_spread_of_sittings(measure):
+def test_the_interval_takes_in_the_spread_of_sessions(measure):
     measure("1", 1.0)
     measure("1", 1.1, hours_later=2)
     measure("2", 1.2, hours_later=2)
@@ -142,13 +142,13 @@ def test_the_interval_takes_in_the_spread_of_sittings(measure):
     assert (row["verdict"], row["low"] < 1, row["high"] > 1.4) == ("unsure", True, True)
 
 
-def test_rounds_of_one_sitting_do_not_count_as_several(measure):
+def test_rounds_of_one_session_do_not_count_as_several(measure):
     for version, value in (("1", 1.0), ("1", 1.1), ("2", 1.2), ("2", 1.3)):
         row = measure(version, value)
     assert (row["timed"]["verdict"], row["timed"]["low"] > 1.1) == ("slower", True)
 
 
-def test_a_restart_of_the_host_begins_a_new_sitting(cli):
+def test_a_restart_of_the_host_begins_a_new_session(cli):
     for version, value in (("1", 100), ("1", 110), ("2", 120), ("2", 130)):
         facts = {"*": {"wsl.version": version, "host.booted": str(2**31 + value)}}
         run = runs.make({version: [value, value + 0.1, value - 0.1]}, facts=facts)
@@ -159,19 +159,19 @@ def test_a_restart_of_the_host_begins_a_new_sitting(cli):
     assert (row["verdict"], row["low"] < 1) == ("unsure", True)
 
 
-@pytest.mark.parametrize("busy_looks", [3, 1000])
-def test_it_waits_briefly_for_a_busy_host_and_says_why(cli, memory, monkeypatch, busy_looks):
+@pytest.mark.parametrize("busy_probes", [3, 1000])
+def test_it_waits_briefly_for_a_busy_host_and_says_why(cli, memory, monkeypatch, busy_probes):
     monkeypatch.delenv("TWINBENCH_CALM_SECONDS")
     write("s.yaml", "benchmarks: {a: {run: x, unit: s}}")
-    loads = iter([1.7] * busy_looks)
+    loads = iter([1.7] * busy_probes)
     memory.host_state = lambda _: msgspec.structs.replace(memory.host, load=next(loads, 0.0))
     memory.is_due_to_rest = lambda _: False
     with fake_clock() as now:
-        said = cli(*BENCH).err
-    assert said.count("Other programs keep 1.7 of 2 processors busy") == 1
-    assert ("still busy" in said) == (busy_looks > 3)
-    assert now[0] == (5 if busy_looks > 3 else 0.5)
-    assert runs.saved()[0].boots[1].host.load == (1.7 if busy_looks > 3 else 0)
+        output = cli(*BENCH).err
+    assert output.count("Other programs keep 1.7 of 2 processors busy") == 1
+    assert ("still busy" in output) == (busy_probes > 3)
+    assert now[0] == (5 if busy_probes > 3 else 0.5)
+    assert runs.saved()[0].boots[1].host.load == (1.7 if busy_probes > 3 else 0)
 
 
 def test_it_waits_no_more_once_waiting_has_not_helped(cli, memory, monkeypatch):

@@ -28,8 +28,8 @@ def scatter(memory, *noisy_rows):
 
 def test_each_round_ends_on_every_side_before_the_next_one_starts(cli, memory):
     experiment.sides(**{name: {"kernel_args": [name]} for name in "xyz"})
-    said = cli(*TWO_SIDED, "--rounds", 4, "--verbose").err
-    assert "Plan: 2 benchmark(s) of 's' on x, y, z, for 4 round(s)." in said
+    output = cli(*TWO_SIDED, "--rounds", 4, "--verbose").err
+    assert "Plan: 2 benchmark(s) of 's' on x, y, z, for 4 round(s)." in output
     assert Counter(booted(memory)) == {(side, *rows): 4 for side in "xyz" for rows in ("ab", "a")}
     [run] = runs.saved()
     assert [boot.round for boot in run.boots.values()] == [

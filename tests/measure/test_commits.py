@@ -99,9 +99,9 @@ def repeat(request, cli, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("names", ["AB", "CA", "A", "ABC", "ACA"])
 def test_a_bundle_refuses_other_commits_than_the_authors(cli, repeat, names):
-    said = cli.refuses(*repeat, "--work", "project/one", *refs(*names))
-    assert "not the author's work" in said
-    assert runs.saved()[0].plan.sides[-1].work.commit in said
+    output = cli.refuses(*repeat, "--work", "project/one", *refs(*names))
+    assert "not the author's work" in output
+    assert runs.saved()[0].plan.sides[-1].work.commit in output
     assert not runs.saved("again")
 
 
@@ -111,11 +111,11 @@ def test_a_bundle_refuses_another_folder_than_the_authors(cli, repeat):
 
 
 def test_the_authors_commits_repeat_the_authors_sides_in_their_subfolder(cli, repeat):
-    said = cli(*repeat, "--work", "project", *refs("HEAD~2", ".")).words
+    output = cli(*repeat, "--work", "project", *refs("HEAD~2", ".")).words
     theirs, ours = (runs.saved(name)[0].plan.sides for name in ("results", "again"))
     assert [side.settings() for side in ours] == [side.settings() for side in theirs]
     assert [side.work.subfolder for side in ours] == ["one"] * 4
-    assert "ratios beside yours" in said
+    assert "ratios beside yours" in output
 
 
 def test_checkouts_stand_in_for_commits_with_a_subfolder(cli, repo, repeat):
@@ -188,7 +188,7 @@ def test_a_plan_larger_than_other_json_files_opens_again(cli):
 
 def test_too_long_a_range_is_refused_before_anything_is_measured(cli, memory, repo, monkeypatch):
     monkeypatch.setattr("twinbench.core.limits.COMMITS", 2)
-    said = cli.refuses(*BISECT)
-    assert "has 3 commits, and the limit is 2" in said
-    assert f"'{repo.git('rev-parse', '--short', 'B')}..C'" in said
+    output = cli.refuses(*BISECT)
+    assert "has 3 commits, and the limit is 2" in output
+    assert f"'{repo.git('rev-parse', '--short', 'B')}..C'" in output
     assert not memory.jobs

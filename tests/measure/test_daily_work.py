@@ -29,9 +29,12 @@ def verdicts(cli):
 
 def test_several_commands_are_sides_of_one_row(cli, memory):
     experiment.answer(memory, lambda side, row: float(len(side.command)))
-    said = cli(*BENCH, "--command", "ab", "--command", "abcd").words
-    assert said.startswith("Against 'ab', side 'abcd' is 2.00x slower in command.")
+    cli(*BENCH, "--command", "ab", "--command", "abcd")
     report = cli("compare", "--format", "json").json()
+    [row] = report["comparisons"]
+    assert side_names() == ["ab", "abcd"]
+    assert (row["benchmark"], row["side"], row["verdict"]) == ("command", "abcd", "slower")
+    assert row["ratio"] == pytest.approx(2, abs=0.005)
     assert [one["run"] for one in report["commands"]] == ["ab", "abcd"]
     assert report["reproduce"] == ["twinbench bench --env env.yaml --command ab --command abcd"]
     assert {len(job.sides) for job in memory.jobs} == {2}
@@ -47,8 +50,10 @@ def test_with_other_sides_the_commands_are_rows(cli, memory):
 
 
 def test_two_sweeps_give_every_combination(cli):
-    said = cli(*ONE, "--vary", "processors=1,2", "--vary", "V=1,3").words
-    assert "side 'processors=2 V=3' is 3.0x slower" in said
+    cli(*ONE, "--vary", "processors=1,2", "--vary", "V=1,3")
+    row = cli("compare", "--format", "json").json()["comparisons"][-1]
+    assert (row["side"], row["verdict"]) == ("processors=2 V=3", "slower")
+    assert row["ratio"] == pytest.approx(3, abs=0.05)
     sides = runs.saved()[0].plan.sides
     assert [(side.name, side.vm["processors"], side.env) for side in sides] == [
         (f"processors={count} V={value}", count, {"V": value}) for count in (1, 2) for value in "13"
@@ -57,7 +62,7 @@ def test_two_sweeps_give_every_combination(cli):
 
 
 @pytest.mark.parametrize(
-    ("flags", "said"),
+    ("flags", "output"),
     [
         (("--vary", "GOGC"), "two or more values"),
         (("--vary", "GOGC=1"), "two or more values"),
@@ -74,8 +79,8 @@ def test_two_sweeps_give_every_combination(cli):
         (("--git", "HEAD", "--work", "a", "--work", "b"), "names the repository"),
     ],
 )
-def test_bad_flags_are_refused_before_anything_is_built(cli, flags, said):
-    assert said in cli.refuses(*ONE, *flags)
+def test_bad_flags_are_refused_before_anything_is_built(cli, flags, output):
+    assert output in cli.refuses(*ONE, *flags)
     assert not Path("env.lock.json").exists()
 
 
@@ -129,9 +134,9 @@ def test_commits_and_the_working_tree_are_sides_and_the_checkout_is_left_alone(c
     write("project/cost", "3")
     cost_by_commit(memory, repo, {first: 1.0, second: 2.0, "": 3.0})
     before = commands.files_under("project")
-    said = cli(*ONE, "--work", "project", "--git", "v1", "--git", "HEAD", "--git", ".").words
+    output = cli(*ONE, "--work", "project", "--git", "v1", "--git", "HEAD", "--git", ".").words
     assert side_names() == ["v1", "HEAD", "."]
-    assert f"'HEAD' (commit {second[:7]} in place of commit {first[:7]}) is 2.00x slower" in said
+    assert f"'HEAD' (commit {second[:7]} in place of commit {first[:7]}) is 2.00x slower" in output
     assert len({side.work.content for side in runs.saved()[0].plan.sides}) == 3
     assert commands.files_under("project") == before
     done = twinbench.bench(env="env.yaml", command="x", work="project", git=["main", "HEAD"])
@@ -177,7 +182,7 @@ def test_bisect_names_the_commit_and_skips_those_that_do_not_build(
 
     experiment.answer(memory, value)
     flags = "--work", "project", "--git", "v1..HEAD", "--build", "compile"
-    said = cli("bisect", *ONE[1:], *flags).words
+    output = cli("bisect", *ONE[1:], *flags).words
     [run] = runs.saved()
     report = cli("bisect", "--resume", run.folder, "--format", "json").json()
     [change] = report["changes"]
@@ -186,8 +191,8 @@ def test_bisect_names_the_commit_and_skips_those_that_do_not_build(
         [shorts[place] for place in untested],
     )
     assert set(report["skipped"]) == {shorts[place] for place in broken}
-    assert f"{hashes[11]} Change <11>" in said
-    assert ("one of the 2 commits" in said) == bool(untested)
+    assert f"{hashes[11]} Change <11>" in output
+    assert ("one of the 2 commits" in output) == bool(untested)
     assert len(run.plan.sides) <= 6 + len(broken)
     builds = [job.side.name for job in memory.jobs if job.benchmarks[0].run == "compile"]
     assert len(builds) == len(set(builds))

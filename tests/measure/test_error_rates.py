@@ -22,7 +22,7 @@ def test_three_rounds_of_equal_sides_rarely_claim_a_difference(noise):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("plan", [{"max_rounds": 10}, {"time": 2}, {"time": 2, "reboot": True}])
-def test_looking_again_and_again_does_not_add_false_claims(plan):
+def test_interim_analyses_do_not_add_false_claims(plan):
     assert verdicts.false_claims(Simulated(0.4), 200, rows=2, **plan) <= 0.03
 
 

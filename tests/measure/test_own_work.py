@@ -79,9 +79,9 @@ def test_a_second_run_after_an_edit_compares_with_the_first_and_names_the_edit(c
     lock = Path("env.lock.json").read_bytes()
     write("old/a", "edited")
     write("old/src/new.c", "")
-    said = cli(*COMMAND, "--work", "old").words
-    assert "Against '1', side '1, edited' (an edit of old) is 2.00x slower" in said
-    assert "Edited from '1' to '1, edited': a and src/new.c." in said
+    output = cli(*COMMAND, "--work", "old").words
+    assert "Against '1', side '1, edited' (an edit of old) is 2.00x slower" in output
+    assert "Edited from '1' to '1, edited': a and src/new.c." in output
     assert "src/new.c" in cli("compare").out
     assert Path("env.lock.json").read_bytes() == lock
     assert not any(b"new.c" in data for data in commands.files_under("results").values() if data)
@@ -157,8 +157,8 @@ def _with_work(way):
 def test_a_resumed_run_keeps_its_own_copy(cli, memory, way):
     cli(*_with_work(way))
     write("old/added", "text")
-    said = cli("bench", "--resume", runs.saved()[0].folder, "--rounds", 2).err
-    assert "its own copy of old" in said
+    output = cli("bench", "--resume", runs.saved()[0].folder, "--rounds", 2).err
+    assert "its own copy of old" in output
     assert works_booted(memory) == {("old", 1)}
     assert len(runs.saved()[0].boots) == 4
 
@@ -220,9 +220,11 @@ def test_a_secret_reaches_no_report_or_log_and_is_not_repeated_as_its_mask(cli, 
     experiment.sides(old={}, new={"env": {"API_TOKEN": "hunter2hunter2"}})
     experiment.answer(memory, lambda side, row: 1.0 + len(side.env))
     cli(*TWO_SIDED)
-    said = [cli("compare", "--format", form).out for form in ("text", "json", "html", "benchstat")]
-    said += cli("explain", *named_runs())[1:]
-    assert all("API_TOKEN" in text and "hunter2" not in text for text in said)
+    output = [
+        cli("compare", "--format", form).out for form in ("text", "json", "html", "benchstat")
+    ]
+    output += cli("explain", *named_runs())[1:]
+    assert all("API_TOKEN" in text and "hunter2" not in text for text in output)
     cli("bundle", "--run", runs.saved()[0].folder, "--output", "b.bundle")
     assert "needs API_TOKEN" in cli.refuses("bench", "--bundle", "b.bundle")
 
@@ -240,8 +242,10 @@ def test_explain_tells_the_work_from_a_sysctl(cli, memory):
 
 def test_dry_counts_the_files_and_changes_nothing(cli, tmp_path):
     before = commands.files_under(tmp_path)
-    said = cli(*BOTH, "--dry").err
-    assert "run ./build -j2 in a copy of old (1 file(s)) and of new (2 file(s)) on old, new" in said
+    output = cli(*BOTH, "--dry").err
+    assert (
+        "run ./build -j2 in a copy of old (1 file(s)) and of new (2 file(s)) on old, new" in output
+    )
     assert "does not exist" in cli.refuses(*COMMAND, "--work", "absent", "--dry")
     assert commands.files_under(tmp_path) == before
 
@@ -280,5 +284,5 @@ def test_a_sysctl_is_read_back(cli, memory, monkeypatch, shown, status):
     changed = {"sysctl.net.ipv4.tcp_wmem": shown}
     monkeypatch.setattr(in_memory._Records, "fingerprint", lambda self: usual(self) | changed)
     experiment.sides(a={"sysctl": {"net.ipv4.tcp_wmem": "4096\t0x4000"}})
-    said = cli(*COMMAND, "--sides", "x.yaml", status=status).err
-    assert ("asked for 4096 0x4000, the guest has 4096 65536" in said) == bool(status)
+    output = cli(*COMMAND, "--sides", "x.yaml", status=status).err
+    assert ("asked for 4096 0x4000, the guest has 4096 65536" in output) == bool(status)

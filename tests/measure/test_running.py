@@ -85,14 +85,16 @@ def test_sides_share_a_boot_only_if_the_guest_can_keep_them_apart(cli, tiny, has
     cli(*BENCH, "--sides", "x.yaml", "--time", "5m")
     [run] = runs.saved()
     for side, value in (("a", 1), ("b", 9)):
-        assert {v for cell in run.by_round()[side, "a"].values() for v in cell.values} == {value}
+        assert {v for in_round in run.by_round()[side, "a"].values() for v in in_round.values} == {
+            value
+        }
     started = [boot.started for boot in run.boots.values() if not boot.invalid]
     assert (len(set(started)) < len(started)) == has_views
 
 
 def test_a_side_with_one_processor_leaves_the_two_processor_row_out(cli, memory):
-    said = cli("bench", *ENV, "--quick", "--sides", "cpus", "--rounds", 1).err
-    assert "c/pipe-two-cpus is left out: it needs 2 processors, and side 'one-cpu' has 1" in said
+    output = cli("bench", *ENV, "--quick", "--sides", "cpus", "--rounds", 1).err
+    assert "c/pipe-two-cpus is left out: it needs 2 processors, and side 'one-cpu' has 1" in output
     every = {item.name for item in suite_file.load("standard").quick}
     assert {b.name for b in runs.saved()[0].suite.benchmarks} == every - {"c/pipe-two-cpus"}
     assert "needs 2" in cli.refuses("bench", *ENV, "--sides", "cpus", "--only", "c/pipe-two")
@@ -107,8 +109,8 @@ def test_a_failure_is_quoted_once_and_shell_opens_its_prepared_state(cli, tiny):
   ab: {run: echo 3 >> f, cleanup: echo bye}
 """,
     )
-    said = cli(*BENCH, "--rounds", 2, "--only", "a", status=2).err
-    assert said.count("    o8\n") == said.count("a failed: it exited with status 1") == 1
+    output = cli(*BENCH, "--rounds", 2, "--only", "a", status=2).err
+    assert output.count("    o8\n") == output.count("a failed: it exited with status 1") == 1
     assert "echo o$N >&2; exit 1" in runs.saved()[0].log_path(2).read_text("utf-8")
     shell = ("shell", *ENV, "--suite", "s.yaml", "--only")
     assert commands.run(*shell, "a", stdin=b"busybox cat f; echo $N").out == "8\n2\n8\n"
@@ -153,7 +155,7 @@ def test_an_altered_tree_is_noticed_before_and_during_a_run(cli, tiny, home, mon
 
 
 @pytest.mark.parametrize(
-    ("edit", "said"),
+    ("edit", "output"),
     [
         (lambda lock: lock["files"][0].update(text="x"), "the lock's copy of /"),
         (lambda lock: lock["files"][0].update(mode=0o600), "the lock itself was edited"),
@@ -162,14 +164,14 @@ def test_an_altered_tree_is_noticed_before_and_during_a_run(cli, tiny, home, mon
         (lambda lock: lock["packages"][0].update(version="2"), "does not agree with its own"),
     ],
 )
-def test_an_edited_lock_is_refused_even_if_its_image_is_stored(cli, memory, edit, said):
+def test_an_edited_lock_is_refused_even_if_its_image_is_stored(cli, memory, edit, output):
     memory.mirror.manifest("gcc")
     cli("build-env", *ENV)
     lock = json.loads(Path("env.lock.json").read_bytes())
     edit(lock)
     write("env.lock.json", json.dumps(lock))
     for command in (["build-env"], ["bundle", "--output", "b"], ["bench"]):
-        assert said in cli.refuses(*command, *ENV)
+        assert output in cli.refuses(*command, *ENV)
     assert cli("verify", *ENV, status=None).status in (2, 3)
     assert not Path("b").exists()
 

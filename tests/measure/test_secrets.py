@@ -179,11 +179,11 @@ def test_explain_and_bisect_store_no_secret(cli, memory):
     )
     cli(*TWO_SIDED)
     seen = scripts(memory)
-    said = cli("explain", "--run", runs.saved()[0].folder).out
+    output = cli("explain", "--run", runs.saved()[0].folder).out
     assert "DB_PASS=MADEUP-2" in "".join(seen)
     cli("explain", "--resume", runs.saved()[1].folder)
-    said += cli("bisect", *TWO_SIDED[1:]).out
-    assert "env.V=2" in said and "MADEUP" not in said
+    output += cli("bisect", *TWO_SIDED[1:]).out
+    assert "env.V=2" in output and "MADEUP" not in output
     assert len(runs.saved()) == 3 and stored("results") == []
 
 
@@ -195,8 +195,8 @@ def test_the_values_of_vary_are_public(cli, memory):
 
 
 def test_a_dry_run_saves_no_key(cli, memory, home):
-    said = cli("--dry", "bench", *ENV, "--command", "run --token MADEUP-a").err
-    assert "run --token [secret:" in said
+    output = cli("--dry", "bench", *ENV, "--command", "run --token MADEUP-a").err
+    assert "run --token [secret:" in output
     assert not home.exists()
 
 
@@ -220,8 +220,10 @@ def test_bundle_shows_what_it_publishes(cli, memory, monkeypatch, flags):
     experiment.suite(a={"run": "run --token MADEUP-a", "sizes": {"NUM_KEYS": 5}})
     experiment.sides(a={"env": {"V": 1, "DB_PASS": "MADEUP"}, "secrets": ["T"]})
     cli(*TWO_SIDED, *ONCE)
-    said = cli("bundle", "--run", runs.saved()[0].folder, "--output", "b", *flags).err
-    assert masking.MASK.sub("#", said).partition("The bundle publishes:\n")[2].splitlines()[:9] == [
+    output = cli("bundle", "--run", runs.saved()[0].folder, "--output", "b", *flags).err
+    assert masking.MASK.sub("#", output).partition("The bundle publishes:\n")[2].splitlines()[
+        :9
+    ] == [
         "  Variables:",
         "    V=1",
         "    DB_PASS (a secret: only its name)",

@@ -58,8 +58,8 @@ def test_other_sides_get_as_many_boots_as_are_cheap(cli, memory, boot_seconds, b
     memory.boot = lambda backend, job: spend(boot_seconds, usual(backend, job))
     with fake_clock() as now:
         cli(*TWO_SIDED)
-    cell = runs.saved()[0].by_round()["new", "a"][3]
-    assert [len(take.samples) for take in cell.by_part.values()] == [32 // boots] * boots
+    in_round = runs.saved()[0].by_round()["new", "a"][3]
+    assert [len(part.samples) for part in in_round.by_part.values()] == [32 // boots] * boots
 
 
 def test_where_the_guest_cannot_keep_sides_apart_each_gets_its_own_boots(cli, memory, monkeypatch):
@@ -146,7 +146,7 @@ def test_a_real_guest_mixes_rows_rests_and_stays_stopped_after_a_timeout(cli, ti
 def test_an_interval_is_never_narrower_than_the_step_of_the_printed_time(cli, tiny):
     experiment.suite(a={"run": "echo took 0.0$V s"})
     experiment.sides()
-    said = cli(*TWO_SIDED).err
+    output = cli(*TWO_SIDED).err
     [row] = cli("compare", "--format", "json").json()["comparisons"]
     assert (row["verdict"], row["low"] <= 1.001, row["high"] >= 3) == ("unsure", True, True)
-    assert said.count(" s from: took 0.0") == 1
+    assert output.count(" s from: took 0.0") == 1

@@ -59,7 +59,11 @@ def test_a_guest_that_restarted_in_mid_round_does_not_count(cli, memory, monkeyp
     [run] = runs.saved()
     assert rounds_of(run) == {("1", "a"): [1], ("1", "b"): [1]}
     cli("bench", "--resume", run.folder)
-    assert [cell.boot.number for cell in runs.saved()[0].by_round()["1", "a"].values()] == [1, 3, 4]
+    assert [in_round.boot.number for in_round in runs.saved()[0].by_round()["1", "a"].values()] == [
+        1,
+        3,
+        4,
+    ]
 
 
 @pytest.mark.parametrize("sample", [1, 9])
@@ -121,8 +125,8 @@ def test_spoiled_boots_are_repeated_unless_they_keep_coming(cli, memory):
     spoiled, cause = itertools.cycle([True, False]), TwinbenchError("it shared the VM", "Wait.")
     alter_each_guest(memory, lambda guest: setattr(guest, "spoiled", next(spoiled) and cause))
     cli(*BENCH, "--rounds", 4)
-    cells = runs.saved()[0].by_round()["1", "a"]
-    assert [cell.boot.number for cell in cells.values()] == [2, 4, 6, 8]
+    rounds = runs.saved()[0].by_round()["1", "a"]
+    assert [in_round.boot.number for in_round in rounds.values()] == [2, 4, 6, 8]
     spoiled = itertools.repeat(True)
     assert "in a row did not count" in cli.refuses(*BENCH)
 
