@@ -31,7 +31,7 @@ def floor(paths: Iterable[Path]) -> float:
 
 def _mmdebstrap(bench: Bench) -> list[str]:
     """It gets the very packages that twinbench chose, and runs no script either."""
-    mirrors = apt_config.read("debian", host_arch()).mirrors
+    mirrors = apt_config.read_host_config("debian", host_arch()).mirrors
     suites = {"bookworm": "debian", "bookworm-updates": "debian"}
     suites["bookworm-security"] = "debian-security"
     sources = [f"deb {mirrors[archive][0]} {suite} main" for suite, archive in suites.items()]

@@ -69,7 +69,7 @@ def pgp(data):
 def debian_text(data):
     text = data.decode(errors="replace")
     for name in ("a.list", "a.sources"):
-        apt_config.of_distro(apt_config.parse(name, text), "debian")
+        apt_config.distro_sources(apt_config.parse(name, text), "debian")
     records = [DebianPackage(fields, "amd64") for fields in deb.stanzas(text)]
     for one in records:
         for other in records:
@@ -114,7 +114,7 @@ def quantity(data):
 
 def samples(data):
     read = importing.parse(files.decode_text(data, "fuzz"), Path("fuzz"))
-    Comparison.of(pooling.from_hand(*importing.combine(read)), 4)
+    Comparison.of(pooling.from_file_samples(*importing.combine(read)), 4)
 
 
 TARGETS = {

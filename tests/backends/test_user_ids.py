@@ -54,10 +54,10 @@ def test_a_user_is_told_how_to_get_more_ids(monkeypatch, tmp_path):
     monkeypatch.setattr(user_ids, "_ETC", tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(TwinbenchError, match="newuidmap is not installed") as missing:
-        user_ids.root_of_many()
+        user_ids.multi_id_namespace_prefix()
     assert "uidmap" in missing.value.hint
     write(tmp_path / "newuidmap", "").chmod(0o755)
     write(tmp_path / "subuid", "other:100000:65536\n4321:200000:10\n")
     with pytest.raises(TwinbenchError, match="/etc/subuid gives you no range") as missing:
-        user_ids.root_of_many()
+        user_ids.multi_id_namespace_prefix()
     assert "usermod --add-subuids 200010-265545" in missing.value.hint

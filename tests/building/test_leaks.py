@@ -203,14 +203,14 @@ def test_the_work_that_a_bundle_lacks_is_supplied_by_its_content(cli, memory, wo
     cli("clean", "--all", "--yes")
     shared = bundles.receive(Path("b.bundle"), workspace)
     with pytest.raises(TwinbenchError, match="only the hash of the folder 'app'"):
-        bundles.with_work(shared, [], workspace)
+        bundles.supply_work(shared, [], workspace)
     shutil.copytree("app", "clone")
     os.utime("clone/a.c", (2_000_000_000, 2_000_000_000))
-    [run] = bundles.with_work(shared, [Path("clone")], workspace).runs
+    [run] = bundles.supply_work(shared, [Path("clone")], workspace).runs
     [supplied] = work.needed_by([*run.plan.sides, *run.suite.benchmarks])
     assert supplied.name == "app"
     with tarfile.open(workspace.store.path(supplied.sha256)) as archive:
         assert archive.getnames() == ["./a.c", "./b.c"]
     write("clone/a.c", "edited")
     with pytest.raises(TwinbenchError, match="is not the author's work"):
-        bundles.with_work(shared, [Path("clone")], workspace)
+        bundles.supply_work(shared, [Path("clone")], workspace)

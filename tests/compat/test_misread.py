@@ -29,7 +29,7 @@ def test_a_stored_value_must_follow_from_its_log(logged, pattern, unit, stored, 
     changed = msgspec.structs.replace(item, pattern=pattern)
     run.suite = msgspec.structs.replace(run.suite, benchmarks=(changed,))
     write(run.log_path(1), f"== {item.name}: run, exit status 0, 1.00 s\n{logged}\n")
-    found = [wrong.cause for wrong in misread.in_run(run)]
+    found = [wrong.cause for wrong in misread.misread_values(run)]
     assert [cause in text for text in found] == ([True] if cause else [])
 
 
@@ -40,4 +40,4 @@ def test_what_a_sample_stores_tells_its_rules_of_reading(version, resolution, ro
     run.update_plan(twinbench=version)
     run.samples = [msgspec.structs.replace(sample, resolution=resolution) for sample in run.samples]
     write(run.log_path(1), "== perf/pipe: run, exit status 0, 1.00 s\n12.3k\n")
-    assert [wrong.row for wrong in misread.in_run(run)] == rows
+    assert [wrong.row for wrong in misread.misread_values(run)] == rows

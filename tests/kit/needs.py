@@ -40,7 +40,7 @@ def lacking(thing):
         return None
     if thing == "many-ids":
         try:
-            user_ids.root_of_many()
+            user_ids.multi_id_namespace_prefix()
         except TwinbenchError as missing:
             return missing.message
         return None

@@ -189,7 +189,7 @@ def test_it_waits_no_more_once_waiting_has_not_helped(cli, memory, monkeypatch):
 
 
 def test_the_controls_are_timed_on_this_system():
-    rest = host_state.timed()
+    rest = host_state.time_controls()
     assert rest.controls.keys() == {"copy", "compute", "pair", "wake"}
     assert min(rest.controls.values()) > 0
 

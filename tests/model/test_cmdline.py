@@ -17,11 +17,11 @@ from twinbench.model import sides
     ],
 )
 def test_a_line_is_split_as_the_kernel_splits_it(line, expected):
-    assert sides.split(line) == expected
+    assert sides.split_kernel_args(line) == expected
 
 
 def test_a_value_loses_its_quotes():
-    assert [sides.value(word) for word in ('a="b=c d"', "a=1", "a")] == ["b=c d", "1", ""]
+    assert [sides.argument_value(word) for word in ('a="b=c d"', "a=1", "a")] == ["b=c d", "1", ""]
 
 
 @pytest.mark.parametrize("typed", ['a="b c', 'a="b c"d', '"a b"', r"a=\"b c\"", 'a="值 1"'])

@@ -56,7 +56,7 @@ class Apt:
 
     def __init__(self, folder):
         self.folder = folder
-        mirrors = apt_config.read("debian", "x86_64").mirrors
+        mirrors = apt_config.read_host_config("debian", "x86_64").mirrors
         self.suites = {"bookworm": "debian", "bookworm-updates": "debian"}
         self.suites["bookworm-security"] = "debian-security"
         lines = (f"deb {mirrors[of][0]} {suite} main\n" for suite, of in self.suites.items())
@@ -115,7 +115,7 @@ def test_apt_finds_each_of_100_sets_complete(tmp_path, workspace, monkeypatch, c
     # Only the shipped keys vouch for the index. A package cache may hold an old one.
     monkeypatch.setattr(apt_config, "read", lambda distro, arch: apt_config.AptConfig())
     monkeypatch.setenv("TWINBENCH_ACCEPT_EXPIRED", "1")
-    resolver = Resolver(system.fresh("debian", "bookworm"), "x86_64", workspace)
+    resolver = Resolver(system.empty_system("debian", "bookworm"), "x86_64", workspace)
 
     rng, names = random.Random(15), sorted(resolver.index.names())
     requests = [line.split() for line in CHOSEN.splitlines()]

@@ -17,7 +17,10 @@ def differing(facts):
         del stored["unknown_facts"]  # as both releases wrote it
         run.boots[number] = jsonfile.decode(jsonfile.encode(stored), Boot, "a boot")
     run = Run(run.folder, run.plan, run.lock, run.suite, run.boots, run.samples)
-    return {item.name: item.values for item in differences.between(pooling.from_runs([run]).sides)}
+    return {
+        item.name: item.values
+        for item in differences.list_differences(pooling.from_runs([run]).sides)
+    }
 
 
 def test_what_the_first_release_could_not_know_is_no_difference():

@@ -21,7 +21,7 @@ def test_the_tail_matches_the_closed_forms_for_one_and_two_degrees_of_freedom(t)
 
 
 def test_the_floor_is_the_typical_variance_of_a_round_over_the_number_of_rounds():
-    assert estimates.least_variance([exps(0, 2), exps(0, 4), exps(0, 20)]) == pytest.approx(4 / 3)
+    assert estimates.variance_floor([exps(0, 2), exps(0, 4), exps(0, 20)]) == pytest.approx(4 / 3)
 
 
 def test_the_trimmed_mean_drops_the_ends_and_takes_its_variance_from_the_winsorized_numbers():
@@ -36,8 +36,8 @@ def test_a_round_of_three_turns_goes_by_its_middle_one():
 
 
 def test_a_difference_from_zero_is_a_share_of_the_larger_mean_or_of_the_least_scale():
-    assert estimates.with_zeros([0, 2], [4, 4], 0).value == pytest.approx(3 / 4)
-    assert estimates.with_zeros([0, 2], [4, 4], 10).value == pytest.approx(3 / 10)
+    assert estimates.relative_difference([0, 2], [4, 4], 0).value == pytest.approx(3 / 4)
+    assert estimates.relative_difference([0, 2], [4, 4], 10).value == pytest.approx(3 / 10)
 
 
 def test_sessions_add_only_the_spread_that_their_rounds_do_not_explain():

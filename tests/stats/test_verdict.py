@@ -89,7 +89,7 @@ def test_pairs_cancel_the_noise_that_both_sides_share():
     ],
 )
 def test_the_cutoff_counts_the_rows(p_values, expected):
-    assert verdict.cutoff(p_values, 0.02) == pytest.approx(expected)
+    assert verdict.benjamini_hochberg_level(p_values, 0.02) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("first", "last"), [(3, 3), (3, 4), (5, 1000)])

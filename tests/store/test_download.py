@@ -111,7 +111,7 @@ def test_the_next_command_goes_on_from_a_failed_download(fetch, server, workspac
     assert fetch() == len(BODY)
     ranges = [headers.get("Range") for _, headers in server.requests]
     assert ranges == ["bytes=200000-"] + [None] * is_changed
-    assert store.kept(workspace.home) == []
+    assert store.partial_downloads(workspace.home) == []
 
 
 def test_two_downloads_of_one_address_do_not_share_a_file(fetch, server, workspace, tmp_path):

@@ -344,7 +344,7 @@ def test_a_damaged_blob_stores_nothing(workspace, repo):
     path.unlink()
     path.write_bytes(start)
     assert "git fsck" in refusal(pack, workspace, repo)
-    assert not copies.stored(workspace.home)
+    assert not copies.stored_copies(workspace.home)
 
 
 def test_changed_files_are_named_while_both_copies_are_stored(workspace, repo):
@@ -369,7 +369,7 @@ def test_a_copy_is_known_by_its_time_or_by_its_origin(workspace, repo):
     built, _ = workspace.store.add([b"built"])
     workspace.store.add([b"an input"])
     copies.record_ignored(built, None, workspace.home)
-    assert {path.name for path in copies.stored(workspace.home)} == {packed, built}
+    assert {path.name for path in copies.stored_copies(workspace.home)} == {packed, built}
 
 
 def test_stored_values_are_checked():

@@ -136,4 +136,4 @@ def test_the_record_of_a_copy_with_many_ignored_files_can_be_read_again(workspac
     workspace.home.claim()
     ignored = [f"node_modules/{'x' * 100}/{number}" for number in range(150_000)]
     copies.record_ignored("a" * 64, ignored, workspace.home)
-    assert copies.origin("a" * 64, workspace.home).ignored == ignored
+    assert copies.load_origin("a" * 64, workspace.home).ignored == ignored

@@ -52,7 +52,7 @@ def compare(
         elif names or bundles:
             named = runs_on_disk.load_named(names, folder)
             named += [run for path in bundles for run in _bench_runs_in(path, workspace)]
-            named = runs_on_disk.once_each(named)
+            named = runs_on_disk.without_duplicates(named)
             chosen = choosing.from_runs(named, rows, force=force, baseline=first)
         else:
             chosen = choosing.from_folder(folder, rows, force=force, baseline=first)

@@ -54,7 +54,7 @@ def _findings(run: Run) -> tuple[list[str], State, str]:
     if run.plan.kind == "explain":
         from twinbench.search import explain
 
-        if (outcome := explain.recorded(run)) is None:
+        if (outcome := explain.replay(run)) is None:
             return [], "unfinished", resume
         found = explain_report.build_report(*outcome)
         return [found.baseline, found.side], "finished", found.summary
@@ -62,7 +62,7 @@ def _findings(run: Run) -> tuple[list[str], State, str]:
         from twinbench.search import bisect
 
         sides = bisect.saved_plan(run).sides
-        if (searched := bisect.recorded(run)) is None:
+        if (searched := bisect.replay(run)) is None:
             return sides, "unfinished", resume
         return sides, "finished", bisect_report.build_report(*searched).summary
     if not run.by_round():

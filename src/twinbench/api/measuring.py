@@ -23,7 +23,7 @@ from twinbench.model import flags
 from twinbench.results import choosing
 from twinbench.results import run as runs_on_disk
 from twinbench.search import explain as explaining
-from twinbench.search.bisect import go_on, in_bundle, start
+from twinbench.search.bisect import in_bundle, resume_run, start
 
 
 def bench(
@@ -78,7 +78,7 @@ def bench(
     ) as workspace:
         consent.to_use_suite_file(options, workspace)
         if saved and (begun := roster.find(saved, workspace.home)):
-            outcome = controller.go_on(begun, named_hosts, options, limits, workspace)
+            outcome = controller.resume_run(begun, named_hosts, options, limits, workspace)
         elif saved and named_hosts:
             raise TwinbenchError(
                 f"{saved} is not a run that `bench --hosts` began on this machine",
@@ -89,7 +89,7 @@ def bench(
             [run] = runs_on_disk.load_named([saved], folder)
             lifetime.require_kind(run, "bench")
             budget = benching.longer_budget(limits, run.plan.budget, run.plan.id)
-            outcome = benching.go_on(run, options, budget, workspace)
+            outcome = benching.resume_run(run, options, budget, workspace)
         elif named_hosts:
             outcome = controller.start(named_hosts, options, limits, folder, workspace)
         else:
@@ -137,7 +137,7 @@ def explain(
         named = runs_on_disk.load_named([saved] if saved else flags.required("run", names), folder)
         if saved or named[0].plan.kind == "explain":
             explanation = Explanation.from_effects(
-                *explaining.go_on(named[0], options, limits, workspace)
+                *explaining.resume_run(named[0], options, limits, workspace)
             )
         else:
             explanation = Explanation.from_effects(
@@ -191,7 +191,7 @@ def bisect(
             run, plan, findings = in_bundle(Path(saved), workspace)
         elif saved:
             [run] = runs_on_disk.load_named([saved], folder)
-            run, plan, findings = go_on(run, options, limits, workspace)
+            run, plan, findings = resume_run(run, options, limits, workspace)
         else:
             run, plan, findings = start(options, limits, folder, workspace)
         bisection = Bisection.from_findings(run, plan, findings)

@@ -56,7 +56,7 @@ def check_output(output: Name | None, inputs: Iterable[Name], workspace: Workspa
         return
     own = [os.path.realpath(folder) for folder in (home.store, home.images, home.kept)]
     is_input = target in [Path(os.path.realpath(path)) for path in inputs]
-    if is_input or runs.holds(target) or any(map(target.is_relative_to, own)):
+    if is_input or runs.is_file_of_a_run(target) or any(map(target.is_relative_to, own)):
         raise TwinbenchError(
             f"--output {output} would replace a file that twinbench reads", "Choose another name."
         )

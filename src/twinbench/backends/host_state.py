@@ -63,7 +63,7 @@ def probe() -> HostState:
     )
 
 
-def timed() -> Rest:
+def time_controls() -> Rest:
     """Returns the host's load and the times of four short controls. It takes under 50 ms."""
     controls = {
         "copy": _time_copy,

@@ -78,10 +78,10 @@ class Kernels:
             hint = "Write it like debian:linux-image-cloud-amd64."
             raise TwinbenchError(f"'{name}' is not a Debian kernel package", hint)
         if self._resolver is None:
-            debian = system.fresh("debian", self._release)
+            debian = system.empty_system("debian", self._release)
             self._resolver = Resolver(debian, self._arch, self._workspace)
         package = self._resolver.newest(name)
-        depends = deb.names(deb.stanzas(package.record)[0].get("Depends", ""))
+        depends = deb.relation_names(deb.stanzas(package.record)[0].get("Depends", ""))
         if real := [item for item in depends if item.startswith("linux-image-")]:
             package = self._resolver.newest(real[0])
         if not self._workspace.store.has(package.input.sha256):

@@ -156,7 +156,7 @@ class _GuestIds:
         self._owners = b""
         owners = unpacked.owners(image, workspace)
         try:
-            self.unshare = [*user_ids.root_of_many(), "unshare"]
+            self.unshare = [*user_ids.multi_id_namespace_prefix(), "unshare"]
         except TwinbenchError as missing:
             self.unshare, self._missing = ["unshare", "--map-root-user"], missing
             if any(uid for uid, *_ in owners):
@@ -187,7 +187,7 @@ class _GuestIds:
 
 def _check_user_ids() -> str:
     """The check for `doctor`. Raises if a guest can have only one user id."""
-    user_ids.root_of_many()
+    user_ids.multi_id_namespace_prefix()
     return "services in a local guest can run under their own accounts"
 
 

@@ -78,7 +78,7 @@ class Shared(NamedTuple):
         return needed_by(self.items())
 
 
-def of_runs(runs: Sequence[Run]) -> Shared:
+def shared_runs(runs: Sequence[Run]) -> Shared:
     """Returns what a bundle of these runs would share. Refuses runs that do not belong together."""
     kinds = [run.plan.kind for run in runs]
     if (set(kinds) != {"bench"} and kinds != ["bisect"]) or len(runs) > _MOST_RUNS:
@@ -95,7 +95,7 @@ def of_runs(runs: Sequence[Run]) -> Shared:
     return Shared(runs[-1].lock, suite, list(runs))
 
 
-def of_environment(locked: Lock, suite: Suite, workspace: Workspace) -> Shared:
+def shared_environment(locked: Lock, suite: Suite, workspace: Workspace) -> Shared:
     """Returns what a bundle without runs would share. The suite's folders of work are packed."""
     pack = WorkPacker(workspace).benchmark
     standard, quick = tuple(map(pack, suite.standard)), tuple(map(pack, suite.quick))
@@ -141,9 +141,9 @@ def publish(
         return bundle.write(out, members, workspace.reporter)
 
 
-def write(runs: Sequence[Run], output: Path, workspace: Workspace) -> str:
+def publish_results(runs: Sequence[Run], output: Path, workspace: Workspace) -> str:
     """Writes a bundle of results, which has runs but no inputs, and returns its SHA-256."""
-    shared = of_runs(runs)  # refuses runs that do not belong together
+    shared = shared_runs(runs)  # refuses runs that do not belong together
     contents = Contents(runs=len(runs), recipient_supplies=[], results_only=True)
     heading = {"bundle.json": jsonfile.encode(contents)}
     paths = run_members(runs)
@@ -222,7 +222,7 @@ def read_runs(reader: bundle.BundleReader, contents: Contents, home: Home) -> li
     return [runs_on_disk.load(folder / "runs" / str(number)) for number in numbers]
 
 
-def with_work(shared: Shared, folders: Sequence[Path], workspace: Workspace) -> Shared:
+def supply_work(shared: Shared, folders: Sequence[Path], workspace: Workspace) -> Shared:
     """Returns `shared` with the recipient's `folders` in place of the work that the bundle lacks.
 
     The folders must have the content that the bundle names. Their file times may differ from the

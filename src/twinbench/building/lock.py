@@ -134,13 +134,13 @@ def _shipped_files(env: Environment, old: Lock | None) -> list[File]:
     Only the workloads that the old lock lacks come from this release.
     """
     if old is None:
-        return overlay.shipped(env.manifest)
+        return overlay.shipped_files(env.manifest)
 
     def workload(file: File) -> str:
         inside = file.path.startswith(f"{MODULES}/")
         return file.path.removeprefix(f"{MODULES}/").partition("/")[0] if inside else ""
 
-    current = overlay.shipped(env.manifest)
+    current = overlay.shipped_files(env.manifest)
     embedded = [f for f in old.files if not f.own and workload(f) in map(workload, current)]
     return embedded + [file for file in current if workload(file) not in map(workload, embedded)]
 

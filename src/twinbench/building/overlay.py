@@ -14,7 +14,7 @@ from twinbench.work.folder import walk
 _CSRC = "/opt/twinbench/csrc"
 
 
-def shipped(manifest: Manifest) -> list[File]:
+def shipped_files(manifest: Manifest) -> list[File]:
     """Returns twinbench's own files for a manifest's image, as text to embed in its lock."""
     places = {"rootfs": "", "csrc": _CSRC, "gobench/quick": f"{MODULES}/quick"}
     workloads = [path.parent.name for path in (assets.ROOT / "gobench").glob("*/go.mod")]

@@ -20,7 +20,7 @@ from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
 
 
-def followed(new: Run, results: Path, host_id: str) -> tuple[Run, Run] | None:
+def follow_baseline(new: Run, results: Path, host_id: str) -> tuple[Run, Run] | None:
     """Finds the baseline of a one-sided run that is about to begin.
 
     Returns that baseline, and the new run as it must be to compare with it. The baseline is the
@@ -38,7 +38,7 @@ def followed(new: Run, results: Path, host_id: str) -> tuple[Run, Run] | None:
     return None
 
 
-def older_way(asked: Run, followed: Run) -> str:
+def describe_older_method(asked: Run, followed: Run) -> str:
     """Returns a sentence on what a run loses by following its baseline, or "" if nothing.
 
     `asked` is the run as the user asked for it, and `followed` is the run as it was changed.

@@ -35,7 +35,7 @@ _SCRIPT_KEYS = ("run", "build", "prepare", "ready", "before", "cleanup", "comman
 _LONGEST_NAME = 200  # a mask can make a name longer, so it is cut to this many characters
 
 
-def applied(text: str | bytes, kind: type) -> str | bytes:
+def migrate_json(text: str | bytes, kind: type) -> str | bytes:
     """Returns the stored JSON of this type in today's form.
 
     Damaged JSON is returned unchanged, so that the caller's decoding reports what is wrong.

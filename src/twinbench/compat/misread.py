@@ -41,7 +41,7 @@ class Misread(NamedTuple):
         return f"an older twinbench stored {self.text!r} {values}"
 
 
-def in_run(run: Run) -> Iterator[Misread]:
+def misread_values(run: Run) -> Iterator[Misread]:
     """Yields the first misread value of each row that has one."""
     for row, benchmark in run.benchmarks_by_row().items():
         if benchmark.read != "number" or row != benchmark.name:

@@ -34,7 +34,7 @@ def find(name: str, what: str, subfolder: str = "") -> Path:
     )
 
 
-def still_here(recorded: str, what: str, subfolder: str = "") -> str:
+def name_if_exists(recorded: str, what: str, subfolder: str = "") -> str:
     """Returns the name that a run recorded for one of its files, or "" if that is gone now."""
     # twinbench never records an absolute path. One in a stranger's run could be a network path,
     # and Windows would contact that server just to check for the file.

@@ -16,7 +16,7 @@ _UNUSED_BY_THE_HOST = 0x7A000000
 _ETC = Path("/etc")
 
 
-def root_of_many() -> list[str]:
+def multi_id_namespace_prefix() -> list[str]:
     """Returns the words to put before a command, to run it as root of such a namespace.
 
     Raises, and says what is missing, if the host allows only one id.
@@ -84,7 +84,7 @@ def _start_for_a_user(names: list[str], kind: str) -> int:
 def remove_tree(path: Path) -> bool:
     """Removes a folder in which such a namespace has left files. Returns whether that worked."""
     try:
-        command = [*root_of_many(), "rm", "-rf", "--", str(path)]
+        command = [*multi_id_namespace_prefix(), "rm", "-rf", "--", str(path)]
         return process.attempt(command, timeout=900).returncode == 0
     except TwinbenchError:
         return False

@@ -73,7 +73,7 @@ def start(
     return _run_roster(roster, roster.members, workspace)._replace(authors_runs=draft.authors_runs)
 
 
-def go_on(
+def resume_run(
     roster: Roster, hosts: Sequence[Host], asked: BenchOptions, limits: Limits, workspace: Workspace
 ) -> Outcome:
     """Collects or finishes the runs of an experiment that was begun earlier.

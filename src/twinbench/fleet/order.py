@@ -118,7 +118,9 @@ def encode(value: object) -> bytes:
 
 def decode(data: bytes, kind: type[T]) -> T:
     """Parses the JSON of an order or a roster. Raises msgspec.MsgspecError if it is invalid."""
-    return msgspec.json.decode(migration.applied(data, kind), type=kind, dec_hook=_text_to_path)
+    return msgspec.json.decode(
+        migration.migrate_json(data, kind), type=kind, dec_hook=_text_to_path
+    )
 
 
 def _path_to_text(value: object) -> str:

@@ -166,7 +166,7 @@ def _measure(job: HostJob, order: Order, workspace: Workspace) -> None:
     if not experiment.options.bundle:
         provenance.vouch_for_code(experiment.items(), workspace.home)
     if (folder / runs_on_disk.PLAN).is_file():
-        outcome = bench.go_on(runs_on_disk.load(folder), None, order.budget, workspace)
+        outcome = bench.resume_run(runs_on_disk.load(folder), None, order.budget, workspace)
     else:
         files.remove_tree(folder)  # a killed worker may have left it half made
         testbed = Testbed(workspace, experiment.lock.manifest)

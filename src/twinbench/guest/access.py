@@ -52,7 +52,7 @@ class Access:
 
     def set_up(self, used: Collection[str]) -> Iterator[str]:
         """Yields the lines that set up all of `used`. The host raises LackingError if one fails."""
-        for use in suite.ALL:
+        for use in suite.USES:
             before, after = _AROUND.get(use, ("", ""))
             lines = "\n".join(filter(None, (before, self.set_ups.get(use), after)))
             if use in used and lines:

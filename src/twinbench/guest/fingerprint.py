@@ -112,7 +112,7 @@ def cgroup_limits(files: dict[str, str]) -> Fingerprint:
     return found
 
 
-def read_back(
+def check_settings(
     side: Side,
     found: Fingerprint,
     enforced: Collection[str],
@@ -146,7 +146,7 @@ def read_back(
         holds = is_release(found["kernel.release"], side.kernel.release)
         expect("kernel", side.kernel.release, "kernel.release", holds)
     for argument in side.kernel_args:
-        holds = privacy.hide_names(argument) in sides.split(found["kernel.cmdline"])
+        holds = privacy.hide_names(argument) in sides.split_kernel_args(found["kernel.cmdline"])
         expect("kernel_args", argument, "kernel.cmdline", holds)
     unmet = mismatches(side, found, require_shown=require_shown)
     wrong += [f"kernel_args: {line}" for line in unmet]
@@ -177,7 +177,7 @@ def mismatches(side: Side, found: Fingerprint, *, require_shown: bool) -> Iterat
         path = run_data.parameter_path(argument)
         if not path or path in side.kernel_files() or name in unchecked:
             continue
-        asked = sides.value(argument) if "=" in argument else "1"
+        asked = sides.argument_value(argument) if "=" in argument else "1"
         shown = found.get(run_data.argument_field(argument), UNKNOWN)
         if shown == UNKNOWN:
             is_expected = name.startswith("sysctl.") or path in SYSFS_FIELDS or require_shown

@@ -128,7 +128,9 @@ def reading(output: str, pattern: str, unit: str) -> tuple[Quantity, float]:
         raise BadValueError(f"{line[:80]!r} holds no number where '{pattern}' has {{}}", "")
     _refuse_partial_number(text, found, pattern)
     if "," in found.numeral and quantity.is_doubtful(found.numeral) and not _groups_digits(text):
-        raise BadValueError(quantity.doubt(found.text).message, "Print it without separators.")
+        raise BadValueError(
+            quantity.ambiguity_error(found.text).message, "Print it without separators."
+        )
     if quantity.decimal_marks(found.numeral) == [","]:
         raise BadValueError(f"{found.text[:40]!r} is in another locale", "Print it with LC_ALL=C.")
     # If the line also has a unit such as MiB, as dd and fio print, then its MB means 1000 kB.

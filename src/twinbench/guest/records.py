@@ -208,7 +208,7 @@ class RecordReader:
         while kind != "facts":
             kind, *fields = self._next_record(_SET_UP_SECONDS)
             if kind == "stop":
-                raise _set_up_error(fields[0], fields[1], steps.unpacked(fields[2]))
+                raise _set_up_error(fields[0], fields[1], steps.masked_text(fields[2]))
             if kind == "program":
                 known.programs[fields[0]] = fields[1][1:]
             if kind == "dash":
@@ -217,13 +217,15 @@ class RecordReader:
                 timer = {_TIMER_FIELD: fields[0]}
             if kind == "together":
                 self.keeps_sides_apart = False
-                errors = privacy.hide_names(steps.unpacked(fields[0]))
+                errors = privacy.hide_names(steps.masked_text(fields[0]))
                 self.why_not_apart = privacy.printable(process.last_lines(errors, 1).strip())
             if kind == "go" and self.keeps_sides_apart:
-                version = " ".join(steps.unmasked(fields[1]).split()).removeprefix("go version ")
+                version = " ".join(steps.unmasked_text(fields[1]).split()).removeprefix(
+                    "go version "
+                )
                 key = known.go_key(self._job.sides[int(fields[0])])
                 known.go_versions[key] = privacy.printable(version)[:4096] or UNKNOWN
-        found = fingerprint.parse(steps.unmasked(fields[0]))
+        found = fingerprint.parse(steps.unmasked_text(fields[0]))
         for name in (*LIBC_FIELDS, *map(tool_field, self._job.hashed_tools())):
             if name in known.facts or name in found:
                 found[name] = known.facts.setdefault(name, found.get(name, UNKNOWN))
@@ -258,7 +260,7 @@ class RecordReader:
                     elif kind == "pause":
                         yield Pause(self._arrived)
                     elif kind == "delay":
-                        yield Delay(item, fields[0], steps.unpacked(fields[1]))
+                        yield Delay(item, fields[0], steps.masked_text(fields[1]))
                     elif kind == "repeat":
                         yield Repeat(item, fields[0] == "changed")
                     elif kind == "digests":

@@ -116,7 +116,10 @@ class StepRecord(NamedTuple):
         name, side, outcome, status, began, ended, times, disk, *packed = fields
         used, digest, *streams = printed
         (output, cut_output), (errors, _) = map(_end_of_stream, streams)
-        failed_stages, (processes, left_running) = unmasked(packed[0]), map(unpacked, packed[1:])
+        failed_stages, (processes, left_running) = (
+            unmasked_text(packed[0]),
+            map(masked_text, packed[1:]),
+        )
         if name not in (*STEPS, WARMUP, KEEP):
             raise ValueError(name)
         return cls(
@@ -190,12 +193,12 @@ class StepRecord(NamedTuple):
         return cause
 
 
-def unpacked(word: str) -> str:
+def masked_text(word: str) -> str:
     """Decodes a record's field of free text, and masks the secrets in it."""
-    return masking.hidden(unmasked(word))
+    return masking.hidden(unmasked_text(word))
 
 
-def unmasked(word: str) -> str:
+def unmasked_text(word: str) -> str:
     """Decodes such a field with no masks. Use it for facts and numbers, which a mask could hide."""
     return base64.b64decode(word[1:]).decode(errors="replace")
 

@@ -24,7 +24,7 @@ _LONGEST_NAME = 300
 _CLONE = re.compile(r"(\.(cold|constprop|isra|part|llvm|lto_priv)(\.\d+)?)+(?=(_\[k\])?$)")
 
 
-def building(items: Sequence[Benchmark]) -> list[Benchmark]:
+def build_steps(items: Sequence[Benchmark]) -> list[Benchmark]:
     """Returns steps that run each distinct `build` of these benchmarks, which share a folder of
     work.
 
@@ -48,7 +48,7 @@ def building(items: Sequence[Benchmark]) -> list[Benchmark]:
     return [*steps, _with_script(msgspec.structs.replace(steps[-1], name="keep it"), packing)]
 
 
-def profiling(item: Benchmark, hertz: int, repeats: int) -> Benchmark:
+def under_perf(item: Benchmark, hertz: int, repeats: int) -> Benchmark:
     """Returns a benchmark that runs `item` under perf. `stacks_in` reads its attachments."""
     # `before` and the idle time must come between the repeats, so each is then recorded by itself.
     records = repeats if item.before or item.idle else 1

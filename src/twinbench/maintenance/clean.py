@@ -74,7 +74,7 @@ def clean(workspace: Workspace, *, everything: bool) -> list[str]:
             listed = "".join(f"\n    {name}" for name in precious)
             workspace.confirm(f"Mirrors may no longer have these:{listed}\nRemove them?")
         removed = [name for kind in backends.residents() for name in kind.uninstall(workspace)]
-        doomed = rebuildable(workspace) + store.kept(workspace.home)
+        doomed = rebuildable(workspace) + store.partial_downloads(workspace.home)
         _remove(itertools.chain(doomed, *precious.values()), workspace)
         return [*removed, *(str(path) for path in doomed if path.suffix != ".stamp"), *precious]
 
@@ -251,8 +251,8 @@ def _unused_work(hashes: set[str], workspace: Workspace) -> dict[str, list[Path]
         return _references_below(Path(folder), workspace).hashes if Path(folder).is_dir() else set()
 
     unused = {}
-    for path in copies.stored(workspace.home):
-        elsewhere = map(hashes_below, copies.origin(path.name, workspace.home).used_in)
+    for path in copies.stored_copies(workspace.home):
+        elsewhere = map(hashes_below, copies.load_origin(path.name, workspace.home).used_in)
         if not any(path.name in found for found in itertools.chain([hashes], elsewhere)):
             both = path, copies.origin_path(path.name, workspace.home)
             unused[f"the copy of work sha256:{path.name}"] = list(filter(Path.exists, both))

@@ -134,7 +134,7 @@ def _mirror_checks(
 
     def check_debian() -> str:
         base = manifest.base
-        reader = IndexReader(system.fresh(base.distro, base.version), arch, workspace)
+        reader = IndexReader(system.empty_system(base.distro, base.version), arch, workspace)
         suites = ", ".join(suite.release.suite for suite in reader.signed_suites())
         return f"{reader.mirror} has signed indexes of {suites}"
 

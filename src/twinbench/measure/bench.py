@@ -81,9 +81,9 @@ def measure(
         host_label=host_label,
     )
     new = Run(results / plan.id, plan, experiment.lock, suite)
-    if followed := baseline.followed(new, results, testbed.system(sides[0])["host.id"]):
+    if followed := baseline.follow_baseline(new, results, testbed.system(sides[0])["host.id"]):
         stored, like_it = followed
-        if older_way := baseline.older_way(new, like_it):
+        if older_way := baseline.describe_older_method(new, like_it):
             testbed.workspace.reporter.note(
                 f"Measuring as the baseline {stored.plan.id} was measured, so that the two "
                 f"compare. {older_way} To start a new baseline, name another folder with --results."
@@ -94,7 +94,9 @@ def measure(
         return finish(run, testbed)
 
 
-def go_on(run: Run, asked: BenchOptions | None, budget: Budget, workspace: Workspace) -> Outcome:
+def resume_run(
+    run: Run, asked: BenchOptions | None, budget: Budget, workspace: Workspace
+) -> Outcome:
     """Resumes a saved run, unless the options in `asked` or the user's files contradict it.
 
     `asked` is None on a host of `--hosts`, because those files are on the controller.
@@ -170,7 +172,7 @@ def preview(options: BenchOptions, limits: Limits, workspace: Workspace) -> str:
     budget = new_budget(limits, draft)
     sides = [side.name or "the installed system" for side in draft.sides]
     names = ", ".join(options.commands or [item.name for item in draft.suite.benchmarks])
-    if copies := " and of ".join(from_flags.preview(draft.sides, draft.suite, workspace)):
+    if copies := " and of ".join(from_flags.describe_folders(draft.sides, draft.suite, workspace)):
         names += f" in a copy of {copies}"
     return f"run {names} on {', '.join(sides)}, for {_length(budget)}"
 

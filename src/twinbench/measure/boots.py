@@ -275,7 +275,7 @@ class BootChecks:
         # A kernel argument that the user typed must show in the guest. But `explain` copies the
         # arguments from one system to another, whose older kernel may not know them.
         hint, is_typed = backend.mismatch_hint, self._run.plan.kind != "explain"
-        fingerprint.read_back(side, found, backend.enforces, hint, require_shown=is_typed)
+        fingerprint.check_settings(side, found, backend.enforces, hint, require_shown=is_typed)
         for one in sides:
             self.check_unchanged(one, found)
         return found

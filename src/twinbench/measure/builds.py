@@ -44,7 +44,7 @@ def build(booter: Booter, side: Side) -> None:
             continue
         with workspace.reporter.progress(f"Building {side.name}", None, ""):
             built, archives = find_built(run, workspace, [side]), []
-            for step in booter.run_unmeasured(side, unmeasured.building(items), built):
+            for step in booter.run_unmeasured(side, unmeasured.build_steps(items), built):
                 _check_passed(step, side, workspace.home)
                 if step.attachment:
                     archives.append(_store_archive(step, side, workspace))

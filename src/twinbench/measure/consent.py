@@ -170,5 +170,7 @@ def _own_hashes(read: Manifest) -> set[str]:
 
 def _holds_only_published_files(locked: Lock) -> bool:
     with contextlib.suppress(TwinbenchError):
-        return not locked.imported and set(locked.files) <= set(overlay.shipped(locked.manifest))
+        return not locked.imported and set(locked.files) <= set(
+            overlay.shipped_files(locked.manifest)
+        )
     return False

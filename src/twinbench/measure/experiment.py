@@ -122,7 +122,7 @@ class Draft:
         if not shared.lacking:
             return shared
         self.options = msgspec.structs.replace(options, work=())
-        return bundles.with_work(shared, [Path(name) for name in options.work], workspace)
+        return bundles.supply_work(shared, [Path(name) for name in options.work], workspace)
 
     def _check_same_output(self, workspace: Workspace) -> None:
         """Refuses a --same-output that could check nothing, and names what it cannot check."""

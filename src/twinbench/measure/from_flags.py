@@ -24,7 +24,7 @@ from twinbench.model.work import Work
 from twinbench.results.run import Run
 from twinbench.store.workspace import Workspace
 from twinbench.work.commits import Repository
-from twinbench.work.copies import as_label, count_files, listed
+from twinbench.work.copies import as_label, count_files, list_folder
 
 _WORKING_TREE = "."  # the value of --git that means the files as they are now
 _SWEEP_HINT = "Write it like processors=1,2,4 or GOGC=50,100,400."
@@ -191,7 +191,7 @@ def crossed(sides: Sequence[SideRequest], variants: Sequence[SideRequest]) -> li
     ]
 
 
-def repository(
+def open_repository(
     options: BenchOptions, workspace: Workspace, subfolder: str | None = None
 ) -> Repository:
     """Returns the git repository that --work names, or else that of the current folder."""
@@ -202,7 +202,7 @@ def pack_commits(
     options: BenchOptions, workspace: Workspace, subfolder: str | None = None
 ) -> list[Work]:
     """Returns a copy for each --git, in order. A dry run only checks the refs, and gets none."""
-    source = repository(options, workspace, subfolder)
+    source = open_repository(options, workspace, subfolder)
     commits = [None if ref == _WORKING_TREE else source.commit(ref) for ref in options.git]
     if workspace.is_dry:
         return []
@@ -223,14 +223,14 @@ def refuse_placeholders(sides: Sequence[SideRequest], selection: Selection) -> N
             raise TwinbenchError(error.message, error.hint) from None
 
 
-def preview(
+def describe_folders(
     requests: Sequence[SideRequest], selection: Selection, workspace: Workspace
 ) -> Iterator[str]:
     """Describes each folder that a run would copy, and refuses what packing would refuse."""
     folders = (side.work or item.work_folder for side in requests for item in selection.benchmarks)
     for folder in dict.fromkeys(folders):
         if isinstance(folder, Path):
-            count = count_files(listed(folder, workspace))
+            count = count_files(list_folder(folder, workspace))
             yield f"{folder} ({count} file(s))"
 
 

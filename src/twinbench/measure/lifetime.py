@@ -247,7 +247,7 @@ def _changed_image_or_suite(run: Run, asked: BenchOptions, testbed: Testbed) -> 
 
 def _changed_sides(run: Run, asked: BenchOptions, testbed: Testbed) -> str | None:
     """Returns what has changed in the sides file since the run began, or None."""
-    if not (name := asked.sides or assets.still_here(run.plan.options.sides, "sides", "sides")):
+    if not (name := asked.sides or assets.name_if_exists(run.plan.options.sides, "sides", "sides")):
         return None
     began, typed = run.plan.options, sides_file.load(name, backends.REGISTRY)
     if began.vary or began.git:
@@ -283,7 +283,7 @@ def _changed_sides(run: Run, asked: BenchOptions, testbed: Testbed) -> str | Non
 def _suite_now(run: Run, asked: BenchOptions) -> Suite | None:
     """Returns the run's suite as its file is today, or None if that file is not here."""
     began = run.plan.options
-    if name := asked.suite or assets.still_here(began.suite, "suite", "suites"):
+    if name := asked.suite or assets.name_if_exists(began.suite, "suite", "suites"):
         return suite_file.load(name)
     env = None if began.suite or began.commands else _environment_now(run, asked)
     return env.suite() if env else None
@@ -292,6 +292,6 @@ def _suite_now(run: Run, asked: BenchOptions) -> Suite | None:
 def _environment_now(run: Run, asked: BenchOptions) -> environment.Environment | None:
     """Returns the environment that is named now or that the run began with, if it is here."""
     began = run.plan.options
-    name = asked.env or assets.still_here(began.env, "env")
+    name = asked.env or assets.name_if_exists(began.env, "env")
     used_default = run.plan.kind != "explain" and not (began.env or began.bundle)
     return environment.find(name or None) if (name or used_default) and not asked.bundle else None

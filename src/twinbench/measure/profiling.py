@@ -150,7 +150,7 @@ class _Profiler:
             spare = min(seconds / len(fitting), 4 * wanted)
             repeats = min(math.ceil(wanted / row.busy), 1 + int(spare / each), most)
             hertz = min(math.ceil(_MOST_SAMPLES / (repeats * row.busy)), self._hertz)
-            yield unmeasured.profiling(item.on(self._side), hertz, repeats)
+            yield unmeasured.under_perf(item.on(self._side), hertz, repeats)
 
     def _add_step(self, step: StepResult) -> None:
         """Adds the step's stacks to the profile, or else the reason why it has none."""

@@ -184,7 +184,7 @@ class BootRecorder:
                     break
                 if isinstance(step, Pause):
                     if time.monotonic() - step.began < _LATEST_CONTROL_START:
-                        boot_times.rests.append(host_state.timed())
+                        boot_times.rests.append(host_state.time_controls())
                     continue
                 if isinstance(step, Delay):
                     self._booter.note_delay(step)

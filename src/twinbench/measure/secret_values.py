@@ -34,12 +34,12 @@ def read_files_of(every_options: Sequence[BenchOptions], items: Sequence[Item]) 
 
 def _read_files(options: BenchOptions) -> None:
     with contextlib.suppress(TwinbenchError):  # `require` will say what is missing
-        if name := assets.still_here(options.sides, "sides", "sides"):
+        if name := assets.name_if_exists(options.sides, "sides", "sides"):
             sides.load(name, backends.REGISTRY)
     with contextlib.suppress(TwinbenchError):
-        if name := assets.still_here(options.suite, "suite", "suites"):
+        if name := assets.name_if_exists(options.suite, "suite", "suites"):
             suite_file.load(name)
-        elif name := assets.still_here(options.env or environment.DEFAULT, "env"):
+        elif name := assets.name_if_exists(options.env or environment.DEFAULT, "env"):
             environment.find(name).suite()
 
 

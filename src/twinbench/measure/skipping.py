@@ -9,7 +9,7 @@ from twinbench.guest.access import LackingError
 from twinbench.measure import consent
 from twinbench.measure.testbed import Testbed
 from twinbench.model.sides import Side
-from twinbench.model.suite import ALL, NEED_CONSENT, Benchmark
+from twinbench.model.suite import NEED_CONSENT, USES, Benchmark
 from twinbench.results.run import Run
 
 
@@ -43,7 +43,7 @@ class Skipper:
         return list({item.name: item for item in every if item.uses in used}.values())
 
     def _skip_unsupported(self, sides: Sequence[Side]) -> None:
-        for use in ALL:
+        for use in USES:
             for side in sides if self._using(use) else ():
                 if reason := self._testbed.backend(side.backend).lacks(use, side):
                     self._skip_on(side, use, reason)

@@ -28,7 +28,7 @@ def decode(data: bytes, kind: type[T], origin: object) -> T:
         stated = msgspec.json.decode(text, type=_Versioned).format
         if stated > FORMAT:
             raise TwinbenchError(f"{origin} has format {stated}", UPGRADE)
-        return msgspec.json.decode(migration.applied(text, kind), type=kind)
+        return msgspec.json.decode(migration.migrate_json(text, kind), type=kind)
     except (msgspec.MsgspecError, RecursionError) as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise TwinbenchError(

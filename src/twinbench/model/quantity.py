@@ -179,7 +179,7 @@ def is_doubtful(numeral: str) -> bool:
     return len(decimal_marks(numeral)) == 2 and bool(re.search("[.,]", numeral))
 
 
-def doubt(text: str) -> BadValueError:
+def ambiguity_error(text: str) -> BadValueError:
     """Returns the error for a numeral that `is_doubtful`."""
     return BadValueError(
         f"{text[:40]!r} could be a decimal or a thousand times as much",

@@ -203,7 +203,7 @@ def read_variables(fields: Mapping[str, Field]) -> dict[str, str]:
     }
 
 
-def split(line: str) -> list[str]:
+def split_kernel_args(line: str) -> list[str]:
     """Returns the arguments of a kernel command line, each in one standard spelling.
 
     For example, `"a=b c"` becomes `a="b c"`, and `a="b"` becomes `a=b`.
@@ -211,7 +211,7 @@ def split(line: str) -> list[str]:
     return [_normalised_argument(word) for word in _ONE_ARGUMENT.findall(line)]
 
 
-def value(argument: str) -> str:
+def argument_value(argument: str) -> str:
     """Returns what follows the `=` of a kernel argument, without the quotes around it."""
     return re.sub(r'^"(.*)"$', r"\1", argument.partition("=")[2])
 
@@ -241,7 +241,7 @@ def _read_side(name: str, field: Field, path: Path, backends: Collection[str]) -
     arguments = [
         item.check(_kernel_argument, word)
         for item in (keys["kernel_args"].items() if "kernel_args" in keys else ())
-        for word in split(item.text())
+        for word in split_kernel_args(item.text())
     ]
     return SideRequest(
         name=field.check(values.label, name),

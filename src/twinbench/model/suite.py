@@ -24,7 +24,7 @@ SHARED_FOLDER = "shared-folder"
 TCP = "tcp"
 CONTAINERS = "containers"
 
-ALL = (VM_START, SHARED_FOLDER, TCP, CONTAINERS)
+USES = (VM_START, SHARED_FOLDER, TCP, CONTAINERS)
 # These give the guest access to the host, so the user is asked first, with this description.
 NEED_CONSENT = {
     SHARED_FOLDER: "an empty scratch folder on this machine",
@@ -153,7 +153,7 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
             sides.variable(name)
         for tool in self.needs:
             checked_tool(tool)
-        if self.uses not in ("", *ALL):
+        if self.uses not in ("", *USES):
             raise BadValueError(f"{self.uses!r} is not something that a benchmark can use")
         if self.uses == VM_START and (self.read, self.samples) != ("time", 1):
             raise BadValueError(

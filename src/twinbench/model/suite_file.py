@@ -12,9 +12,9 @@ from twinbench.core import assets
 from twinbench.core.errors import BadValueError
 from twinbench.model import masking, shell, sides, units, values, yamlfile
 from twinbench.model.suite import (
-    ALL,
     DEFAULT_WARMUP,
     READERS,
+    USES,
     VM_START,
     Benchmark,
     Reported,
@@ -175,7 +175,7 @@ def _amended(old: Benchmark, given: dict[str, Field], whole: Field) -> Benchmark
         "idle": lambda field: field.number(0, 3600),
         "timeout": lambda field: field.integer(1, 86400),
         "processors": lambda field: field.integer(1, 1024),
-        "uses": lambda field: field.choice(ALL),
+        "uses": lambda field: field.choice(USES),
         "secrets": sides.secret_names,
         "needs": lambda field: tuple(field.words(checked_tool)),
     }

@@ -162,6 +162,6 @@ def _decimal_mark(
         # Commas between the cells suggest a decimal point. But if the same benchmark has both
         # 1.231 and 981, the point probably separates thousands.
         if delimiter != "," or "," in text or measure in with_hundreds:
-            doubt = quantity.doubt(text)
+            doubt = quantity.ambiguity_error(text)
             fail(origin, line, doubt.message, doubt.hint)
     return next(iter(proof), ".")

@@ -184,5 +184,5 @@ class _GoTextReader:
 def _value(text: str, unit: str) -> float:
     found = quantity.whole(text)
     if "," in found.numeral and quantity.is_doubtful(found.numeral):
-        raise quantity.doubt(text)
+        raise quantity.ambiguity_error(text)
     return quantity.value(found, unit)

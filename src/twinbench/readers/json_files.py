@@ -24,7 +24,7 @@ from twinbench.readers.samples import FileSample, failed_if_zero, label, numbere
 _PYPERF_UNITS = {"second": "s", "byte": "B", "integer": "count"}
 
 # What to tell a user who gave us some other output of hyperfine.
-HINT = "Run hyperfine with --export-json FILE, and compare that file."
+HYPERFINE_HINT = "Run hyperfine with --export-json FILE, and compare that file."
 
 # A side and a row. An empty side means that the whole file is one side.
 _SideAndRow = tuple[str, str]
@@ -72,13 +72,13 @@ class _HyperfineResult(msgspec.Struct):
         return failed_if_zero(found, "give hyperfine -N, so that it subtracts no shell")
 
 
-class Export(msgspec.Struct):
+class HyperfineExport(msgspec.Struct):
     """hyperfine's JSON, before its commands are assigned to sides and rows."""
 
     results: list[_HyperfineResult]
 
 
-def parse(text: str, origin: str) -> Iterator[list[FileSample] | Export]:
+def parse(text: str, origin: str) -> Iterator[list[FileSample] | HyperfineExport]:
     """Yields the samples of each JSON document in a text. `origin` names the file in errors.
 
     For hyperfine it yields the export instead, because its sides and rows depend on the other
@@ -86,14 +86,14 @@ def parse(text: str, origin: str) -> Iterator[list[FileSample] | Export]:
     """
     for document in _documents(text, origin):
         keys = document if isinstance(document, dict) else {}
-        found: list[FileSample] | Export
+        found: list[FileSample] | HyperfineExport
         try:
             if isinstance(document, list):
                 tool, hint = "JMH", _KNOWN_TOOLS_HINT
                 found = [s for b in _convert(document, list[_JmhBenchmark]) for s in b.samples()]
             elif "results" in keys:
-                tool, hint = "hyperfine", HINT
-                export = _convert(document, Export)
+                tool, hint = "hyperfine", HYPERFINE_HINT
+                export = _convert(document, HyperfineExport)
                 found = export if export.results else []
             elif key := next((key for key in _TOOLS if key in keys), None):
                 shape, tool, flag = _TOOLS[key]
@@ -111,7 +111,9 @@ def parse(text: str, origin: str) -> Iterator[list[FileSample] | Export]:
         yield found
 
 
-def samples(exports: Sequence[Export], *, can_be_sides: bool) -> Iterator[list[FileSample]]:
+def hyperfine_samples(
+    exports: Sequence[HyperfineExport], *, can_be_sides: bool
+) -> Iterator[list[FileSample]]:
     """Yields the samples of each of hyperfine's files.
 
     If `can_be_sides` is set, and the files have a command or a parameter setting in common, each

@@ -39,13 +39,13 @@ def resume_command(run: Run, *flags: str) -> str:
     return command_line.command(run.plan.kind, "--resume", run.folder, *flags)
 
 
-def resuming(lead: str, run: Run, *flags: str) -> Iterator[str]:
+def suggest_resuming(lead: str, run: Run, *flags: str) -> Iterator[str]:
     """Yields the advice to resume a run with these flags, unless it is from a bundle."""
     if not _is_from_bundle(run):
         yield command_line.suggestion(lead, run.plan.kind, "--resume", run.folder, *flags)
 
 
-def longer(run: Run) -> tuple[str, str]:
+def doubling_flag(run: Run) -> tuple[str, str]:
     """Returns the flag, and its value, that makes a resumed run twice as long."""
     budget = run.plan.budget
     if budget.seconds:
@@ -53,7 +53,7 @@ def longer(run: Run) -> tuple[str, str]:
     return "--rounds", str(max(2 * budget.rounds, MIN_ROUNDS))
 
 
-def longer_search(run: Run, sides: int) -> list[str]:
+def longer_search_flags(run: Run, sides: int) -> list[str]:
     """Returns the flags that raise the limits of a search along this many sides."""
     budget, flags = run.plan.budget, []
     if budget.max_rounds < limits.ROUNDS:
@@ -74,7 +74,7 @@ def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
     baseline, *others = results.sides
     for run in results.runs:
         if run.damaged_lines:
-            yield from resuming("To take the samples that were lost", run)
+            yield from suggest_resuming("To take the samples that were lost", run)
     if coarse := sorted({row.benchmark for row in rows if row.unsure_because == "clock"}):
         yield f"To settle {wording.listed(coarse)}, make a sample longer, or print more digits."
     rows = [row for row in rows if row.unsure_because != "clock"]
@@ -86,16 +86,16 @@ def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
         if spent := latest.plan.budget.seconds:
             duration = f"{4 * spent / 60:.12g}m" if 4 * spent % 60 == 0 else f"{4 * spent:.12g}s"
             lead = "To settle the open rows, allow four times as long"
-            yield from resuming(lead, latest, "--time", duration)
+            yield from suggest_resuming(lead, latest, "--time", duration)
         else:
             rounds = min(4 * max(latest.plan.budget.max_rounds, MIN_ROUNDS), limits.ROUNDS)
             lead = "To settle the open rows, go on with them alone"
-            yield from resuming(lead, latest, "--max-rounds", str(rounds))
+            yield from suggest_resuming(lead, latest, "--max-rounds", str(rounds))
     is_counted = any(r.side in interleaved and (r.counters or r.same_counters) for r in rows)
     if is_counted and baseline.facts("tool.perf") and not baseline.profiles:
-        yield from resuming("To see which functions changed", results.runs[-1], "--profile")
+        yield from suggest_resuming("To see which functions changed", results.runs[-1], "--profile")
     for side in others:
-        if ratios.between(baseline, side).machine_changed:
+        if ratios.drift_between(baseline, side).machine_changed:
             continue
         own = (row for row in rows if row.side == side.name and not row.paired)
         unsure = [row for row in own if row.verdict == "unsure"]
@@ -110,7 +110,7 @@ def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
         slow = [row.benchmark for row in unsure if not row.more_rounds]
         if slow and side.name not in interleaved:
             yield (
-                f"Even {verdict.STEPS[-1]} more rounds may not settle {wording.listed(slow)}"
+                f"Even {verdict.ADVISED_ROUNDS[-1]} more rounds may not settle {wording.listed(slow)}"
                 f"{where}. Measure the sides together with bench --sides, if you can."
             )
 

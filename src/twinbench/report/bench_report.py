@@ -98,7 +98,7 @@ def _coarse_baseline_alert(found: ComparisonReport, run: Run) -> Iterator[Part]:
             change=_WORTH_FINDING, count=len(coarse), rows=rows, run=run.plan.id
         )
         yield Notice(alert.fact, alert.remedy, True, shown=View.ADVICE)
-        yield Suggested([advice.resume_command(run, *advice.longer(run))], shown=View.ADVICE)
+        yield Suggested([advice.resume_command(run, *advice.doubling_flag(run))], shown=View.ADVICE)
 
 
 def _beside_author(author: ComparisonReport, own: ComparisonReport) -> Iterator[Part]:

@@ -65,7 +65,7 @@ def find_causes(judged: Sequence[Judgement], rows: Sequence[Row], threshold: flo
     found, scaled, lacking = [], [], {}
     for judgement, row in zip(judged, rows, strict=True):
         found.append(_with_counters(row, judgement, threshold, rate) if row.direction else row)
-        if row.direction and (difference := causes.difference(judgement, rate)):
+        if row.direction and (difference := causes.function_difference(judgement, rate)):
             named = [FunctionChange(**one._asdict()) for one in difference.functions]
             found[-1] = msgspec.structs.replace(
                 found[-1], is_profiled=True, functions=named, unexplained=difference.unexplained
@@ -85,7 +85,7 @@ def all_stacks(results: Results, scaled: Sequence[Stacks]) -> Iterator[Stacks]:
     known = {(one.side, one.benchmark): one for one in scaled}
     for side in results.sides:
         for metric in results.metrics if side.profiles else ():
-            if spent := causes.spent(side, metric.name):
+            if spent := causes.time_spent(side, metric.name):
                 yield known.get((side.name, metric.name)) or _stacks(side.name, metric.name, spent)
 
 
@@ -109,7 +109,7 @@ def detailed_parts(found: ComparisonReport) -> list[Part]:
 
 def _why_unprofiled(row: Judgement) -> str:
     for side in (row.baseline, row.side):
-        if not causes.spent(side, row.metric.name):
+        if not causes.time_spent(side, row.metric.name):
             return f"'{side.name}' has no profile there"
     return "the sides' profiles or counters are not alike"
 
@@ -124,7 +124,7 @@ def _with_counters(row: Row, judgement: Judgement, threshold: float, rate: float
     return msgspec.structs.replace(row, counters=moved, same_counters=found.same)
 
 
-def _stacks(side: str, row: str, spent: causes.Spent) -> Stacks:
+def _stacks(side: str, row: str, spent: causes.TimeSpent) -> Stacks:
     return Stacks(side, row, spent.has_kernel, spent.by_stack())
 
 

@@ -44,7 +44,8 @@ def comparison_warnings(results: Results) -> Iterator[ReportWarning]:
         yield WarningKind.FAR_ROUND(rows=wording.listed(far))
     for run in results.runs:
         yield from (
-            WarningKind.MISREAD(run=run.plan.id, wrong=wrong) for wrong in misread.in_run(run)
+            WarningKind.MISREAD(run=run.plan.id, wrong=wrong)
+            for wrong in misread.misread_values(run)
         )
         if run.damaged_lines:
             yield WarningKind.DAMAGED_LINES(run=run.plan.id, count=run.damaged_lines)
@@ -84,7 +85,7 @@ def machine_changes(sides: Sequence[SideResults]) -> dict[MachineChange, ReportW
     """Returns each change in the machine between the baseline and a side, with its alert."""
     changes = {}
     for side in sides[1:]:
-        if (found := ratios.between(sides[0], side)).machine_changed:
+        if (found := ratios.drift_between(sides[0], side)).machine_changed:
             figures = "; ".join(_drift_figures(found))
             alert = WarningKind.MACHINE_CHANGED(
                 baseline=sides[0].name, side=side.name, figures=figures
@@ -117,7 +118,7 @@ def _host_warnings(sides: Sequence[SideResults]) -> Iterator[ReportWarning]:
     }
     for side in sides if len(sides) == 1 else apart:
         if states[side] and side.name not in already_warned:
-            load, last = ratios.load(side), states[side][-1]
+            load, last = ratios.background_load(side), states[side][-1]
             if load > last.busy_load:
                 yield WarningKind.BUSY_HOST(side=side.name, load=load, processors=last.processors)
     if in_one_session := [side for side in apart if max(side.sessions.values()) == 1]:

@@ -217,14 +217,14 @@ def _advice(judged: Judgement, threshold: float) -> tuple[int | None, str]:
     def is_enough(more: int) -> bool:
         return (
             judged.probability_of_settling(more, threshold, lambda s: not s.fixed)
-            >= verdict.ADVISABLE
+            >= verdict.ADVICE_PROBABILITY
         )
 
-    if more := next(filter(is_enough, verdict.STEPS), None):
+    if more := next(filter(is_enough, verdict.ADVISED_ROUNDS), None):
         return more, f"{more} more {'round is' if more == 1 else 'rounds are'} likely to settle it"
     if not is_enough(100_000):
         return None, "new rounds may never settle it"
-    return None, f"over {verdict.STEPS[-1]} more rounds may be needed"
+    return None, f"over {verdict.ADVISED_ROUNDS[-1]} more rounds may be needed"
 
 
 def _unsure_because(judged: Judgement, threshold: float) -> Doubt | None:
@@ -244,7 +244,7 @@ def _differences(sides: Sequence[SideResults]) -> Iterator[Difference]:
     """Yields what differed between the sides, but not a setting that took effect on none."""
     versions = {side.fields.version for side in sides}
     idle = {side.name: [f"vm.{key}" for key in checks.not_enforced(side)] for side in sides}
-    for item in differences.between(sides):
+    for item in differences.list_differences(sides):
         absent = UNKNOWN if item.kind == "fact" else wording.NOT_SET
         values = {s.name: " / ".join(v) or absent for s, v in zip(sides, item.values, strict=True)}
         values |= {name: wording.NOT_ENFORCED for name in idle if item.name in idle[name]}

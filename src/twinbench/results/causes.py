@@ -142,7 +142,7 @@ def _mean_of_blocks(blocks: _Blocks) -> Estimate:
     return of_blocks._replace(variance=max(of_blocks.variance, of_rounds.variance))
 
 
-class Spent(NamedTuple):
+class TimeSpent(NamedTuple):
     """One side's processor time for one sample of a row, and the profile that divides it up."""
 
     seconds: float
@@ -179,15 +179,15 @@ class Function(NamedTuple):
 class FunctionDifference(NamedTuple):
     """How the change of a row divides among functions."""
 
-    baseline: Spent
-    side: Spent  # scaled to the baseline's amount of work and speed of the machine
+    baseline: TimeSpent
+    side: TimeSpent  # scaled to the baseline's amount of work and speed of the machine
     functions: list[Function]
     # The share of the change that no listed function has. It is None if the time of the samples did
     # not change with the row, so that there is nothing to divide.
     unexplained: float | None
 
 
-def spent(side: SideResults, row: str) -> Spent | None:
+def time_spent(side: SideResults, row: str) -> TimeSpent | None:
     """Returns where a side spent its time in a row. None if it has no profile or no counters."""
     rounds = side.of(row)
     name = rounds[0].benchmark.name if rounds and rounds[0].benchmark else ""
@@ -198,10 +198,10 @@ def spent(side: SideResults, row: str) -> Spent | None:
     has_kernel = own[-1].has_kernel
     stacks = sum((Counter(p.stacks[name]) for p in own if p.has_kernel == has_kernel), Counter())
     seconds = (one.processor_seconds if has_kernel else one.user_seconds for one in used)
-    return Spent(statistics.fmean(seconds), stacks, has_kernel)
+    return TimeSpent(statistics.fmean(seconds), stacks, has_kernel)
 
 
-def difference(row: Judgement, error_rate: float) -> FunctionDifference | None:
+def function_difference(row: Judgement, error_rate: float) -> FunctionDifference | None:
     """Returns the functions whose time for the same work changed in a row.
 
     `error_rate` is the accepted probability of naming any function falsely. The result is None
@@ -209,7 +209,7 @@ def difference(row: Judgement, error_rate: float) -> FunctionDifference | None:
     does.
     """
     name, sides = row.metric.name, (row.baseline, row.side)
-    before, after = (spent(side, name) for side in sides)
+    before, after = (time_spent(side, name) for side in sides)
     if not (before and after and before.has_kernel == after.has_kernel):
         return None
     fields = (
@@ -250,7 +250,7 @@ def difference(row: Judgement, error_rate: float) -> FunctionDifference | None:
 
 
 def _runs_for_a_fixed_time(
-    row: Judgement, length: CounterShift, before: Spent, after: Spent, error_rate: float
+    row: Judgement, length: CounterShift, before: TimeSpent, after: TimeSpent, error_rate: float
 ) -> bool:
     """Whether the benchmark runs for a fixed time, so that a faster side does more work.
 
@@ -269,7 +269,7 @@ def _runs_for_a_fixed_time(
 
 
 def _changed_functions(
-    before: Spent, after: Spent, error: float, error_rate: float
+    before: TimeSpent, after: TimeSpent, error: float, error_rate: float
 ) -> Iterator[tuple[str, float, float]]:
     """Yields each function whose time changed beyond noise, with its seconds on both sides.
 

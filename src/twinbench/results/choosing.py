@@ -46,7 +46,7 @@ def from_folder(
         )
     used = list(given) or [usable.pop()]
     representatives, newest_by_host = (
-        comparable.distinct(used),
+        comparable.representative_runs(used),
         {hosts.host_id(run): run for run in used},
     )
     for run in reversed(usable):  # where two runs disagree, the newer one stays
@@ -66,10 +66,10 @@ def from_folder(
         edited = [row for mismatch in mismatches for row in mismatch.rows]
         if names := dict.fromkeys(run.benchmarks_by_row()[row].name for row in edited):
             left_out[f"{', '.join(names)} of {run.plan.id}"] = "defined differently there"
-        wrong = [] if force else list(misread.in_run(run))
+        wrong = [] if force else list(misread.misread_values(run))
         left_out |= {f"{one.row} of {run.plan.id}": one.cause for one in wrong}
         used.append(run.without([*edited, *(one.row for one in wrong)]))
-        representatives = comparable.distinct([*representatives, used[-1]])
+        representatives = comparable.representative_runs([*representatives, used[-1]])
         newest_by_host.setdefault(hosts.host_id(run), run)
     used.sort(key=lambda run: run.plan.started)
     newer = [path.name for path in unusable if latest_start(path) >= used[-1].plan.started]
@@ -101,9 +101,11 @@ def from_runs(
     problems += [
         f"in {wrong.row} of run {run.plan.id}, {wrong.cause}"
         for run in runs
-        for wrong in misread.in_run(run)
+        for wrong in misread.misread_values(run)
     ]
-    for one, other in itertools.combinations_with_replacement(comparable.distinct(runs), 2):
+    for one, other in itertools.combinations_with_replacement(
+        comparable.representative_runs(runs), 2
+    ):
         for mismatch in comparable.mismatches(one, other):
             if not mismatch.can_be_forced:
                 message = f"runs {one.plan.id} and {other.plan.id}: {mismatch.reason}"
@@ -135,7 +137,7 @@ def from_samples(
     sides, samples = importing.combine(read)
     wanted = set(suite.matching(list(dict.fromkeys(s.benchmark for s in samples)), only))
     samples = [sample for sample in samples if sample.benchmark in wanted]
-    if (problems := importing.unlike(samples)) and not force:
+    if (problems := importing.conflicting_facts(samples)) and not force:
         raise TwinbenchError(
             f"these results are not comparable: {'; '.join(problems)}",
             "Measure every side on one machine and into a file of its own, or add --force for a "
@@ -151,7 +153,7 @@ def from_samples(
             "repetitions in one process count as rounds, so the intervals are too narrow"
         )
     return dataclasses.replace(
-        hosts.with_baseline(pooling.from_hand(sides, samples), baseline),
+        hosts.with_baseline(pooling.from_file_samples(sides, samples), baseline),
         forced=problems,
         left_out=left_out,
         not_interleaved=is_from_tool,
@@ -183,7 +185,7 @@ def _load_all(folder: Path, loaded: Sequence[Run]) -> tuple[list[Run], dict[str,
             unusable.append(path)
         elif not any(run.is_copy_of(other) for other in loaded):
             usable.append(run)
-    oldest_first = sorted(runs_on_disk.once_each(usable), key=lambda run: run.plan.started)
+    oldest_first = sorted(runs_on_disk.without_duplicates(usable), key=lambda run: run.plan.started)
     return oldest_first, left_out, unusable
 
 

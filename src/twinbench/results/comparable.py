@@ -62,7 +62,7 @@ def mismatches(one: Run, other: Run) -> Iterator[Mismatch]:
         yield Mismatch("work", next(iter(reasons.values())), some_rows)
 
 
-def distinct(runs: Sequence[Run]) -> list[Run]:
+def representative_runs(runs: Sequence[Run]) -> list[Run]:
     """Returns one run from each group of runs that would give the same `mismatches`.
 
     Callers check every pair of runs. Most runs from many hosts are alike, so this saves most pairs.

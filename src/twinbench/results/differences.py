@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from twinbench.model import masking, run_data, vm
-from twinbench.model.sides import Side, argument_name, split, sysctl_path
+from twinbench.model.sides import Side, argument_name, split_kernel_args, sysctl_path
 from twinbench.results import comparable
 from twinbench.results.pooling import SideResults
 
@@ -28,7 +28,7 @@ class Unequal(NamedTuple):
     effective: tuple[str, ...] = ()
 
 
-def between(sides: Sequence[SideResults]) -> Iterator[Unequal]:
+def list_differences(sides: Sequence[SideResults]) -> Iterator[Unequal]:
     """Yields all that differs between the sides: settings, then facts, then kernel arguments."""
     chosen = [side.settings for side in sides if side.settings]
     # Folders of work with equal content are not a difference, even if their names differ.
@@ -67,7 +67,7 @@ def changed_settings(one: Side, other: Side) -> dict[str, object]:
     }
 
 
-def described(side: SideResults) -> dict[str, str]:
+def describe_side(side: SideResults) -> dict[str, str]:
     """Returns a side's settings, facts and kernel arguments as text, without its tools' hashes."""
     known = {**_settings(side.settings), **_facts(side)}
     known |= {f"kernel argument {name}": words for name, words in _arguments(side).items()}
@@ -118,7 +118,7 @@ def _facts(side: SideResults) -> Table:
 
 
 def _arguments(side: SideResults) -> Table:
-    lines = dict.fromkeys(tuple(split(line)) for line in side.facts("kernel.cmdline"))
+    lines = dict.fromkeys(tuple(split_kernel_args(line)) for line in side.facts("kernel.cmdline"))
     tables = [arguments(words) for words in lines]
     return {
         name: tuple(dict.fromkeys(" ".join(table[name]) for table in tables if name in table))

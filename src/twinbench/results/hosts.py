@@ -187,7 +187,7 @@ def judge(judged: Mapping[HostResults, Sequence[Judgement]], threshold: float) -
             lines.setdefault(key, []).append(HostRatio(host, row))
     found = [_combine(baseline, side, own) for (baseline, side, _), own in lines.items()]
     p_values = [row.evidence.p_value for row in found if row.evidence]
-    significance_level = verdict.cutoff(p_values, _ERROR_RATE)
+    significance_level = verdict.benjamini_hochberg_level(p_values, _ERROR_RATE)
     return [
         _with_verdict(row, threshold, significance_level, _ERROR_RATE / max(len(p_values), 1))
         for row in found
@@ -281,7 +281,7 @@ def _two_groups(lines: Sequence[HostRatio]) -> tuple[list[HostRatio], list[HostR
 
 def _facts(line: HostRatio) -> dict[str, str]:
     """Returns the facts of one host. One that differs between its sides reads "OLD to NEW"."""
-    before, after = (differences.described(side) for side in (line.row.baseline, line.row.side))
+    before, after = (differences.describe_side(side) for side in (line.row.baseline, line.row.side))
     found = {
         name: " to ".join(dict.fromkeys(side.get(name, "(none)") for side in (before, after)))
         for name in {*before, *after} - {"host.id"}

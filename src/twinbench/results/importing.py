@@ -28,7 +28,11 @@ _USUAL_UNIT = "ns/op"  # assumed for a Go benchmark that never gave a result
 # Summaries have no samples, so they are refused. Each entry is a pattern that recognises one, the
 # tool that wrote it, and a hint on how to get the samples.
 _SUMMARIES = [
-    (r"command\W+mean\W+stddev|Command[ |]+Mean \[|Time \(.*mean.*±", "hyperfine", json_files.HINT),
+    (
+        r"command\W+mean\W+stddev|Command[ |]+Mean \[|Time \(.*mean.*±",
+        "hyperfine",
+        json_files.HYPERFINE_HINT,
+    ),
     (r"Mean \+- std dev", "pyperf", "Run pyperf with --output FILE.json, and compare that file."),
     (r"Time +CPU +Iterations", "Google Benchmark", "Run it with --benchmark_out=FILE.json."),
     (r"Name \(time in \w+\) +Min", "pytest-benchmark", "Run it with --benchmark-json FILE.json."),
@@ -66,7 +70,7 @@ class SamplesFile(NamedTuple):
 
     path: Path  # as the user named it, which may be a folder of such files
     origin: str  # the path of the file itself, for messages
-    content: list[FileSample] | json_files.Export
+    content: list[FileSample] | json_files.HyperfineExport
     is_csv: bool = False
 
 
@@ -231,8 +235,10 @@ def _samples_by_file(
     read: Sequence[SamplesFile], *, can_be_sides: bool
 ) -> Iterator[list[FileSample]]:
     """Yields each file's samples. `can_be_sides` says that the files themselves may be sides."""
-    exports = [file.content for file in read if isinstance(file.content, json_files.Export)]
-    placed = json_files.samples(exports, can_be_sides=can_be_sides)
+    exports = [
+        file.content for file in read if isinstance(file.content, json_files.HyperfineExport)
+    ]
+    placed = json_files.hyperfine_samples(exports, can_be_sides=can_be_sides)
     for file in read:
         yield file.content if isinstance(file.content, list) else next(placed)
 
@@ -405,7 +411,7 @@ def _row_samples(row: str, unit: str, located: list[_Located]) -> Iterator[FileS
         yield sample._replace(benchmark=row, unit=unit, higher_is_better=higher)
 
 
-def unlike(samples: Sequence[FileSample]) -> list[str]:
+def conflicting_facts(samples: Sequence[FileSample]) -> list[str]:
     """Describes each fact in the files that makes their samples not comparable.
 
     The rounds of one side must agree in every fact, such as `commit:`. Different sides must agree

@@ -96,11 +96,13 @@ def judge(results: Results, threshold: float) -> list[Judgement]:
     for side in others:
         plans = [run.plan for run in results.runs if run.plan.id in baseline.runs | side.runs]
         pair = _SidePair(
-            baseline, side, plans, ratios.between(baseline, side), results.not_interleaved
+            baseline, side, plans, ratios.drift_between(baseline, side), results.not_interleaved
         )
         rows = [pair.estimate_row(metric) for metric in results.metrics]
         p_values = [row.evidence.p_value for row in rows if row.evidence]
-        significance_level = verdict.cutoff(p_values, verdict.ERROR_RATE / len(others))
+        significance_level = verdict.benjamini_hochberg_level(
+            p_values, verdict.ERROR_RATE / len(others)
+        )
         judged += [pair.final_judgement(row, threshold, significance_level) for row in rows]
     return judged
 
@@ -123,7 +125,7 @@ def smallest_detectable(
     It is None if the row has too few rounds, or has a zero.
     """
     methods = {run.plan.method for run in results.runs if run.plan.id in side.runs}
-    noise = ratios.against_itself(side, metric, methods)
+    noise = ratios.estimate_against_itself(side, metric, methods)
     if noise is None or len(side.medians(metric.name)) < MIN_ROUNDS:
         return None
     return verdict.smallest_detectable(noise, threshold, len(results.metrics))
@@ -163,7 +165,7 @@ class _SidePair(NamedTuple):
                 typical,
                 typical * math.exp(ratio.shown.value if ratio.raw is None else ratio.raw),
             )
-        if withheld := withholding.unfit(sides, name):
+        if withheld := withholding.why_unfit(sides, name):
             return row._replace(verdict="unsure", values=values, withheld=withheld)
         row = row._replace(ratio=ratio, values=values)
         if min(len(before), len(after)) < MIN_ROUNDS:

@@ -187,7 +187,7 @@ def from_runs(runs: Sequence[Run]) -> Results:
     return Results(found, measured, runs)
 
 
-def from_hand(names: Sequence[str], samples: Sequence[FileSample]) -> Results:
+def from_file_samples(names: Sequence[str], samples: Sequence[FileSample]) -> Results:
     """Returns the results for the named sides, from the samples of `importing.combine`."""
     sides = {name: SideResults(name) for name in names}
     metrics: dict[str, Metric] = {}

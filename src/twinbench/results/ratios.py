@@ -95,7 +95,7 @@ def estimate_ratio(
     clearance = math.inf if is_apart else _CLEAR_IN_TURNS
     if not all((*before, *after)):
         least = _NEAR_ZERO_SECONDS if metric.unit == "s" else 0.0
-        estimate = estimates.with_zeros(before, after, least)
+        estimate = estimates.relative_difference(before, after, least)
         return LogRatio(
             None, estimate, estimate, clearance, [(VarianceTerm(estimate, count), sides)]
         )
@@ -130,7 +130,9 @@ def estimate_ratio(
     return found._replace(is_at_resolution=is_at_resolution)
 
 
-def against_itself(side: SideResults, metric: Metric, methods: set[Method]) -> Estimate | None:
+def estimate_against_itself(
+    side: SideResults, metric: Metric, methods: set[Method]
+) -> Estimate | None:
     """Returns the estimate that a comparison with an equally noisy later side would have.
 
     It shows how small a change this side could detect. It is None if the row has a zero, or fewer
@@ -283,7 +285,7 @@ def _unpaired_ratio(
     medians = [one.medians(row) for one in sides]
     plain = shown = judged = estimates.unpaired(*medians)
     rounds = [[one.values for one in side.of(row) if one.values] for side in sides]
-    floor = sum(estimates.least_variance(one) for one in rounds if all(map(all, one)))
+    floor = sum(estimates.variance_floor(one) for one in rounds if all(map(all, one)))
     tested = plain._replace(variance=max(plain.variance, floor))
     if is_apart := is_before_and_after(*sides):
         between_sessions = estimates.between_session_variance(
@@ -355,7 +357,7 @@ class Drift(NamedTuple):
         return bool(self.load or self.stolen or self.control)
 
 
-def between(baseline: SideResults, side: SideResults) -> Drift:
+def drift_between(baseline: SideResults, side: SideResults) -> Drift:
     """Returns how the machine changed between two sides from separate runs on one host.
 
     For any other two sides, it returns a `Drift` with no change.
@@ -376,14 +378,14 @@ def between(baseline: SideResults, side: SideResults) -> Drift:
         stolen = statistics.median(shares[0]), statistics.median(shares[1])
         if abs(stolen[1] - stolen[0]) > _STOLEN_CHANGE:
             found = found._replace(stolen=stolen)
-    loads = load(baseline), load(side)
+    loads = background_load(baseline), background_load(side)
     if abs(loads[1] - loads[0]) > after[0].busy_load:
         is_free = after[0].processors - max(loads) >= _FREE_PROCESSOR
         found = found._replace(load=loads, has_free_processor=is_free)
     return found
 
 
-def load(side: SideResults) -> float:
+def background_load(side: SideResults) -> float:
     """Returns how many processors other programs kept busy while a side was measured.
 
     At least one of the side's boots must have a record of the host.

@@ -343,7 +343,7 @@ def search_plans(run: Run) -> dict[str, object]:
 
 def load_named(names: Sequence[str | Path], results: Path) -> list[Run]:
     """Loads the runs that the user named, each by its path or its name in the results folder."""
-    return once_each(load(find(str(name), results)) for name in names)
+    return without_duplicates(load(find(str(name), results)) for name in names)
 
 
 def find(name: str, results: Path) -> Path:
@@ -358,7 +358,7 @@ def find(name: str, results: Path) -> Path:
     )
 
 
-def once_each(runs: Iterable[Run]) -> list[Run]:
+def without_duplicates(runs: Iterable[Run]) -> list[Run]:
     """Returns the runs without duplicates. Of two copies, the one with more samples stays."""
     kept: dict[tuple[str, float], Run] = {}
     for run in runs:
@@ -383,7 +383,7 @@ def is_run_file(name: str) -> bool:
     return is_search_plan or bool(re.fullmatch(pattern, name, re.ASCII))
 
 
-def holds(path: Path) -> bool:
+def is_file_of_a_run(path: Path) -> bool:
     """Whether `path` is one of the files of some run."""
     names = [path.relative_to(f).as_posix() for f in path.parents[:2] if (f / PLAN).is_file()]
     return any(map(is_run_file, names))

@@ -44,7 +44,7 @@ class Withheld(NamedTuple):
     cause: str  # in words, to follow "no verdict: "
 
 
-def unfit(pair: Pair, row: str) -> Withheld | None:
+def why_unfit(pair: Pair, row: str) -> Withheld | None:
     """Returns why a row's numbers cannot be compared at all, or None if they can."""
     for side in pair:
         for run, item in _runs_of_row(side, row):
@@ -103,7 +103,7 @@ def with_failures_filled_in(pair: Pair, row: str) -> list[Pair]:
     if not any(side.errors(row) for side in pair):
         return []
     seen = [value for side in pair for one in side.of(row) for value in one.values]
-    low, high = estimates.beyond(seen)
+    low, high = estimates.extreme_values(seen)
 
     def filled(side: SideResults, missing: float) -> SideResults:
         return _with_changed_values(side, row, lambda value, _: missing if value is None else value)

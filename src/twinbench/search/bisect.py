@@ -25,10 +25,11 @@ from twinbench.backends.base import Upgradable
 from twinbench.building import bundles
 from twinbench.core import privacy
 from twinbench.core.errors import NotOnMirrorError, TwinbenchError, UnusableReleaseError
-from twinbench.measure import from_flags, lifetime
+from twinbench.measure import builds, from_flags, lifetime
+from twinbench.measure.boots import Booter
 from twinbench.measure.builds import BuildError
 from twinbench.measure.experiment import Draft
-from twinbench.measure.sampler import Runner, Sampler, UnfinishedError, seconds_left, trial
+from twinbench.measure.sampler import Sampler, UnfinishedError, seconds_left, trial
 from twinbench.measure.schedule import Batch, CostModel
 from twinbench.measure.testbed import Testbed
 from twinbench.model import jsonfile, search_plans
@@ -81,7 +82,9 @@ class SideSupplier:
 
     @functools.cached_property
     def _repository(self) -> Repository:
-        return from_flags.repository(self._options, self.testbed.workspace, self._plan.subfolder)
+        return from_flags.open_repository(
+            self._options, self.testbed.workspace, self._plan.subfolder
+        )
 
     def try_out(self, name: str) -> None:
         """Gets a side and tries it. The plan then lists it either as booted or as skipped."""
@@ -105,7 +108,7 @@ class SideSupplier:
         search_plans.save_bisect_plan(self._run.folder, plan)
 
     def _build(self, side: Side) -> None:
-        Runner(self._run, self.testbed).build([side])
+        builds.build(Booter(self._run, self.testbed), side)
 
     def _side(self, name: str) -> Side:
         """Returns the named side. If the run lacks it, it is fetched and added to the
@@ -194,10 +197,10 @@ def start(options: BenchOptions, limits: Limits, results: Path, workspace: Works
         return finish(run, plan, SideSupplier(run, plan, options, testbed))
 
 
-def go_on(run: Run, asked: BenchOptions, limits: Limits, workspace: Workspace) -> Found:
+def resume_run(run: Run, asked: BenchOptions, limits: Limits, workspace: Workspace) -> Found:
     """Resumes a search. A finished one is only reported, unless options or limits are given."""
     plan, budget = saved_plan(run), steps.longer_budget(limits, run)
-    if (asked, limits) == (BenchOptions(), Limits()) and (found := recorded(run)):
+    if (asked, limits) == (BenchOptions(), Limits()) and (found := replay(run)):
         workspace.stop_dry_run(f"give the report of {run.folder}, which is finished")
         return found
     with lifetime.resumed(run, _sides_in_use(run, plan), asked, budget, workspace) as testbed:
@@ -206,7 +209,7 @@ def go_on(run: Run, asked: BenchOptions, limits: Limits, workspace: Workspace) -
         return finish(run, plan, SideSupplier(run, plan, run.plan.options.amended(asked), testbed))
 
 
-def recorded(run: Run) -> Found | None:
+def replay(run: Run) -> Found | None:
     """Returns what a finished run found, or None if the run is unfinished or invalid.
 
     It replays the search on the stored samples. That needs no backend, so it works on any machine.
@@ -219,7 +222,7 @@ def recorded(run: Run) -> Found | None:
 
 def in_bundle(path: Path, workspace: Workspace) -> Found:
     """Returns what the first finished `bisect` run in a bundle found."""
-    for found in filter(None, map(recorded, bundles.runs_in(path, workspace))):
+    for found in filter(None, map(replay, bundles.runs_in(path, workspace))):
         return found
     raise TwinbenchError(
         f"{path} holds no finished `bisect` run",
@@ -320,7 +323,7 @@ def _releases(options: BenchOptions, workspace: Workspace) -> dict[str, BackendR
 def _plan_of_commits(
     options: BenchOptions, installed: Side | None, workspace: Workspace
 ) -> BisectPlan:
-    repository = from_flags.repository(options, workspace)
+    repository = from_flags.open_repository(options, workspace)
     commits = {commit.short: commit for commit in repository.first_parents(options.commits)}
     return BisectPlan(
         sides=list(commits), commits=commits, installed=installed, subfolder=repository.subfolder
@@ -392,7 +395,7 @@ class _Search:
             if len(places) == 2:
                 self._confirm(places, steps[places], steps_left, verdict.ERROR_RATE / suspects)
             else:
-                self._halve(places, steps[places], steps_left, bisection.CERTAIN / suspects)
+                self._halve(places, steps[places], steps_left, bisection.STRICT_LEVEL / suspects)
         return self._findings
 
     def _interim_analyses(

@@ -270,7 +270,9 @@ def _next_steps(run: Run, plan: BisectPlan, findings: Mapping[str, RowFinding]) 
     still_open = {row: one for row, one in findings.items() if one.outcome in ("noise", "unsure")}
     if unsettled := [row for row, one in still_open.items() if one.ran_out]:
         lead = f"More rounds may settle {wording.listed(unsettled)}, best on a quiet machine"
-        yield from advice.resuming(lead, run, *advice.longer_search(run, len(plan.sides)))
+        yield from advice.suggest_resuming(
+            lead, run, *advice.longer_search_flags(run, len(plan.sides))
+        )
     if lost := [row for row, one in still_open.items() if one.span and not one.ran_out]:
         yield (
             "Fresh rounds did not show the change that the search followed in "

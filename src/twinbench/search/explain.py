@@ -90,7 +90,7 @@ def start(
         return finish(run, plan, testbed)
 
 
-def go_on(run: Run, asked: BenchOptions, limits: Limits, workspace: Workspace) -> Found:
+def resume_run(run: Run, asked: BenchOptions, limits: Limits, workspace: Workspace) -> Found:
     """Resumes a search."""
     plan, budget = _saved_plan(run), steps.longer_budget(limits, run)
     secret_values.read_files_of(plan.choices, [plan.start, plan.target, *run.suite.picked_from])
@@ -98,7 +98,7 @@ def go_on(run: Run, asked: BenchOptions, limits: Limits, workspace: Workspace) -
         return finish(run, plan, testbed)
 
 
-def recorded(run: Run) -> Found | None:
+def replay(run: Run) -> Found | None:
     """Returns what a run found, from its stored samples alone, or None if it is unfinished."""
     try:
         return finish(run, _saved_plan(run), None)
@@ -355,7 +355,7 @@ def _with_system_arguments(
     assert start.settings
     typed = {argument_name(word) for word in (*start.settings.kernel_args, *target.kernel_args)}
     added = []
-    for item in differences.between([start, other]):
+    for item in differences.list_differences([start, other]):
         field = run_data.argument_field(item.name)
         is_covered = item.name in typed or field in ("cpu.count", *run_data.SYSFS_FIELDS.values())
         if item.kind != "argument" or item.effective or is_covered:

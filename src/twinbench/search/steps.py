@@ -59,7 +59,9 @@ class InterimAnalysis(NamedTuple):
         found = self._change(self.rounds, start, end)
         if not self.with_failures:
             return found
-        low, high = estimates.beyond([v for one in self.rounds for side in one for v in side])
+        low, high = estimates.extreme_values(
+            [v for one in self.rounds for side in one for v in side]
+        )
 
         def filled(at_start: float, at_end: float) -> list[Round]:
             return [
@@ -68,7 +70,7 @@ class InterimAnalysis(NamedTuple):
             ]
 
         extremes = [self._change(filled(*pair), start, end) for pair in ((low, high), (high, low))]
-        return estimates.covering(found, extremes)
+        return estimates.widened_to_cover(found, extremes)
 
     def _change(self, rounds: Sequence[Round], start: int, end: int) -> Estimate:
         if self.is_paired:

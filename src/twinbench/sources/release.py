@@ -13,7 +13,7 @@ from twinbench.core import compression, limits
 from twinbench.core.errors import ArchiveError, TwinbenchError
 from twinbench.image.tree import Spool
 from twinbench.model.lock import Input
-from twinbench.store.mirrors import ways_on
+from twinbench.store.mirrors import other_sources_hint
 from twinbench.store.workspace import Workspace, WrongHashError
 
 # How much of an archive is decompressed to find its release. Official archives name it well before
@@ -67,7 +67,7 @@ def pin(
         remedy = "That hash is from the lock: `lock --update` replaces it."
     else:
         sha256 = workspace.published_hash(archive, path)
-        remedy = ways_on(archive)
+        remedy = other_sources_hint(archive)
 
     if not workspace.store.has(sha256):
         with workspace.reporter.progress(name, None) as advance:

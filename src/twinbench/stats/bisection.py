@@ -29,7 +29,7 @@ _LEAD_LEVEL = 0.02
 # For the test that a half changed at all, however little.
 _LIKELY_LEVEL = 0.05
 # For calling a half's change real while the search is still going on.
-CERTAIN = 0.002
+STRICT_LEVEL = 0.002
 
 
 class Span(NamedTuple):
@@ -114,7 +114,9 @@ class Halves(NamedTuple):
 
         "neither" means that both halves are within the threshold. "unsure" asks for more rounds.
         """
-        earlier, later = (judge(half, threshold, CERTAIN) for half in (self.earlier, self.later))
+        earlier, later = (
+            judge(half, threshold, STRICT_LEVEL) for half in (self.earlier, self.later)
+        )
         if earlier == later == "same":
             return "neither"
         if earlier == "real" and self.earlier.value * direction > 0:

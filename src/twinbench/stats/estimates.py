@@ -111,7 +111,7 @@ def unpaired(baseline: Sequence[float], side: Sequence[float]) -> Estimate:
     return total([mean(logs(side)), -mean(logs(baseline))])
 
 
-def least_variance(rounds: Sequence[Sequence[float]]) -> float:
+def variance_floor(rounds: Sequence[Sequence[float]]) -> float:
     """Returns a lower limit for the variance of one side's mean log, from each round's samples.
 
     The medians of a few rounds can happen to agree more closely than the scatter within the rounds
@@ -145,7 +145,9 @@ def between_session_variance(sides: Sequence[Sequence[Sequence[float]]]) -> Esti
     return Estimate(0.0, max(excess / df, 0.0) * weight, df)
 
 
-def with_zeros(baseline: Sequence[float], side: Sequence[float], least_scale: float) -> Estimate:
+def relative_difference(
+    baseline: Sequence[float], side: Sequence[float], least_scale: float
+) -> Estimate:
     """Returns the difference of the sides' means as a fraction, for values that may be zero.
 
     Zero has no log, so this stands in for `unpaired`. It is Welch's method on the values divided by
@@ -155,7 +157,7 @@ def with_zeros(baseline: Sequence[float], side: Sequence[float], least_scale: fl
     return total([mean([v / scale for v in side]), -mean([v / scale for v in baseline])])
 
 
-def beyond(values: Sequence[float]) -> tuple[float, float]:
+def extreme_values(values: Sequence[float]) -> tuple[float, float]:
     """Returns a value below all of these and one above, to stand in for failed samples.
 
     They serve a sensitivity analysis: a verdict must hold with either of them filled in. Medians
@@ -165,7 +167,7 @@ def beyond(values: Sequence[float]) -> tuple[float, float]:
     return min(values) / 2, 2 * max(values) or 1.0
 
 
-def covering(estimate: Estimate, others: Sequence[Estimate]) -> Estimate:
+def widened_to_cover(estimate: Estimate, others: Sequence[Estimate]) -> Estimate:
     """Returns the estimate with its interval widened to contain the intervals of the others."""
     reach = max(abs(one.value - estimate.value) + one.reach() for one in (estimate, *others))
     return estimate._replace(variance=(reach / t_quantile(0.975, estimate.df)) ** 2)

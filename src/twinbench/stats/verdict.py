@@ -38,10 +38,10 @@ _POWER = 0.8
 # A number of further rounds is advised if `probability_of_settling` reaches this. The advice should
 # be right four times in five, but a row is more likely to get advice when its scatter has happened
 # to look small, so the aim is higher. benchmarks/verdicts.py counts how often it is right.
-ADVISABLE = 0.9
+ADVICE_PROBABILITY = 0.9
 # The numbers of further rounds that can be advised. They are coarse, because the data of a few
 # rounds cannot tell whether 40 or 45 more are needed.
-STEPS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100, 150, 200)
+ADVISED_ROUNDS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100, 150, 200)
 
 _NORMAL = NormalDist()
 # The middles of seven equally likely slices of the normal distribution. More slices would be more
@@ -120,7 +120,7 @@ def band(threshold: float) -> float:
     return math.log1p(threshold / 100)
 
 
-def cutoff(p_values: Sequence[float], error_rate: float) -> float:
+def benjamini_hochberg_level(p_values: Sequence[float], error_rate: float) -> float:
     """Returns the significance level for rows with these p-values, by Benjamini and Hochberg.
 
     The procedure keeps the false discovery rate to `error_rate`, if the rows are independent or

@@ -139,7 +139,9 @@ class Mirrors:
         mirror = mirror or self.location(archive)
         # A colon, as in a version with an epoch, is harmless in a URL.
         if not mirror or not files.is_plain_relative(path.replace(":", "_")):
-            raise TwinbenchError(f"there is no mirror to get {path} from", ways_on(archive))
+            raise TwinbenchError(
+                f"there is no mirror to get {path} from", other_sources_hint(archive)
+            )
         if folder := folder_of(mirror):
             with self._receiving(archive, f"{mirror}/{path}") as target:
                 _copy(folder, path, target, limit, advance)
@@ -169,7 +171,7 @@ class Mirrors:
             refuse_web_page(target, hide_passwords(address))
         except TwinbenchError as error:
             target.unlink(missing_ok=True)
-            error.hint = f"{error.hint} {ways_on(archive)}".strip()
+            error.hint = f"{error.hint} {other_sources_hint(archive)}".strip()
             raise
 
     def read(self, archive: str, path: str, limit: int) -> bytes:
@@ -198,7 +200,7 @@ def beside(mirror: str, name: str) -> str:
     return parts._replace(path=f"{parts.path.rpartition('/')[0]}/{name}").geturl()
 
 
-def ways_on(archive: str) -> str:
+def other_sources_hint(archive: str) -> str:
     """Returns the hint for a mirror that failed: the other ways to get the archive's files."""
     ways = [f"Choose another mirror with --mirror {archive}=URL or {VARIABLES[archive]}"]
     if archive != "wsl":

@@ -135,7 +135,7 @@ class PartialDownload:
             self._label.unlink(missing_ok=True)
 
 
-def kept(home: Home) -> list[Path]:
+def partial_downloads(home: Home) -> list[Path]:
     """Returns the files of unfinished downloads, for `clean`."""
     return files.matching(home.root / "unfinished", r"[0-9a-f]{64}(\.version|\.lock)?")
 

@@ -11,7 +11,7 @@ from twinbench.core.errors import DryRunEnd, TwinbenchError
 from twinbench.core.home import Home
 from twinbench.core.reporter import Advance, Reporter
 from twinbench.model.lock import Archive, Input
-from twinbench.store.mirrors import Mirrors, ways_on
+from twinbench.store.mirrors import Mirrors, other_sources_hint
 from twinbench.store.store import Store
 
 # How many files are downloaded at once. More would hide more of the delay of each request, and put
@@ -76,7 +76,7 @@ class Workspace:
             raise WrongHashError(
                 f"{path} from the mirror has the wrong hash, and was not stored\n"
                 f"    expected {expected}\n    found    {found}",
-                ways_on(archive),
+                other_sources_hint(archive),
             )
         self.store.adopt(partial, found)
         return found

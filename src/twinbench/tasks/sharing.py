@@ -37,19 +37,21 @@ def bundle(
     found = environment.find(env) if env or not runs else None
     check_output(target, found.inputs() if found else (), invocation.workspace)
     if invocation.dry and runs:
-        disclosure.show(bundles.of_runs(runs).items(), runs, invocation.console)
+        disclosure.show(bundles.shared_runs(runs).items(), runs, invocation.console)
     if invocation.would(f"write {target}"):
         return
     if results_only:
-        invocation.console.result(f"{bundles.write(runs, target, invocation.workspace)}  {target}")
+        invocation.console.result(
+            f"{bundles.publish_results(runs, target, invocation.workspace)}  {target}"
+        )
         return
-    shared = bundles.of_runs(runs) if runs else None
+    shared = bundles.shared_runs(runs) if runs else None
     if found:
         locked = build.build(found, invocation.workspace)
         found.store_inputs(locked, invocation.workspace)
         if shared and shared.lock.image != locked.image:
             raise TwinbenchError("the run is of another image than --env", "Leave out --env.")
-        shared = shared or bundles.of_environment(locked, found.suite(), invocation.workspace)
+        shared = shared or bundles.shared_environment(locked, found.suite(), invocation.workspace)
     assert shared
     sha256 = bundles.publish(
         shared, target, invocation.workspace, with_work=with_work, with_secrets=with_secrets

@@ -72,7 +72,7 @@ class WorkPacker:
             return earlier
         real = os.path.realpath(folder)
         if real not in self._packed:
-            entries = listed(folder, self._workspace)
+            entries = list_folder(folder, self._workspace)
             members = _with_folders_last(real, entries)
             archive = Archive(entry.status.st_mtime_ns for entry in members)
             with reporter.progress(f"Packing {name_of(folder)}", None, ""):
@@ -123,7 +123,7 @@ def as_label(text: str) -> str:
     return " ".join(privacy.printable(text).split())[:180].strip() or "work"
 
 
-def listed(folder: Path, workspace: Workspace) -> list[FolderEntry]:
+def list_folder(folder: Path, workspace: Workspace) -> list[FolderEntry]:
     """Returns the entries that a copy of the folder would hold.
 
     It refuses a folder that is too large, and tells the user what is left out.
@@ -206,7 +206,7 @@ def origin_path(sha256: str, home: Home) -> Path:
     return home.root / "works" / f"{sha256}.json"
 
 
-def origin(sha256: str, home: Home) -> CopyOrigin:
+def load_origin(sha256: str, home: Home) -> CopyOrigin:
     """Returns the saved origin of a copy, or an empty one if the copy was not made here."""
     path = origin_path(sha256, home)
     return jsonfile.load(path, CopyOrigin, _ORIGIN_BYTES) if path.exists() else CopyOrigin()
@@ -214,7 +214,7 @@ def origin(sha256: str, home: Home) -> CopyOrigin:
 
 def record_ignored(sha256: str, ignored: list[str] | None, home: Home) -> None:
     """Saves the origin of a copy: which of its files git ignores, and the current folder."""
-    used_in = sorted({*origin(sha256, home).used_in, _valid_utf8(os.getcwd())})
+    used_in = sorted({*load_origin(sha256, home).used_in, _valid_utf8(os.getcwd())})
     path = origin_path(sha256, home)
     path.parent.mkdir(exist_ok=True)
     jsonfile.save(path, CopyOrigin(ignored=ignored, used_in=used_in), _ORIGIN_BYTES)
@@ -275,7 +275,7 @@ def privacy_reasons(sha256: str, workspace: Workspace) -> dict[str, str]:
             found[name] = "secrets" if is_secret else ""
             if last == ".gitignore":
                 rules[folder] = head.decode("utf-8-sig", "replace")
-    ignored = origin(sha256, workspace.home).ignored
+    ignored = load_origin(sha256, workspace.home).ignored
     for name in _ignored_by_patterns(rules, found) if ignored is None else ignored:
         found[name] = found.get(name) or "ignored by git"
     return found
@@ -325,7 +325,7 @@ def _file_states(path: Path) -> dict[str, tuple[int, str, bytes]]:
     return found
 
 
-def stored(home: Home) -> list[Path]:
+def stored_copies(home: Home) -> list[Path]:
     """Returns the paths of the copies of work among the files in the store.
 
     A copy that was made here has a saved origin. Any other copy, such as one from a bundle, is

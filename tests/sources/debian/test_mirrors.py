@@ -70,8 +70,8 @@ def test_the_distros_own_sources_are_told_from_others(
 ):
     monkeypatch.setattr(apt_config, "host_arch", lambda: "x86_64")
     monkeypatch.setenv("APT_CONFIG", str(host_config(tmp_path / "apt", files)))
-    assert apt_config.read(distro, "x86_64").mirrors == expected
-    assert apt_config.read("ubuntu", "aarch64").mirrors == {}
+    assert apt_config.read_host_config(distro, "x86_64").mirrors == expected
+    assert apt_config.read_host_config("ubuntu", "aarch64").mirrors == {}
 
 
 def test_a_source_may_be_a_folder_or_a_list_of_mirrors(cli, debian, server, tmp_path):

@@ -164,7 +164,7 @@ def not_enforced(settings: vm.Settings, warnings: Sequence[str], found: str = UN
 # How often the running distros are listed during a boot. Each time starts wsl.exe, which disturbs
 # the measurement a little. By default a distro keeps running for 15 s after its last command
 # (`instanceIdleTimeout`), so this interval still catches one that was used briefly.
-LOOK_SECONDS = 10.0
+POLL_SECONDS = 10.0
 DOCKER = "docker-desktop"  # the name of Docker Desktop's distro
 QUIT_DOCKER = "Docker Desktop does not recover from that, so quit it first. "
 START_DOCKER = "Docker Desktop lost its distro. To use Docker, quit it and start it again."
@@ -203,7 +203,7 @@ def watching_for_other_distros(client: Client, name: str, guest: Guest) -> Itera
             )
 
     def keep_polling() -> None:
-        while not guest.spoiled and not ended.wait(LOOK_SECONDS):
+        while not guest.spoiled and not ended.wait(POLL_SECONDS):
             poll()
 
     poll()

@@ -15,7 +15,7 @@ from twinbench.core import files, process
 from twinbench.core.errors import TwinbenchError, UnusableReleaseError
 from twinbench.model.manifest import host_arch
 from twinbench.model.search_plans import BackendRelease
-from twinbench.store.mirrors import ways_on
+from twinbench.store.mirrors import other_sources_hint
 from twinbench.store.workspace import Workspace
 
 # The SHA-256 of each installer that we know. Those up to 2.7.11 come from microsoft/winget-pkgs.
@@ -88,7 +88,7 @@ def _fetch(saved: Kept, workspace: Workspace, listed_hash: str | None = None) ->
         if not is_installer or found != expected:
             problem = f"has sha256:{found}, not {expected}" if is_installer else "is no MSI"
             raise TwinbenchError(
-                f"{name} from the mirror {problem}; it was not kept", ways_on("wsl")
+                f"{name} from the mirror {problem}; it was not kept", other_sources_hint("wsl")
             )
         saved.add(name, partial)
     return saved.folder / name
@@ -122,7 +122,7 @@ def _extract(installer: Path, folder: Path, workspace: Workspace) -> None:
                 )
         else:
             command = [process.require("msiextract", "msitools"), "-C", str(folder), str(installer)]
-            process.run(command, hint=ways_on("wsl"))
+            process.run(command, hint=other_sources_hint("wsl"))
 
 
 def _downgrade_steps(saved: Kept, installer: Path) -> str:

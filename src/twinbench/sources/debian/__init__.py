@@ -30,7 +30,7 @@ class Debian:
         base = manifest.base
         pins = old.packages if old and old.manifest.base == base else ()
         resolver = Resolver(
-            system.fresh(base.distro, base.version, base.repositories), arch, workspace
+            system.empty_system(base.distro, base.version, base.repositories), arch, workspace
         )
         index, failures = resolver.index, []
         pinned = {pin.name for pin in pins}

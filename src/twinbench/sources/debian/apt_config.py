@@ -96,7 +96,7 @@ class AptConfig(NamedTuple):
         ]
 
 
-def read(distro: str, arch: str) -> AptConfig:
+def read_host_config(distro: str, arch: str) -> AptConfig:
     """Returns the host's apt configuration for a distro and an architecture."""
     first = os.environ.get("APT_CONFIG", "")
     if os.name == "nt" and not first:  # any user could create C:\etc\apt, and put keys there
@@ -106,7 +106,7 @@ def read(distro: str, arch: str) -> AptConfig:
     if distro == "ubuntu":  # Ubuntu keeps each architecture on only one of its two sites
         own = (ARCHES[host_arch()],)
         sources = [source for source in sources if ARCHES[arch] in (source.architectures or own)]
-    return reader.config(distro, of_distro(sources, distro))
+    return reader.config(distro, distro_sources(sources, distro))
 
 
 class _FileReader(Protocol):
@@ -186,7 +186,9 @@ class AptConfigReader:
         return self._files.read(path).decode("utf-8-sig", "replace")
 
 
-def of_distro(sources: Sequence[_AptSource], distro: str, release: str = "") -> list[_AptSource]:
+def distro_sources(
+    sources: Sequence[_AptSource], distro: str, release: str = ""
+) -> list[_AptSource]:
     """Returns the sources that lead to the distro's own archives.
 
     `release` is the system's own release, if it is known. Third parties use the same release names,

@@ -73,6 +73,6 @@ def format_stanza(stanza: dict[str, str]) -> str:
     return "\n".join(f"{key}: {value}" for key, value in stanza.items())
 
 
-def names(relations: str) -> list[str]:
+def relation_names(relations: str) -> list[str]:
     """Returns every package named in a field such as Depends, including all alternatives."""
     return re.findall(r"(?:^|[,|])\s*([a-z0-9][a-z0-9.+-]*)", relations)

@@ -10,7 +10,7 @@ from twinbench.model.lock import Package
 from twinbench.sources.debian import distros
 from twinbench.sources.debian.apt_config import AptConfig
 from twinbench.sources.debian.mirror import Mirror, MirrorFinder, MirrorThroughApt, Snapshots
-from twinbench.store.mirrors import ways_on
+from twinbench.store.mirrors import other_sources_hint
 from twinbench.store.workspace import Workspace
 
 # Packages that go through apt are fetched in batches of about this size, because starting apt costs
@@ -113,5 +113,5 @@ class Downloader:
                 error.message = f"{dropped}, and {error.message}"
                 error.hint = f"Run the command again later. {error.hint}"
             else:
-                error.hint = f"No other mirror is set or in reach. {ways_on(archive)}"
+                error.hint = f"No other mirror is set or in reach. {other_sources_hint(archive)}"
             raise

@@ -18,7 +18,7 @@ from twinbench.core import limits
 from twinbench.core.errors import ArchiveError, TwinbenchError
 from twinbench.model.lock import Archive, Input, Package
 from twinbench.sources.debian import deb
-from twinbench.store.mirrors import ways_on
+from twinbench.store.mirrors import other_sources_hint
 
 _RELATION = re.compile(r"\s*([^\s:(]+)(?::([\w-]+))?\s*(?:\(\s*([<=>]+)\s*([^\s)]+)\s*\))?\s*")
 # The results of `compare` that each operator accepts. `<` and `>` are old spellings.
@@ -155,7 +155,7 @@ class PackageList:
         name = named[1].decode("latin-1")
         self.places[name] = (*self.places.get(name, ()), offset, len(stanza))
         if (at := stanza.find(b"\nProvides:")) >= 0 and (field := _PROVIDES.match(stanza, at)):
-            for provided in deb.names(field[1].decode("latin-1")):
+            for provided in deb.relation_names(field[1].decode("latin-1")):
                 self.providers.setdefault(provided, []).append(name)
         if b"\nEssential: yes" in stanza:
             self.essential.append(name)
@@ -232,7 +232,7 @@ class Index:
             item = msgspec.convert(stated, Input, strict=False)
         except msgspec.ValidationError as error:
             message = f"the index gives no usable file for {record}: {error}"
-            raise TwinbenchError(message, ways_on(listing.archive)) from None
+            raise TwinbenchError(message, other_sources_hint(listing.archive)) from None
         text = deb.format_stanza({key: fields[key] for key in _FIELDS_IN_A_LOCK if key in fields})
         return Package(record.name, record.version, item, text, listing.snapshot)
 

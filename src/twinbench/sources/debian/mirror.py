@@ -106,7 +106,7 @@ class MirrorFinder:
 
     @cached_property
     def host(self) -> AptConfig:
-        return apt_config.read(self._distro, self._arch)
+        return apt_config.read_host_config(self._distro, self._arch)
 
     def find(self, archive: str) -> list[Mirror]:
         """Returns an archive's mirrors in the order to try. If there are none, use `publishers`."""
@@ -153,7 +153,7 @@ class MirrorFinder:
         if not uri.startswith(_WEB):
             raise TwinbenchError(
                 f"only apt can reach {hide_passwords(uri)}, and this host does not have it",
-                mirrors.ways_on(archive),
+                mirrors.other_sources_hint(archive),
             )
         return Mirror(self._workspace, archive, uri)
 
@@ -201,7 +201,7 @@ class MirrorThroughApt(Mirror):
         try:
             _AptDownload(what, self._workspace.reporter.note, on_progress).run(waiting)
         except TwinbenchError as error:
-            error.hint = mirrors.ways_on(self.name)
+            error.hint = mirrors.other_sources_hint(self.name)
             raise
 
 

@@ -22,7 +22,7 @@ from twinbench.sources.debian.index import Index, PackageList, PackageListFile
 from twinbench.sources.debian.mirror import Mirror, MirrorFinder, Snapshots, time_text, today
 from twinbench.sources.debian.system import System
 from twinbench.store import mirrors
-from twinbench.store.mirrors import Note, download_each, ways_on
+from twinbench.store.mirrors import Note, download_each, other_sources_hint
 from twinbench.store.workspace import Workspace
 
 # How many indexes are downloaded and expanded in parallel. More would be faster, but each holds an
@@ -82,7 +82,7 @@ class _ReleaseFile:
             openpgp.verify(text, signature, keys, now)
             return text
         except openpgp.SignatureError as error:
-            hint = ways_on(self._mirror.name)
+            hint = other_sources_hint(self._mirror.name)
             if isinstance(error, openpgp.UnknownKeyError):
                 hint = f"If you trust that key, name its file in {_KEYS_VARIABLE}. {hint}"
             raise TwinbenchError(f"{self._name} {error.message}", hint) from None
@@ -97,7 +97,7 @@ class _ReleaseFile:
             del stated[1]  # Ubuntu gives each pocket, such as noble-proposed, the release's name
         if stated and self.suite not in stated and self.suite.partition("/")[0] not in stated:
             message = f"{self._name} is really that of {' or '.join(stated)}"
-            raise TwinbenchError(message, ways_on(self._mirror.name))
+            raise TwinbenchError(message, other_sources_hint(self._mirror.name))
 
     def _check_expiry(self, trust: _Trust, note: Note) -> None:
         until = self._time("Valid-Until")
@@ -114,7 +114,7 @@ class _ReleaseFile:
             raise TwinbenchError(
                 f"{self._name} {expired}: the mirror is out of date, or this host's clock is wrong",
                 f"To use an old copy on purpose, set {_EXPIRED_VARIABLE}=1. "
-                + ways_on(self._mirror.name),
+                + other_sources_hint(self._mirror.name),
             )
         note(f"The index of {self.suite} {expired}; using it, since expiry checks are turned off.")
 
@@ -125,7 +125,7 @@ class _ReleaseFile:
             time = email.utils.parsedate_to_datetime(self._fields[key])
         except ValueError:
             message = f"{self._name} has a {key} that is not a date"
-            raise TwinbenchError(message, ways_on(self._mirror.name)) from None
+            raise TwinbenchError(message, other_sources_hint(self._mirror.name)) from None
         return time if time.tzinfo else time.replace(tzinfo=UTC)
 
     def components(self) -> list[str]:
@@ -153,11 +153,11 @@ class _ReleaseFile:
             if files.sha256_of(partial) != sha256:
                 raise TwinbenchError(
                     f"{folder}/Packages{suffix} does not have the hash that {self._name} gives",
-                    f"It was altered, or the mirror is in mid-update. {ways_on(self._mirror.name)}",
+                    f"It was altered, or the mirror is in mid-update. {other_sources_hint(self._mirror.name)}",
                 )
             return partial, suffix
         message = f"{self._mirror} lacks dists/{self.suite}/{folder}/Packages"
-        raise TwinbenchError(message, ways_on(self._mirror.name))
+        raise TwinbenchError(message, other_sources_hint(self._mirror.name))
 
     def _addresses(self, folder: str) -> Iterator[tuple[str, str, str, int]]:
         """Yields the path, suffix, hash and size of each form of a package list, the best first.
@@ -276,7 +276,7 @@ class IndexReader:
             raise TwinbenchError(
                 f"the mirror {self.mirror} has no release named {name}\n    {absence}",
                 "Check the release's name, and that the address leads to the folder that holds "
-                f"`dists`. {mirrors.ways_on(archive)}",
+                f"`dists`. {mirrors.other_sources_hint(archive)}",
             )
         return None
 
@@ -295,7 +295,10 @@ class IndexReader:
     def _list(self, signed: _ReleaseFile, folder: str) -> PackageList:
         packed, suffix = signed.download(folder)
         name = f"{signed.suite}/{folder}/Packages{suffix}"
-        with packed.open("rb") as file, naming_archive(name, mirrors.ways_on(self.mirror.name)):
+        with (
+            packed.open("rb") as file,
+            naming_archive(name, mirrors.other_sources_hint(self.mirror.name)),
+        ):
             size = packed.stat().st_size
             chunks = compression.expand(file, size, suffix.removeprefix(".") or "tar")
             target = self._workspace.home.scratch("index")

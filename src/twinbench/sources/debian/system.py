@@ -20,7 +20,7 @@ class System(NamedTuple):
     apt: AptConfig | None = None  # the apt configuration of an imported base
 
 
-def fresh(distro: str, release: str, components: Sequence[str] = ("main",)) -> System:
+def empty_system(distro: str, release: str, components: Sequence[str] = ("main",)) -> System:
     """Returns a system with nothing installed, and the usual suites of a release."""
     suites = distros.usual_suites(distros.code_name(distro, release))
     return System(distro, dict.fromkeys(suites, tuple(components)))
@@ -33,7 +33,7 @@ def system_of_base(tree: Tree, distro: str, components: Sequence[str] = ()) -> S
     named = dict(re.findall(r"""(?m)^(\w+)_CODENAME=["']?([a-z]+)""", identity))
     release = named.get(distro.upper(), named.get("VERSION", ""))
     reader = apt_config.AptConfigReader(files)
-    sources = apt_config.of_distro(reader.sources(), distro, release)
+    sources = apt_config.distro_sources(reader.sources(), distro, release)
     config = reader.config(distro, sources)
     if not sources:
         config = config._replace(trusted=(*config.trusted, *reader.spare_keyrings()))

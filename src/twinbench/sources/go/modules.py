@@ -25,7 +25,7 @@ from twinbench.image.tree import Entries, Spool, from_bytes
 from twinbench.model.lock import GoModule, Input, Lock
 from twinbench.sources.go import toolchain
 from twinbench.sources.go.gomod import Sum
-from twinbench.store.mirrors import folder_of, ways_on
+from twinbench.store.mirrors import folder_of, other_sources_hint
 from twinbench.store.workspace import Workspace
 
 _CACHE = "opt/twinbench/gomod"
@@ -97,7 +97,7 @@ class Proxy:
         folder = folder_of(entry.address)
         if folder and not folder.exists():
             raise NotOnMirrorError(
-                f"the proxy's folder {folder} does not exist", ways_on("goproxy")
+                f"the proxy's folder {folder} does not exist", other_sources_hint("goproxy")
             )
         # If another proxy can take over, retries would only waste seconds on each of many files.
         retry = is_last or not entry.any_failure_moves_on
@@ -120,9 +120,11 @@ class Proxy:
             content = _repacked(partial, item) if item.part == "zip" else _go_mod(partial, item)
             return self._workspace.store.add(content)
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
-            raise ArchiveError(f"{path}: not a sound zip ({error})", ways_on("goproxy")) from None
+            raise ArchiveError(
+                f"{path}: not a sound zip ({error})", other_sources_hint("goproxy")
+            ) from None
         except ArchiveError as error:
-            raise ArchiveError(f"{path}: {error.message}", ways_on("goproxy")) from None
+            raise ArchiveError(f"{path}: {error.message}", other_sources_hint("goproxy")) from None
         finally:
             partial.unlink()
 

@@ -141,7 +141,9 @@ class _PackageChooser:
             except TwinbenchError as error:
                 note(f"The base's own archive gave none ({error.message}); trying Debian 12's.")
         try:
-            debian = Resolver(system.fresh("debian", "bookworm"), self._arch, self._workspace)
+            debian = Resolver(
+                system.empty_system("debian", "bookworm"), self._arch, self._workspace
+            )
             return debian.newest(_STATIC_BUSYBOX)
         except TwinbenchError as error:
             error.hint += f" Or put busybox into the base, or add a static one with {by_hand}."
