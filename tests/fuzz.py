@@ -114,7 +114,7 @@ def quantity(data):
 
 def samples(data):
     read = importing.parse(files.decode_text(data, "fuzz"), Path("fuzz"))
-    Comparison.of(pooling.from_file_samples(*importing.combine(read)), 4)
+    Comparison.from_results(pooling.from_file_samples(*importing.combine(read)), 4)
 
 
 TARGETS = {

@@ -201,7 +201,7 @@ def test_a_distro_that_keeps_coming_back_stops_the_run_with_a_remedy(cli, wsl):
 
 
 def test_a_distro_that_comes_and_goes_within_a_round_is_noticed(cli, wsl, monkeypatch):
-    monkeypatch.setattr(boot_checks, "LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(boot_checks, "POLL_SECONDS", 0.05)
     ubuntu, looks = wsl.add_distro("Ubuntu"), []
     suite("while [ ! -e /visited ]; do busybox sleep 0.05; done; perf")
 

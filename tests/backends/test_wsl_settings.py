@@ -16,6 +16,7 @@ from tests.kit.wsl import (
     suite,
 )
 from twinbench.backends.wsl import client
+from twinbench.results import withholding
 
 pytestmark = [pytest.mark.needs("namespaces"), pytest.mark.slow]
 
@@ -74,6 +75,7 @@ def test_a_guest_clock_that_disagrees_is_reported(cli, wsl):
     wsl.clock_rate = 3
     suite("busybox sleep 1; echo 1")
     assert "the guest's monotonic clock counted" in cli(*ONCE).words
+    assert withholding._clock_speed(runs.saved()[0].boots[1]) > 1  # it is read from that sentence
 
 
 def test_a_key_that_this_version_ignores_is_recorded(cli, wsl, tiny):

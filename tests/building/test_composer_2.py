@@ -16,7 +16,7 @@ from tests.kit.archives import folder, program, read_tar, symlink
 from tests.kit.debian import Deb
 from twinbench.building.compose import compose
 from twinbench.core import process
-from twinbench.image import cache as writer
+from twinbench.image import cache
 from twinbench.image.rules import finishing
 from twinbench.image.tree import Spool, Tree, from_bytes, members
 from twinbench.model import manifest
@@ -248,7 +248,7 @@ def install_into(workspace, tree, debs, **more):
     with Spool(workspace.home.claim()) as spool:
         paths = {item.name: workspace.store.path(item.input.sha256) for item in lock.packages}
         install.install(tree, lock, {name: deb.unpack(path, spool) for name, path in paths.items()})
-        writer.write(tree.nodes, out.write)
+        cache.write(tree.nodes, out.write)
     return out.getvalue()
 
 

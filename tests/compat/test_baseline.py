@@ -34,7 +34,10 @@ def test_it_takes_the_baselines_method_and_sizes_and_says_so(cli, memory, baseli
     assert "2.00x slower" in done.words
     new = runs.saved()[1]
     assert (new.plan.method, new.suite.benchmarks) == (runs.IN_A_ROW, baseline.suite.benchmarks)
-    assert (memory.jobs[-1].times_in_hundredths, memory.jobs[-1].has_rests) == (True, False)
+    assert (memory.jobs[-1].times_in_hundredths, memory.jobs[-1].pauses_for_controls) == (
+        True,
+        False,
+    )
     cli("bench", "--resume", new.folder, "--rounds", 4)
 
 

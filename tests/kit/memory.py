@@ -10,7 +10,6 @@ from unittest import mock
 
 from twinbench import backends
 from twinbench.backends import host, host_state
-from twinbench.backends import host_state as host_controls
 from twinbench.backends.base import Backend, Fields, Guest
 from twinbench.guest.records import Pause, StepResult
 from twinbench.model.run_data import HostState, Rest, argument_field, parameter_path, sysfs_field
@@ -77,7 +76,7 @@ def in_force(kind):
         mock.patch.dict(backends.REGISTRY, {NAME: f"{__name__}:Memory"}),
         mock.patch.object(host, "facts", lambda home: kind.host_facts(kind)),
         mock.patch.object(host_state, "probe", lambda: kind.host_state(kind)),
-        mock.patch.object(host_controls, "timed", lambda: kind.rest(kind)),
+        mock.patch.object(host_state, "time_controls", lambda: kind.rest(kind)),
     ):
         yield kind
 
@@ -110,7 +109,7 @@ class _Records:
         for number, order in () if self._job.purpose == "trial" else self._job.sequence():
             item = tasks[number].benchmark
             for index in () if tasks[number].serves else order:
-                if self._job.has_rests and self._backend.is_due_to_rest():
+                if self._job.pauses_for_controls and self._backend.is_due_to_rest():
                     yield Pause(time.monotonic())
                 side = self._job.sides[index]
                 values = [self._backend.value(side, m.name) for m in item.metrics()]

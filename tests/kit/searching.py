@@ -70,7 +70,7 @@ def effects(noise, seed, settings, speed, rows=1, **limits):
 
     with _searching(noise, seed, "explain", truth, rows=rows) as run:
         start = Side(name="start", backend=memory.NAME)
-        run.update_plan(sides=(), budget=Limits(**limits).over(run.plan.budget))
+        run.update_plan(sides=(), budget=Limits(**limits).with_defaults(run.plan.budget))
         # A false claim is most likely just beyond the band, which makes the most suspects.
         whole = math.log(max(speed(settings) / speed(0), 1.1)), 0, 1
         plan = ExplainPlan(

@@ -7,7 +7,7 @@ import pytest
 
 from tests.kit import write
 from tests.wsl_model import Machine
-from twinbench.maintenance.trial_boot import Anonymiser
+from twinbench.maintenance.anonymiser import Anonymiser
 
 BOOT = ("doctor", "--boot", "--env", "acme plans.yaml")
 PRIVATE = ("张三", "三的电脑", "Client-X", "TaxDisk", "acme", "Big", "Deal", "s3cr", "proxyman")

@@ -28,7 +28,7 @@ def measure(cli, memory):
         version, value, control=1.0, stolen=0.0, hours_later=0, method="", follows=True, **host
     ):
         def swing():
-            is_spread = memory.jobs and memory.jobs[-1].has_rests
+            is_spread = memory.jobs and memory.jobs[-1].pauses_for_controls
             return 1.03 ** (len(memory.jobs) % 3 - 1) if is_spread else 1
 
         def state(_):

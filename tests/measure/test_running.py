@@ -67,7 +67,7 @@ def test_the_standard_rows_need_nothing_repeated(cli, memory):
     [run] = runs.saved()
     for item in run.suite.benchmarks:
         assert not Leftovers(run).earlier(run.plan.sides, [item])
-    assert not memory.jobs[0].surveyed
+    assert not memory.jobs[0].checked_for_leftovers
 
 
 @needs_guest

@@ -125,7 +125,9 @@ def test_each_of_pyperfs_processes_is_a_round():
     assert [side.name for side in results.sides] == ["old", "new"]
     [written] = json.loads(Path("new.json").read_text())["benchmarks"]
     assert [metric[:3] for metric in results.metrics] == [("sum", "s", False)]
-    assert [r.values for r in results.sides[1].of("sum")] == [r["values"] for r in written["runs"]]
+    assert [r.values for r in results.sides[1].rounds_of("sum")] == [
+        r["values"] for r in written["runs"]
+    ]
     assert results.not_interleaved
     assert "--output" in refusal(write("summary.txt", done.stdout))
 

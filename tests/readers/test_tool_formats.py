@@ -67,7 +67,7 @@ def save(name, *documents):
 def test_each_process_is_a_round(documents, row, unit, rounds):
     results = load(save("f.json", *documents))
     assert [metric[:2] for metric in results.metrics] == [(row, unit)]
-    assert [one.values for one in results.sides[0].of(row)] == rounds
+    assert [one.values for one in results.sides[0].rounds_of(row)] == rounds
 
 
 def test_a_folder_is_a_side():
@@ -111,7 +111,9 @@ def test_another_mode_or_processor_is_refused():
 
 def rounds_in(*paths):
     results = load(*paths)
-    return [len(side.of(results.metrics[0].name)) for side in results.sides], results.left_out
+    return [
+        len(side.rounds_of(results.metrics[0].name)) for side in results.sides
+    ], results.left_out
 
 
 @pytest.mark.parametrize(

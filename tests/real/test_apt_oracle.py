@@ -113,7 +113,7 @@ def test_apt_finds_each_of_100_sets_complete(tmp_path, workspace, monkeypatch, c
     apt.fill(tmp_path / "mirror")
     workspace.mirrors.prefer("debian", str(tmp_path / "mirror/debian"))
     # Only the shipped keys vouch for the index. A package cache may hold an old one.
-    monkeypatch.setattr(apt_config, "read", lambda distro, arch: apt_config.AptConfig())
+    monkeypatch.setattr(apt_config, "read_host_config", lambda distro, arch: apt_config.AptConfig())
     monkeypatch.setenv("TWINBENCH_ACCEPT_EXPIRED", "1")
     resolver = Resolver(system.empty_system("debian", "bookworm"), "x86_64", workspace)
 

@@ -24,7 +24,9 @@ def test_the_model_agrees_with_statsmodels(hosts, spread):
         _, plain, _, hartung_knapp = theirs.conf_int(use_t=True)
         ours = combining.random_effects(values, variances)
         assert ours.value == pytest.approx(theirs.mean_effect_re, abs=1e-5)
-        assert ours.value + ours.reach() == pytest.approx(max(plain[1], hartung_knapp[1]), abs=1e-4)
+        assert ours.value + ours.margin_of_error() == pytest.approx(
+            max(plain[1], hartung_knapp[1]), abs=1e-4
+        )
 
 
 @pytest.mark.needs("scipy")
@@ -50,7 +52,7 @@ def test_the_interval_of_three_hosts_holds_the_true_mean(spread):
         combining.combined([measured(rng, rng.gauss(0.1, spread)) for _ in range(3)])
         for _ in range(400)
     ]
-    assert sum(abs(one.value - 0.1) <= one.reach() for one in found) >= 0.93 * len(found)
+    assert sum(abs(one.value - 0.1) <= one.margin_of_error() for one in found) >= 0.93 * len(found)
 
 
 @pytest.mark.parametrize("hosts", [2, 3, 20])

@@ -56,7 +56,7 @@ def compare(
             chosen = choosing.from_runs(named, rows, force=force, baseline=first)
         else:
             chosen = choosing.from_folder(folder, rows, force=force, baseline=first)
-        comparison = Comparison.of(chosen, percent, workspace)
+        comparison = Comparison.from_results(chosen, percent, workspace)
         if target:
             session.write(comparison.render(form, verbose=verbose), target, workspace)
     if condition:

@@ -101,7 +101,9 @@ def bench(
         authors_results = (
             choosing.from_runs(outcome.authors_runs, force=True) if outcome.authors_runs else None
         )
-        comparison = Comparison.of(compared, limits.threshold or run.plan.threshold, workspace)
+        comparison = Comparison.from_results(
+            compared, limits.threshold or run.plan.threshold, workspace
+        )
     done = BenchRun(run.folder, comparison, folders, run, outcome.way_back, authors_results)
     if outcome.failure:
         raise ResultError(outcome.failure.message, outcome.failure.hint, done)

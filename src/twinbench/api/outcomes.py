@@ -41,7 +41,7 @@ class Comparison(comparison.ComparisonReport, frozen=True, kw_only=True):
     """Has the fields of the JSON output of `compare`."""
 
     @classmethod
-    def of(
+    def from_results(
         cls, results: Results, threshold: float, workspace: Workspace | None = None
     ) -> "Comparison":
         """Returns the comparison of these results, with the threshold as a percentage.
@@ -125,7 +125,7 @@ class BenchRun:
         found, theirs = self.comparison, self._authors_results
         if (form := _checked_format(format, report.FORMATS)) in _EXPORTS:
             return found.render(form)
-        author = Comparison.of(theirs, found.threshold) if theirs else None
+        author = Comparison.from_results(theirs, found.threshold) if theirs else None
         parts = bench_report.report_parts(found, self._run, self._way_back, author)
         return formats.render(parts, form, encoding, verbose)
 

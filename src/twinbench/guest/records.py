@@ -38,10 +38,11 @@ from typing import IO, NamedTuple
 
 from twinbench.core import compression, limits, privacy, process
 from twinbench.core.errors import ArchiveError, BadValueError, TwinbenchError
-from twinbench.guest import fingerprint, long_output, readings, steps
+from twinbench.guest import fingerprint, long_output, readings, remedies, steps
 from twinbench.guest.access import LackingError
 from twinbench.guest.channel import Channel, GuestLostError
 from twinbench.guest.readings import Reading
+from twinbench.guest.remedies import remedy_for_missing
 from twinbench.guest.script import (
     EARLIER,
     LIBC_FIELDS,
@@ -52,7 +53,7 @@ from twinbench.guest.script import (
     Toolbox,
     tool_field,
 )
-from twinbench.guest.steps import StepRecord, remedy_for_missing
+from twinbench.guest.steps import StepRecord
 from twinbench.model import shell, suite
 from twinbench.model.run_data import ABSENT, UNKNOWN, Fingerprint, Usage
 from twinbench.model.suite import PLACES, Benchmark, Place, touches_no_file
@@ -499,7 +500,7 @@ def _refuse_bashisms(job: BootJob) -> None:
 def _set_up_error(reason: str, subject: str, log: str) -> TwinbenchError:
     """Returns the error for the fields of a `stop` record."""
     detail = f"\n{process.last_lines(log)}".rstrip()
-    if reason == "missing" and steps.NO_SPACE.search(log):
+    if reason == "missing" and remedies.NO_SPACE.search(log):
         return TwinbenchError(
             f"{steps.DISK_FULL}, so the guest cannot make its programs{detail}",
             "Free some disk space, or run `clean`.",

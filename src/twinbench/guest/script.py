@@ -190,12 +190,12 @@ class BootJob:
     # Whether each of those runs only once on a side, and not once for each of its samples.
     repeats_earlier_once: bool = False
     # The names of the benchmarks to check for files that they leave; see `RecordReader.leftovers`.
-    surveyed: Collection[str] = ()
+    checked_for_leftovers: Collection[str] = ()
     # Interleaves the benchmarks. Each entry is a benchmark's name and how many of its turns to run
     # next. If this is empty, each benchmark runs all of its turns before the next one begins.
     stretches: Sequence[tuple[str, int]] = ()
     # Whether the guest pauses between samples, so that the host can time its controls.
-    has_rests: bool = False
+    pauses_for_controls: bool = False
     built: Built = field(default_factory=dict)
     # Whether each sample reports a hash of its whole standard output.
     digests_output: bool = False
@@ -295,7 +295,7 @@ class BootJob:
             is_trial = self.purpose == "trial" and not tasks[number].serves
             lines = list(self._trial(item)) if is_trial else _sampling_calls(item, order)
             lines = with_access(item, number, len(self.sides), lines)
-            if item.name in self.surveyed:
+            if item.name in self.checked_for_leftovers:
                 is_first, is_last = number not in numbers[:at], number not in numbers[at + 1 :]
                 lines = [digests] * is_first + lines + [digests] * is_last
             calls += [
@@ -402,7 +402,7 @@ class BootJob:
         if any(task.benchmark.ready for task in self.tasks()):
             yield shlex.join(["write", f"{RUNNER}/serve", source("serve.sh")])
         yield f"DIGEST={int(self.digests_output)}"
-        yield f"PAUSES={'yes' if self.has_rests else ''}"
+        yield f"PAUSES={'yes' if self.pauses_for_controls else ''}"
         if self.purpose == "trial":
             yield source("trial.sh")
 

@@ -143,10 +143,10 @@ def new_budget(limits: Limits, draft: Draft) -> Budget:
     """
     is_given = limits.rounds or limits.max_rounds or limits.seconds
     if draft.options.is_for_daily_work and len(draft.sides) > 1 and not is_given:
-        return limits.over(_UNTIL_SETTLED)
+        return limits.with_defaults(_UNTIL_SETTLED)
     if draft.authors_runs and not is_given:
-        return limits.over(draft.authors_runs[-1].plan.budget)
-    return limits.over(Budget(max_rounds=bounds.ROUNDS if limits.seconds else 1))
+        return limits.with_defaults(draft.authors_runs[-1].plan.budget)
+    return limits.with_defaults(Budget(max_rounds=bounds.ROUNDS if limits.seconds else 1))
 
 
 def longer_budget(limits: Limits, saved: Budget, run_id: str) -> Budget:
@@ -161,7 +161,7 @@ def longer_budget(limits: Limits, saved: Budget, run_id: str) -> Budget:
         rounds=limits.rounds and saved.seconds,
         max_rounds=limits.max_rounds and saved.seconds,
     )
-    return limits.over(saved)
+    return limits.with_defaults(saved)
 
 
 def preview(options: BenchOptions, limits: Limits, workspace: Workspace) -> str:

@@ -14,8 +14,8 @@ from twinbench.core.errors import TwinbenchError, naming_archive
 from twinbench.core.home import Home
 from twinbench.guest import readings, unmeasured
 from twinbench.guest.records import StepResult
+from twinbench.guest.remedies import remedy_for_machine_fault, remedy_for_missing_in
 from twinbench.guest.script import Built
-from twinbench.guest.steps import remedy_for_machine_fault, remedy_for_missing_in
 from twinbench.measure.boots import Booter
 from twinbench.model import work
 from twinbench.model.sides import Side

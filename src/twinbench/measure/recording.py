@@ -21,8 +21,9 @@ from twinbench.core.reporter import Reporter
 from twinbench.guest.channel import OutOfTimeError
 from twinbench.guest.readings import visible
 from twinbench.guest.records import Delay, Pause, Repeat, StepResult
+from twinbench.guest.remedies import is_home_full, remedy_for_missing_in
 from twinbench.guest.script import BootJob
-from twinbench.guest.steps import DISK_FULL, is_home_full, remedy_for_missing_in
+from twinbench.guest.steps import DISK_FULL
 from twinbench.measure import builds, harness, schedule
 from twinbench.measure.boots import QUOTED_LINES, Booter, restart_error
 from twinbench.measure.schedule import Batch
@@ -165,12 +166,14 @@ class BootRecorder:
             turns=turns,
             repeats_earlier_once=not plan.has_full_rounds,
             stretches=stretches,
-            has_rests=plan.method.times_controls and plan.kind == "bench" and len(plan.sides) == 1,
+            pauses_for_controls=plan.method.times_controls
+            and plan.kind == "bench"
+            and len(plan.sides) == 1,
             times_in_hundredths=plan.times_in_hundredths,
             warm_ups=self._trials.warm_ups(sides, benchmarks),
             known_failures=self._trials.known_failures(),
             digests_output=plan.options.same_output,
-            surveyed=leftovers.to_survey(sides),
+            checked_for_leftovers=leftovers.to_survey(sides),
         )
 
     def _read_steps(self, guest: Guest, sides: Sequence[Side], boots: Sequence[Boot]) -> _BootTimes:

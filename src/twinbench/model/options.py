@@ -150,7 +150,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     seconds: float | None = None
     threshold: float | None = None
 
-    def over(self, usual: Budget) -> Budget:
+    def with_defaults(self, usual: Budget) -> Budget:
         """Returns the budget that has these limits, and those of `usual` where none was given."""
         rounds = self.rounds or usual.rounds
         if self.max_rounds and self.max_rounds < rounds:

@@ -81,7 +81,7 @@ class ParsedScript(NamedTuple):
 
 def scan(script: str) -> ParsedScript:
     """Parses a script. It does not raise for a syntax error, but returns it as the `problem`."""
-    return _Parser(script).scan()
+    return _CommandFinder(script).scan()
 
 
 def checked(script: str) -> str:
@@ -182,7 +182,7 @@ class _NotUnderstoodError(ValueError):
     pass
 
 
-class _Parser:
+class _CommandFinder:
     """A recursive-descent parser that lists commands and data, and builds no tree."""
 
     def __init__(self, text: str) -> None:

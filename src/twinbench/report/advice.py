@@ -11,7 +11,7 @@ from twinbench.core.home import Home
 from twinbench.model.options import MIN_ROUNDS
 from twinbench.report import wording
 from twinbench.report.comparison import Row
-from twinbench.results import ratios
+from twinbench.results import drift
 from twinbench.results.pooling import Results
 from twinbench.results.run import Run
 from twinbench.stats import verdict
@@ -95,7 +95,7 @@ def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
     if is_counted and baseline.facts("tool.perf") and not baseline.profiles:
         yield from suggest_resuming("To see which functions changed", results.runs[-1], "--profile")
     for side in others:
-        if ratios.drift_between(baseline, side).machine_changed:
+        if drift.drift_between(baseline, side).machine_changed:
             continue
         own = (row for row in rows if row.side == side.name and not row.paired)
         unsure = [row for row in own if row.verdict == "unsure"]
@@ -110,7 +110,8 @@ def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
         slow = [row.benchmark for row in unsure if not row.more_rounds]
         if slow and side.name not in interleaved:
             yield (
-                f"Even {verdict.ADVISED_ROUNDS[-1]} more rounds may not settle {wording.listed(slow)}"
+                f"Even {verdict.ADVISED_ROUNDS[-1]} more rounds may not settle "
+                f"{wording.listed(slow)}"
                 f"{where}. Measure the sides together with bench --sides, if you can."
             )
 

@@ -9,7 +9,7 @@ from twinbench.model import vm
 from twinbench.report import wording
 from twinbench.report.comparison import MachineChange
 from twinbench.report.warnings import ReportWarning, WarningKind
-from twinbench.results import ratios
+from twinbench.results import drift
 from twinbench.results.pooling import Results, SideResults
 from twinbench.stats import estimates
 
@@ -85,7 +85,7 @@ def machine_changes(sides: Sequence[SideResults]) -> dict[MachineChange, ReportW
     """Returns each change in the machine between the baseline and a side, with its alert."""
     changes = {}
     for side in sides[1:]:
-        if (found := ratios.drift_between(sides[0], side)).machine_changed:
+        if (found := drift.drift_between(sides[0], side)).machine_changed:
             figures = "; ".join(_drift_figures(found))
             alert = WarningKind.MACHINE_CHANGED(
                 baseline=sides[0].name, side=side.name, figures=figures
@@ -106,7 +106,7 @@ def _host_warnings(sides: Sequence[SideResults]) -> Iterator[ReportWarning]:
 
     Interleaved sides get none: the host affects them alike, and their intervals include its noise.
     """
-    apart = [side for side in sides[1:] if ratios.is_before_and_after(sides[0], side)]
+    apart = [side for side in sides[1:] if drift.is_before_and_after(sides[0], side)]
     apart = [sides[0], *apart] if apart else []
     states = {side: [boot.host for boot in side.boots.values() if boot.host] for side in sides}
     if unknown := [side for side in apart if not states[side]]:
@@ -118,7 +118,7 @@ def _host_warnings(sides: Sequence[SideResults]) -> Iterator[ReportWarning]:
     }
     for side in sides if len(sides) == 1 else apart:
         if states[side] and side.name not in already_warned:
-            load, last = ratios.background_load(side), states[side][-1]
+            load, last = drift.background_load(side), states[side][-1]
             if load > last.busy_load:
                 yield WarningKind.BUSY_HOST(side=side.name, load=load, processors=last.processors)
     if in_one_session := [side for side in apart if max(side.sessions.values()) == 1]:
@@ -135,7 +135,7 @@ def _failure_warnings(side: SideResults, rows: Sequence[str]) -> Iterator[Report
         yield kind(rows=wording.listed(own), side=side.name, count=count, error=error)
 
 
-def _drift_figures(found: ratios.Drift) -> Iterator[str]:
+def _drift_figures(found: drift.Drift) -> Iterator[str]:
     if found.load:
         yield "other programs kept {:.1f} processors busy, then {:.1f}".format(*found.load)
     if found.stolen:
@@ -158,4 +158,4 @@ def _sides_were(sides: Sequence[SideResults]) -> str:
 
 
 def _has_far_round(side: SideResults, row: str) -> bool:
-    return estimates.has_outlying_round([one.values for one in side.of(row) if one.values])
+    return estimates.has_outlying_round([one.values for one in side.rounds_of(row) if one.values])

@@ -93,7 +93,7 @@ def build_row(judged: Judgement, threshold: float, *, advise: bool = True) -> Ro
     elif judged.withheld:
         note = judged.withheld.cause
     elif judged.values is None:
-        having = [s.name for s in (judged.baseline, judged.side) if s.of(judged.metric.name)]
+        having = [s.name for s in (judged.baseline, judged.side) if s.rounds_of(judged.metric.name)]
         note = f"only '{having[0]}' has it" if having else "neither side has it"
     elif judged.verdict == "too-few-rounds":
         note = f"needs {MIN_ROUNDS} on each side"
@@ -125,8 +125,8 @@ def build_row(judged: Judgement, threshold: float, *, advise: bool = True) -> Ro
 
 def sample_counts(judged: Sequence[Judgement]) -> dict[str, Any]:
     """Returns the fields of a `Row` that count samples, summed over one judgement for each host."""
-    before = [one for row in judged for one in row.baseline.of(row.metric.name)]
-    after = [one for row in judged for one in row.side.of(row.metric.name)]
+    before = [one for row in judged for one in row.baseline.rounds_of(row.metric.name)]
+    after = [one for row in judged for one in row.side.rounds_of(row.metric.name)]
     return {
         "baseline_failures": sum(len(one.errors) for one in before),
         "baseline_samples": sum(len(one.errors) + len(one.values) for one in before),
@@ -171,7 +171,7 @@ def setup(sides: Sequence[SideResults], runs: Sequence[Run]) -> dict[str, str]:
         "date": [_date_range([boot for side in sides for boot in side.boots.values()])],
         "environment": (f"{run.lock.manifest.name} ({run.lock.arch})" for run in runs),
         "image": (f"sha256:{run.lock.image.sha256}" for run in runs),
-        "libc": (side.shown("libc") for side in sides if side.boots),
+        "libc": (side.fact_text("libc") for side in sides if side.boots),
         "go": (version for side in sides for version in side.facts("go.version")),
         "suite": (
             f"{r.suite.name}, at quick sizes" if r.suite.quick else r.suite.name for r in runs
@@ -183,7 +183,7 @@ def setup(sides: Sequence[SideResults], runs: Sequence[Run]) -> dict[str, str]:
             )
         ),
         "project built": (item.project for item in benchmarks if item.project),
-        "host": (f"{s.shown('host.cpu')}; {s.shown('host.os')}" for s in sides if s.boots),
+        "host": (f"{s.fact_text('host.cpu')}; {s.fact_text('host.os')}" for s in sides if s.boots),
         "twinbench": (run.plan.twinbench for run in runs),
     }
     joined = {name: " / ".join(dict.fromkeys(values)) for name, values in listed.items()}
@@ -286,7 +286,7 @@ def _measurements(
     alone = [side for side in results.sides if side.runs & lone_runs]
     for metric in results.metrics:
         for side in results.sides:
-            rounds = [one.values for one in side.of(metric.name)]
+            rounds = [one.values for one in side.rounds_of(metric.name)]
             values, medians = [v for one in rounds for v in one], side.medians(metric.name)
             typical = shown.get((metric.name, side.name))
             if typical is None and medians:
@@ -317,11 +317,10 @@ def _side_summary(side: SideResults) -> SideSummary:
         words = [word for (f, value), (word, _) in kind.remarks.items() if value in side.facts(f)]
         parts = [f"{settings.backend} backend" + "".join(f" ({word})" for word in words)]
         parts += [f"{kind.product} {version}" for version in side.facts(kind.version)]
-        parts.append(f"kernel {side.shown('kernel.release')}")
+        parts.append(f"kernel {side.fact_text('kernel.release')}")
         parts += [f"commit {one.commit}" for one in work.needed_by([settings]) if one.commit]
-        own = (
-            f"the user's own settings: {side.shown('cpu.count')} CPUs, {side.shown('memory.total')}"
-        )
+        processors, memory = map(side.fact_text, ("cpu.count", "memory.total"))
+        own = f"the user's own settings: {processors} CPUs, {memory}"
         idle = checks.not_enforced(side)
         enforced = {key: value for key, value in settings.vm.items() if key not in idle}
         parts.append(own if settings.vm_current else vm.describe(enforced))
@@ -344,7 +343,7 @@ def _date_range(boots: Sequence[Boot]) -> str:
 def _kernel_comparison_notes(sides: Sequence[SideResults]) -> list[str]:
     """Returns a note if the sides ran different kernels under one version of a product like WSL."""
     versioned = [side for side in sides if side.facts(side.fields.version)]
-    versions = {(s.fields.product, s.shown(s.fields.version)) for s in versioned}
+    versions = {(s.fields.product, s.fact_text(s.fields.version)) for s in versioned}
     if len(versions) != 1 or len({s.settings.kernel for s in versioned if s.settings}) == 1:
         return []
     product, version = versions.pop()

@@ -189,7 +189,7 @@ class FunctionDifference(NamedTuple):
 
 def time_spent(side: SideResults, row: str) -> TimeSpent | None:
     """Returns where a side spent its time in a row. None if it has no profile or no counters."""
-    rounds = side.of(row)
+    rounds = side.rounds_of(row)
     name = rounds[0].benchmark.name if rounds and rounds[0].benchmark else ""
     own = [profile for profile in side.profiles if profile.stacks.get(name)]
     samples = (s for one in rounds for in_boot in one.by_part.values() for s in in_boot.samples)
@@ -230,7 +230,7 @@ def function_difference(row: Judgement, error_rate: float) -> FunctionDifference
     change = sign * max(sign * (one.side / more_work - one.baseline) for one in (length, busy))
     if change * sign <= _LEAST_TIME_CHANGE * abs(row.cost) * length.baseline:
         return FunctionDifference(before, after, [], None)
-    moved = _changed_functions(before, after, sampled.estimate.reach() / 1.96, error_rate)
+    moved = _changed_functions(before, after, sampled.estimate.margin_of_error() / 1.96, error_rate)
     largest = sorted(moved, key=lambda one: -abs(one[2] - one[1]))[:_MOST_NAMED]
     frames = before.frames(), after.frames()
     found = [

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from twinbench.core.errors import TwinbenchError, suggest
 from twinbench.model.run_data import UNKNOWN
-from twinbench.results import differences, pooling, ratios
+from twinbench.results import differences, drift, pooling
 from twinbench.results.judging import Judgement
 from twinbench.results.pooling import HostResults, Results, SideResults
 from twinbench.results.run import Run
@@ -100,7 +100,7 @@ def unlike_experiments(runs: Sequence[Run]) -> list[str]:
 def _host_results(key: str, runs: Sequence[Run]) -> HostResults:
     results = pooling.from_runs(runs)
     labels = [run.plan.host_label for run in runs if run.plan.host_label]
-    processor = results.sides[0].shown("host.cpu") if results.sides else UNKNOWN
+    processor = results.sides[0].fact_text("host.cpu") if results.sides else UNKNOWN
     described = "unknown processor" if processor == UNKNOWN else processor
     return HostResults(
         id=key,
@@ -139,7 +139,7 @@ def _is_upgrade(sides: Sequence[SideResults]) -> bool:
     """Whether these are a before and an after run, each named for the version that it ran on."""
     return (
         len(sides) == 2
-        and ratios.is_before_and_after(*sides)
+        and drift.is_before_and_after(*sides)
         and all(
             side.name in (*side.facts(side.fields.version), *side.facts("kernel.release"))
             for side in sides

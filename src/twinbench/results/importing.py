@@ -59,7 +59,7 @@ _LEAST_NOISE = Decimal("0.001")
 
 # The report's note on why repetitions within one process did not count as rounds.
 ONE_PROCESS = (
-    f"those of one process share its luck. For a verdict, run the tool {MIN_ROUNDS} times for each "
+    f"those of one process are dependent. For a verdict, run the tool {MIN_ROUNDS} times for each "
     "side and name the folder of its files, or give rounds of your own in a CSV. --force counts "
     "each repetition as a round."
 )

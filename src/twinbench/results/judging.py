@@ -13,9 +13,10 @@ from typing import NamedTuple
 from twinbench.model.options import MIN_ROUNDS
 from twinbench.model.run_data import Plan
 from twinbench.model.suite import Metric
-from twinbench.results import ratios, withholding
+from twinbench.results import drift, ratios, withholding
+from twinbench.results.drift import Drift
 from twinbench.results.pooling import Results, SideResults
-from twinbench.results.ratios import Drift, LogRatio
+from twinbench.results.ratios import LogRatio
 from twinbench.results.withholding import Withheld
 from twinbench.stats import verdict
 from twinbench.stats.estimates import Estimate
@@ -96,7 +97,7 @@ def judge(results: Results, threshold: float) -> list[Judgement]:
     for side in others:
         plans = [run.plan for run in results.runs if run.plan.id in baseline.runs | side.runs]
         pair = _SidePair(
-            baseline, side, plans, ratios.drift_between(baseline, side), results.not_interleaved
+            baseline, side, plans, drift.drift_between(baseline, side), results.not_interleaved
         )
         rows = [pair.estimate_row(metric) for metric in results.metrics]
         p_values = [row.evidence.p_value for row in rows if row.evidence]
@@ -150,7 +151,7 @@ class _SidePair(NamedTuple):
         row = Judgement(*sides, metric, "too-few-rounds")
         before, after = (side.medians(name) for side in sides)
         for side, medians in zip(sides, (before, after), strict=True):
-            if len(medians) < min(MIN_ROUNDS, len(side.of(name))):
+            if len(medians) < min(MIN_ROUNDS, len(side.rounds_of(name))):
                 return row._replace(verdict="failed", failed_on=side)
         if not (before and after):
             return row

@@ -73,17 +73,17 @@ class SideResults:
         """The ids of the runs that measured this side."""
         return {run for run, _ in self.boots}
 
-    def of(self, row: str) -> list[Round]:
+    def rounds_of(self, row: str) -> list[Round]:
         """Returns the rounds of a row. The list is empty if this side lacks the row."""
         return list(self.rounds.get(row, {}).values())
 
     def is_serial(self, row: str) -> bool:
         """Whether the row's benchmark is declared `serial`, in every round."""
-        return all(one.benchmark and one.benchmark.serial for one in self.of(row))
+        return all(one.benchmark and one.benchmark.serial for one in self.rounds_of(row))
 
     def medians(self, row: str) -> list[float]:
         """Returns the median of each of the row's rounds that has a value."""
-        return [statistics.median(one.values) for one in self.of(row) if one.values]
+        return [statistics.median(one.values) for one in self.rounds_of(row) if one.values]
 
     @functools.cached_property
     def sessions(self) -> dict[tuple[str, int], int]:
@@ -112,14 +112,14 @@ class SideResults:
         return list(found.values())
 
     def errors(self, row: str) -> list[str]:
-        return [error for one in self.of(row) for error in one.errors]
+        return [error for one in self.rounds_of(row) for error in one.errors]
 
     def facts(self, name: str) -> tuple[str, ...]:
         """Returns each known value that a fingerprint field had, in the order of the boots."""
         seen = (boot.fingerprint.get(name, UNKNOWN) for boot in self.boots.values())
         return tuple(value for value in dict.fromkeys(seen) if value != UNKNOWN)
 
-    def shown(self, name: str) -> str:
+    def fact_text(self, name: str) -> str:
         """Returns the values of a fingerprint field as text for people. Code should use `facts`."""
         return " / ".join(self.facts(name)) or UNKNOWN
 

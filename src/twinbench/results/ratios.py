@@ -1,4 +1,4 @@
-"""Estimating the ratio of a side to the baseline in one row, and how far the machine drifted.
+"""Estimating the ratio of a side to the baseline in one row.
 
 `estimate_ratio` uses the best estimate that the way of measuring allows:
 
@@ -7,8 +7,7 @@
   machine's own speed changed.
 - Any other sides are compared by the medians of their rounds.
 
-`Drift` describes a change of the machine that no estimate takes out. `judging.py` widens the
-intervals by it. All ratios are natural logarithms. docs/verdicts.md explains the statistics.
+All ratios are natural logarithms. docs/verdicts.md explains the statistics.
 """
 
 import math
@@ -16,24 +15,17 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from twinbench.compat import boot_controls
 from twinbench.model.run_data import Method
 from twinbench.model.suite import Metric
+from twinbench.results.drift import (
+    have_same_controls,
+    is_before_and_after,
+)
 from twinbench.results.pooling import Round, SideResults
 from twinbench.stats import controls, estimates
 from twinbench.stats.controls import Observation
 from twinbench.stats.estimates import Estimate
 from twinbench.stats.verdict import VarianceTerm
-
-# The limits for `Drift`. Stricter ones give fewer false claims on a machine that changed, and fewer
-# verdicts. All three were chosen by judgement.
-# A smaller change in the share of time that was stolen from the guest is ignored.
-_STOLEN_CHANGE = 0.05
-# A row may move this many times as much as the stolen time or a boot's control. That control is the
-# mean of two kinds of work, and another program may slow only the kind that the row does.
-_SENSITIVITY = 2
-# With this much of a processor idle, a row of one process is assumed not to wait for one.
-_FREE_PROCESSOR = 0.75
 
 # Processor time is counted in ticks of up to 0.01 s. Near zero, a difference is judged as a share
 # of this many seconds, so that one tick is within the default threshold.
@@ -99,7 +91,7 @@ def estimate_ratio(
         return LogRatio(
             None, estimate, estimate, clearance, [(VarianceTerm(estimate, count), sides)]
         )
-    rounds = [one.of(row) for one in sides]
+    rounds = [one.rounds_of(row) for one in sides]
     resolution = max(
         one.resolution / statistics.median(one.values)
         for own in rounds
@@ -126,7 +118,9 @@ def estimate_ratio(
     else:
         found = _unpaired_ratio(baseline, side, row, resolution, one_after_the_other)
         found = found._replace(clearance=clearance)
-    is_at_resolution = resolution > 0 and math.isclose(found.judged.reach(), math.log1p(resolution))
+    is_at_resolution = resolution > 0 and math.isclose(
+        found.judged.margin_of_error(), math.log1p(resolution)
+    )
     return found._replace(is_at_resolution=is_at_resolution)
 
 
@@ -138,10 +132,10 @@ def estimate_against_itself(
     It shows how small a change this side could detect. It is None if the row has a zero, or fewer
     than two rounds.
     """
-    rounds = [one.values for one in side.of(metric.name) if one.values]
+    rounds = [one.values for one in side.rounds_of(metric.name) if one.values]
     if len(rounds) < 2 or not all(map(all, rounds)):
         return None
-    resolution = max(one.resolution for one in side.of(metric.name)) / statistics.median(
+    resolution = max(one.resolution for one in side.rounds_of(metric.name)) / statistics.median(
         side.medians(metric.name)
     )
     if _all_time_controls(methods) and varies([side], metric.name):
@@ -149,17 +143,12 @@ def estimate_against_itself(
     return _unpaired_ratio(side, side, metric.name, resolution).judged
 
 
-def is_before_and_after(baseline: SideResults, side: SideResults) -> bool:
-    """Whether twinbench measured the two sides in separate runs, so that they took no turns."""
-    return bool(baseline.boots and side.boots and not baseline.runs & side.runs)
-
-
 def varies(sides: Sequence[SideResults], row: str) -> bool:
     """Whether a row's value ever changes within a side.
 
     A value that never does, such as a count, does not depend on the machine's speed.
     """
-    return any(len({v for one in side.of(row) for v in one.values}) > 1 for side in sides)
+    return any(len({v for one in side.rounds_of(row) for v in one.values}) > 1 for side in sides)
 
 
 def _paired_estimate(
@@ -218,7 +207,7 @@ def _adjusted_ratio(
         [observation for observation in own if observation.controls] for own in observations
     ]
     names: set[str] = set()
-    if _have_same_controls(*sides) and all(
+    if have_same_controls(*sides) and all(
         2 * len(kept) > len(every) > 2
         for kept, every in zip(with_controls, observations, strict=True)
     ):
@@ -239,7 +228,10 @@ def _adjusted_ratio(
     ]
     for one, variance in zip(sides, found.reducible, strict=True):
         parts.append(
-            (VarianceTerm(Estimate(0, variance, estimate.df), len(one.of(metric.name))), [one])
+            (
+                VarianceTerm(Estimate(0, variance, estimate.df), len(one.rounds_of(metric.name))),
+                [one],
+            )
         )
     return LogRatio(estimate, estimate, estimate, _CLEAR_APART, parts, raw=raw if names else None)
 
@@ -268,12 +260,6 @@ def _all_time_controls(methods: set[Method]) -> bool:
     return bool(methods) and all(method.times_controls for method in methods)
 
 
-def _have_same_controls(*sides: SideResults) -> bool:
-    """Whether the sides timed the same fixed work on the same host, so that the times compare."""
-    kinds = {boot.host.control_kind for side in sides for boot in side.boots.values() if boot.host}
-    return len(kinds) == 1 and len({side.facts("host.id") for side in sides}) == 1
-
-
 def _unpaired_ratio(
     baseline: SideResults, side: SideResults, row: str, resolution: float, is_in_order: bool = False
 ) -> LogRatio:
@@ -284,7 +270,7 @@ def _unpaired_ratio(
     sides = baseline, side
     medians = [one.medians(row) for one in sides]
     plain = shown = judged = estimates.unpaired(*medians)
-    rounds = [[one.values for one in side.of(row) if one.values] for side in sides]
+    rounds = [[one.values for one in side.rounds_of(row) if one.values] for side in sides]
     floor = sum(estimates.variance_floor(one) for one in rounds if all(map(all, one)))
     tested = plain._replace(variance=max(plain.variance, floor))
     if is_apart := is_before_and_after(*sides):
@@ -295,7 +281,7 @@ def _unpaired_ratio(
     if is_apart or is_in_order:
         # Rounds that follow each other drift together, so many of them count as a few groups.
         grouped = estimates.unpaired(*(list(_group_means(own)) for own in medians))
-        judged = max(shown, grouped._replace(value=plain.value), key=Estimate.reach)
+        judged = max(shown, grouped._replace(value=plain.value), key=Estimate.margin_of_error)
     shown, judged, tested = (one.no_finer_than(resolution) for one in (shown, judged, tested))
     before, after = (estimates.mean(estimates.logs(own)) for own in medians)
     # More rounds do not reduce the variance between sessions or between groups.
@@ -312,84 +298,3 @@ def _group_means(medians: Sequence[float]) -> Iterator[float]:
     size = math.ceil(len(medians) / _MOST_GROUPS) if len(medians) >= 2 * _MOST_GROUPS else 1
     for start in range(0, len(medians), size):
         yield statistics.geometric_mean(medians[start : start + size])
-
-
-class Drift(NamedTuple):
-    """How the machine itself changed between the runs of two sides.
-
-    Each pair holds the baseline's figure and the side's. It is None unless the figure really
-    changed.
-    """
-
-    load: tuple[float, float] | None = None  # processors that other programs kept busy
-    stolen: tuple[float, float] | None = None  # the share of the guest's time that others got
-    control: tuple[float, float] | None = None  # seconds for the fixed work before each boot
-    # The log ratio that the change of that control could explain. It is above zero if the machine
-    # became faster.
-    gain: float = 0.0
-    has_free_processor: bool = False  # on both sides
-
-    @property
-    def allowance(self) -> float:
-        """The largest log ratio that the change of the machine could explain."""
-        if self.load:  # waiting for a processor can make a row a hundred times slower, or faster
-            return math.inf
-        stolen = abs(self.stolen[1] - self.stolen[0]) if self.stolen else 0.0
-        return abs(self.gain) + _SENSITIVITY * stolen
-
-    def against(self, is_faster: bool) -> float:
-        """Returns the allowance against a claim that the side is faster, or that it is slower.
-
-        A machine that became faster cannot explain a slower side, and the reverse.
-        """
-        return self.allowance if is_faster == (self.gain > 0) else self.allowance - abs(self.gain)
-
-    def for_serial_row(self) -> "Drift":
-        """Returns the drift for a row of one process that was adjusted by the controls.
-
-        The controls already show what other programs do to such a row, as long as it never waits
-        for a processor. So a change of load does not count if a processor was free.
-        """
-        return self._replace(load=None) if self.has_free_processor else self
-
-    @property
-    def machine_changed(self) -> bool:
-        return bool(self.load or self.stolen or self.control)
-
-
-def drift_between(baseline: SideResults, side: SideResults) -> Drift:
-    """Returns how the machine changed between two sides from separate runs on one host.
-
-    For any other two sides, it returns a `Drift` with no change.
-    """
-    sides = baseline, side
-    before, after = ([boot.host for boot in s.boots.values() if boot.host] for s in sides)
-    same_host = baseline.facts("host.id") == side.facts("host.id")
-    if not (is_before_and_after(baseline, side) and same_host and before and after):
-        return Drift()
-    found = Drift()
-    # If both sides timed controls between samples, `_adjusted_ratio` uses those instead.
-    have_rests = all(any(boot.rests for boot in s.boots.values()) for s in sides)
-    if _have_same_controls(*sides) and not have_rests:
-        control, gain = boot_controls.change(before, after, _SENSITIVITY)
-        found = Drift(control=control, gain=gain)
-    shares = [[b.stolen for b in s.boots.values() if b.stolen is not None] for s in sides]
-    if all(shares):
-        stolen = statistics.median(shares[0]), statistics.median(shares[1])
-        if abs(stolen[1] - stolen[0]) > _STOLEN_CHANGE:
-            found = found._replace(stolen=stolen)
-    loads = background_load(baseline), background_load(side)
-    if abs(loads[1] - loads[0]) > after[0].busy_load:
-        is_free = after[0].processors - max(loads) >= _FREE_PROCESSOR
-        found = found._replace(load=loads, has_free_processor=is_free)
-    return found
-
-
-def background_load(side: SideResults) -> float:
-    """Returns how many processors other programs kept busy while a side was measured.
-
-    At least one of the side's boots must have a record of the host.
-    """
-    if rests := [rest.load for boot in side.boots.values() for rest in boot.rests]:
-        return max(statistics.fmean(rests), 0.0)
-    return statistics.median(boot.host.load for boot in side.boots.values() if boot.host)

@@ -102,7 +102,7 @@ def with_failures_filled_in(pair: Pair, row: str) -> list[Pair]:
     """
     if not any(side.errors(row) for side in pair):
         return []
-    seen = [value for side in pair for one in side.of(row) for value in one.values]
+    seen = [value for side in pair for one in side.rounds_of(row) for value in one.values]
     low, high = estimates.extreme_values(seen)
 
     def filled(side: SideResults, missing: float) -> SideResults:
@@ -148,7 +148,7 @@ def _mixes_first_runs(side: SideResults, row: str) -> bool:
     """
     repeated = [
         in_boot.values
-        for one in side.of(row)
+        for one in side.rounds_of(row)
         if (item := one.benchmark) and item.is_timed and row == item.metrics()[0].name
         if not (item.warmup or item.before) and may_write_anywhere(item)
         for in_boot in one.by_part.values()

@@ -155,7 +155,7 @@ class SideSupplier:
 
 def start(options: BenchOptions, limits: Limits, results: Path, workspace: Workspace) -> Found:
     """Starts a new search, and runs it until it ends or its budget is spent."""
-    budget = limits.over(steps.USUAL_BUDGET)
+    budget = limits.with_defaults(steps.USUAL_BUDGET)
     if workspace.is_dry:  # it downloads only the list of releases
         with workspace.throwaway(workspace.reporter) as spare:
             draft = _draft(options, spare)
@@ -458,7 +458,7 @@ class _Search:
         latest: dict[str, tuple[Halves, str]] = {}
         open_rows = list(rows)
         for analysis in self._interim_analyses(places, open_rows, steps_left):
-            row, halves = analysis.row, Halves.of(analysis.rounds)
+            row, halves = analysis.row, Halves.from_rounds(analysis.rounds)
             whole = self._searched[row].whole
             half_to_keep = halves.which_holds_change(whole, self.threshold)
             # After a few rounds, noise can make one half look larger. A wrong choice is never

@@ -65,7 +65,7 @@ def start(
     runs: list[Run], options: BenchOptions, limits: Limits, results: Path, workspace: Workspace
 ) -> Found:
     """Starts a search for the settings behind the differences in these runs, and runs it."""
-    locked, budget = runs[-1].lock, limits.over(steps.USUAL_BUDGET)
+    locked, budget = runs[-1].lock, limits.with_defaults(steps.USUAL_BUDGET)
     if workspace.is_dry:
         with workspace.throwaway(workspace.reporter) as spare:
             _plan(runs, options, budget, Testbed(spare, locked.manifest))
@@ -154,7 +154,7 @@ def search(
         share would confirm more settings, at the cost of more boots.
         """
         return abs(effect.value) >= min(
-            max(band, abs(total_changes[row]) / 4), band + effect.reach()
+            max(band, abs(total_changes[row]) / 4), band + effect.margin_of_error()
         )
 
     def narrow(low: int, high: int, rows: list[str]) -> dict[int, list[str]]:
@@ -259,7 +259,7 @@ def _plan_switches(
     assert start.settings and other.settings
     fields = dict.fromkeys((*baseline.fields.of_host, *side.fields.of_host, *_HOST_FIELDS))
     not_switched = [
-        f"{field} ({baseline.shown(field)} to {side.shown(field)})"
+        f"{field} ({baseline.fact_text(field)} to {side.fact_text(field)})"
         for field in fields
         if differences.fact_differs(field, [baseline, side])
     ]
@@ -340,7 +340,7 @@ def _with_other_kernel(
             return msgspec.structs.replace(target, **testbed.kernels.pin(name, Path(), ""))
         except TwinbenchError as error:
             why = f": {error.message}. {error.hint}"
-    not_switched.append(f"the kernel {other.shown('kernel.release')}{why}")
+    not_switched.append(f"the kernel {other.fact_text('kernel.release')}{why}")
     return target
 
 

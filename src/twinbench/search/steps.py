@@ -11,7 +11,7 @@ from statistics import median
 from typing import NamedTuple
 
 from twinbench.core.errors import TwinbenchError
-from twinbench.guest import steps
+from twinbench.guest import remedies
 from twinbench.guest.steps import DISK_FULL
 from twinbench.measure import lifetime
 from twinbench.measure.sampler import Sampler, seconds_left
@@ -90,7 +90,7 @@ def longer_budget(limits: Limits, run: Run) -> Budget:
         rounds=limits.rounds not in (None, saved.rounds),
         threshold=limits.threshold not in (None, saved.threshold),
     )
-    return limits.over(saved)
+    return limits.with_defaults(saved)
 
 
 class SearchStep:
@@ -145,7 +145,7 @@ class SearchStep:
         def before(batch: Batch) -> None:
             """Stops the search at a full disk, which says nothing about the sides."""
             if any(sample.error.startswith(DISK_FULL) for sample in run.samples[earlier:]):
-                raise TwinbenchError(f"{DISK_FULL}, so samples fail", steps.FREE_SPACE)
+                raise TwinbenchError(f"{DISK_FULL}, so samples fail", remedies.FREE_SPACE)
             self._before_batch(batch)
 
         self._sampler.sample(costs, lambda: list(filter(is_wanted, rows)), before)

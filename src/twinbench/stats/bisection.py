@@ -83,7 +83,9 @@ def is_slight(estimate: Estimate, threshold: float) -> bool:
     than the verdict "same", which would take many more rounds to reach.
     """
     edge = verdict.band(threshold)
-    return abs(estimate.value) < edge and abs(estimate.value) + estimate.reach() < 2 * edge
+    return (
+        abs(estimate.value) < edge and abs(estimate.value) + estimate.margin_of_error() < 2 * edge
+    )
 
 
 def is_likely(estimate: Estimate, direction: float) -> bool:
@@ -101,7 +103,7 @@ class Halves(NamedTuple):
     lead: Estimate
 
     @classmethod
-    def of(cls, rounds: Sequence[Round]) -> "Halves":
+    def from_rounds(cls, rounds: Sequence[Round]) -> "Halves":
         """Estimates the changes from rounds of three sides: the range's start, middle and end."""
         leads = [change([one], 0, 1).value - change([one], 1, 2).value for one in rounds]
         parts = change(rounds, 0, 1), change(rounds, 1, 2), change(rounds, 0, 2)

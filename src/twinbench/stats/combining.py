@@ -106,7 +106,7 @@ def _effective_variance(host: Estimate) -> float:
 
     The model takes each variance as known. This allows for its being estimated from few rounds.
     """
-    return (host.reach() / _NORMAL.inv_cdf(0.975)) ** 2
+    return (host.margin_of_error() / _NORMAL.inv_cdf(0.975)) ** 2
 
 
 def _moderated(hosts: Sequence[Estimate]) -> list[Estimate]:

@@ -42,7 +42,7 @@ class Estimate(NamedTuple):
     def ratio(self) -> float:
         return math.exp(self.value)
 
-    def reach(self) -> float:
+    def margin_of_error(self) -> float:
         """Returns the margin of error: half the width of the 95% confidence interval, in logs.
 
         It is at most 500, so that `math.exp` does not overflow on the interval's ends.
@@ -51,7 +51,9 @@ class Estimate(NamedTuple):
 
     def interval(self) -> tuple[float, float]:
         """Returns the 95% confidence interval of the ratio itself, not of its log."""
-        return math.exp(self.value - self.reach()), math.exp(self.value + self.reach())
+        return math.exp(self.value - self.margin_of_error()), math.exp(
+            self.value + self.margin_of_error()
+        )
 
     def no_finer_than(self, resolution: float) -> "Estimate":
         """Returns this estimate with a margin of error of at least `resolution`.
@@ -169,7 +171,9 @@ def extreme_values(values: Sequence[float]) -> tuple[float, float]:
 
 def widened_to_cover(estimate: Estimate, others: Sequence[Estimate]) -> Estimate:
     """Returns the estimate with its interval widened to contain the intervals of the others."""
-    reach = max(abs(one.value - estimate.value) + one.reach() for one in (estimate, *others))
+    reach = max(
+        abs(one.value - estimate.value) + one.margin_of_error() for one in (estimate, *others)
+    )
     return estimate._replace(variance=(reach / t_quantile(0.975, estimate.df)) ** 2)
 
 

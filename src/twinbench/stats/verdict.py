@@ -65,7 +65,7 @@ class Evidence(NamedTuple):
     def bounds(self) -> tuple[float, float]:
         """Returns the 95% interval in logs, widened by the drift. Above zero means faster."""
         gain = self.estimate.value if self.higher_is_better else -self.estimate.value
-        reach = self.estimate.reach() + self.drift
+        reach = self.estimate.margin_of_error() + self.drift
         return gain - reach, gain + reach
 
 
@@ -216,6 +216,6 @@ def smallest_detectable(noise: Estimate, threshold: float, rows: int = 1) -> flo
     its `rows` is assumed to change, so that row gets Bonferroni's share of the error rate.
     """
     error, likely = math.sqrt(noise.variance), estimates.t_quantile(_POWER, noise.df)
-    beyond_band = band(threshold) + noise.reach()
+    beyond_band = band(threshold) + noise.margin_of_error()
     significant = estimates.t_quantile(1 - ERROR_RATE / rows / 2, noise.df) * error
     return math.exp(min(max(beyond_band, significant) + likely * error, 500))

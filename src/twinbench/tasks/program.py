@@ -11,7 +11,8 @@ from invoke.program import Program
 from twinbench import __version__
 from twinbench.core.errors import suggest
 from twinbench.tasks import ns
-from twinbench.tasks.wrapper import FAILED, guarding_streams
+from twinbench.tasks.console import guarding_streams
+from twinbench.tasks.wrapper import FAILED
 
 
 def main() -> None:

@@ -3,16 +3,14 @@
 Commands behave the same whether `invoke` or `twinbench` runs them.
 """
 
-import contextlib
 import functools
 import inspect
 import os
 import re
 import signal
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TextIO
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from invoke.context import Context
 from invoke.exceptions import Exit
@@ -22,21 +20,13 @@ from invoke.tasks import Task
 from twinbench import backends
 from twinbench.core import process
 from twinbench.core.errors import DryRunEnd, TwinbenchError
-from twinbench.core.privacy import hide_passwords, printable
-from twinbench.core.reporter import Advance, Reporter
+from twinbench.tasks.console import Console, guarding_streams
 
 if TYPE_CHECKING:
     from twinbench.store.workspace import Workspace
 
 # Exit statuses. DIFFERENT means that a check ran well and found a difference.
 FAILED, DIFFERENT, INTERRUPTED = 2, 3, 130
-
-# tqdm's options for a bar that shows the time left instead of a number of bytes.
-_TIME_LEFT = {
-    "bar_format": "{desc}: {percentage:3.0f}%|{bar}| {remaining} left",
-    "smoothing": 0,  # estimate from the whole run's speed, and not from the recent speed
-    "miniters": 0,  # also redraw when the bar moves back, after an estimate that was too low
-}
 
 
 def command(body: Callable[..., int | None]) -> "Task[Any]":
@@ -86,89 +76,6 @@ class Invocation:
         if self.dry:
             self.console.note(f"--dry: would {action}. Nothing was changed.")
         return self.dry
-
-
-class Console(Reporter):
-    """The terminal. Progress and notes go to standard error, and results to standard output."""
-
-    def __init__(self, *, is_dry: bool = False) -> None:
-        self.is_dry = is_dry
-        self._lock = threading.Lock()
-        self._write: Callable[..., None] = print
-
-    def note(self, message: str) -> None:
-        text = printable(hide_passwords(message))
-        with self._lock:
-            try:
-                self._write(text, file=sys.stderr)
-            except OSError:  # a closed terminal or pipe must not cut a clean-up short
-                _silence(sys.stderr)
-
-    @contextlib.contextmanager
-    def progress(self, title: str, total: int | None, unit: str = "B") -> Iterator[Advance]:
-        """Shows a bar on a terminal. In a log, or with an empty `unit`, prints only the title."""
-        title = printable(title)
-        if not (unit and sys.stderr.isatty()):
-            self.note(f"{title}...")
-            yield lambda amount: None
-            return
-        from tqdm import tqdm
-
-        self._write = tqdm.write  # unlike print, this does not write over a bar
-
-        style: dict[str, Any] = {"unit": unit, "unit_scale": True} if unit == "B" else _TIME_LEFT
-        with tqdm(desc=title, total=total, leave=False, **style) as bar:
-
-            def advance(amount: int) -> None:
-                with self._lock:
-                    bar.update(amount)
-
-            yield advance
-
-    def confirm(self, question: str) -> None:
-        """Returns only if the user agrees. The base class refuses if nobody can be asked."""
-        if not sys.stdin.isatty():
-            super().confirm(question)
-        print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
-        answer = sys.stdin.readline()
-        if not answer:  # the input has ended; on Windows, isatty() is true even for NUL
-            super().confirm(question)
-        if answer.strip().lower() not in ("y", "yes"):
-            raise TwinbenchError("stopped, as you asked", "Run it again when you are ready.")
-
-    @property
-    def encoding(self) -> str:
-        return sys.stdout.encoding or "utf-8"
-
-    def result(self, text: str) -> None:
-        """Prints text for people. Letters that the output's encoding lacks are escaped."""
-        safe = printable(text).encode(self.encoding, "backslashreplace").decode(self.encoding)
-        print(safe.removesuffix("\n"), flush=True)
-
-    def document(self, text: str) -> None:
-        """Prints text for programs: always as UTF-8 with LF line ends, even on Windows."""
-        sys.stdout.flush()
-        sys.stdout.buffer.write(text.encode())
-        sys.stdout.buffer.flush()
-
-
-@contextlib.contextmanager
-def guarding_streams() -> Iterator[None]:
-    """Keeps closed or broken standard streams from causing a traceback.
-
-    A stream that was closed at the start is replaced by the null device. So is standard output if
-    it cannot be flushed at the end, because Python would try again at exit and print an error.
-    """
-    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
-        if getattr(sys, name) is None:
-            setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
-    try:
-        yield
-    finally:
-        try:
-            sys.stdout.flush()
-        except OSError:
-            _silence(sys.stdout)
 
 
 class _Command(Task[Any]):
@@ -234,8 +141,3 @@ def _refuse_short_flags(name: str, given: dict[str, Any]) -> None:
     for word in sys.argv[sys.argv.index(name) :] if name in sys.argv else ():
         if re.match(r"-[a-zA-QS-Z]", word) and word not in given.values():
             raise TwinbenchError(f"{word}: twinbench has long flags only", f"See `{name} --help`.")
-
-
-def _silence(stream: TextIO) -> None:
-    """Sends all further output of a stream to the null device."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,14 +1,13 @@
 import pytest
 
 from tests.kit.debian import Deb, DebianMirror, manifest
-from twinbench.sources.debian import distros
-from twinbench.sources.debian import mirror as apt_helper
+from twinbench.sources.debian import distros, mirror
 
 
 @pytest.fixture(autouse=True)
 def without_apt(tmp_path, monkeypatch):
     """The host has neither apt nor its configuration, unless a test gives it some."""
-    monkeypatch.setattr(apt_helper, "is_installed", lambda: False)
+    monkeypatch.setattr(mirror, "is_installed", lambda: False)
     monkeypatch.setattr(distros, "PUBLISHERS", dict.fromkeys(distros.PUBLISHERS, ()))
     (tmp_path / "no-apt.conf").write_text(f'Dir::Etc "{tmp_path / "no-apt"}";')
     monkeypatch.setenv("APT_CONFIG", str(tmp_path / "no-apt.conf"))

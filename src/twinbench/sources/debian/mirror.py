@@ -31,7 +31,7 @@ from twinbench.model.lock import Input, Package
 from twinbench.sources.debian import apt_config, distros
 from twinbench.sources.debian.apt_config import AptConfig
 from twinbench.store import mirrors
-from twinbench.store.mirrors import PAUSES, POLL_SECONDS, BucketRefusedError, DownloadTimer, Note
+from twinbench.store.mirrors import POLL_SECONDS, BucketRefusedError, DownloadTimer, Note
 from twinbench.store.workspace import Workspace
 
 _WEB = ("http://", "https://")
@@ -335,7 +335,7 @@ class _AptDownload:
 
         A file that the mirror lacks does not stop the others.
         """
-        for number, pause in enumerate(PAUSES):
+        for number, pause in enumerate(mirrors.PAUSES):
             with contextlib.suppress(_NetworkError):
                 return self._try(waiting())
             if number == 0:

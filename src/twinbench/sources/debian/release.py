@@ -153,7 +153,8 @@ class _ReleaseFile:
             if files.sha256_of(partial) != sha256:
                 raise TwinbenchError(
                     f"{folder}/Packages{suffix} does not have the hash that {self._name} gives",
-                    f"It was altered, or the mirror is in mid-update. {other_sources_hint(self._mirror.name)}",
+                    "It was altered, or the mirror is in mid-update. "
+                    f"{other_sources_hint(self._mirror.name)}",
                 )
             return partial, suffix
         message = f"{self._mirror} lacks dists/{self.suite}/{folder}/Packages"
