@@ -17,7 +17,9 @@ HOSTILE = "$(reboot) `reboot` '\" \\ 值\nline two"
 @pytest.fixture(
     params=[
         pytest.param("local", marks=pytest.mark.needs("namespaces")),
-        pytest.param("wsl", marks=[] if REAL_WSL else pytest.mark.needs("namespaces")),
+        pytest.param(
+            "wsl", marks=[] if REAL_WSL else [pytest.mark.needs("namespaces"), pytest.mark.slow]
+        ),
         pytest.param("qemu", marks=[pytest.mark.needs("namespaces", "qemu"), pytest.mark.slow]),
     ]
 )

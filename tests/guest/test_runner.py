@@ -204,7 +204,7 @@ def test_the_survey_sees_a_file_wherever_it_is_left(backend, partners):
         counting("tidy", ": >/run/g; busybox rm /run/g; echo 1 | busybox cat >/dev/stdout")
     )
     turns = {item.name: [[len(partners)]] for item in items}
-    reader = boot(backend, items, partners=partners, turns=turns, surveyed=turns)[2]
+    reader = boot(backend, items, partners=partners, turns=turns, checked_for_leftovers=turns)[2]
     assert list(reader.leftovers.values()) == [{"own"}] * len(places) + [{"go-cache"}, set()]
 
 

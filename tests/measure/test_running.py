@@ -148,7 +148,7 @@ def test_an_altered_tree_is_noticed_before_and_during_a_run(cli, tiny, home, mon
     assert "was altered" in cli(*BENCH, "--rounds", 1).err
     assert [runs.values(run, "a") for run in runs.saved()] == [[1], [1]]
 
-    monkeypatch.setattr("twinbench.backends.unpacked._SHARE_FOR_LOOKING", 1e9)
+    monkeypatch.setattr("twinbench.backends.unpacked._CHECK_TIME_SHARE", 1e9)
     boot = Local.boot
     monkeypatch.setattr(Local, "boot", lambda *given: file.write_text("longer") and boot(*given))
     assert "to altered in mid-run" in cli.refuses(*BENCH, "--rounds", 2)

@@ -53,7 +53,7 @@ def test_the_timer_times_a_command_and_passes_on_its_status():
 
 def test_a_step_gets_only_its_variables_and_its_output_is_recorded():
     compile_program("tb-step")
-    done = run("./tb-step", "mark", "100", "1", "A=1", "/usr/bin/env")
+    done = run("./tb-step", "mark", "100", "1", "all", "0", "A=1", "/usr/bin/env")
     mark, kind, _, used, digest, output, *_ = done.stdout.split()
     assert (done.returncode, mark, kind, output) == (0, "mark", "output", "=QT0xCg==")
     assert len(used.split(",")) == 8 and len(digest) > 10
