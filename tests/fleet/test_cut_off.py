@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.needs("sshd", "namespaces")]
 
 
 class MidRun:
-    """Host `a` is held at the start of its second round of three, until `go_on`."""
+    """Host `a` is held at the start of its second round of three, until `resume_run`."""
 
     def __init__(self, fleet, folder):
         self.machine = fleet.enter_context(Machine(folder))

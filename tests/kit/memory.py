@@ -108,7 +108,7 @@ class _Records:
         tasks, taken = self._job.tasks(), Counter()
         for number, order in () if self._job.purpose == "trial" else self._job.sequence():
             item = tasks[number].benchmark
-            for index in () if tasks[number].serves else order:
+            for index in () if tasks[number].prerequisite_of else order:
                 if self._job.pauses_for_controls and self._backend.is_due_to_rest():
                     yield Pause(time.monotonic())
                 side = self._job.sides[index]

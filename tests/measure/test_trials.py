@@ -24,7 +24,7 @@ def warm_ups(run):
 
 @pytest.fixture
 def never_kept(monkeypatch):
-    monkeypatch.setattr(Local, "keeps_warm_up_from", 3600)
+    monkeypatch.setattr(Local, "least_seconds_to_keep_warm_up", 3600)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_what_a_long_warm_up_left_is_kept_for_later_boots(
     cli, tiny, workspace, monkeypatch, sides, runner
 ):
     installed(tiny, workspace, runner)
-    monkeypatch.setattr(Local, "keeps_warm_up_from", 0)
+    monkeypatch.setattr(Local, "least_seconds_to_keep_warm_up", 0)
     write("p/stale", "")
     first = "busybox rm stale; busybox mkdir -p '/usr/a b'; echo 7$V >'/usr/a b/n'; : >$HOME/f"
     run = f"[ ! -e stale ] || {{ {first}; echo 1; exit; }}; test -e $HOME/f; busybox cat /usr/a*/n"
@@ -67,7 +67,7 @@ def test_what_a_long_warm_up_left_is_kept_for_later_boots(
     "keys", [{"prepare": "busybox sleep 99 &"}, {"before": "echo >/dev/shm/in-memory"}]
 )
 def test_a_warm_up_that_files_cannot_stand_for_runs_in_every_boot(cli, tiny, monkeypatch, keys):
-    monkeypatch.setattr(Local, "keeps_warm_up_from", 0)
+    monkeypatch.setattr(Local, "least_seconds_to_keep_warm_up", 0)
     cli(*BENCH, *suite(run=COUNT, unit="allocs", samples=1, **keys), "--rounds", 2)
     assert (runs.values(runs.saved()[0], "a"), warm_ups(runs.saved()[0])) == ([2, 2], 2)
 

@@ -86,7 +86,7 @@ class Backend(abc.ABC):
     # it left are put back instead. A lower value saves time. But a fresh VM starts with an empty
     # page cache, which only a real run fills, so the benchmark must be long enough to hide a second
     # or so of reading from the disk. The value was chosen by judgement.
-    keeps_warm_up_from = 10.0
+    least_seconds_to_keep_warm_up = 10.0
     # What a guest can do to this machine, in a sentence for the user. Empty if it is isolated.
     danger = ""
     fields = Fields()

@@ -53,7 +53,7 @@ class Local(Backend):
     mismatch_hint = "Something changed this process's CPU affinity; try again."
     # Far lower than for a VM, because the page cache is the host's and stays warm between boots.
     # The value was chosen by judgement.
-    keeps_warm_up_from = 0.2
+    least_seconds_to_keep_warm_up = 0.2
 
     _checked = False
     _watch: unpacked.ChangeDetector | None = None

@@ -181,7 +181,7 @@ class RecordReader:
         self._toolbox = job.toolbox or Toolbox()
         self._clocks: list[_Clock] = []
         self.lost: GuestLostError | None = None
-        # Where each of the job's `surveyed` benchmarks left files, once it has run with no failure.
+        # Where each benchmark in `checked_for_leftovers` left files, if it ran with no failure.
         self.leftovers: dict[str, set[Place]] = {}
         # `fingerprint` sets these if the guest could not make views (see views.sh). Such a boot
         # takes no samples. The reason is the last line of the guest's error.
@@ -363,7 +363,7 @@ class _TaskProgress:
         item, side = self.task.benchmark, record.side
         if side not in self._wanted:
             raise ValueError(side)
-        if served := self.task.serves:
+        if served := self.task.prerequisite_of:
             log = record.log(f"{item.name}, unmeasured, for the files that {served.name} may read")
             self.has_failed |= not record.has_passed
             log = self._heading(side) + log
@@ -465,13 +465,16 @@ class _TaskProgress:
     def ended_by(self, lost: GuestLostError) -> Iterator[StepResult]:
         """Yields a last, failed sample for each side that the lost guest had not finished."""
         item, cause = self.task.benchmark, lost.message.partition("\n")[0]
-        if self.task.serves:
-            item, cause = self.task.serves, f"{cause}, while {item.name} ran to leave its files"
+        if self.task.prerequisite_of:
+            item, cause = (
+                self.task.prerequisite_of,
+                f"{cause}, while {item.name} ran to leave its files",
+            )
         for side in self._unfinished:
             failures: list[float | str] = [cause] * len(item.metrics())
             log = f"{self._heading(side)}{lost.message}\n"
             step = StepResult(item, log, 0, failures, self._taken[side], True, side, cause=cause)
-            name = EARLIER if self.task.serves else "run"
+            name = EARLIER if self.task.prerequisite_of else "run"
             yield step._replace(name=name, first_run=self._failed_first_run(side, cause))
 
 

@@ -86,7 +86,7 @@ class Task(NamedTuple):
     benchmark: Benchmark
     order: list[int]  # the index of the side of each sample
     # If set, `benchmark` is not measured. It runs only to leave the files that this one may read.
-    serves: Benchmark | None = None
+    prerequisite_of: Benchmark | None = None
 
 
 class KnownFailure(NamedTuple):
@@ -201,11 +201,11 @@ class BootJob:
     digests_output: bool = False
     # Whether an image without gcc is timed by busybox's `time` alone, as in older baselines.
     times_in_hundredths: bool = False
-    # Only in a boot for samples does `run` have no traps in its pipelines (see pipelines.py).
+    # A boot for samples runs the user's text as it is. The others add the traps of pipelines.py.
     # unmeasured.py and trial.sh describe the other two purposes.
     purpose: Literal["samples", "unmeasured", "trial"] = "samples"
     # In a trial run, a warm-up of at least this many seconds has its files archived.
-    keeps_warm_up_from: float = 0
+    least_seconds_to_keep_warm_up: float = 0
     # Both are results of the trial run, by the names of a side and a benchmark. An archive is
     # unpacked in place of the warm-up. A known failure is reported without running the command.
     warm_ups: Mapping[tuple[str, str], Work] = field(default_factory=dict)
@@ -258,9 +258,9 @@ class BootJob:
             start = done[name]
             done[name] += turns * len(self.sides)
             for number, task in enumerate(tasks):
-                if task.serves and task.serves.name == name and not start:
+                if task.prerequisite_of and task.prerequisite_of.name == name and not start:
                     yield number, task.order
-                elif not task.serves and task.benchmark.name == name:
+                elif not task.prerequisite_of and task.benchmark.name == name:
                     yield number, task.order[start : done[name]]
 
     def uses(self) -> set[str]:
@@ -292,7 +292,7 @@ class BootJob:
         numbers = [number for number, _ in sequence]
         for at, (number, order) in enumerate(sequence):
             item = tasks[number].benchmark
-            is_trial = self.purpose == "trial" and not tasks[number].serves
+            is_trial = self.purpose == "trial" and not tasks[number].prerequisite_of
             lines = list(self._trial(item)) if is_trial else _sampling_calls(item, order)
             lines = with_access(item, number, len(self.sides), lines)
             if item.name in self.checked_for_leftovers:
@@ -313,12 +313,12 @@ class BootJob:
         """Yields the lines that make this task the runner's current one."""
         item = task.benchmark
         yield as_benchmark(item, self.access.variables(item, number, self.mark))
-        is_sampled = not task.serves and self.purpose != "trial"
+        is_sampled = not task.prerequisite_of and self.purpose != "trial"
         timer = '"$TIMER"' if is_sampled and item.is_timed else "''"
         idle = round(item.idle, 3) if is_sampled else 0
-        warmup, saved = (0, 0) if task.serves else (item.warmup, self._output_bytes(item))
+        warmup, saved = (0, 0) if task.prerequisite_of else (item.warmup, self._output_bytes(item))
         texts = (
-            "" if task.serves else item.results_file,
+            "" if task.prerequisite_of else item.results_file,
             _with_traps(item.prepare, "prepare"),
             item.ready,
             _with_traps(item.before, "before"),
@@ -362,7 +362,7 @@ class BootJob:
                 has_pipelines = True
                 target = f"{self._folders()[0]}/work/{path}"
                 yield shlex.join(["write", target, _with_traps(text, "run", number)])
-        hundredths = "" if item.uses else str(round(100 * self.keeps_warm_up_from))
+        hundredths = "" if item.uses else str(round(100 * self.least_seconds_to_keep_warm_up))
         yield shlex.join(["trial_run", self._folders()[0], hundredths, "yes" * has_pipelines])
 
     def _set_up(self) -> Iterator[str]:
@@ -398,7 +398,7 @@ class BootJob:
             if known.go_key(side) not in known.go_versions:
                 yield f"go_version {index}"
         yield shlex.join(["facts", *sorted({*fingerprint.FILES, *self.watched})])
-        yield '[ -z "$TOGETHER" ] || exit 0'
+        yield '[ -z "$VIEWS_FAILED" ] || exit 0'
         if any(task.benchmark.ready for task in self.tasks()):
             yield shlex.join(["write", f"{RUNNER}/serve", source("serve.sh")])
         yield f"DIGEST={int(self.digests_output)}"

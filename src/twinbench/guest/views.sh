@@ -97,9 +97,9 @@ make_views() {
 }
 
 # isolate_sides FOLDER...: makes the views, or tells the host why it cannot. In that case it sets
-# TOGETHER, and the script ends after the fingerprint without taking a sample.
+# VIEWS_FAILED, and the script ends after the fingerprint without taking a sample.
 isolate_sides() {
     make_views "$@" 2>$T/log && return
     emit_file $T/log together
-    TOGETHER=yes
+    VIEWS_FAILED=yes
 }

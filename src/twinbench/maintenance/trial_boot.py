@@ -142,7 +142,7 @@ class _TrialBoot:
                 passed("the machine is given back")
 
     def _boot(self, testbed: Testbed, lock: Lock, side: Side) -> Boot:
-        run = sampler.trial(testbed, lock, side, _PROBE)
+        run = sampler.smoke_test(testbed, lock, side, _PROBE)
         boot = run.boots[max(run.boots)]
         if run.by_round()[side.name, _PROBE.name][1].values != [42]:
             raise TwinbenchError(

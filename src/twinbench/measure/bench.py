@@ -1,7 +1,7 @@
 """The `bench` command: measure every row on every side, then go on with the rows still open.
 
-A new run enters at `start`, and a resumed one at `go_on`. Both lead to `finish`, which runs the
-sampler. A row is *open* while more rounds could still settle its verdict.
+A new run enters at `start`, and a resumed one at `resume_run`. Both lead to `finish`, which runs
+the sampler. A row is *open* while more rounds could still settle its verdict.
 """
 
 from collections.abc import Sequence
@@ -82,13 +82,13 @@ def measure(
     )
     new = Run(results / plan.id, plan, experiment.lock, suite)
     if followed := baseline.follow_baseline(new, results, testbed.system(sides[0])["host.id"]):
-        stored, like_it = followed
-        if older_way := baseline.describe_older_method(new, like_it):
+        stored, like_baseline = followed
+        if older_way := baseline.describe_older_method(new, like_baseline):
             testbed.workspace.reporter.note(
                 f"Measuring as the baseline {stored.plan.id} was measured, so that the two "
                 f"compare. {older_way} To start a new baseline, name another folder with --results."
             )
-        new = like_it
+        new = like_baseline
     with lifetime.begun(results, new.plan, new.lock, new.suite, testbed) as run:
         _announce(run, testbed.workspace)
         return finish(run, testbed)
@@ -110,7 +110,10 @@ def resume_run(
 
 
 def finish(run: Run, testbed: Testbed) -> Outcome:
-    """Takes the rounds that the run lacks, and then its profiles. The machine must be held."""
+    """Takes the rounds that the run lacks, and then its profiles.
+
+    Call it inside `lifetime.begun` or `lifetime.resumed`, which keep other runs off the machine.
+    """
     plan, workspace = run.plan, testbed.workspace
     costs, open_rows = CostModel(run, [side.name for side in plan.sides]), _OpenRows(run)
     with Sampler(run, testbed).working(plan.sides) as sampler:
@@ -142,7 +145,7 @@ def new_budget(limits: Limits, draft: Draft) -> Budget:
     settled, and a bundle's run is repeated with its author's budget.
     """
     is_given = limits.rounds or limits.max_rounds or limits.seconds
-    if draft.options.is_for_daily_work and len(draft.sides) > 1 and not is_given:
+    if draft.options.stops_early_by_default and len(draft.sides) > 1 and not is_given:
         return limits.with_defaults(_UNTIL_SETTLED)
     if draft.authors_runs and not is_given:
         return limits.with_defaults(draft.authors_runs[-1].plan.budget)

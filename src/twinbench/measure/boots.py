@@ -97,7 +97,7 @@ class Booter:
 
         This is apart from `boot` so that the caller can wait for a quiet host between the two.
         """
-        system = self.checks.steady_system(job.side)
+        system = self.checks.require_unchanged_system(job.side)
         require_stored(job.archives(), self.testbed.workspace)
         return system
 
@@ -107,7 +107,7 @@ class Booter:
         with self.testbed.backend(job.side.backend).boot(job) as guest:
             facts = guest.records.fingerprint()
             if job.purpose == "samples":  # the backend may have updated itself as it started
-                self.checks.steady_system(job.side)
+                self.checks.require_unchanged_system(job.side)
             yield guest, self.checks.checked_fingerprint(guest, job.sides, system, facts)
 
     def run_unmeasured(
@@ -140,7 +140,9 @@ class Booter:
             # Only in a view can a trial run see every file that a warm-up changes.
             lone_view=self._has_views,
             known_failures=known_failures,
-            keeps_warm_up_from=self.testbed.backend(side.backend).keeps_warm_up_from,
+            least_seconds_to_keep_warm_up=self.testbed.backend(
+                side.backend
+            ).least_seconds_to_keep_warm_up,
         )
         return self._events(job, deadline)
 
@@ -242,7 +244,7 @@ class BootChecks:
         """The value of GOMAXPROCS on a side that has booted."""
         return side.env.get("GOMAXPROCS") or self._seen[side.name].get("cpu.count", "")
 
-    def steady_system(self, side: Side) -> Fingerprint:
+    def require_unchanged_system(self, side: Side) -> Fingerprint:
         """Returns the facts of the host and of the installed backend.
 
         If they have changed during this command, for example by an automatic update of WSL, it

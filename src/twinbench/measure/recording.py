@@ -142,7 +142,7 @@ class BootRecorder:
         self._save_ending(guest, boots, self.counted_until - clock, boot_times)
         if guest.spoiled:
             return True
-        booter.checks.steady_system(side)
+        booter.checks.require_unchanged_system(side)
         if records.changed_boot():
             raise restart_error(guest)
         has_any = any(s.last or run.plan.method.divides_rounds for s in run.samples[earlier:])
@@ -157,7 +157,7 @@ class BootRecorder:
         plan, leftovers, stretches = self._run.plan, self._booter.leftovers, []
         if plan.method.mixes_benchmarks:
             counts = {name: len(orders) for name, orders in turns.items()}
-            stretches = schedule.stretches(
+            stretches = schedule.interleave_benchmarks(
                 benchmarks, counts, lambda b: leftovers.keeps_order(sides, benchmarks, b)
             )
         built = builds.find_built(self._run, self._booter.testbed.workspace, sides)

@@ -253,11 +253,11 @@ def side_order(count: int, position: int, seed: object) -> list[int]:
     return sides[shift:] + sides[:shift]
 
 
-def trial(testbed: Testbed, locked: Lock, side: Side, probe: Benchmark) -> Run:
+def smoke_test(testbed: Testbed, locked: Lock, side: Side, probe: Benchmark) -> Run:
     """Boots the side once to see whether it works, and returns a temporary run with the result.
 
     `probe` is measured by the same code as any benchmark. The run is in the command's scratch
-    folder. This is for `doctor` and `bisect`, and is not the trial run of trials.py.
+    folder. `doctor` and `bisect` use this.
     """
     suite = Selection(name="trial", quick=False, benchmarks=(probe,))
     method = Method(divides_rounds=False, times_controls=False, isolates_lone_side=False)

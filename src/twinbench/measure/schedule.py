@@ -47,7 +47,7 @@ _WORK_PER_BOOT_SECOND_IN_FULL = 5
 _CHEAP_SET_UP = 0.5
 # If the suite does not fix a benchmark's `samples`, it gets enough to fill this many seconds on
 # each side, up to this count. Quick samples are noisy, and more of them add little time.
-_OPEN_SECONDS, _MOST_OPEN_SAMPLES = 0.5, 20
+_AUTO_SAMPLING_SECONDS, _MOST_AUTO_SAMPLES = 0.5, 20
 
 # Short rounds. A *slice* is the time for one benchmark's samples in a round. Shorter slices give
 # more rounds, and so earlier chances to stop. Longer ones lose less of the time to booting.
@@ -61,7 +61,7 @@ _WORK_PER_BOOT_SECOND = 2
 _MOST_ROUNDS, _USUAL_ROUNDS, _FEWEST_ROUNDS = 400, 12, 4
 # The most turns in a slice, since more turns in one boot say nothing of how boots differ. After a
 # slow set-up, a benchmark may go on for as long as the set-up took, up to the second number.
-_MOST_TURNS, _MOST_TURNS_TO_REPAY = 25, 500
+_MOST_TURNS, _MOST_TURNS_AFTER_SLOW_SET_UP = 25, 500
 # While other rows want time too, a benchmark gets its first rounds only if they fit into this share
 # of the time left. A greater share gives more long rows a verdict, and leaves the others less
 # precise.
@@ -196,7 +196,7 @@ def is_presumed_long(item: Benchmark) -> bool:
     return item.samples == 1 and item.timeout > Benchmark(name="any", run="").timeout
 
 
-def stretches(
+def interleave_benchmarks(
     benchmarks: Sequence[Benchmark],
     turns: Mapping[str, int],
     keeps_order: Callable[[Benchmark], bool],
@@ -253,8 +253,8 @@ def _samples_for(costs: CostModel, item: Benchmark) -> int:
         return item.samples
     if len(costs.sides) == 1 and not any(item.name in b.left_no_files for b in run.boots.values()):
         return item.samples
-    seconds = max(_OPEN_SECONDS * len(costs.sides), cost.set_up)
-    return max(item.samples, min(int(seconds / cost.turn), _MOST_OPEN_SAMPLES))
+    seconds = max(_AUTO_SAMPLING_SECONDS * len(costs.sides), cost.set_up)
+    return max(item.samples, min(int(seconds / cost.turn), _MOST_AUTO_SAMPLES))
 
 
 def _unfinished_rounds(costs: CostModel) -> list[Batch]:
@@ -342,8 +342,10 @@ def _short_round(costs: CostModel, open_rows: OpenRows, seconds_left: float) -> 
     counts = {item.name: costs.count(item) for item in wanted}
     cost_of = {item.name: costs.cost(item) for item in wanted}
     # A young benchmark lacks the rounds that any verdict needs. A mature one has them, but is open.
-    young = [item for item in wanted if counts[item.name] < plan.budget.rounds]
-    mature = [b for b in wanted if plan.budget.rounds <= counts[b.name] < plan.budget.max_rounds]
+    below_least_rounds = [item for item in wanted if counts[item.name] < plan.budget.rounds]
+    have_least_rounds = [
+        b for b in wanted if plan.budget.rounds <= counts[b.name] < plan.budget.max_rounds
+    ]
     each, left = _slice_seconds(costs, max(len(wanted), 1)), seconds_left - costs.overhead()
     chosen: dict[str, int] = {}
 
@@ -354,7 +356,8 @@ def _short_round(costs: CostModel, open_rows: OpenRows, seconds_left: float) -> 
         # first run is a row, the set-up is that run, and its time is not wasted.
         to_repay = 0 if item.times_first_run else cost.set_up
         turns = max(
-            min(each / cost.turn, _MOST_TURNS), min(to_repay / cost.turn, _MOST_TURNS_TO_REPAY)
+            min(each / cost.turn, _MOST_TURNS),
+            min(to_repay / cost.turn, _MOST_TURNS_AFTER_SLOW_SET_UP),
         )
         turns = max(int(min(turns, (left / rounds - cost.set_up) / cost.turn)), 1)
         if plan.kind != "bench" and not item.may_take_more:
@@ -367,8 +370,10 @@ def _short_round(costs: CostModel, open_rows: OpenRows, seconds_left: float) -> 
 
     # The young benchmarks come first, from the cheapest up. One that has never run gets a single
     # turn, which shows its cost. Under a time limit, a long one waits until no other is chosen.
-    for item in sorted(young, key=lambda b: (is_presumed_long(b), cost_of[b.name] or Cost(0, 0))):
-        share = _LONG_ROWS_SHARE if chosen or mature else 1.0
+    for item in sorted(
+        below_least_rounds, key=lambda b: (is_presumed_long(b), cost_of[b.name] or Cost(0, 0))
+    ):
+        share = _LONG_ROWS_SHARE if chosen or have_least_rounds else 1.0
         needed = plan.budget.rounds - counts[item.name]
         if (cost := cost_of[item.name]) is None:
             if left > 0 and not (is_presumed_long(item) and chosen and plan.budget.seconds):
@@ -379,7 +384,7 @@ def _short_round(costs: CostModel, open_rows: OpenRows, seconds_left: float) -> 
     # left out until the others have used about as much time as it has.
     fitting = [
         (b, cost)
-        for b in mature
+        for b in have_least_rounds
         if (cost := cost_of[b.name] or Cost(each, 0)).seconds_for(1) <= left
     ]
     has_expensive = any(cost.seconds_for(1) > each for _, cost in fitting)
@@ -388,6 +393,6 @@ def _short_round(costs: CostModel, open_rows: OpenRows, seconds_left: float) -> 
         if cost.seconds_for(1) <= each or spent[item.name] <= min(spent.values()) + each:
             add_if_it_fits(item, cost)
     if plan.budget.finishes_rounds:
-        chosen = dict.fromkeys((item.name for item in young), 1) | chosen
+        chosen = dict.fromkeys((item.name for item in below_least_rounds), 1) | chosen
     number = 1 + max((boot.round for boot in costs.run.boots.values()), default=0)
     return [Batch(number, chosen)] if chosen else []

@@ -69,7 +69,7 @@ class BenchOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
         return len(self.commands) > 1 and not (named or self.git[1:] or self.work[1:])
 
     @property
-    def is_for_daily_work(self) -> bool:
+    def stops_early_by_default(self) -> bool:
         """Whether the flags are those of a developer who is waiting for the answer.
 
         By default, such a comparison stops as soon as its rows are settled.

@@ -243,11 +243,13 @@ def _unsure_because(judged: Judgement, threshold: float) -> Doubt | None:
 def _differences(sides: Sequence[SideResults]) -> Iterator[Difference]:
     """Yields what differed between the sides, but not a setting that took effect on none."""
     versions = {side.fields.version for side in sides}
-    idle = {side.name: [f"vm.{key}" for key in checks.not_enforced(side)] for side in sides}
+    not_enforced = {side.name: [f"vm.{key}" for key in checks.not_enforced(side)] for side in sides}
     for item in differences.list_differences(sides):
         absent = UNKNOWN if item.kind == "fact" else wording.NOT_SET
         values = {s.name: " / ".join(v) or absent for s, v in zip(sides, item.values, strict=True)}
-        values |= {name: wording.NOT_ENFORCED for name in idle if item.name in idle[name]}
+        values |= {
+            name: wording.NOT_ENFORCED for name in not_enforced if item.name in not_enforced[name]
+        }
         if item.kind == "setting" and {*values.values()} <= {wording.NOT_ENFORCED, wording.NOT_SET}:
             continue
         yield Difference(
@@ -321,8 +323,8 @@ def _side_summary(side: SideResults) -> SideSummary:
         parts += [f"commit {one.commit}" for one in work.needed_by([settings]) if one.commit]
         processors, memory = map(side.fact_text, ("cpu.count", "memory.total"))
         own = f"the user's own settings: {processors} CPUs, {memory}"
-        idle = checks.not_enforced(side)
-        enforced = {key: value for key, value in settings.vm.items() if key not in idle}
+        not_enforced = checks.not_enforced(side)
+        enforced = {key: value for key, value in settings.vm.items() if key not in not_enforced}
         parts.append(own if settings.vm_current else vm.describe(enforced))
     rounds = max(map(len, side.rounds.values()))
     description, date = "; ".join(filter(None, parts)), _date_range(list(side.boots.values()))

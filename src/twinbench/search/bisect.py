@@ -5,7 +5,7 @@ pair again. Only this last result can name a side: the halvings just lead to a s
 measures the start, middle and end of its range in turns. So it needs no number from an earlier
 step, when the machine may have been faster or slower.
 
-`start` and `go_on` are the entry points. `_Search` makes the decisions and boots nothing.
+`start` and `resume_run` are the entry points. `_Search` makes the decisions and boots nothing.
 `SideSupplier` fetches or builds a side when the search first needs it. A side's "place" is its
 index in the order of all sides.
 """
@@ -29,7 +29,7 @@ from twinbench.measure import builds, from_flags, lifetime
 from twinbench.measure.boots import Booter
 from twinbench.measure.builds import BuildError
 from twinbench.measure.experiment import Draft
-from twinbench.measure.sampler import Sampler, UnfinishedError, seconds_left, trial
+from twinbench.measure.sampler import Sampler, UnfinishedError, seconds_left, smoke_test
 from twinbench.measure.schedule import Batch, CostModel
 from twinbench.measure.testbed import Testbed
 from twinbench.model import jsonfile, search_plans
@@ -143,11 +143,11 @@ class SideSupplier:
         testbed, lock = self.testbed, self._run.lock
         testbed.workspace.detail(f"Trying whether {side.name} boots.")
         try:
-            trial(testbed, lock, side, _PROBE)
+            smoke_test(testbed, lock, side, _PROBE)
         except TwinbenchError:
-            trial(testbed, lock, self._plan.installed or self._run.plan.sides[0], _PROBE)
+            smoke_test(testbed, lock, self._plan.installed or self._run.plan.sides[0], _PROBE)
             try:
-                trial(testbed, lock, side, _PROBE)
+                smoke_test(testbed, lock, side, _PROBE)
             except TwinbenchError as error:
                 return f"it does not boot: {error.message}"
         return ""

@@ -6,8 +6,8 @@ Each is switched on top of those before it, so their effects multiply up to the 
 The search only finds suspects. Each suspect is then measured again, and only that result is
 reported, because a first result that was picked for being large is too large on average.
 
-`start` and `go_on` are the entry points. `_plan` finds what can be switched, and `search` makes the
-decisions.
+`start` and `resume_run` are the entry points. `_plan` finds what can be switched, and `search`
+makes the decisions.
 """
 
 import itertools
