@@ -2,10 +2,10 @@
 
 A stored run is never changed, so its faults are found whenever it is compared. There are two:
 
-- A number was misread, such as 12.3 for `12.3k`. The logs hold what was printed, so `misread_values` reads
-  them again by today's rules. It does that only for samples without a resolution, because the
-  release that brought those rules also began to store the resolution.
-- A script was timed together with the traps that watched its pipelines.
+- A number was misread, such as 12.3 for `12.3k`. The logs hold what was printed, so
+`misread_values` reads them again by today's rules. It does that only for samples without a
+resolution, because the release that brought those rules also began to store the resolution. - A
+script was timed together with the traps that watched its pipelines.
 """
 
 import contextlib
