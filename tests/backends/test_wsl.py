@@ -25,6 +25,7 @@ from twinbench.core.errors import TwinbenchError
 
 pytestmark = pytest.mark.needs("namespaces")
 POST = ("compare", "--format", "markdown")
+JSON = ("compare", "--format", "json")
 
 
 @pytest.mark.parametrize(("locale", "utf16"), [("en-US", False), ("zh-CN", True)])
@@ -38,12 +39,16 @@ def test_before_and_after_an_upgrade(cli, wsl, locale, utf16):
     assert "The WSL version has not changed" in cli(*ONCE).words
     wsl.upgrade(NEW)
     after = cli(*BENCH).words
-    assert "a 7.000 ops/s 7.000 ops/s same:" in after
+    report = cli(*JSON).json()
+    [row] = report["comparisons"]
+    assert (row["benchmark"], row["unit"], row["verdict"]) == ("a", "ops/s", "same")
+    assert (row["baseline_value"], row["side_value"]) == pytest.approx((7, 7))
+    assert report["summary"] in after
     assert "has not changed" not in after
-    post = cli(*POST).words
-    assert f"{NEW} against {OLD}" in post
-    assert "same value set another way: kernel argument page_reporting.page_reporting_order" in post
-    assert "cgroup.cpu.max" in post
+    assert (row["baseline"], row["side"]) == (OLD, NEW)
+    same_values = [item["field"] for item in report["same_values"]]
+    assert "kernel argument page_reporting.page_reporting_order" in same_values
+    assert "cgroup.cpu.max" in cli(*POST).words
     assert (
         len({boot.fingerprint["boot.id"] for run in runs.saved() for boot in run.boots.values()})
         == 7

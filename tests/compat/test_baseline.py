@@ -31,7 +31,8 @@ def test_it_takes_the_baselines_method_and_sizes_and_says_so(cli, memory, baseli
     done = cli(*STANDARD)
     assert f"as the baseline {baseline.plan.id} was measured" in done.err
     assert "--results" in done.err
-    assert "2.00x slower" in done.words
+    [row] = cli("compare", "--format", "json").json()["comparisons"]
+    assert (row["verdict"], row["ratio"]) == ("slower", pytest.approx(2))
     new = runs.saved()[1]
     assert (new.plan.method, new.suite.benchmarks) == (runs.IN_A_ROW, baseline.suite.benchmarks)
     assert (memory.jobs[-1].times_in_hundredths, memory.jobs[-1].pauses_for_controls) == (

@@ -136,7 +136,12 @@ def test_commits_and_the_working_tree_are_sides_and_the_checkout_is_left_alone(c
     before = commands.files_under("project")
     output = cli(*ONE, "--work", "project", "--git", "v1", "--git", "HEAD", "--git", ".").words
     assert side_names() == ["v1", "HEAD", "."]
-    assert f"'HEAD' (commit {second[:7]} in place of commit {first[:7]}) is 2.00x slower" in output
+    report = cli("compare", "--format", "json").json()
+    row = report["comparisons"][0]
+    assert (row["side"], row["verdict"], row["ratio"]) == ("HEAD", "slower", pytest.approx(2))
+    [work] = [item["values"] for item in report["differences"] if item["field"] == "work"]
+    assert (work["v1"], work["HEAD"]) == (f"commit {first[:7]}", f"commit {second[:7]}")
+    assert report["summary"] in output
     assert len({side.work.content for side in runs.saved()[0].plan.sides}) == 3
     assert commands.files_under("project") == before
     done = twinbench.bench(env="env.yaml", command="x", work="project", git=["main", "HEAD"])

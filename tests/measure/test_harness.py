@@ -41,7 +41,13 @@ def test_gos_lines_are_the_rows_and_one_that_a_side_lacks_is_listed_as_such(cli,
         "Parse-4 B/op": ("too-few-rounds", None),
         "Added-4": ("too-few-rounds", None),
     }
-    assert "only 'old' has it" in done.words
+    rows = {row["benchmark"]: row for row in cli("compare", "--format=json").json()["comparisons"]}
+    gone = rows["Gone-4"]
+    assert (gone["baseline"], gone["baseline_samples"] > 0, gone["side_samples"]) == (
+        "old",
+        True,
+        0,
+    )
     assert "failed" not in done.err + done.out
     cli("compare", "--baseline", "new", "--fail-on", "slower")
     assert cli("list", "--format", "json").json()["runs"][0]["state"] == "finished"

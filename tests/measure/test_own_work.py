@@ -80,7 +80,12 @@ def test_a_second_run_after_an_edit_compares_with_the_first_and_names_the_edit(c
     write("old/a", "edited")
     write("old/src/new.c", "")
     output = cli(*COMMAND, "--work", "old").words
-    assert "Against '1', side '1, edited' (an edit of old) is 2.00x slower" in output
+    report = cli("compare", "--format", "json").json()
+    [row], [difference] = report["comparisons"], report["differences"]
+    assert (row["baseline"], row["side"], row["verdict"]) == ("1", "1, edited", "slower")
+    assert (row["ratio"], difference["field"]) == (pytest.approx(2), "work")
+    assert [value.split()[0] for value in difference["values"].values()] == ["old", "old"]
+    assert report["summary"] in output
     assert "Edited from '1' to '1, edited': a and src/new.c." in output
     assert "src/new.c" in cli("compare").out
     assert Path("env.lock.json").read_bytes() == lock

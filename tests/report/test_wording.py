@@ -10,8 +10,10 @@ import pytest
 import twinbench
 from tests.kit import runs, write
 from twinbench.model import vm
-from twinbench.model.run_data import HostState
+from twinbench.model.run_data import HostState, Profile, Usage
+from twinbench.model.work import Work
 from twinbench.report import wording
+from twinbench.results.run import save_profile
 from twinbench.stats import estimates
 
 JSON = ("compare", "--format", "json")
@@ -185,3 +187,186 @@ def test_a_row_that_the_baseline_lacks_is_not_called_open(cli):
     runs.make({"old": {"both": steady}})
     runs.make({"new": {"both": steady, "added": steady}})
     assert "and added not measured on both sides." in cli("compare").words
+
+
+def on_host(host, new, old=STEADY, cpu="", **more):
+    facts = {"*": {"host.id": host, "host.cpu": cpu or f"CPU-{host}"}}
+    return runs.make({"old": old, "new": new}, facts=facts, **more)
+
+
+def test_hosts_that_agree_are_counted(cli):
+    for host in "abc":
+        on_host(host, FAST)
+    assert cli("compare").words.startswith("Over 3 hosts, side 'new' against 'old' is 1.61x faster")
+
+
+def test_hosts_that_disagree_come_first(cli):
+    on_host("a", FAST)
+    on_host("b", [50, 50.5, 49.5])
+    assert cli("compare").words.startswith(
+        "It depends on the machine: in perf/pipe, side 'new' is 1.61x faster on CPU-a and 2.00x "
+        "slower on CPU-b."
+    )
+
+
+def test_hosts_that_disagree_for_no_recorded_reason(cli):
+    for host in "abc":
+        on_host(host, FAST, cpu="CPU")
+        on_host(host.upper(), [50, 50.5, 49.5], cpu="CPU")
+    assert "No recorded fact separates" in cli("compare").words
+
+
+def test_a_warning_names_the_hosts_that_it_is_about():
+    for host in "abc":
+        for version, values in ("2", STEADY), ("3", FAST):
+            facts = {"*": {"host.id": host, "host.cpu": f"CPU-{host}", "wsl.version": version}}
+            alone(version, values, load=3 if (host, version) == ("c", "3") else 0, facts=facts)
+    text = read("text")
+    assert text.startswith("On CPU-c: The machine itself changed")
+    assert "leaves out CPU-c" in text
+
+
+def test_a_row_that_leaves_zero_on_several_hosts():
+    for host in "abc":
+        on_host(host, [5] * 3, old=[0] * 3, unit="s")
+    assert "from 0 to 5.000 s" in read("html")
+
+
+@pytest.mark.parametrize(
+    ("facts", "values", "said"),
+    [
+        ({"host.power": "battery"}, FAST, "on battery"),
+        ({"accelerator": "tcg"}, FAST, "emulated"),
+        ({}, [30, 115, 110], "far from the others in perf/pipe"),
+        ({}, [[161, None], 163, 159], "perf/pipe on 'b' failed 1 time(s): it printed no rate"),
+    ],
+)
+def test_a_warning_about_the_measuring(cli, facts, values, said):
+    runs.make({"a": STEADY, "b": values}, facts={"*": facts})
+    [warning] = cli(*JSON).json()["warnings"]
+    assert said in warning
+
+
+def test_the_caveats_of_a_before_and_after(cli):
+    first = runs.make({"a": STEADY}, facts={"*": {"host.power_plan": "Low", "wsl.version": "2"}})
+    runs.make({"b": FAST}, facts={"*": {"host.power_plan": "Best", "wsl.version": "3"}})
+    brief, verbose = cli("compare").words, read("text")
+    assert "this differed too: host.power_plan" in brief
+    assert "drift could not be taken out" in brief
+    assert "not what caused it" in verbose
+    assert "Sides 'a', 'b' were measured in only one session" in verbose
+    restarted = {"host.booted": str(int(first.boots[3].started) + 1)}
+    runs.make({"a": STEADY}, facts={"*": first.boots[1].fingerprint | restarted})
+    assert "Side 'b' was measured in only one session" in read("text")
+
+
+def test_sides_from_different_hosts():
+    for host in "ab":
+        runs.make({host: STEADY}, facts={"*": {"host.id": host}})
+    assert "measured on different hosts" in read("text", baseline="a")
+
+
+@pytest.mark.parametrize("form", ["text", "markdown"])
+def test_a_forced_comparison_says_so_in_its_first_line(form):
+    named = [runs.make({image: STEADY}, image=image).folder for image in "ab"]
+    assert "FORCED" in twinbench.compare(runs=named, force=True).render(form).splitlines()[0]
+
+
+def test_a_row_that_new_rounds_may_never_settle():
+    runs.make({"old": [100, 110, 90]}, facts={"*": {"wsl.version": "2"}})
+    runs.make({"new": [108, 111, 105]}, facts={"*": {"wsl.version": "3"}})
+    assert twinbench.compare().comparisons[0].advice == "new rounds may never settle it"
+
+
+def test_the_same_value_set_another_way():
+    order = "page_reporting.page_reporting_order"
+    facts = {
+        "*": {"page_reporting_order": "5", "kernel.cmdline": "panic=-1"},
+        "b": {"kernel.cmdline": f"panic=-1 {order}=5"},
+    }
+    runs.make({"a": STEADY, "b": FAST}, facts=facts)
+    assert f"The same value set another way: kernel argument {order} is 5" in read("markdown")
+
+
+def test_an_edited_benchmark_and_a_row_that_one_side_lacks(cli):
+    old = runs.make({"a": {"edited": STEADY, "later": STEADY, "gone": STEADY}})
+    runs.make({"b": {"edited": STEADY, "later": STEADY}}, loops={"edited": 2})
+    text = cli("compare").words
+    assert f"Left out edited of {old.plan.id}" in text
+    assert "an edit of the benchmark edited" in text
+    assert "only 'a' has it" in text
+
+
+def test_a_skipped_benchmark():
+    run = runs.make({"a": STEADY, "b": FAST})
+    run.update_suite(msgspec.structs.replace(run.suite, skipped={"start": "it has no overlay"}))
+    assert "Skipped start: it has no overlay." in read("text")
+
+
+def test_a_value_that_was_stored_without_its_scale():
+    run = runs.make({"old": STEADY}, unit="IOPS")
+    write(run.log_path(1), "== perf/pipe: run, exit status 0, 1.00 s\n100k\n")
+    text = read("text", force=True)
+    assert re.search("Do not trust perf/pipe: .* stored '100k' as 100 instead of 100000", text)
+
+
+@pytest.mark.parametrize(
+    ("commits", "said"),
+    [
+        (("", ""), "an edit of project"),
+        (("1111111", "2222222"), "commit 2222222 in place of commit 1111111"),
+    ],
+)
+def test_the_opening_says_how_the_work_differs(commits, said):
+    settings = {
+        side: {"work": Work("project", side * 64, side * 64, 1, commit)}
+        for side, commit in zip("ab", commits, strict=True)
+    }
+    runs.make({"a": STEADY, "b": FAST}, settings=settings)
+    assert f"Against 'a', side 'b' ({said}) is 1.61x faster" in read("text")
+
+
+def counted(user=0.6, system=0.2, major_faults=0):
+    """Returns a run whose side `new` used these amounts. The defaults are those of side `old`."""
+    amounts = {"old": (0.6, 0.2, 0), "new": (user, system, major_faults)}
+    times = {side: [[own[0] + own[1]] * 4] * 3 for side, own in amounts.items()}
+    run = runs.make(times, unit="s")
+    (run.folder / "samples.jsonl").write_bytes(b"")
+    for sample in list(run.samples):
+        *seconds, faults = amounts[sample.side]
+        usage = Usage(sample.value, *seconds, 1000, faults, 5, 5)
+        run.add([msgspec.structs.replace(sample, usage=usage)])
+    return run
+
+
+def test_the_counters_that_moved_and_those_that_did_not(cli):
+    counted(system=0.58, major_faults=40)
+    assert (
+        "perf/pipe: kernel time 2.9 times and page faults from disk from 0 to 40.00 a sample, with "
+        "the same number of page faults and user time."
+    ) in cli("compare").words
+
+
+FOUR = dict.fromkeys(("app;steady", "app;f", "app;g", "app;h"), 2000)
+GROWN = FOUR | {"app;f": 6000, "app;g": 4400, "app;h": 3600}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "has_kernel", "said"),
+    [
+        (
+            FOUR,
+            GROWN,
+            True,
+            "of the change, 50% in f, 30% in g, 20% in 1 more function, and 0% unexplained.",
+        ),
+        (FOUR, GROWN, True, "Time in the hypervisor"),
+        (FOUR, GROWN, False, "allowed only user stacks"),
+        ({"app;clear_[k]": 4000}, {"app;f": 4000}, True, "clear (kernel, seen only on old)"),
+    ],
+)
+def test_the_functions_that_changed(cli, old, new, has_kernel, said):
+    run = counted(user=1.4)
+    for side, stacks in ("old", old), ("new", new):
+        save_profile(run, side, Profile(stacks={"perf/pipe": stacks}, has_kernel=has_kernel))
+    assert said in cli("compare").words

@@ -7,6 +7,7 @@ import re
 import msgspec
 import pytest
 
+import twinbench
 from tests.kit import experiment, runs, write
 from twinbench.guest import unmeasured
 from twinbench.model.run_data import Profile, Usage
@@ -46,8 +47,8 @@ def give_profiles(run, old, new, **more):
         save_profile(run, side, Profile(stacks={"a": stacks}, **more))
 
 
-def row(cli):
-    [found] = cli("compare", "--format", "json").json()["comparisons"]
+def row(cli, *flags):
+    [found] = cli("compare", "--format", "json", *flags).json()["comparisons"]
     return found
 
 
@@ -57,10 +58,9 @@ def test_only_the_counters_that_moved_are_named(cli, measure):
     assert list(moved) == ["system_seconds", "major_faults"]
     assert moved["system_seconds"]["low"] < 2.9 < moved["system_seconds"]["high"]
     assert moved["major_faults"]["ratio"] is None
-    assert (
-        "a: kernel time 2.9 times and page faults from disk from 0 to 40.00 a sample, with the "
-        "same number of page faults and user time."
-    ) in cli("compare").words
+    assert round(moved["system_seconds"]["ratio"], 1) == 2.9
+    assert (moved["major_faults"]["baseline"], moved["major_faults"]["side"]) == (0, 40)
+    assert {"minor_faults", "user_seconds"} <= set(row(cli)["same_counters"])
 
 
 def test_a_row_that_did_not_change_gets_no_cause(cli, measure):
@@ -78,15 +78,14 @@ def test_functions_are_compared_by_time_for_the_same_work_and_not_by_share(cli, 
     assert (function["name"], function["only_on"]) == ("grown", "")
     numbers = function["baseline"], function["side"], function["share"], found["unexplained"]
     assert numbers == pytest.approx((0.2, 0.6, 1, 0), abs=0.02)
-    assert "Time in the hypervisor" in cli("compare").words
 
 
-def test_the_brief_report_names_two_functions_and_sums_up_the_others(cli, measure):
+def test_functions_are_listed_by_their_share_of_the_change(cli, measure):
     old = dict.fromkeys(("app;steady", "app;f", "app;g", "app;h"), 2000)
     give_profiles(measure(user=1.4), old, old | {"app;f": 6000, "app;g": 4400, "app;h": 3600})
-    assert (
-        "of the change, 50% in f, 30% in g, 20% in 1 more function, and 0% unexplained."
-    ) in cli("compare").words
+    found = row(cli)
+    shares = [(function["name"], round(function["share"], 2)) for function in found["functions"]]
+    assert (shares, round(found["unexplained"], 2)) == ([("f", 0.5), ("g", 0.3), ("h", 0.2)], 0)
 
 
 def test_a_renamed_function_is_shown_as_seen_on_one_side(cli, measure):
@@ -97,7 +96,7 @@ def test_a_renamed_function_is_shown_as_seen_on_one_side(cli, measure):
         (hostile, "new", 1.5),
         ("clear_page", "old", -0.5),
     ]
-    assert "clear_page (kernel, seen only on old)" in cli("compare").words
+    assert all(function["is_in_kernel"] for function in row(cli)["functions"])
     page = cli("compare", "--format", "html").out
     assert "<script" not in page
     assert "Zoom into" in page
@@ -110,7 +109,7 @@ def test_waiting_and_unseen_kernel_time_stay_unexplained(cli, measure):
     assert (row(cli)["functions"], row(cli)["unexplained"]) == ([], 1)
     give_profiles(measure(system=0.6), stacks, stacks, has_kernel=False)
     assert (row(cli)["functions"], row(cli)["unexplained"]) == ([], 1)
-    assert "allowed only user stacks" in cli("compare").words
+    assert {stacks.has_kernel for stacks in twinbench.compare().stacks} == {False}
 
 
 def test_a_rate_over_a_fixed_time_is_scaled_to_the_same_work(cli, measure):
@@ -148,7 +147,8 @@ def test_profiles_travel_in_a_bundle_and_a_damaged_one_spoils_no_verdict(cli, me
     run = measure(user=1.4)
     give_profiles(run, {"app;f": 4000}, {"app;f": 4000})
     cli("bundle", "--run", run.folder, "--results-only", "--output", "b")
-    assert "100% in f" in cli("compare", "--bundle", "b").words
+    [function] = row(cli, "--bundle", "b")["functions"]
+    assert (function["name"], round(function["share"], 2)) == ("f", 1)
     (run.folder / "profile-2.json.gz").write_bytes(gzip.compress(b"[")[:-3])
     assert (row(cli)["verdict"], row(cli)["functions"]) == ("slower", [])
 

@@ -12,6 +12,11 @@ def version(number, **more):
     return {"*": {"wsl.version": number, **more}}
 
 
+def warned(report, kind):
+    """Returns the facts of the report's warnings of this kind."""
+    return [warning["fact"] for warning in report["cautions"] if warning["kind"] == kind]
+
+
 def test_the_contracts_example(cli):
     runs.make({"old": OLD, "new": NEW})
     report = cli(*JSON).json()
@@ -46,7 +51,8 @@ def test_fail_on_slower(cli):
     runs.make({"a": OLD, "b": NEW})
     cli("compare", "--fail-on", "slower")
     runs.make({"a": OLD, "b": NEW}, unit="s")
-    assert "1.12x slower" in cli("compare", "--fail-on", "slower", status=3).out
+    [row] = cli(*JSON, "--fail-on", "slower", status=3).json()["comparisons"]
+    assert (row["verdict"], round(row["ratio"], 2)) == ("slower", 1.12)
 
 
 def test_one_sided_runs_pool_and_the_rest_are_listed(cli):
@@ -67,7 +73,7 @@ def test_one_sided_runs_pool_and_the_rest_are_listed(cli):
     ]
     assert report["runs_used"] == [run.plan.id for run in used]
     assert set(report["runs_left_out"]) == {"broken", *(run.plan.id for run in others)}
-    assert "not what caused it" in report["warnings"][0]
+    assert report["cautions"][0]["kind"] == "measured_apart"
 
 
 @pytest.mark.parametrize(
@@ -100,7 +106,7 @@ def test_runs_compare_from_any_folder_in_the_order_given_and_count_once(cli):
         ("third", 3),
         ("mine", 3),
     ]
-    assert any("different hosts" in warning for warning in report["warnings"])
+    assert warned(report, "other_hosts")
 
 
 @pytest.mark.parametrize(
@@ -112,11 +118,10 @@ def test_runs_compare_from_any_folder_in_the_order_given_and_count_once(cli):
         ({"invalid": "WSL changed"}, "is invalid"),
     ],
 )
-def test_unlike_runs_need_force_and_the_report_says_so_first(cli, change, expected):
+def test_unlike_runs_need_force_and_the_report_gives_the_reason(cli, change, expected):
     named = ["--run", runs.make({"a": OLD}).folder, "--run", runs.make({"b": NEW}, **change).folder]
     assert expected in cli.refuses("compare", *named)
-    for form in ("text", "markdown"):
-        assert "FORCED" in cli("compare", *named, "--force", "--format", form).out.splitlines()[0]
+    assert any(expected in reason for reason in cli(*JSON, *named, "--force").json()["forced"])
 
 
 @pytest.mark.parametrize("change", [{"quick": True}, {"facts": {"*": {"accelerator": "tcg"}}}])
@@ -143,10 +148,7 @@ def test_an_unsure_row_says_what_would_settle_it(cli):
     runs.make({"new": {"near": [116, 120, 111], "lost": [108, 111, 105]}}, facts=version("3"))
     near, lost = cli(*JSON).json()["comparisons"]
     assert near["more_rounds"] >= 1
-    assert (lost["more_rounds"], lost["advice"]) == (
-        None,
-        "new rounds may never settle it",
-    )
+    assert (lost["verdict"], lost["more_rounds"]) == ("unsure", None)
 
 
 def test_lists_what_differed_but_not_the_same_value_set_another_way(cli):
@@ -170,35 +172,37 @@ def test_lists_what_differed_but_not_the_same_value_set_another_way(cli):
         "mitigation.mds",
         "kernel argument pti",
     ]
-    assert (
-        f"The same value set another way: kernel argument {order} is 5"
-        in cli("compare", "--format", "markdown").words
-    )
+    assert [(item["field"], item["effective"]) for item in report["same_values"]] == [
+        (f"kernel argument {order}", "5")
+    ]
 
 
 @pytest.mark.parametrize(
-    ("facts", "side", "expected"),
+    ("facts", "side", "kind", "failures"),
     [
-        ({"host.power": "battery"}, NEW, "on battery"),
-        ({"accelerator": "tcg"}, NEW, "emulated"),
-        ({}, [30, 115, 110], "far from the others in perf/pipe"),
-        ({}, [[112, None], 115, 110], "failed 1 time"),
+        ({"host.power": "battery"}, NEW, "on_battery", 0),
+        ({"accelerator": "tcg"}, NEW, "backend_remark", 0),
+        ({}, [30, 115, 110], "far_round", 0),
+        ({}, [[112, None], 115, 110], "failed_samples", 1),
     ],
 )
-def test_warns_only_when_there_is_cause(cli, facts, side, expected):
+def test_warns_only_when_there_is_cause(cli, facts, side, kind, failures):
     runs.make({"a": OLD, "b": NEW})
     assert cli(*JSON).json()["warnings"] == []
     runs.make({"a": OLD, "b": side}, facts={"*": facts})
-    [warning] = cli(*JSON).json()["warnings"]
-    assert expected in warning
+    report = cli(*JSON).json()
+    assert [warning["kind"] for warning in report["cautions"]] == [kind]
+    assert (len(report["warnings"]), report["comparisons"][0]["side_failures"]) == (1, failures)
 
 
 def test_a_restart_of_the_host_makes_a_second_session(cli):
     first = runs.make({"a": OLD})
     runs.make({"b": NEW})
-    assert "Sides 'a', 'b' were measured in only one session" in cli("compare", "--verbose").words
+    [fact] = warned(cli(*JSON).json(), "one_sitting")
+    assert ("'a'" in fact, "'b'" in fact) == (True, True)
     runs.make({"a": OLD}, facts={"*": {"host.booted": str(int(first.boots[3].started) + 1)}})
-    assert "Side 'b' was measured in only one session" in cli("compare", "--verbose").words
+    [fact] = warned(cli(*JSON).json(), "one_sitting")
+    assert ("'a'" in fact, "'b'" in fact) == (False, True)
 
 
 def test_samples_taken_by_hand(cli):
@@ -208,7 +212,8 @@ def test_samples_taken_by_hand(cli):
         for n, v in enumerate(values)
     ]
     write("s.csv", "side,round,benchmark,value,unit\n" + "".join(rows))
-    assert "1.12x faster" in cli("compare", "--samples", "s.csv").out
+    [row] = cli(*JSON, "--samples", "s.csv").json()["comparisons"]
+    assert (row["verdict"], round(row["ratio"], 2)) == ("faster", 1.12)
 
 
 def test_nothing_to_compare(cli):

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -71,9 +72,9 @@ def test_a_value_that_was_stored_without_its_scale_is_pointed_out(text, warns):
     if warns:
         with pytest.raises(twinbench.TwinbenchError, match="stored '100k' as 100"):
             twinbench.compare()
-    warnings = " ".join(twinbench.compare(force=warns).warnings)
-    assert ("stored '100k' as 100 instead of 100000" in warnings) == warns
-    assert ("Do not trust" in warnings) == warns
+    facts = [one.fact for one in twinbench.compare(force=warns).cautions if one.kind == "misread"]
+    assert len(facts) == warns
+    assert all({"100k", "100", "100000"} <= set(re.findall(r"\w+", fact)) for fact in facts)
 
 
 def test_a_misread_row_of_an_earlier_run_gets_no_verdict():
@@ -82,4 +83,5 @@ def test_a_misread_row_of_an_earlier_run_gets_no_verdict():
     stored("new", FAST, "IOPS")
     report = twinbench.compare()
     assert not [row for row in report.comparisons if row.ratio]
-    assert "stored '100k' as 100" in " ".join(report.runs_left_out.values())
+    [reason] = report.runs_left_out.values()
+    assert {"100k", "100"} <= set(re.findall(r"\w+", reason))

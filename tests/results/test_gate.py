@@ -56,7 +56,11 @@ def test_bench_takes_the_gate_for_the_rows_asked_for(cli, memory):
     write("x.yaml", "sides: {a: {}, b: {env: {V: 2}}}")
     memory.value = staticmethod(lambda side, row: 2.0 if side.env and row == "go-sys" else 1.0)
     bench = "bench --env env.yaml --suite s.yaml --sides x.yaml --fail-on maybe-slower"
-    assert "2.00x slower" in cli(*bench.split(), status=3).out
+    cli(*bench.split(), status=3)
+    rows = cli("compare", "--format", "json").json()["comparisons"]
+    assert [(row["benchmark"], row["ratio"]) for row in rows if row["verdict"] == "slower"] == [
+        ("go-sys", pytest.approx(2))
+    ]
     cli(*bench.split(), "--only", "go-real")
 
 

@@ -46,7 +46,7 @@ def test_each_ratio_is_within_its_host_however_fast_the_hosts_are(cli):
     assert (row["verdict"], row["hosts_counted"], row["hosts_disagree"]) == ("faster", 3, False)
     assert row["low"] < 1.19 < 1.21 < row["high"] < 1.25
     assert row["side_value"] / row["baseline_value"] == pytest.approx(row["ratio"])
-    assert report["summary"].startswith("Over 3 hosts, side 'new' against 'old' is 1.20x faster")
+    assert (row["baseline"], row["side"], round(row["ratio"], 2)) == ("old", "new", 1.2)
     named = [word for run in made for word in ("--run", run.folder)]
     assert cli(*JSON, *named).json()["comparisons"] == [row]
 
@@ -68,12 +68,12 @@ def test_hosts_like_the_two_posts_get_no_average(cli):
     [found] = report["disagreements"]
     assert [group["facts"]["host.cpu"] for group in found["groups"]] == [[RYZEN], [XEON]]
     assert found["groups"][1]["facts"]["wsl.version"] == ["2.4.12 to 3.0.1"]
-    text = cli("compare").words
-    assert text.startswith(
-        f"It depends on the machine: in perf/pipe, side 'after' is 1.04x faster on {RYZEN} and "
-        f"1.59x slower on {XEON}."
-    )
-    assert f"{row['ratio']:.3f}" not in text
+    assert (found["benchmark"], found["side"]) == ("perf/pipe", "after")
+    assert [(group["hosts"], group["ratio"]) for group in found["groups"]] == [
+        ([RYZEN], pytest.approx(1.04)),
+        ([XEON], pytest.approx(0.63)),
+    ]
+    assert f"{row['ratio']:.3f}" not in cli("compare").words
     assert cli("compare", "--fail-on", "slower", status=3)
 
 
@@ -94,9 +94,10 @@ def test_only_facts_that_divide_the_groups_are_listed(cli):
 def test_hosts_that_all_slow_down_keep_that_verdict(cli):
     for number, ratio in enumerate((0.5, 0.5, 0.5, 0.6, 0.6, 0.6)):
         interleaved(f"h{number}", 100, ratio)
-    [row] = cli(*JSON).json()["comparisons"]
+    report = cli(*JSON).json()
+    [row], [found] = report["comparisons"], report["disagreements"]
     assert (row["verdict"], row["hosts_disagree"]) == ("slower", True)
-    assert "No recorded fact separates" in cli("compare").words
+    assert [group["facts"] for group in found["groups"]] == [{}, {}]
 
 
 def test_a_host_that_measured_in_the_other_order_is_turned_round(cli):
@@ -118,7 +119,7 @@ def test_hosts_are_compared_with_each_other_only_when_the_baseline_asks(cli):
     assert "add --baseline SIDE" in cli.refuses("compare", "--fail-on", "slower")
     across = cli(*JSON, "--baseline", "aaaaaa/2.6.3").json()
     assert across["comparisons"][0]["ratio"] == pytest.approx(4.6)
-    assert any("different hosts" in warning for warning in across["warnings"])
+    assert "other_hosts" in [warning["kind"] for warning in across["cautions"]]
     assert "no side 'nothing'" in cli.refuses("compare", "--baseline", "nothing")
 
 
@@ -161,8 +162,11 @@ def test_a_host_that_failed_or_changed_is_named_and_left_out_of_the_mean(cli):
     report = cli(*JSON).json()
     [row] = report["comparisons"]
     assert (row["verdict"], row["hosts_counted"], row["ratio"]) == ("faster", 3, pytest.approx(1.2))
-    assert any(f"leaves out {XEON} and Other" in warning for warning in report["warnings"])
-    assert report["warnings"][0].startswith(f"On {XEON}: The machine itself changed")
+    [left_out] = [one["fact"] for one in report["cautions"] if one["kind"] == "hosts_left_out"]
+    assert [host in left_out for host in (XEON, "Other", RYZEN)] == [True, True, False]
+    first = report["cautions"][0]
+    assert first["kind"] == "machine_changed"
+    assert [host in first["fact"] for host in (XEON, "Other", RYZEN)] == [True, False, False]
     assert "3 sample(s) of perf/pipe failed" in cli.refuses("compare", "--fail-on", "slower")
 
 
@@ -171,7 +175,7 @@ def test_rows_with_zeros_combine_without_a_ratio(cli):
         runs.make({"old": [0, 0, 0], "new": [5, 5, 5]}, unit="s", facts=facts(host, RYZEN))
     [row] = cli(*JSON).json()["comparisons"]
     assert (row["verdict"], row["ratio"], row["side_value"]) == ("slower", None, 5)
-    assert "from 0 to 5.000 s" in cli("compare", "--format", "html").out
+    assert (row["baseline_value"], row["unit"]) == (0, "s")
 
 
 @pytest.mark.parametrize("form", ["text", "markdown", "html", "json", "csv", "benchstat"])

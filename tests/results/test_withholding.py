@@ -105,23 +105,25 @@ def test_an_edit_of_an_earlier_benchmark_is_a_difference(cli, memory, then, flag
     cli(*BENCH, "--label", "after", *flags)
     found = row(cli, "--only", "use")
     assert (found["verdict"], found["unsure_because"]) == ("unsure" if reason else "slower", reason)
-    text = cli("compare", "--only", "use", "--fail-on", "slower", status=2 if reason else 3).words
-    assert ("an edit of the benchmark" in text) == bool(reason)
-    assert ("same settings" in text) != bool(reason)
+    report = cli(*JSON, "--only", "use", "--fail-on", "slower", status=2 if reason else 3).json()
+    fields = [item["field"] for item in report["differences"]]
+    assert any(field.startswith("benchmark ") for field in fields) == bool(fields) == bool(reason)
 
 
 @pytest.mark.needs("namespaces")
 def test_an_edit_of_one_that_leaves_no_files_is_none(cli, tiny):
     for label, first in (("before", 1), ("after", 2)):
         experiment.suite(first={"run": f"echo {first}.00"}, second={"run": "echo 5.00"})
-        text = cli(*BENCH, "--label", label, "--no-profile").words
+        cli(*BENCH, "--label", label, "--no-profile")
     assert row(cli, "--only", "second")["verdict"] == "same"
-    assert "Left out first of" in text
+    [left_out] = cli(*JSON).json()["runs_left_out"]
+    assert (left_out.split()[0], left_out.split()[-1]) == ("first", runs.saved()[0].plan.id)
 
 
-def test_the_brief_text_names_every_change_in_the_machine(cli):
+def test_a_change_in_the_machine_is_listed_and_its_drift_is_not_taken_out(cli):
     runs.make({"old": STEADY}, facts={"*": {"host.power_plan": "Balanced", "wsl.version": "2"}})
     runs.make({"new": scaled(2)}, facts={"*": {"host.power_plan": "Best", "wsl.version": "3"}})
-    text = cli("compare").words
-    assert "this differed too: host.power_plan" in text
-    assert "drift could not be taken out" in text
+    report = cli(*JSON).json()
+    assert "host.power_plan" in [item["field"] for item in report["differences"]]
+    assert "measured_apart" in [warning["kind"] for warning in report["cautions"]]
+    assert (row(cli)["direction"], row(cli)["raw_ratio"]) == ("faster", None)

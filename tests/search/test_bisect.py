@@ -1,5 +1,6 @@
 """Finding where along ordered sides a row changed."""
 
+import html
 import itertools
 import json
 import re
@@ -117,8 +118,10 @@ def test_each_row_has_its_own_side_and_rows_share_the_steps_that_they_can(cli, m
 
 def test_of_two_changes_it_names_the_first_and_mentions_the_other(cli, memory):
     truth(memory, a=lambda n: step_at(3, 1.1)(n) * step_at(12)(n))
-    text = cli(*BISECT).words
-    assert re.search(r"a changed at v3\..* v2 to v3 .* 1.10x slower", text)
+    report = cli(*JSON).json()
+    assert pairs(report) == {"a": ("v2", "v3")}
+    assert report["changes"][0]["ratio"] == pytest.approx(1.1)
+    text = cli("bisect", "--resume", report["run"]).words
     assert re.search(r"v7 to v15 [^x]* 2.00x slower", text)
 
 
@@ -171,7 +174,11 @@ def test_a_zero_or_a_failure_at_an_end_is_said_and_spares_the_other_rows(cli, me
     truth(memory, a=step_at(11), zero=float, fails=lambda n: "it crashed" if n else 1.0)
     report = cli(*JSON).json()
     assert outcomes(report) == {"a": "found", "zero": "zero", "fails": "failed"}
-    assert "fails on 'v15' failed 3 time(s): it crashed" in report["warnings"][0]
+    warning = report["cautions"][0]
+    assert warning["kind"] == "failed_samples"
+    assert all(part in warning["fact"] for part in ("fails", "v15", "it crashed"))
+    failed = [(s.benchmark, s.side, s.error) for s in runs.saved()[0].samples if s.error]
+    assert failed == [("fails", "v15", "it crashed")] * 3
     assert "every benchmark failed" in cli.refuses(*BISECT, "--only", "fails")
 
 
@@ -261,8 +268,12 @@ def test_it_resumes_and_takes_only_the_round_that_was_cut_again(cli, memory, com
     experiment.before_sample(memory, sample, experiment.ctrl_c)
     assert "bisect --resume" in cli(*BISECT, status=130).err
     before = len(booted(memory))
-    assert "a changed at v11" in cli(command, "--resume", runs.saved()[0].folder).words
+    folder = runs.saved()[0].folder
+    resumed = cli(command, "--resume", folder).words
     assert 52 < before + len(booted(memory)) <= 52 + 3
+    report = cli("bisect", "--resume", folder, "--format=json").json()
+    assert (pairs(report), booted(memory)) == ({"a": ("v10", "v11")}, [])
+    assert report["summary"] in resumed
 
 
 def test_a_finished_run_gives_its_report_again_on_any_system(cli, memory):
@@ -341,8 +352,9 @@ def test_list_shows_its_conclusion_once_it_is_finished(cli, memory):
     experiment.before_sample(memory, 9, experiment.ctrl_c)
     cli(*BISECT, status=130)
     assert listed()[:3] == ("bisect", 16, "unfinished")
-    cli("bisect", "--resume", runs.saved()[0].folder)
-    assert listed() == ("bisect", 16, "finished", "a changed at v11.")
+    report = cli("bisect", "--resume", runs.saved()[0].folder, "--format=json").json()
+    assert pairs(report) == {"a": ("v10", "v11")}
+    assert listed() == ("bisect", 16, "finished", report["summary"])
 
 
 def test_folders_of_work_can_be_the_sides_and_its_reports_are_no_part_of_them(cli, memory):
@@ -371,7 +383,9 @@ def test_a_benchmark_that_a_side_cannot_run_is_skipped_with_the_reason(cli, memo
     experiment.answer(memory, lambda side, row: step_at(11)(int(side.name[1:])))
     report = cli(*JSON).json()
     assert pairs(report) == {"a": ("v10", "v11")}
-    assert report["notes"][0].startswith("Skipped start: on side 'v7', the guest could not")
+    [(name, reason)] = runs.saved()[0].suite.skipped.items()
+    assert (name, "'v7'" in reason, "no overlay" in reason) == ("start", True, True)
+    assert all(part in report["notes"][0] for part in ("start", "'v7'", "no overlay"))
 
 
 def test_dry_says_the_plan_and_changes_nothing(cli, memory, home):
@@ -415,7 +429,8 @@ def test_every_format_plots_the_row_and_keeps_names_as_text(cli, memory):
         )
         assert marks == ["o", "o", "X", "o"]
         assert places[0] == places[1] > places[2] == places[3]  # slower is to the left
-    assert "a changed at &lt;i&gt;x&lt;/i&gt;." in found.render("markdown").splitlines()
+    assert "<i>x</i>" in found.summary
+    assert html.escape(found.summary, quote=False) in found.render("markdown").splitlines()
     page = Path("r.html").read_text("ascii")
     assert ("<i>" in page, "&lt;i&gt;x" in page, page.count('class="mark')) == (False, True, 4)
     assert "\\u65e7" in found.render("text", "ascii")

@@ -139,8 +139,9 @@ def test_it_warns_of_what_went_wrong_while_it_measured(cli, memory):
     experiment.answer(memory, lambda side, row: "it crashed" if "C" in side.env else 1.0)
     report = explained(cli)
     assert not report["causes"]
-    for cause in ("battery", "it crashed"):
-        assert any(cause in warning for warning in report["warnings"])
+    facts = {warning["kind"]: warning["fact"] for warning in report["cautions"]}
+    assert "on_battery" in facts
+    assert "it crashed" in facts["failed_samples"]
 
 
 @pytest.mark.parametrize("dry", [(), ("--dry",)])
