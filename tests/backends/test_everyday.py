@@ -111,7 +111,7 @@ def test_what_wsl_cannot_do_here_is_skipped_with_the_cause(cli, wsl, tmp_path, m
     wsl.drive = None
     cli(*ON_WSL, *only)
     monkeypatch.setenv("TWINBENCH_HOME", str(tmp_path / "a,b"))
-    assert "path with ','" in cli.refuses(*ON_WSL, "--only", "files/shared")
+    assert "path with ','" in cli.refuses(*ON_WSL, "--only", "files/shared", "--yes")
     [run] = runs.saved()
     assert measured(run) == {"unix/round-trip"}
     assert "localhostForwarding=false" in run.suite.skipped["net/tcp-to-guest"]

@@ -97,16 +97,17 @@ def test_a_kernel_that_finds_its_disks_in_any_order_boots(cli):
     assert "root=PARTUUID=" in found["kernel.cmdline"]
 
 
-def test_a_panic_fails_one_benchmark_and_the_rest_get_a_new_boot(cli):
+@pytest.mark.parametrize(
+    ("keys", "next_boot"), [("unit: n, warmup: 0", 2), ("", 1)], ids=["in a sample", "in a trial"]
+)
+def test_a_panic_fails_one_benchmark_and_the_rest_get_a_new_boot(cli, keys, next_boot):
     write("x.yaml", "sides: {a: {}}")
-    write(
-        "s.yaml",
-        "benchmarks: {a: echo c > /proc/sysrq-trigger, b: {run: echo 1, unit: n, samples: 1}}",
-    )
+    panic = f"{{run: echo c > /proc/sysrq-trigger, {keys}}}"
+    write("s.yaml", f"benchmarks: {{a: {panic}, b: {{run: echo 1, unit: n, samples: 1}}}}")
     assert "Kernel panic" in cli(*BENCH, status=2).err
     assert [(s.boot, s.benchmark, s.value) for s in runs.saved()[0].samples] == [
         (1, "a", None),
-        (2, "b", 1),
+        (next_boot, "b", 1),
     ]
 
 

@@ -56,7 +56,7 @@ def test_the_same_lock_and_image_from_windows_and_linux(cli, alpine, server, tmp
 
 
 def test_the_portable_tests_pass_on_windows():
-    portable = ["-q", "-x", "-m", "not needs", "-p", "no:cacheprovider", "--ignore=tests/wsl_model"]
+    portable = ["-q", "-m", "not needs", "-p", "no:cacheprovider", "--ignore=tests/wsl_model"]
     # These only decide and compute, and they save thousands of boots, which is slow under Wine.
     slow_here = ["measure/test_error_rates", "measure/test_time", "measure/test_stopping"]
     slow_here += ["search/test_search_error_rates", "search/test_bisect"]
@@ -71,7 +71,7 @@ def test_the_portable_tests_pass_on_windows():
         input=b"",
         capture_output=True,
     )
-    assert done.returncode == 0, done.stdout.decode()[-5000:]
+    assert done.returncode == 0, done.stdout.decode()[-20000:]
     assert int(done.stdout.split(b" passed")[0].split()[-1]) > 300
 
 

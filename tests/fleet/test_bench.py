@@ -169,7 +169,7 @@ def test_what_a_host_sends_back_is_checked(cli, tiny, fleet):
     ]:
         write(script, _ALTERING.format(change=change))
         assert cause in cli.refuses(*BENCH, "--hosts", "a", "--rounds", 1)
-        assert not any(files_under("results").values())
+        assert not any(path.is_file() for path in Path("results").glob("*/**/*"))
 
 
 @pytest.mark.slow

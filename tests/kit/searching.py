@@ -40,7 +40,7 @@ def _searching(noise, seed, kind, truth, reboot=True, **shape):
     with (
         fake_clock() as now,
         memory.in_force(Backend),
-        mock.patch("twinbench.model.jsonfile.save", lambda path, value: None),
+        mock.patch("twinbench.model.jsonfile.save", lambda *_: None),
         mock.patch.object(units, "direction", functools.cache(units.direction)),  # for speed
     ):
         yield run

@@ -51,11 +51,11 @@ def _for_powershell(word: str) -> str:
 def _for_cmd(word: str) -> str:
     """Quotes a word for cmd.
 
-    cmd expands %NAME% even inside quotes, so each percent sign is put outside them and escaped. A
-    quote is doubled, and so are the backslashes before a quote.
+    cmd expands %NAME% even inside quotes, so each percent sign is put outside them. The name then
+    has quotes in it, and matches no variable. A quote is doubled, and so are backslashes before it.
     """
     parts = (re.sub(r'(\\+)(?="|\Z)', r"\1\1", part) for part in word.split("%"))
-    return "^%".join('"' + part.replace('"', '""') + '"' for part in parts)
+    return "%".join('"' + part.replace('"', '""') + '"' for part in parts)
 
 
 def _program_words() -> list[str]:

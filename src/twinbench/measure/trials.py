@@ -10,7 +10,6 @@ It has a boot of its own, so nothing that it does or leaves affects a sample. It
 - which files a long warm-up leaves. Later boots get those files, and need not warm up again.
 """
 
-import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -77,8 +76,7 @@ class Trials:
         events = self._booter.run_trial(side, items, built, self.known_failures(), deadline)
         found = {item.name: _Findings() for item in items}
         lost_in = len(items) - 1
-        # The measured boots will meet these faults too, and report them.
-        with contextlib.suppress(GuestLostError, LackingError):
+        try:
             for event in events:
                 own = found[event.benchmark.name]
                 if isinstance(event, Repeat):
@@ -92,6 +90,11 @@ class Trials:
                     # In a trial run, a step is marked as the last only if the guest was lost in it.
                     if event.last:
                         lost_in = list(found).index(event.benchmark.name)
+        except GuestLostError as lost:
+            # A benchmark that lost the guest is not run again, so only this boot can show why.
+            self._workspace.reporter.note(f"{lost.message}\n{lost.hint}")
+        except LackingError:
+            pass  # the measured boot will meet this too, and skip the benchmark
         # The benchmarks after the one that lost the guest stay untried, and so get another boot.
         self._found |= {(side.name, b.name): found[b.name] for b in items[: lost_in + 1]}
 
