@@ -61,7 +61,8 @@ def test_markdown_has_the_setup_and_keeps_labels_as_text(cli):
         part in text
         for part in ("sha256:" + "a" * 64, "3 rounds", "musl 1.2.5", "| 1.61x faster (")
     )
-    assert "    twinbench bench --env debian --sides 'my sides.yaml' --rounds 3" in text
+    quoted = '"my sides.yaml"' if os.name == "nt" else "'my sides.yaml'"
+    assert f"    twinbench bench --env debian --sides {quoted} --rounds 3" in text
     assert r"=cmd\|&lt;script&gt;alert(1)&lt;/script&gt; \*b\* \[x\](http\://a)" in text
 
 
