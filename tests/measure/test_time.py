@@ -136,3 +136,18 @@ def test_lengths_of_time(cli, clock, typed, seconds):
 @pytest.mark.parametrize("flags", ["--time 5", "--time 0s", "--time 5ms", "--time 1m --rounds 3"])
 def test_a_doubtful_time_is_refused(cli, flags):
     assert "--time" in cli.refuses("bench", *flags.split())
+
+
+def test_a_trial_run_uses_the_runs_time_but_does_not_make_boots_seem_slow(cli, clock, memory):
+    boot = memory.boot
+
+    def with_slow_trials(self, job):
+        clock[0] += 2 * (job.purpose == "trial")
+        return boot(self, job)
+
+    memory.boot = with_slow_trials
+    cli(*BENCH, "--time", "10s")
+    [run] = runs.saved()
+    assert run.boots[1].lead == pytest.approx(4, abs=0.5)
+    first_round = schedule.CostModel(run, ["a", "b"], lambda number: number == 1)
+    assert first_round.spent(run.suite.benchmarks[0]) < 0.5

@@ -89,6 +89,7 @@ class BootRecorder:
         # The saved boots account for the run's time up to this moment, on the monotonic clock.
         # The next boot records the time since then as its `lead`.
         self.counted_until = time.monotonic()
+        self.trial_seconds = 0.0  # the part of that time that went into trial runs
 
     def record(
         self,
@@ -124,12 +125,14 @@ class BootRecorder:
                         part=batch.part,
                         started=started,
                         lead=round(clock - self.counted_until, 3),
+                        trial_seconds=round(self.trial_seconds, 3),
                         fingerprint=facts | records.side_facts(index),
                         host=host,
                         notes=guest.notes,
                     )
                 )
                 run.save_boot(boots[-1])
+                self.trial_seconds = 0.0  # sides that share the boot must not count it again
             # A backend may call the boot spoiled while it stops the guest. So this check runs after
             # that, and also after Ctrl-C.
             afterwards.callback(self._discard_if_spoiled, guest, boots)

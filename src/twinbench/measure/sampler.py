@@ -65,8 +65,8 @@ class Sampler:
         if testbed:
             self._booter, self._skipper = Booter(run, testbed), Skipper(run, testbed)
             self._trials = Trials(self._booter)
-            recorder = BootRecorder(self._booter, self._trials, self.progress.count)
-            self._runner = _BatchRunner(self._booter, recorder, self._skipper)
+            self._recorder = BootRecorder(self._booter, self._trials, self.progress.count)
+            self._runner = _BatchRunner(self._booter, self._recorder, self._skipper)
 
     @contextlib.contextmanager
     def working(self, sides: Sequence[Side]) -> Iterator["Sampler"]:
@@ -110,12 +110,13 @@ class Sampler:
             self.progress.expect(batches)
             deadline = since + seconds_left(run) + _GRACE * (budget.seconds or 0)
             deadline = math.inf if budget.finishes_rounds else deadline
-            suite = run.suite
+            suite, before_trials = run.suite, time.monotonic()
             self._skipper.check(sides)
             try:
                 self._trials.try_out(sides, batch, deadline)
             except OutOfTimeError:
                 return
+            self._recorder.trial_seconds += time.monotonic() - before_trials
             if run.suite != suite:  # the rows have changed, so the batch must be planned again
                 continue
             self._runner.run(sides, batch, since, deadline)

@@ -232,7 +232,9 @@ def interleave_benchmarks(
 
 
 def _seconds_outside_benchmarks(boots: Sequence[Boot]) -> float:
-    return seconds_spent(boots) - sum(sum(boot.seconds_by_benchmark.values()) for boot in boots)
+    """Trial runs are left out: they are done once, so they say nothing of what a boot costs."""
+    inside = sum(boot.trial_seconds + sum(boot.seconds_by_benchmark.values()) for boot in boots)
+    return seconds_spent(boots) - inside
 
 
 def _benchmarks_with_rows(costs: CostModel, rows: Collection[str]) -> list[Benchmark]:
@@ -341,7 +343,7 @@ def _short_round(costs: CostModel, open_rows: OpenRows, seconds_left: float) -> 
     plan, wanted = costs.run.plan, _benchmarks_with_rows(costs, open_rows())
     counts = {item.name: costs.count(item) for item in wanted}
     cost_of = {item.name: costs.cost(item) for item in wanted}
-    # A young benchmark lacks the rounds that any verdict needs. A mature one has them, but is open.
+    # The first kind lacks the rounds that any verdict needs. The second has them, but is open.
     below_least_rounds = [item for item in wanted if counts[item.name] < plan.budget.rounds]
     have_least_rounds = [
         b for b in wanted if plan.budget.rounds <= counts[b.name] < plan.budget.max_rounds
@@ -368,7 +370,7 @@ def _short_round(costs: CostModel, open_rows: OpenRows, seconds_left: float) -> 
             chosen[item.name] = turns
             left -= cost.seconds_for(turns)
 
-    # The young benchmarks come first, from the cheapest up. One that has never run gets a single
+    # Those that lack rounds come first, from the cheapest up. One that has never run gets a single
     # turn, which shows its cost. Under a time limit, a long one waits until no other is chosen.
     for item in sorted(
         below_least_rounds, key=lambda b: (is_presumed_long(b), cost_of[b.name] or Cost(0, 0))
@@ -380,7 +382,7 @@ def _short_round(costs: CostModel, open_rows: OpenRows, seconds_left: float) -> 
                 chosen[item.name] = 1
         elif needed * cost.seconds_for(1) <= share * left:
             add_if_it_fits(item, cost, needed)
-    # Then the mature benchmarks get equal time. One whose single turn is longer than a slice is
+    # Then the other benchmarks get equal time. One whose single turn is longer than a slice is
     # left out until the others have used about as much time as it has.
     fitting = [
         (b, cost)

@@ -136,6 +136,7 @@ class Boot(msgspec.Struct, frozen=True, kw_only=True):
     unknown_facts: tuple[str, ...] = ()
     seconds: float = 0.0
     lead: float = 0.0  # the seconds that the run spent between the previous boot and this one
+    trial_seconds: float = 0.0  # the part of `lead` that went into trial runs
     seconds_in_benchmarks: float = 0.0
     seconds_by_benchmark: dict[str, float] = {}  # this side's part of `seconds_in_benchmarks`
     set_up_by_benchmark: dict[str, float] = {}  # the part of that which no single sample caused
