@@ -29,6 +29,7 @@ def profile(wsl):
     return {path.name: path.read_bytes() for path in wsl.wslconfig.parent.iterdir()}
 
 
+@pytest.mark.slow
 def test_it_is_back_after_a_return_and_after_any_exception(wsl):
     class Failing(twinbench.Reporter):
         def __init__(self, error):

@@ -111,6 +111,7 @@ def test_a_server_that_ends_is_not_waited_for(cli, tiny):
         ({"prepare": "busybox sleep 99 &", "ready": "echo listening; false"}, "`ready` has not"),
     ],
 )
+@pytest.mark.slow
 def test_a_step_that_seems_to_hang_shows_its_output(cli, tiny, monkeypatch, keys, state):
     monkeypatch.setattr("twinbench.guest.script.PATIENCE", 1)
     said = cli(*ONCE, *suite(run=":", timeout=2, **keys), status=2).err

@@ -72,6 +72,7 @@ def test_wsls_start_is_timed_from_the_stopped_vm_to_the_end_of_its_first_command
     assert runs.values(runs.saved()[0], "boot/first-command")[0] >= 0.4
 
 
+@pytest.mark.slow
 def test_wsl_mounts_only_a_scratch_folder_and_leaves_nothing(cli, wsl, tmp_path, monkeypatch):
     home = tmp_path / "用户 o'name"
     monkeypatch.setenv("TWINBENCH_HOME", str(home))

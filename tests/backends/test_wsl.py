@@ -29,6 +29,7 @@ JSON = ("compare", "--format", "json")
 
 
 @pytest.mark.parametrize(("locale", "utf16"), [("en-US", False), ("zh-CN", True)])
+@pytest.mark.slow
 def test_before_and_after_an_upgrade(cli, wsl, locale, utf16):
     wsl.locale, wsl.ignore_utf8 = locale, utf16
     before = cli(*BENCH).words
@@ -171,6 +172,7 @@ def start_again(wsl, name, times):
     before_the_runner(wsl, start)
 
 
+@pytest.mark.slow
 def test_a_round_that_shared_the_vm_is_recorded_and_taken_again(cli, wsl):
     start_again(wsl, "docker-desktop", 1)
     assert "does not count: another distro" in cli(*ONCE, "--yes").err
@@ -195,6 +197,7 @@ def test_a_failed_look_at_the_distros_spoils_the_round_and_gives_its_cause(cli, 
     assert reasons == ["WSL did not say which distros were running", ""]
 
 
+@pytest.mark.slow
 def test_a_distro_that_keeps_coming_back_stops_the_run_with_a_remedy(cli, wsl):
     start_again(wsl, "docker-desktop", 3)
     message = cli.refuses(*ONCE, "--yes")
@@ -205,6 +208,7 @@ def test_a_distro_that_keeps_coming_back_stops_the_run_with_a_remedy(cli, wsl):
     assert [rounds[1].boot.number for rounds in runs.saved()[0].by_round().values()] == [4]
 
 
+@pytest.mark.slow
 def test_a_distro_that_comes_and_goes_within_a_round_is_noticed(cli, wsl, monkeypatch):
     monkeypatch.setattr(boot_checks, "POLL_SECONDS", 0.05)
     ubuntu, looks = wsl.add_distro("Ubuntu"), []
@@ -318,6 +322,7 @@ def test_vm_current_leaves_their_file_in_force_and_records_it(cli, wsl):
     assert runs.saved()[0].boots[1].fingerprint["wslconfig.wsl2.memory"] == "6GB"
 
 
+@pytest.mark.slow
 def test_the_kept_kernel_boots_after_the_upgrade_even_from_a_chinese_profile(
     cli, wsl, tmp_path, monkeypatch
 ):
@@ -357,6 +362,7 @@ def test_explain_switches_back_from_the_installed_side(cli, wsl):
     assert profile(wsl) == {}
 
 
+@pytest.mark.slow
 def test_a_quoted_kernel_argument_is_read_back_and_compared_as_one(cli, wsl):
     sides = """sides: {a: {kernel_args: 'x="0 1"'}, b: {kernel_args: '"x=0 /home/me" pti=on'}}"""
     cli(*ONCE, "--sides", write("x.yaml", sides))

@@ -45,6 +45,7 @@ def test_consent_is_remembered_for_the_image_and_the_users_suite_needs_none(cli,
     assert runs.values(runs.saved()[0], "a") == [7]
 
 
+@pytest.mark.slow
 def test_a_strangers_run_in_the_users_own_image_needs_consent(cli, wsl):
     cli(*ONCE)
     [run] = runs.saved()

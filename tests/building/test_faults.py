@@ -96,6 +96,7 @@ def test_a_full_home(cli, bulky, home, size):
     assert cli("verify", *ENV).last.removeprefix("Verified: ") in done.stdout
 
 
+@pytest.mark.slow
 def test_a_results_disk_that_fills_in_mid_run(bulky):
     results = Path("results").absolute()
     bench = f"twinbench {shlex.join(map(str, BENCH[:-1]))} 12\n"
@@ -128,6 +129,7 @@ def test_builds_at_once(cli, bulky, has_lock):
     assert printed == {cli("verify", *ENV).last.removeprefix("Verified: ")}
 
 
+@pytest.mark.slow
 def test_clean_and_a_second_bench_leave_a_run_alone(cli, bulky):
     write("s.yaml", "benchmarks: {a: {run: busybox sleep 0.3; echo 1, unit: n}}")
     with commands.spawn(*BENCH) as child:

@@ -53,6 +53,7 @@ def test_gos_lines_are_the_rows_and_one_that_a_side_lacks_is_listed_as_such(cli,
     assert cli("list", "--format", "json").json()["runs"][0]["state"] == "finished"
 
 
+@pytest.mark.slow
 def test_the_number_of_processors_in_gos_names_does_not_part_the_sides(cli, tiny):
     command = 'printf "BenchmarkSum-$GOMAXPROCS \\t 10\\t $((800 / GOMAXPROCS)).0 ns/op\\n"'
     cli(*BENCH, "--vary", "GOMAXPROCS=2,4", "--command", command)
@@ -70,6 +71,7 @@ def test_read_takes_the_rows_from_a_file_whatever_scale_each_side_uses(cli, tiny
     assert verdicts(cli) == {"BM_sort": ("slower", pytest.approx(2))}
 
 
+@pytest.mark.slow
 def test_a_suite_reads_a_file_too_and_its_rows_carry_its_name(cli, tiny):
     table = "round,benchmark,value,unit\n1,disk,{},IOPS\n"
     keys = {"run": "busybox cp out r.csv", "read": {"file": "r.csv"}}
@@ -112,6 +114,7 @@ def test_gos_benchmarks_with_their_output_hidden_are_not_timed(cli, tiny):
 
 
 @pytest.mark.needs("git")
+@pytest.mark.slow
 def test_bisect_searches_a_harnesss_rows(cli, tiny, monkeypatch):
     git.isolate(monkeypatch)
     repository = git.Repo("r")

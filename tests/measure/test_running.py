@@ -41,6 +41,7 @@ def test_a_resumed_round_repeats_the_benchmarks_that_leave_files(cli, tiny):
 
 
 @needs_guest
+@pytest.mark.slow
 def test_after_a_lost_guest_the_files_are_made_again_but_not_the_loss(cli, tiny, monkeypatch):
     monkeypatch.setattr("twinbench.guest.records.GRACE_SECONDS", 3)
     stop = "kill -STOP -1; kill -STOP $$"  # the guest's watchdog too

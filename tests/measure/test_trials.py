@@ -118,6 +118,7 @@ def test_a_command_that_did_not_do_its_work_fails(cli, tiny, command, script, ca
     assert all(cause in s.error and (s.value is None) == bool(cause) for s in samples)
 
 
+@pytest.mark.slow
 def test_the_benchmarks_after_one_that_loses_its_guest_still_get_a_trial(cli, tiny, monkeypatch):
     monkeypatch.setattr("twinbench.guest.records.GRACE_SECONDS", 3)
     hang = {"run": "kill -STOP -1; kill -STOP $$", "timeout": 1}
