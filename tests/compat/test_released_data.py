@@ -40,16 +40,21 @@ backends.REGISTRY["local"] = backends.REGISTRY[memory.NAME]
 """
 
 
-@pytest.fixture(autouse=True)
-def stored(memory, monkeypatch):
-    """The user's folder and home as the release left them, on the same machine, with no mirror."""
-    shutil.rmtree(memory.mirror.root)
-    with tarfile.open(FIXTURES / "stored.tar.xz") as archive:
+def restore(fixtures, monkeypatch):
+    """Unpacks what a release stored, and lets the in-memory backend stand for `local`."""
+    with tarfile.open(fixtures / "stored.tar.xz") as archive:
         for member in filter(tarfile.TarInfo.isfile, archive):
             write(member.name, archive.extractfile(member).read())
     monkeypatch.setenv("TWINBENCH_HOME", str(Path("home").absolute()))
     monkeypatch.setitem(backends.REGISTRY, "local", backends.REGISTRY["memory"])
     monkeypatch.setattr(backends, "default_name", lambda: "local")
+
+
+@pytest.fixture(autouse=True)
+def stored(memory, monkeypatch):
+    """The user's folder and home as the release left them, on the same machine, with no mirror."""
+    shutil.rmtree(memory.mirror.root)
+    restore(FIXTURES, monkeypatch)
     memory.value = staticmethod(lambda side, row: float(row == "still" or side.env.get("V", 1)))
 
 

@@ -1,28 +1,21 @@
 """What the release with controls, counters and profiles stored still compares and resumes."""
 
 import json
-import tarfile
-from pathlib import Path
 
 import pytest
 
-from tests.compat.test_released_data import JSON, NUMBERS, folder
-from tests.kit import ROOT, experiment, runs, write
+from tests.compat.test_released_data import JSON, NUMBERS, folder, restore
+from tests.kit import ROOT, experiment, runs
 from tests.kit.experiment import BENCH
-from twinbench import backends
 
 FIXTURES = ROOT / "tests/fixtures/profiles"  # make.py there says what each run is
 PRINTED = json.loads((FIXTURES / "printed.json").read_bytes())
+OUTCOMES = {"moved": "slower", "still": "same", "plain": "same", "piped": "traps"}
 
 
 @pytest.fixture(autouse=True)
 def stored(memory, monkeypatch):
-    with tarfile.open(FIXTURES / "stored.tar.xz") as archive:
-        for member in filter(tarfile.TarInfo.isfile, archive):
-            write(member.name, archive.extractfile(member).read())
-    monkeypatch.setenv("TWINBENCH_HOME", str(Path("home").absolute()))
-    monkeypatch.setitem(backends.REGISTRY, "local", backends.REGISTRY["memory"])
-    monkeypatch.setattr(backends, "default_name", lambda: "local")
+    restore(FIXTURES, monkeypatch)
     memory.facts["tool.perf"] = "p"
 
 
@@ -47,12 +40,7 @@ def test_a_new_run_follows_the_baseline_and_compares_but_for_the_row_with_traps(
     assert "It had no warm-up." in done.err
     assert "timed its own checks of the pipelines on 'before'" in done.words
     report = cli("compare", "--results", "runs/baseline", *JSON).json()
-    assert outcomes(report) == {
-        "moved": "slower",
-        "still": "same",
-        "plain": "same",
-        "piped": "traps",
-    }
+    assert outcomes(report) == OUTCOMES
     assert [row["ratio"] for row in report["comparisons"]][::3] == [pytest.approx(2, 0.01), None]
 
 
@@ -67,12 +55,7 @@ def test_a_stopped_run_resumes(cli, memory):
     experiment.answer(memory, lambda side, row: float(side.env["V"]) if row == "moved" else 1.0)
     cli("bench", "--resume", "--results", "runs/stopped")
     report = cli("compare", "--results", "runs/stopped", *JSON).json()
-    assert outcomes(report) == {
-        "moved": "slower",
-        "still": "same",
-        "plain": "same",
-        "piped": "traps",
-    }
+    assert outcomes(report) == OUTCOMES
 
 
 def test_its_profile_still_exports(cli):
