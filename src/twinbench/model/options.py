@@ -61,6 +61,11 @@ class BenchOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     label: str = ""
     vm_current: bool = False
     profile: Literal["", "yes", "no"] = ""
+    wsl_versions: tuple[str, ...] = ()  # the releases whose kernels `bench --wsl` makes sides
+    no_old_kernel: bool = False
+    go_bench: tuple[str, ...] = ()
+    ignore_failure: bool = False
+    all_changes: bool = False
 
     @property
     def are_commands_sides(self) -> bool:
@@ -261,6 +266,17 @@ FLAGS = dict(
         "A commit to measure, or '.' for the working tree. Repeat it to make them the sides.",
         option="git",
     ),
+    wsl=Flag(
+        flags.NAMES,
+        "A WSL release, such as 2.6.3, whose kernel takes turns with the installed one; "
+        "repeatable.",
+        option="wsl_versions",
+    ),
+    no_old_kernel=Flag(
+        flags.SWITCH,
+        "After a WSL upgrade, measure only the installed system, and not the old kernel too.",
+        option="no_old_kernel",
+    ),
     vary=Flag(
         flags.NAMES,
         "A side for each value of a vm key or a variable, such as GOGC=50,100; repeatable.",
@@ -287,6 +303,16 @@ FLAGS = dict(
         flags.GUEST_FILE,
         "The file to which --command writes a benchmark harness's results. They are the rows.",
         option="read",
+    ),
+    go_bench=Flag(
+        flags.NAMES,
+        "Instead of a suite: the Go benchmarks of these packages, such as ./...; repeatable.",
+        option="go_bench",
+    ),
+    ignore_failure=Flag(
+        flags.SWITCH,
+        "Accept any exit status of --command, but that of a missing program or a signal.",
+        option="ignore_failure",
     ),
     warmup=Flag(
         flags.integer(0, 1000),
@@ -455,6 +481,11 @@ OWN_FLAGS = {
             flags.COMMIT_RANGE,
             "Instead of --sides: the commits of a range, such as v1.0..HEAD.",
             option="commits",
+        ),
+        all=Flag(
+            flags.SWITCH,
+            "Find every change in the range, also one that a later step undoes.",
+            option="all_changes",
         ),
         rounds=_ROUNDS_IN_A_STEP,
     ),

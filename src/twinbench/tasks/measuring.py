@@ -23,6 +23,8 @@ def bench(
     before: str | None = None,
     warmup: str | None = None,
     read: str | None = None,
+    go_bench: list[str] | None = None,
+    ignore_failure: bool = False,
     work: list[str] | None = None,
     quick: bool = False,
     only: list[str] | None = None,
@@ -37,6 +39,8 @@ def bench(
     bundle: str | None = None,
     vm: str | None = None,
     git: list[str] | None = None,
+    wsl: list[str] | None = None,
+    no_old_kernel: bool = False,
     vary: list[str] | None = None,
     same_output: bool = False,
     profile: bool = False,
@@ -110,6 +114,7 @@ def bisect(
     sides: str | None = None,
     wsl: str | None = None,
     git: str | None = None,
+    all: bool = False,
     env: str | None = None,
     suite: str | None = None,
     command: list[str] | None = None,
@@ -118,6 +123,8 @@ def bisect(
     before: str | None = None,
     warmup: str | None = None,
     read: str | None = None,
+    go_bench: list[str] | None = None,
+    ignore_failure: bool = False,
     work: list[str] | None = None,
     quick: bool = False,
     only: list[str] | None = None,
@@ -159,8 +166,8 @@ def _resuming_function(invocation: Invocation) -> Callable[..., Any]:
     except TwinbenchError:  # a run of `bench --hosts` may have no plan on this machine yet
         return twinbench.bench
     function: Callable[..., Any] = getattr(twinbench, plan.kind)
-    if plan.kind == "bisect":  # its --git is one range, and not a list of commits
-        given["git"] = " ".join(given["git"]) or None
+    if plan.kind == "bisect":  # its --git and --wsl are each one range, and not a list
+        given |= {name: " ".join(given[name]) or None for name in ("git", "wsl")}
     foreign = given.keys() - inspect.signature(function).parameters.keys()
     # `explain` has no --offline. That flag does not contradict a run, so it is only dropped.
     given["offline"] = given["offline"] and "offline" not in foreign
