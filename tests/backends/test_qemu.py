@@ -91,7 +91,7 @@ def test_a_kernel_that_finds_its_disks_in_any_order_boots(cli):
     write(
         "x.yaml", "sides: {a: {kernel: 'debian:linux-image-6.12-cloud-amd64', vm: {processors: 2}}}"
     )
-    cli(*BENCH)
+    assert "the guest stopped" not in cli(*BENCH).err
     found = runs.saved()[0].boots[1].fingerprint
     assert found["kernel.release"].startswith("6.12.")
     assert "root=PARTUUID=" in found["kernel.cmdline"]

@@ -15,6 +15,7 @@ busybox ln -s fd/2 /dev/stderr
 until found=$(busybox grep -lx 2 /sys/block/nvme0n*/nsid); do busybox sleep 0.1; done
 found=${found%/nsid}
 busybox tr -d '\000' <"/dev/${found##*/}" >/dev/script
-busybox setsid -c /bin/sh /dev/script <>/dev/ttyS1 >&0
-busybox sleep 1
+# When a terminal's session ends, the kernel drops the output that the port has not sent yet. So the
+# session must outlast the script, or its last record could be lost.
+busybox setsid -c /bin/sh -c '/bin/sh /dev/script; busybox sleep 1' <>/dev/ttyS1 >&0
 busybox reboot -f
