@@ -21,12 +21,17 @@ _stream = functools.cache(streams.Stream)
 
 
 def outcomes(name, plan, seed):
-    """Whether equal sides got any direction, +8% was `same`, and +12% and +60% were found."""
+    """Whether equal sides got any direction, +8% was `same`, and +12% and +60% were found.
+
+    The 8% is tried twice: in every sample, and as 20% in two fifths of the samples.
+    """
     stream = _stream(name)
     runs, row = PLANS[plan](stream, seed), stream.rows[seed % len(stream.rows)]
     is_false = any(one.direction for one in streams.judged(runs).values())
-    changes = (("same", 1.08), ("slower", 1.12), ("slower", 1.6))
-    return is_false, *(streams.judged(runs, [row], by)[row].verdict == said for said, by in changes)
+    changes = (("same", 1.08, 1), ("same", 1.2, 0.4), ("slower", 1.12, 1), ("slower", 1.6, 1))
+    return is_false, *(
+        streams.judged(runs, [row], *change)[row].verdict == said for said, *change in changes
+    )
 
 
 def rates(name, plan, count, each=map):
@@ -36,8 +41,9 @@ def rates(name, plan, count, each=map):
 
 def main():
     count = int(sys.argv[1]) if sys.argv[1:] else 400
-    print("| Sides | Recording | Any false claim | +8% called `same` | +12% found | +60% found |")
-    print("|---" * 6 + "|")
+    print("| Sides | Recording | Any false claim | +8% called `same` |", end=" ")
+    print("The same, by a slow state | +12% found | +60% found |")
+    print("|---" * 7 + "|")
     with multiprocessing.Pool() as pool:
         for plan in PLANS:
             for name in sys.argv[2:] or RECORDINGS:

@@ -17,7 +17,7 @@ from twinbench.results import run as runs
 
 _SMALL = {
     "perf/messaging": {"GROUP_COUNT": 1, "LOOPS": 50},
-    "c/memcpy-warm": {"MIB": 64},
+    "c/memcpy-warm": {"MIB": 64, "LOOPS": 1},
     "c/memcpy-first-touch": {"MIB": 64},
 }
 _ROWS = ["perf/syscall", "perf/pipe", "c/getppid", "c/pipe", *_SMALL]

@@ -1,5 +1,6 @@
 # The benchmarks of both posts. `sizes` become variables of the commands. LOOPS sets only the length
-# of a sample: tens of milliseconds, where the work allows it.
+# of a sample: tens of milliseconds, unless the work needs a long set-up, which the loops then share.
+# `samples` gives the most time to the rows that are hardest to settle, above all the Go build.
 format: 1
 name: standard
 modules: true # also time a cold build of each Go module that the environment adds
@@ -10,30 +11,29 @@ benchmarks:
     needs: [perf]
     serial: true
     samples: 36
-    sizes: {LOOPS: 300000}
+    sizes: {LOOPS: 150000}
     quick: {samples: 3, sizes: {LOOPS: 200000}}
   perf/pipe:
     run: perf bench sched pipe -l $LOOPS
     read: perf-ops
     needs: [perf]
-    samples: 36
+    samples: 48
     sizes: {LOOPS: 3000}
-    timeout: 1200
     quick: {samples: 3, sizes: {LOOPS: 10000}}
   perf/messaging:
     run: perf bench sched messaging -g $GROUP_COUNT -l $LOOPS
     read: perf-seconds
     needs: [perf]
     samples: 6
-    sizes: {GROUP_COUNT: 20, LOOPS: 100}
+    sizes: {GROUP_COUNT: 20, LOOPS: 40}
     quick: {samples: 3, sizes: {GROUP_COUNT: 2, LOOPS: 50}}
   perf/memcpy:
     run: perf bench mem memcpy -f default -s $SIZE -l $LOOPS
     read: perf-rate
     needs: [perf]
     serial: true
-    samples: 6
-    sizes: {SIZE: 1GB, LOOPS: 2}
+    samples: 3
+    sizes: {SIZE: 1GB, LOOPS: 8}
     quick: {samples: 3, sizes: {SIZE: 64MB, LOOPS: 5}}
   c/getppid:
     run: tb-getppid $LOOPS
@@ -41,13 +41,13 @@ benchmarks:
     needs: [tb-getppid]
     serial: true
     samples: 36
-    sizes: {LOOPS: 300000}
+    sizes: {LOOPS: 150000}
     quick: {samples: 5, sizes: {LOOPS: 200000}}
   c/pipe:
     run: tb-pipe $LOOPS
     unit: us/op
     needs: [tb-pipe]
-    samples: 36
+    samples: 48
     sizes: {LOOPS: 2000}
     quick: {samples: 5, sizes: {LOOPS: 3000}}
   c/pipe-one-cpu:
@@ -56,46 +56,49 @@ benchmarks:
     needs: [tb-pipe-pinned]
     serial: true
     samples: 36
-    sizes: {LOOPS: 10000}
+    sizes: {LOOPS: 5000}
     quick: {samples: 5, sizes: {LOOPS: 3000}}
   c/pipe-two-cpus:
     run: tb-pipe-pinned 2 $LOOPS
     unit: us/op
     needs: [tb-pipe-pinned]
     processors: 2
-    samples: 36
+    samples: 48
     sizes: {LOOPS: 2000}
     quick: {samples: 5, sizes: {LOOPS: 3000}}
   c/memcpy-warm:
-    run: tb-memcpy warm $MIB
+    run: tb-memcpy-warm $MIB $LOOPS
     unit: GiB/s
-    needs: [tb-memcpy]
+    needs: [tb-memcpy-warm]
     serial: true
-    samples: 6
-    sizes: {MIB: 1024}
+    samples: 3
+    sizes: {MIB: 1024, LOOPS: 8}
     quick: {samples: 5, sizes: {MIB: 64}}
   c/memcpy-first-touch:
     run: tb-memcpy first-touch $MIB
     unit: GiB/s
     needs: [tb-memcpy]
     serial: true
-    samples: 6
+    samples: 3
     idle: 3 # the kernel starts to report free pages to the host after two seconds
     sizes: {MIB: 1024}
     quick: {samples: 5, idle: 0.1, sizes: {MIB: 64}}
   go/build:
-    prepare: |
+    # Reading the sources keeps the disk out of the time. That is not a `prepare` step, because the
+    # sides could then not alternate.
+    before: |
       cd $FOLDER
       sources=$(go list -deps -f '{{.Dir}}' $PACKAGE)
       busybox find $sources -maxdepth 1 -type f -exec busybox cat {} + >/dev/null
-    before: go clean -cache
+      go clean -cache
     run: cd $FOLDER && go build -a -o /dev/null $PACKAGE
     read: times
     needs: [go]
-    samples: 1
+    samples: 3
     timeout: 3600
     project: cmd/go
     sizes: {FOLDER: ., PACKAGE: cmd/go}
     quick:
+      samples: 1
       project: a small Go program
       sizes: {FOLDER: /opt/twinbench/gobench/quick, PACKAGE: .}

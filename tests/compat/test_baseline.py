@@ -1,11 +1,13 @@
 """A new run measures as its baseline, or as a bundle's author, did."""
 
 import json
+from unittest import mock
 
 import pytest
 
-from tests.kit import experiment, runs, write
+from tests.kit import ROOT, experiment, runs, write
 from tests.kit.experiment import BENCH, TWO_SIDED
+from twinbench.model import suite_file
 from twinbench.model.run_data import Method
 
 AS_RELEASED = {"c/getppid": {"samples": 11, "sizes": {"LOOPS": 5_000_000}}}
@@ -71,3 +73,15 @@ def test_a_bundle_is_repeated_by_its_authors_method_and_budget(cli, memory, meth
     theirs, repeated, longer = (run.plan for run in runs.saved())
     assert (repeated.budget, repeated.method) == (theirs.budget, method)
     assert (longer.budget.rounds, longer.budget.seconds, longer.method) == (4, None, method)
+
+
+@pytest.mark.parametrize("flags", [(), ("--quick",)])
+def test_the_standard_suite_takes_the_definitions_of_a_released_baseline(cli, memory, flags):
+    released = ROOT / "tests/fixtures/profiles/standard.yaml"
+    with mock.patch.object(suite_file, "DEFAULT_WARMUP", 0):  # as for any built-in suite
+        cli(*STANDARD[:3], *flags, "--suite", released, "--rounds", 1)
+    memory.facts["model.version"] = "2"
+    assert "other numbers or lengths of samples" in cli(*STANDARD[:3], *flags, "--rounds", 1).err
+    before, after = ([item.definition() for item in run.suite.benchmarks] for run in runs.saved())
+    assert before == after
+    assert len(cli("compare", "--format", "json").json()["comparisons"]) == 13

@@ -111,14 +111,17 @@ def sharing_boots(stream, seed):
     return [_measured(stream, random.Random(seed).uniform(0, stream.seconds), sides, seed)]
 
 
-def judged(runs, rows=(), factor=1.0):
+def judged(runs, rows=(), factor=1.0, share=1.0):
     """The report's rows, had these been slower by `factor` on the new side.
 
+    With a `share` below one, only that share of the samples is slower, as if in another state.
     With a fixed number of rounds, no value bears on what is measured next.
     """
 
+    rng = random.Random(runs[0].plan.seed)
+
     def planted(sample):
-        is_changed = sample.side == "new" and sample.benchmark in rows
+        is_changed = sample.side == "new" and sample.benchmark in rows and rng.random() < share
         return (
             msgspec.structs.replace(sample, value=sample.value * factor) if is_changed else sample
         )

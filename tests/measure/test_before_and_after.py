@@ -99,20 +99,20 @@ def test_the_drift_that_the_controls_show_is_taken_out(measure, value, change, e
     rows = measure("2", value, **change)
     assert (rows["timed"]["verdict"], rows["count"]["verdict"]) == (expected, "slower")
     assert rows["timed"]["direction"] == (expected if expected == "slower" else None)
-    assert rows["timed"]["ratio"] == pytest.approx(ratio, rel=0.03)
+    assert rows["timed"]["low"] < ratio < rows["timed"]["high"]
     assert (rows["timed"]["raw_ratio"] or ratio) == pytest.approx(value, rel=0.01)
 
 
-def test_a_row_that_does_not_follow_the_controls_is_left_as_it_is(measure):
+def test_the_interval_allows_for_a_row_that_does_not_follow_the_controls(measure):
     measure("1", 1.0, follows=False)
     row = measure("2", 1.2, control=1.2, follows=False)["timed"]
-    assert (row["verdict"], row["ratio"]) == ("slower", pytest.approx(1.2, rel=0.02))
+    assert (row["verdict"], row["low"] < 1.2 < row["high"]) == ("unsure", True)
 
 
 def test_the_report_gives_the_raw_ratio_beside_the_adjusted_one(cli, measure):
     measure("1", 1.0)
     measure("2", 1.8, control=1.2)
-    assert re.search(r"1\.50x slower \(.*\); raw 1\.80x slower", cli("compare").words)
+    assert re.search(r"1\.6\dx slower \(.*\); raw 1\.80x slower", cli("compare").words)
 
 
 @pytest.mark.parametrize(("load", "expected"), [(1.0, "slower"), (1.6, "unsure")])

@@ -57,8 +57,8 @@ def test_hosts_with_equal_sides_rarely_claim_anything_together():
 
 @pytest.mark.parametrize("plan", power.PLANS)
 def test_three_rounds_find_12_percent_on_the_idle_recording(plan):
-    false, called_same, found, found_large = power.rates("stream-idle", plan, 8)
-    assert (false, called_same, found >= 0.6, found_large >= 0.85) == (0, 0, True, True)
+    *wrong, found, found_large = power.rates("stream-idle", plan, 8)
+    assert (wrong, found >= 0.75, found_large) == ([0, 0, 0], True, 1)
 
 
 @pytest.mark.slow

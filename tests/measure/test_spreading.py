@@ -44,22 +44,12 @@ def test_sides_that_share_a_boot_alternate_sample_by_sample(cli, memory):
     assert sides[::2].count("old") == 6
 
 
-@pytest.mark.parametrize(("boot_seconds", "boots"), [(0.1, 8), (5, 4)])
-def test_other_sides_get_as_many_boots_as_are_cheap(cli, memory, boot_seconds, boots):
-    usual = memory.boot
-
-    def spend(seconds, result):
-        now[0] += seconds
-        return result
-
-    experiment.suite(a={"samples": 32})
+def test_other_sides_divide_each_round_among_four_boots(cli, memory):
+    experiment.suite(a={"samples": 32}, b={"samples": 3})
     experiment.sides(old={}, new={"kernel_args": ["pti=on"]})
-    experiment.answer(memory, lambda side, row: spend(1, 1.0))
-    memory.boot = lambda backend, job: spend(boot_seconds, usual(backend, job))
-    with fake_clock() as now:
-        cli(*TWO_SIDED)
-    in_round = runs.saved()[0].by_round()["new", "a"][3]
-    assert [len(part.samples) for part in in_round.by_part.values()] == [32 // boots] * boots
+    cli(*TWO_SIDED)
+    in_round = [runs.saved()[0].by_round()["new", row][3].by_part.values() for row in "ab"]
+    assert [[len(part.samples) for part in parts] for parts in in_round] == [[8] * 4, [1] * 3]
 
 
 def test_where_the_guest_cannot_keep_sides_apart_each_gets_its_own_boots(cli, memory, monkeypatch):
@@ -150,3 +140,31 @@ def test_an_interval_is_never_narrower_than_the_step_of_the_printed_time(cli, ti
     [row] = cli("compare", "--format", "json").json()["comparisons"]
     assert (row["verdict"], row["low"] <= 1.001, row["high"] >= 3) == ("unsure", True, True)
     assert output.count(" s from: took 0.0") == 1
+
+
+@pytest.mark.parametrize("new", [{}, {"kernel_args": ["pti=on"]}], ids=["one boot", "reboots"])
+def test_a_side_with_a_slow_state_that_trimming_hides_is_not_the_same(cli, memory, new):
+    rng, costs = random.Random(0), itertools.cycle([1.5, 1, 1, 1, 1, 1])
+    experiment.suite(a={"samples": 48})
+    experiment.sides(old={}, new=new)
+    experiment.answer(
+        memory, lambda side, row: rng.gauss(next(costs) if side.name == "new" else 1, 0.002)
+    )
+    assert "the means may differ more" in cli(*TWO_SIDED).words
+    [row] = cli("compare", "--fail-on", "maybe-slower", "--format", "json", status=3).json()[
+        "comparisons"
+    ]
+    assert (row["verdict"], row["unsure_because"]) == ("unsure", "means")
+
+
+def test_in_turns_a_side_that_mostly_stays_in_a_slow_state_is_slower(cli, memory):
+    rng = random.Random(0)
+    slow_share = {"old": 0.4, "new": 1.0}
+    experiment.suite(a={"samples": 48})
+    experiment.sides(old={}, new={"kernel_args": ["pti=on"]})
+    experiment.answer(
+        memory, lambda side, row: rng.gauss(1 + (rng.random() < slow_share[side.name]), 0.002)
+    )
+    cli(*TWO_SIDED)
+    [row] = cli("compare", "--format", "json").json()["comparisons"]
+    assert row["verdict"] == "slower"

@@ -16,6 +16,7 @@ FLAGS = "-O2 -Wall -Wextra -Wno-unused-parameter -Werror"
 MEASURING = {
     "tb-getppid": ["1000"],
     "tb-memcpy": ["warm 4", "first-touch 4"],
+    "tb-memcpy-warm": ["4 2"],
     "tb-pipe": ["100"],
     "tb-pipe-pinned": ["1 100", "2 100"],
     "tb-files": [". write 2", ". read 2", ". small 50", ". scan 50 2"],

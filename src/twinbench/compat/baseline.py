@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -18,6 +19,17 @@ from twinbench.model.suite import DEFAULT_WARMUP, Benchmark, Selection
 from twinbench.results import comparable, hosts
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
+
+# By benchmark of the standard suite: the keys that had other values in older releases.
+_EARLIER_SCRIPTS: dict[str, dict[str, Any]] = {
+    "c/memcpy-warm": {"run": "tb-memcpy warm $MIB", "needs": ("tb-memcpy",)},
+    "go/build": {
+        "prepare": "cd $FOLDER\n"
+        "sources=$(go list -deps -f '{{.Dir}}' $PACKAGE)\n"
+        "busybox find $sources -maxdepth 1 -type f -exec busybox cat {} + >/dev/null",
+        "before": "go clean -cache",
+    },
+}
 
 
 def follow_baseline(new: Run, results: Path, host_id: str) -> tuple[Run, Run] | None:
@@ -46,15 +58,18 @@ def describe_older_method(asked: Run, followed: Run) -> str:
     if followed.plan != asked.plan:
         return "That older method takes longer and finds less."
     warmups = [[item.warmup for item in run.suite.benchmarks] for run in (asked, followed)]
-    return "It had no warm-up." if warmups[0] != warmups[1] else ""
+    if warmups[0] != warmups[1]:
+        return "It had no warm-up."
+    definitions = [[b.definition() for b in run.suite.benchmarks] for run in (asked, followed)]
+    return "It had other numbers or lengths of samples." if definitions[0] != definitions[1] else ""
 
 
 def with_lengths_of(suite: Selection, run: Run) -> Selection:
     """Returns the suite, changed to measure as a stored run did.
 
-    Default sizes, numbers of samples and warm-ups are replaced by the run's. A benchmark that is
-    then equal to the run's also gets the rows that the run's trial found. Values that the user has
-    set stay, so they still show as an edit.
+    Default scripts, sizes, numbers of samples and warm-ups are replaced by the run's. A benchmark
+    that is then equal to the run's also gets the rows that the run's trial found. Values that the
+    user has set stay, so they still show as an edit.
     """
     standard = suite_file.load(str(assets.ROOT / "envs" / "suites" / "standard.yaml"))
     built_in = {item.name: item for item in (standard.quick if suite.quick else standard.standard)}
@@ -62,14 +77,27 @@ def with_lengths_of(suite: Selection, run: Run) -> Selection:
 
     def with_old_sizes(item: Benchmark) -> Benchmark:
         usual, old = built_in.get(item.name), theirs.get(item.name)
-        if not (usual and old and usual.run == item.run):
+        if not (usual and old):
             return item
-        sizes = {
-            name: old.sizes.get(name, size) if size == usual.sizes.get(name) else size
-            for name, size in item.sizes.items()
+        changes = {
+            key: earlier
+            for key, earlier in _EARLIER_SCRIPTS.get(item.name, {}).items()
+            if getattr(item, key) == getattr(usual, key) and getattr(old, key) == earlier
         }
-        samples = old.samples if item.samples == usual.samples else item.samples
-        return msgspec.structs.replace(item, sizes=sizes, samples=samples)
+        if item.samples == usual.samples:
+            changes["samples"] = old.samples
+        # LOOPS is only the length of a sample. The other sizes define the work, and have had
+        # today's defaults since rounds are divided. So in a later run, another value is the user's.
+        followed = {
+            name
+            for name, size in item.sizes.items()
+            if size == usual.sizes.get(name)
+            and (name == "LOOPS" or not run.plan.method.divides_rounds)
+        }
+        changes["sizes"] = {name: size for name, size in item.sizes.items() if name not in followed}
+        changes["sizes"] |= {name: size for name, size in old.sizes.items() if name in followed}
+        like_old = msgspec.structs.replace(item, **changes)
+        return like_old if like_old.run == old.run else item
 
     def with_old_warm_up(item: Benchmark) -> Benchmark:
         if not (old := theirs.get(item.name)):
@@ -82,12 +110,7 @@ def with_lengths_of(suite: Selection, run: Run) -> Selection:
         rows = {"harness_rows": old.harness_rows, "times_first_run": old.times_first_run}
         return msgspec.structs.replace(alike, **rows)
 
-    # The built-in benchmarks got today's sizes in the release that began to divide rounds.
-    items = (
-        suite.benchmarks
-        if run.plan.method.divides_rounds
-        else map(with_old_sizes, suite.benchmarks)
-    )
+    items = map(with_old_sizes, suite.benchmarks)
     return msgspec.structs.replace(suite, benchmarks=tuple(map(with_old_warm_up, items)))
 
 

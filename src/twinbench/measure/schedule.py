@@ -1,16 +1,14 @@
 """Planning the next batch: which benchmarks it has, and how many turns each one gets.
 
-A *turn* is one sample on each side, and a *batch* is one boot of each side. There are two kinds of
-round:
+A *turn* is one sample on each side, and a *batch* is one boot of each side. A machine's noise lasts
+for seconds, so sides compare best when they alternate often. But booting gives no samples.
 
-- A *full* round takes each benchmark's own number of samples, in one batch or several. `bench`
-  takes full rounds unless it has a time limit.
-- A *short* round is one batch, with as many turns as suit the time. A few turns in each of many
-  boots settle a row soonest. `explain`, `bisect`, and `bench` with a time limit take these.
-
-The main trade is the same in both. A machine's noise lasts for seconds, so sides compare best when
-they alternate often (see "Interleaved sides" in docs/verdicts.md). But booting takes time that
-gives no samples.
+The rule: in a batch, each benchmark takes as many turns as fill its *slice* of the time. A slice is
+short, but grows so that booting and set-up do not take most of the time. A *short round* is one
+such batch of the rows that are still open; `explain`, `bisect` and `bench --time` take those. A
+*full round* takes the `samples` that the suite gives each benchmark, or else four slices' worth.
+If the sides cannot alternate within a boot, it is divided into four batches. Under a time limit,
+the benchmarks that lack their first rounds come first, and then all get equal time.
 
 Nothing here boots a guest or reads a clock. Every decision follows from the saved run, so a resumed
 run decides as an unbroken one would. Start at `next_batches`.
@@ -22,6 +20,7 @@ import statistics
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from twinbench.core import limits
 from twinbench.model.run_data import Boot
 from twinbench.model.suite import Benchmark, touches_no_file
 from twinbench.results.run import RoundSamples, Run
@@ -34,34 +33,20 @@ from twinbench.results.run import RoundSamples, Run
 # change of the machine's speed later.
 _RECENT_BATCHES = 5
 
-# Full rounds
-
-# Sides that cannot share a boot get this many batches in a round. Each batch gives one paired
-# number, so more of them narrow the interval, but each costs a boot of every side. Between the two
-# limits, a round has as many as leave `_WORK_PER_BOOT_SECOND_IN_FULL` seconds of samples for each
-# second of booting.
-_FEWEST_BOOTS, _MOST_BOOTS = 4, 8
-_WORK_PER_BOOT_SECOND_IN_FULL = 5
-# A benchmark's set-up, such as `prepare`, is repeated in every boot. If it takes more than this
-# many seconds, the benchmark takes all of a round's turns in one batch.
-_CHEAP_SET_UP = 0.5
-# If the suite does not fix a benchmark's `samples`, it gets enough to fill this many seconds on
-# each side, up to this count. Quick samples are noisy, and more of them add little time.
-_AUTO_SAMPLING_SECONDS, _MOST_AUTO_SAMPLES = 0.5, 20
-
-# Short rounds. A *slice* is the time for one benchmark's samples in a round. Shorter slices give
-# more rounds, and so earlier chances to stop. Longer ones lose less of the time to booting.
-
-# A round aims at this many seconds for each slice, and at this many seconds of samples for each
-# second of booting, whichever is longer.
-_LEAST_SLICE = 0.3
+# The shortest slice, for all sides together. Shorter slices give more rounds, and so earlier
+# chances to stop. Longer ones lose less of the time between batches.
+_SLICE_SECONDS = 0.3
+# A short round has at least this many seconds of samples for each second of booting.
 _WORK_PER_BOOT_SECOND = 2
-# A time limit corrects that length. Rounds grow if more than `_MOST_ROUNDS` would fit into it. They
-# shrink so that `_USUAL_ROUNDS` fit, or only `_FEWEST_ROUNDS` where booting is slow.
-_MOST_ROUNDS, _USUAL_ROUNDS, _FEWEST_ROUNDS = 400, 12, 4
-# The most turns in a slice, since more turns in one boot say nothing of how boots differ. After a
-# slow set-up, a benchmark may go on for as long as the set-up took, up to the second number.
-_MOST_TURNS, _MOST_TURNS_AFTER_SLOW_SET_UP = 25, 500
+# Under a time limit, slices shrink so that this many rounds can fit. Fewer rounds would waste less
+# time on booting, but show less of how boots differ.
+_ROUNDS_IN_A_LIMIT = 12
+# Each batch of a full round gives one pair of boots. More pairs narrow the interval, but each costs
+# a boot of every side.
+_BATCHES_IN_A_ROUND = 4
+# The most turns that fill a slice, since more turns in one boot say nothing of how boots differ.
+# After a slow set-up, a benchmark may go on for as long as that took, up to the second number.
+_MOST_TURNS, _MOST_TURNS_AFTER_SLOW_SET_UP = 20, 500
 # While other rows want time too, a benchmark gets its first rounds only if they fit into this share
 # of the time left. A greater share gives more long rows a verdict, and leaves the others less
 # precise.
@@ -191,9 +176,10 @@ def seconds_spent(boots: Iterable[Boot]) -> float:
 def is_presumed_long(item: Benchmark) -> bool:
     """Guesses from its definition alone whether a benchmark is long, such as a Go build.
 
-    The signs are that it takes only one sample, and has more than the default timeout.
+    The signs are that its suite gives it few samples, and more than the default timeout.
     """
-    return item.samples == 1 and item.timeout > Benchmark(name="any", run="").timeout
+    usual = Benchmark(name="any", run="")
+    return not item.may_take_more and item.samples <= usual.samples and item.timeout > usual.timeout
 
 
 def interleave_benchmarks(
@@ -255,8 +241,19 @@ def _samples_for(costs: CostModel, item: Benchmark) -> int:
         return item.samples
     if len(costs.sides) == 1 and not any(item.name in b.left_no_files for b in run.boots.values()):
         return item.samples
-    seconds = max(_AUTO_SAMPLING_SECONDS * len(costs.sides), cost.set_up)
-    return max(item.samples, min(int(seconds / cost.turn), _MOST_AUTO_SAMPLES))
+    seconds = max(_BATCHES_IN_A_ROUND * _SLICE_SECONDS, cost.set_up)
+    return max(item.samples, min(int(seconds / cost.turn), _MOST_TURNS))
+
+
+def _has_cheap_set_up(costs: CostModel, item: Benchmark) -> bool:
+    """Whether the benchmark's set-up, which every boot repeats, is shorter than a slice or a turn.
+
+    Until `prepare` has been timed once, it is assumed to be expensive.
+    """
+    cost = costs.cost(item)
+    if cost is None:
+        return not item.prepare
+    return cost.set_up <= max(_SLICE_SECONDS * len(costs.sides), cost.turn)
 
 
 def _unfinished_rounds(costs: CostModel) -> list[Batch]:
@@ -273,14 +270,12 @@ def _unfinished_rounds(costs: CostModel) -> list[Batch]:
             for side in costs.sides
             for n in run.by_round().get((side, item.metrics()[0].name), ())
         }
-        wanted, cost = _samples_for(costs, item), costs.cost(item)
+        wanted = _samples_for(costs, item)
         for number in begun.union(range(1, budget.rounds + 1)):
             taken = run.turns_taken(item, number)
             # The first batch is planned before any cost is known. If it shows that over twice as
             # many samples are wanted, the round gets another batch.
-            has_too_few = (
-                number == latest and cost and cost.set_up < _CHEAP_SET_UP and taken < wanted / 2
-            )
+            has_too_few = number == latest and taken < wanted / 2 and _has_cheap_set_up(costs, item)
             if number <= budget.max_rounds and (taken < item.samples or has_too_few):
                 lacking.setdefault(number, {})[item.name] = wanted - int(taken)
     return [Batch(*pair) for pair in sorted(lacking.items())]
@@ -305,32 +300,25 @@ def _next_part(costs: CostModel, lacking: Batch) -> list[Batch]:
     alternate often.
     """
     done = {boot.part for boot in costs.boots() if boot.round == lacking.round}
-    items = [item for item in costs.run.suite.benchmarks if item.name in lacking.turns]
-    cost_of = {item.name: costs.cost(item) for item in costs.run.suite.benchmarks}
-    work = sum(c.turn * b.samples for b in costs.run.suite.benchmarks if (c := cost_of[b.name]))
-    affordable = int(work / _WORK_PER_BOOT_SECOND_IN_FULL / max(costs.overhead(), 1e-3))
-    boots_left = max(min(max(affordable, _FEWEST_BOOTS), _MOST_BOOTS) - len(done), 1)
+    batches_left = max(_BATCHES_IN_A_ROUND - len(done), 1)
     reboots = len({side.guest_settings() for side in costs.run.plan.sides}) > 1
-    now, later = {}, {}
-    for item in items:
-        turns, cost = lacking.turns[item.name], cost_of[item.name]
-        # `prepare` runs again in every boot. Until it has been timed, assume that it is expensive.
-        is_cheap = cost.set_up < _CHEAP_SET_UP * len(costs.sides) if cost else not item.prepare
-        is_divided = is_cheap and (reboots or (len(costs.sides) > 1 and not item.can_alternate))
-        now[item.name] = math.ceil(turns / boots_left) if is_divided else turns
-        if item.cold_starts:
-            now[item.name] = 1
-        later[item.name] = turns - now[item.name]
+    now = {}
+    for item in (item for item in costs.run.suite.benchmarks if item.name in lacking.turns):
+        turns = lacking.turns[item.name]
+        follow_each_other = reboots or (len(costs.sides) > 1 and not item.can_alternate)
+        if follow_each_other and _has_cheap_set_up(costs, item):
+            turns = math.ceil(turns / batches_left)
+        now[item.name] = 1 if item.cold_starts else turns
+    later = {name: turns - now[name] for name, turns in lacking.turns.items()}
     return [Batch(lacking.round, now, max(done, default=-1) + 1), Batch(lacking.round, later)]
 
 
 def _slice_seconds(costs: CostModel, benchmarks: int) -> float:
-    """Returns the seconds for each benchmark's samples in a short round; see `_LEAST_SLICE`."""
-    to_repay_boots = _WORK_PER_BOOT_SECOND * costs.overhead()
-    work = max(to_repay_boots, _LEAST_SLICE * benchmarks)
+    """Returns the seconds for each benchmark's samples in a short round."""
+    work = max(_WORK_PER_BOOT_SECOND * costs.overhead(), _SLICE_SECONDS * benchmarks)
     if total := costs.run.plan.budget.seconds:
-        most = min(to_repay_boots, total / _FEWEST_ROUNDS - costs.overhead())
-        work = min(max(work, total / _MOST_ROUNDS), max(most, total / _USUAL_ROUNDS))
+        # A run has a limit on its rounds, which a long time must not reach.
+        work = min(max(work, 2 * total / limits.ROUNDS), total / _ROUNDS_IN_A_LIMIT)
     return work / benchmarks
 
 

@@ -2,14 +2,16 @@
 
 `estimate_ratio` uses the best estimate that the way of measuring allows:
 
-- Sides that took turns are compared in pairs of samples, which cancels most noise.
-- Sides from separate runs ("before and after") are adjusted by the controls, which show how the
-  machine's own speed changed.
+- Sides that took turns are compared in pairs of samples, which cancels most noise. If each needed
+  its own boots, they are compared state by state (see stats/states.py).
+- Sides from separate runs ("before and after") are compared state by state too, and adjusted by the
+  controls, which show how the machine's own speed changed.
 - Any other sides are compared by the medians of their rounds.
 
 All ratios are natural logarithms. docs/verdicts.md explains the statistics.
 """
 
+import functools
 import math
 import statistics
 from collections.abc import Iterator, Sequence
@@ -17,13 +19,10 @@ from typing import NamedTuple
 
 from twinbench.model.run_data import Method
 from twinbench.model.suite import Metric
-from twinbench.results.drift import (
-    have_same_controls,
-    is_before_and_after,
-)
+from twinbench.results.drift import background_load, have_same_controls, is_before_and_after
 from twinbench.results.pooling import Round, SideResults
-from twinbench.stats import controls, estimates
-from twinbench.stats.controls import Observation
+from twinbench.results.run import BootSamples
+from twinbench.stats import controls, estimates, states
 from twinbench.stats.estimates import Estimate
 from twinbench.stats.verdict import VarianceTerm
 
@@ -36,13 +35,12 @@ _MOST_GROUPS = 5
 # The turns of a shared boot are split into at most this many blocks, and each block gives one
 # ratio. More blocks give more degrees of freedom, but are less independent. Chosen by judgement.
 _BLOCKS_IN_A_BOOT = 8
-# The prior for how strongly a row follows each control, before its own slopes are fitted. It
-# amounts to dividing by the geometric mean of the two controls that use one processor. The values
-# were chosen by judgement: a division of this kind reduced the drift of most rows of one process in
-# the `stream-*` recordings in benchmarks/recordings.
-_USUAL_SLOPES = {"copy": 0.5, "compute": 0.5, "pair": 0.0, "wake": 0.0}
-# These controls use threads, so their times depend on the host's kernel as well as its speed.
-_HOST_KERNEL_CONTROLS = {"pair", "wake"}
+# Sides that took turns in separate boots are compared state by state if they have this many pairs
+# of boots, and this many samples each. Fewer cannot show the states. Chosen by judgement.
+_LEAST_BOOTS_FOR_STATES, _LEAST_SAMPLES_FOR_STATES = 9, 48
+# For the jackknife, consecutive turns are joined into at most this many groups. More groups give
+# more degrees of freedom, and each costs one more estimate. Chosen by judgement.
+_MOST_JACKKNIFE_GROUPS = 16
 # How far from "no change" an interval must be to show a direction, for sides that took turns and
 # for sides from separate runs. Each boot adds a small random offset to its samples, and lower
 # values would report that as a direction more often. Chosen by judgement; `benchmarks.power`
@@ -66,6 +64,7 @@ class LogRatio(NamedTuple):
     raw: float | None = None  # the log ratio before the controls adjusted it, if they did
     # Whether the interval is as narrow as the clock allows, so that more rounds would not help.
     is_at_resolution: bool = False
+    of_means: Estimate | None = None  # the log ratio of the plain means; see `Evidence`
 
 
 def estimate_ratio(
@@ -102,11 +101,10 @@ def estimate_ratio(
     took_turns = (
         methods and all(method.pairs_samples for method in methods) and baseline.runs == side.runs
     )
-    if took_turns and not has_zero and (paired := _paired_estimate(baseline, side, row, methods)):
-        estimate = paired.no_finer_than(resolution)
-        found = LogRatio(
-            estimate, estimate, estimate, clearance, [(VarianceTerm(paired, count), sides)], True
-        )
+    if took_turns and not has_zero and (both := _paired_ratio(baseline, side, metric, methods)):
+        paired, of_means = both
+        estimate, parts = paired.no_finer_than(resolution), [(VarianceTerm(paired, count), sides)]
+        found = LogRatio(estimate, estimate, estimate, clearance, parts, True, of_means=of_means)
     elif (
         is_apart
         and _all_time_controls(methods)
@@ -151,109 +149,147 @@ def varies(sides: Sequence[SideResults], row: str) -> bool:
     return any(len({v for one in side.rounds_of(row) for v in one.values}) > 1 for side in sides)
 
 
-def _paired_estimate(
-    baseline: SideResults, side: SideResults, row: str, methods: set[Method]
-) -> Estimate | None:
-    """Returns the estimate for sides that took turns, or None if they share no usable round.
+class _Block(NamedTuple):
+    """Samples of two sides that were taken at about the same time."""
 
-    Each block of turns counts as one observation. If whole rounds scatter far more than their
-    blocks imply, the blocks are not independent, and each round counts as one instead.
+    baseline: Sequence[float]
+    side: Sequence[float]
+    has_alternated: bool  # sample by sample, and not one side after the other
+
+    def log_ratio(self) -> float:
+        return estimates.ratio_of_turns(self.baseline, self.side)
+
+
+def _paired_ratio(
+    baseline: SideResults, side: SideResults, metric: Metric, methods: set[Method]
+) -> tuple[Estimate, Estimate] | None:
+    """Returns the estimate for sides that took turns, and the log ratio of their means.
+
+    It returns None if they share no usable round. Each block of turns counts as one observation. If
+    whole rounds scatter far more than their blocks imply, the blocks are not independent, and each
+    round counts as one instead.
     """
-    before, after = baseline.rounds[row], side.rounds[row]
-    by_round = [
-        list(_block_ratios(before[key], after[key], methods)) for key in before if key in after
-    ]
-    by_round = [blocks for blocks in by_round if blocks]
-    if not by_round:
+    before, after = baseline.rounds[metric.name], side.rounds[metric.name]
+    by_round = [list(_blocks(before[key], after[key], methods)) for key in before if key in after]
+    if not (blocks := [block for own in by_round for block in own]):
         return None
-    of_blocks = estimates.trimmed_mean([ratio for blocks in by_round for ratio in blocks])
-    of_rounds = estimates.trimmed_mean([statistics.fmean(blocks) for blocks in by_round])
-    return of_rounds if estimates.has_boot_effect(of_rounds, of_blocks) else of_blocks
+    ratios = [[block.log_ratio() for block in own] for own in by_round if own]
+    of_blocks = estimates.trimmed_mean([ratio for own in ratios for ratio in own])
+    of_rounds = estimates.trimmed_mean([statistics.fmean(own) for own in ratios])
+    estimate = of_rounds if estimates.has_boot_effect(of_rounds, of_blocks) else of_blocks
+
+    groups = estimates.split(blocks, min(len(blocks), _MOST_JACKKNIFE_GROUPS))
+    old = [_costs([v for block in group for v in block.baseline], metric) for group in groups]
+    new = [_costs([v for block in group for v in block.side], metric) for group in groups]
+    if (
+        len(blocks) >= _LEAST_BOOTS_FOR_STATES
+        and min(sum(map(len, old)), sum(map(len, new))) >= _LEAST_SAMPLES_FOR_STATES
+        and not any(block.has_alternated for block in blocks)
+    ):
+        # Two boots can meet different states, which is most of the noise in their ratio. But if the
+        # ratios contradict the shift, a side has changed how often each state occurs. In turns that
+        # cannot be the machine's doing, so the ratios stand.
+        logs = ([*map(estimates.logs, own)] for own in (old, new))
+        shift = _of_values(states.paired_shift(*logs), metric)
+        if abs(shift.value - estimate.value) <= estimate.margin_of_error():
+            estimate = shift
+    return estimate, _of_values(states.ratio_of_means(old, new), metric)
 
 
-def _block_ratios(before: Round, after: Round, methods: set[Method]) -> Iterator[float]:
-    """Yields the log ratios of one round.
+def _blocks(before: Round, after: Round, methods: set[Method]) -> Iterator[_Block]:
+    """Yields the blocks of one round, in order.
 
-    A pair of separate boots gives one. A boot in which the sides alternated gives one for each
-    block of turns.
+    A pair of separate boots is one block. A boot in which the sides alternated is cut into several.
     """
     is_mixed = all(method.mixes_benchmarks for method in methods)
-    for part in before.by_part.keys() & after.by_part.keys():
+    for part in sorted(before.by_part.keys() & after.by_part.keys()):
         one, other = before.by_part[part], after.by_part[part]
         if not (one.values and other.values):
             continue
-        can_alternate = before.benchmark and before.benchmark.can_alternate
+        can_alternate = bool(before.benchmark and before.benchmark.can_alternate)
         has_alternated = can_alternate and one.boot.started == other.boot.started
         count = min(len(one.samples), len(other.samples))  # a stop may have cut the last turn
         turns = [[s.value for s in in_boot.samples[:count] if s.value] for in_boot in (one, other)]
         if has_alternated and {*map(len, turns)} == {count} and is_mixed:
-            blocks = (estimates.split(own, min(count, _BLOCKS_IN_A_BOOT)) for own in turns)
-            yield from map(estimates.ratio_of_turns, *blocks)
+            old, new = (estimates.split(own, min(count, _BLOCKS_IN_A_BOOT)) for own in turns)
+            yield from (_Block(*pair, has_alternated) for pair in zip(old, new, strict=True))
         else:
-            yield estimates.ratio_of_turns(one.values, other.values)
+            yield _Block(one.values, other.values, has_alternated)
 
 
 def _adjusted_ratio(
     baseline: SideResults, side: SideResults, metric: Metric, resolution: float
 ) -> LogRatio:
-    """Returns the ratio of sides from separate runs, without the drift that the controls
-    explain.
-    """
+    """Returns the ratio of sides from separate runs: state by state, and without the drift."""
     sides = baseline, side
-    observations = [_observations(one, metric) for one in sides]
-    # A boot that was killed has saved no controls. If most samples have controls, the others are
-    # left out. Otherwise all samples are used, and no controls.
-    with_controls = [
-        [observation for observation in own if observation.controls] for own in observations
-    ]
-    names: set[str] = set()
-    if have_same_controls(*sides) and all(
-        2 * len(kept) > len(every) > 2
-        for kept, every in zip(with_controls, observations, strict=True)
-    ):
-        observations, names = (
-            with_controls,
-            set(_USUAL_SLOPES).intersection(*(own[0].controls for own in with_controls)),
-        )
-    if baseline.facts("host.os") != side.facts("host.os"):  # that kernel may be what is compared
-        names -= _HOST_KERNEL_CONTROLS
-    usual = {name: slope for name, slope in _USUAL_SLOPES.items() if name in names}
-    found = controls.compare(
-        observations[0], observations[1], usual, is_serial=side.is_serial(metric.name)
+    boots = [_boots_in_order(one, metric.name) for one in sides]
+    costs = [_costs([v for boot in own for v in boot.values], metric) for own in boots]
+    before, after = map(estimates.logs, costs)
+    shift, changes = states.shift(before, after), _changes_of_controls(baseline, side)
+    load_change = _share_of_load(side) - _share_of_load(baseline)
+    cost = controls.adjusted(shift, changes, load_change, is_serial=side.is_serial(metric.name))
+    by_session = [one.medians_by_session(metric.name) for one in sides]
+    if between_sessions := estimates.between_session_variance(by_session):
+        cost = estimates.total([cost, between_sessions])
+    estimate = _of_values(cost.no_finer_than(resolution), metric)
+    # More rounds reduce the variance of the shift, of which each side is taken to cause half. They
+    # do not reduce the allowance for drift.
+    allowance = estimate._replace(variance=estimate.variance - shift.variance)
+    half = Estimate(0.0, shift.variance / 2, estimate.df)
+    parts: list[tuple[VarianceTerm, Sequence[SideResults]]] = [(VarianceTerm(allowance, 1), ())]
+    parts += [(VarianceTerm(half, len(one.rounds_of(metric.name))), [one]) for one in sides]
+    raw = estimates.total([estimates.trimmed_mean(after), -estimates.trimmed_mean(before)])
+    return LogRatio(
+        *(estimate, estimate, estimate, _CLEAR_APART, parts),
+        raw=_of_values(raw, metric).value if changes else None,
+        of_means=_of_values(states.ratio_of_means_apart(*costs), metric),
     )
-    cost = found.estimate.no_finer_than(resolution)
-    estimate, raw = (-cost, -found.raw) if metric.higher_is_better else (cost, found.raw)
-    parts: list[tuple[VarianceTerm, Sequence[SideResults]]] = [
-        (VarianceTerm(estimate._replace(variance=estimate.variance - sum(found.reducible)), 1), ())
-    ]
-    for one, variance in zip(sides, found.reducible, strict=True):
-        parts.append(
-            (
-                VarianceTerm(Estimate(0, variance, estimate.df), len(one.rounds_of(metric.name))),
-                [one],
-            )
-        )
-    return LogRatio(estimate, estimate, estimate, _CLEAR_APART, parts, raw=raw if names else None)
 
 
-def _observations(side: SideResults, metric: Metric) -> list[Observation]:
-    """Returns a side's samples in time order, as logs of cost, each with its controls."""
-    sign = -1 if metric.higher_is_better else 1
-    boots = [
-        (run, in_boot)
-        for (run, _), one in side.rounds[metric.name].items()
-        for in_boot in one.by_part.values()
-    ]
-    return [
-        Observation(
-            sign * math.log(sample.value),
-            in_boot.controls(sample),
-            side.sessions[run, in_boot.boot.number],
-        )
-        for run, in_boot in sorted(boots, key=lambda pair: pair[1].boot.started)
-        for sample in in_boot.samples
-        if sample.value
-    ]
+def _share_of_load(side: SideResults) -> float:
+    """Returns the share of the host's processors that other programs used, or 0 if not recorded."""
+    host = next((boot.host for boot in side.boots.values() if boot.host), None)
+    return background_load(side) / host.processors if host else 0.0
+
+
+def _boots_in_order(side: SideResults, row: str) -> list[BootSamples]:
+    found = (in_boot for one in side.rounds_of(row) for in_boot in one.by_part.values())
+    return sorted(found, key=lambda in_boot: in_boot.boot.started)
+
+
+def _changes_of_controls(baseline: SideResults, side: SideResults) -> dict[str, float]:
+    """Returns the shift of each control between two sides, or nothing if they do not compare."""
+    before, after = _control_times(baseline), _control_times(side)
+    names = before.keys() & after.keys() if have_same_controls(baseline, side) else set()
+    if baseline.facts("host.os") != side.facts("host.os"):
+        # The threaded controls depend on the host's kernel, which may be what is compared.
+        names -= {*controls.THREADED}
+    return {name: _shift_of_times(before[name], after[name]) for name in sorted(names)}
+
+
+def _control_times(side: SideResults) -> dict[str, tuple[float, ...]]:
+    """Returns the timings of each control, in order. One with fewer than two is left out."""
+    found: dict[str, list[float]] = {}
+    for boot in sorted(side.boots.values(), key=lambda boot: boot.started):
+        for rest in boot.rests:
+            for name, seconds in rest.controls.items():
+                found.setdefault(name, []).append(seconds)
+    return {name: tuple(times) for name, times in found.items() if len(times) > 1}
+
+
+@functools.lru_cache(maxsize=64)  # every row of a report asks for the same shifts
+def _shift_of_times(before: tuple[float, ...], after: tuple[float, ...]) -> float:
+    return states.shift(estimates.logs(before), estimates.logs(after)).value
+
+
+def _costs(values: Sequence[float], metric: Metric) -> list[float]:
+    """Returns the values so that lower is better: a rate becomes the time for one operation."""
+    return [1 / value if metric.higher_is_better else value for value in values]
+
+
+def _of_values(of_costs: Estimate, metric: Metric) -> Estimate:
+    """Turns a log ratio of costs into that of the row's own values."""
+    return -of_costs if metric.higher_is_better else of_costs
 
 
 def _all_time_controls(methods: set[Method]) -> bool:

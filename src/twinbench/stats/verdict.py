@@ -61,12 +61,33 @@ class Evidence(NamedTuple):
     drift: float = 0.0
     # How far from zero the interval must stay for the row to have a direction, in logs.
     clearance: float = 0.0
+    # The log ratio of the plain means. `estimate` is of typical samples, so it misses a change in
+    # how often a slow state occurs. The means show that, but are noisier.
+    of_means: Estimate | None = None
 
     def bounds(self) -> tuple[float, float]:
         """Returns the 95% interval in logs, widened by the drift. Above zero means faster."""
         gain = self.estimate.value if self.higher_is_better else -self.estimate.value
         reach = self.estimate.margin_of_error() + self.drift
         return gain - reach, gain + reach
+
+    def doubts_of_means(self, threshold: float) -> set[Direction]:
+        """Returns the ways in which the means may differ by too much for the verdict "same".
+
+        That is if their ratio is outside the band, or if its 99% interval reaches twice as far. So
+        a change of twice the threshold is called "same" at most once in 200 times.
+        """
+        if self.of_means is None:
+            return set()
+        value, variance, df = self.of_means if self.higher_is_better else -self.of_means
+        edge, reach = band(threshold), estimates.t_quantile(0.995, df) * math.sqrt(variance)
+        gains: dict[Direction, float] = {"faster": value, "slower": -value}
+        return {way for way, gain in gains.items() if gain > edge or gain + reach > 2 * edge}
+
+    def may_be_slower(self, threshold: float) -> bool:
+        """Whether a slowdown beyond the threshold has not been ruled out."""
+        low, _ = self.bounds()
+        return low < -band(threshold) or "slower" in self.doubts_of_means(threshold)
 
 
 class VarianceTerm(NamedTuple):
@@ -90,13 +111,14 @@ def judge(row: Evidence, threshold: float, significance_level: float = ERROR_RAT
     """Returns "faster", "slower", "same" or "unsure".
 
     A difference needs an interval wholly outside the band, and a significant p-value. "same" is an
-    equivalence test: the interval must lie wholly inside the band.
+    equivalence test: the interval must lie wholly inside the band, and the means must agree.
     """
     low, high = row.bounds()
     edge = band(threshold)
     if (low > edge or high < -edge) and row.p_value <= significance_level:
         return "faster" if low > edge else "slower"
-    return "same" if low >= -edge and high <= edge else "unsure"
+    is_same = low >= -edge and high <= edge and not row.doubts_of_means(threshold)
+    return "same" if is_same else "unsure"
 
 
 def direction(row: Evidence, threshold: float, significance_level: float) -> Direction | None:
