@@ -50,6 +50,15 @@ def offer_drvfs(job):
         os.symlink("/run/mount.drvfs", "/sbin/mount.drvfs")
 
 
+def mount_wslg():
+    """WSLg shares a tmpfs with the distro, and a read-only part of it for X11's socket."""
+    mount("tmpfs", "/mnt/wslg")
+    os.mkdir("/mnt/wslg/.X11-unix")
+    os.makedirs("/tmp/.X11-unix", exist_ok=True)
+    bind("/mnt/wslg/.X11-unix", "/tmp/.X11-unix")
+    bind("none", "/tmp/.X11-unix", REMOUNT | READ_ONLY)
+
+
 def enter(job):
     """Make the tree the root. That comes first, so that its symlinks cannot lead to the host."""
     tree, boot = job["tree"], HOST + job["boot"]
@@ -98,6 +107,8 @@ def enter(job):
     for name in job["mounted"]:
         os.makedirs(f"/mnt/wsl/{name}", exist_ok=True)
         libc("mount", "/dev/sdd", f"/mnt/wsl/{name}", "tmpfs", ctypes.c_ulong(0), None)
+    if job["wslg"]:
+        mount_wslg()
     # In WSL this is a link to /init.
     write("/run/wslinfo", f"#!/bin/sh\necho {job['network']}\n")
     os.chmod("/run/wslinfo", 0o755)
@@ -169,14 +180,18 @@ def execute(job):
 
 
 def reap(command, job):
-    """Return the command's wait status, and meanwhile keep the made-up counters going."""
+    """Return the command's wait status, and meanwhile keep the made-up counters and logs going."""
     skewed = job["clock_rate"] != 1 or job["background_load"]
     while True:
-        pid, status = os.waitpid(-1, os.WNOHANG if skewed else 0)
+        pid, status = os.waitpid(-1, os.WNOHANG if skewed or job["wslg"] else 0)
         if pid == command:
             return status
         if skewed:
             tick(job)
+        if job["wslg"]:  # the real one writes these for some seconds, so only some commands notice
+            write("/mnt/wslg/weston.log", f"{time.monotonic()}\n")
+            write("/mnt/wslg/.X11-unix/X0", f"{time.monotonic()}\n")
+        if not pid:
             time.sleep(0.005)
 
 

@@ -1,5 +1,6 @@
 """One Windows user's WSL: its state, and the handles by which a test changes it."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -29,7 +30,9 @@ class Machine:
     exit_seconds = 0  # how long wsl.exe runs on after a guest command has ended
     boot_error = None  # the end of the code with which every boot fails
     attach_errors = ()  # the ends of the codes with which the next starts of a distro fail
-    background_load = 0  # how many processors WSLg and plug-ins keep busy, in /proc/stat
+    background_load = 0  # how many processors plug-ins keep busy, in /proc/stat
+    wslg_load = 0  # how many more WSLg keeps busy, unless it is turned off
+    has_mitigations = True  # false for a kernel that was built without them
     interrupt_import = False  # the next import fails and stays in the state Installing
     clock_rate = 1  # speed of the guest's /proc/uptime
     drops_partial_writes = False  # of a guest's input, when its pipe is nearly full
@@ -55,6 +58,8 @@ class Machine:
         self.vm = None
         self.lock = threading.RLock()
         self._answering = set()
+        self._shared = {}  # by folder: a distribution's name, and the folder's network path
+        self._shared_files = {}  # by folder: its files at the last call, with their times
 
     def __enter__(self):
         self.wslconfig.parent.mkdir(parents=True, exist_ok=True)
@@ -100,6 +105,25 @@ class Machine:
             if running:
                 self.start_distro(distro, warn=lambda _: None)
         return distro
+
+    def shared_folder(self, name, host="wsl.localhost", drive=None):
+        r"""Return the folder that stands for \\HOST\NAME, or for a drive that is mapped to that.
+
+        Windows starts a distribution whenever its files are used. Here that happens at each call,
+        if the caller's current folder is in there or a file there has changed since the last one.
+        """
+        folder = self.folder / "network" / (drive or f"{host}/{name}")
+        folder.mkdir(parents=True)
+        self._shared[folder] = name, rf"\\{host}\{name}"
+        return folder
+
+    def real_path(self, path):
+        """Do as Windows' realpath, which gives a network path also for a mapped drive."""
+        path = Path(path).resolve()
+        for folder, (_, network_path) in self._shared.items():
+            if path.is_relative_to(folder):
+                return "\\".join((network_path, *path.relative_to(folder).parts))
+        return str(path)
 
     def restart_vm(self):
         """Stop as after an idle time: the next command reads .wslconfig and gets a new boot id."""
@@ -169,8 +193,19 @@ class Machine:
             self.vm = None
             shutil.rmtree(self.folder / "boots", ignore_errors=True)
 
+    def _start_distros_in_use(self, call):
+        for folder, (name, _) in self._shared.items():
+            now = {}
+            for path in folder.rglob("*"):
+                with contextlib.suppress(FileNotFoundError):
+                    now[path] = path.stat().st_mtime_ns
+            before, self._shared_files[folder] = self._shared_files.get(folder, {}), now
+            if now != before or self.linux_path(call.folder).is_relative_to(folder):
+                self.start_distro(self.find(name), warn=lambda _: None)
+
     def _handle(self, call):
         self.calls.append(call.line)
+        self._start_distros_in_use(call)
         if self.before_call:
             self.before_call(call.line)
         call.utf8 &= not (self.ignore_utf8 or self.inbox or self.absent)

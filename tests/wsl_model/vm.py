@@ -31,6 +31,7 @@ def boot(machine, context, warn):
     effective = dict(settings)
     if settings.get("wsl2.safemode"):
         effective |= {"wsl2.kernel": "", "wsl2.kernelmodules": "", "wsl2.swap": 0}
+        effective["wsl2.guiapplications"] = False
     tools = machine.install_dir / "tools"
     kernel, modules = tools / "kernel", tools / installation.modules_name(machine.version)
     not_found = "WSL_E_CUSTOM_KERNEL_NOT_FOUND"
@@ -90,6 +91,7 @@ class Vm:
         self.release, self.perf = release, perf
         self.modules_index = modules_index  # its path below /lib/modules/RELEASE
         self.network = settings.get("wsl2.networkingmode", "wsl1")
+        self.has_wslg = settings.get("wsl2.guiapplications", release != WSL1_RELEASE)
         self.is_reachable = localhost.is_reachable(settings)
         has_virtiofs = installation.has_virtiofs_for_folders(machine.version)
         self.drvfs = "virtiofs" if settings.get("wsl2.virtiofs") and has_virtiofs else "9p"
@@ -105,7 +107,7 @@ class Vm:
         self.command_line = self._command_line(machine.new, settings)
 
         files = {"proc/sys/vm/swappiness": 60} | self._arguments()
-        files |= self._proc() | self._sys(machine.version, settings)
+        files |= self._proc() | self._sys(machine, settings)
         for name, content in files.items():
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_text(f"{content}\n")
@@ -151,12 +153,13 @@ class Vm:
             "proc/sys/vm/compact_memory": 0,
         }
 
-    def _sys(self, version, settings):
+    def _sys(self, machine, settings):
+        version = machine.version
         new = installation.is_new(version)
         # The older init writes the order after boot, whatever the command line says.
         order = re.findall(rf"{_ORDER}=(\d+)", self.command_line)[-1] if new else 5
         cpu = "sys/devices/system/cpu"
-        unmitigated = "mitigations=off" in self.command_line.split()
+        unmitigated = "mitigations=off" in self.command_line.split() or not machine.has_mitigations
         files = {
             "sys/module/page_reporting/parameters/page_reporting_order": order,
             f"{cpu}/online": f"0-{self.processors - 1}" if self.processors > 1 else "0",

@@ -433,9 +433,10 @@ listing() {
 }
 
 # find_places FOLDER: sets where the files are of the side that has this folder.
-#   $root     the upper layer of its view, which holds all changes to its root; empty with no view
-#   $process  the /proc folder of a process that sees the side's mounts
-#   $inside   the prefix with which the runner reaches a path as the side sees it
+#   $root       the upper layer of its view, which holds all changes to its root; empty with no view
+#   $inside     the prefix with which the runner reaches a path as the side sees it
+#   $in_memory  the file systems in memory that its benchmarks can write to. WSL's own are left out,
+#               because WSL and WSLg write there at any time, such as logs in /mnt/wslg.
 find_places() {
     if [ "$1" = $SCRATCH ]; then
         root= process=/proc/self inside=
@@ -443,6 +444,8 @@ find_places() {
         read -r process <$1.view/holder
         root=$1.view/upper inside=$process/root
     fi
+    in_memory=$($BB awk -v inside="$inside" '
+        $3 ~ /tmpfs/ && $4 ~ /^rw/ && $2 !~ "^/mnt/wslg?(/|$)" { print inside $2 }' $process/mounts)
 }
 
 # digest_files FOLDER...: sends two digests of these sides' file listings: one of all files outside
@@ -451,7 +454,6 @@ find_places() {
 digest_files() {
     others=$(for folder; do
         find_places $folder
-        in_memory=$($BB awk "\$3 ~ /tmpfs/ { print \"$inside\" \$2 }" $process/mounts)
         listing $root/ $folder $in_memory -xdev \
             \( -path $inside$T -o -path $folder/go-cache -o -path $root$GO_MODULES \) -prune -o
     done | $BB md5sum)

@@ -9,8 +9,7 @@ LISTS=$SCRATCH/.lists
 # its mode.
 list_files() {
     find_places $1
-    in_memory=
-    [ -z "$root" ] || in_memory=$($BB awk "\$3 ~ /tmpfs/ { print \"$inside\" \$2 }" $process/mounts)
+    [ -n "$root" ] || in_memory=
     $BB mkdir -p $LISTS
     $BB find $root $1 $in_memory -xdev \( -path $inside$T -o -path $LISTS \) -prune -o \
         -exec $BB stat -c '%A %s %z	%n' {} + 2>/dev/null |
