@@ -170,6 +170,18 @@ def test_a_firewall_that_windows_lacks_is_recorded_as_not_enforced(cli, wsl):
     assert runs.saved()[0].boots[1].fingerprint["vm.not_enforced"] == "firewall"
 
 
+def test_mitigations_are_read_back_and_a_kernel_without_any_is_refused(cli, wsl):
+    words = cli(*ONCE, "--sides", "mitigations").words
+    assert "mitigations=off, and the guest shows another state for spectre_v2. " in words
+    assert [boot.get("wsl2.kernelcommandline") for boot in wsl.boots[-2:]] == [
+        None,
+        "mitigations=off",
+    ]
+    wsl.has_mitigations = False
+    assert "mitigations=off changed nothing" in cli.refuses(*ONCE, "--sides", "mitigations")
+    assert profile(wsl) == {}
+
+
 def test_page_reporting_is_set_through_sysfs_since_old_wsl_overwrites_the_argument(cli, wsl):
     suite(f"busybox cat {ORDER}")
     cli(*ONCE, "--sides", "page-reporting")

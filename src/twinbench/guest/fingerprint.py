@@ -10,6 +10,8 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
+import msgspec
+
 from twinbench.core import limits, privacy
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest.access import FILESYSTEM_FIELD
@@ -50,6 +52,7 @@ FILES = [
     *SYSFS_FIELDS,
 ]
 _MITIGATIONS = "/sys/devices/system/cpu/vulnerabilities/"
+_MITIGATION_FIELD = "mitigation."  # followed by the name of a file in that folder
 
 
 def parse(facts: str) -> Fingerprint:
@@ -87,7 +90,7 @@ def parse(facts: str) -> Fingerprint:
         found[field] = "hidden" if limit == "none" and is_nested else limit
     for file, content in lines.items():
         if file.startswith(_MITIGATIONS):
-            found[f"mitigation.{file.removeprefix(_MITIGATIONS)}"] = content[0]
+            found[_MITIGATION_FIELD + file.removeprefix(_MITIGATIONS)] = content[0]
         elif file.startswith("/sys/") and not file.startswith("/sys/fs/cgroup"):
             found[sysfs_field(file)] = effective_sysfs(content[0])
         elif file.startswith("/proc/sys/") and file not in FILES:
@@ -172,7 +175,7 @@ def mismatches(side: Side, found: Fingerprint, *, require_shown: bool) -> Iterat
     It compares the argument with the parameter's file under /proc/sys or /sys/module. A module
     argument with no such file is reported only if `require_shown` is set.
     """
-    unchecked = [argument_name(name) for name in os.environ.get(_UNCHECKED, "").split(",")]
+    unchecked = _unchecked_arguments()
     for name, argument in {argument_name(word): word for word in side.kernel_args}.items():
         path = run_data.parameter_path(argument)
         if not path or path in side.kernel_files() or name in unchecked:
@@ -192,6 +195,53 @@ def mismatches(side: Side, found: Fingerprint, *, require_shown: bool) -> Iterat
             # Older WSL shows such an argument in /proc/cmdline, and then overwrites its value.
             advice = " (set it with `sysfs`)" if path in SYSFS_FIELDS else ""
             yield f"asked for {argument}{advice}, the guest has {shown}"
+
+
+def _unchecked_arguments() -> list[str]:
+    return [argument_name(name) for name in os.environ.get(_UNCHECKED, "").split(",")]
+
+
+def has_mitigations_off(found: Fingerprint) -> bool:
+    """Returns whether the guest booted with `mitigations=off`. Of several values, the last wins."""
+    words = sides.split_kernel_args(found.get("kernel.cmdline", ""))
+    return [word for word in words if word.startswith("mitigations=")][-1:] == ["mitigations=off"]
+
+
+def mitigations(found: Fingerprint) -> dict[str, str]:
+    """Returns what the guest's kernel says of each processor flaw, by the flaw's name."""
+    return {
+        field.removeprefix(_MITIGATION_FIELD): state
+        for field, state in found.items()
+        if field.startswith(_MITIGATION_FIELD)
+    }
+
+
+def check_mitigations_differ(
+    side: Side, found: Fingerprint, other: Side, found_on_other: Fingerprint
+) -> None:
+    """Raises if two sides differ only in `mitigations=off`, and it changed nothing in the guest.
+
+    One boot alone cannot show that, because some mitigations stay on in spite of the argument, such
+    as PTE inversion. Which ones do depends on the kernel and the processor.
+    """
+
+    def other_settings(one: Side) -> bytes:
+        kept = tuple(word for word in one.kernel_args if argument_name(word) != "mitigations")
+        return msgspec.structs.replace(one, kernel_args=kept).guest_settings()
+
+    if (
+        has_mitigations_off(found) != has_mitigations_off(found_on_other)
+        and other_settings(side) == other_settings(other)
+        and mitigations(found) == mitigations(found_on_other)
+        and "mitigations" not in _unchecked_arguments()
+    ):
+        shown = "the same mitigations" if mitigations(found) else "no state of any mitigation"
+        raise TwinbenchError(
+            f"mitigations=off changed nothing: sides '{other.name}' and '{side.name}' show {shown} "
+            f"in {_MITIGATIONS}",
+            "This processor needs none, or this kernel has none that it can turn off. To measure "
+            f"the sides anyway, set {_UNCHECKED}=mitigations.",
+        )
 
 
 def is_release(running: str, wanted: str) -> bool:

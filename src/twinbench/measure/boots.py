@@ -278,6 +278,9 @@ class BootChecks:
         # arguments from one system to another, whose older kernel may not know them.
         hint, is_typed = backend.mismatch_hint, self._run.plan.kind != "explain"
         fingerprint.check_settings(side, found, backend.enforces, hint, require_shown=is_typed)
+        for other in self._run.plan.sides if is_typed else ():
+            if seen := self._seen[other.name]:
+                fingerprint.check_mitigations_differ(side, found, other, seen)
         for one in sides:
             self.check_unchanged(one, found)
         return found

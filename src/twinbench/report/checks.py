@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from twinbench import backends
 from twinbench.compat import misread
+from twinbench.guest import fingerprint
 from twinbench.model import vm
 from twinbench.report import wording
 from twinbench.report.comparison import MachineChange
@@ -35,6 +36,7 @@ def comparison_warnings(results: Results) -> Iterator[ReportWarning]:
     chosen = (key for side in booted for key in not_enforced(side) if _is_chosen(key, booted))
     if keys := ", ".join(dict.fromkeys(chosen)):
         yield WarningKind.NOT_ENFORCED(keys=keys)
+    yield from _mitigation_warnings(booted)
     orders = {order for side in booted for order in side.facts("page_reporting_order")}
     if len(orders) > 1 and any(metric.name == "c/memcpy-first-touch" for metric in results.metrics):
         yield WarningKind.HASTY_FIRST_TOUCH()
@@ -123,6 +125,27 @@ def _host_warnings(sides: Sequence[SideResults]) -> Iterator[ReportWarning]:
                 yield WarningKind.BUSY_HOST(side=side.name, load=load, processors=last.processors)
     if in_one_session := [side for side in apart if max(side.sessions.values()) == 1]:
         yield WarningKind.ONE_SITTING(sides_were=_sides_were(in_one_session))
+
+
+def _mitigation_warnings(sides: Sequence[SideResults]) -> Iterator[ReportWarning]:
+    """Yields a warning for the sides with `mitigations=off`.
+
+    It names the flaws whose state in the guest differs from that on the first side without it.
+    """
+    found = {side: next(iter(side.boots.values())).fingerprint for side in sides}
+    off = [side for side in sides if fingerprint.has_mitigations_off(found[side])]
+    usual = next((side for side in sides if side not in off), None)
+
+    def effect(side: SideResults) -> str:
+        if not usual:
+            return ""
+        before, after = (fingerprint.mitigations(found[one]) for one in (usual, side))
+        if changed := [flaw for flaw, state in after.items() if state != before.get(flaw)]:
+            return f", and the guest shows another state for {', '.join(changed)}"
+        return f", but the guest shows the same mitigations as on '{usual.name}'"
+
+    for text, own in wording.grouped(off, effect).items():
+        yield WarningKind.MITIGATIONS_OFF(sides_were=_sides_were(own), effect=text)
 
 
 def _failure_warnings(side: SideResults, rows: Sequence[str]) -> Iterator[ReportWarning]:

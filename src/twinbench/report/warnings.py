@@ -86,6 +86,11 @@ class WarningKind(enum.Enum):
     BACKEND_REMARK = "{sides_were} {remark}", "Use a host with working KVM."
     BACKEND_NOTE = "The backend warned: {note}", "Check that this does not bear on the sides."
     NOT_ENFORCED = "The backend did not enforce {keys}.", "If that matters, use one that does."
+    MITIGATIONS_OFF = (
+        "{sides_were} measured with mitigations=off{effect}. That setting is for measuring only: "
+        "it lets programs read memory that is not theirs.",
+        "Leave it out of your own settings.",
+    )
     HASTY_FIRST_TOUCH = (
         "The sides differ in their page reporting order, and c/memcpy-first-touch rests too "
         "briefly for all freed pages to be reported.",
