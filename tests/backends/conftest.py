@@ -10,4 +10,5 @@ def wsl(tiny, tmp_path, monkeypatch):
     with Machine(tmp_path / "windows") as machine:
         for name, value in machine.environment().items():
             monkeypatch.setenv(name, value)
+        monkeypatch.setattr("twinbench.core.files.real_path", machine.real_path)
         yield machine

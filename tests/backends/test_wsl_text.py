@@ -97,6 +97,7 @@ def test_the_default_config(cli):
         "memory=4GB",
         "networkingMode=nat",
         "firewall=true",
+        "guiApplications=false",
     ]
 
 
@@ -177,6 +178,7 @@ def test_a_path_that_wsl_would_corrupt_is_refused(path):
     ("added", "expected"),
     [
         ("guiApplications=false # mine\n", None),
+        ("guiApplications=true\n", None),
         ("pageReporting=true\n", "'pageReporting' is not a key"),
         ("kernel=C:/x\n", "'kernel' is not a key"),
         ("autoMemoryReclaim=disabled\n", "under [experimental]"),

@@ -17,7 +17,7 @@ from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Reporter
 from twinbench.guest.records import RecordReader
 from twinbench.guest.script import BootJob
-from twinbench.model import suite
+from twinbench.model import suite, vm
 from twinbench.model.lock import Lock
 from twinbench.model.run_data import Fingerprint
 from twinbench.model.search_plans import BackendRelease
@@ -120,6 +120,13 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def shell(self, side: Side, script: str, works: Sequence[Work] = ()) -> None:
         """Runs `script` in a guest, on the user's terminal. The guest can read the `works`."""
+
+    def vm_defaults(self) -> vm.Settings:
+        """Returns the `vm` settings that a new side gets on this backend, unless it has its own."""
+        return {}
+
+    def check_folders(self, results: Path | None) -> None:  # noqa: B027 (most have no such check)
+        """Raises if the place of the results, or of twinbench's own files, would disturb a run."""
 
     @contextlib.contextmanager
     def session(self, sides: list[Side]) -> Iterator[None]:

@@ -163,7 +163,8 @@ def _boot_findings(boot: Boot, side: Side) -> Iterator[Finding]:
     yield Finding("host", listed(_HOST_FIELDS))
     yield Finding("guest", listed((*_GUEST_FIELDS, *kind.fields.public)))
     not_enforced = found.get("vm.not_enforced", "")
-    shown = {key: value for key, value in side.vm.items() if key not in not_enforced.split(", ")}
+    in_force = side.vm_in_force()
+    shown = {key: value for key, value in in_force.items() if key not in not_enforced.split(", ")}
     yield Finding("settings", f"booted with {vm.describe(shown) or 'none'}")
     if not_enforced:
         yield Finding("settings", f"not enforced: {not_enforced}", "Runs go on, and record this.")

@@ -58,6 +58,9 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     backend: str
     vm: dict[str, bool | int | str] = {}
+    # What the backend added for keys that `vm` may lack. They are apart from `vm` because the user
+    # did not choose them: a run that follows a baseline has only those that the baseline had.
+    vm_defaults: dict[str, bool | int | str] = {}
     vm_current: bool = False  # the user's own settings stay in force
     env: dict[str, str] = {}  # with a mask for each secret
     secrets: tuple[str, ...] = ()  # the names in `env` whose values are from the user's environment
@@ -73,6 +76,7 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         values.label(self.name)
         vm.check(self.vm)
+        vm.check(self.vm_defaults)
         for check, words in (
             (_kernel_argument, self.kernel_args),
             (_sysfs_path, self.sysfs),
@@ -84,6 +88,10 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
             for word in words:
                 check(word)
 
+    def vm_in_force(self) -> dict[str, bool | int | str]:
+        """Returns the side's own VM settings, followed by the backend's defaults for others."""
+        return self.vm | {key: v for key, v in self.vm_defaults.items() if key not in self.vm}
+
     def boot_files(self) -> dict[str, BootFile]:
         """Returns the files that this side boots from, by role: kernel, initrd or modules."""
         named = {"kernel": self.kernel, "initrd": self.initrd, "modules": self.modules}
@@ -92,9 +100,9 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
     def settings(self) -> bytes:
         """Returns a key that is equal for two sides if they differ in nothing but their names."""
         hashes = {role: file.sha256 for role, file in self.boot_files().items()}
-        parts = self.backend, self.vm, self.vm_current, self.env, self.kernel_args, self.sysfs
+        parts = self.backend, self.vm_in_force(), self.vm_current, self.env, self.kernel_args
         content = self.work.content if self.work else None
-        more = hashes, self.sysctl, content, self.command
+        more = self.sysfs, hashes, self.sysctl, content, self.command
         return msgspec.json.encode([*parts, *more], order="sorted")
 
     def guest_settings(self) -> bytes:
@@ -114,6 +122,7 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
             name=self.name,
             backend=self.backend,
             vm={key: value for key, value in self.vm.items() if usual_vm.get(key) != value},
+            vm_defaults={self.backend: self.vm_defaults},
             vm_current=self.vm_current,
             env=self.env,
             secrets=self.secrets,
@@ -132,6 +141,8 @@ class SideRequest(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     backend: str | None = None
     vm: dict[str, bool | int | str] = {}
+    # By backend: the `Side.vm_defaults` that a run has recorded, to use in place of today's.
+    vm_defaults: dict[str, dict[str, bool | int | str]] = {}
     vm_current: bool = False
     env: dict[str, str] = {}
     secrets: tuple[str, ...] = ()

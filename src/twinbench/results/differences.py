@@ -96,7 +96,7 @@ def _settings(side: Side | None) -> Table:
     if side is None:
         return {}
     found = {"backend": side.backend} | ({"vm": "the user's own"} if side.vm_current else {})
-    found |= {f"vm.{key}": vm.show(value) for key, value in side.vm.items()}
+    found |= {f"vm.{key}": vm.show(value) for key, value in side.vm_in_force().items()}
     found |= {f"env.{key}": value for key, value in side.env.items()}
     found |= {role: f"{f.name} ({f.sha256[:12]})" for role, f in side.boot_files().items()}
     if side.command:

@@ -307,10 +307,15 @@ def _closest_settings(
     if here.backend != there.backend or here.vm_current != there.vm_current:
         not_switched.append("the backend or --vm current, and with it the kernel and VM settings")
         return msgspec.structs.replace(here, env=there.env, work=there.work, command=there.command)
+    not_switched += [
+        f"vm.{key}, which twinbench set for only one of the runs"
+        for key in sorted(here.vm_defaults.keys() ^ there.vm_defaults.keys())
+        if key not in here.vm | there.vm
+    ]
     loose = {key for key in here.vm | there.vm if key not in backend.enforces}
     settings = {key: value for key, value in there.vm.items() if key not in loose}
     settings |= {key: value for key, value in here.vm.items() if key in loose}
-    target = msgspec.structs.replace(there, vm=settings)
+    target = msgspec.structs.replace(there, vm=settings, vm_defaults=here.vm_defaults)
     if _is_installed(other, testbed):
         return target
     if not there.kernel and start.facts("kernel.release") != other.facts("kernel.release"):

@@ -78,6 +78,12 @@ class Wsl(Backend, Upgradable, Resident):
     def has_installed(self, lock: Lock) -> bool:
         return any(c.is_ready and c.is_of([lock.image.sha256]) for c in claims(self._workspace))
 
+    def vm_defaults(self) -> vm.Settings:
+        return config.defaults()
+
+    def check_folders(self, results: Path | None) -> None:
+        boot_checks.refuse_folders_in_distros(results, self._workspace.home.root)
+
     def _others_running(self) -> set[str]:
         """Returns the running distros that the user has not yet allowed us to stop."""
         return set(self._client.running()) - {self._name} - self._agreed
@@ -230,6 +236,7 @@ class Wsl(Backend, Upgradable, Resident):
         self._workspace.reporter.note("This shell runs under your own .wslconfig.")
         script = self._archives.supply(self._name, works) + script
         command = self._client.command(self._name, "/bin/sh", "-c", script)
+        client.check_length(command)
         subprocess.run(command, env=client.environment())
 
     def processors(self, side: Side) -> int:

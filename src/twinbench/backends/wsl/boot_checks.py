@@ -3,19 +3,21 @@
 WSL boots even when it cannot apply a setting, and all of the user's distros share its one VM. So
 the first command of each boot is `SCRIPT`, which reports the VM's state. That state and WSL's
 warnings are compared with the side's settings. During the boot, `watching_for_other_distros` polls
-the list of running distros.
+the list of running distros. `refuse_folders_in_distros` keeps twinbench from starting one itself.
 """
 
 import contextlib
 import re
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from twinbench.backends.base import Guest
 from twinbench.backends.wsl.client import Client
-from twinbench.core import privacy, process
+from twinbench.core import assets, files, privacy, process
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.parallel import Background
 from twinbench.model import vm
@@ -174,6 +176,41 @@ def mounted_disks(client: Client, name: str) -> list[str]:
     """Returns the disks of `wsl --mount` that the distro `name` sees. `--bare` ones are missed."""
     mounts, _ = client.shell_output(name, "PATH=/usr/bin:/bin; busybox cat /proc/mounts")
     return re.findall(r"(?m)^/dev/\S+ /mnt/wsl/([^/\s]+) ", mounts.decode(errors="replace"))
+
+
+# The start of a path to a distro's files, in the usual form or in the one for long paths.
+_IN_A_DISTRO = re.compile(r"\\\\(\?\\UNC\\)?wsl(\.localhost|\$)\\", re.IGNORECASE)
+
+
+def refuse_folders_in_distros(results: Path | None, home: Path) -> None:
+    r"""Raises if a folder that a run uses is under \\wsl.localhost or \\wsl$.
+
+    Windows starts a distro whenever its files are used, so that distro would share every boot. The
+    real paths are checked, because a drive letter or a link may lead there too. A folder of work
+    may be in a distro, since it is copied before a boot begins.
+    """
+    reinstall = (
+        "Put twinbench and its virtual environment on a Windows drive, such as C:, and install it "
+        "there with Python for Windows."
+    )
+    change_folder = (
+        "Run twinbench from a folder on a Windows drive, such as C:, and copy your lock and "
+        "results there. Its --work folder may stay in the distro."
+    )
+    for what, folder, remedy in (
+        ("twinbench itself", assets.ROOT, reinstall),
+        ("Python's environment", Path(sys.prefix), reinstall),
+        ("Python", Path(sys.base_prefix), reinstall),
+        ("the current folder", Path.cwd(), change_folder),
+        ("twinbench's home", home, "Set TWINBENCH_HOME to a folder on a Windows drive."),
+        ("the results folder", results, "Keep it on a Windows drive, and name it with --results."),
+    ):
+        if folder and _IN_A_DISTRO.match(real := files.real_path(folder)):
+            raise TwinbenchError(
+                f"{what} is inside a WSL distro ({real}). Each use of it would start that distro "
+                "in the VM that is being measured",
+                remedy,
+            )
 
 
 def _sharing_the_vm(client: Client, name: str) -> list[str]:

@@ -11,7 +11,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -76,6 +76,8 @@ EXIT_SECONDS = 2.0
 # The pauses before each new try when a disk is held, as by a virus scanner. Longer pauses outlast
 # more scans, and delay the error when the disk stays held. Chosen by judgement.
 RETRY_SECONDS = (2, 10, 30)
+# Windows's limit on a command line, in UTF-16 code units. It counts the NUL at the end.
+_COMMAND_LINE_LIMIT = 32767
 
 
 class Version(NamedTuple):
@@ -99,8 +101,8 @@ class Client:
             raise TwinbenchError(
                 "the wsl backend restarts WSL's VM, which would end this very distro, "
                 "so twinbench must run on Windows",
-                "Run it from PowerShell, with Python for Windows. To measure inside the running "
-                "VM, add --backend local.",
+                "Run it from PowerShell, with Python for Windows, in a folder on a Windows drive. "
+                "To measure inside the running VM, add --backend local.",
             )
         found = executable()
         if found is None:
@@ -249,6 +251,21 @@ def environment() -> dict[str, str]:
     return {key: value for key, value in os.environ.items() if key not in quieting} | {
         "WSL_UTF8": "1"
     }
+
+
+def check_length(command: Sequence[str]) -> None:
+    """Raises if the command that opens a shell is too long for Windows.
+
+    Only a shell has its whole script on the command line, because its input is the terminal.
+    """
+    length = len(subprocess.list2cmdline(command).encode("utf-16-le", "surrogatepass")) // 2 + 1
+    if length > _COMMAND_LINE_LIMIT:
+        raise TwinbenchError(
+            f"this shell's scripts and variables need a command line of {length:,} characters, "
+            f"and Windows allows {_COMMAND_LINE_LIMIT:,}",
+            "Name fewer benchmarks with --only, or move a long script into a file in the --work "
+            "folder. `bench` has no such limit.",
+        )
 
 
 def _checked_name(name: str) -> str:

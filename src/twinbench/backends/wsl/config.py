@@ -37,10 +37,27 @@ _ESCAPES = {"n": "\n", "t": "\t", "b": "\b"}
 
 _STAGED_NAMES = {"kernel": "kernel", "modules": "modules.vhd"}  # WSL goes by the disk's extension
 
+# WSLg starts some seconds after each boot, in the VM and on the host, and so would run beside the
+# first samples.
+_DEFAULTS: vm.Settings = {"guiApplications": False}
+
+
+def defaults() -> vm.Settings:
+    """Returns the settings for a side that has none of its own, except those in the template."""
+    template = files.read_text(_template(), limits.YAML_BYTES)
+    in_template = {key.lower() for _, _, key, _ in _entries(template)}
+    return {key: value for key, value in _DEFAULTS.items() if key.lower() not in in_template}
+
+
+def _template() -> Path:
+    """Returns the user's own template if there is one, and otherwise the built-in one."""
+    own = Path("envs", _TEMPLATE)
+    return own if own.is_file() else assets.ROOT / "envs" / _TEMPLATE
+
 
 def render(side: Side, paths: Mapping[str, str]) -> str:
     """Returns the side's `.wslconfig`. `paths` gives its "kernel" and "modules" files, if any."""
-    settings = {key: vm.show(value) for key, value in side.vm.items()}
+    settings = {key: vm.show(value) for key, value in side.vm_in_force().items()}
     for role, path in paths.items():
         if not _is_safe_path(path):
             raise TwinbenchError(
@@ -54,9 +71,8 @@ def render(side: Side, paths: Mapping[str, str]) -> str:
     for key, text in settings.items():
         sections.setdefault(_SECTIONS[key], {})[key] = _escaped(text)
 
-    own = Path("envs", _TEMPLATE)
-    template = own if own.is_file() else assets.ROOT / "envs" / _TEMPLATE
-    text = _rendered(template, sections=sections, vm=side.vm)
+    template = _template()
+    text = _rendered(template, sections=sections, vm=side.vm_in_force())
     _check_rendered(text, sections, template)
     return text
 
@@ -82,7 +98,13 @@ def preview(manifest: Manifest, request: SideRequest, workspace: Workspace) -> s
     elif request.kernel:
         paths = {"kernel": os.path.abspath(request.folder / request.kernel)}
     settings = manifest.vm | request.vm
-    side = Side(name="preview", backend="wsl", vm=settings, kernel_args=request.kernel_args)
+    side = Side(
+        name="preview",
+        backend="wsl",
+        vm=settings,
+        vm_defaults=defaults(),
+        kernel_args=request.kernel_args,
+    )
     if not all(map(_is_safe_path, paths.values())):
         workspace.reporter.note(
             "WSL would corrupt this side's path, so a run names a copy elsewhere."
