@@ -141,8 +141,9 @@ class SideRequest(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     backend: str | None = None
     vm: dict[str, bool | int | str] = {}
-    # By backend: the `Side.vm_defaults` that a run has recorded, to use in place of today's.
-    vm_defaults: dict[str, dict[str, bool | int | str]] = {}
+    # By backend: the `Side.vm_defaults` that a run has recorded, to use in place of today's. While
+    # it is unset, it is left out of the JSON that a host receives.
+    vm_defaults: dict[str, dict[str, bool | int | str]] | msgspec.UnsetType = msgspec.UNSET
     vm_current: bool = False
     env: dict[str, str] = {}
     secrets: tuple[str, ...] = ()
@@ -155,6 +156,13 @@ class SideRequest(msgspec.Struct, frozen=True, kw_only=True):
     command: str = ""
     pinned: dict[str, BootFile] = {}  # by role: files that a run has recorded by hash
     folder: Path = Path()  # what relative paths start from
+
+    def defaults_on(
+        self, backend: str, todays: dict[str, bool | int | str]
+    ) -> dict[str, bool | int | str]:
+        """Returns the side's `vm_defaults` on a backend that gives a new side `todays`."""
+        recorded = {} if self.vm_defaults is msgspec.UNSET else self.vm_defaults
+        return {} if self.vm_current else recorded.get(backend, todays)
 
     def variables(self) -> dict[str, str]:
         """Returns `env` plus a mask for each of the `secrets`, read from the environment now."""
