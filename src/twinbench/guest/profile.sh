@@ -3,6 +3,10 @@
 # the kernel, and then the folded stacks. perf resolves the symbols here in the guest, because the
 # host has neither the programs nor the kernel that ran.
 
+# With $tb_ignore_failure, any exit status will do: the samples have shown that the script works.
+[ -z "${tb_ignore_failure-}" ] || tb_script="( $tb_script
+) || :"
+
 case $0 in */warmup) exec /bin/sh -e -c "$tb_script" ;; esac # a warm-up is not profiled
 
 tb_data=$tb_attachment.data tb_began=$tb_attachment.began

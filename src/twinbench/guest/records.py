@@ -387,7 +387,8 @@ class _TaskProgress:
             attachment=attachment,
             name=record.name,
             cause=cause,
-            has_failed_pipeline=bool(cause and record.failed_stages and not record.status),
+            has_failed_pipeline=bool(cause and record.failed_stages)
+            and not record.has_bad_status(item),
         )
         if self._job.purpose == "trial" or record.name == "cleanup":
             return step
@@ -440,7 +441,9 @@ class _TaskProgress:
         side, found = step.side, self._readings(step, record)
         position = self._taken[side]
         self._taken[side] += 1
-        last = position + 1 == self._wanted[side] or record.name != "run" or record.status == 137
+        is_known = (self._job.sides[side].name, step.benchmark.name) in self._job.known_failures
+        is_stopped = is_known or record.name != "run" or record.status == 137
+        last = is_stopped or position + 1 == self._wanted[side]
         if last:
             self._unfinished.pop(side, None)
         return step._replace(

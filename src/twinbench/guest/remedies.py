@@ -1,4 +1,4 @@
-"""What to tell the user when a step lacks a program, or fails through a fault of the machine."""
+"""What to tell the user when a step lacks a program or a file, or the machine makes it fail."""
 
 import re
 import shutil
@@ -14,7 +14,11 @@ _NOT_FOUND = re.compile(
     r"|(?:make|make\[\d+\]|\S*env): (?:can't execute )?'?([^\s:']+)'?: No such file or directory"
     r"|.*cannot execute '(cc1plus)'.*)$"
 )
-
+# The messages with which programs, shells, make, Go and Cargo report a missing file.
+_NO_FILE = re.compile(
+    r"(?im)^.*(?:no such file|\./\S+: not found|no makefile found|no rule to make target"
+    r"|go\.mod file not found|cannot find (?:main )?module|could not find `Cargo\.toml`).*"
+)
 
 # With less free space than this, the host's disk counts as full. It is above zero because a large
 # write can fail while some space is left. A much higher value would blame the disk for faults of
@@ -100,6 +104,30 @@ def remedy_for_missing_in(errors: str) -> str:
         )
     remedy = remedy_for_missing([program])
     return f"The guest has only the image's programs, and no `{program}`. {remedy}"
+
+
+def remedy_for_failed_command(cause: str, errors: str, *, has_work: bool) -> str:
+    """Returns the likely remedy for a command's bad exit status, or "" if there is none.
+
+    `errors` is its standard error, and `has_work` says whether it ran in a copy of some folder.
+    """
+    if not has_work and _NO_FILE.search(errors) and not _names_missing_program(errors):
+        return (
+            "It seems to lack a file, and it runs in an empty folder. To run it in a copy of the "
+            "current one, add `--work .` (in a suite, `work: .`)."
+        )
+    if cause == "it exited with status 1" and not errors.strip():
+        return (
+            "It exited with status 1 and no message, as grep does when it finds nothing. If that "
+            "is expected, add --ignore-failure (in a suite, `ignore_failure: true`)."
+        )
+    return ""
+
+
+def _names_missing_program(errors: str) -> bool:
+    """Returns whether the errors report a program that the image lacks, and not a file of work."""
+    match = _NOT_FOUND.search(errors)
+    return bool(match and not match[match.lastindex or 0].startswith("."))
 
 
 def remedy_for_machine_fault(failure: str, output: str, home: Home) -> str:

@@ -18,7 +18,7 @@ from twinbench.guest.remedies import (
 from twinbench.guest.script import KEEP, STEPS, WARMUP
 from twinbench.model import masking
 from twinbench.model.run_data import Usage
-from twinbench.model.suite import Benchmark
+from twinbench.model.suite import GO_ON_AFTER_FAILURES, Benchmark, is_own_status
 
 DISK_FULL = "the disk is full"
 
@@ -101,11 +101,20 @@ class StepRecord(NamedTuple):
             return f"{subject} was killed"
         if self.name == "ready" and self.status != 127:
             return "what `prepare` started has ended, before `ready` succeeded"
-        if self.status:
+        if self.has_bad_status(benchmark):
             return f"{subject} exited with status {self.status}"
         cause = pipelines.failure(script, files, self.failed_stages, self.errors)
+        if (
+            benchmark.ignore_failure
+        ):  # which, unlike the user's `set +e`, excuses no missing program
+            script = script.removeprefix(GO_ON_AFTER_FAILURES)
         cause = cause or self._unfinished_work([script, *files.values()], is_run and is_users_work)
         return cause if is_run or not cause else f"{subject} failed: {cause}"
+
+    def has_bad_status(self, benchmark: Benchmark) -> bool:
+        """Returns whether the step's exit status alone makes it fail."""
+        is_ignored = benchmark.ignore_failure and self.name in ("run", WARMUP)
+        return not is_own_status(self.status) if is_ignored else self.status != 0
 
     def _unfinished_work(self, scripts: list[str], is_sample: bool) -> str:
         """Returns why a step that exited with 0 has not done its work, or "" if it has."""

@@ -16,6 +16,7 @@ import msgspec
 
 from twinbench.core import limits
 from twinbench.core.errors import BadValueError, TwinbenchError
+from twinbench.measure import go_bench
 from twinbench.model import flags, shell, sides, values, vm
 from twinbench.model.options import BenchOptions
 from twinbench.model.sides import SideRequest
@@ -66,17 +67,24 @@ def sides_from_flags(
 
 
 def suite_from_commands(options: BenchOptions) -> Suite | None:
-    """Returns the suite that times each --command, or None if there is no --command.
+    """Returns the suite that times each --command, or that of --go-bench, or None for neither.
 
     If the commands are the sides, they share one row, and each side runs its own. Otherwise each
     command is a row.
     """
     if not options.commands:
-        if options.before:
+        if options.ignore_failure:
+            raise TwinbenchError(
+                "--ignore-failure needs --command", "In a suite, use `ignore_failure: true`."
+            )
+        if options.before and not options.go_bench:
             raise TwinbenchError("--before needs --command", "In a suite, use the key `before`.")
         if options.read:
             raise TwinbenchError("--read needs --command", "In a suite, use `read: {file: FILE}`.")
-        return None
+        if not options.go_bench:
+            return None
+        model = (go_bench.template(options),)
+        return Suite(name=go_bench.SUITE_NAME, standard=model, quick=model)
     rows = {COMMAND: "\n".join(options.commands)}
     if not options.are_commands_sides and (options.names or options.commands[1:]):
         names = _distinct_labels(options.names or options.commands)
@@ -90,6 +98,7 @@ def suite_from_commands(options: BenchOptions) -> Suite | None:
             run=run,
             before=options.before,
             results_file=options.read,
+            ignore_failure=options.ignore_failure,
             warmup=DEFAULT_WARMUP,
             timeout=_COMMAND_TIMEOUT_SECONDS,
             needs=needs,
@@ -238,9 +247,16 @@ def _with_folders(options: BenchOptions, typed: list[SideRequest]) -> list[SideR
     """Returns the sides with the folders of --work.
 
     Several folders become the sides. A single folder is given to each side that has no work of its
-    own.
+    own. --go-bench needs one, and takes the current folder by default.
     """
     folders = [] if options.commits else [Path(name) for name in options.work]
+    if options.go_bench and not (folders or options.commits or all(item.work for item in typed)):
+        if not Path("go.mod").is_file():
+            raise TwinbenchError(
+                "--go-bench needs a Go module, and the current folder has no go.mod",
+                "Name the module's folder with --work, or commits with --git.",
+            )
+        folders = [Path()]
     if len(folders) > 1:
         named = zip(_distinct_labels(_path_ends(folders)), folders, strict=True)
         return [SideRequest(name=name, work=folder) for name, folder in named]

@@ -92,6 +92,8 @@ def results(step: StepResult, processors: str) -> dict[str, Result]:
     TwinbenchError if there are results that cannot be read.
     """
     item = step.benchmark
+    if item.go_name:
+        return _own_go_results(step)
     if item.results_file:
         text = _written_file(step).decode(errors="surrogateescape")
     elif not (text := _go_text(step)):
@@ -111,6 +113,38 @@ def results(step: StepResult, processors: str) -> dict[str, Result]:
         row = HarnessRow(name, sample.unit, sample.higher_is_better)
         rows.setdefault(row, []).append(sample.error if sample.value is None else sample.value)
     return {row.name: Result(row, _median(values)) for row, values in rows.items()}
+
+
+def go_results(step: StepResult) -> dict[str, dict[str, Result]]:
+    """Returns what a Go test binary printed, by Go's name and by unit. A failure has no units.
+
+    MB/s is left out, because it only restates the time.
+    """
+    text = _go_text(step) if not step.cause else step.unmasked_output
+    found: dict[str, dict[str, Result]] = {}
+    if go_benchmarks.has_results(text) or "ns/op" in text or "--- FAIL: Benchmark" in text:
+        for one in go_benchmarks.parse(text, "its output"):
+            by_unit = found.setdefault(one.benchmark, {})
+            if one.unit not in ("", "MB/s"):
+                row = HarnessRow(one.benchmark, one.unit, one.higher_is_better)
+                by_unit[one.unit] = Result(row, one.error if one.value is None else one.value)
+    return found
+
+
+def go_row_name(benchmark: str, unit: str) -> str:
+    """Returns the name of the row for one unit of a Go benchmark."""
+    return label(_row_name(f"{benchmark} {unit}", unit))
+
+
+def _own_go_results(step: StepResult) -> dict[str, Result]:
+    """Returns the results of the one Go benchmark that a row of --go-bench runs, by row."""
+    item = step.benchmark
+    return {
+        go_row_name(item.name, unit): result
+        for name, by_unit in go_results(step).items()
+        if re.fullmatch(rf"{re.escape(item.go_name)}(-[0-9]+)?", name)
+        for unit, result in by_unit.items()
+    }
 
 
 def _masked_samples(item: Benchmark, text: str) -> tuple[list[str], list[FileSample]]:
@@ -215,6 +249,8 @@ def with_results(step: StepResult, processors: str) -> tuple[StepResult, list[st
     harness ran in a command that twinbench timed, the step becomes a failure.
     """
     item = step.benchmark
+    if step.cause and item.go_name:  # Go explains a failure on standard output
+        return step._replace(errors=_go_failure(step)), []
     if step.cause or not step.readings or not (item.has_harness or item.is_timed):
         return step, []
     try:
@@ -224,7 +260,8 @@ def with_results(step: StepResult, processors: str) -> tuple[StepResult, list[st
             if cause := unread_harness(step):
                 raise BadValueError(cause)
             return step, []
-        if not (found := results(step, processors)):
+        # A side may lack the one Go benchmark that was asked for. Its rows are then absent.
+        if not (found := results(step, processors)) and not item.go_name:
             raise BadValueError("it printed no benchmark results")
         if not item.harness_rows:
             raise BadValueError("its trial run wrote no results, so it has no rows")
@@ -234,6 +271,11 @@ def with_results(step: StepResult, processors: str) -> tuple[StepResult, list[st
     known = {row.name for row in item.harness_rows}
     # The kernel's counters (`usage`) cover the whole process, so they belong to no single row.
     return step._replace(readings=values, usage=None), [name for name in found if name not in known]
+
+
+def _go_failure(step: StepResult) -> str:
+    """Returns the few lines that say why a Go test binary failed, without its stack traces."""
+    return step.errors.partition("\ngoroutine ")[0] or step.output.removesuffix("FAIL\n")
 
 
 def _value(row: HarnessRow, found: Mapping[str, Result]) -> float | str:

@@ -22,8 +22,9 @@ from twinbench.guest.access import LackingError
 from twinbench.guest.channel import GuestLostError
 from twinbench.guest.records import Repeat, StepResult
 from twinbench.guest.script import KEEP, WARMUP, KnownFailure
-from twinbench.measure import builds, harness
+from twinbench.measure import builds, go_bench, harness
 from twinbench.measure.boots import Booter
+from twinbench.measure.failing import FailingSides
 from twinbench.measure.schedule import Batch
 from twinbench.model import work
 from twinbench.model.sides import Side
@@ -54,12 +55,14 @@ class Trials:
     def __init__(self, booter: Booter) -> None:
         self._booter, self._run, self._workspace = booter, booter.run, booter.testbed.workspace
         self._found: dict[tuple[str, str], _Findings] = {}  # by the names of side and benchmark
+        self.failing_sides = FailingSides(self._run, self._workspace.reporter)
 
     def try_out(self, sides: Sequence[Side], batch: Batch, deadline: float) -> None:
         """Does the trial runs that the batch's benchmarks still need on these sides.
 
         This may change the rows of the run's suite. Raises OutOfTimeError at the deadline.
         """
+        go_bench.list_rows(self._booter, sides, deadline)
         for side in sides:
             while items := [item for item in self._untried(side) if item.name in batch.turns]:
                 self._workspace.detail(f"Trial run on {side.name}.")
@@ -87,6 +90,9 @@ class Trials:
                     if event.name in ("run", WARMUP):
                         as_run = event._replace(benchmark=event.benchmark.on(side))
                         _learn_from_run(own, as_run, self._booter.checks.go_processors(side))
+                    is_first = not own.first_run or own.failure
+                    if is_first and (cause := own.failure.cause if own.failure else event.cause):
+                        self.failing_sides.note_failed_trial(side, event, cause)
                     # In a trial run, a step is marked as the last only if the guest was lost in it.
                     if event.last:
                         lost_in = list(found).index(event.benchmark.name)
@@ -134,7 +140,8 @@ class Trials:
 
     def known_failures(self) -> dict[tuple[str, str], KnownFailure]:
         """The failures that will replace a benchmark's samples, by side and benchmark."""
-        return {key: own.failure for key, own in self._found.items() if own.failure}
+        in_trials = {key: own.failure for key, own in self._found.items() if own.failure}
+        return self.failing_sides.given_up | in_trials
 
     def warm_ups(
         self, sides: Sequence[Side], items: Sequence[Benchmark]
@@ -160,9 +167,10 @@ def _needs_trial(item: Benchmark, side: Side) -> bool:
     """Whether a trial run could find anything out about the benchmark.
 
     It cannot for the built-in benchmarks that are no harness. Nor can it for one that prints its
-    own number, has no warm-up, and has no pipeline in its text or in a script of its work.
+    own number, has no warm-up, and has no pipeline in its text or in a script of its work. The rows
+    of --go-bench have already run once, when they were listed.
     """
-    if item.uses == VM_START or not (may_write_anywhere(item) or item.has_harness):
+    if item.uses == VM_START or item.go_name or not (may_write_anywhere(item) or item.has_harness):
         return False
     may_have_pipelines = "|" in item.run or work.used(side, item)
     return bool(item.warmup or item.is_timed or item.has_harness or may_have_pipelines)

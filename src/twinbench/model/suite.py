@@ -38,6 +38,9 @@ COMMAND = "command"  # the name of the benchmark that a lone --command makes
 # The warm-up runs of a user's own benchmark. One run fills the caches, and each further run would
 # cost as much time as a sample.
 DEFAULT_WARMUP = 1
+# With `ignore_failure`, a script starts with this. `sh -e` would stop it at its first failing
+# command, and the rest of its work would be left out of the time unnoticed.
+GO_ON_AFTER_FAILURES = "set +e; "
 
 # The values of a benchmark's `read` key, which says how a sample becomes numbers. Each has the unit
 # that it always gives, or "" if the suite must name one.
@@ -123,6 +126,7 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     pattern: str = ""
     reported: tuple[Reported, ...] = ()  # if it prints several numbers; replaces the four above
     results_file: str = ""  # that `run` writes, in the format of a benchmark harness
+    ignore_failure: bool = False  # `run` may exit with any status for which `is_own_status` holds
     warmup: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 0  # untimed runs before the samples
     cold_starts: bool = False  # every sample is the first run in its boot
     samples: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 3
@@ -142,6 +146,10 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     # JSON or read from it. So a run cannot reveal the user's path, and a bundle cannot make
     # twinbench read a folder.
     work_folder: Path | None = None
+    # With --go-bench (see measure/go_bench.py), a run begins with one benchmark that has the
+    # packages. Those that replace it each have the name of the one Go benchmark that they run.
+    go_packages: tuple[str, ...] = ()
+    go_name: str = ""
     # The last two fields are found out by running the benchmark once; see measure/trials.py.
     harness_rows: tuple[HarnessRow, ...] = ()  # these replace the time of its process
     times_first_run: bool = False  # its first run in a fresh copy gets a row of its own
@@ -189,7 +197,10 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
 
     def on(self, side: sides.Side) -> "Benchmark":
         """Returns the benchmark as this side runs it, which may be with the side's own command."""
-        return msgspec.structs.replace(self, run=side.command) if side.command else self
+        run = side.command or self.run
+        if self.ignore_failure and not run.startswith(GO_ON_AFTER_FAILURES):
+            run = GO_ON_AFTER_FAILURES + run
+        return self if run == self.run else msgspec.structs.replace(self, run=run)
 
     def with_warmup(self, runs: int) -> "Benchmark":
         """Returns the benchmark with this many warm-up runs.
@@ -307,6 +318,8 @@ class Suite(msgspec.Struct, frozen=True, kw_only=True):
 
 def narrow(benchmarks: Sequence[Benchmark], only: Sequence[str]) -> tuple[Benchmark, ...]:
     """Returns the benchmarks with a row that starts with one of `only`, or all if it is empty."""
+    if any(item.go_packages for item in benchmarks):  # its rows are not known yet
+        return tuple(benchmarks)
     rows = {metric.name: item for item in benchmarks for metric in item.rows()}
     wanted = {rows[name].name for name in matching(list(rows), only)}
     return tuple(item for item in benchmarks if item.name in wanted)
@@ -320,15 +333,26 @@ def matching(names: Sequence[str], only: Sequence[str]) -> list[str]:
     return [name for name in names if not only or name.startswith(tuple(only))]
 
 
+def is_own_status(status: int) -> bool:
+    """Returns whether a program chose this exit status itself. runner.sh has the same rule.
+
+    A shell gives 126 or 127 if the program cannot run, and 128 plus the number of a signal.
+    """
+    return status not in (126, 127) and not 128 < status <= 192
+
+
 def results_file(text: str) -> str:
     """Checks the name of a file in the guest, and turns a Windows user's backslashes to slashes."""
     return values.label(text).replace("\\", "/")
 
 
 def touches_no_file(item: Benchmark) -> bool:
-    """Returns whether the benchmark is known to share no files with the other benchmarks."""
+    """Returns whether the benchmark is known to share no files with the other benchmarks.
+
+    Go's benchmarks count, because `go test -bench` may run any of them alone.
+    """
     has_other_steps = item.prepare or item.before or item.cleanup
-    return not has_other_steps and bool(_TOUCHES_NO_FILE.fullmatch(item.run))
+    return bool(item.go_name or (not has_other_steps and _TOUCHES_NO_FILE.fullmatch(item.run)))
 
 
 def may_write_anywhere(item: Benchmark) -> bool:
@@ -338,7 +362,8 @@ def may_write_anywhere(item: Benchmark) -> bool:
     empties.
     """
     is_cold_go_build = item.before == "go clean -cache" and " -o /dev/null " in item.run
-    return not (touches_no_file(item) or is_cold_go_build)
+    is_go_project = bool(item.go_name or item.go_packages)
+    return is_go_project or not (touches_no_file(item) or is_cold_go_build)
 
 
 def may_read(item: Benchmark) -> set[Place]:

@@ -23,6 +23,8 @@ _SECONDS = {
 _POWERS = {"k": 1, "m": 2, "g": 3, "t": 4, "p": 5}
 _PREFIX_WORDS = {"kilo": "k", "mega": "M", "giga": "G", "tera": "T"}
 SCALE_WORDS = {"thousand": 10**3, "million": 10**6, "billion": 10**9}
+# The units of memory that Go's -benchmem reports beside each time.
+GO_MEMORY = ("B/op", "allocs/op")
 
 # Rates that are written as one word. Each counts something in one second.
 _RATES = "iops tps qps rps fps pps eps ips sps lps cps wps ups flops hz"

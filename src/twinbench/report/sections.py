@@ -3,6 +3,8 @@
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+import msgspec
+
 from twinbench.core import command_line
 from twinbench.report.comparison import BenchmarkCommand
 from twinbench.report.parts import (
@@ -70,7 +72,12 @@ def setup(
     if reproduce:
         found += Sentence("The command that measured it:"), Code(list(reproduce))
     if commands:
-        scripts = [line for one in commands for line in ("", f"# {one.benchmark}", *_script(one))]
+        scripts: list[str] = []
+        builds = set()
+        for one in commands:  # benchmarks that share a build show it once
+            shown = msgspec.structs.replace(one, build="") if one.build in builds else one
+            scripts += "", f"# {one.benchmark}", *_script(shown)
+            builds.add(one.build)
         found += Heading("Commands"), Code(scripts[1:])
     return only(View.DETAIL, *found)
 

@@ -1,0 +1,71 @@
+"""Sets Go's rows of bytes and allocations apart from the times, for the reports that people read.
+
+Each Go benchmark has two such rows, and most never change. So they get a table of their own, which
+lists only those that did. The JSON and --fail-on treat them like any other row.
+"""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from twinbench.model import units
+from twinbench.report import wording
+from twinbench.report.comparison import ComparisonReport, Row
+from twinbench.report.parts import Part, Sentence, Table
+from twinbench.stats.verdict import REAL
+
+
+def without_allocations(found: ComparisonReport) -> ComparisonReport:
+    """Returns the comparison with only its other rows, or all of it if it has no others."""
+    measurements = [m for m in found.measurements if m.unit not in units.GO_MEMORY]
+    if not measurements or not found.comparisons:
+        return found
+    rows = [row for row in found.comparisons if row.unit not in units.GO_MEMORY]
+    return msgspec.structs.replace(found, comparisons=rows, measurements=measurements)
+
+
+def summary(found: ComparisonReport) -> str:
+    """Returns a sentence to follow the report's first, or "" if no such row has changed."""
+    names = {_benchmark(row) for row in _apart(found) if _has_changed(row)}
+    return f" Allocations changed in {wording.counted(len(names), 'benchmark')}." if names else ""
+
+
+def report_parts(found: ComparisonReport) -> Iterator[Part]:
+    """Yields the table of the rows that changed, and a sentence on the others."""
+    rows = _apart(found)
+    changed = [row for row in rows if _has_changed(row)]
+    has_more_sides = len(found.sides) > 2
+    if changed:
+        table = [["allocations", *["side"] * has_more_sides, "values", "change"]]
+        for row in changed:
+            values = wording.values(row.baseline_value, row.side_value, row.unit)
+            table.append([_benchmark(row), *[row.side] * has_more_sides, values, _change(row)])
+        yield Table(table)
+    if others := [row for row in rows if not _has_changed(row)]:
+        unsure = sum(row.verdict != "same" for row in others)
+        rest = f" The JSON format has {wording.counted(unsure, 'row')} still open." * bool(unsure)
+        subject = "other change" if changed else "change"
+        yield Sentence(f"No {subject} was found in bytes or allocations.{rest}")
+
+
+def _apart(found: ComparisonReport) -> list[Row]:
+    """Returns the rows to set apart. Those with no values are left to their time's row."""
+    if without_allocations(found) is found:
+        return []
+    rows = (row for row in found.comparisons if row.unit in units.GO_MEMORY)
+    return [row for row in rows if row.side_value is not None]
+
+
+def _has_changed(row: Row) -> bool:
+    return bool(row.direction) or row.verdict in REAL
+
+
+def _benchmark(row: Row) -> str:
+    return row.benchmark.removesuffix(f" {row.unit}")
+
+
+def _change(row: Row) -> str:
+    """Words a change as in `+50.0%`, since an amount of memory is neither faster nor slower."""
+    if not row.ratio:  # a zero has no ratio
+        return "more" if (row.side_value or 0) > (row.baseline_value or 0) else "less"
+    return f"{row.ratio - 1:+.1%}" if abs(row.ratio - 1) >= 0.001 else "under 0.1%"
