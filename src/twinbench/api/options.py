@@ -74,6 +74,7 @@ def _refuse_conflicts(options: BenchOptions) -> None:
     flags.exclusive(command=options.commands, suite=options.suite)
     flags.exclusive(go_bench=options.go_bench, command=options.commands)
     flags.exclusive(go_bench=options.go_bench, suite=options.suite)
+    flags.exclusive(go_bench=options.go_bench, same_output=options.same_output)
     flags.exclusive(wsl=options.releases, sides=options.sides)
     flags.exclusive(wsl=options.releases, backend=options.backend != "wsl")
     flags.exclusive(git=options.commits, wsl=options.releases)

@@ -3,7 +3,7 @@
 Nobody knows the benchmarks until their code has run, since sub-benchmarks are named at run time. So
 a run begins with one *template*, whose `build` compiles a test binary for each package. `list_rows`
 then asks each side's binaries, and replaces the template by one benchmark for each that it finds. A
-sample runs the binary for just that one, so the sides alternate many times a second.
+sample runs the binary for just that one, so the sides alternate several times a second.
 """
 
 import posixpath
@@ -15,7 +15,7 @@ from typing import NamedTuple
 import msgspec
 
 from twinbench.core import privacy, process
-from twinbench.core.errors import BadValueError, TwinbenchError
+from twinbench.core.errors import BadValueError, TwinbenchError, suggest
 from twinbench.guest import readings
 from twinbench.guest.records import StepResult
 from twinbench.guest.script import WORK
@@ -53,7 +53,7 @@ done <"$TMPDIR/binaries\""""
 
 class _GoName(NamedTuple):
     folder: str  # its package's, relative to the folder in which commands start
-    name: str  # without `Benchmark` and the number of processors, such as `Parse/small`
+    name: str  # without the number of processors, such as `BenchmarkParse/small`
 
 
 # What one run of each benchmark reported: its value by unit. It is empty if the benchmark failed.
@@ -101,12 +101,33 @@ def list_rows(booter: Booter, sides: Sequence[Side], deadline: float) -> None:
     booter.testbed.workspace.reporter.note(f"Found {len(items)} Go benchmark(s) to measure.")
 
 
+def note_vanished(booter: Booter) -> None:
+    """Lists as skipped each benchmark that has run, but gave no result on any side.
+
+    A report leaves out a row that a side lacks, so such a benchmark would disappear in silence.
+    """
+    run = booter.run
+
+    def has_vanished(item: Benchmark) -> bool:
+        row = item.metrics()[0].name
+        by_side = [run.by_round().get((side.name, row), {}) for side in run.plan.sides]
+        samples = (s for rounds in by_side for one in rounds.values() for s in one.samples)
+        return all(by_side) and all(sample.absent for sample in samples)
+
+    items = (b for b in run.suite.benchmarks if b.go_name and b.name not in run.suite.skipped)
+    if names := [item.name for item in items if has_vanished(item)]:
+        reason = "it was listed, but then gave no result; its name may change from run to run"
+        skipped = run.suite.skipped | dict.fromkeys(names, reason)
+        run.update_suite(msgspec.structs.replace(run.suite, skipped=skipped))
+        booter.testbed.workspace.reporter.note(f"Skipping {', '.join(names)}: {reason}.")
+
+
 def command(folder: str, name: str, flags: str = f"-test.benchtime {_BENCH_TIME}") -> str:
     """Returns the script that runs one benchmark. It does nothing on a side that lacks its package.
 
     Go matches each level of a sub-benchmark's name by a regular expression of its own.
     """
-    pattern = "/".join(f"^{re.escape(level)}$" for level in f"Benchmark{name}".split("/"))
+    pattern = "/".join(f"^{re.escape(level)}$" for level in name.split("/"))
     place = shlex.quote(f"./{folder}".removesuffix("/."))
     return (
         f"[ -e {place}/{_BINARY} ] || exit 0\ncd {place}\n"
@@ -126,7 +147,8 @@ class _Finder:
         """Returns the name in reports. It has the package's folder, unless only one was named."""
         first, *more = self._template.go_packages
         has_folder = one.folder != "." and (more or "..." in first)
-        return label(f"{one.folder}/{one.name}" if has_folder else one.name or "Benchmark")
+        name = one.name.removeprefix("Benchmark") or one.name
+        return label(f"{one.folder}/{name}" if has_folder else name)
 
     def _run(self, side: Side, scripts: Sequence[str]) -> Iterator[StepResult]:
         """Runs each script once in one boot, and yields its result."""
@@ -158,8 +180,8 @@ class _Finder:
             for line in b"".join(step.whole_output()).decode(errors="replace").split("\n"):
                 if line.endswith(f"/{_BINARY}"):
                     folder = posixpath.relpath(posixpath.dirname(line), start)
-                elif named := re.fullmatch(r"Benchmark(?![a-z])(\w*)", line):
-                    found.append(_GoName(folder, named[1]))
+                elif re.fullmatch(r"Benchmark(?![a-z])\w*", line):
+                    found.append(_GoName(folder, line))
         return sorted(found, key=lambda one: one.folder)
 
     def listing(self, side: Side) -> _Listing:
@@ -203,7 +225,7 @@ class _Finder:
             else:
                 items.append(self._benchmark(one, list(having.values()), is_search=is_search))
         rows = [metric.name for item in items for metric in item.rows()]
-        suite.matching([*rows, *unmeasured], self._options.only)  # refuses a misspelt --only
+        _check_only([*rows, *unmeasured], self._options.only)
         chosen = [b for b in items if any(self._options.includes(m.name) for m in b.rows())]
         if not chosen:
             reasons = "".join(f"\n    {name}: {why}" for name, why in skipped.items())
@@ -234,9 +256,21 @@ class _Finder:
             name=name,
             run=command(*one),
             go_packages=(),
-            go_name=one.name or "Benchmark",
+            go_name=one.name,
             harness_rows=tuple(rows),
         )
+
+
+def _check_only(rows: Sequence[str], only: Sequence[str]) -> None:
+    """Refuses a prefix of --only that fits no row."""
+    for prefix in only:
+        is_known = any(row.startswith(prefix) for row in rows)
+        if not is_known and (short := prefix.removeprefix("Benchmark")) not in (prefix, ""):
+            raise TwinbenchError(
+                f"no benchmark starts with '{prefix}'",
+                f"Rows are named without the word Benchmark. {suggest(short, rows)}",
+            )
+    suite.matching(rows, only)
 
 
 def _reported(function: _GoName, step: StepResult, processors: str) -> _Listing:

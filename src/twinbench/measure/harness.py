@@ -120,11 +120,13 @@ def go_results(step: StepResult) -> dict[str, dict[str, Result]]:
 
     MB/s is left out, because it only restates the time.
     """
-    text = _go_text(step) if not step.cause else step.unmasked_output
+    # The guest sends only the end of a failed step's output.
+    text = step.unmasked_output if step.cause else _go_text(step)
     found: dict[str, dict[str, Result]] = {}
     if go_benchmarks.has_results(text) or "ns/op" in text or "--- FAIL: Benchmark" in text:
         for one in go_benchmarks.parse(text, "its output"):
-            by_unit = found.setdefault(one.benchmark, {})
+            name = one.benchmark if one.benchmark == "Benchmark" else f"Benchmark{one.benchmark}"
+            by_unit = found.setdefault(name, {})
             if one.unit not in ("", "MB/s"):
                 row = HarnessRow(one.benchmark, one.unit, one.higher_is_better)
                 by_unit[one.unit] = Result(row, one.error if one.value is None else one.value)

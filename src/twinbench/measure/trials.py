@@ -55,7 +55,7 @@ class Trials:
     def __init__(self, booter: Booter) -> None:
         self._booter, self._run, self._workspace = booter, booter.run, booter.testbed.workspace
         self._found: dict[tuple[str, str], _Findings] = {}  # by the names of side and benchmark
-        self.failing_sides = FailingSides(self._run, self._workspace.reporter)
+        self._failing_sides = FailingSides(self._run, self._workspace.reporter)
 
     def try_out(self, sides: Sequence[Side], batch: Batch, deadline: float) -> None:
         """Does the trial runs that the batch's benchmarks still need on these sides.
@@ -68,6 +68,11 @@ class Trials:
                 self._workspace.detail(f"Trial run on {side.name}.")
                 self._try_in_one_boot(side, self._booter.group_by_boot(side, items)[0], deadline)
         self._add_rows()
+
+    def review(self, sides: Sequence[Side]) -> bool:
+        """Learns from a batch what the trial runs could not show. Returns whether to stop."""
+        go_bench.note_vanished(self._booter)
+        return self._failing_sides.review(sides)
 
     def _untried(self, side: Side) -> list[Benchmark]:
         """The benchmarks that still need a trial run on this side."""
@@ -92,7 +97,7 @@ class Trials:
                         _learn_from_run(own, as_run, self._booter.checks.go_processors(side))
                     is_first = not own.first_run or own.failure
                     if is_first and (cause := own.failure.cause if own.failure else event.cause):
-                        self.failing_sides.note_failed_trial(side, event, cause)
+                        self._failing_sides.note_failed_trial(side, event, cause)
                     # In a trial run, a step is marked as the last only if the guest was lost in it.
                     if event.last:
                         lost_in = list(found).index(event.benchmark.name)
@@ -141,7 +146,7 @@ class Trials:
     def known_failures(self) -> dict[tuple[str, str], KnownFailure]:
         """The failures that will replace a benchmark's samples, by side and benchmark."""
         in_trials = {key: own.failure for key, own in self._found.items() if own.failure}
-        return self.failing_sides.given_up | in_trials
+        return self._failing_sides.given_up | in_trials
 
     def warm_ups(
         self, sides: Sequence[Side], items: Sequence[Benchmark]
