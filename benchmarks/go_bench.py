@@ -68,7 +68,8 @@ def _stage(folder: Path, name: str, measure: Callable[[], str]) -> float:
 def _found_by_benchstat(folder: Path) -> dict[str, float]:
     """Returns the change in percent of each row that benchstat calls significant."""
     found, ending = {}, None
-    table = _output("benchstat", "-format", "csv", folder / "old.txt", folder / "new.txt")
+    files = folder / "old.txt", folder / "new.txt"
+    table = _output("benchstat", "-format", "csv", *files, stderr=subprocess.DEVNULL)
     for cells in (cells for cells in csv.reader(table.splitlines()) if len(cells) > 5):
         if not cells[0]:
             ending = _UNITS.get(cells[1])
