@@ -65,7 +65,7 @@ def _findings(run: Run) -> tuple[list[str], State, str]:
         if (searched := bisect.replay(run)) is None:
             return sides, "unfinished", resume
         return sides, "finished", bisect_report.build_report(*searched).summary
-    if not run.by_round():
+    if not run.has_results():
         return sides, "unfinished", f"No benchmark was finished. {resume}"
     results, threshold = pooling.from_runs([run]), run.plan.threshold
     # Passing the judged rows skips the slow estimate of how many more rounds would settle them.

@@ -204,7 +204,7 @@ def bisect(
         else:
             run, plan, findings = start(options, limits, folder, workspace)
         bisection = Bisection.from_findings(run, plan, findings)
-        if not bisection.ranges and all(row.outcome == "failed" for row in bisection.rows):
+        if not bisection.ranges and {row.outcome for row in bisection.rows} <= {"failed"}:
             message = "\n".join(["every benchmark failed at the ends", *bisection.warnings])
             raise TwinbenchError(message, f"The logs are in {run.folder / 'boots'}")
         session.write(bisection.render(form, verbose=verbose), target, workspace)

@@ -178,7 +178,7 @@ def check(
         name = results.newer_unusable[-1]
         cause = f"the latest run, {name}, cannot be used: {results.left_out[name]}"
         raise refusal(cause, "Measure again, or name the runs to judge with --run.")
-    if slower := dict.fromkeys(row.benchmark for row in rows if row.verdict == "slower"):
+    if slower := dict.fromkeys(row.benchmark for row in rows if _is_slower(row)):
         raise SlowerError(f"slower than the baseline: {', '.join(slower)}", "", result)
     for runs in hosts.by_host(results.runs).values():
         latest = max(runs, key=lambda run: run.plan.started)
@@ -205,6 +205,15 @@ def check(
     if condition == "maybe-slower" and doubtful:
         message = f"a slowdown is not ruled out in {', '.join(doubtful)}"
         raise SlowerError(message, "More rounds, or --time, may settle it.", result)
+
+
+def _is_slower(row: comparison.Row) -> bool:
+    """Whether the row is slower, or a part of its change is and the whole does not rule that out.
+
+    After an upgrade, the kernel's part is often known far better than the whole change.
+    """
+    parts = (part.verdict for part in (row.kernel, row.rest) if part)
+    return row.verdict == "slower" or ("slower" in parts and row.may_be_slower)
 
 
 def _new_rows(results: Results) -> set[str]:

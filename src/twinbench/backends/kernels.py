@@ -1,21 +1,26 @@
 """Turns the `kernel` and `initrd` that a side names into files in the store.
 
 A kernel may be a path, a `.deb` file, `debian:PACKAGE`, or `kept:VERSION` for a saved WSL version.
+`bench --wsl` names `release:VERSION`, which is downloaded and kept first if need be.
 To pin a file is to store it and record its hash.
 """
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from twinbench.backends.wsl import kept
 from twinbench.core import files, limits
 from twinbench.core.errors import TwinbenchError, naming_archive
 from twinbench.image.tree import Spool
+from twinbench.model.manifest import host_arch
 from twinbench.model.sides import BootFile, Side
 from twinbench.sources.debian import deb, system
 from twinbench.sources.debian.download import Downloader
 from twinbench.sources.debian.resolver import Resolver
 from twinbench.store.workspace import Workspace
+
+RELEASE = "release:"
 
 
 def release_of(path: Path) -> str:
@@ -31,6 +36,11 @@ def release_of(path: Path) -> str:
     else:
         match = re.search(rb"Linux version (\d[!-~]{1,100})", data)
     return match[1].decode() if match else ""
+
+
+def release_names(versions: Iterable[str]) -> list[str]:
+    """Returns each of these WSL versions once, as its release is named: `2.6.3` for `v2.6.3.0`."""
+    return list(dict.fromkeys(kept.full_version(one).removesuffix(".0") for one in versions))
 
 
 class Kernels:
@@ -49,6 +59,8 @@ class Kernels:
         A relative path starts from `folder`. `installed` is the installed WSL version, which is
         needed to resolve `kept:previous`.
         """
+        if name.startswith(RELEASE):
+            name = f"kept:{self._fetch_release(name.removeprefix(RELEASE), installed)}"
         if name.startswith("kept:"):
             saved = kept.find(self._workspace.home, name.removeprefix("kept:"), installed)
             label = f"kept:{saved.version}"
@@ -67,6 +79,23 @@ class Kernels:
     def pin_file(self, name: str, folder: Path) -> BootFile:
         """Stores a plain file, such as an initrd. A relative path starts from `folder`."""
         return self._stored(_existing(name, folder))
+
+    def _fetch_release(self, version: str, installed: str) -> str:
+        """Keeps the kernel of a WSL release, and returns that release's full version."""
+        from twinbench.backends.wsl import installer, releases  # they import this module
+
+        if kept.full_version(version) == installed:
+            raise TwinbenchError(
+                f"WSL {version} is installed, so its kernel is a side already",
+                "Name only other releases with --wsl, such as the one before your upgrade.",
+            )
+        if self._arch != host_arch():
+            raise TwinbenchError(
+                f"this {host_arch()} machine cannot get WSL's kernel for {self._arch}",
+                "Run the command on one of the hosts.",
+            )
+        release = releases.named(version, self._workspace)
+        return installer.keep_for_search(release, self._workspace).version
 
     def _stored(self, path: Path, name: str = "", release: str = "") -> BootFile:
         sha256 = self._workspace.store.add_file(path)

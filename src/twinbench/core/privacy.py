@@ -38,3 +38,8 @@ def printable(text: str) -> str:
     return re.sub(
         r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]", "?", text
     )
+
+
+def shareable_line(text: str) -> str:
+    """Turns an error into one short line with private names hidden, to save with a run."""
+    return " ".join(printable(hide_names(text)).split())[:500].rstrip(".")

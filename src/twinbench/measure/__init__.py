@@ -9,5 +9,6 @@ Read `bench.py` first. From there, the calls go only downwards:
     boots.py      starts a guest on a backend, and checks that it is the right system
 
 `builds.py`, `trials.py` and `profiling.py` need boots that give no samples, and call `boots.py`
-directly. `explain` and `bisect`, in `twinbench.search`, use the same sampler as `bench`.
+directly. After an upgrade, `old_kernel.py` lets the earlier kernel take turns with the new one.
+`explain` and `bisect`, in `twinbench.search`, use the same sampler as `bench`.
 """

@@ -4,16 +4,19 @@ A new run enters at `start`, and a resumed one at `resume_run`. Both lead to `fi
 the sampler. A row is *open* while more rounds could still settle its verdict.
 """
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+import msgspec
 
 from twinbench.backends.base import Upgradable
 from twinbench.compat import baseline
 from twinbench.core import command_line
 from twinbench.core import limits as bounds
 from twinbench.core.errors import TwinbenchError
-from twinbench.measure import from_flags, lifetime, profiling, schedule
+from twinbench.measure import from_flags, lifetime, old_kernel, profiling, schedule
 from twinbench.measure.experiment import Draft, Experiment
 from twinbench.measure.sampler import Sampler, duration
 from twinbench.measure.schedule import CostModel
@@ -29,8 +32,9 @@ from twinbench.stats import verdict
 from twinbench.store.workspace import Workspace
 
 # The default budget for daily work, such as comparing commits. More time would settle smaller
-# differences, but someone is waiting for the answer. One minute was chosen by judgement.
-_UNTIL_SETTLED = Budget(max_rounds=bounds.ROUNDS, seconds=60, finishes_rounds=True)
+# differences, but someone is waiting for the answer. It is counted for each side, so that many
+# sides get as many samples as two do. One minute for two sides was chosen by judgement.
+_SECONDS_FOR_EACH_SIDE = 30
 # A row gets no more rounds if the probability that they would settle it is no more than this. A
 # lower value would settle a few more rows, and spend more time in vain. It was chosen by judgement.
 _HOPELESS = 0.05
@@ -89,6 +93,8 @@ def measure(
                 f"compare. {older_way} To start a new baseline, name another folder with --results."
             )
         new = like_baseline
+    if len(sides) == 1 and (old := old_kernel.for_baseline(new, testbed)):
+        new = dataclasses.replace(new, plan=msgspec.structs.replace(new.plan, old_kernel=old))
     with lifetime.begun(results, new.plan, new.lock, new.suite, testbed) as run:
         _announce(run, testbed.workspace)
         return finish(run, testbed)
@@ -106,6 +112,7 @@ def resume_run(
             run.update_plan(label=asked.label)
         if asked and asked.profile:
             run.update_plan(options=run.plan.options.amended(BenchOptions(profile=asked.profile)))
+        old_kernel.on_resume(run, is_wanted=not (asked and asked.no_old_kernel))
         return finish(run, testbed)
 
 
@@ -115,16 +122,23 @@ def finish(run: Run, testbed: Testbed) -> Outcome:
     Call it inside `lifetime.begun` or `lifetime.resumed`, which keep other runs off the machine.
     """
     plan, workspace = run.plan, testbed.workspace
-    costs, open_rows = CostModel(run, [side.name for side in plan.sides]), _OpenRows(run)
-    with Sampler(run, testbed).working(plan.sides) as sampler:
-        sampler.sample(costs, open_rows)
-    if plan.stops_when_settled and plan.budget.seconds and run.by_round():
-        run.update_plan(ran_out=bool(open_rows()))
-    if not run.by_round():
+
+    def take_rounds(before_batch: Callable[[], None]) -> None:
+        sides = run.plan.sides
+        costs, open_rows = CostModel(run, [side.name for side in sides]), _OpenRows(run)
+        with Sampler(run, testbed).working(sides) as sampler:
+            sampler.sample(costs, open_rows, lambda _: before_batch())
+        if plan.stops_when_settled and plan.budget.seconds and run.by_round():
+            run.update_plan(ran_out=bool(open_rows()))
+
+    old_kernel.sample(run, testbed, take_rounds)
+    if not run.has_results():
         raise TwinbenchError(
             "the time was over before any benchmark had ended", "Give more --time."
         )
-    profiling.after_rounds(run, testbed)
+    with old_kernel.as_a_side(run):
+        profiling.after_rounds(run, testbed)
+    costs = CostModel(run, [side.name for side in plan.sides])
     short = [b.name for b in run.suite.benchmarks if costs.count(b) < MIN_ROUNDS]
     if short and plan.budget.seconds:
         longer = "bench", "--resume", run.folder, "--time", f"{2 * plan.budget.seconds:.12g}s"
@@ -146,7 +160,10 @@ def new_budget(limits: Limits, draft: Draft) -> Budget:
     """
     is_given = limits.rounds or limits.max_rounds or limits.seconds
     if draft.options.stops_early_by_default and len(draft.sides) > 1 and not is_given:
-        return limits.with_defaults(_UNTIL_SETTLED)
+        seconds = _SECONDS_FOR_EACH_SIDE * len(draft.sides)
+        return limits.with_defaults(
+            Budget(max_rounds=bounds.ROUNDS, seconds=seconds, finishes_rounds=True)
+        )
     if draft.authors_runs and not is_given:
         return limits.with_defaults(draft.authors_runs[-1].plan.budget)
     return limits.with_defaults(Budget(max_rounds=bounds.ROUNDS if limits.seconds else 1))
@@ -184,9 +201,11 @@ def sample_failure(run: Run) -> TwinbenchError | None:
     """Returns an error that names the rows with failed samples, or None if there are none.
 
     A row that a side's harness never reports is no failure, since that version may lack the
-    benchmark. A row that it reports only sometimes is one.
+    benchmark. A row that it reports only sometimes is one. The old kernel's failures only get a
+    warning in the report.
     """
-    present = {(s.side, s.benchmark) for s in run.samples if not s.absent}
+    own = (s for s in run.samples if not run.is_of_old_kernel(s.side))
+    present = {(s.side, s.benchmark) for s in own if not s.absent}
     failed = dict.fromkeys(
         s.benchmark for s in run.samples if s.value is None and (s.side, s.benchmark) in present
     )
@@ -237,7 +256,7 @@ class _OpenRows:
         results = pooling.from_runs([run if r.plan.id == plan.id else r for r in self._compared])
 
         def is_measured(side: SideResults) -> bool:
-            return plan.id in side.runs
+            return plan.id in side.runs and (len(plan.sides) > 1 or not side.is_old_kernel)
 
         def can_be_settled(row: Judgement) -> bool:
             if row.withheld or (row.evidence and row.ratio and row.ratio.is_at_resolution):
@@ -252,6 +271,8 @@ class _OpenRows:
             )
 
         judged = judging.judge(results, plan.threshold)
+        if plan.old_kernel and len(plan.sides) > 1:
+            judged += [part for row in judged for part in (row.kernel, row.rest) if part]
         return {r.metric.name for r in judged if r.verdict in verdict.OPEN and can_be_settled(r)}
 
 

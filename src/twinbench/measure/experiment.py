@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from twinbench import backends
+from twinbench.backends import kernels
 from twinbench.building import build, bundles, environment
 from twinbench.core import command_line
 from twinbench.core.errors import TwinbenchError
@@ -169,6 +170,8 @@ class Draft:
                 "Leave out the other flags to repeat them, or add --command.",
             )
         typed = from_flags.sides_from_flags(options, typed, self.suite, workspace, self._commits)
+        if options.wsl_versions:
+            typed = _with_wsl_releases(options, typed)
         if options.label and len(typed) > 1:
             raise TwinbenchError("--label names a single side", "Name these in a sides file.")
         return [
@@ -191,7 +194,7 @@ class Draft:
         options = self.options
         has_own_work = (options.work or options.git) and not self._run_of_commits
         named = has_own_work or options.sides or options.vary or options.are_commands_sides
-        if named or options.vm_current or not self.authors_runs:
+        if named or options.vm_current or options.wsl_versions or not self.authors_runs:
             return []
         run = self._run_of_commits or self.authors_runs[-1]
         theirs, copies = run.plan.sides, {copy.content: copy for copy in self._commits}
@@ -210,3 +213,24 @@ class Draft:
             )
 
         return [repeated(side) for side in theirs]
+
+
+def _with_wsl_releases(options: BenchOptions, typed: list[SideRequest]) -> list[SideRequest]:
+    """Returns a side for the kernel of each release that --wsl names, and then the installed one.
+
+    `typed` holds the sides that the other flags give.
+    """
+    if options.sides or typed[1:]:
+        raise TwinbenchError(
+            "--wsl makes the sides, and so does another flag",
+            "Leave one out. A sides file can name a kernel that `keep` has saved: kept:VERSION.",
+        )
+    if options.vm_current or options.backend not in ("", "wsl"):
+        flag = "--vm current" if options.vm_current else f"--backend {options.backend}"
+        raise TwinbenchError(f"--wsl cannot boot a kernel with {flag}", f"Leave out {flag}.")
+    installed = msgspec.structs.replace(typed[0], name="", backend="wsl")
+    names = kernels.release_names(options.wsl_versions)
+    return [
+        *(msgspec.structs.replace(installed, name=n, kernel=kernels.RELEASE + n) for n in names),
+        installed,
+    ]

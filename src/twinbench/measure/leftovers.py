@@ -80,11 +80,13 @@ class Leftovers:
         """Returns the names of the benchmarks that the next boot of these sides should survey.
 
         Nothing comes after the suite's last benchmark. It is surveyed only if leaving no files
-        would let it mix its samples with the others', or take more samples.
+        would let it mix its samples with the others', take more samples, or take shorter turns with
+        an old kernel.
         """
         plan, (*items, last) = self._run.plan, self._suite()
         might_mix = last.can_alternate and not all(map(touches_no_file, items))
-        might_grow = last.may_take_more and plan.has_full_rounds and len(plan.sides) == 1
+        is_lone = plan.has_full_rounds and len(plan.own_sides) == 1
+        might_grow = is_lone and (last.may_take_more or plan.old_kernel)
         if (might_mix and plan.method.mixes_benchmarks) or (
             might_grow and plan.method.divides_rounds
         ):

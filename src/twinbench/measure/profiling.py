@@ -61,11 +61,12 @@ def after_rounds(run: Run, testbed: Testbed) -> None:
     """Profiles the run's sides, if that is wanted, and saves the profiles with the run.
 
     A run with one side is profiled by default, within a time limit. It may be the "before" of an
-    upgrade, and then its system can never be booted again.
+    upgrade, and then its system can never be booted again. If an old kernel took turns with that
+    side, the two share the time.
     """
     asked, sides = run.plan.options.profile, run.plan.sides
     has_perf = bool(run.facts(tool_field("perf")))
-    if asked == "no" or not (asked or (len(sides) == 1 and has_perf)):
+    if asked == "no" or not (asked or (len(run.plan.own_sides) == 1 and has_perf)):
         return
     reporter = testbed.workspace.reporter
     if not has_perf:
@@ -83,7 +84,7 @@ def after_rounds(run: Run, testbed: Testbed) -> None:
             wanted.append((side, profile))
     for side, profile in wanted:
         with reporter.progress(f"Profiling {side.name}", None, ""):
-            _Profiler(run, testbed, side, profile).fill(math.inf if asked else allowed)
+            _Profiler(run, testbed, side, profile).fill(math.inf if asked else allowed / len(sides))
         save_profile(run, side.name, profile)
         for reason in dict.fromkeys(profile.missing.values()):
             names = ", ".join(name for name, why in profile.missing.items() if why == reason)
@@ -117,7 +118,9 @@ class _Profiler:
                 return
             except TwinbenchError as error:
                 lacking = self._profile.missing.keys() & {item.name for item in items}
-                self._profile.missing |= dict.fromkeys(lacking, self._shareable(error.message))
+                self._profile.missing |= dict.fromkeys(
+                    lacking, privacy.shareable_line(error.message)
+                )
 
     def _rows(self) -> Iterator[_Row]:
         """Yields the benchmarks that worked on this side, and have no profile yet."""
@@ -158,15 +161,10 @@ class _Profiler:
         if step.failure and name not in profile.stacks:
             errors = process.last_lines(readings.visible(step.errors), 3)
             cause = f"{step.failure} under perf" + (f" ({errors.strip()})" if errors else "")
-            profile.missing[name] = self._shareable(cause)
+            profile.missing[name] = privacy.shareable_line(cause)
         elif step.attachment:
             stacks = b"".join(compression.capped(step.attached(), limits.PROFILE_BYTES))
             counts, has_kernel = unmeasured.stacks_in(stacks)
             profile.stacks[name] = dict(counts + Counter(profile.stacks.get(name)))
             profile.has_kernel = has_kernel
             profile.missing.pop(name, None)
-
-    def _shareable(self, text: str) -> str:
-        """Turns an error into one short line with private names hidden, to save with the run."""
-        hidden = privacy.hide_names(text)
-        return " ".join(privacy.printable(hidden).split())[:500].rstrip(".")

@@ -5,7 +5,7 @@ ratios. Raw values are never compared between hosts, because the machines differ
 """
 
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
@@ -18,12 +18,16 @@ from twinbench.report.comparison import (
     Measurement,
     Row,
     SideSummary,
+    SplitByKernel,
 )
 from twinbench.report.warnings import ReportWarning, WarningKind
 from twinbench.results import judging
 from twinbench.results.hosts import Combined, judge, separating_facts
+from twinbench.results.judging import Judgement
 from twinbench.results.pooling import HostResults, Results
 from twinbench.stats import verdict
+
+_JudgedByHost = Mapping[HostResults, Sequence[Judgement]]
 
 
 def comparison(results: Results, threshold: float) -> ComparisonReport:
@@ -33,8 +37,9 @@ def comparison(results: Results, threshold: float) -> ComparisonReport:
         host: from_results.comparison(host.results, threshold, judged[host])
         for host in results.hosts
     }
-    combined = judge(judged, threshold)
-    table = [_combined_row(row, threshold) for row in combined]
+    combined = judge(judged, threshold, _share_of_error_rate(judged))
+    splits = list(_splits(own, judged, threshold))
+    table = [_with_parts(_combined_row(row, threshold), splits) for row in combined]
     warnings = [*_left_out_host_warnings(results.hosts, combined), *_warnings(own)]
     warnings += checks.run_selection_warnings(results)
     warnings.sort(key=lambda warning: warning.weight != "alert")
@@ -50,6 +55,7 @@ def comparison(results: Results, threshold: float) -> ComparisonReport:
         sides=list(_sides(own)),
         comparisons=table,
         measurements=list(_measurements(own, table)),
+        splits=splits,
         warnings=list(map(str, warnings)),
         cautions=warnings,
         notes=list(dict.fromkeys(note for report in own.values() for note in report.notes)),
@@ -62,6 +68,65 @@ def comparison(results: Results, threshold: float) -> ComparisonReport:
         disagreements=[_disagreement(row) for row in combined if row.groups],
     )
     return msgspec.structs.replace(found, summary=opening.for_several_hosts(found))
+
+
+def _share_of_error_rate(judged: _JudgedByHost) -> float:
+    """The whole changes get a third of the error rate if they have two parts to share it with."""
+    return 1 / 3 if any(row.kernel for rows in judged.values() for row in rows) else 1
+
+
+def _splits(
+    own: dict[HostResults, ComparisonReport], judged: _JudgedByHost, threshold: float
+) -> Iterator[SplitByKernel]:
+    """Yields the parts of each side's changes, over the hosts where an old kernel took turns."""
+
+    def combined(name: str) -> dict[tuple[str, str], list[Row]]:
+        # A part gets the sides of its whole, since those are what the hosts have in common.
+        parts = {
+            host: [
+                part._replace(baseline=row.baseline, side=row.side)
+                for row in rows
+                if (part := getattr(row, name))
+            ]
+            for host, rows in judged.items()
+        }
+        found = judge(parts, threshold, _share_of_error_rate(judged))
+        rows = (_combined_row(row, threshold) for row in found)
+        return wording.grouped(rows, lambda row: (row.baseline, row.side))
+
+    by_pair: dict[tuple[str, str], list[SplitByKernel]] = {}
+    for host, report in own.items():
+        shared = dict(zip((side.name for side in report.sides), host.side_names, strict=True))
+        for split in report.splits:
+            by_pair.setdefault((shared[split.baseline], shared[split.side]), []).append(split)
+    kernel, rest = combined("kernel"), combined("rest")
+    for pair, splits in by_pair.items():
+        yield msgspec.structs.replace(
+            splits[0],
+            baseline=pair[0],
+            side=pair[1],
+            baseline_kernel=" / ".join(dict.fromkeys(one.baseline_kernel for one in splits)),
+            side_kernel=" / ".join(dict.fromkeys(one.side_kernel for one in splits)),
+            old_kernel=_side_over_hosts("old kernel", [one.old_kernel for one in splits]),
+            measurements=[],
+            kernel=kernel[pair],
+            rest=rest[pair],
+        )
+
+
+def _with_parts(row: Row, splits: Sequence[SplitByKernel]) -> Row:
+    """Returns a combined row with the combined parts of its change, if it has any."""
+    for split in splits:
+        for kernel, rest in zip(split.kernel, split.rest, strict=True):
+            if (row.benchmark, row.baseline, row.side) == (
+                rest.benchmark,
+                rest.baseline,
+                rest.side,
+            ):
+                return msgspec.structs.replace(
+                    row, kernel=from_results.as_part(kernel), rest=from_results.as_part(rest)
+                )
+    return row
 
 
 def _host_comparison(host: HostResults, report: ComparisonReport) -> HostComparison:
@@ -146,15 +211,18 @@ def _sides(own: dict[HostResults, ComparisonReport]) -> Iterator[SideSummary]:
     for host, report in sorted(own.items(), key=lambda item: not item[1].comparisons):
         for name, side in zip(host.side_names, report.sides, strict=True):
             by_name.setdefault(name, []).append(side)
-    for name, sides in by_name.items():
-        kinds = list(dict.fromkeys(side.description for side in sides))
-        yield SideSummary(
-            name,
-            sum(side.rounds for side in sides),
-            f"on {wording.counted(len(sides), 'host')}: {wording.listed(kinds, 3)}",
-            any(side.fixed for side in sides),
-            [run for side in sides for run in side.runs],
-        )
+    yield from (_side_over_hosts(name, sides) for name, sides in by_name.items())
+
+
+def _side_over_hosts(name: str, sides: Sequence[SideSummary]) -> SideSummary:
+    kinds = list(dict.fromkeys(side.description for side in sides))
+    return SideSummary(
+        name,
+        sum(side.rounds for side in sides),
+        f"on {wording.counted(len(sides), 'host')}: {wording.listed(kinds, 3)}",
+        any(side.fixed for side in sides),
+        [run for side in sides for run in side.runs],
+    )
 
 
 def _measurements(

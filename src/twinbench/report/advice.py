@@ -1,7 +1,7 @@
 """The commands that a report suggests: to repeat a run, to resume it, or to settle its rows."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -10,11 +10,18 @@ from twinbench.core import command_line, limits
 from twinbench.core.home import Home
 from twinbench.model.options import MIN_ROUNDS
 from twinbench.report import wording
-from twinbench.report.comparison import Row
+from twinbench.report.comparison import Row, SplitByKernel
+from twinbench.report.warnings import ReportWarning
 from twinbench.results import drift
-from twinbench.results.pooling import Results
+from twinbench.results.pooling import Results, SideResults
 from twinbench.results.run import Run
 from twinbench.stats import verdict
+
+# The kinds of warning whose remedy is to measure the sides that they name again.
+_TO_MEASURE_AGAIN = (
+    *("no_host_record", "busy_host", "one_sitting"),
+    *("on_battery", "wrong_clock", "backend_remark"),
+)
 
 
 def shared_command(run: Run) -> str:
@@ -66,7 +73,24 @@ def longer_search_flags(run: Run, sides: int) -> list[str]:
     return flags
 
 
-def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
+def with_possible_remedies(
+    warnings: Iterable[ReportWarning], sides: Sequence[SideResults]
+) -> list[ReportWarning]:
+    """Returns the warnings, without the remedies that need a system which an upgrade replaced."""
+    replaced = {side.name for side in sides if any(_is_upgrade(side, other) for other in sides)}
+
+    def remedy(warning: ReportWarning) -> str:
+        named = {side.name for side in sides if f"'{side.name}'" in warning.fact}
+        if warning.kind in _TO_MEASURE_AGAIN and named and named <= replaced:
+            return ""
+        return "" if warning.kind == "measured_apart" and replaced else warning.remedy
+
+    return [msgspec.structs.replace(one, remedy=remedy(one)) for one in warnings]
+
+
+def next_steps(
+    results: Results, rows: Sequence[Row], splits: Sequence[SplitByKernel]
+) -> Iterator[str]:
     """Yields advice on how to get more from these results, the most useful first.
 
     Each piece of advice comes once, however many rows it applies to.
@@ -75,6 +99,7 @@ def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
     for run in results.runs:
         if run.damaged_lines:
             yield from suggest_resuming("To take the samples that were lost", run)
+    yield from _old_kernel_steps(results, rows, splits)
     if coarse := sorted({row.benchmark for row in rows if row.unsure_because == "clock"}):
         yield f"To settle {wording.listed(coarse)}, make a sample longer, or print more digits."
     rows = [row for row in rows if row.unsure_because != "clock"]
@@ -82,15 +107,7 @@ def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
     # Only a side that was measured in the same run as the baseline gains from resuming that run.
     interleaved = {side.name for side in others if side.runs & baseline.runs}
     if any(row.verdict in verdict.OPEN and row.side in interleaved for row in rows):
-        latest = results.runs[-1]
-        if spent := latest.plan.budget.seconds:
-            duration = f"{4 * spent / 60:.12g}m" if 4 * spent % 60 == 0 else f"{4 * spent:.12g}s"
-            lead = "To settle the open rows, allow four times as long"
-            yield from suggest_resuming(lead, latest, "--time", duration)
-        else:
-            rounds = min(4 * max(latest.plan.budget.max_rounds, MIN_ROUNDS), limits.ROUNDS)
-            lead = "To settle the open rows, go on with them alone"
-            yield from suggest_resuming(lead, latest, "--max-rounds", str(rounds))
+        yield from _suggest_more_turns("To settle the open rows", results.runs[-1])
     is_counted = any(r.side in interleaved and (r.counters or r.same_counters) for r in rows)
     if is_counted and baseline.facts("tool.perf") and not baseline.profiles:
         yield from suggest_resuming("To see which functions changed", results.runs[-1], "--profile")
@@ -109,11 +126,59 @@ def next_steps(results: Results, rows: Sequence[Row]) -> Iterator[str]:
             )
         slow = [row.benchmark for row in unsure if not row.more_rounds]
         if slow and side.name not in interleaved:
+            remedy = "Measure the sides together with bench --sides, if you can."
+            if _is_upgrade(baseline, side) or _is_upgrade(side, baseline):
+                remedy = "The earlier version cannot be measured again, which limits the precision."
             yield (
                 f"Even {verdict.ADVISED_ROUNDS[-1]} more rounds may not settle "
-                f"{wording.listed(slow)}"
-                f"{where}. Measure the sides together with bench --sides, if you can."
+                f"{wording.listed(slow)}{where}. {remedy}"
             )
+
+
+def _old_kernel_steps(
+    results: Results, rows: Sequence[Row], splits: Sequence[SplitByKernel]
+) -> Iterator[str]:
+    """Yields advice on how to learn the kernel's part of an upgrade, or to learn it better."""
+    if not results.runs:
+        return
+    baseline, latest = results.sides[0], results.runs[-1]
+    old, side = latest.plan.old_kernel, max(results.sides, key=lambda s: latest.plan.id in s.runs)
+    parts = [
+        row for split in splits if latest.plan.id in split.old_kernel.runs for row in split.kernel
+    ]
+    open_parts = [row for row in parts if row.verdict in verdict.OPEN and not row.is_withheld]
+    was_left_out = latest.plan.options.no_old_kernel and _is_upgrade(baseline, side)
+    if old and (old.problem or old.is_due):
+        first = f"run `keep --version {old.version}`, and then " if not old.files else ""
+        lead = (
+            f"To learn the kernel's part of each change, {first}let the old kernel take its turns"
+        )
+        yield from suggest_resuming(wording.plain(lead), latest)
+    elif any(row.unsure_because != "clock" for row in open_parts):
+        yield from _suggest_more_turns("To settle the kernel's part of the open rows", latest)
+    elif was_left_out and not splits and any(row.verdict == "unsure" for row in rows):
+        words = (word for word in _arguments(latest) if word != "--no-old-kernel")
+        lead = "To learn the kernel's part of each change, let the old kernel take turns"
+        yield command_line.suggestion(lead, *words, *_results_flag(latest))
+
+
+def _suggest_more_turns(purpose: str, run: Run) -> Iterator[str]:
+    """Yields the advice to resume a run for four times as long, with the rows that are open."""
+    if spent := run.plan.budget.seconds:
+        duration = f"{4 * spent / 60:.12g}m" if 4 * spent % 60 == 0 else f"{4 * spent:.12g}s"
+        yield from suggest_resuming(f"{purpose}, allow four times as long", run, "--time", duration)
+    else:
+        rounds = min(4 * max(run.plan.budget.max_rounds, MIN_ROUNDS), limits.ROUNDS)
+        lead = f"{purpose}, go on with them alone"
+        yield from suggest_resuming(lead, run, "--max-rounds", str(rounds))
+
+
+def _is_upgrade(before: SideResults, after: SideResults) -> bool:
+    """Whether `before` is of a version that the version of `after` has replaced on its host."""
+    field = before.fields.version
+    is_same_host = before.facts("host.id") == after.facts("host.id")
+    is_replaced = before.fixed and not after.fixed
+    return is_same_host and is_replaced and before.facts(field) != after.facts(field)
 
 
 def _arguments(run: Run) -> list[str]:

@@ -39,7 +39,7 @@ def report_parts(
     closing, table = list(_beside_author(author, found)) if author else [], None
     steps = list(sections.next_steps(found.next_steps, advice.compare_command(run)))
     if way_back:
-        side = next(side for side in found.sides if run.plan.id in side.runs)
+        side = next(side for side in reversed(found.sides) if run.plan.id in side.runs)
         kind = backends.named(run.plan.sides[0].backend).fields
         upgraded = any(item.field == kind.version for item in found.differences)
         if len(side.runs) > 1 or (len(found.runs_used) > 1 and not upgraded):

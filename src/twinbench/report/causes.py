@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import msgspec
 
+from twinbench.model.suite import Metric
 from twinbench.report import flames, wording
 from twinbench.report.comparison import ComparisonReport, CounterChange, FunctionChange, Row, Stacks
 from twinbench.report.parts import Heading, Part, Sentence, Table, View, only
 from twinbench.results import causes
 from twinbench.results.judging import Judgement
-from twinbench.results.pooling import Results
+from twinbench.results.pooling import SideResults
 
 # The probability that a report names any counter that did not change. Functions have the same rate
 # again. A higher rate would name smaller causes, and more false ones. It was chosen by judgement;
@@ -59,19 +60,25 @@ def find_causes(judged: Sequence[Judgement], rows: Sequence[Row], threshold: flo
     """Finds the counters and functions that changed in each row that has a direction.
 
     `rows` are the report's rows for `judged`, in the same order. The rows that changed divide the
-    error rate among them.
+    error rate among them. If the kernel's part of a row has a direction, that part is explained,
+    since its turns are free of drift.
     """
-    rate = _ERROR_RATE / max(sum(row.direction is not None for row in rows), 1)
+    changed = [bool(row.direction or (row.kernel and row.kernel.direction)) for row in rows]
+    rate = _ERROR_RATE / max(sum(changed), 1)
     found, scaled, lacking = [], [], {}
-    for judgement, row in zip(judged, rows, strict=True):
-        found.append(_with_counters(row, judgement, threshold, rate) if row.direction else row)
-        if row.direction and (difference := causes.function_difference(judgement, rate)):
+    for whole, row, has_changed in zip(judged, rows, changed, strict=True):
+        judgement = whole.kernel if whole.kernel and whole.kernel.direction else whole
+        found.append(_with_counters(row, judgement, threshold, rate) if has_changed else row)
+        if judgement is not whole:
+            names = judgement.baseline.name, judgement.side.name
+            found[-1] = msgspec.structs.replace(found[-1], causes_between=names)
+        if has_changed and (difference := causes.function_difference(judgement, rate)):
             named = [FunctionChange(**one._asdict()) for one in difference.functions]
             found[-1] = msgspec.structs.replace(
                 found[-1], is_profiled=True, functions=named, unexplained=difference.unexplained
             )
-            scaled.append(_stacks(row.side, row.benchmark, difference.side))
-        elif row.direction and (judgement.baseline.profiles or judgement.side.profiles):
+            scaled.append(_stacks(judgement.side.name, row.benchmark, difference.side))
+        elif has_changed and (judgement.baseline.profiles or judgement.side.profiles):
             lacking[row.benchmark] = _why_unprofiled(judgement)
     notes = [
         f"No functions are named for {wording.listed(names)}, since {why}."
@@ -80,18 +87,23 @@ def find_causes(judged: Sequence[Judgement], rows: Sequence[Row], threshold: flo
     return Causes(found, scaled, notes)
 
 
-def all_stacks(results: Results, scaled: Sequence[Stacks]) -> Iterator[Stacks]:
+def all_stacks(
+    sides: Sequence[SideResults], metrics: Sequence[Metric], scaled: Sequence[Stacks]
+) -> Iterator[Stacks]:
     """Yields every row's profile on every side: the one in `scaled`, or else the measured one."""
     known = {(one.side, one.benchmark): one for one in scaled}
-    for side in results.sides:
-        for metric in results.metrics if side.profiles else ():
+    for side in sides:
+        for metric in metrics if side.profiles else ():
             if spent := causes.time_spent(side, metric.name):
                 yield known.get((side.name, metric.name)) or _stacks(side.name, metric.name, spent)
 
 
 def brief_parts(found: ComparisonReport) -> list[Part]:
     """Returns one sentence on the causes of each change, for the brief text."""
-    lines = [f"{subject}: {_causes_text(row)}" for subject, row in _changed_rows(found)]
+    lines = [
+        f"{subject.replace('the', 'The', bool(row.causes_between))}: {_causes_text(row)}"
+        for subject, row in _changed_rows(found)
+    ]
     return only(View.BRIEF, *map(Sentence, (*lines, *_caveats(found))))
 
 
@@ -135,11 +147,17 @@ def _changed_rows(found: ComparisonReport) -> Iterator[tuple[str, Row]]:
     """
     rows = (row for row in found.comparisons if row.counters or row.is_profiled)
     groups = wording.grouped(
-        rows, lambda row: (row.side, _benchmark_name(row, found), _causes_text(row))
+        rows, lambda row: (_sides_of(row), _benchmark_name(row, found), _causes_text(row))
     )
     for same in groups.values():
         where = f" on {same[0].side}" if len(found.sides) > 2 else ""
-        yield wording.listed([row.benchmark for row in same]) + where, same[0]
+        part = "the kernel's part of " if same[0].causes_between else ""
+        yield part + wording.listed([row.benchmark for row in same]) + where, same[0]
+
+
+def _sides_of(row: Row) -> tuple[str, str]:
+    """Returns the names of the two sides whose counters and profiles the row compares."""
+    return row.causes_between or (row.baseline, row.side)
 
 
 def _caveats(found: ComparisonReport) -> Iterator[str]:
@@ -199,7 +217,7 @@ def _counter_text(counter: CounterChange) -> str:
 
 def _flame_graph(row: Row, found: ComparisonReport) -> Part:
     """Returns the flame graph of a profiled row."""
-    names = row.baseline, row.side
+    names = _sides_of(row)
     seconds = {one.side: one.seconds for one in found.stacks if one.benchmark == row.benchmark}
     sides = [seconds[name] for name in names]
     # A stack starts with its program's name. If each side has one program that the other lacks,
@@ -230,7 +248,7 @@ def _function_table(row: Row) -> Iterator[Part]:
         ]
         for one in row.functions
     ]
-    heading = ["function", "share of the change", f"from {row.baseline} to {row.side}"]
+    heading = ["function", "share of the change", "from {} to {}".format(*_sides_of(row))]
     yield Table([heading, *lines, ["(unexplained)", _unexplained_text(row), ""]])
 
 

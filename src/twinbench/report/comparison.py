@@ -110,6 +110,16 @@ class Stacks(msgspec.Struct, frozen=True):
     seconds: dict[str, float]
 
 
+class PartOfChange(msgspec.Struct, frozen=True):
+    """One of the two parts of a row's change after an upgrade. Its fields are as in `Row`."""
+
+    ratio: float | None
+    low: float | None
+    high: float | None
+    verdict: Verdict
+    direction: Direction | None
+
+
 class Row(msgspec.Struct, frozen=True, kw_only=True):
     """One row of one side against the baseline: the ratio, the verdict and their reasons."""
 
@@ -144,7 +154,13 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     side_failures: int = 0
     hosts_counted: int = 0  # how many hosts a combined ratio rests on
     hosts_disagree: bool = False  # then the ratio is a mean that may hold for none of them
-    # The remaining fields say why the row changed, and are set only if it has a `direction`.
+    # After an upgrade, if the old kernel took turns in this row: the new kernel against the old,
+    # and the old kernel now against before. Their ratios multiply to about `ratio`.
+    kernel: PartOfChange | None = None
+    rest: PartOfChange | None = None
+    # The remaining fields say why the row changed, and are set only if it has a `direction`. If
+    # `kernel` has one, they explain that part, and this names the two sides that took turns.
+    causes_between: tuple[str, str] | None = None
     counters: list[CounterChange] = []  # those that really moved
     same_counters: list[str] = []  # those that are known to be within the threshold
     is_profiled: bool = False  # both sides have profiles that can be compared
@@ -201,6 +217,23 @@ class SideSummary(msgspec.Struct, frozen=True):
     date: str = ""
 
 
+class SplitByKernel(msgspec.Struct, frozen=True, kw_only=True):
+    """All that is known of the parts `kernel` and `rest` of one side's rows."""
+
+    baseline: str
+    side: str
+    product: str  # what was upgraded, such as "WSL"
+    # The kernels' releases, as `uname -r` prints them.
+    baseline_kernel: str
+    side_kernel: str
+    is_reversed: bool  # the baseline is the version that was measured later
+    # The earlier version's kernel under the later version, and its values.
+    old_kernel: SideSummary
+    measurements: list[Measurement]
+    kernel: list[Row]
+    rest: list[Row]
+
+
 class HostComparison(msgspec.Struct, frozen=True, kw_only=True):
     """What one of several hosts found by itself."""
 
@@ -248,6 +281,7 @@ class ComparisonReport(msgspec.Struct, frozen=True, kw_only=True):
     sides: list[SideSummary]
     comparisons: list[Row]
     measurements: list[Measurement]
+    splits: list[SplitByKernel] = []  # one for each side with which an old kernel took turns
     differences: list[Difference] = []
     # Kernel arguments that differ between the sides, but have the same value in effect.
     same_values: list[Difference] = []

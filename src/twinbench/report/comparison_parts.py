@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from twinbench.report import causes, opening, plots, sections, sweeps, wording
-from twinbench.report.comparison import ComparisonReport, Measurement, Row
+from twinbench.report.comparison import ComparisonReport, Measurement, Row, SplitByKernel
 from twinbench.report.parts import Heading, Part, Plot, Rows, Samples, Sentence, Table, View, only
 from twinbench.report.plots import PlotLine, Scale
 
@@ -38,12 +38,15 @@ def report_parts(
     # The values of several hosts are not plotted, because only their ratios compare.
     by_row = {} if found.hosts else wording.grouped(found.measurements, lambda m: m.benchmark)
     ratios = [*found.comparisons, *(row for host in found.hosts for row in host.comparisons)]
+    ratios += (row for split in found.splits for row in (*split.kernel, *split.rest))
     scale = plots.scale(ratios, found.threshold, by_row.values())
     yield Table(table or main_table(found), shown=~View.PAGE if found.comparisons else View.ALWAYS)
     for pair, rows in wording.grouped(found.comparisons, lambda r: (r.side, r.baseline)).items():
         lines = [_plot_line(row.benchmark, row, scale) for row in rows]
         heading = [Heading(" against ".join(pair))] if len(names) > 2 else []
         yield from only(View.PAGE, *heading, Plot(scale, lines))
+    for split in found.splits:
+        yield from _split_parts(split, scale, names_sides=len(names) > 2)
     yield from _host_parts(found, scale)
     yield from causes.brief_parts(found)
     yield from map(Sentence, found.notes)
@@ -124,7 +127,7 @@ def systems(found: ComparisonReport) -> dict[str, str]:
     """Returns a description of the host and of each side, by their labels."""
     are_apart = len({tuple(side.runs) for side in found.sides}) > 1
     facts = {name: value for name, value in found.setup.items() if name in ("host", "hosts")}
-    for side in found.sides:
+    for side in (*found.sides, *(split.old_kernel for split in found.splits)):
         rounds = wording.counted(side.rounds, "round")
         when = f", {side.date}" if are_apart and side.date else ""
         facts[f"side {side.name}"] = f"{side.description}; {rounds}{when}"
@@ -151,6 +154,22 @@ def _plot_line(label: str, row: Row, scale: Scale) -> PlotLine:
         return PlotLine(label, [said, ""], None, row.verdict)
     values = wording.values(row.baseline_value, row.side_value, row.unit)
     return PlotLine(label, [said, values], scale.places(row, row.higher_is_better), row.verdict)
+
+
+def _split_parts(split: SplitByKernel, scale: Scale, *, names_sides: bool) -> Iterator[Part]:
+    """Yields the kernel's part of each change and the rest: a table, or on a page two plots."""
+    where = f" on {split.side}" if names_sides else ""
+    table = [["benchmark", f"the kernel's part{where}", "the rest"]]
+    for pair in zip(split.kernel, split.rest, strict=True):
+        table.append([pair[0].benchmark, *(wording.verdict(row, scale.threshold) for row in pair)])
+    yield Table(table, shown=~View.PAGE)
+    headings = (
+        f"The kernel's part{where}: {split.side_kernel} against {split.baseline_kernel}, in turns",
+        f"The rest{where}: {split.product}'s other changes, and the machine's drift",
+    )
+    for heading, rows in zip(headings, (split.kernel, split.rest), strict=True):
+        lines = [_plot_line(row.benchmark, row, scale) for row in rows]
+        yield from only(View.PAGE, Heading(heading), Plot(scale, lines))
 
 
 def _host_parts(found: ComparisonReport, scale: Scale) -> Iterator[Part]:
@@ -226,9 +245,10 @@ def _brief_caveats(found: ComparisonReport) -> Iterator[Part]:
     if said and len({tuple(side.runs) for side in found.sides}) > 1:
         yield Sentence(f"Between the runs, this differed too: {said}.", shown=View.BRIEF)
     if _has_uncorrected_drift(found):
+        outside = " outside the kernel's part" if found.splits else ""
         yield Sentence(
             "The sides were measured at different times, and the machine's drift could not be "
-            "taken out, so a change may be the machine's own.",
+            f"taken out, so a change{outside} may be the machine's own.",
             shown=View.BRIEF,
         )
 
@@ -257,6 +277,12 @@ def _method_sentences(found: ComparisonReport) -> Iterator[str]:
         f"rows, so that under {wording.PROMISED_ERROR_RATE:.0%} of reports on equal sides claim "
         "anything."
     )
+    if any(row.kernel for row in rows):
+        yield (
+            "The kernel's part is from turns of the two kernels under the later version. The rest "
+            "is from the old kernel before and after the upgrade. The whole and its parts are "
+            "estimated apart, so the parts multiply only to about the whole. They share that rate."
+        )
     if any(row.raw_ratio for row in rows):
         yield (
             "Fixed work was timed on the host between the samples, and the drift that it explains "

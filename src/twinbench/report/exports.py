@@ -11,7 +11,7 @@ import msgspec
 from twinbench.core import privacy
 from twinbench.core.errors import TwinbenchError
 from twinbench.report import comparison_parts, wording
-from twinbench.report.comparison import ComparisonReport, HostComparison
+from twinbench.report.comparison import ComparisonReport, HostComparison, PartOfChange
 from twinbench.report.formats import flat
 from twinbench.work import mark
 
@@ -19,6 +19,7 @@ _COLUMNS = mark.CSV_START + (
     "unit,baseline_median,side_median,note,baseline_value,side_value,better,"
     "{host}baseline_failures,side_failures"
 )
+_KEYS_OF_A_PART = PartOfChange.__struct_fields__
 # For each of our units, benchstat's base unit and the factor that converts to it. benchstat adds
 # prefixes such as m and Gi properly only to its base units.
 _BASE_UNITS = {
@@ -56,8 +57,12 @@ def as_csv(found: ComparisonReport) -> str:
     alerts = " ".join(str(one) for one in found.all_warnings() if one.weight == "alert")
     rows = _csv_rows(found, alerts, *([comparison_parts.ALL_HOSTS] if found.hosts else []))
     rows += [row for host in found.hosts for row in _csv_rows(host, "", host.host)]
+    columns = _COLUMNS.format(host="host," if found.hosts else "").split(",")
+    if any(row.kernel for row in found.comparisons):
+        columns += (f"{part}_{key}" for part in ("kernel", "rest") for key in _KEYS_OF_A_PART)
     text = io.StringIO()
-    text.write(_COLUMNS.format(host="host," if found.hosts else "") + "\n")
+    text.write(",".join(columns) + "\n")
+    rows = [(row + [None] * len(columns))[: len(columns)] for row in rows]
     csv.writer(text, lineterminator="\n").writerows(map(_safe_for_spreadsheet, row) for row in rows)
     # Without the BOM, Excel reads Chinese labels in the local code page.
     return ("" if text.getvalue().isascii() else "\ufeff") + text.getvalue()
@@ -81,12 +86,21 @@ def as_benchstat(comparison: ComparisonReport) -> str:
     for host in comparison.hosts:  # benchstat makes a table for each
         results += ["", f"host: {flat(host.host)}"]
         results += _benchstat_results(host, directions)
-    results = results or _benchstat_results(comparison, directions)
+    # An old kernel is one more side, so that benchstat can compare it with either version.
+    with_old_kernels = msgspec.structs.replace(
+        comparison,
+        sides=[*comparison.sides, *(split.old_kernel for split in comparison.splits)],
+        measurements=[
+            *comparison.measurements,
+            *(item for split in comparison.splits for item in split.measurements),
+        ],
+    )
+    results = results or _benchstat_results(with_old_kernels, directions)
     lines = [f"# {flat(comment)}" for comment in comments]
     lines += [
         f"Unit {unit} better={'higher' if up else 'lower'}" for unit, up in directions.items()
     ]
-    if any(item.failures for item in comparison.measurements):
+    if any(item.failures for item in with_old_kernels.measurements):
         lines.append("Unit failed-samples better=lower assume=exact")
     return mark.signed("\n".join([*lines, *results]) + "\n", "# {}")
 
@@ -127,6 +141,7 @@ def _csv_rows(
             "; ".join(filter(None, (note, row.advice, *wording.failures(row)))),
             *(row.baseline_value, row.side_value, wording.better(row), *host),
             *(row.baseline_failures, row.side_failures),
+            *(getattr(p, key) for p in (row.kernel, row.rest) if p for key in _KEYS_OF_A_PART),
         ]
         for row in found.comparisons
     ] or [

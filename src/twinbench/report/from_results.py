@@ -5,6 +5,7 @@ adds the advice, the warnings and the description of the setup. The reports on s
 searches reuse its public functions.
 """
 
+import dataclasses
 import datetime
 import math
 import statistics
@@ -23,8 +24,10 @@ from twinbench.report.comparison import (
     Difference,
     Doubt,
     Measurement,
+    PartOfChange,
     Row,
     SideSummary,
+    SplitByKernel,
 )
 from twinbench.results import differences, judging, withholding
 from twinbench.results.judging import Judgement
@@ -51,7 +54,11 @@ def comparison(
     judgements = judging.judge(results, threshold) if without_advice is None else without_advice
     judged = [build_row(row, threshold, advise=advise) for row in judgements]
     judged, stacks, unprofiled = causes.find_causes(judgements, judged, threshold)
-    warnings = list(checks.comparison_warnings(results))
+    splits = list(_splits(results, judgements, threshold, advise=advise))
+    old_kernels = [s.old_kernel for side in sides[1:] if (s := judging.split(sides[0], side))]
+    warnings = advice.with_possible_remedies(checks.comparison_warnings(results), sides)
+    of_old_kernels = checks.measurement_warnings(dataclasses.replace(results, sides=old_kernels))
+    warnings += (one for one in of_old_kernels if one.kind != "on_battery")
     found = ComparisonReport(
         forced=results.forced,
         machine_changes=list(checks.machine_changes(sides)),
@@ -60,11 +67,13 @@ def comparison(
         sides=[_side_summary(side) for side in sides],
         comparisons=judged,
         measurements=list(_measurements(results, judged, threshold)),
+        splits=splits,
         differences=[item for item in unequal if not item.effective],
         same_values=[item for item in unequal if item.effective],
         warnings=list(map(str, warnings)),
         cautions=warnings,
         notes=[
+            *_old_kernel_notes(runs),
             *_kernel_comparison_notes(sides),
             *_same_commit_notes(sides),
             *unprofiled,
@@ -74,8 +83,10 @@ def comparison(
         runs_left_out=results.left_out,
         reproduce=list(dict.fromkeys(advice.shared_command(run) for run in runs)),
         commands=commands(results),
-        next_steps=list(advice.next_steps(results, judged)),
-        stacks=list(causes.all_stacks(results, stacks)) if advise else [],
+        next_steps=list(advice.next_steps(results, judged, splits)),
+        stacks=list(causes.all_stacks([*sides, *old_kernels], results.metrics, stacks))
+        if advise
+        else [],
     )
     return msgspec.structs.replace(found, summary=opening.for_one_host(found))
 
@@ -119,8 +130,16 @@ def build_row(judged: Judgement, threshold: float, *, advise: bool = True) -> Ro
         paired=judged.is_paired,
         direction_assumed=judged.metric.direction_assumed,
         unsure_because=_unsure_because(judged, threshold),
+        kernel=as_part(build_row(judged.kernel, threshold, advise=False))
+        if judged.kernel
+        else None,
+        rest=as_part(build_row(judged.rest, threshold, advise=False)) if judged.rest else None,
         **sample_counts([judged]),
     )
+
+
+def as_part(row: Row) -> PartOfChange:
+    return PartOfChange(row.ratio, row.low, row.high, row.verdict, row.direction)
 
 
 def sample_counts(judged: Sequence[Judgement]) -> dict[str, Any]:
@@ -202,6 +221,40 @@ def skipped_notes(runs: Sequence[Run]) -> Iterator[str]:
     reasons = {name: why for run in runs for name, why in run.suite.skipped.items()}
     for why, names in wording.grouped(reasons, reasons.__getitem__).items():
         yield f"Skipped {', '.join(names)}: {wording.plain(why).rstrip('.')}."
+
+
+def _splits(
+    results: Results, judgements: Sequence[Judgement], threshold: float, *, advise: bool
+) -> Iterator[SplitByKernel]:
+    """Yields the parts of the changes of each side with which an old kernel took turns."""
+    baseline, *others = results.sides
+    for side in others:
+        if not (split := judging.split(baseline, side)):
+            continue
+        own = [row for row in judgements if row.side is side]
+        kernel = [build_row(row.kernel, threshold, advise=advise) for row in own if row.kernel]
+        old_alone = dataclasses.replace(results, sides=[split.old_kernel], runs=())
+        yield SplitByKernel(
+            baseline=baseline.name,
+            side=side.name,
+            product=side.fields.product,
+            baseline_kernel=baseline.fact_text("kernel.release"),
+            side_kernel=side.fact_text("kernel.release"),
+            is_reversed=split.kernel[1] is split.old_kernel,
+            old_kernel=_side_summary(split.old_kernel),
+            measurements=list(_measurements(old_alone, kernel, threshold)),
+            kernel=kernel,
+            rest=[build_row(row.rest, threshold, advise=advise) for row in own if row.rest],
+        )
+
+
+def _old_kernel_notes(runs: Sequence[Run]) -> Iterator[str]:
+    """Yields a sentence if the latest run's old kernel did not take all of its turns."""
+    for run in runs[-1:]:
+        if (old := run.plan.old_kernel) and old.problem:
+            has_run = any(run.is_of_old_kernel(side) for side, _ in run.by_round())
+            state = "did not take all of its turns" if has_run else "took no turns"
+            yield f"The {old.name} {state}: {wording.plain(old.problem)}."
 
 
 def _advice(judged: Judgement, threshold: float) -> tuple[int | None, str]:

@@ -30,7 +30,7 @@ def for_one_host(comparison: ComparisonReport) -> str:
         rows = [row for row in comparison.comparisons if row.side == side]
         differed = _what_differed(comparison, baseline, side)
         clauses.append(f"side '{side}'{differed} {_findings(rows, comparison.threshold, most)}")
-    return f"Against '{baseline}', {'; '.join(clauses)}."
+    return _with_parts(f"Against '{baseline}', {'; '.join(clauses)}.", comparison)
 
 
 def for_several_hosts(comparison: ComparisonReport) -> str:
@@ -47,7 +47,7 @@ def for_several_hosts(comparison: ComparisonReport) -> str:
         clauses.append(f"over {where}, side '{side}' against '{baseline}' {found}")
     said = "; ".join(clauses)
     if not comparison.disagreements:
-        return f"{said[0].upper()}{said[1:]}."
+        return _with_parts(f"{said[0].upper()}{said[1:]}.", comparison)
     first, *more = comparison.disagreements
     changes = " and ".join(
         f"{wording.group_change(first, group)} on "
@@ -75,6 +75,27 @@ def unnamed_differences(comparison: ComparisonReport) -> str:
     unnamed = [name for name in fields if name not in (*_SAID_IN_OTHER_WORDS, *_BOOT_FILES)]
     unnamed = [name for name in unnamed if name not in comparison.summary]
     return wording.listed(unnamed, 8) if unnamed else ""
+
+
+def _with_parts(whole: str, comparison: ComparisonReport) -> str:
+    """Adds a sentence on the kernel's part of an upgrade, and one on the rest, if those are known.
+
+    The kernel's part is known best, so it leads, unless only the whole change shows anything.
+    """
+    if not comparison.splits:
+        return whole
+    split, threshold = comparison.splits[-1], comparison.threshold
+    this, other = ("old", "new") if split.is_reversed else ("new", "old")
+    parts = (
+        f"In turns with the {other} kernel ({split.baseline_kernel}), the {this} kernel "
+        f"({split.side_kernel}) {_findings(split.kernel, threshold, 3)}. The rest "
+        f"({split.product}'s other changes, and the machine's drift) "
+        f"{_findings(split.rest, threshold, 1)}."
+    )
+    is_whole_known = any(row.direction for row in comparison.comparisons)
+    if is_whole_known and not any(row.direction for row in split.kernel):
+        return f"{whole} {parts}"
+    return f"{parts} In all, {whole[0].lower()}{whole[1:]}"
 
 
 def _one_side(comparison: ComparisonReport) -> str:

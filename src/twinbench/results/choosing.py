@@ -180,7 +180,7 @@ def _load_all(folder: Path, loaded: Sequence[Run]) -> tuple[list[Run], dict[str,
             left_out[path.name] = "it is an `explain` run"
         elif run.plan.kind == "bisect":
             left_out[path.name] = "it is a `bisect` run"
-        elif run.plan.invalid or not run.by_round():
+        elif run.plan.invalid or not run.has_results():
             left_out[path.name] = run.plan.invalid or "it finished no benchmark"
             unusable.append(path)
         elif not any(run.is_copy_of(other) for other in loaded):

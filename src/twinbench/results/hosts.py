@@ -39,7 +39,7 @@ def pool(runs: Sequence[Run], baseline: str | None = None) -> Results:
     the machines themselves, so the sides of all hosts are returned in one list.
     """
     whole = pooling.from_runs(runs)
-    groups = {key: own for key, own in by_host(runs).items() if any(run.by_round() for run in own)}
+    groups = {key: own for key, own in by_host(runs).items() if any(map(Run.has_results, own))}
     if len(groups) < 2:
         return with_baseline(whole, baseline) if groups else whole
     hosts = _match_upgrades([_host_results(key, own) for key, own in groups.items()])
@@ -177,8 +177,14 @@ class Combined(NamedTuple):
     groups: tuple[list[HostRatio], ...] = ()  # the faster hosts and the slower, if they disagree
 
 
-def judge(judged: Mapping[HostResults, Sequence[Judgement]], threshold: float) -> list[Combined]:
-    """Combines each host's own judgements into one verdict for each row of each side."""
+def judge(
+    judged: Mapping[HostResults, Sequence[Judgement]], threshold: float, share: float = 1
+) -> list[Combined]:
+    """Combines each host's own judgements into one verdict for each row of each side.
+
+    `share` is the part of the report's error rate that these verdicts may spend.
+    """
+    error_rate = share * _ERROR_RATE
     lines: dict[tuple[str, str, str], list[HostRatio]] = {}
     for host, rows in judged.items():
         names = dict(zip(host.results.sides, host.side_names, strict=True))
@@ -187,9 +193,9 @@ def judge(judged: Mapping[HostResults, Sequence[Judgement]], threshold: float) -
             lines.setdefault(key, []).append(HostRatio(host, row))
     found = [_combine(baseline, side, own) for (baseline, side, _), own in lines.items()]
     p_values = [row.evidence.p_value for row in found if row.evidence]
-    significance_level = verdict.benjamini_hochberg_level(p_values, _ERROR_RATE)
+    significance_level = verdict.benjamini_hochberg_level(p_values, error_rate)
     return [
-        _with_verdict(row, threshold, significance_level, _ERROR_RATE / max(len(p_values), 1))
+        _with_verdict(row, threshold, significance_level, error_rate / max(len(p_values), 1))
         for row in found
     ]
 

@@ -44,6 +44,9 @@ class Judgement(NamedTuple):
     is_machine_suspect: bool = False  # it would be settled, but the machine itself has changed
     withheld: Withheld | None = None  # why no number of rounds can give it a verdict
     significance_level: float = 0.0  # the largest p-value that allows a claim in this row
+    # The two parts of the change, if an old kernel took turns in this row. See `Split`.
+    kernel: "Judgement | None" = None
+    rest: "Judgement | None" = None
 
     @property
     def estimate(self) -> Estimate | None:
@@ -89,23 +92,67 @@ class Judgement(NamedTuple):
 def judge(results: Results, threshold: float) -> list[Judgement]:
     """Returns a judgement for each row of each side but the baseline. `threshold` is in percent.
 
-    The sides divide the report's error rate equally. The rows of a side share its part by the
-    Benjamini-Hochberg procedure.
+    The sides divide the report's error rate equally. If an old kernel splits a side's changes, the
+    whole and its two parts divide that side's share equally again. The rows of each then share
+    what is left by the Benjamini-Hochberg procedure.
     """
     baseline, *others = results.sides
     judged = []
     for side in others:
-        plans = [run.plan for run in results.runs if run.plan.id in baseline.runs | side.runs]
-        pair = _SidePair(
-            baseline, side, plans, drift.drift_between(baseline, side), results.not_interleaved
-        )
-        rows = [pair.estimate_row(metric) for metric in results.metrics]
-        p_values = [row.evidence.p_value for row in rows if row.evidence]
-        significance_level = verdict.benjamini_hochberg_level(
-            p_values, verdict.ERROR_RATE / len(others)
-        )
-        judged += [pair.final_judgement(row, threshold, significance_level) for row in rows]
+        parts = split(baseline, side)
+        pairs = [(baseline, side), *((parts.kernel, parts.rest) if parts else ())]
+        error_rate = verdict.ERROR_RATE / len(others) / len(pairs)
+        rows, *by_part = (_judge_pair(results, pair, threshold, error_rate) for pair in pairs)
+        if parts:
+            rows = [
+                row._replace(kernel=kernel, rest=rest)
+                if row.metric.name in parts.old_kernel.rounds
+                else row
+                for row, kernel, rest in zip(rows, *by_part, strict=True)
+            ]
+        judged += rows
     return judged
+
+
+class Split(NamedTuple):
+    """The two comparisons into which an old kernel divides that of two versions."""
+
+    old_kernel: SideResults  # the older version's kernel, under the newer version
+    kernel: withholding.Pair  # that and the newer version's own kernel, in turns
+    rest: withholding.Pair  # that and the older version as it was measured before the upgrade
+
+
+def split(baseline: SideResults, side: SideResults) -> Split | None:
+    """Returns the split of a comparison, if one side's kernel took turns with the other side.
+
+    Both pairs are in the order of the comparison, whose baseline may be the newer version.
+    """
+    if old := _old_kernel_of(baseline, side):
+        return Split(old, (old, side.in_turns_with(old)), (baseline, old))
+    if old := _old_kernel_of(side, baseline):
+        return Split(old, (baseline.in_turns_with(old), old), (old, side))
+    return None
+
+
+def _old_kernel_of(before: SideResults, after: SideResults) -> SideResults | None:
+    """Returns the rounds that the kernel of `before` took in turns with `after`, if any."""
+    old = after.old_kernels.get(before.fact_text(before.fields.version))
+    fields = "host.id", "kernel.release"
+    return old if old and all(old.facts(name) == before.facts(name) for name in fields) else None
+
+
+def _judge_pair(
+    results: Results, sides: withholding.Pair, threshold: float, error_rate: float
+) -> list[Judgement]:
+    baseline, side = sides
+    plans = [run.plan for run in results.runs if run.plan.id in baseline.runs | side.runs]
+    pair = _SidePair(
+        baseline, side, plans, drift.drift_between(baseline, side), results.not_interleaved
+    )
+    rows = [pair.estimate_row(metric) for metric in results.metrics]
+    p_values = [row.evidence.p_value for row in rows if row.evidence]
+    significance_level = verdict.benjamini_hochberg_level(p_values, error_rate)
+    return [pair.final_judgement(row, threshold, significance_level) for row in rows]
 
 
 def interim_analyses(plan: Plan) -> list[tuple[int, float]]:

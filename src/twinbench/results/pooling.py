@@ -2,13 +2,17 @@
 
 Rounds belong to one side if they have the same side name, the same settings and the same system. So
 one side can grow over many runs, and an upgrade of the system starts a new side.
+
+An old kernel that took turns after an upgrade is no side of the comparison. It is pooled in the
+same way, and then belongs to the side with which it took turns.
 """
 
+import dataclasses
 import functools
 import itertools
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from twinbench import backends
@@ -19,7 +23,7 @@ from twinbench.model.run_data import UNKNOWN, Boot, Profile
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark, Metric
 from twinbench.readers.samples import FileSample
-from twinbench.results.run import BootSamples, Run, load_profile
+from twinbench.results.run import BootSamples, RoundSamples, Run, load_profile
 
 # A longer pause between two boots starts a new session. A machine's speed drifts from hour to hour.
 # With a shorter gap, sessions would be too alike to show that. Chosen by judgement.
@@ -57,6 +61,22 @@ class SideResults:
     fixed: bool = False  # its system is no longer installed, so it can get no more rounds
     # By run id: each run that measured this side, and the name that the side has in that run.
     origins: dict[str, tuple[Run, str]] = field(default_factory=dict)
+    # The kernels from before an upgrade that took turns with this side, by their version.
+    old_kernels: dict[str, "SideResults"] = field(default_factory=dict)
+    is_old_kernel: bool = False
+
+    def in_turns_with(self, other: "SideResults") -> "SideResults":
+        """Returns a copy of this side with only the rounds that `other` has too."""
+        return dataclasses.replace(
+            self,
+            rounds={
+                row: {key: one for key, one in own.items() if key in other.rounds[row]}
+                for row, own in self.rounds.items()
+                if row in other.rounds
+            },
+            boots={key: boot for key, boot in self.boots.items() if key[0] in other.runs},
+            origins={run: origin for run, origin in self.origins.items() if run in other.runs},
+        )
 
     @functools.cached_property
     def profiles(self) -> list[Profile]:
@@ -155,33 +175,19 @@ def from_runs(runs: Sequence[Run]) -> Results:
     sides: dict[object, SideResults] = {}
     metrics = _metrics(runs)
     for run in runs:
-        rows = run.benchmarks_by_row()
-        for side in run.plan.sides:
+        for side in run.plan.own_sides:
             name, settings = run.plan.label or side.name, side.settings()
             fields = backends.named(side.backend).fields.identity()
-            for row, item in rows.items():
-                measured_rounds = run.by_round().get((side.name, row), {})
-                if all(
-                    sample.absent
-                    for in_round in measured_rounds.values()
-                    for sample in in_round.samples
-                ):
-                    continue  # only other sides have this benchmark
-                for number, in_round in sorted(measured_rounds.items()):
-                    system = [in_round.boot.fingerprint.get(field, UNKNOWN) for field in fields]
-                    pooled = sides.setdefault((name, settings, *system), SideResults(name, side))
-                    pooled.origins[run.plan.id] = run, side.name
-                    errors = [sample.error for sample in in_round.samples if sample.value is None]
-                    by_round = pooled.rounds.setdefault(row, {})
-                    by_round[run.plan.id, number] = Round(
-                        in_round.values, errors, in_round.by_part, item
-                    )
-                    pooled.boots |= {
-                        (run.plan.id, in_boot.boot.number): in_boot.boot
-                        for in_boot in in_round.by_part.values()
-                    }
+            for row, item, in_round in _rounds_of(run, side):
+                system = [in_round.boot.fingerprint.get(field, UNKNOWN) for field in fields]
+                pooled = sides.setdefault((name, settings, *system), SideResults(name, side))
+                _add_round(pooled, run, row, item, in_round)
     found = list(sides.values())
     _mark_fixed(found)
+    for pooled in found:
+        _add_old_kernels(pooled)
+    if len(found) == 1:  # with no baseline, the kernels' turns are still a comparison
+        found[:0] = (old for old in found[0].old_kernels.values() if old.runs == found[0].runs)
     _make_names_distinct(found)
     measured = [m for name, m in metrics.items() if any(name in side.rounds for side in found)]
     return Results(found, measured, runs)
@@ -209,6 +215,35 @@ def is_edit(before: Side, after: Side) -> bool:
     """Whether two sides ran in the same folder of work, but with different content."""
     one, other = before.work, after.work
     return bool(one and other and one.name == other.name and one.content != other.content)
+
+
+def _rounds_of(run: Run, side: Side) -> Iterator[tuple[str, Benchmark, RoundSamples]]:
+    """Yields each round that a side has in a run, after its row and that row's benchmark."""
+    for row, item in run.benchmarks_by_row().items():
+        rounds = run.by_round().get((side.name, row), {})
+        # If all samples are absent, only other sides have this benchmark.
+        if not all(sample.absent for one in rounds.values() for sample in one.samples):
+            yield from ((row, item, one) for _, one in sorted(rounds.items()))
+
+
+def _add_round(side: SideResults, run: Run, row: str, item: Benchmark, found: RoundSamples) -> None:
+    side.origins[run.plan.id] = run, found.boot.side
+    errors = [sample.error for sample in found.samples if sample.value is None]
+    side.rounds.setdefault(row, {})[run.plan.id, found.boot.round] = Round(
+        found.values, errors, found.by_part, item
+    )
+    side.boots |= {(run.plan.id, one.boot.number): one.boot for one in found.by_part.values()}
+
+
+def _add_old_kernels(side: SideResults) -> None:
+    """Pools the rounds of the old kernels that took turns with a side."""
+    for run, _ in side.origins.values():
+        if not (old := run.plan.old_kernel):
+            continue
+        settings = old.in_place_of(run.plan.sides[0])
+        empty = SideResults(old.name, settings, fixed=side.fixed, is_old_kernel=True)
+        for row, item, in_round in _rounds_of(run, settings):
+            _add_round(side.old_kernels.setdefault(old.version, empty), run, row, item, in_round)
 
 
 def _metrics(runs: Sequence[Run]) -> dict[str, Metric]:

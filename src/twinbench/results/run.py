@@ -30,7 +30,7 @@ from twinbench.model import FORMAT, UPGRADE, flags, jsonfile, lock, values
 from twinbench.model.lock import Lock
 from twinbench.model.run_data import Boot, Plan, Profile, Sample
 from twinbench.model.search_plans import BISECT_FILE, EXPLAIN_FILE, ExplainPlan, load_bisect_plan
-from twinbench.model.suite import Benchmark, Selection
+from twinbench.model.suite import Benchmark, Selection, may_write_anywhere
 
 PLAN = "run.json"
 ID_TIME = "%Y%m%d-%H%M%S"  # a run's name starts with its local time, in this format
@@ -148,6 +148,27 @@ class Run:
             return math.inf
         return sum(min(sample.index + 1 for sample in part) for part in last_samples)
 
+    def leaves_no_files(self, item: Benchmark) -> bool:
+        """Whether a boot has seen the benchmark leave no files behind."""
+        return any(item.name in boot.left_no_files for boot in self.boots.values())
+
+    def needs_one_boot_a_round(self, item: Benchmark) -> bool:
+        """Whether a round's samples of the benchmark must not be divided among several boots.
+
+        A run with an old kernel is compared with a baseline that took them all in one boot. If the
+        benchmark leaves files, its later samples met more of them than a short boot would have.
+        """
+        may_leave_files = may_write_anywhere(item) and not self.leaves_no_files(item)
+        return bool(self.plan.old_kernel) and may_leave_files
+
+    def is_of_old_kernel(self, side: str) -> bool:
+        """Whether this is the name of the side that boots the run's old kernel."""
+        return bool(self.plan.old_kernel and side == self.plan.old_kernel.name)
+
+    def has_results(self) -> bool:
+        """Whether a side that the user asked for has any samples that count."""
+        return not all(self.is_of_old_kernel(side) for side, _ in self.by_round())
+
     def benchmarks_by_row(self) -> dict[str, Benchmark]:
         """Returns the benchmark that gives each row, without the hidden rows."""
         return {row: b for row, b in self.suite.by_row().items() if row not in self.hidden_rows}
@@ -162,13 +183,18 @@ class Run:
         return (self.plan.id, self.plan.started) == (other.plan.id, other.plan.started)
 
     def facts(self, name: str) -> list[str]:
-        """Returns each distinct value that a fingerprint field had, in the order of the boots."""
-        seen = (boot.fingerprint.get(name) for boot in self.boots.values())
+        """Returns each distinct value that a fingerprint field had, in the order of the boots.
+
+        The boots of an old kernel are left out.
+        """
+        own = (boot for boot in self.boots.values() if not self.is_of_old_kernel(boot.side))
+        seen = (boot.fingerprint.get(name) for boot in own)
         return list(filter(None, dict.fromkeys(seen)))
 
     def update_plan(self, **changes: object) -> None:
         self.plan = msgspec.structs.replace(self.plan, **changes)
-        jsonfile.save(self.folder / PLAN, self.plan)
+        stored = msgspec.structs.replace(self.plan, sides=self.plan.own_sides)
+        jsonfile.save(self.folder / PLAN, stored)
 
     def update_suite(self, suite: Selection) -> None:
         if suite != self.suite:
@@ -424,6 +450,8 @@ def first_gap(run: Run, prefixes: tuple[str, ...]) -> str | None:
                 for in_boot in in_round.by_part.values()
             ):
                 return f"{row} lacks a sample on '{side.name}'"
+    if run.plan.old_kernel and run.plan.old_kernel.is_due:
+        return f"the {run.plan.old_kernel.name} has not taken all of its turns"
     return None
 
 
@@ -433,7 +461,7 @@ INTERRUPTED = "profiling was interrupted"
 
 
 def profile_path(run: Run, side: str) -> Path:
-    number = 1 + [one.name for one in run.plan.sides].index(side)
+    number = 1 + [one.name for one in run.plan.all_sides].index(side)
     return run.folder / f"profile-{number}.json.gz"
 
 
@@ -479,7 +507,7 @@ def load_profile(run: Run, side: str) -> Profile:
 
 def has_interrupted_profile(run: Run) -> bool:
     """Whether the run was stopped while it took profiles that are still wanted."""
-    reasons = (
-        why for side in run.plan.sides for why in load_profile(run, side.name).missing.values()
-    )
+    old = run.plan.old_kernel
+    sides = run.plan.sides if old and old.problem else run.plan.all_sides
+    reasons = (why for side in sides for why in load_profile(run, side.name).missing.values())
     return run.plan.options.profile != "no" and INTERRUPTED in reasons

@@ -56,7 +56,10 @@ def keep(version: str | None, workspace: Workspace) -> str:
 
 
 def keep_for_search(release: BackendRelease, workspace: Workspace) -> kept.Kept:
-    """Saves a release's kernel for `bisect`. Downloads nothing if it is saved already."""
+    """Saves a release's kernel for `bisect` or `bench --wsl`.
+
+    It downloads nothing if it is saved already.
+    """
     saved = kept.Kept(workspace.home, kept.full_version(release.version))
     if not saved.has_sound_tools():
         if not saved.sha256:

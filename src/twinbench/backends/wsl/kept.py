@@ -27,7 +27,7 @@ class KeptVersion(msgspec.Struct, kw_only=True):
     version: str
     kernel_release: str = ""
     sha256: dict[str, str] = {}  # by file name
-    only_visited: bool = False  # `bisect` fetched it, and the user neither ran nor kept it
+    only_visited: bool = False  # fetched only for a comparison; the user neither ran nor kept it
 
 
 class Kept:
@@ -51,7 +51,7 @@ class Kept:
         return self._record.only_visited
 
     def mark(self, *, only_visited: bool) -> None:
-        """Records whether only `bisect` has used this version. `kept:previous` skips such ones.
+        """Records whether it was fetched only for a comparison. `kept:previous` skips such ones.
 
         If the version has no files yet, the mark is saved with its first file.
         """

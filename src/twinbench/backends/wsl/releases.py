@@ -1,5 +1,6 @@
 """Which WSL releases exist, from the list that GitHub's API gives or from a folder mirror."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -60,6 +61,22 @@ def between(typed: str, workspace: Workspace) -> list[BackendRelease]:
             hint = f"The nearest: {nearest}." if nearest else _OTHER_WAYS
             raise TwinbenchError(f"the list of WSL's releases has no {end}", hint)
     return [known[numbers] for numbers in sorted(known) if first <= numbers <= last]
+
+
+def named(version: str, workspace: Workspace) -> BackendRelease:
+    """Returns one release, with its installer's hash if the list of releases gives that.
+
+    The list is asked only if the hash is needed. Without the list the installer can still be had,
+    as `keep --version` gets it.
+    """
+    full = kept.full_version(version)
+    is_known = installer.file_name(full) in installer.KNOWN_HASHES
+    if not (is_known or kept.Kept(workspace.home, full).has_sound_tools()):
+        with contextlib.suppress(TwinbenchError):
+            for release in _releases(workspace):
+                if kept.full_version(release.version) == full:
+                    return release
+    return BackendRelease(full)
 
 
 def _numbers(version: str) -> tuple[int, ...]:
