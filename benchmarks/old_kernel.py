@@ -76,9 +76,9 @@ def split(folder):
     report("Rows with a claim about the rest", "nothing else changed", claims, "<=", 0)
 
 
-def _report_bias(done):
+def _report_bias(folder):
     """A short boot is the start of a long one. So this compares that start with the whole boot."""
-    for (_, row), rounds in runs.load(done.folder).by_round().items():
+    for (_, row), rounds in runs.load(folder).by_round().items():
         boots = [one.values for own in rounds.values() for one in own.by_part.values()]
         starts = [boot[: math.ceil(len(boot) * _SHORT_SHARE)] for boot in boots]
         medians = zip(map(statistics.median, starts), map(statistics.median, boots), strict=True)
@@ -91,13 +91,15 @@ def _report_bias(done):
 def short_boots(folder):
     """The standard suite's rows that get short boots, at their standard sizes, on `local`."""
     flags = {"only": "perf/,c/", "no_profile": True}
-    _report_bias(twinbench.bench(env="debian", backend="local", results=folder, rounds=12, **flags))
+    done = twinbench.bench(env="debian", backend="local", results=folder, rounds=12, **flags)
+    _report_bias(done.folder)
 
 
 def short_boots_in_qemu(folder):
     """The same at quick sizes, in a kernel that has just started."""
     flags = {"only": "perf/,c/", "no_profile": True, "quick": True}
-    _report_bias(twinbench.bench(env="debian", backend="qemu", results=folder, rounds=12, **flags))
+    done = twinbench.bench(env="debian", backend="qemu", results=folder, rounds=12, **flags)
+    _report_bias(done.folder)
 
 
 if __name__ == "__main__":

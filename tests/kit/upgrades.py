@@ -25,8 +25,8 @@ def upgradable(memory, home):
             return cls.facts["model.version"]
 
         @classmethod
-        def upgrade(cls, version):
-            cls.facts |= {"model.version": version, "kernel.release": f"linux-{version}"}
+        def upgrade(cls, version, release=""):
+            cls.facts |= {"model.version": version, "kernel.release": release or f"linux-{version}"}
             kernel = write(home.parent / "tools" / "kernel", version)
             with Home() as opened:
                 opened.claim()

@@ -148,7 +148,7 @@ def test_a_missing_kernel_is_a_note_and_can_take_its_turns_later(cli, upgraded, 
 
 def test_a_kernel_that_hangs_in_a_benchmark_is_not_booted_again(cli, upgraded):
     on_old_kernel(upgraded, lambda row: row == "b" and "the guest said nothing for 600 s")
-    assert "did not take all of its turns: b failed under it" in cli(*BENCH).words
+    assert "stopped taking turns: b failed under it" in cli(*BENCH).words
     assert [boot[0] for boot in booted(upgraded)].count(OLD_SIDE) == 1
     assert [(row["verdict"], row["side_samples"]) for row in rows(cli).values()] == [
         ("same", 12)

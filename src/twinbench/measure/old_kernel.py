@@ -12,13 +12,14 @@ turns, and the installed system then takes what it still lacks alone.
 import contextlib
 import dataclasses
 import functools
+import re
 import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
 
-from twinbench.backends.base import Upgradable
+from twinbench.backends.base import Resident, Upgradable
 from twinbench.core import errors, privacy
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest import steps
@@ -87,7 +88,7 @@ def sample(run: Run, testbed: Testbed, take_rounds: TakeRounds) -> None:
         except TwinbenchError as error:
             if run.plan.invalid:
                 raise
-            problem = privacy.shareable_line(error.message)
+            problem = _shareable(error.message, run, testbed)
             testbed.workspace.reporter.note(
                 f"The run goes on without the old kernel: {error.message}\n{error.hint}".rstrip()
             )
@@ -102,8 +103,8 @@ def on_resume(run: Run, *, is_wanted: bool) -> None:
         return
     if is_wanted:
         _update(run, is_due=True, problem="")
-    else:
-        _update(run, is_due=False, problem=old.problem or "--no-old-kernel was given")
+    elif old.is_due:
+        _update(run, is_due=False, problem="--no-old-kernel was given")
 
 
 @contextlib.contextmanager
@@ -137,15 +138,25 @@ def _baseline(new: Run, system: Fingerprint) -> SideResults | None:
 
 
 def _with_files(old: OldKernel, run: Run, testbed: Testbed) -> OldKernel:
-    """Returns the old kernel with its files in the store. Raises if they are missing or damaged."""
-    installed = run.plan.sides[0]
-    backend = testbed.backend(installed.backend)
-    assert isinstance(backend, Upgradable)
-    if not old.files:
-        files = testbed.kernels.pin(backend.version_kernel.format(old.version), Path(), "")
-        old = msgspec.structs.replace(old, files=files)
-    testbed.kernels.supply(old.in_place_of(installed))
-    return old
+    """Returns the old kernel with its files in the store. Raises if they are missing or damaged.
+
+    They always come from what this machine has kept, since a resumed run may be a stranger's.
+    """
+    backend = testbed.backend(run.plan.sides[0].backend)
+    if not isinstance(backend, Upgradable):
+        raise TwinbenchError(f"the {run.plan.sides[0].backend} backend keeps no kernels")
+    files = testbed.kernels.pin(backend.version_kernel.format(old.version), Path(), "")
+    if any(files.get(role) != file for role, file in old.files.items()):
+        raise TwinbenchError("the kept kernel is not the one that the run began with")
+    return msgspec.structs.replace(old, files=files)
+
+
+def _shareable(message: str, run: Run, testbed: Testbed) -> str:
+    """Returns an error as a line to save with the run. It may name the user's distros."""
+    if isinstance(backend := testbed.backend(run.plan.sides[0].backend), Resident):
+        for name in sorted(backend.private_names(), key=len, reverse=True):
+            message = re.sub(rf"\b{re.escape(name)}\b", "<name>", message)
+    return privacy.shareable_line(message)
 
 
 @contextlib.contextmanager

@@ -76,14 +76,16 @@ def longer_search_flags(run: Run, sides: int) -> list[str]:
 def with_possible_remedies(
     warnings: Iterable[ReportWarning], sides: Sequence[SideResults]
 ) -> list[ReportWarning]:
-    """Returns the warnings, without the remedies that need a system which an upgrade replaced."""
+    """Returns the warnings, with no remedy that needs a version which an upgrade replaced."""
     replaced = {side.name for side in sides if any(_is_upgrade(side, other) for other in sides)}
 
     def remedy(warning: ReportWarning) -> str:
         named = {side.name for side in sides if f"'{side.name}'" in warning.fact}
         if warning.kind in _TO_MEASURE_AGAIN and named and named <= replaced:
-            return ""
-        return "" if warning.kind == "measured_apart" and replaced else warning.remedy
+            return "That version is no longer installed, so this cannot be put right."
+        if warning.kind == "measured_apart" and replaced:
+            return "The old kernel can still take turns, and `explain` can switch settings."
+        return warning.remedy
 
     return [msgspec.structs.replace(one, remedy=remedy(one)) for one in warnings]
 
@@ -148,12 +150,11 @@ def _old_kernel_steps(
     ]
     open_parts = [row for row in parts if row.verdict in verdict.OPEN and not row.is_withheld]
     was_left_out = latest.plan.options.no_old_kernel and _is_upgrade(baseline, side)
-    if old and (old.problem or old.is_due):
-        first = f"run `keep --version {old.version}`, and then " if not old.files else ""
-        lead = (
-            f"To learn the kernel's part of each change, {first}let the old kernel take its turns"
-        )
-        yield from suggest_resuming(wording.plain(lead), latest)
+    if old and not old.files:
+        lead = f"To learn the kernel's part of each change, run 'keep --version {old.version}', and"
+        yield from suggest_resuming(lead, latest)
+    elif old and (old.problem or old.is_due):
+        yield from suggest_resuming("To let the old kernel try the turns that it lacks", latest)
     elif any(row.unsure_because != "clock" for row in open_parts):
         yield from _suggest_more_turns("To settle the kernel's part of the open rows", latest)
     elif was_left_out and not splits and any(row.verdict == "unsure" for row in rows):

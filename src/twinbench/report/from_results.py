@@ -253,7 +253,7 @@ def _old_kernel_notes(runs: Sequence[Run]) -> Iterator[str]:
     for run in runs[-1:]:
         if (old := run.plan.old_kernel) and old.problem:
             has_run = any(run.is_of_old_kernel(side) for side, _ in run.by_round())
-            state = "did not take all of its turns" if has_run else "took no turns"
+            state = "stopped taking turns" if has_run else "took no turns"
             yield f"The {old.name} {state}: {wording.plain(old.problem)}."
 
 
