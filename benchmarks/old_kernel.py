@@ -81,8 +81,10 @@ def _report_bias(folder):
     for (_, row), rounds in runs.load(folder).by_round().items():
         boots = [one.values for own in rounds.values() for one in own.by_part.values()]
         starts = [boot[: math.ceil(len(boot) * _SHORT_SHARE)] for boot in boots]
-        medians = zip(map(statistics.median, starts), map(statistics.median, boots), strict=True)
-        bias = estimates.trimmed_mean([math.log(start / whole) for start, whole in medians])
+        means = (map(statistics.geometric_mean, own) for own in (starts, boots))
+        bias = estimates.mean(
+            [math.log(start / whole) for start, whole in zip(*means, strict=True)]
+        )
         low, high = (100 * (end - 1) for end in bias.interval())
         how = f"{row}, {len(boots)} boots: from {low:+.1f} to {high:+.1f}"
         report("A short boot against a long one, in %", how, abs(100 * bias.value), "<=", 2)

@@ -52,9 +52,9 @@ def test_before_and_after_an_upgrade(cli, wsl, locale, utf16):
     assert "cgroup.cpu.max" in cli(*POST).words
     assert (
         len({boot.fingerprint["boot.id"] for run in runs.saved() for boot in run.boots.values()})
-        == 7
+        == 10  # the old kernel took three of them
     )
-    assert wsl.boots[-1] == {
+    assert [settings for settings in wsl.boots if "wsl2.kernel" not in settings][-1] == {
         "wsl2.processors": 1,
         "wsl2.memory": 4 << 30,
         "wsl2.networkingmode": "nat",

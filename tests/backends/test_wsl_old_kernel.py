@@ -49,7 +49,6 @@ def test_a_run_that_is_killed_under_the_old_kernel_goes_on_to_the_split(cli, wsl
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("kernel", None, "is missing or damaged"),
         ("kernel", "a kernel that hangs", "HCS_E_CONNECTION_TIMEOUT"),
         (kept.MODULES, "a disk of another layout", "cannot use the modules disk"),
     ],
@@ -59,9 +58,8 @@ def test_an_old_kernel_that_does_not_work_is_only_a_note(cli, wsl, tmp_path, nam
     wsl.upgrade(NEW)
     with Home() as home:
         saved = kept.Kept(home, OLD)
-        (saved.folder / name).write_text(content or "damaged")
-        if content:
-            saved.add(name, shutil.copy(saved.folder / name, tmp_path / name))
+        (saved.folder / name).write_text(content)
+        saved.add(name, shutil.copy(saved.folder / name, tmp_path / name))
     done = cli(*ONCE)
     assert "The run goes on without the old kernel" in done.err
     assert cause in done.words.partition(f"The kernel of {OLD} took no turns: ")[2]

@@ -113,6 +113,11 @@ def test_by_default_it_stops_when_settled_and_long_commands_still_get_three_roun
     assert verdicts(cli) == [("command", "V=2", "too-few-rounds")]
 
 
+def test_the_default_time_grows_with_the_number_of_sides(cli, memory):
+    cli(*ONE, "--vary", "V=1,2,3,4,5")
+    assert runs.saved()[0].plan.budget.seconds == 150
+
+
 @pytest.fixture
 def repo():
     made = git.Repo("project")

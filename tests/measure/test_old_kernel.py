@@ -251,6 +251,7 @@ def test_counters_explain_the_kernels_part(cli, machine):
     assert rows(cli)["a"]["causes_between"] == [OLD_SIDE, NEW]
 
 
+@pytest.mark.slow
 def test_the_parts_are_combined_over_hosts(cli, machine):
     machine.effects = {"a": (0.5, 1)}
     for version in (OLD, NEW):

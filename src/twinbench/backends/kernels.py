@@ -11,7 +11,7 @@ from pathlib import Path
 
 from twinbench.backends.wsl import kept
 from twinbench.core import files, limits
-from twinbench.core.errors import TwinbenchError, naming_archive
+from twinbench.core.errors import NotOnMirrorError, TwinbenchError, naming_archive
 from twinbench.image.tree import Spool
 from twinbench.model.manifest import host_arch
 from twinbench.model.sides import BootFile, Side
@@ -95,7 +95,11 @@ class Kernels:
                 "Run the command on one of the hosts.",
             )
         release = releases.named(version, self._workspace)
-        return installer.keep_for_search(release, self._workspace).version
+        try:
+            return installer.keep_for_search(release, self._workspace).version
+        except NotOnMirrorError as error:
+            error.hint = f"Check that {version} is a release of WSL. {error.hint}"
+            raise
 
     def _stored(self, path: Path, name: str = "", release: str = "") -> BootFile:
         sha256 = self._workspace.store.add_file(path)

@@ -80,7 +80,7 @@ def unnamed_differences(comparison: ComparisonReport) -> str:
 def _with_parts(whole: str, comparison: ComparisonReport) -> str:
     """Adds a sentence on the kernel's part of an upgrade, and one on the rest, if those are known.
 
-    The kernel's part is known best, so it leads, unless only the whole change shows anything.
+    The kernel's part leads if it shows a change, or if more is known of it than of the whole.
     """
     if not comparison.splits:
         return whole
@@ -92,10 +92,13 @@ def _with_parts(whole: str, comparison: ComparisonReport) -> str:
         f"({split.product}'s other changes, and the machine's drift) "
         f"{_findings(split.rest, threshold, 1)}."
     )
-    is_whole_known = any(row.direction for row in comparison.comparisons)
-    if is_whole_known and not any(row.direction for row in split.kernel):
-        return f"{whole} {parts}"
-    return f"{parts} In all, {whole[0].lower()}{whole[1:]}"
+
+    def known(rows: Sequence[Row]) -> tuple[bool, int]:
+        return any(row.direction for row in rows), sum(row.verdict == "same" for row in rows)
+
+    if known(split.kernel)[0] or known(split.kernel) > known(comparison.comparisons):
+        return f"{parts} In all, {whole[0].lower()}{whole[1:]}"
+    return f"{whole} {parts}"
 
 
 def _one_side(comparison: ComparisonReport) -> str:
