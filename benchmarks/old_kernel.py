@@ -25,7 +25,7 @@ from twinbench.stats import estimates
 
 _OLD, _NEW = "cloud", "6.12-cloud"  # as Debian's packages name them
 # A boot in turns with the old kernel has about this share of the samples of a baseline's boot.
-_SHORT_SHARE = 1 / 6
+_SHORT_SHARE = 1 / 4
 
 
 class UpgradedQemu(Qemu, Upgradable):

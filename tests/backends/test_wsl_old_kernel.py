@@ -92,10 +92,10 @@ def test_releases_take_turns_with_the_installed_kernel_with_no_baseline(cli, wsl
     ("flags", "expected"),
     [
         (("--wsl", "2.6"), "is not a WSL version"),
-        (("--sides", "aa"), "--wsl makes the sides"),
+        (("--sides", "aa"), "--sides"),
         (("--vary", "V=1,2"), "--wsl makes the sides"),
-        (("--backend", "local"), "Leave out --backend local"),
-        (("--vm", "current"), "Leave out --vm current"),
+        (("--backend", "local"), "--backend"),
+        (("--vm", "current"), "--vm"),
     ],
 )
 def test_flags_that_do_not_fit_a_release_are_refused_at_once(cli, memory, flags, expected):

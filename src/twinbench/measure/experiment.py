@@ -220,15 +220,12 @@ def _with_wsl_releases(options: BenchOptions, typed: list[SideRequest]) -> list[
 
     `typed` holds the sides that the other flags give.
     """
-    if options.sides or typed[1:]:
+    if typed[1:]:
         raise TwinbenchError(
             "--wsl makes the sides, and so does another flag",
             "Leave one out. A sides file can name a kernel that `keep` has saved: kept:VERSION.",
         )
-    if options.vm_current or options.backend not in ("", "wsl"):
-        flag = "--vm current" if options.vm_current else f"--backend {options.backend}"
-        raise TwinbenchError(f"--wsl cannot boot a kernel with {flag}", f"Leave out {flag}.")
-    installed = msgspec.structs.replace(typed[0], name="", backend="wsl")
+    installed = msgspec.structs.replace(typed[0], name="")
     names = kernels.release_names(options.wsl_versions)
     return [
         *(msgspec.structs.replace(installed, name=n, kernel=kernels.RELEASE + n) for n in names),

@@ -32,9 +32,9 @@ from twinbench.results import choosing
 from twinbench.results.pooling import SideResults
 from twinbench.results.run import Run
 
-# The estimate of a run's time assumes this many boots of each kernel in a round. The schedule
-# chooses the real number from the costs that it sees. A wrong value only makes the estimate worse.
-_PRESUMED_BOOTS = 6
+# The estimate of a run's time assumes this many boots of each kernel in a round, which is what
+# the schedule usually takes. A wrong value only makes the estimate worse.
+_PRESUMED_BOOTS = 4
 
 # Takes the rounds that a run lacks on its present sides, and calls its argument before each batch.
 TakeRounds = Callable[[Callable[[], None]], None]
