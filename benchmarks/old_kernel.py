@@ -64,7 +64,7 @@ def _installed(version):
 
 def split(folder):
     flags = {"env": "debian", "backend": "qemu", "results": folder, "quick": True}
-    flags["only"] = "perf/syscall,c/getppid,c/pipe-one-cpu"
+    flags["only"] = "perf/syscall"
     for version in (_OLD, _NEW):
         with _installed(version):
             done = twinbench.bench(**flags)
