@@ -58,7 +58,7 @@ def comparison(
     old_kernels = [s.old_kernel for side in sides[1:] if (s := judging.split(sides[0], side))]
     warnings = advice.with_possible_remedies(checks.comparison_warnings(results), sides)
     of_old_kernels = checks.measurement_warnings(dataclasses.replace(results, sides=old_kernels))
-    warnings += (one for one in of_old_kernels if one.kind != "on_battery")
+    warnings += (one for one in of_old_kernels if one.kind in ("failed_samples", "wrong_clock"))
     found = ComparisonReport(
         forced=results.forced,
         machine_changes=list(checks.machine_changes(sides)),
