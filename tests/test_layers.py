@@ -12,7 +12,8 @@ NAMES = "|".join(backends.REGISTRY)
 NAMING = re.compile(rf"(?i)^({NAMES})(\.\w+)?$|--backend ({NAMES})|\b({NAMES}) backend|^(kvm|tcg)$")
 NOT_A_BACKEND = {
     ("store/mirrors.py", "wsl"),  # the mirror of WSL's installers
-    ("api/options.py", "wsl"),  # the flag of `bisect`
+    ("api/options.py", "wsl"),  # the flag --wsl
+    ("tasks/measuring.py", "wsl"),
     ("compat/migration.py", "wsl"),  # what releases stored
     ("compat/migration.py", "qemu"),
     ("guest/script.py", "local"),  # GOTOOLCHAIN=local

@@ -59,6 +59,7 @@ def test_before_and_after_an_upgrade(cli, wsl, locale, utf16):
         "wsl2.memory": 4 << 30,
         "wsl2.networkingmode": "nat",
         "wsl2.firewall": True,
+        "wsl2.guiapplications": False,
     }
     assert (len(imports(wsl)), profile(wsl), wsl.vm) == (1, {}, None)
 

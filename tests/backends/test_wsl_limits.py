@@ -1,11 +1,12 @@
 """The folders and command lines that cannot work with WSL."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.kit import experiment
-from tests.kit.wsl import ENV
+from tests.kit.wsl import ENV, ONCE
 from twinbench.backends.wsl import boot_checks, client
 from twinbench.core import assets, files
 from twinbench.core.errors import TwinbenchError
@@ -54,3 +55,26 @@ def test_a_shell_whose_scripts_are_too_long_is_refused(cli, wsl):
     experiment.suite(a={"prepare": ": " + "a" * 15000, "run": ": " + "b" * 15000})
     message = cli.refuses("shell", *ENV, "--backend=wsl", "--suite=s.yaml", "--only=a")
     assert "Windows allows 32,767" in message
+
+
+@pytest.mark.needs("namespaces")
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("what", "way"),
+    [
+        ("the current folder", {}),
+        ("twinbench's home", {"host": "wsl$"}),
+        ("the results folder", {"drive": "W"}),
+    ],
+)
+def test_a_run_in_a_distros_folder_is_refused_before_any_shutdown(cli, wsl, monkeypatch, what, way):
+    wsl.add_distro("Ubuntu")
+    folder, flags = wsl.shared_folder("Ubuntu", **way), ["--yes"]
+    if what == "the current folder":
+        monkeypatch.chdir(shutil.copytree(".", folder / "clone"))
+    elif what == "twinbench's home":
+        monkeypatch.setenv("TWINBENCH_HOME", str(folder / "home"))
+    else:
+        flags += ["--results", folder]
+    assert f"{what} is inside a WSL distro" in cli.refuses(*ONCE, *flags)
+    assert not [call for call in wsl.calls if "--shutdown" in call or "--import" in call]

@@ -41,7 +41,8 @@ class Keywords:
         for name, flag in self._flags.items():
             if flag.option:  # --profile and --no-profile share a field, so keep an earlier value
                 fields[flag.option] = fields.get(flag.option) or self[name]
-        fields["backend"] = self.backend() or ("wsl" if fields.get("releases") else "")
+        names_releases = fields.get("releases") or fields.get("wsl_versions")
+        fields["backend"] = self.backend() or ("wsl" if names_releases else "")
         flags.exclusive(
             profile=self._given.get("profile"), no_profile=self._given.get("no_profile")
         )
@@ -75,8 +76,10 @@ def _refuse_conflicts(options: BenchOptions) -> None:
     flags.exclusive(go_bench=options.go_bench, command=options.commands)
     flags.exclusive(go_bench=options.go_bench, suite=options.suite)
     flags.exclusive(go_bench=options.go_bench, same_output=options.same_output)
-    flags.exclusive(wsl=options.releases, sides=options.sides)
-    flags.exclusive(wsl=options.releases, backend=options.backend != "wsl")
+    releases = options.releases or options.wsl_versions
+    flags.exclusive(wsl=releases, sides=options.sides)
+    flags.exclusive(wsl=releases, backend=options.backend != "wsl")
+    flags.exclusive(wsl=releases, vm=options.vm_current)
     flags.exclusive(git=options.commits, wsl=options.releases)
     flags.exclusive(git=options.commits, sides=options.sides)
     if "" in options.work:

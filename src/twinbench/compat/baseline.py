@@ -15,6 +15,7 @@ import msgspec
 from twinbench.core import assets
 from twinbench.core.errors import TwinbenchError
 from twinbench.model import suite_file
+from twinbench.model.sides import Side
 from twinbench.model.suite import DEFAULT_WARMUP, Benchmark, Selection
 from twinbench.results import comparable, hosts
 from twinbench.results import run as runs_on_disk
@@ -40,7 +41,8 @@ def follow_baseline(new: Run, results: Path, host_id: str) -> tuple[Run, Run] | 
     """
     for stored in _newest_first(results) if len(new.plan.sides) == 1 else ():
         like = {key: getattr(stored.plan, key) for key in ("method", "times_in_hundredths")}
-        plan = msgspec.structs.replace(new.plan, **like)
+        sides = tuple(_with_defaults_of(side, stored.plan.sides[0]) for side in new.plan.sides)
+        plan = msgspec.structs.replace(new.plan, sides=sides, **like)
         run = dataclasses.replace(new, plan=plan, suite=with_lengths_of(new.suite, stored))
         rows = stored.suite.by_row().keys() & run.suite.by_row().keys()
         for mismatch in comparable.mismatches(stored, run):
@@ -55,8 +57,10 @@ def describe_older_method(asked: Run, followed: Run) -> str:
 
     `asked` is the run as the user asked for it, and `followed` is the run as it was changed.
     """
-    if followed.plan != asked.plan:
+    if msgspec.structs.replace(followed.plan, sides=asked.plan.sides) != asked.plan:
         return "That older method takes longer and finds less."
+    if left := asked.plan.sides[0].vm_in_force().keys() - followed.plan.sides[0].vm_in_force():
+        return f"It did not set {', '.join(sorted(left))}, which a new baseline does."
     warmups = [[item.warmup for item in run.suite.benchmarks] for run in (asked, followed)]
     if warmups[0] != warmups[1]:
         return "It had no warm-up."
@@ -112,6 +116,13 @@ def with_lengths_of(suite: Selection, run: Run) -> Selection:
 
     items = map(with_old_sizes, suite.benchmarks)
     return msgspec.structs.replace(suite, benchmarks=tuple(map(with_old_warm_up, items)))
+
+
+def _with_defaults_of(side: Side, stored: Side) -> Side:
+    """Returns the side with only those of its default VM settings that the stored side had too."""
+    had = stored.vm_in_force()
+    kept = {key: value for key, value in side.vm_defaults.items() if had.get(key) == value}
+    return msgspec.structs.replace(side, vm_defaults=kept)
 
 
 def _newest_first(results: Path) -> Iterator[Run]:

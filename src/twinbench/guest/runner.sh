@@ -195,6 +195,11 @@ run_step() {
     # reading. If they write "closed", the cause may be only a broken pipe, and the host decides.
     outcome=passed
     [ "$status" = 0 ] || outcome=failed
+    case $step:$on_failure in run:ignore | warmup:ignore) # as `is_own_status` in model/suite.py
+        [ $((status == 126 || status == 127 || (status > 128 && status <= 192))) = 1 ] ||
+            outcome=passed
+        ;;
+    esac
     [ ! -s $traps ] || ! $BB grep -q read $traps || outcome=failed
 }
 
@@ -357,7 +362,7 @@ take_sample() {
     run_step run "$1" $COUNTER $timer
     report_step
     # 137 is a death by SIGKILL: the sample ran out of time or memory, and the next would too.
-    [ "$status" != 137 ]
+    [ "$status" != 137 ] && [ "$on_failure" != stop ]
 }
 
 # write_step STEP TEXT: saves a step's script. An empty file means that there is no such step.
@@ -365,12 +370,13 @@ write_step() {
     if [ -n "$2" ]; then write $T/$1 "$2"; else : >$T/$1; fi
 }
 
-# use_command TEXT WARM_ARCHIVE KILLS: sets the script for the next samples. WARM_ARCHIVE is for
-# restore_warm_up. KILLS is not empty if the script may stop other processes.
+# use_command TEXT WARM_ARCHIVE KILLS ON_FAILURE: sets the script for the next samples. WARM_ARCHIVE
+# is for restore_warm_up. KILLS is not empty if the script may stop other processes. ON_FAILURE is
+# "ignore" to accept its exit status, "stop" if it is known to fail, or empty.
 use_command() {
     write $T/run "$1"
     write $T/warmup "$1"
-    warm_archive=$2 kills=$3
+    warm_archive=$2 kills=$3 on_failure=$4
 }
 
 # benchmark NUMBER TIMEOUT IDLE TIMER WARMUP OUTPUT_BYTES RESULTS_FILE PREPARE READY BEFORE CLEANUP

@@ -51,7 +51,14 @@ _PATH = (
 )
 # The host sends these programs' sources from `programs/`, and the guest compiles them. So they also
 # work in the image of an older lock. Fingerprints hold their hashes, so their code must not change.
-_SUPPLIED = ("tb-pipe-pinned", "tb-step", "tb-files", "tb-sockets", "tb-containers")
+_SUPPLIED = (
+    "tb-pipe-pinned",
+    "tb-memcpy-warm",
+    "tb-step",
+    "tb-files",
+    "tb-sockets",
+    "tb-containers",
+)
 _HEADER = "measuring.h"
 _GO_MODULES = "/opt/twinbench/gomod"
 _CLOCKS = "timer_list adjtimex"  # those of stopwatch.sh, the better one first
@@ -337,12 +344,13 @@ class BootJob:
         """Returns the arguments of the runner's `use_command`, as quoted words."""
         text, key = item.on(side).run, (side.name, item.name)
         kills = any("kill" in one for one in (text, *self.script_files(side, item).values()))
+        on_failure = "ignore" if item.ignore_failure else ""
         if key in self.known_failures:
-            text = "exit 1"
+            text, on_failure = "exit 1", "stop"
         elif self.purpose != "samples":
             text = _with_traps(text, "run")
         archive = self.warm_ups[key].sha256 if key in self.warm_ups else ""
-        return shlex.join([text, archive, "yes" if kills else ""])
+        return shlex.join([text, archive, "yes" if kills else "", on_failure])
 
     def _output_bytes(self, item: Benchmark) -> int:
         """Returns how many bytes of a long output the guest attaches, in addition to its end."""

@@ -54,6 +54,7 @@ def under_perf(item: Benchmark, hertz: int, repeats: int) -> Benchmark:
     records = repeats if item.before or item.idle else 1
     variables = {
         "script": item.run,
+        "ignore_failure": "yes" if item.ignore_failure else "",
         "hertz": hertz,
         "repeats": repeats // records,
         "attachment": script.ATTACHMENT,
@@ -62,6 +63,7 @@ def under_perf(item: Benchmark, hertz: int, repeats: int) -> Benchmark:
     return msgspec.structs.replace(
         _with_script(item, "\n".join([*lines, script.source("profile.sh")])),
         samples=records,
+        ignore_failure=False,  # profile.sh applies it to the script, and not to perf
         timeout=min(item.timeout + _SECONDS_TO_RESOLVE, 86400),
     )
 

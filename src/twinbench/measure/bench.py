@@ -140,7 +140,7 @@ def finish(run: Run, testbed: Testbed) -> Outcome:
         profiling.after_rounds(run, testbed)
     costs = CostModel(run, [side.name for side in plan.sides])
     short = [b.name for b in run.suite.benchmarks if costs.count(b) < MIN_ROUNDS]
-    if short and plan.budget.seconds:
+    if short and plan.budget.seconds and not sample_failure(run):
         longer = "bench", "--resume", run.folder, "--time", f"{2 * plan.budget.seconds:.12g}s"
         workspace.reporter.note(
             f"The time did not allow {MIN_ROUNDS} rounds of: {', '.join(short)}. For more, raise "

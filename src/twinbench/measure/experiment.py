@@ -148,7 +148,7 @@ class Draft:
         The names of all benchmarks are known, which is enough to check --only.
         """
         options = self.options
-        if self.authors_runs and not (options.suite or options.commands):
+        if self.authors_runs and not (options.suite or options.commands or options.go_bench):
             theirs = self.authors_runs[-1].suite
             if theirs.quick or not options.quick:
                 chosen = narrow(theirs.benchmarks, options.only)

@@ -50,7 +50,7 @@ def begun(
     backends are made ready although the plan has no sides yet. `more_files` are saved in the run's
     folder.
     """
-    with testbed.holding(locked, sides_to_hold or plan.sides):
+    with testbed.holding(locked, sides_to_hold or plan.sides, results):
         records = {
             f"side-{number}.{backend.record_suffix}": text.encode()
             for number, side in enumerate(plan.sides, 1)
@@ -85,7 +85,7 @@ def resumed(
     if asked and (suite := _suite_now(run, asked)):
         run.update_suite(run.suite.with_directions_of(suite))
     build.build_locked(run.lock, workspace)
-    with testbed.holding(run.lock, sides_to_hold):
+    with testbed.holding(run.lock, sides_to_hold, run.folder):
         run.update_plan(budget=budget, ran_out=False)
         with _reporting_the_end(run, workspace, is_new=False):
             yield testbed
@@ -273,6 +273,7 @@ def _changed_sides(run: Run, asked: BenchOptions, testbed: Testbed) -> str | Non
         now = testbed.resolve(
             msgspec.structs.replace(item, backend=backend, vm_current=side.vm_current)
         )
+        now = msgspec.structs.replace(now, vm_defaults=side.vm_defaults)
         if other := [name for name in now.secrets if now.env[name] != side.env.get(name)]:
             return f"the value of {', '.join(other)}"
         if now.settings() != side.settings():
@@ -285,7 +286,8 @@ def _suite_now(run: Run, asked: BenchOptions) -> Suite | None:
     began = run.plan.options
     if name := asked.suite or assets.name_if_exists(began.suite, "suite", "suites"):
         return suite_file.load(name)
-    env = None if began.suite or began.commands else _environment_now(run, asked)
+    has_own_suite = began.suite or began.commands or began.go_bench
+    env = None if has_own_suite else _environment_now(run, asked)
     return env.suite() if env else None
 
 

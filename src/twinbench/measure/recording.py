@@ -171,7 +171,7 @@ class BootRecorder:
             stretches=stretches,
             pauses_for_controls=plan.method.times_controls
             and plan.kind == "bench"
-            and len(plan.sides) == 1,
+            and len(plan.own_sides) == 1,
             times_in_hundredths=plan.times_in_hundredths,
             warm_ups=self._trials.warm_ups(sides, benchmarks),
             known_failures=self._trials.known_failures(),

@@ -124,6 +124,8 @@ class Sampler:
             self._testbed.workspace.detail(
                 f"Round {batch.round}, {', '.join(costs.sides)}: {turns} turn(s) in {took}"
             )
+            if self._trials.review(sides):
+                return
             since = time.monotonic()
             empty = empty + 1 if self._amount_done(costs) == done else 0
 
@@ -294,7 +296,7 @@ class ProgressBar:
         self._bar = contextlib.ExitStack()
         self._advance: Advance | None = None
         self._shown = 0
-        self._time_left = (run.plan.budget.seconds or 0) - seconds_spent(run.boots.values())
+        self._spent_before = seconds_spent(run.boots.values())
         self._samples_left: Counter[str] = Counter()
         self._taken: Counter[str] = Counter()
         self._seconds: dict[str, float] = defaultdict(float)
@@ -333,9 +335,8 @@ class ProgressBar:
         Otherwise it is the share of the time limit or of a search's steps, whichever is greater.
         """
         if not self._run.plan.has_full_rounds:
-            return max(
-                self._share_of_steps, elapsed / self._time_left if self._time_left > 0 else 0
-            )
+            allowed = (self._run.plan.budget.seconds or 0) - self._spent_before  # it may grow
+            return max(self._share_of_steps, elapsed / allowed if allowed > 0 else 0)
         each = {name: seconds / self._taken[name] for name, seconds in self._seconds.items()}
         usual, left = statistics.median(each.values()), 0.0
         for item in self._run.suite.benchmarks:

@@ -239,7 +239,7 @@ def _samples_for(costs: CostModel, item: Benchmark) -> int:
         return item.samples
     if not (item.may_take_more and run.plan.method.divides_rounds and (cost := costs.cost(item))):
         return item.samples
-    if len(costs.sides) == 1 and not any(item.name in b.left_no_files for b in run.boots.values()):
+    if len(run.plan.own_sides) == 1 and not run.leaves_no_files(item):
         return item.samples
     seconds = max(_BATCHES_IN_A_ROUND * _SLICE_SECONDS, cost.set_up)
     return max(item.samples, min(int(seconds / cost.turn), _MOST_TURNS))
@@ -306,7 +306,8 @@ def _next_part(costs: CostModel, lacking: Batch) -> list[Batch]:
     for item in (item for item in costs.run.suite.benchmarks if item.name in lacking.turns):
         turns = lacking.turns[item.name]
         follow_each_other = reboots or (len(costs.sides) > 1 and not item.can_alternate)
-        if follow_each_other and _has_cheap_set_up(costs, item):
+        may_divide = _has_cheap_set_up(costs, item) and not costs.run.needs_one_boot_a_round(item)
+        if follow_each_other and may_divide:
             turns = math.ceil(turns / batches_left)
         now[item.name] = 1 if item.cold_starts else turns
     later = {name: turns - now[name] for name, turns in lacking.turns.items()}

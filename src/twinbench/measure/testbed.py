@@ -6,6 +6,7 @@ rounds inside `holding`.
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import msgspec
 
@@ -78,6 +79,7 @@ class Testbed:
             name=request.name or installed or (kernel.name if kernel else name),
             backend=name,
             vm={} if request.vm_current else self._manifest.vm | request.vm,
+            vm_defaults=request.defaults_on(name, backend.vm_defaults()),
             vm_current=request.vm_current,
             env=request.variables(),
             secrets=request.secrets,
@@ -172,12 +174,16 @@ class Testbed:
             backend.shell(side, script, work.needed_by([side, *benchmarks]))
 
     @contextlib.contextmanager
-    def holding(self, lock: Lock, sides: Sequence[Side]) -> Iterator[None]:
+    def holding(
+        self, lock: Lock, sides: Sequence[Side], results: Path | None = None
+    ) -> Iterator[None]:
         """Reserves the machine for measuring these sides, with the image installed.
 
         It keeps other twinbench runs out and the host awake. At the end, each backend puts back any
         settings that it changed.
         """
+        for name in dict.fromkeys(side.backend for side in sides):
+            self.backend(name).check_folders(results)
         self.admit(lock, sides, self._new_suite)
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.workspace.home.measuring())

@@ -71,7 +71,8 @@ class BenchOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     def are_commands_sides(self) -> bool:
         """Whether each --command is a side. If other flags name the sides, each is a row."""
         named = self.sides or self.label or self.vary or self.commits or self.releases
-        return len(self.commands) > 1 and not (named or self.git[1:] or self.work[1:])
+        named_by_lists = self.wsl_versions or self.git[1:] or self.work[1:]
+        return len(self.commands) > 1 and not (named or named_by_lists)
 
     @property
     def stops_early_by_default(self) -> bool:
@@ -79,7 +80,8 @@ class BenchOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
 
         By default, such a comparison stops as soon as its rows are settled.
         """
-        return bool(self.git or self.build or self.commands[1:] or self.vary or self.same_output)
+        builds = self.build or self.go_bench
+        return bool(self.git or builds or self.commands[1:] or self.vary or self.same_output)
 
     def anonymous(self) -> "BenchOptions":
         """Returns these options with no path that shows a personal name, as runs get shared."""
@@ -276,6 +278,7 @@ FLAGS = dict(
         flags.SWITCH,
         "After a WSL upgrade, measure only the installed system, and not the old kernel too.",
         option="no_old_kernel",
+        may_differ_on_resume=True,
     ),
     vary=Flag(
         flags.NAMES,

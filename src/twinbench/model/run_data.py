@@ -11,7 +11,7 @@ import msgspec
 
 from twinbench.model import FORMAT
 from twinbench.model.options import BenchOptions, Budget, Count
-from twinbench.model.sides import Side, argument_name
+from twinbench.model.sides import BootFile, Side, argument_name
 
 UNKNOWN = "unknown"  # the value of a fact that could not be read
 ABSENT = "its harness gave no result of this name"  # the error of a sample that is `absent`
@@ -41,6 +41,25 @@ class Method(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.structs.replace(self, pairs_samples=other.pairs_samples) == other
 
 
+class OldKernel(msgspec.Struct, frozen=True, kw_only=True):
+    """The kernel from before an upgrade, which takes turns with a run's only side."""
+
+    # Of the product that it came with, such as WSL's 2.6.3.0.
+    version: Annotated[str, msgspec.Meta(pattern=r"^[0-9A-Za-z][0-9A-Za-z_.-]{0,39}\Z")]
+    files: dict[str, BootFile] = {}  # by role; empty until they have been found
+    is_due: bool = True  # it has turns left to take, so the run is unfinished
+    problem: str = ""  # if set, the reason why it did not take all of its turns
+
+    @property
+    def name(self) -> str:
+        return f"kernel of {self.version}"
+
+    def in_place_of(self, installed: Side) -> Side:
+        """Returns the side that is like `installed` in all but its name and its kernel."""
+        kernel, modules = self.files.get("kernel"), self.files.get("modules")
+        return msgspec.structs.replace(installed, name=self.name, kernel=kernel, modules=modules)
+
+
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
     """What a run measures, and how. It is stored as `run.json`."""
 
@@ -67,6 +86,21 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     host_label: str = ""  # what `--hosts` calls the machine
     ran_out: bool = False  # its time ended while a row was still open
     invalid: str = ""  # if set, the reason why none of the run can be trusted
+    # Its side is the last of `sides` only while it takes turns, and is never stored there. So such
+    # a run is a one-sided run to all that does not ask for the old kernel.
+    old_kernel: OldKernel | None = None
+
+    @property
+    def own_sides(self) -> tuple[Side, ...]:
+        """The sides that the user asked for, which do not include the old kernel."""
+        return self.sides[:1] if self.old_kernel else self.sides
+
+    @property
+    def all_sides(self) -> tuple[Side, ...]:
+        """The user's sides, and then the old kernel's if the run has one."""
+        if not (self.old_kernel and self.old_kernel.files):
+            return self.sides
+        return self.sides[0], self.old_kernel.in_place_of(self.sides[0])
 
     @property
     def threshold(self) -> float:
@@ -87,7 +121,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         A one-sided run with short rounds never does. It spends all its time, because a few seconds
         would not show how the machine drifts.
         """
-        is_lone = len(self.sides) == 1 and not self.has_full_rounds
+        is_lone = len(self.own_sides) == 1 and not self.has_full_rounds
         return self.budget.max_rounds > self.budget.rounds and not is_lone
 
 

@@ -67,7 +67,7 @@ PLACES: tuple[Place, ...] = ("own", "go-cache")
 
 # Commands that are known to leave no file, and to read none that another benchmark left.
 _TOUCHES_NO_FILE = re.compile(
-    r"(perf bench|tb-(getppid|pipe|pipe-pinned|memcpy|files|sockets|containers)|:) [\w .$-]+"
+    r"(perf bench|tb-(getppid|pipe|pipe-pinned|memcpy|memcpy-warm|files|sockets|containers)|:) [\w .$-]+"
 )
 
 
@@ -361,7 +361,7 @@ def may_write_anywhere(item: Benchmark) -> bool:
     twinbench's own benchmarks do not: they write only to the scratch folder, which each boot
     empties.
     """
-    is_cold_go_build = item.before == "go clean -cache" and " -o /dev/null " in item.run
+    is_cold_go_build = item.before.endswith("go clean -cache") and " -o /dev/null " in item.run
     is_go_project = bool(item.go_name or item.go_packages)
     return is_go_project or not (touches_no_file(item) or is_cold_go_build)
 

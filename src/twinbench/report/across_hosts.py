@@ -25,7 +25,6 @@ from twinbench.results import judging
 from twinbench.results.hosts import Combined, judge, separating_facts
 from twinbench.results.judging import Judgement
 from twinbench.results.pooling import HostResults, Results
-from twinbench.stats import verdict
 
 _JudgedByHost = Mapping[HostResults, Sequence[Judgement]]
 
@@ -182,7 +181,7 @@ def _combined_row(row: Combined, threshold: float) -> Row:
         advice=wording.DEPENDS if row.groups else "",
         baseline_value=before,
         side_value=after,
-        may_be_slower=any(one.bounds()[0] < -verdict.band(threshold) for one in bounded if one),
+        may_be_slower=any(one.may_be_slower(threshold) for one in bounded if one),
         paired=all(line.row.is_paired for line in row.counted),
         unsure_because=doubt if row.verdict == "unsure" else None,
         hosts_disagree=bool(row.groups),

@@ -24,7 +24,9 @@ from twinbench.work import mark
 # - hosts: the hosts disagree, so it depends on the machine.
 # - clock: its values have too few digits.
 # The other reasons leave it with no verdict at all; results/withholding.py describes them.
-Doubt = Literal["noise", "chance", "clock", "drift", "machine", "hosts", withholding.Reason]
+Doubt = Literal[
+    "noise", "chance", "clock", "drift", "means", "machine", "hosts", withholding.Reason
+]
 
 
 class RatioWithInterval(Protocol):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from twinbench.report import causes, opening, plots, sections, sweeps, wording
+from twinbench.report import allocations, causes, opening, plots, sections, sweeps, wording
 from twinbench.report.comparison import ComparisonReport, Measurement, Row, SplitByKernel
 from twinbench.report.parts import Heading, Part, Plot, Rows, Samples, Sentence, Table, View, only
 from twinbench.report.plots import PlotLine, Scale
@@ -30,6 +30,7 @@ def report_parts(
 
     `bench` may pass a `table` to replace the main table, and `closing` to replace the next steps.
     """
+    memory, found = list(allocations.report_parts(found)), allocations.without_allocations(found)
     names = [side.name for side in found.sides]
     title = " against ".join([wording.listed(names[1:]), names[0]]) if names[1:] else names[0]
     yield from sections.opening(f"Benchmarks: {title}", found.summary, found.all_warnings())
@@ -47,6 +48,7 @@ def report_parts(
         yield from only(View.PAGE, *heading, Plot(scale, lines))
     for split in found.splits:
         yield from _split_parts(split, scale, names_sides=len(names) > 2)
+    yield from memory
     yield from _host_parts(found, scale)
     yield from causes.brief_parts(found)
     yield from map(Sentence, found.notes)

@@ -126,7 +126,7 @@ def build_row(judged: Judgement, threshold: float, *, advise: bool = True) -> Ro
         advice=note,
         baseline_value=judged.values[0] if judged.values else None,
         side_value=judged.values[1] if judged.values else None,
-        may_be_slower=not evidence or evidence.bounds()[0] < -verdict.band(threshold),
+        may_be_slower=not evidence or evidence.may_be_slower(threshold),
         paired=judged.is_paired,
         direction_assumed=judged.metric.direction_assumed,
         unsure_because=_unsure_because(judged, threshold),
@@ -155,11 +155,13 @@ def sample_counts(judged: Sequence[Judgement]) -> dict[str, Any]:
 
 
 def why_unsure(evidence: Evidence, threshold: float, shown: Estimate | None = None) -> Doubt:
-    """Returns "chance", "noise" or "drift", by judging an unsure row again with fewer tests.
+    """Returns why a row is unsure, by judging it again with fewer tests.
 
     `shown` is the estimate that the report shows, if that is narrower than the one that was judged.
     """
-    alone = evidence._replace(p_value=0.0, drift=0.0)
+    if verdict.judge(evidence._replace(of_means=None), threshold) == "same":
+        return "means"
+    alone = evidence._replace(p_value=0.0, drift=0.0, of_means=None)
     if verdict.judge(alone, threshold) in verdict.REAL:
         return "chance"
     as_shown = alone._replace(estimate=shown or alone.estimate)
@@ -266,6 +268,8 @@ def _advice(judged: Judgement, threshold: float) -> tuple[int | None, str]:
         return None, "a change in the machine itself could explain this"
     if judged.ratio and judged.ratio.is_at_resolution:
         return None, "only finer values can settle it"
+    if judged.evidence and why_unsure(judged.evidence, threshold) == "means":
+        return None, "some samples are far slower than others, and how often is not settled"
 
     def is_enough(more: int) -> bool:
         return (

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-from twinbench.report import wording
+from twinbench.report import allocations, wording
 from twinbench.report.comparison import ComparisonReport, Difference, Row
 from twinbench.stats.verdict import OPEN, REAL
 
@@ -25,12 +25,13 @@ def for_one_host(comparison: ComparisonReport) -> str:
     if not others:
         return _one_side(comparison)
     most = 3 if len(others) == 1 else 1  # rows that are named in each list
-    clauses = []
+    clauses, times = [], allocations.without_allocations(comparison)
     for side in others:
-        rows = [row for row in comparison.comparisons if row.side == side]
+        rows = [row for row in times.comparisons if row.side == side]
         differed = _what_differed(comparison, baseline, side)
         clauses.append(f"side '{side}'{differed} {_findings(rows, comparison.threshold, most)}")
-    return _with_parts(f"Against '{baseline}', {'; '.join(clauses)}.", comparison)
+    whole = f"Against '{baseline}', {'; '.join(clauses)}."
+    return _with_parts(whole, comparison) + allocations.summary(comparison)
 
 
 def for_several_hosts(comparison: ComparisonReport) -> str:

@@ -27,6 +27,7 @@ DEPENDS = "it depends on the machine"
 _DOUBTS = {
     "chance": ", but may be chance",
     "clock": ", but the values have too few digits",
+    "means": " in a typical sample, but the means may differ more",
     "drift": ", but the speed drifted while it was measured",
     "machine": ", but a change in the machine could explain it",
 }

@@ -227,12 +227,14 @@ def _combine(baseline: str, side: str, lines: list[HostRatio]) -> Combined:
     estimate = combining.combined([host.estimate for host in hosts])
     # Drift does not average out, since all machines may change alike, as from day to night.
     drift = statistics.fmean(host.drift for host in hosts)
+    of_means = [host.of_means for host in hosts if host.of_means]
     evidence = Evidence(
         estimate,
         hosts[0].higher_is_better,
         estimate.p_value(),
         drift,
         max(host.clearance for host in hosts),
+        combining.combined(of_means) if len(of_means) == len(hosts) else None,
     )
     return Combined(baseline, side, lines, counted, evidence)
 

@@ -223,6 +223,7 @@ class _SidePair(NamedTuple):
             metric.higher_is_better,
             ratio.tested.p_value() / self._error_rate_share(name),
             clearance=math.inf if self.not_interleaved else ratio.clearance,
+            of_means=ratio.of_means,
         )
         return row._replace(evidence=evidence)
 

@@ -17,7 +17,6 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import median
 from typing import Any, NamedTuple
 
 import msgspec
@@ -47,16 +46,6 @@ class BootSamples(NamedTuple):
     def values(self) -> list[float]:
         """The values of the samples that did not fail."""
         return [sample.value for sample in self.samples if sample.value is not None]
-
-    def controls(self, sample: Sample) -> dict[str, float]:
-        """Returns the log of each control's time around the moment of a sample.
-
-        One timing is too noisy, so this is the median over the two pauses before the sample and the
-        two after it. The result is empty if the boot timed no controls.
-        """
-        near = self.boot.rests[max(sample.rests - 2, 0) : sample.rests + 2]
-        names = near[0].controls if near else ()
-        return {n: math.log(median(r.controls[n] for r in near if n in r.controls)) for n in names}
 
 
 @dataclass(frozen=True)
