@@ -67,7 +67,8 @@ PLACES: tuple[Place, ...] = ("own", "go-cache")
 
 # Commands that are known to leave no file, and to read none that another benchmark left.
 _TOUCHES_NO_FILE = re.compile(
-    r"(perf bench|tb-(getppid|pipe|pipe-pinned|memcpy|memcpy-warm|files|sockets|containers)|:) [\w .$-]+"
+    r"(perf bench|tb-(getppid|pipe|pipe-pinned|memcpy|memcpy-warm|files|sockets|containers)|:)"
+    r" [\w .$-]+"
 )
 
 

@@ -23,6 +23,7 @@ from twinbench.work import mark
 # - machine: it would be settled, but the machine itself changed between the sides.
 # - hosts: the hosts disagree, so it depends on the machine.
 # - clock: its values have too few digits.
+# - means: typical samples are the same, but the means may differ by more than the threshold.
 # The other reasons leave it with no verdict at all; results/withholding.py describes them.
 Doubt = Literal[
     "noise", "chance", "clock", "drift", "means", "machine", "hosts", withholding.Reason
