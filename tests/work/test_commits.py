@@ -13,7 +13,7 @@ from tests.kit.git import Repo
 from twinbench.core import limits, tar
 from twinbench.core.errors import TwinbenchError
 from twinbench.model.work import Commit, Work
-from twinbench.work import copies
+from twinbench.work import copies, git_folder
 from twinbench.work.commits import Repository
 from twinbench.work.copies import WorkPacker
 
@@ -45,9 +45,8 @@ def pack(workspace, repo, ref="HEAD"):
 
 def members(workspace, work):
     with tarfile.open(workspace.store.path(work.sha256), encoding="utf-8") as archive:
-        return {
-            m.name[2:]: (m, archive.extractfile(m).read() if m.isreg() else b"") for m in archive
-        }
+        own = (m for m in archive if not git_folder.is_inside(m.name))
+        return {m.name[2:]: (m, archive.extractfile(m).read() if m.isreg() else b"") for m in own}
 
 
 def files(workspace, repo, ref="HEAD"):

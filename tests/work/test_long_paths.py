@@ -60,7 +60,8 @@ def write_deep(**contents):
 
 def deep_files(work, workspace):
     with tarfile.open(workspace.store.path(work.sha256)) as archive:
-        return {Path(m.name).name: archive.extractfile(m).read() for m in archive if m.isreg()}
+        own = (m for m in archive if m.isreg() and not m.name.startswith("./.git/"))
+        return {Path(m.name).name: archive.extractfile(m).read() for m in own}
 
 
 def test_a_folder_is_read_whole(workspace, monkeypatch):

@@ -10,7 +10,7 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from twinbench.fleet.protocol import RUN_ID
 from twinbench.results import run as runs_on_disk
 from twinbench.store import store
 from twinbench.store.workspace import Workspace
-from twinbench.work import copies, own_output
+from twinbench.work import build_cache, copies, own_output
 
 # Finds a lock's image. Locks are searched as text and not parsed, so that one which is damaged,
 # half merged or from a newer twinbench still protects its image.
@@ -75,15 +75,17 @@ def clean(workspace: Workspace, *, everything: bool) -> list[str]:
             workspace.confirm(f"Mirrors may no longer have these:{listed}\nRemove them?")
         removed = [name for kind in backends.residents() for name in kind.uninstall(workspace)]
         doomed = rebuildable(workspace) + store.partial_downloads(workspace.home)
-        _remove(itertools.chain(doomed, *precious.values()), workspace)
-        return [*removed, *(str(path) for path in doomed if path.suffix != ".stamp"), *precious]
+        builds = kept_builds(workspace)
+        _remove(itertools.chain(doomed, *builds.values(), *precious.values()), workspace)
+        shown = (str(path) for path in doomed if path.suffix != ".stamp")
+        return [*removed, *shown, *builds, *precious]
 
 
 def clean_unused(folder: Path, workspace: Workspace, *, dry: bool) -> Unused:
     """Removes what no lock or run below `folder` refers to.
 
-    That covers images, every backend's copies of them, and the rosters, jobs and copies of work of
-    runs that no longer exist.
+    That covers images, every backend's copies of them, and the rosters, jobs, copies of work and
+    builds of runs that no longer exist.
     """
     if not workspace.home.root.exists():
         return Unused({}, 0)
@@ -101,6 +103,9 @@ def clean_unused(folder: Path, workspace: Workspace, *, dry: bool) -> Unused:
             sizes |= {name: found.get(name, 0) for name in removed}
         unused = [image for image in by_image if image not in in_use.images]
         doomed = {f"the image sha256:{image}": by_image[image] for image in unused}
+        doomed |= kept_builds(workspace, unless_used_by=in_use.runs)
+        # A build looks like a copy of work, and has been dealt with above.
+        in_use.hashes.update(b.archive for b in build_cache.records(workspace.home).values() if b)
         doomed |= _unused_records(in_use, workspace)
         sizes |= {name: _size_on_disk(paths) for name, paths in doomed.items()}
         if not dry:
@@ -112,6 +117,23 @@ def rebuildable(workspace: Workspace) -> list[Path]:
     """Returns the images, and what the backends have made from them."""
     images = files.matching(workspace.home.images, r"[0-9a-f]{64}((-[0-9a-f]{32})?\.stamp|\.tar)")
     return images + [path for kind in backends.every() for path in kind.rebuildable(workspace)]
+
+
+def kept_builds(
+    workspace: Workspace, unless_used_by: Set[str] = frozenset()
+) -> dict[str, list[Path]]:
+    """Returns the files of each kept build, under its description, unless such a run used it."""
+    home, records = workspace.home, build_cache.records(workspace.home)
+    needed = {kept.archive for kept in records.values() if kept and kept.runs & unless_used_by}
+    found: dict[str, list[Path]] = {}
+    for path, kept in records.items():
+        if not kept:
+            found[str(path)] = [path]
+        elif kept.archive not in needed:
+            stored = home.store / kept.archive, copies.origin_path(kept.archive, home)
+            name = f"the build sha256:{kept.archive}"
+            found.setdefault(name, list(filter(Path.exists, stored))).append(path)
+    return found
 
 
 def irreplaceable(workspace: Workspace) -> dict[str, list[Path]]:
@@ -129,7 +151,7 @@ def irreplaceable(workspace: Workspace) -> dict[str, list[Path]]:
 
 
 def _remove(paths: Iterable[Path], workspace: Workspace) -> None:
-    for number, path in enumerate(paths):
+    for number, path in enumerate(dict.fromkeys(paths)):
         if path.is_relative_to(workspace.home.root):
             # Renamed first, so that a kill never leaves half a tree under its real name.
             path = path.rename(workspace.home.scratches / f"{number:012x}")

@@ -267,6 +267,11 @@ def is_known(mask: str) -> bool:
     return mask in _memory.secrets.values
 
 
+def has_secrets() -> bool:
+    """Whether this command has been given any secret."""
+    return bool(_memory.secrets.values)
+
+
 def variables_read_for(masks: Iterable[str]) -> list[str]:
     """The names of the user's environment variables that gave the values of these masks."""
     return sorted(filter(None, set(map(_memory.from_environment.get, masks))))

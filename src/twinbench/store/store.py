@@ -27,9 +27,12 @@ class Store:
         self._home = home
         self.receipts = home.root / "receipts"
         self._sound: set[str] = set()  # the hashes whose files this command has already checked
+        self.temporary: dict[str, Path] = {}  # by hash: the files that go when this command ends
 
     def path(self, sha256: str) -> Path:
         """Returns where the file with this hash is, or would be. It is not checked."""
+        if sha256 in self.temporary:
+            return self.temporary[sha256]
         own, other = self._home.store / sha256, self._home.reads_from
         return other.store / sha256 if other and not own.exists() else own
 
@@ -55,6 +58,7 @@ class Store:
         except PermissionError:  # Windows: another process stored it first and has it open
             if not self.has(sha256):
                 raise
+        self.temporary.pop(sha256, None)
         self._sound.add(sha256)
 
     def share(self, path: Path, sha256: str) -> bool:
@@ -89,8 +93,11 @@ class Store:
     def _receipt(self, checksum: str) -> Path:
         return self.receipts / hashlib.sha256(checksum.encode()).hexdigest()
 
-    def add(self, chunks: Iterable[bytes]) -> tuple[str, int]:
-        """Stores content, and returns its hash and size."""
+    def add(self, chunks: Iterable[bytes], *, temporary: bool = False) -> tuple[str, int]:
+        """Stores content, and returns its hash and size.
+
+        Temporary content stays in this command's scratch folder, and is removed with it.
+        """
         partial = self._home.scratch("input")
         digest = hashlib.sha256()
         with partial.open("wb") as file:
@@ -98,7 +105,10 @@ class Store:
                 digest.update(chunk)
                 file.write(chunk)
             size = file.tell()
-        self.adopt(partial, digest.hexdigest())
+        if temporary:
+            self.temporary[digest.hexdigest()] = partial
+        else:
+            self.adopt(partial, digest.hexdigest())
         return digest.hexdigest(), size
 
     def add_file(self, path: Path) -> str:

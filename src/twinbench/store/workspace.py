@@ -41,6 +41,13 @@ class Workspace:
         self.reporter = reporter
         self.store = Store(home)
         self._fetching: dict[str, threading.Lock] = {}
+        self._noted: set[str] = set()
+
+    def note_once(self, message: str) -> None:
+        """Shows a note, unless this command has already shown it."""
+        if message not in self._noted:
+            self._noted.add(message)
+            self.reporter.note(message)
 
     def detail(self, message: str) -> None:
         """Shows a note only under --verbose."""

@@ -164,6 +164,7 @@ def clean(
     if invocation.dry:
         doomed = [
             *map(str, cleaning.rebuildable(workspace)),
+            *cleaning.kept_builds(workspace),
             *(cleaning.irreplaceable(workspace) if all else ()),
         ]
         invocation.would(

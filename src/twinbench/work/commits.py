@@ -1,19 +1,20 @@
 """Copying a git commit, or the working tree, into the store as work.
 
 `Repository` is the entry point. For each copy, `_TreeListing` lists the files with those of the
-submodules, `_PathFilter` decides which are left out, and `_TreePacker` writes the tar. The
-repository is only read: nothing is checked out.
+submodules, `_PathFilter` decides which are left out, and `_TreePacker` writes the tar, with a
+`.git` folder from `git_folder.py`. The repository is only read: nothing is checked out.
 """
 
 import collections
 import contextlib
 import errno
+import hashlib
 import itertools
 import os
 import posixpath
 import re
 import stat
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -24,7 +25,7 @@ from twinbench.core.home import Home
 from twinbench.core.tar import Kind
 from twinbench.model.work import Commit, Work, check_subfolder, content_hash
 from twinbench.store.workspace import Workspace
-from twinbench.work import archive, copies
+from twinbench.work import archive, copies, git_folder
 from twinbench.work.archive import Archive, Head, LineEnds, file_mode
 from twinbench.work.folder import (
     DEEPEST,
@@ -38,15 +39,27 @@ from twinbench.work.folder import (
     leaves_out,
     usual_reason,
 )
-from twinbench.work.git import Git, decode, error_lines, first_parents, host_name, resolve_commit
+from twinbench.work.git import (
+    LINK,
+    PROGRAM,
+    SUBMODULE,
+    Git,
+    IndexEntry,
+    decode,
+    error_lines,
+    first_parents,
+    host_name,
+    resolve_commit,
+)
+from twinbench.work.git_folder import Checkout, FileStatus
 
-# Git's modes for an executable file, a symbolic link and a submodule.
-_PROGRAM, _LINK, _SUBMODULE = "100755", "120000", "160000"
 # The tag that `git ls-files -t` gives to a file that is not checked out.
 _OUTSIDE_SPARSE_CHECKOUT = "S"
 
 _LFS_POINTER = b"version https://git-lfs."
 _OLDEST = 0  # the time of every folder, and of every file that comes from git and not the host
+# The time of the files in `.git`. Git trusts its index only for files that are older than it.
+_NEWEST = 2**80
 
 
 class MissingSubfolderError(TwinbenchError):
@@ -143,21 +156,25 @@ class _TreeListing:
         self.origin = origin
         self.path_filter = path_filter
         self.files: dict[str, _Blob | _HostFile] = {}
+        self.checkouts: list[Checkout] = []
         self.absent_submodules: list[str] = []
         self.ignored_by_git: list[str] = []
         self._folders: dict[str, bool] = {}
 
     def add_commit(self, git: Git, commit: str, prefix: str = "") -> None:
         submodules, gitmodules = {}, ""
+        index: dict[str, IndexEntry] = {}
+        self.checkouts.append(Checkout(git, commit, prefix, index))
         for record in git.records("ls-tree", "-r", "-z", "--full-tree", commit):
             facts, _, inner = record.partition("\t")
             mode, _, hash = facts.split()
             self._check_name(prefix, inner)
+            index[inner] = IndexEntry(mode, hash)
             if inner == ".gitmodules":
                 gitmodules = hash
-            if not self.path_filter.includes(prefix + inner, is_folder=mode == _SUBMODULE):
+            if not self.path_filter.includes(prefix + inner, is_folder=mode == SUBMODULE):
                 continue
-            if mode == _SUBMODULE:
+            if mode == SUBMODULE:
                 submodules[inner] = hash
                 archive.check_count(len(submodules), self.origin)
             else:
@@ -170,22 +187,27 @@ class _TreeListing:
         """
         settings = _read_settings(git)
         submodules, gitmodules = {}, ""
+        index: dict[str, IndexEntry] = {}
+        # A new repository has no commit yet, and so no version.
+        if head := git.attempt("rev-parse", "--verify", "--quiet", "HEAD").stdout.strip():
+            self.checkouts.append(Checkout(git, head.decode(), prefix, index))
         # In a merge, a file with a conflict is listed several times. The dict keeps one.
         listed = (r.split("\t", 2) for r in git.records("ls-files", "-z", "-t", "-s", "--eol"))
         for inner, (facts, ends) in {inner: rest for *rest, inner in listed}.items():
             tag, mode, hash, _ = facts.split()
             name = prefix + inner
             self._check_name(prefix, inner)
+            index[inner] = IndexEntry(mode, hash)
             if inner == ".gitmodules":
                 gitmodules = hash
-            if not self.path_filter.includes(name, is_folder=mode == _SUBMODULE):
+            if not self.path_filter.includes(name, is_folder=mode == SUBMODULE):
                 continue
             entry = self._on_host(name)
             if entry and entry.kind is not Kind.FOLDER:
                 self._add(name, _tracked_file(entry, mode, ends, settings))
             elif entry and (nested := _checkout_at(entry.path)):
                 self.add_working_tree(nested, f"{name}/")
-            elif mode == _SUBMODULE and (entry or tag == _OUTSIDE_SPARSE_CHECKOUT):
+            elif mode == SUBMODULE and (entry or tag == _OUTSIDE_SPARSE_CHECKOUT):
                 submodules[inner] = hash
             elif not entry and tag == _OUTSIDE_SPARSE_CHECKOUT:
                 self._add(name, _Blob(git, hash, mode))
@@ -284,7 +306,6 @@ class Repository:
         self._git = Git(self.top)
         self._name = copies.as_label(f"{copies.name_of(self.top)}/{self.subfolder}".rstrip("/"))
         self._workspace = workspace
-        self._noted: set[str] = set()
 
     def commit(self, ref: str) -> Commit:
         """Returns the commit that a branch, tag or hash names."""
@@ -327,9 +348,7 @@ class Repository:
             )
         packed = packer.store(self._name, commit, self.subfolder, self._workspace)
         for note in packer.notes(str(self.top)):
-            if note not in self._noted:  # `bisect` packs many commits: show each note once
-                self._noted.add(note)
-                self._workspace.reporter.note(note)
+            self._workspace.note_once(note)  # `bisect` packs many commits
         return packed
 
 
@@ -383,10 +402,10 @@ def _tracked_file(entry: FolderEntry, mode: str, ends: str, settings: _GitSettin
 
     Where the host's file system has no links or no execute bits, the index supplies them.
     """
-    if mode == _LINK and entry.kind is Kind.FILE and not settings.has_links:
+    if mode == LINK and entry.kind is Kind.FILE and not settings.has_links:
         target = files.read_capped(Path(entry.path), limits.PATH_BYTES)
         entry = entry._replace(kind=Kind.SYMLINK, link=decode(target))
-    has_bit = _has_execute_bit(entry) if settings.has_execute_bits else mode == _PROGRAM
+    has_bit = _has_execute_bit(entry) if settings.has_execute_bits else mode == PROGRAM
     return _HostFile(entry, has_bit, _line_ends(ends, settings))
 
 
@@ -433,6 +452,34 @@ def _clones(checkout: str, kept_in: list[Path], name: str) -> Iterator[Git]:
             yield Git(folder, "--git-dir=.", "--work-tree=.")
 
 
+class _IndexedArchive(Archive):
+    """An archive that remembers what git's index must say about its files."""
+
+    def __init__(self, times: Iterable[int], algorithms: dict[bytes, str]) -> None:
+        """Git's hash is computed for the files in `algorithms`, each with its hash function."""
+        super().__init__(times)
+        self._algorithms = algorithms
+        self.statuses: dict[bytes, FileStatus] = {}
+        self.hashes: dict[bytes, str] = {}
+
+    def file(self, head: Head, size: int, content: Iterable[bytes]) -> Iterator[bytes]:
+        self.statuses[head.name] = FileStatus(self._times[head.time], size)
+        return super().file(head, size, self._hashed(head.name, size, content))
+
+    def link(self, head: Head, target: bytes) -> bytes:
+        return super().link(head, b"".join(self._hashed(head.name, len(target), [target])))
+
+    def _hashed(self, name: bytes, size: int, content: Iterable[bytes]) -> Iterator[bytes]:
+        if name not in self._algorithms:
+            yield from content
+            return
+        digest = hashlib.new(self._algorithms[name], b"blob %d\0" % size, usedforsecurity=False)
+        for piece in content:
+            digest.update(piece)
+            yield piece
+        self.hashes[name] = digest.hexdigest()
+
+
 class _TreePacker:
     """Writes the files of a listing as one tar in the store."""
 
@@ -443,7 +490,10 @@ class _TreePacker:
         self._folders = archive.parent_folders(self._files, listing.absent_submodules)
         on_host = {n: f.entry for n, f in self._files.items() if isinstance(f, _HostFile)}
         self._sizes = {name: entry.status.st_size for name, entry in on_host.items()}
-        self._archive = Archive([_OLDEST, *(e.status.st_mtime_ns for e in on_host.values())])
+        self._times = [_OLDEST, *(entry.status.st_mtime_ns for entry in on_host.values()), _NEWEST]
+        tracked = ((c.prefix + name, c.algorithm) for c in listing.checkouts for name in c.index)
+        algorithms = {tar.encode(name): one for name, one in tracked if name in on_host}
+        self._archive = _IndexedArchive(self._times, algorithms)
         self._links: dict[str, str] = {}
         self._pointers: list[str] = []
 
@@ -456,7 +506,7 @@ class _TreePacker:
                 raise self._listing.cannot_hold(folder)
         self._sizes |= self._blob_sizes()
         archive.check_sizes(self._sizes, self._listing.origin)
-        with contextlib.closing(self._chunks()) as chunks:
+        with contextlib.closing(self._chunks(workspace.home)) as chunks:
             sha256, _ = workspace.store.add(chunks)
         copies.record_ignored(sha256, [], workspace.home)
         content = content_hash(self._archive.content.hexdigest(), subfolder)
@@ -506,7 +556,7 @@ class _TreePacker:
             sizes.update(zip(names, map(int, found), strict=True))
         return sizes
 
-    def _chunks(self) -> Generator[bytes, None, None]:
+    def _chunks(self, home: Home) -> Generator[bytes, None, None]:
         waiting = collections.deque(self._files.items())
 
         def host_files() -> Iterator[bytes]:
@@ -523,9 +573,33 @@ class _TreePacker:
                     yield from host_files()
                     yield from self._blob(name, output)
         yield from host_files()
-        for name in self._folders:
-            yield self._archive.folder(Head(tar.encode(name), _OLDEST))
+        own_files: dict[str, bytes] = {}
+        for checkout in self._listing.checkouts:
+            own_files |= git_folder.files_of(checkout, self._unchanged(checkout), home)
+        # These go through an archive of their own, so that they do not count as content. The same
+        # files are then the same work, whatever their history.
+        uncounted = Archive(self._times)
+        for name, content in own_files.items():
+            yield from uncounted.file(Head(tar.encode(name), _NEWEST), len(content), [content])
+        empty = [*self._folders, *map(git_folder.empty_folder, self._listing.checkouts)]
+        for name in archive.parent_folders(own_files, empty):
+            yield uncounted.folder(Head(tar.encode(name), _OLDEST))
         yield tar.END
+
+    def _unchanged(self, checkout: Checkout) -> dict[str, FileStatus | None]:
+        """Returns the paths of a checkout that the user has not edited, for `git_folder.files_of`.
+
+        Git is not to look at a file that was left out, nor at a link, whose time is not kept.
+        """
+        found: dict[str, FileStatus | None] = {}
+        for inner, entry in checkout.index.items():
+            name = checkout.prefix + inner
+            encoded = tar.encode(name)
+            if not self._listing.path_filter.includes(name, is_folder=entry.mode == SUBMODULE):
+                found[inner] = None
+            elif name in self._blobs or self._archive.hashes.get(encoded) == entry.hash:
+                found[inner] = self._archive.statuses.get(encoded)
+        return found
 
     def _host_file(self, name: str, file: _HostFile) -> Iterator[bytes]:
         entry = file.entry
@@ -540,12 +614,12 @@ class _TreePacker:
         blob, size = self._blobs[name], self._sizes[name]
         if output.readline() != f"{blob.hash} blob {size}\n".encode():
             raise EOFError
-        head = Head(tar.encode(name), _OLDEST, partial(file_mode, blob.mode == _PROGRAM))
+        head = Head(tar.encode(name), _OLDEST, partial(file_mode, blob.mode == PROGRAM))
         rest = archive.read_chunks(output, size)
         start = next(rest, b"")
         if start.startswith(_LFS_POINTER) and size < limits.KIB:
             self._pointers.append(name)
-        if blob.mode == _LINK:
+        if blob.mode == LINK:
             yield self._link(name, head, start)
         else:
             yield from self._archive.file(head, size, itertools.chain([start], rest))

@@ -11,7 +11,7 @@ import re
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from twinbench.core import limits, privacy, process, tar
 from twinbench.core.errors import TwinbenchError
@@ -57,6 +57,16 @@ _SECONDS = 900
 # not measured.
 _LONGEST_SUBJECT = 200
 _DEEPEN = "Run `git fetch --unshallow` there. With actions/checkout, set `fetch-depth: 0`."
+
+# Git's modes for an executable file, a symbolic link and a submodule.
+PROGRAM, LINK, SUBMODULE = "100755", "120000", "160000"
+
+
+class IndexEntry(NamedTuple):
+    """What git records for one path, in its index or in a commit."""
+
+    mode: str
+    hash: str
 
 
 class Git:
@@ -120,6 +130,9 @@ class Git:
         parts = (setting.partition("\n") for setting in listed)
         return {key: value if has_value else "true" for key, has_value, value in parts}
 
+    def is_shallow(self) -> bool:
+        return self.text("rev-parse", "--is-shallow-repository") == "true"
+
     def path(self, option: str) -> Path:
         """Returns the real path of the folder that an option of `git rev-parse` prints."""
         return Path(os.path.realpath(self.folder / host_name(self.text("rev-parse", option))))
@@ -175,7 +188,7 @@ def first_parents(git: Git, typed: str) -> list[Commit]:
     if last.hash not in descendants:
         raise _no_ancestry_error(git, (start, first), (end, last))
     line = _log(git, "--first-parent", "--reverse", *between)
-    if git.attempt("cat-file", "-e", f"{line[0].hash}~").returncode and _is_shallow(git):
+    if git.attempt("cat-file", "-e", f"{line[0].hash}~").returncode and git.is_shallow():
         raise TwinbenchError(f"{git.folder} is a shallow clone that lacks the range", _DEEPEN)
     commits = [first, *(one for one in line if one.hash in descendants)]
     if len(commits) > limits.COMMITS:
@@ -222,10 +235,6 @@ def _quoted(typed: str) -> str:
     return f"'{_one_line(typed)}'"
 
 
-def _is_shallow(git: Git) -> bool:
-    return git.text("rev-parse", "--is-shallow-repository") == "true"
-
-
 def _unknown_ref_error(git: Git, ref: str, cause: str) -> TwinbenchError:
     """Returns the error for a ref that git does not know, with the most likely remedy."""
     refs = git.text("for-each-ref", "--format=%(refname)").split("\n")
@@ -239,7 +248,7 @@ def _unknown_ref_error(git: Git, ref: str, cause: str) -> TwinbenchError:
         if not is_known and full.startswith("refs/remotes/") and short.partition("/")[2] == name:
             remedy = f"Only a remote has that branch. Write {_quoted(short + ref[len(name) :])}."
             return TwinbenchError(message, remedy)
-    if _is_shallow(git):
+    if git.is_shallow():
         others = " A branch that the clone lacks needs `git fetch origin NAME:NAME` too."
         remedy = _DEEPEN if is_known else _DEEPEN + others
         return TwinbenchError(f"{message}, and is a shallow clone{cause}", remedy)
@@ -269,7 +278,7 @@ def _no_ancestry_error(
             f"{_quoted(newer)} does not descend from {_quoted(older)}",
             f"Start where their branches part: {_quoted(f'{fork}..{newer}')}.",
         )
-    if _is_shallow(git):
+    if git.is_shallow():
         return TwinbenchError(f"{git.folder} is a shallow clone that lacks the range", _DEEPEN)
     return TwinbenchError(
         f"{_quoted(older)} and {_quoted(newer)} have no history in common",

@@ -19,8 +19,9 @@ from twinbench.core.errors import TwinbenchError
 from twinbench.core.home import file_mutex
 from twinbench.core.parallel import Background
 from twinbench.core.reporter import Advance
-from twinbench.guest.script import archives_in
+from twinbench.guest.script import SCRATCH, archives_in
 from twinbench.image.cache import ImageCache, image_entries
+from twinbench.model import masking
 from twinbench.model.lock import ImageDigest
 from twinbench.model.work import Work
 from twinbench.store.workspace import Workspace
@@ -220,6 +221,22 @@ class Archives:
                 self._copy(distro, work)
             self._checked.add(work.sha256)
         return archives_in(_ARCHIVES)
+
+    def remove_secrets(self, distro: str) -> None:
+        """If this command had a secret, removes what its builds and its last boot left in a distro.
+
+        Unlike the disks of the other backends, a distro's outlasts the command.
+        """
+        if not masking.has_secrets():
+            return
+        names = " ".join(self._checked & self._workspace.store.temporary.keys())
+        self._checked -= self._workspace.store.temporary.keys()
+        try:
+            self._run(distro, f"busybox rm -rf {names} {SCRATCH}/*; busybox sync")
+        except TwinbenchError as error:
+            self._workspace.reporter.note(
+                f"Files with a secret may be left in {distro}: {error.message}. `clean` removes it."
+            )
 
     def _run(self, distro: str, script: str) -> bytes:
         return self._client.shell_output(distro, f"{_ENTER_ARCHIVES}; {script}", 1800)[0]
