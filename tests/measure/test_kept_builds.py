@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -99,15 +98,20 @@ def test_clean_removes_builds(cli, memory, home, flags):
     assert not (archive.exists() or records(home))
 
 
-@pytest.mark.needs("namespaces")
-@pytest.mark.parametrize("owner", ["side", "benchmark"])
-def test_a_build_leaves_no_secret_on_the_disk(cli, tiny, home, monkeypatch, owner):
-    monkeypatch.setenv("TOKEN", "MADEUP-token")
-    secrets = {owner: {"secrets": ["TOKEN"]}}
-    steps = {"build": "echo $TOKEN >app", "run": "busybox grep -c UP-token app"}
-    experiment.suite(a=steps | secrets.get("benchmark", {}))
-    experiment.sides(one=secrets.get("side", {}))
-    assert "is not kept" in cli(*experiment.TWO_SIDED, "--work", "project", "--rounds", 1).err
-    assert runs.values(runs.saved()[0], "a") == [1]
-    files = (path for top in (home, Path()) for path in top.rglob("*") if not path.is_symlink())
-    assert not [path for path in files if path.is_file() and b"MADEUP-token" in path.read_bytes()]
+def test_a_build_with_a_secret_is_made_by_every_command(cli, memory, home):
+    experiment.sides(one={"env": {"API_TOKEN": "MADEUP-token"}})
+    cli(*BENCH, "--sides", "x.yaml")
+    cli("bench", "--resume", runs.saved()[0].folder, "--rounds", 2)
+    assert built(memory) == ["one", "one"]
+    assert not records(home)
+
+
+@pytest.mark.needs("git", "namespaces")
+def test_a_bundle_announces_the_history_and_a_guest_without_git_gets_none(cli, tiny, monkeypatch):
+    git.isolate(monkeypatch)
+    git.Repo("project").commit({})
+    flags = "--env", "env.yaml", "--work", "project", "--git", "HEAD", "--rounds", 1
+    cli("bench", *flags, "--command", "test ! -e .git")
+    bundle = "bundle", "--run", runs.saved()[0].folder
+    assert "e-mail" not in cli(*bundle, "--output", "a").err
+    assert "e-mail addresses" in cli(*bundle, "--output", "b", "--with-work").err

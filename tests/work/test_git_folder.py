@@ -80,6 +80,7 @@ def test_a_long_history_is_cut_but_describes_a_merged_old_branch_rightly(
     workspace, repo, monkeypatch
 ):
     monkeypatch.setattr(git_folder, "_LEAST_COMMITS", 1)
+    monkeypatch.setattr(git_folder, "_MOST_VISITED", 1)
     parents = {number: [number - 1] for number in range(2, 61)} | {58: [50], 59: [57, 58]}
     stream = "".join(
         f"commit refs/heads/main\nmark :{number}\ncommitter A <a@b> {number}000 +0000\ndata 0\n"

@@ -491,7 +491,7 @@ class _TreePacker:
         on_host = {n: f.entry for n, f in self._files.items() if isinstance(f, _HostFile)}
         self._sizes = {name: entry.status.st_size for name, entry in on_host.items()}
         self._times = [_OLDEST, *(entry.status.st_mtime_ns for entry in on_host.values()), _NEWEST]
-        tracked = ((c.prefix + name, c.algorithm) for c in listing.checkouts for name in c.index)
+        tracked = ((c.prefix + name, c.algorithm) for c in listing.checkouts for name in c.tracked)
         algorithms = {tar.encode(name): one for name, one in tracked if name in on_host}
         self._archive = _IndexedArchive(self._times, algorithms)
         self._links: dict[str, str] = {}
@@ -592,7 +592,7 @@ class _TreePacker:
         Git is not to look at a file that was left out, nor at a link, whose time is not kept.
         """
         found: dict[str, FileStatus | None] = {}
-        for inner, entry in checkout.index.items():
+        for inner, entry in checkout.tracked.items():
             name = checkout.prefix + inner
             encoded = tar.encode(name)
             if not self._listing.path_filter.includes(name, is_folder=entry.mode == SUBMODULE):

@@ -11,6 +11,7 @@ The formats are described in gitrepository-layout(5) and gitformat-index(5).
 
 import hashlib
 import posixpath
+import re
 import shutil
 import struct
 from collections.abc import Iterable, Iterator, Mapping
@@ -24,6 +25,9 @@ from twinbench.work.git import SUBMODULE, Git, IndexEntry
 # would give the right `git rev-list --count` in larger projects, but each 1,000 commits add about
 # 0.3 MiB to every copy (measured on Lua). Chosen by judgement.
 _LEAST_COMMITS = 1000
+# The most commits that are included only to repeat a miscount of `git describe`. Chosen by
+# judgement; in Git's own repository, one such commit needed 2,157.
+_MOST_VISITED = 10_000
 # Objects that `git replace` has substituted would not match their hashes.
 _AS_STORED = "--no-replace-objects"
 # With these, a pack does not depend on how the user's repository happens to be packed.
@@ -51,7 +55,7 @@ class Checkout(NamedTuple):
     git: Git
     head: str  # the hash of its commit
     prefix: str  # the path of its top in the copy with a last `/`, or empty
-    index: Mapping[str, IndexEntry]  # by the path from its top
+    tracked: Mapping[str, IndexEntry]  # its index, by the path from its top
 
     @property
     def algorithm(self) -> str:
@@ -116,19 +120,10 @@ def empty_folder(checkout: Checkout) -> str:
 def _history(git: Git, head: str) -> tuple[list[str], set[str]]:
     """Returns the commits to include, and those of them whose parents are not all included.
 
-    They are the newest ones, in the order in which `git describe` visits them. It counts the
-    commits that a tag does not contain. For that it also needs the paths from the tag to the
-    commits at which the merged branches began.
+    They are the newest ones, in the order in which `git describe` visits them.
     """
-    needed = set()
-    for lightweight_too in ((), ("--tags",)):
-        nearest = git.attempt(_AS_STORED, "describe", *lightweight_too, "--long", head)
-        if nearest.returncode == 0:  # the output is TAG-COUNT-gHASH
-            tag = nearest.stdout.rsplit(b"-", 2)[0]
-            listing = "rev-list", "--boundary", "--ignore-missing", head, "--stdin"
-            since = git.text(_AS_STORED, *listing, stdin=b"^refs/tags/%s\n" % tag)
-            needed |= set(since.replace("-", "").split())
-    count = max(_LEAST_COMMITS, len(needed))
+    needed, visited = _needed_by_describe(git, head)
+    count = max(_LEAST_COMMITS, len(needed), min(visited, _MOST_VISITED))
     while True:
         newest = git.text(_AS_STORED, "rev-list", "--parents", f"--max-count={count}", head, "--")
         parents = {commit: own for commit, *own in map(str.split, newest.split("\n"))}
@@ -142,6 +137,31 @@ def _history(git: Git, head: str) -> tuple[list[str], set[str]]:
     if git.is_shallow():
         cut_off |= {commit for commit, own in parents.items() if not own}
     return commits, cut_off
+
+
+def _needed_by_describe(git: Git, head: str) -> tuple[set[str], int]:
+    """Returns the commits that `git describe` needs, with or without --tags, and how far it walks.
+
+    It counts the commits that the nearest tag does not contain. For that it also needs the commits
+    at which merged branches began. Among such branches its count can be a little too high, by an
+    amount that depends on how far it walks. Without them that makes no difference, and is given
+    as 0.
+    """
+    visits: dict[bytes, int] = {}  # by the nearest tag
+    for flags in ((), ("--tags",)):
+        done = git.attempt(_AS_STORED, "describe", *flags, "--long", "--debug", head)
+        if done.returncode == 0:  # the output is TAG-COUNT-gHASH
+            walked = re.search(rb"traversed (\d+) commits", done.stderr)
+            visits[done.stdout.rsplit(b"-", 2)[0]] = int(walked[1]) if walked else 0
+    needed: set[str] = set()
+    visited = 0
+    for tag, count in visits.items():
+        listing = "rev-list", "--boundary", "--ignore-missing", head, "--stdin"
+        since = git.text(_AS_STORED, *listing, stdin=b"^refs/tags/%s\n" % tag)
+        needed.update(since.replace("-", "").split())
+        if since.count("-") > 1:  # each commit at the boundary has this mark
+            visited = max(visited, count)
+    return needed, visited
 
 
 def _tag_lines(git: Git, commits: set[str]) -> Iterator[str]:
@@ -164,7 +184,7 @@ def _objects_of_files(checkout: Checkout, unchanged: Mapping[str, FileStatus | N
         if mode != SUBMODULE:
             found.append(hash)
     go_mods = [name for name in unchanged if posixpath.basename(name) == "go.mod"]
-    return found + [checkout.index[name].hash for name in go_mods if unchanged[name]]
+    return found + [checkout.tracked[name].hash for name in go_mods if unchanged[name]]
 
 
 def _pack(git: Git, objects: list[str], home: Home) -> dict[str, bytes]:
@@ -188,9 +208,9 @@ def _index(checkout: Checkout, unchanged: Mapping[str, FileStatus | None]) -> by
     Git cannot write it for us, because it must hold the status that each file will have in the
     guest. Without that, `git diff-index` would call every file changed.
     """
-    parts = [struct.pack(">4sII", b"DIRC", 2, len(checkout.index))]
-    for name in sorted(checkout.index, key=tar.encode):
-        (mode, hash), path = checkout.index[name], tar.encode(name)
+    parts = [struct.pack(">4sII", b"DIRC", 2, len(checkout.tracked))]
+    for name in sorted(checkout.tracked, key=tar.encode):
+        (mode, hash), path = checkout.tracked[name], tar.encode(name)
         status = unchanged.get(name, FileStatus(0, 0))
         flags = min(len(path), _LONGEST_STATED_NAME) | (0 if status else _ASSUME_UNCHANGED)
         time, size = status or (0, 0)
