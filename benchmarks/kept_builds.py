@@ -2,7 +2,9 @@
 COMMAND`.
 
 It compares the commits A and B from an empty cache of builds, and then again. It uses the `local`
-backend and the `debian` environment. For a clone of Lua, docs/work.md gives the arguments.
+backend and the `debian` environment. For a clone of Lua, the arguments after its path are:
+
+    v5.4.8 v5.5.0 'make -j2 MYCFLAGS=-std=c99 MYLIBS=' './lua -e "for i = 1, 1e7 do end"'
 """
 
 import os

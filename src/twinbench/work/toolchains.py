@@ -47,7 +47,7 @@ RUST = Toolchain(
     "cargo",
     "command -v cargo >/dev/null && rustc --version",
     ("cargo", "gcc", "libc6-dev"),
-    {"bookworm": (1, 63, 0), "trixie": (1, 85, 0)},
+    {"bookworm": (1, 63, 0), "trixie": (1, 85, 1)},
     "rust",
     ("bench", "build", "check", "run", "test"),
     (1, 56),
