@@ -27,7 +27,7 @@ from twinbench.model import FORMAT, jsonfile, lock
 from twinbench.model.lock import Lock
 from twinbench.model.sides import Side
 from twinbench.model.suite import Benchmark, Suite
-from twinbench.model.work import Work, content_hash, needed_by, used
+from twinbench.model.work import Work, archives_of, content_hash, needed_by, used
 from twinbench.results import comparable
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run, is_profile
@@ -97,7 +97,9 @@ def shared_runs(runs: Sequence[Run]) -> Shared:
 
 def shared_environment(locked: Lock, suite: Suite, workspace: Workspace) -> Shared:
     """Returns what a bundle without runs would share. The suite's folders of work are packed."""
-    pack = WorkPacker(workspace).benchmark
+    packer = WorkPacker(workspace)
+    packer.use_image(locked)
+    pack = packer.benchmark
     standard, quick = tuple(map(pack, suite.standard)), tuple(map(pack, suite.quick))
     return Shared(locked, msgspec.structs.replace(suite, standard=standard, quick=quick), [])
 
@@ -112,6 +114,8 @@ def publish(
     """
     workspace.home.claim()
     held, lacking = (shared.works(), []) if with_work else ([], shared.works())
+    archives = archives_of(shared.items()) if with_work else []
+    require_stored(archives, workspace)
     _check_and_list_work(held, workspace)
     build.build_locked(shared.lock, workspace)  # proves that the recipient can build it too
     if not with_secrets:
@@ -129,7 +133,8 @@ def publish(
         "suite.json": jsonfile.encode(shared.suite),
         **of_each_run,
     }
-    hashes = sorted(item.sha256 for item in shared.lock.inputs()) + [one.sha256 for one in held]
+    hashes = sorted(item.sha256 for item in shared.lock.inputs())
+    hashes += [one.sha256 for one in archives]
     members |= {f"inputs/{sha256}": workspace.store.path(sha256) for sha256 in hashes}
     disclosure.show(shared.items(), shared.runs, workspace.reporter)
     if shared.lock.imported:
@@ -177,7 +182,8 @@ def receive(path: Path, workspace: Workspace) -> Shared:
         locked = lock.decode(reader.read("lock.json"), f"the lock in {path}")
         suite = jsonfile.decode(reader.read("suite.json"), Suite, f"the suite in {path}")
         shared = Shared(locked, suite, read_runs(reader, contents, workspace.home))
-        held = [one for one in shared.works() if f"inputs/{one.sha256}" in reader.members]
+        archives = archives_of(shared.items())
+        held = [one for one in archives if f"inputs/{one.sha256}" in reader.members]
         named = {item.sha256: item.name for item in locked.inputs()}
         named |= {one.sha256: f"the folder '{one.name}'" for one in held}
         _store_inputs(reader, named, workspace)
@@ -348,7 +354,6 @@ def _describe_work(work: Work) -> str:
 
 def _check_and_list_work(works: Sequence[Work], workspace: Workspace) -> None:
     """Shows every file of the work that will be published. Raises an error if one is private."""
-    require_stored(works, workspace)
     listings = {work: privacy_reasons(work.sha256, workspace) for work in works}
     for work, listing in listings.items():
         private = [
@@ -363,6 +368,9 @@ def _check_and_list_work(works: Sequence[Work], workspace: Workspace) -> None:
             )
     for work, listing in listings.items():
         names = "".join(f"\n    {name}" for name in listing)
+        if work.packages:
+            fetched = ", ".join(f"{one.name} {one.version}" for one in work.packages)
+            names += f"\n    and its dependencies: {fetched}"
         workspace.reporter.note(printable(f"The bundle holds {_describe_work(work)}:{names}"))
 
 

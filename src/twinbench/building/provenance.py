@@ -71,6 +71,9 @@ def _executable_parts(item: Side | SideRequest | Benchmark, home: Home) -> Itera
     # A copy of work has an origin only if it was made from a folder on this machine.
     if isinstance(item.work, Work) and not copies.origin_path(item.work.sha256, home).exists():
         yield "work", item.work.content
+    fetched = item.work.dependencies if isinstance(item.work, Work) else None
+    if fetched and not copies.origin_path(fetched.sha256, home).exists():
+        yield "dependencies", fetched.sha256
 
 
 def _risky_variables(variables: Mapping[str, str]) -> Iterator[object]:

@@ -29,6 +29,17 @@ def find(program: str) -> str | None:
     return shutil.which(program) or shutil.which(program, path="/usr/sbin:/sbin")
 
 
+def find_on_path(program: str) -> str | None:
+    """Returns the path of one of the user's programs, or None.
+
+    Unlike `find` on Windows, this never looks in the current folder, which may hold a stranger's
+    project.
+    """
+    program += ".exe" if os.name == "nt" else ""
+    paths = (os.path.join(folder, program) for folder in os.get_exec_path())
+    return next(filter(None, map(shutil.which, filter(os.path.isabs, paths))), None)
+
+
 def require(program: str, package: str) -> str:
     """Returns a program's path, or raises with the advice to install `package`."""
     if found := find(program):

@@ -32,6 +32,7 @@ LIBC_FIELDS = ("libc", "tool.libc", "tool.glibc")
 # The folder in the guest that the runner empties at the start of each boot.
 SCRATCH = "/var/twinbench"
 WORK = f"{SCRATCH}/work"  # the top of a side's copy of its work
+DEPENDENCIES = f"{SCRATCH}/dependencies"  # what was fetched for that work; see work/dependencies
 # After this many seconds, the user is told that `prepare` is still running. A shorter wait would
 # also report servers that start normally. Chosen by judgement.
 PATIENCE = 5
@@ -118,6 +119,9 @@ class WorkCopies:
 
     A side's working folder always has the same path. If its benchmarks use several folders of work,
     all are unpacked at the start, and those not in use are parked beside it under other names.
+
+    The dependencies of each folder are unpacked too, and DEPENDENCIES links to those in use. Their
+    file `variables` has the quoted assignments that the side's commands need to find them.
     """
 
     def __init__(
@@ -128,18 +132,17 @@ class WorkCopies:
         built: Built,
     ) -> None:
         """`folders` has one folder for each side. `benchmarks` are in the order of their tasks."""
-        self._used = {
-            folder: [
-                built.get((side.name, used), used)
-                for used in [work.used(side, item) for item in benchmarks] or [side.work]
-            ]
-            for side, folder in zip(sides, folders, strict=True)
-        }
+        self._used: dict[str, list[Work | None]] = {}
+        self._dependencies: dict[str, list[Work | None]] = {}
+        for side, folder in zip(sides, folders, strict=True):
+            unbuilt = [work.used(side, item) for item in benchmarks] or [side.work]
+            self._used[folder] = [built.get((side.name, one), one) for one in unbuilt]
+            self._dependencies[folder] = [one and one.dependency_archive for one in unbuilt]
 
     def works(self) -> list[Work]:
         """Returns the archives that `unpack` needs, each once."""
-        found = {one.sha256: one for used in self._used.values() for one in used if one}
-        return list(found.values())
+        lists = [*self._used.values(), *self._dependencies.values()]
+        return list({one.sha256: one for used in lists for one in used if one}.values())
 
     def unpack(self, on_failure: str) -> Iterator[str]:
         """Yields the lines that unpack every copy.
@@ -152,8 +155,15 @@ class WorkCopies:
                 if one != used[0]:
                     yield f"$BB mkdir {target}"
                 if one:
-                    unpacking = f'$BB tar -x -C {target} <"$ARCHIVES/{one.sha256}"'
-                    yield f"{{ {unpacking}; }} 2>$T/log || {on_failure}"
+                    yield _unpacking(one, target, on_failure)
+        for index, (folder, archives) in enumerate(self._dependencies.items()):
+            for one in filter(None, dict.fromkeys(archives)):
+                target = f"{folder}/dependencies-{archives.index(one)}"
+                yield from (f"$BB mkdir {target}", _unpacking(one, target, on_failure))
+            if any(archives):
+                # Cargo has no variable for this. It looks in the folders above the current one.
+                yield f"$BB ln -s dependencies/cargo {folder}/.cargo"
+                yield from self._use_dependencies(index, folder, 0)
         # Flush the new files now, or the kernel would write them to the disk during a sample.
         if self.works():
             yield "$BB sync -f $SCRATCH 2>/dev/null || $BB sync"
@@ -164,6 +174,17 @@ class WorkCopies:
             if used[position] != used[before]:
                 yield f"$BB mv {folder}/work {_parked_folder(folder, used, used[before])}"
                 yield f"$BB mv {_parked_folder(folder, used, used[position])} {folder}/work"
+        for index, (folder, archives) in enumerate(self._dependencies.items()):
+            if archives[position] != archives[before]:
+                yield from self._use_dependencies(index, folder, position)
+
+    def _use_dependencies(self, index: int, folder: str, position: int) -> Iterator[str]:
+        """Yields the lines that give side `index` the dependencies for task `position`."""
+        archives, link = self._dependencies[folder], f"{folder}/dependencies"
+        yield f"$BB rm -f {link}; VARIABLES_{index}="
+        if archives[position]:
+            yield f"$BB ln -s dependencies-{archives.index(archives[position])} {link}"
+            yield f"read -r VARIABLES_{index} <{link}/variables"
 
 
 @dataclass(frozen=True)
@@ -490,7 +511,7 @@ def tool_field(program: str) -> str:
 def _as_side(index: int, side: Side, has_view: bool) -> str:
     """Returns the definition of the shell function that runs a command as this side.
 
-    The side's variables override the image's, and those override the defaults.
+    The side's variables override those for its dependencies, then the image's, then the defaults.
     """
     own = {name: value for name, value in side.env.items() if value or name != "GOMAXPROCS"}
     defaults = f"{_assignments(_ENVIRONMENT)} GOMAXPROCS=$PROCESSORS"
@@ -500,7 +521,7 @@ def _as_side(index: int, side: Side, has_view: bool) -> str:
         enter = f'[ -n "$VIEW_{index}" ] && exec $VIEW_{index} -w$ROOT_{index}{folder}'
     steps = (
         f'set -- {_assignments(own)} "$@"',
-        """eval "set -- $IMAGE_VARIABLES"' "$@"'""",
+        f"""eval "set -- $IMAGE_VARIABLES $VARIABLES_{index}"' "$@"'""",
         f'{enter} $ENTER {defaults} "$@"',
     )
     return f"as_side_{index}() {{ {'; '.join(steps)}; }}"
@@ -521,6 +542,10 @@ def _sampling_calls(item: Benchmark, order: list[int]) -> list[str]:
 
 def _with_traps(script: str, step: str, file_number: int = 0) -> str:
     return pipelines.watched(script, f"{RUNNER}/report", f"{RUNNER}/{step}.failed", file_number)
+
+
+def _unpacking(archive: Work, target: str, on_failure: str) -> str:
+    return f'{{ $BB tar -x -C {target} <"$ARCHIVES/{archive.sha256}"; }} 2>$T/log || {on_failure}'
 
 
 def _parked_folder(folder: str, used: list[Work | None], one: Work | None) -> str:

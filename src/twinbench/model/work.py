@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable
-from typing import Annotated, Protocol
+from typing import Annotated, Literal, Protocol
 
 import msgspec
 
@@ -27,6 +27,28 @@ class Commit(msgspec.Struct, frozen=True):
             raise BadValueError(f"{self.subject[:60]!r} is not one line")
 
 
+class Dependency(msgspec.Struct, frozen=True):
+    """One Go module, crate or wheel."""
+
+    language: Literal["go", "rust", "python"]
+    name: str
+    version: str
+    checksum: str  # `h1:` as in go.sum, `sha256:` of the crate or wheel, or `git:` and a commit
+
+    def __post_init__(self) -> None:
+        if not all(
+            re.fullmatch(r"[!-~]{1,300}", s) for s in (self.name, self.version, self.checksum)
+        ):
+            raise BadValueError(f"{self.name[:60]!r} {self.version[:60]!r} is not a dependency")
+
+
+class Dependencies(msgspec.Struct, frozen=True, cache_hash=True):
+    """What was fetched for a copy of work; see work/dependencies."""
+
+    sha256: Sha256  # of the archive in the store, which the guest unpacks beside the work
+    packages: tuple[Dependency, ...]
+
+
 class Work(msgspec.Struct, frozen=True, omit_defaults=True):
     """A snapshot of the user's files in the store. `name` has no host path, as runs get shared."""
 
@@ -41,10 +63,23 @@ class Work(msgspec.Struct, frozen=True, omit_defaults=True):
     commit: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{0,64}\Z")] = ""
     # The folder of the copy in which commands run, with `/` between its parts. Empty for the top.
     subfolder: str = ""
+    dependencies: Dependencies | None = None
 
     def __post_init__(self) -> None:
         values.label(self.name)
         check_subfolder(self.subfolder)
+
+    @property
+    def packages(self) -> tuple[Dependency, ...]:
+        return self.dependencies.packages if self.dependencies else ()
+
+    @property
+    def dependency_archive(self) -> "Work | None":
+        """The archive of the dependencies, in the form in which a backend takes any archive."""
+        if not self.dependencies:
+            return None
+        sha256 = self.dependencies.sha256
+        return Work(f"dependencies of {self.name[:150]}".strip(), sha256, sha256, 0)
 
 
 def check_subfolder(path: str) -> None:
@@ -68,10 +103,17 @@ class _HasWork(Protocol):
 
 
 def needed_by(sides_and_benchmarks: Iterable[_HasWork]) -> list[Work]:
-    """Returns the archives that these sides and benchmarks need in the store, each once."""
+    """Returns the copies of work that these sides and benchmarks run in, each once."""
     return list(
         {item.work.sha256: item.work for item in sides_and_benchmarks if item.work}.values()
     )
+
+
+def archives_of(sides_and_benchmarks: Iterable[_HasWork]) -> list[Work]:
+    """Returns the archives of their work and of its dependencies, each once."""
+    works = [item.work for item in sides_and_benchmarks if item.work]
+    every = [*works, *(one.dependency_archive for one in works)]
+    return list({one.sha256: one for one in every if one}.values())
 
 
 def used(side: _HasWork, benchmark: _HasWork) -> Work | None:

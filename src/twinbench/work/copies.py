@@ -13,6 +13,7 @@ import stat
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -21,6 +22,7 @@ from twinbench.core.errors import ArchiveError, TwinbenchError
 from twinbench.core.home import Home
 from twinbench.core.tar import Kind
 from twinbench.model import FORMAT, jsonfile
+from twinbench.model.lock import Lock
 from twinbench.model.sides import Side, SideRequest
 from twinbench.model.suite import Benchmark
 from twinbench.model.work import Work
@@ -39,6 +41,9 @@ from twinbench.work.archive import (
 )
 from twinbench.work.folder import FolderEntry, describe_left_out, walk
 
+if TYPE_CHECKING:
+    from twinbench.work.dependencies.supplier import DependencySupplier
+
 # Lists the untracked files that git ignores. The file system monitor is turned off, because a
 # repository's own settings could name any program for git to run as the monitor.
 _GIT_IGNORED = (
@@ -54,12 +59,33 @@ class WorkPacker:
     """Packs folders into the store.
 
     It reads each folder only once, so all sides and benchmarks that name a folder get the same
-    copy.
+    copy. Once `use_image` has been called, the work of sides and benchmarks gets its dependencies.
     """
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._packed: dict[str, Work] = {}
+        self._supplier: DependencySupplier | None = None
+
+    def use_image(self, lock: Lock, earlier: Iterable[Side | Benchmark] = ()) -> None:
+        """Sets the image for which dependencies are fetched. It must have been built.
+
+        `earlier` are from a run that is resumed or repeated, whose dependencies are to be kept.
+        """
+        from twinbench.work.dependencies.supplier import DependencySupplier  # slow to import
+
+        works = [item.work for item in earlier if item.work]
+        self._supplier = DependencySupplier(lock, self._workspace, works)
+
+    def with_dependencies(self, side: Side) -> Side:
+        """Returns the side with the dependencies of its work."""
+        return msgspec.structs.replace(side, work=self._supplied(side.work))
+
+    def _supplied(self, work: Work | None) -> Work | None:
+        if not (work and self._supplier):
+            return work
+        home = self._workspace.home
+        return self._supplier.supply(work, lambda sha256: record_ignored(sha256, [], home))
 
     def pack(self, folder: Path, earlier: Work | None = None) -> Work:
         """Copies a folder into the store, and returns the `Work` that identifies the copy.
@@ -87,7 +113,8 @@ class WorkPacker:
 
     def work_of(self, side: SideRequest, earlier: Work | None = None) -> Work | None:
         """Returns a side's work, and packs it first if the side names a folder."""
-        return self.pack(side.work, earlier) if isinstance(side.work, Path) else side.work
+        work = self.pack(side.work, earlier) if isinstance(side.work, Path) else side.work
+        return self._supplied(work)
 
     def benchmark(
         self, item: Benchmark, sides: Sequence[Side | SideRequest] = (), earlier: Work | None = None
@@ -99,7 +126,7 @@ class WorkPacker:
         if sides and all(side.work for side in sides):
             return msgspec.structs.replace(item, work=None, work_folder=None)
         work = self.pack(item.work_folder, earlier) if item.work_folder else item.work
-        return msgspec.structs.replace(item, work=work, work_folder=None)
+        return msgspec.structs.replace(item, work=self._supplied(work), work_folder=None)
 
 
 def require_stored(works: Iterable[Work], workspace: Workspace) -> None:

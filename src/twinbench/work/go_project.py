@@ -8,7 +8,7 @@ import posixpath
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import msgspec
 
@@ -171,14 +171,30 @@ def users_project(module: Module, root: Path) -> Project:
         path = root.resolve() / folder / "go.work"
         rules = ignore_files_above(path, root.resolve())
         if files.is_file(path) and not leaves_out(rules, str(path), is_folder=False):
-            here = folder.as_posix()
-            members = [_joined(here, used) for used in _uses(read(here, "go.work") or "")]
-            has_no_module = read(module.path, "go.mod") is None
-            holds_members = any(_holds(module.path, member) for member in members)
-            if module.path in members or (has_no_module and holds_members):
-                return Project(module, module.path, read, here)
-            break
+            return _project(module, read, folder.as_posix())
     return Project(module, module.path, read)
+
+
+def project_around(folder: str, read: _Read) -> Project | None:
+    """Returns the project that a `go` command finds from `folder` in a copy of work, or None."""
+    above = [path.as_posix() for path in (PurePosixPath(folder), *PurePosixPath(folder).parents)]
+    with_go_mod, with_go_work = (
+        next((path for path in above if read(path, name) is not None), None)
+        for name in ("go.mod", "go.work")
+    )
+    module = Module(name="work", path=with_go_mod or with_go_work or folder)
+    found = _project(module, read, with_go_work)
+    return found if with_go_mod or found.workspace else None
+
+
+def _project(module: Module, read: _Read, nearest: str | None) -> Project:
+    """Returns a module's project. `nearest` is the folder of the go.work that may apply to it."""
+    go_work = read(nearest, "go.work") if nearest else None
+    members = [_joined(nearest or ".", used) for used in _uses(go_work or "")]
+    has_no_module = read(module.path, "go.mod") is None
+    holds_members = any(_holds(module.path, member) for member in members)
+    applies = module.path in members or (has_no_module and holds_members)
+    return Project(module, module.path, read, nearest if applies else None)
 
 
 def _uses(go_work: str) -> list[str]:

@@ -14,11 +14,11 @@ import sys
 import threading
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from twinbench.core import compression, limits, tar
+from twinbench.core import compression, limits, process, tar
 from twinbench.core.errors import ArchiveError, NotOnMirrorError, TwinbenchError
 from twinbench.core.privacy import hide_passwords
 from twinbench.image.tree import Entries, Spool, from_bytes
@@ -28,7 +28,7 @@ from twinbench.sources.go.gomod import Sum
 from twinbench.store.mirrors import folder_of, other_sources_hint
 from twinbench.store.workspace import Workspace
 
-_CACHE = "opt/twinbench/gomod"
+CACHE = "opt/twinbench/gomod"
 _MODULE_BYTES = 500 * limits.MIB  # Go's own limit
 _NO_DIRECT = "twinbench cannot fetch from version control"
 
@@ -46,21 +46,35 @@ class _ProxyEntry(NamedTuple):
 class Proxy:
     """Downloads modules from the proxies that GOPROXY lists.
 
-    If the user has not set GOPROXY, the default comes from the toolchain that `lock` pins.
+    If the user has not set GOPROXY, the default comes from the toolchain that `lock` pins, or else
+    from the host's `go`, or else from the go.env file that `image_go_env` returns.
     """
 
-    def __init__(self, workspace: Workspace, lock: Lock | None) -> None:
+    def __init__(
+        self, workspace: Workspace, lock: Lock | None, image_go_env: Callable[[], bytes] = bytes
+    ) -> None:
         self._workspace = workspace
         self._lock = lock
+        self._image_go_env = image_go_env
         self._settings = user_settings(workspace.mirrors.location("goproxy"))
         self._reading = threading.Lock()
 
     def _proxies(self) -> list[_ProxyEntry]:
         with self._reading:
-            if "GOPROXY" not in self._settings and self._lock:
-                defaults = toolchain.go_env(self._lock, self._workspace)
-                self._settings["GOPROXY"] = _parse_go_env(defaults).get("GOPROXY", "")
-        return parse_goproxy(self._settings.get("GOPROXY", ""))
+            if not self._settings.get("GOPROXY"):
+                self._settings["GOPROXY"] = self._default_goproxy()
+        return parse_goproxy(self._settings["GOPROXY"])
+
+    def _default_goproxy(self) -> str:
+        pinned = toolchain.go_env(self._lock, self._workspace) if self._lock else b""
+        found = _parse_go_env(pinned).get("GOPROXY") or _goproxy_of_host()
+        if found := found or _parse_go_env(self._image_go_env()).get("GOPROXY", ""):
+            return found
+        raise TwinbenchError(
+            "GOPROXY is not set, and neither the image's Go nor a `go` on this machine has a "
+            "default for it",
+            _EXAMPLE,
+        )
 
     def _get(self, module: str, path: str) -> Path:
         self._workspace.mirrors.require_online(path)
@@ -129,20 +143,29 @@ class Proxy:
             partial.unlink()
 
 
-def unpack(module: GoModule, path: Path, spool: Spool) -> Entries:
+def cache_paths(module: GoModule) -> list[str]:
+    """Returns a go.mod's file in the module cache, or a module's `.ziphash` file and its folder."""
+    name, version = _escape(module.path), _escape(module.version)
+    download = f"cache/download/{name}/@v/{version}"
+    if module.part == "mod":
+        return [f"{download}.mod"]
+    return [f"{download}.ziphash", f"{name}@{version}"]
+
+
+def unpack(module: GoModule, path: Path, spool: Spool, cache: str = CACHE) -> Entries:
     """Returns the module cache's entries for one stored module or go.mod.
 
     The zip itself is not needed: Go uses the unpacked folder if the `.ziphash` file is there.
     """
-    download = f"{_CACHE}/cache/download/{_escape(module.path)}/@v/{_escape(module.version)}"
+    paths = [f"{cache}/{inner}" for inner in cache_paths(module)]
     with path.open("rb") as file:
         chunks = compression.stored(file, module.input.size)
         if module.part == "mod":
-            return {f"{download}.mod": spool.file(chunks)}
+            return {paths[0]: spool.file(chunks)}
         entries = spool.entries(chunks, module.input.size)
-    folder = f"{_CACHE}/{_escape(module.path)}@{_escape(module.version)}"
+    ziphash, folder = paths
     placed = {f"{folder}/{name}": node for name, node in entries.items()}
-    return placed | {f"{download}.ziphash": from_bytes(module.h1.encode())}
+    return placed | {ziphash: from_bytes(module.h1.encode())}
 
 
 def _escape(text: str) -> str:
@@ -203,6 +226,16 @@ def _parse_go_env(content: bytes) -> dict[str, str]:
     """Returns the settings in a toolchain's go.env, or in the file that `go env -w` writes."""
     lines = content.decode("utf-8-sig", "replace").splitlines()
     return dict(line.split("=", 1) for line in lines if re.match(r"[A-Z].*=", line))
+
+
+def _goproxy_of_host() -> str:
+    """Returns what the host's `go env` says. Before Go 1.21, the default is built into `go`."""
+    if not (go := process.find_on_path("go")):
+        return ""
+    # These keep a go.mod or go.work in the current folder from choosing a toolchain to run.
+    env = {**os.environ, "GOTOOLCHAIN": "local", "GOWORK": "off"}
+    done = process.attempt([go, "env", "GOPROXY"], timeout=60, env=env, cwd=Path(Path(go).anchor))
+    return "" if done.returncode else done.stdout.decode(errors="replace").strip()
 
 
 def _users_file() -> Path | None:
