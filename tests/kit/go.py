@@ -61,7 +61,7 @@ def real_toolchain(root):
     return _publish(root, REAL_VERSION, archive)
 
 
-def _h1(files):
+def h1(files):
     lines = "".join(
         f"{hashlib.sha256(files[n].encode()).hexdigest()}  {n}\n" for n in sorted(files)
     )
@@ -80,8 +80,8 @@ def proxy(root, files=FILES, compression=zipfile.ZIP_DEFLATED, backwards=False):
 def app(folder="app"):
     """A module of the user's own, which needs the one on the proxy."""
     zipped = {f"{MODULE}@v1.0.0/{name}": text for name, text in FILES.items()}
-    sums = f"{MODULE} v1.0.0 {_h1(zipped)}\n"
-    sums += f"{MODULE} v1.0.0/go.mod {_h1({'go.mod': FILES['go.mod']})}\n"
+    sums = f"{MODULE} v1.0.0 {h1(zipped)}\n"
+    sums += f"{MODULE} v1.0.0/go.mod {h1({'go.mod': FILES['go.mod']})}\n"
     write(f"{folder}/go.sum", sums)
     write(
         f"{folder}/go.mod",

@@ -158,7 +158,7 @@ class WorkCopies:
                     yield _unpacking(one, target, on_failure)
         for index, (folder, archives) in enumerate(self._dependencies.items()):
             for one in filter(None, dict.fromkeys(archives)):
-                target = f"{folder}/dependencies-{archives.index(one)}"
+                target = f"{folder}/dependencies-{one.sha256[:12]}"
                 yield from (f"$BB mkdir {target}", _unpacking(one, target, on_failure))
             if any(archives):
                 # Cargo has no variable for this. It looks in the folders above the current one.
@@ -180,10 +180,10 @@ class WorkCopies:
 
     def _use_dependencies(self, index: int, folder: str, position: int) -> Iterator[str]:
         """Yields the lines that give side `index` the dependencies for task `position`."""
-        archives, link = self._dependencies[folder], f"{folder}/dependencies"
+        link = f"{folder}/dependencies"
         yield f"$BB rm -f {link}; VARIABLES_{index}="
-        if archives[position]:
-            yield f"$BB ln -s dependencies-{archives.index(archives[position])} {link}"
+        if archive := self._dependencies[folder][position]:
+            yield f"$BB ln -s dependencies-{archive.sha256[:12]} {link}"
             yield f"read -r VARIABLES_{index} <{link}/variables"
 
 

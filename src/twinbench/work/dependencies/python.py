@@ -219,7 +219,7 @@ def _needed(
 ) -> tuple[dict[str, Wanted], dict[str, list[str]]]:
     """Returns all that the project and the chosen wheels require, joined for each name.
 
-    The second result names the packages that require each one. The project has the empty name.
+    The second result names the packages that limit each one's version. The project's is empty.
     """
     asked: dict[str, list[Wanted]] = defaultdict(list)
     parents: dict[str, list[str]] = defaultdict(list)
@@ -230,7 +230,7 @@ def _needed(
             asked[one.name] = [other for other in constraints if other.name == one.name]
             parents[one.name] = [""] * len(asked[one.name])
         asked[one.name].append(one)
-        parents[one.name].append(parent)
+        parents[one.name] += [parent] if one.specifier else []
         wheel, key = chosen.get(one.name), (one.name, one.extras)
         fits = wheel and all(_fits(wheel, other) for other in asked[one.name])
         if wheel and fits and key not in followed and not requirements.is_lock:

@@ -39,6 +39,10 @@ from twinbench.work.file_content import mode_of
 
 _VENDOR_IT = "commit what `cargo vendor` writes, with the .cargo/config.toml that it prints"
 _SOURCE = "twinbench"  # the name of the vendored sources in the guest's configuration
+# The usual ways in which a manifest's `target` table says "only on Windows".
+_WINDOWS = re.compile(
+    r'cfg\((all\()?(windows|target_(os|family) *= *"windows")[,)].*|\w+-\w+-windows-\w+'
+)
 _VARIABLES = {
     "CARGO_TERM_QUIET": "false",  # a quiet `cargo vendor` prints no configuration
     "CARGO_TERM_COLOR": "never",
@@ -141,10 +145,14 @@ class Crates:
             _refuse_logins(printed + lock)
             sources = tomllib.loads(printed).get("source", {})
             folders = sorted(crates.iterdir()) if crates.exists() else []
+            used = _used_on_linux(outline, folders)
+            chunks = {
+                one.name: _tar_chunks(one) if one in used else _emptied(one) for one in folders
+            }
             vendored = _Vendored(
                 lock,
                 {name: one for name, one in sources.items() if "directory" not in one},
-                {folder.name: store.add(_tar_chunks(folder))[0] for folder in folders},
+                {name: store.add(content)[0] for name, content in chunks.items()},
             )
         store.remember(_key(outline, root), store.add([msgspec.json.encode(vendored)])[0])
         return vendored
@@ -181,19 +189,52 @@ def _configuration(project: TarFiles, subfolder: str) -> dict[str, Any]:
     return merged
 
 
-def _declared(manifests: Mapping[str, str]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yields the name and the table of every dependency that the manifests declare."""
+def _declared(
+    manifests: Mapping[str, str], *, on_linux: bool = False
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yields the name and the table of each dependency that the manifests declare."""
 
     def within(table: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
         for key, inner in table.items():
             if isinstance(inner, dict) and key.endswith("dependencies"):
                 yield from ((n, v if isinstance(v, dict) else {}) for n, v in inner.items())
-            elif isinstance(inner, dict) and key != "metadata":
+            elif (
+                isinstance(inner, dict)
+                and key != "metadata"
+                and not (on_linux and _WINDOWS.fullmatch(key))
+            ):
                 yield from within(inner)
 
-    for text in manifests.values():
-        with contextlib.suppress(tomllib.TOMLDecodeError):  # a template, or a test's input
-            yield from within(tomllib.loads(text))
+    for text in filter(_is_toml, manifests.values()):  # one may be a template, or a test's input
+        yield from within(tomllib.loads(text))
+
+
+def _is_toml(text: str) -> bool:
+    try:
+        tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        return False
+    return True
+
+
+def _used_on_linux(outline: Mapping[str, str], crates: list[Path]) -> set[Path]:
+    """Returns the folders of all crates but those that are needed only on Windows.
+
+    Those are often most of the bytes, and every boot would have to unpack them.
+    """
+    unused: dict[str, list[Path]] = {}
+    for folder in crates:
+        manifest = tomllib.loads((folder / "Cargo.toml").read_text("utf-8"))
+        unused.setdefault(manifest.get("package", {}).get("name", ""), []).append(folder)
+    used, waiting = set(unused.pop("", ())), [outline]
+    if not all(map(_is_toml, outline.values())):
+        return set(crates)  # cargo may read what we cannot, such as a newer TOML
+    for manifests in waiting:
+        for name, table in _declared(manifests, on_linux=True):
+            for folder in unused.pop(table.get("package", name), ()):
+                used.add(folder)
+                waiting.append({name: (folder / "Cargo.toml").read_text("utf-8")})
+    return used
 
 
 def _any_remote(declared: list[tuple[str, dict[str, Any]]]) -> bool:
@@ -264,6 +305,15 @@ def _write_files(top: Path, texts: Mapping[str, str]) -> None:
                 path = Path(files.long_path(top / name))
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(text.encode())
+
+
+def _emptied(crate: Path) -> Iterator[bytes]:
+    """Yields a tar of a crate without its code. Cargo reads the manifests of unused crates too."""
+    checksums = json.loads((crate / ".cargo-checksum.json").read_bytes()) | {"files": {}}
+    yield tar.file_entry(".cargo-checksum.json", json.dumps(checksums).encode())
+    yield tar.file_entry("Cargo.toml", (crate / "Cargo.toml").read_bytes())
+    yield tar.file_entry("src/lib.rs", b'compile_error!("twinbench left out this Windows crate");')
+    yield tar.END
 
 
 def _tar_chunks(crate: Path) -> Iterator[bytes]:

@@ -13,7 +13,7 @@ from twinbench.model.work import Dependencies, Work
 from twinbench.store.workspace import Workspace
 from twinbench.work.archive import short_list
 from twinbench.work.dependencies.go import GoModules
-from twinbench.work.dependencies.project import Fetched, Image, TarFiles
+from twinbench.work.dependencies.project import DependencyError, Fetched, Image, TarFiles
 from twinbench.work.dependencies.python import PythonPackages
 from twinbench.work.dependencies.rust import Crates
 
@@ -65,8 +65,9 @@ class DependencySupplier:
             packages = tuple(package for part in parts for package in part.packages)
             return Dependencies(self._pack(parts), packages) if parts else None
         except TwinbenchError as error:
-            error.message = f"cannot get the dependencies of {_describe(work)}: {error.message}"
-            raise
+            kind = DependencyError if isinstance(error, DependencyError) else TwinbenchError
+            message = f"cannot get the dependencies of {_describe(work)}: {error.message}"
+            raise kind(message, error.hint) from None
 
     def _pack(self, parts: Sequence[Fetched]) -> str:
         """Stores the tar for the guest, unless it is there already, and returns its hash."""
