@@ -232,9 +232,8 @@ def _goproxy_of_host() -> str:
     """Returns what the host's `go env` says. Before Go 1.21, the default is built into `go`."""
     if not (go := process.find_on_path("go")):
         return ""
-    # These keep a go.mod or go.work in the current folder from choosing a toolchain to run.
-    env = {**os.environ, "GOTOOLCHAIN": "local", "GOWORK": "off"}
-    done = process.attempt([go, "env", "GOPROXY"], timeout=60, env=env, cwd=Path(Path(go).anchor))
+    # In the current folder, a go.mod or go.work could choose another toolchain to run.
+    done = process.attempt([go, "env", "GOPROXY"], timeout=60, cwd=Path(Path(go).anchor))
     return "" if done.returncode else done.stdout.decode(errors="replace").strip()
 
 
