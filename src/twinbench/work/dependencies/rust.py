@@ -89,6 +89,12 @@ class Crates:
         if not is_locked:
             self._resolved = self._resolved or vendored.lock
         lock = tomllib.loads(vendored.lock)
+        from_git = [one.name for one in _packages(lock) if one.checksum.startswith("git:")]
+        if from_git and not is_locked:
+            raise DependencyError(
+                f"{from_git[0]} comes from git, which cargo can use offline only with a Cargo.lock",
+                "Run `cargo generate-lockfile`, and commit the lock or use --work without --git.",
+            )
         # A mirror that the project names wins over the guest's settings, so it is replaced too.
         mirrors = [name for name, one in own_sources.items() if "replace-with" not in one]
         text = _guest_configuration(
