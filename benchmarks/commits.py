@@ -19,7 +19,7 @@ from tests.kit.git import Repo
 _FLAGS = ["--env", "debian", "--build", planted.BUILD, "--command", "./app"]
 
 
-def _typed(repo, *words):
+def typed(repo, *words):
     started, command = time.perf_counter(), [sys.executable, "-m", "twinbench", *words]
     more = "--work", repo.path, "--results", repo.path.with_name("results")
     done = subprocess.run([*command, *_FLAGS, *more], capture_output=True, text=True, check=True)
@@ -30,7 +30,7 @@ def verdict(folder):
     repo = Repo(Path(folder, "app"))
     for lookup in ("1", "2"):  # a fifth more work
         repo.commit({"app.c": planted.program(lookup)})
-    tries = [_typed(repo, "bench", "--git", "HEAD~1", "--git", "HEAD") for _ in range(10)]
+    tries = [typed(repo, "bench", "--git", "HEAD~1", "--git", "HEAD") for _ in range(10)]
     seconds = [seconds for _, seconds in tries]
     found = sum("x slower in command" in " ".join(said.split()) for said, _ in tries)
     measured = f"found {found} of 10 times; median {statistics.median(seconds):.1f} s"
@@ -45,7 +45,7 @@ def search(folder):
             repo.commit({"app.c": planted.program("1.75" if n >= guilty else "1"), "n": str(n)})
             for n in range(201)
         ]
-        said, took = _typed(repo, "bisect", "--git", f"{hashes[0]}..HEAD", "--format", "json")
+        said, took = typed(repo, "bisect", "--git", f"{hashes[0]}..HEAD", "--format", "json")
         named = [change["first_changed"] for change in json.loads(said)["changes"]]
         is_right = named and hashes[guilty].startswith(named[0])
         results["right" if is_right else "wrong" if named else "none"] += 1

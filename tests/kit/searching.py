@@ -46,13 +46,14 @@ def _searching(noise, seed, kind, truth, reboot=True, **shape):
         yield run
 
 
-def bisected(noise, seed, factors, rows=1, reboot=True):
+def bisected(noise, seed, factors, rows=1, reboot=True, all_changes=False):
     """Each row's finding, and the number of boots. `factors` has the truth of each side."""
 
     def truth(side):
         return factors[int(side.name[1:])]
 
     with _searching(noise, seed, "bisect", truth, reboot, rows=rows, sides=len(factors)) as run:
+        run.update_plan(options=BenchOptions(all_changes=all_changes))
         names = [side.name for side in run.plan.sides]
         plan = BisectPlan(sides=names, booted=names)
         _, _, findings = bisect.finish(

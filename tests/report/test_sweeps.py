@@ -84,7 +84,7 @@ def test_the_axis_is_numeric(texts, places, setting):
 def test_a_point_and_its_interval_are_in_the_rows_unit():
     [chart] = sweep({"env.A": ["1", "2"]}, s1={"raw_ratio": 3, "side_value": 300}).charts
     at = {label: y for y, label in chart.y_ticks}
-    assert chart.curves == [[(8, at["100"], None), (92, at["200"], (at["250"], at["150"]))]]
+    assert chart.curves == [[(8, at["100"], None, ""), (92, at["200"], (at["250"], at["150"]), "")]]
     assert chart.baseline == at["100"]
     assert chart.table[2] == ["s1", "2", "200.0 (150.0 to 250.0)"]
 

@@ -51,12 +51,13 @@ def show(items: Sequence[_SideOrBenchmark], runs: Sequence[Run], reporter: Repor
         if isinstance(plan, BisectPlan)
         for commit in plan.commits.values()
     ]
+    of_commits = f"those of {len(subjects)} commits, with their dates and tags"
     lines = [
         "The bundle publishes:",
         *_titled_lines("Variables", (line for item in items for line in _variable_lines(item))),
         *_titled_lines("Commands", commands),
         f"  Output: {'the end of what each command printed' if has_output else 'none'}",
-        f"  Commit subjects: {f'those of {len(subjects)} commits' if subjects else 'none'}",
+        f"  Commit subjects: {of_commits if subjects else 'none'}",
     ]
     reporter.note(printable("\n".join(lines)))
 

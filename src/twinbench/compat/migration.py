@@ -276,6 +276,13 @@ def _mask_explain_plan(plan: _Json) -> None:
         setting["name"] = without_secrets(setting["name"])
 
 
+def _migrate_bisect_plan(plan: _Json) -> None:
+    """An older release told a failed build from other reasons to skip a side only by its words."""
+    skipped = plan.get("skipped", {}).items()
+    failed = [name for name, why in skipped if why.startswith("it does not build")]
+    plan.setdefault("failed_builds", failed)
+
+
 def _mask_bisect_plan(plan: _Json) -> None:
     if plan.get("installed"):
         _mask_item(plan["installed"])
@@ -303,7 +310,7 @@ _BY_TYPE: dict[str, tuple[Callable[[_Json], None], ...]] = {
     "Selection": (_migrate_benchmarks, _mask_suite),
     "Suite": (_migrate_benchmarks, _mask_suite),
     "ExplainPlan": (_migrate_explain_plan, _mask_explain_plan),
-    "BisectPlan": (_mask_bisect_plan,),
+    "BisectPlan": (_migrate_bisect_plan, _mask_bisect_plan),
     "Profile": (_mask_profile,),
     "Roster": (_migrate_roster, _mask_roster),
 }

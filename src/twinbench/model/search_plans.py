@@ -29,6 +29,7 @@ class BackendRelease(msgspec.Struct, frozen=True):
     is_prerelease: bool = False
     sha256: Sha256 | None = None  # of its download, where the publisher's list gives one
     problem: str = ""  # why the list already shows that it cannot be measured
+    date: str = ""  # the day of its publication, such as 2025-03-01, where the list gives one
 
 
 class PlannedStep(msgspec.Struct, frozen=True):
@@ -36,6 +37,7 @@ class PlannedStep(msgspec.Struct, frozen=True):
 
     first_round: Count
     sides: tuple[str, ...]
+    is_retest: bool = False  # it must not count the rounds of an earlier step with the same sides
 
 
 class BisectPlan(msgspec.Struct, kw_only=True):
@@ -48,18 +50,23 @@ class BisectPlan(msgspec.Struct, kw_only=True):
     # plan only when the search reaches it.
     releases: dict[str, BackendRelease] = {}
     commits: dict[str, Commit] = {}
+    # The day of each commit, such as 2025-03-01, and the tags of those that have any.
+    dates: dict[str, str] = {}
+    tags: dict[str, list[str]] = {}
     installed: Side | None = None
     subfolder: str = ""  # of each commit, in which the commands run
     booted: list[str] = []  # the sides that are known to boot
     skipped: dict[str, str] = {}  # those that cannot be measured, each with the reason
+    failed_builds: list[str] = []  # those of them that were skipped because their build failed
     steps: list[PlannedStep] = []
 
     def __post_init__(self) -> None:
         check_subfolder(self.subfolder)
 
-    def sides_in(self, number: int) -> tuple[str, ...]:
-        """Returns the names of the sides that took turns in this round."""
-        return next((s.sides for s in reversed(self.steps) if s.first_round <= number), ())
+    def is_round_of(self, sides: tuple[str, ...], is_retest: bool, number: int) -> bool:
+        """Returns whether the round with this number belongs to a step of these sides."""
+        step = next((s for s in reversed(self.steps) if s.first_round <= number), None)
+        return step is not None and (step.sides, step.is_retest) == (sides, is_retest)
 
 
 def load_bisect_plan(run_folder: Path) -> BisectPlan:

@@ -108,7 +108,7 @@ class Flames(Part, frozen=True):
 
 
 class Sweep(Part, frozen=True):
-    """A chart of each row against a numeric setting. Only HTML can draw it."""
+    """A chart of each row against a numeric setting, or along a history. Only HTML can draw it."""
 
     setting: str
     curves: list[str]  # their names, in every chart's order; a lone curve has none

@@ -108,10 +108,28 @@ class PlotPoint(NamedTuple):
     y: float  # from the top
     # The interval's top and bottom. The top is negative if it runs off the chart.
     interval: tuple[float, float] | None
+    text: str = ""  # shown while the pointer is on it
+
+
+class TimeLabel(NamedTuple):
+    """A label on the horizontal axis of a timeline."""
+
+    x: float
+    name: str
+    date: str
+    needs_width: bool  # it fits only on a wide screen
+
+
+class Timeline(NamedTuple):
+    """What a chart adds if its sides are a history, such as commits."""
+
+    labels: list[TimeLabel]
+    changes: Labelled  # each with its number in the list below
+    captions: list[str]  # that list
 
 
 class Chart(NamedTuple):
-    """The chart of one row in a sweep."""
+    """The chart of one row in a sweep, or along a history."""
 
     title: str
     subtitle: str
@@ -120,6 +138,7 @@ class Chart(NamedTuple):
     baseline: float | None  # the y of the baseline's value
     curves: list[list[PlotPoint | None]]  # a side with no value breaks its curve
     table: list[list[str]]  # the same as text, with a heading
+    timeline: Timeline | None = None
 
 
 def _samples(items: Iterable[Measurement]) -> list[float]:

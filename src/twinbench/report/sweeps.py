@@ -1,12 +1,13 @@
 """Builds the charts of a sweep: each row against a numeric setting in which the sides differ.
 
-sweeps.html.j2 draws them. The constants are matters of layout, and were chosen by judgement.
+The timelines of `bisect --all` use `chart` too. sweeps.html.j2 draws both. The constants are
+matters of layout, and were chosen by judgement.
 """
 
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from twinbench.core.errors import BadValueError
@@ -18,8 +19,9 @@ from twinbench.report.plots import Chart, Labelled, PlotPoint
 
 # The space beside the first and the last value, in percent of the chart's width.
 _MARGIN = 8
-# The width of one character of a label, in percent of the narrowest chart.
-_LETTER = 3.4
+# The width of one character of a label, in percent of the narrowest chart, and of one that fills a
+# wide screen.
+LETTER, LETTER_IF_WIDE = 3.4, 0.9
 # The vertical axis includes intervals up to this many times the largest value. A longer one runs
 # off the chart, so that it does not flatten the curves.
 _FURTHEST = 3
@@ -45,12 +47,19 @@ class _Axis(NamedTuple):
     is_log: bool
 
 
-class _Value(NamedTuple):
+class ChartValue(NamedTuple):
     """What is plotted for one side in one row."""
 
     number: float | None
     interval: tuple[float, float] | None = None
     remark: str = ""  # why it has no interval
+    text: str = ""  # shown while the pointer is on its mark
+
+    def __str__(self) -> str:
+        if self.number is None:
+            return self.remark
+        ends = " to ".join(map(wording.number, self.interval or ()))
+        return f"{wording.number(self.number)} ({ends or self.remark})"
 
 
 def report_parts(found: ComparisonReport) -> Iterator[Part]:
@@ -122,7 +131,7 @@ def _axis(swept: Difference) -> _Axis:
     least, most = min(numbers.values()), max(numbers.values())
     is_log = 0 < 4 * least <= most and closest(shares(math.log)) > 1.2 * closest(shares(float))
     at = shares(math.log if is_log else float)
-    places = (round(_MARGIN + share * (100 - 2 * _MARGIN), 2) for share in at)
+    places = map(x_at, at)
     return _Axis(
         _setting_name(swept), swept.values, dict(zip(numbers, places, strict=True)), is_log
     )
@@ -159,59 +168,86 @@ def _curves(
     return dict(sorted(curves.items(), key=lambda curve: min(map(order.index, curve[1]))))
 
 
-def _plotted_value(row: Row) -> _Value:
+def _plotted_value(row: Row) -> ChartValue:
     """Returns a side's value. With a ratio, that is the baseline's value times the ratio.
 
     It is then corrected for drift as its interval is, and so lies inside it.
     """
     if row.verdict == "failed" or row.baseline_value is None:
-        return _Value(None, remark=f"{row.verdict}: {row.advice}")
+        return ChartValue(None, remark=f"{row.verdict}: {row.advice}")
     base = row.baseline_value
     if row.ratio and row.low and row.high:
-        return _Value(base * row.ratio, (base * row.low, base * row.high))
-    return _Value(base * row.ratio if row.ratio else row.side_value, remark="no interval")
+        return ChartValue(base * row.ratio, (base * row.low, base * row.high))
+    return ChartValue(base * row.ratio if row.ratio else row.side_value, remark="no interval")
 
 
 def _chart(base: Measurement, rows: Sequence[Row], axis: _Axis, curves: list[list[str]]) -> Chart:
     reference = base.typical if any(row.baseline_value is not None for row in rows) else None
     remark = "baseline, with nothing to compare" if reference is None else "baseline"
-    by_side = {base.side: _Value(reference, remark=remark)} | {
+    by_side = {base.side: ChartValue(reference, remark=remark)} | {
         r.side: _plotted_value(r) for r in rows
     }
     plotted = {side: by_side[side] for curve in curves for side in curve}
-    ticks = _y_ticks([by_side[base.side], *plotted.values()])
+    table = [["side", axis.name, f"{base.unit} (95% interval)"]]
+    table += ([side, axis.texts[side], str(value)] for side, value in plotted.items())
+    return chart(
+        base.benchmark,
+        f"{base.unit}, {wording.better(base)} is better",
+        reference,
+        [[(axis.places[side], plotted[side]) for side in curve] for curve in curves],
+        table,
+    )._replace(x_ticks=_x_ticks(axis.places, axis.texts))
+
+
+def chart(
+    title: str,
+    subtitle: str,
+    reference: float | None,
+    curves: Sequence[Sequence[tuple[float, ChartValue]]],
+    table: list[list[str]],
+) -> Chart:
+    """Returns a chart with no labels on its horizontal axis.
+
+    Each curve is a list of values, each with its x. `reference` is drawn as a level line.
+    """
+    ticks = _y_ticks([ChartValue(reference), *(value for curve in curves for _, value in curve)])
 
     def height(number: float) -> float:
         return max(_OFF_THE_CHART, round(100 * (ticks[-1] - number) / (ticks[-1] - ticks[0]), 2))
 
-    def point(side: str) -> PlotPoint | None:
-        number, ends, _ = plotted[side]
-        if number is None:
+    def point(x: float, value: ChartValue) -> PlotPoint | None:
+        if value.number is None:
             return None
+        ends = value.interval
         interval = (height(ends[1]), height(ends[0])) if ends else None
-        return PlotPoint(axis.places[side], height(number), interval)
+        return PlotPoint(x, height(value.number), interval, value.text)
 
-    table = [["side", axis.name, f"{base.unit} (95% interval)"]]
-    table += ([side, axis.texts[side], _value_text(value)] for side, value in plotted.items())
     return Chart(
-        base.benchmark,
-        f"{base.unit}, {wording.better(base)} is better",
-        _x_ticks(axis.places, axis.texts),
+        title,
+        subtitle,
+        [],
         [(height(tick), f"{tick:,.10g}") for tick in ticks],
         None if reference is None else height(reference),
-        [list(map(point, curve)) for curve in curves],
+        [[point(*one) for one in curve] for curve in curves],
         table,
     )
 
 
-def _value_text(value: _Value) -> str:
-    if value.number is None:
-        return value.remark
-    ends = " to ".join(map(wording.number, value.interval or ()))
-    return f"{wording.number(value.number)} ({ends or value.remark})"
+def x_at(share: float) -> float:
+    """Returns the x of a point that lies this share of the way from the first to the last."""
+    return round(_MARGIN + share * (100 - 2 * _MARGIN), 2)
 
 
-def _y_ticks(shown: Sequence[_Value]) -> list[float]:
+def fitting(labels: Iterable[tuple[float, str]], letter: float = LETTER) -> Labelled:
+    """Returns the labels that overlap no earlier one, if a character is `letter` percent wide."""
+    kept: Labelled = []
+    for at, text in labels:
+        if all(abs(at - x) >= letter * (len(text + other) / 2 + 1) for x, other in kept):
+            kept.append((at, text))
+    return kept
+
+
+def _y_ticks(shown: Sequence[ChartValue]) -> list[float]:
     """Returns round numbers for the vertical axis. The first and the last are its ends."""
     numbers = [value.number for value in shown if value.number is not None]
     if not numbers:
@@ -231,8 +267,4 @@ def _x_ticks(places: Mapping[str, float], texts: Mapping[str, str]) -> Labelled:
         (at, texts[side] if len(texts[side]) <= 8 else f"{_parse_number(texts[side]):.3g}")
         for side, at in places.items()
     ]
-    kept: Labelled = []
-    for at, text in labels[-1], *labels:
-        if all(abs(at - x) >= _LETTER * (len(text + other) / 2 + 1) for x, other in kept):
-            kept.append((at, text))
-    return sorted(kept)
+    return sorted(fitting([labels[-1], *labels]))

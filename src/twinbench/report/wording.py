@@ -71,12 +71,17 @@ def plain(message: str) -> str:
     return message.replace("`", "'")
 
 
-def way(ratio: float, higher_is_better: bool) -> str:
-    """Returns "faster" or "slower". A ratio above one is faster only if higher is better."""
+def way(ratio: float, higher_is_better: bool | None) -> str:
+    """Returns "faster" or "slower". A ratio above one is faster only if higher is better.
+
+    If it is not known which is better, pass None to get "higher" or "lower".
+    """
+    if higher_is_better is None:
+        return "higher" if ratio > 1 else "lower"
     return "faster" if (ratio > 1) == higher_is_better else "slower"
 
 
-def factor(ratio: float, higher_is_better: bool) -> str:
+def factor(ratio: float, higher_is_better: bool | None) -> str:
     """Returns a ratio as in `1.61x faster`, the right way round for both rates and times."""
     return f"{_factor_text(max(ratio, 1 / ratio), round)} {way(ratio, higher_is_better)}"
 
@@ -113,21 +118,23 @@ def _end_sizes(item: RatioWithInterval, threshold: float) -> tuple[str, str]:
     return _size_text(least, math.floor, threshold), _size_text(most, math.ceil, threshold)
 
 
-def interval(item: RatioWithInterval, higher_is_better: bool, threshold: float) -> str:
+def interval(item: RatioWithInterval, higher_is_better: bool | None, threshold: float) -> str:
     """Returns an interval in words, such as `between 2% slower and 5% faster`.
 
     The ends are rounded outwards, so the words never claim more than is known.
     """
     low, high = item.low or 0, item.high or 0
-    worst, best = (low, high) if higher_is_better else (1 / high, 1 / low)
-    if worst < 1 < best:
-        slower, faster = (_size_text(end, math.ceil, threshold) for end in (1 / worst, best))
-        return f"between {slower} slower and {faster} faster"
-    word, ends = "faster" if worst >= 1 else "slower", _end_sizes(item, threshold)
+    if low < 1 < high:
+        ends_in_words = [
+            f"{_size_text(max(end, 1 / end), math.ceil, threshold)} {way(end, higher_is_better)}"
+            for end in ((high, low) if higher_is_better is False else (low, high))
+        ]
+        return f"between {' and '.join(ends_in_words)}"
+    word, ends = way(low * high, higher_is_better), _end_sizes(item, threshold)
     return "unchanged" if ends[1] == "0%" else f"between {ends[0]} and {ends[1]} {word}"
 
 
-def change(item: RatioWithInterval, higher_is_better: bool, threshold: float) -> str:
+def change(item: RatioWithInterval, higher_is_better: bool | None, threshold: float) -> str:
     """Returns a ratio with its interval, such as `1.61x faster (1.53x to 1.69x)`.
 
     If the interval includes "no change", the ratio would mislead, so only the interval is given.

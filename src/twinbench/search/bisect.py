@@ -5,16 +5,15 @@ pair again. Only this last result can name a side: the halvings just lead to a s
 measures the start, middle and end of its range in turns. So it needs no number from an earlier
 step, when the machine may have been faster or slower.
 
-`start` and `resume_run` are the entry points. `_Search` makes the decisions and boots nothing.
-`SideSupplier` fetches or builds a side when the search first needs it. A side's "place" is its
-index in the order of all sides.
+`start` and `resume_run` are the entry points. `_FirstChangeSearch` makes the decisions and boots
+nothing; with `--all`, `history.py` makes them. `SideSupplier` fetches or builds a side when the
+search first needs it. A side's "place" is its index in the order of all sides.
 """
 
 import contextlib
 import functools
-import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,12 +38,14 @@ from twinbench.model.sides import Side, SideRequest
 from twinbench.model.suite import Benchmark
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
-from twinbench.search import steps
+from twinbench.search import history, steps
+from twinbench.search.ordered import NothingToCompareError, OrderedSearch, halvings
 from twinbench.search.steps import InterimAnalysis, SearchStep
 from twinbench.stats import bisection, estimates, verdict
 from twinbench.stats.bisection import Halves, Outcome, RowFinding, Span
 from twinbench.stats.estimates import Estimate
 from twinbench.store.workspace import Workspace
+from twinbench.work import timeline
 from twinbench.work.commits import MissingSubfolderError, Repository
 
 # These two decide when a change is called gradual. A lower first value or a higher second one ends
@@ -54,23 +55,14 @@ _LEAST_DROPPED_RATIO = 1 / 3
 # A change that has divided twice is gradual if the kept half has less than this share of the whole.
 _LEAST_SHARE = 0.3
 
-# Measures one step, as `SearchStep.interim_analyses` does. The arguments are the places of its
-# sides, the open rows, and the number of steps left.
-_InterimAnalyses = Callable[[tuple[int, ...], list[str], int], Iterator[InterimAnalysis]]
-
 # The smallest benchmark that shows whether a side boots.
 _PROBE = Benchmark(name="trial", run="echo 1", read="number", samples=1)
-_DOES_NOT_BUILD = "it does not build"
 
 Found = tuple[Run, BisectPlan, dict[str, RowFinding]]  # the last has each row's finding
 
 
-class _RowsSkippedError(Exception):
-    """A side could not run some benchmarks, and they have left the run's suite."""
-
-
-class _NothingToCompareError(TwinbenchError):
-    """Fewer than two of the sides can be measured."""
+class _RowsChangedError(Exception):
+    """The run's rows have changed: a harness named its own, or a side could not run some."""
 
 
 class SideSupplier:
@@ -99,7 +91,9 @@ class SideSupplier:
         except (BuildError, MissingSubfolderError) as error:
             if not plan.booted:  # if neither end works, the fault is not in one commit
                 self._build(self._side(plan.sides[-1]))
-            problem = error.message.replace(f"the build of {name} failed", _DOES_NOT_BUILD)
+            problem = error.message.replace(f"the build of {name} failed", "it does not build")
+            if isinstance(error, BuildError):
+                plan.failed_builds.append(name)
         if problem:
             plan.skipped[name] = privacy.hide_names(" ".join(problem.split()))[:400]
             self.testbed.workspace.reporter.note(f"Skipping {name}: {problem}")
@@ -205,7 +199,9 @@ def resume_run(run: Run, asked: BenchOptions, limits: Limits, workspace: Workspa
         return found
     with lifetime.resumed(run, _sides_in_use(run, plan), asked, budget, workspace) as testbed:
         if seconds_left(run) > 0:
-            _forget_failed_builds(plan)
+            # A build can fail by a fault of the machine without showing it, which may be mended.
+            while plan.failed_builds:
+                plan.skipped.pop(plan.failed_builds.pop(), None)
         return finish(run, plan, SideSupplier(run, plan, run.plan.options.amended(asked), testbed))
 
 
@@ -253,45 +249,54 @@ def finish(run: Run, plan: BisectPlan, supplier: SideSupplier | None) -> Found:
         _sides_in_use(run, plan)
     ) as sampler:
         while True:
-            with contextlib.suppress(_RowsSkippedError):  # it starts over with the other rows
-                return run, plan, _run_search(run, plan, sampler, supplier)
+            with contextlib.suppress(_RowsChangedError):  # it starts over with the new rows
+                return run, plan, _run_search(_SidesOfRun(run, plan, sampler, supplier))
 
 
-def _run_search(
-    run: Run, plan: BisectPlan, sampler: Sampler, supplier: SideSupplier | None
-) -> dict[str, RowFinding]:
-    """Runs `_Search` once, with its measurements taken from the run and the sampler."""
-    rows = list(run.suite.by_row())
+@dataclass
+class _SidesOfRun:
+    """The `OrderedSides` of a real search, whose rounds come from the run or else the sampler."""
 
-    def is_usable(place: int) -> bool:
-        name = plan.sides[place]
-        if name not in (*plan.booted, *plan.skipped) and seconds_left(run) > 0:
-            if supplier is None:
+    run: Run
+    plan: BisectPlan
+    sampler: Sampler
+    supplier: SideSupplier | None
+
+    def is_usable(self, place: int) -> bool:
+        plan, name = self.plan, self.plan.sides[place]
+        if name not in plan.skipped and name not in plan.booted and seconds_left(self.run) > 0:
+            if self.supplier is None:
                 raise UnfinishedError
-            supplier.try_out(name)
+            self.supplier.try_out(name)
         return name not in plan.skipped
 
     def interim_analyses(
-        places: tuple[int, ...], open_rows: list[str], left: int
+        self, places: tuple[int, ...], open_rows: list[str], steps_left: int, is_retest: bool
     ) -> Iterator[InterimAnalysis]:
-        names = tuple(plan.sides[place] for place in places)
+        run, plan = self.run, self.plan
+        names, rows = tuple(plan.sides[place] for place in places), list(run.suite.by_row())
+        is_own_round = functools.partial(plan.is_round_of, names, is_retest)
 
         def enter_step(batch: Batch) -> None:
-            if not plan.steps or plan.steps[-1].sides != names:
-                plan.steps.append(search_plans.PlannedStep(batch.round, names))
+            if not (plan.steps and is_own_round(plan.steps[-1].first_round)):
+                plan.steps.append(search_plans.PlannedStep(batch.round, names, is_retest))
                 search_plans.save_bisect_plan(run.folder, plan)
 
-        costs = CostModel(run, names, lambda number: plan.sides_in(number) == names)
-        yield from SearchStep(sampler, costs, left, enter_step).interim_analyses(open_rows)
+        step = SearchStep(self.sampler, CostModel(run, names, is_own_round), steps_left, enter_step)
+        yield from step.interim_analyses(open_rows)
         if list(run.suite.by_row()) != rows:
-            raise _RowsSkippedError
+            raise _RowsChangedError
 
+
+def _run_search(sides: _SidesOfRun) -> dict[str, RowFinding]:
+    """Runs the search that the user asked for once, over the rows that the run has now."""
+    run, plan = sides.run, sides.plan
+    given = sides, len(plan.sides), list(run.suite.by_row()), run.plan.threshold
     try:
-        is_cautious = run.plan.bisects_cautiously
-        return _Search(
-            len(plan.sides), rows, run.plan.threshold, interim_analyses, is_usable, is_cautious
-        ).run()
-    except _NothingToCompareError as error:
+        if run.plan.options.all_changes:
+            return history.HistorySearch(*given).run()
+        return _FirstChangeSearch(*given, run.plan.bisects_cautiously).run()
+    except NothingToCompareError as error:
         reasons = "".join(f"\n    {name}: {why}" for name, why in plan.skipped.items())
         hint = "Put right what is named above, or choose another range."
         raise TwinbenchError(error.message + reasons, hint) from None
@@ -326,29 +331,29 @@ def _plan_of_commits(
     repository = from_flags.open_repository(options, workspace)
     commits = {commit.short: commit for commit in repository.first_parents(options.commits)}
     return BisectPlan(
-        sides=list(commits), commits=commits, installed=installed, subfolder=repository.subfolder
+        sides=list(commits),
+        commits=commits,
+        dates=timeline.dates(repository.top, commits.values()),
+        tags=timeline.tags(repository.top, commits.values()),
+        installed=installed,
+        subfolder=repository.subfolder,
     )
 
 
 def _describe(names: list[str], draft: Draft) -> str:
+    """Returns the plan of a search in words, for the user to read before it begins."""
+    how = f"a row that changed takes up to {_most_steps(0, len(names) - 1)} steps"
+    if draft.options.all_changes:
+        surveyed = len(range(0, len(names) - 1, history.survey_spacing(len(names)))) + 1
+        how = f"it measures {surveyed} of the sides first, and then closes in on each change"
     return (
         f"search {len(names)} sides, from {names[0]} to {names[-1]}, for changes in "
-        f"{len(draft.suite.by_row())} row(s); a row that changed takes up to "
-        f"{_most_steps(len(names))} steps"
+        f"{len(draft.suite.by_row())} row(s); {how}"
     )
 
 
 def _sides_in_use(run: Run, plan: BisectPlan) -> list[Side]:
     return [*filter(None, [plan.installed]), *run.plan.sides]
-
-
-def _forget_failed_builds(plan: BisectPlan) -> None:
-    """Lets a resumed search try again the sides that did not build.
-
-    A build can fail by a fault of the machine without showing it, and that may be mended by now.
-    """
-    skipped = plan.skipped.items()
-    plan.skipped = {name: why for name, why in skipped if not why.startswith(_DOES_NOT_BUILD)}
 
 
 @dataclass
@@ -368,59 +373,44 @@ class _OpenRow:
 
 
 @dataclass
-class _Search:
-    """The decisions of a bisection. It gets all measurements through the two functions given."""
+class _FirstChangeSearch(OrderedSearch):
+    """The decisions of a search for the first change of each row."""
 
-    count: int  # the number of sides
-    rows: Sequence[str]
-    threshold: float
-    interim_analyses: _InterimAnalyses
-    is_usable: Callable[[int], bool]  # may build or boot the side, so it is called only when needed
     is_cautious: bool = True  # see `Plan.bisects_cautiously`
 
     def run(self) -> dict[str, RowFinding]:
-        """Searches all rows, and returns the finding of each."""
-        self._findings = {row: RowFinding() for row in self.rows}
         self._searched: dict[str, _OpenRow] = {}
         self._compare_ends()
         suspects = len(self._searched)
         while self._searched:
             steps: dict[tuple[int, ...], list[str]] = defaultdict(list)
             for row, open_row in self._searched.items():
-                steps[self._next_places(open_row)].append(row)
+                ends = open_row.start, open_row.end
+                steps[self._with_middle(row, *ends, doubles=self.is_cautious)].append(row)
             # The widest range goes first. Its rows may narrow to a range where other rows wait, and
             # then they all share their boots.
             places = max(steps, key=lambda one: one[-1] - one[0])
-            steps_left = sum(_most_steps(one[-1] - one[0] + 1) - 1 for one in steps)
+            steps_left = sum(halvings(one[0], one[-1]) + 1 for one in steps)
             if len(places) == 2:
                 self._confirm(places, steps[places], steps_left, verdict.ERROR_RATE / suspects)
             else:
                 self._halve(places, steps[places], steps_left, bisection.STRICT_LEVEL / suspects)
         return self._findings
 
-    def _interim_analyses(
+    def _measure(
         self, places: tuple[int, ...], open_rows: list[str], steps_left: int
     ) -> Iterator[InterimAnalysis]:
-        """Yields only the usable analyses. The faults of the others are noted in the findings."""
+        """Yields the usable analyses of a step, and then notes which rows it left open."""
         rows = list(open_rows)
-        for analysis in self.interim_analyses(places, open_rows, steps_left):
-            if analysis.failed_on is not None:
-                self._findings[analysis.row].failed_on.add(places[analysis.failed_on])
-            elif analysis.has_zero:
-                self._findings[analysis.row].has_zero = True
-            else:
-                yield analysis
+        yield from self._interim_analyses(places, open_rows, steps_left)
         for row in rows:
             self._findings[row].ran_out = row in open_rows
 
     def _compare_ends(self) -> None:
         """Compares the first and last usable sides, and opens the rows that really changed."""
-        first = next(filter(self.is_usable, range(self.count - 1)), self.count)
-        last = next(filter(self.is_usable, range(self.count - 1, first, -1)), None)
-        if last is None:
-            raise _NothingToCompareError("fewer than two of the sides can be measured")
+        first, last = self._usable_ends()
         rows = list(self.rows)
-        for analysis in self._interim_analyses((first, last), rows, _most_steps(last - first + 1)):
+        for analysis in self._measure((first, last), rows, _most_steps(first, last)):
             row = analysis.row
             finding, whole = self._findings[row], analysis.change()
             finding.whole = Span(first, last, whole)
@@ -437,27 +427,13 @@ class _Search:
         for finding in (self._findings[row] for row in rows):
             finding.outcome = _fault(finding, first, last) or "unsure"
 
-    def _next_places(self, open_row: _OpenRow) -> tuple[int, ...]:
-        """Returns the places to measure next: the range's ends, and a usable side near its middle.
-
-        If no usable side lies between the ends, only those two are returned.
-        """
-        start, end = open_row.start, open_row.end
-        between = set(range(start + 1, end)) - open_row.finding.failed_on
-        in_order = sorted(between, key=lambda place: (abs(2 * place - start - end), place))
-        if self.is_cautious:
-            # Broken commits come in stretches, so those 1, 2, 4, 8... away are tried first.
-            in_order.sort(key=lambda place: (place - (start + end) // 2).bit_count() > 1)
-        middle = next(filter(self.is_usable, in_order), None)
-        return (start, end) if middle is None else (start, middle, end)
-
     def _halve(
         self, places: tuple[int, ...], rows: list[str], steps_left: int, significance_level: float
     ) -> None:
         """Measures three sides, and narrows the range of each row to the half with its change."""
         latest: dict[str, tuple[Halves, str]] = {}
         open_rows = list(rows)
-        for analysis in self._interim_analyses(places, open_rows, steps_left):
+        for analysis in self._measure(places, open_rows, steps_left):
             row, halves = analysis.row, Halves.from_rounds(analysis.rounds)
             whole = self._searched[row].whole
             half_to_keep = halves.which_holds_change(whole, self.threshold)
@@ -514,7 +490,7 @@ class _Search:
     ) -> None:
         """Measures the remaining pair with new rounds, and names it if its change is real."""
         searched = {row: self._searched.pop(row) for row in rows}
-        for analysis in self._interim_analyses(places, rows, steps_left):
+        for analysis in self._measure(places, rows, steps_left):
             row, change, open_row = analysis.row, analysis.change(), searched[analysis.row]
             outcome = bisection.judge(change, self.threshold, error_rate * analysis.share)
             if outcome == "real" and change.value * open_row.whole > 0:
@@ -534,6 +510,6 @@ def _fault(finding: RowFinding, start: int, end: int) -> Outcome | None:
     return "zero" if finding.has_zero else None
 
 
-def _most_steps(sides: int) -> int:
+def _most_steps(first: int, last: int) -> int:
     """Returns the most steps that one row takes: the ends, the halvings, and the last pair."""
-    return math.ceil(math.log2(sides - 1)) + 2
+    return halvings(first, last) + 2

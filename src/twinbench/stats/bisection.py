@@ -15,6 +15,8 @@ from twinbench.stats.verdict import Evidence
 
 # The samples of one round: a list of values for each side that took turns in it.
 Round = Sequence[Sequence[float]]
+# The indices of an earlier side and a later one.
+Stretch = tuple[int, int]
 
 # How the search of a row ended. "found" names the first changed side. "gradual" and "noise" leave a
 # range of sides. With "same" and "unsure", the two ends were not shown to differ, so no search
@@ -47,7 +49,8 @@ class RowFinding:
     outcome: Outcome = "unsure"
     # The change from one end of the search to the other.
     whole: Span | None = None
-    # The two sides between which the change was found, or else the range that is left.
+    # In a search for the first change: the two sides between which it was found, or else the range
+    # that is left.
     span: Span | None = None
     # Real changes in halves that the search did not follow.
     others: list[Span] = field(default_factory=list)
@@ -59,6 +62,13 @@ class RowFinding:
     ran_out: bool = False
     # Whether a value was zero. That has no ratio, so it ends the search.
     has_zero: bool = False
+    # The rest comes only from a search for every change. Each list is in the order of the sides.
+    # The real changes between neighbouring tested sides.
+    steps: list[Span] = field(default_factory=list)
+    # The real changes over longer stretches, in which no step was found.
+    drifts: list[Span] = field(default_factory=list)
+    # The stretches in which a change was neither shown nor ruled out.
+    unsettled: list[Stretch] = field(default_factory=list)
 
 
 def change(rounds: Sequence[Round], start: int = 0, end: int = 1) -> Estimate:

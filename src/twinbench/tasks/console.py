@@ -17,6 +17,8 @@ _TIME_LEFT = {
     "smoothing": 0,  # estimate from the whole run's speed, and not from the recent speed
     "miniters": 0,  # also redraw when the bar moves back, after an estimate that was too low
 }
+# The same for work of unknown length, which is only counted.
+_COUNT = {"bar_format": "{desc}: {n} {unit} in {elapsed}"}
 
 
 class Console(Reporter):
@@ -47,8 +49,9 @@ class Console(Reporter):
 
         self._write = tqdm.write  # unlike print, this does not write over a bar
 
-        style: dict[str, Any] = {"unit": unit, "unit_scale": True} if unit == "B" else _TIME_LEFT
-        with tqdm(desc=title, total=total, leave=False, **style) as bar:
+        style: dict[str, Any] = _COUNT if total is None else _TIME_LEFT
+        style = {"unit_scale": True} if unit == "B" else style
+        with tqdm(desc=title, total=total, unit=unit, leave=False, **style) as bar:
 
             def advance(amount: int) -> None:
                 with self._lock:
