@@ -1,5 +1,6 @@
 """`bisect --all`: finding every change along ordered sides."""
 
+import itertools
 import math
 import re
 import shlex
@@ -85,6 +86,14 @@ def test_a_stretch_is_missed_only_if_it_fits_between_two_measured_sides():
     assert not any(is_missed(start, 5) for start in range(10, 16))
 
 
+def test_a_change_at_the_threshold_is_left_without_waiting_for_the_limits(cli, memory):
+    ordered(2)
+    errors = itertools.cycle([1.0, 1.001, 1.0, 0.999, 1.0, 1.002])
+    truth(memory, a=lambda n: (1, 1.0405)[n] * next(errors))
+    assert outcomes(cli(*JSON).json()) == {"a": "unsure"}
+    assert len(booted(memory)) == 2 * (3 + 3)
+
+
 def test_a_drift_beside_a_step_is_a_range():
     finding = ExactSides(lambda place: 1.002 ** min(place, 80) * step_at(150)(place)).searched()
     assert (places(finding.steps), places(finding.drifts)) == ([(149, 150)], [(0, 149)])
@@ -118,8 +127,10 @@ def test_the_changes_of_all_rows_are_in_order_and_the_conclusion_is_short(cli, m
         "v5",
         "v6",
     ]
-    assert report["summary"].startswith("b became 3.0x slower at v2. b became 3.0x faster at v3.")
-    assert report["summary"].endswith("1.60x slower at v6. The table has 3 more changes.")
+    assert report["summary"] == (
+        f"b became 3.0x slower at v2. It became 3.0x faster at v3. {'a' * 40} became 1.60x slower "
+        "at v6. The table has 5 more changes."
+    )
     text = cli("bisect", "--resume", report["run"]).out
     assert len(text.partition("\n\n")[0].splitlines()) <= 4
 
@@ -195,12 +206,12 @@ def test_commits_have_tags_dates_and_subjects_and_the_answer_comes_first(cli, me
     found = twinbench.bisect(env="env.yaml", command="x", work="project", git="v1..", all=True)
     assert found.summary == (
         f'The command became 2.00x slower at {names[1]} "Add <b>a cache</b>". '
-        f'The command became 2.00x faster at {names[3]} (v2<i>) "Revert it".'
+        f'It became 2.00x faster at {names[3]} (v2<i>) "Revert it".'
     )
     page = Page(found.render("html"))
     drawn = [given.get("class") for _, given in page.tags]
     assert (drawn.count("timeline"), drawn.count("change"), drawn.count("mark")) == (1, 2, 3)
-    assert f'2.00x faster at {names[3]} (v2<i>), 2023-11-14, "Revert it"' in page.text
+    assert f'{names[3]} (v2<i>), 2023-11-14, "Revert it": 2.00x faster' in page.text
     assert not {"b", "i"} & {tag for tag, _ in page.tags}
     compared = cli(*shlex.split(found.next_steps[0].splitlines()[-1])[1:]).words
     assert "2.00x" in compared

@@ -49,6 +49,8 @@ _TIMELINE_LEGEND = (
 )
 # The brief text gives this many reasons for skipped sides, and then only names the other sides.
 _REASONS_IN_BRIEF = 3
+# And this many warnings, since a benchmark that old commits lack has one for each of them.
+_WARNINGS_IN_BRIEF = 5
 # A name on a timeline's axis is cut to the length of the date below it, so that the label at each
 # end stays on a phone's screen.
 _LABEL_LENGTH = len("2025-03-01")
@@ -59,9 +61,9 @@ _OUTCOMES = {
     "failed": "its samples failed",
     "zero": "a value is zero, which has no ratio",
 }
-# The conclusion names changes up to this many characters, and counts the others. With that count,
-# it fills at most four lines of text.
-_CONCLUSION_LENGTH = 320
+# The conclusion names changes up to these limits, and counts the others. With that count, it fills
+# at most four lines of text.
+_MOST_SENTENCES, _CONCLUSION_LENGTH = 3, 320
 # In the conclusion, a commit's subject is cut to the length that git's manual advises for one.
 _SUBJECT_LENGTH = 50
 
@@ -259,13 +261,23 @@ def _summary(found: BisectionReport) -> str:
     """Returns the conclusion. It names the largest changes in order, and counts the others."""
     rows = {row.benchmark: row for row in found.rows}
     every: list[ConfirmedChange | Range] = [*found.changes, *found.ranges]
-    sentences: dict[int, str] = {}
-    for index in sorted(range(len(every)), key=lambda at: -abs(math.log(every[at].ratio))):
-        sentence = _sentence(found, rows[every[index].benchmark], every[index])
-        if sentences and len(" ".join([*sentences.values(), sentence])) > _CONCLUSION_LENGTH:
-            break
-        sentences[index] = sentence
-    said = [sentences[index] for index in sorted(sentences)]
+
+    def sentences(chosen: Sequence[int]) -> list[str]:
+        said, before = [], None
+        for change in (every[index] for index in sorted(chosen)):
+            row = rows[change.benchmark]
+            name = "The command" if row.benchmark == COMMAND else row.benchmark
+            factor = wording.factor(change.ratio, row.known_direction)
+            subject = "It" if row is before else name
+            said.append(f"{subject} became {factor} {_where(found, row, change)}.")
+            before = row
+        return said
+
+    by_size = sorted(range(len(every)), key=lambda at: -abs(math.log(every[at].ratio)))
+    said = sentences(by_size[:1])
+    for count in range(2, _MOST_SENTENCES + 1):
+        if len(" ".join(longer := sentences(by_size[:count]))) <= _CONCLUSION_LENGTH:
+            said = longer
     if others := len(every) - len(said):
         said.append(f"The table has {wording.counted(others, 'more change')}.")
     if said:
@@ -273,14 +285,14 @@ def _summary(found: BisectionReport) -> str:
     if found.all:
         if any(row.unsettled for row in found.rows):
             return "No change was shown, but the search could not settle all of the range."
-        return f"No change of over {found.threshold:g}% was found in the range."
+        return "No change was found in the range."
     if all(row.outcome == "same" for row in found.rows):
         return "The ends are the same in every row, so there was nothing to search for."
     return "No row was shown to differ between the ends, so there was nothing to search for."
 
 
-def _sentence(found: BisectionReport, row: BisectedRow, change: ConfirmedChange | Range) -> str:
-    """Returns one sentence on a change, such as "a became 2.00x slower at v11."."""
+def _where(found: BisectionReport, row: BisectedRow, change: ConfirmedChange | Range) -> str:
+    """Returns the place of a change in words, such as "at v11"."""
     if isinstance(change, Range):
         how = "gradually" if _is_gradual(found, row, change) else "somewhere"
         where = f"{how} between {_with_tag(found, change.start)} and {_with_tag(found, change.end)}"
@@ -294,8 +306,7 @@ def _sentence(found: BisectionReport, row: BisectedRow, change: ConfirmedChange 
         if found.commits and (subject := found.commits[change.first_changed].subject):
             is_long = len(subject) > _SUBJECT_LENGTH
             where += f' "{subject[: _SUBJECT_LENGTH - 3]}..."' if is_long else f' "{subject}"'
-    name = "The command" if row.benchmark == COMMAND else row.benchmark
-    return f"{name} became {wording.factor(change.ratio, row.known_direction)} {where}."
+    return where
 
 
 def _notes(run: Run, plan: BisectPlan) -> Iterator[str]:
@@ -346,7 +357,9 @@ def _next_steps(
     elif changes and plan.commits:
         largest = max(changes, key=lambda change: abs(math.log(change.ratio)))
         ends = largest.last_unchanged, largest.first_changed
-        lead = f"To see why {_listed([largest.benchmark])} changed at {ends[1]}, compare it alone"
+        lead = (
+            f"To see why {_listed([largest.benchmark])} changed, compare {ends[1]} with {ends[0]}"
+        )
         options = msgspec.structs.replace(run.plan.options, git=ends)
         yield command_line.suggestion(lead, "bench", *options.as_arguments())
     elif is_unchanged and len(plan.sides) > 2 and not is_all:
@@ -380,6 +393,7 @@ def report_parts(found: BisectionReport) -> Iterator[Part]:
     yield Table([["benchmark", f"{_kind(found)}s", "values", wording.CHANGE], *lines])
     suspects = (side for one in found.changes for side in (*one.untested, one.first_changed))
     if named := [side for side in dict.fromkeys(suspects) if found.commits or side in found.dates]:
+        yield Heading(f"{_kind(found).title()}s", shown=View.PAGE)
         yield Table(_described(found, named))
     if found.all:
         yield Sentence(_coverage(found))
@@ -393,7 +407,11 @@ def report_parts(found: BisectionReport) -> Iterator[Part]:
         count = wording.counted(len(found.skipped), _kind(found))
         yield Sentence(f"{count} could not be measured; see Skipped below.", shown=View.DETAIL)
     yield from map(Sentence, found.notes)
-    yield from sections.warnings(found.cautions)
+    yield from sections.warnings(found.cautions[:_WARNINGS_IN_BRIEF])
+    if others := found.cautions[_WARNINGS_IN_BRIEF:]:
+        yield from only(View.DETAIL, *sections.warnings(others))
+        count = wording.counted(len(others), "more warning")
+        yield Sentence(f"--verbose shows {count}.", shown=View.BRIEF)
     yield from sections.next_steps(found.next_steps, found.resume_command)
     searched = {one.benchmark for one in found.changes} | {one.benchmark for one in found.ranges}
     view = View.VERBOSE | View.POST if found.all else View.DETAIL  # the page has the timelines
@@ -498,7 +516,7 @@ def _history_lines(found: BisectionReport, row: BisectedRow) -> Iterator[list[st
         lines[left.start, left.end] = _cells(found, row, left, remark)
     in_order = [lines[pair] for pair in sorted(lines, key=lambda pair: place(pair[0]))]
     if row.ends and (row.ends.start, row.ends.end) not in lines:
-        in_order.append(_cells(found, row, row.ends, "end to end" if lines else ""))
+        in_order.append(_cells(found, row, row.ends, "in all" if lines else ""))
     for number, cells in enumerate(in_order or [["-", "-", _OUTCOMES["failed"]]]):
         yield ["" if number else row.benchmark, *cells]
 
@@ -591,16 +609,26 @@ def _timeline(
     subtitle = row.unit if row.direction_assumed else f"{row.unit}, {better} is better"
     curve = [(x[side], value) for side, value in values.items()]
     changes = _changes_of(found, row)
-    numbers = [(x[one.first_changed], str(number)) for number, one in enumerate(changes, 1)]
-    legible = sweeps.fitting(numbers, sweeps.LETTER / 2)
     captions = [
-        f"{wording.factor(one.ratio, row.known_direction)} at {_in_full(found, one.first_changed)}"
-        + (f", or at one of the {len(one.untested)} untested before it" if one.untested else "")
+        f"{_in_full(found, one.first_changed)}"
+        + (f", or one of the {len(one.untested)} untested before it" if one.untested else "")
+        + f": {wording.factor(one.ratio, row.known_direction)}"
         for one in changes
     ]
-    marks = [(at, number if (at, number) in legible else "") for at, number in numbers]
+    marks = _numbered([x[one.first_changed] for one in changes])
     chart = sweeps.chart(row.benchmark, subtitle, first.value, [curve], table)
     return chart._replace(timeline=Timeline(labels, marks, captions))
+
+
+def _numbered(places: Sequence[float]) -> plots.Labelled:
+    """Numbers rising places from 1. Those too close for a label each share one, such as "2-3"."""
+    groups: list[list[int]] = []
+    for index, x in enumerate(places):
+        if not groups or x - places[groups[-1][0]] > 3 * sweeps.LETTER:
+            groups.append([])
+        groups[-1].append(index)
+    labels = {one[0]: f"{one[0] + 1}" + (f"-{one[-1] + 1}" if one[1:] else "") for one in groups}
+    return [(x, labels.get(index, "")) for index, x in enumerate(places)]
 
 
 def _in_full(found: BisectionReport, side: str) -> str:

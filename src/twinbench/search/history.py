@@ -34,6 +34,10 @@ _STRETCHES_IN_A_STEP = 4
 # Until the survey has ended, the steps of this many changes are expected after it. More would keep
 # more of `--time` for them, and leave less for the survey. Chosen by judgement.
 _EXPECTED_CHANGES = 3
+# A retest gives up once its interval holds the threshold, with a margin of under this share of it.
+# A lower value names changes that are nearer to the threshold, but halving it takes four times the
+# rounds. Chosen by judgement.
+_FINEST_MARGIN = 0.25
 
 _NO_CHANGE = Estimate(0.0, 0.0, 1)
 
@@ -159,6 +163,11 @@ class HistorySearch(OrderedSearch):
     def _is_flat(self, change: Estimate) -> bool:
         return bisection.is_slight(change, self.threshold)
 
+    def _is_at_threshold(self, change: Estimate) -> bool:
+        """Whether a change is so close to the threshold that more rounds would hardly settle it."""
+        edge, margin = verdict.band(self.threshold), change.margin_of_error()
+        return abs(abs(change.value) - edge) <= margin < _FINEST_MARGIN * edge
+
     def _retest(self, suspects: Mapping[tuple[str, Stretch], float]) -> Iterator[tuple[str, Span]]:
         """Measures the suspects in fresh rounds, and yields each real change with its row.
 
@@ -175,7 +184,7 @@ class HistorySearch(OrderedSearch):
                 is_real = bisection.judge(change, self.threshold, significance_level) == "real"
                 if is_real and change.value * suspects[row, stretch] > 0:
                     yield row, Span(*stretch, change)
-                if is_real or self._is_flat(change):
+                if is_real or self._is_flat(change) or self._is_at_threshold(change):
                     rows.remove(row)
             for row in rows:
                 self._findings[row].unsettled.append(stretch)
