@@ -2,8 +2,9 @@
 
 Each try plants three steps of 15% among 200 commits. Their places are random, however close, and
 so are their directions, but one always undoes another. `idle` and `busy` run the search in memory
-on that recording of noise, and every try is seeded. `real` builds and times a C program on the
-`local` backend, in the `debian` environment. Run that one on an otherwise idle machine.
+on that recording of noise, and `equal` does so with no steps. Every try is seeded. `real` builds
+and times a C program on the `local` backend, in the `debian` environment; run that one on an
+otherwise idle machine. The variable TRIES replaces the usual 20 tries.
 """
 
 import json
@@ -16,7 +17,6 @@ from pathlib import Path
 
 from benchmarks import commits
 from benchmarks.measuring import report, run_checks
-from tests.kit import planted
 from tests.kit.git import Repo
 from tests.kit.searching import bisected
 from tests.kit.simulation import Recorded
@@ -31,6 +31,12 @@ def planted_steps(seed):
     factors = rng.sample([STEP, 1 / STEP, rng.choice([STEP, 1 / STEP])], 3)
     steps = dict(zip(rng.sample(range(1, COMMITS + 1), 3), factors, strict=True))
     return steps, [math.prod(f for at, f in steps.items() if at <= n) for n in range(COMMITS + 1)]
+
+
+def program(factor):
+    """A C program that takes some 25 ms, times `factor`."""
+    loop = f"for (long n = {round(20e6 * factor)}; n--;) x = x * x + 3;"
+    return f"volatile long kept;\nint main(void) {{ unsigned long x = 3; {loop} kept = x; }}\n"
 
 
 def _score(named, steps):
@@ -77,18 +83,17 @@ def real(folder):
     results, seconds = Counter(), []
     for seed in range(TRIES):
         repo, (steps, factors) = Repo(Path(folder, f"app{seed}")), planted_steps(seed)
-        # `lookup` has a fifth of the program's work. Four fifths are added to all commits, so that
-        # it can also shrink by enough.
         hashes = [
-            repo.commit({"app.c": planted.program(f"{9 * factor - 4:.4f}"), "n": str(n)})
-            for n, factor in enumerate(factors)
+            repo.commit({"app.c": program(factor), "n": str(n)}) for n, factor in enumerate(factors)
         ]
         flags = "--all", "--git", f"{hashes[0]}..HEAD", "--format", "json"
         said, took = commits.typed(repo, "bisect", *flags)
         found = json.loads(said)
         named = [found["commits"][change["first_changed"]]["hash"] for change in found["changes"]]
-        results += _score(list(map(hashes.index, named)), steps)
+        places = list(map(hashes.index, named))
+        results += _score(places, steps)
         seconds.append(took)
+        print(f"Planted {sorted(steps)}, named {places} in {took:.0f} s", flush=True)
     _report("Real commits", results, f"median {statistics.median(seconds):.0f} s")
 
 
