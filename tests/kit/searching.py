@@ -20,6 +20,12 @@ from twinbench.search.bisect import SideSupplier
 SIDES = 16
 
 
+def _cached_by_name(method):
+    """Every boot asks this of every side, which takes most of the time among 200 sides."""
+    known = {}
+    return lambda side: known.get(side.name) or known.setdefault(side.name, method(side))
+
+
 @contextlib.contextmanager
 def _searching(noise, seed, kind, truth, reboot=True, **shape):
     """Yields an empty run of a search. `truth(side)` multiplies that side's noise."""
@@ -42,6 +48,7 @@ def _searching(noise, seed, kind, truth, reboot=True, **shape):
         memory.in_force(Backend),
         mock.patch("twinbench.model.jsonfile.save", lambda *_: None),
         mock.patch.object(units, "direction", functools.cache(units.direction)),  # for speed
+        mock.patch.object(Side, "guest_settings", _cached_by_name(Side.guest_settings)),
     ):
         yield run
 

@@ -18,6 +18,7 @@ from tests.search.test_bisect import (
     outcomes,
     ranges,
     step_at,
+    steps,
     truth,
     wobbling,
 )
@@ -215,6 +216,13 @@ def test_commits_have_tags_dates_and_subjects_and_the_answer_comes_first(cli, me
     assert not {"b", "i"} & {tag for tag, _ in page.tags}
     compared = cli(*shlex.split(found.next_steps[0].splitlines()[-1])[1:]).words
     assert "2.00x" in compared
+
+
+def test_the_first_step_has_the_last_side_and_a_row_drops_its_failing_sides_at_once(cli, memory):
+    ordered(7)
+    truth(memory, a=lambda n: step_at(6)(n) if n > 2 else "it has no such benchmark")
+    assert changes(cli(*JSON).json()) == [("a", "v6", 2)]
+    assert steps() == ["v0 v1 v2 v3 v4 v6", "v3 v4 v6", "v3 v4 v5 v6", "v5 v6"]
 
 
 def test_the_page_has_the_plot_before_the_reasons_for_skipped_sides(memory, undone):

@@ -282,7 +282,8 @@ class _SidesOfRun:
                 plan.steps.append(search_plans.PlannedStep(batch.round, names, is_retest))
                 search_plans.save_bisect_plan(run.folder, plan)
 
-        step = SearchStep(self.sampler, CostModel(run, names, is_own_round), steps_left, enter_step)
+        costs = CostModel(run, names, functools.cache(is_own_round))
+        step = SearchStep(self.sampler, costs, steps_left, enter_step)
         yield from step.interim_analyses(open_rows)
         if list(run.suite.by_row()) != rows:
             raise _RowsChangedError

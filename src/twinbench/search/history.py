@@ -69,7 +69,8 @@ class HistorySearch(OrderedSearch):
         """Compares each surveyed side with the one before it, a few in each step.
 
         Every step also has the row's first side. So each point of the timeline is compared with
-        that directly, and the errors of the steps do not add up along the range.
+        that directly, and the errors of the steps do not add up along the range. The first
+        step has the last side too, because a harness keeps the rows that its first sides have.
         """
         spacing = survey_spacing(last - first + 1)
         found = (
@@ -80,14 +81,16 @@ class HistorySearch(OrderedSearch):
         steps_after = _EXPECTED_CHANGES * (halvings(0, spacing) + 1)
         for number, start in enumerate(starts):
             earlier, new = surveyed[: start + 1], surveyed[start + 1 :][:_STRETCHES_IN_A_STEP]
+            also = set() if number else {last}
             waiting = list(self.rows)
             while waiting:
                 rows_by_places: dict[tuple[int, ...], list[str]] = defaultdict(list)
                 for row in waiting:
                     failed = self._findings[row].failed_on
                     old = [place for place in earlier if place not in failed]
-                    if added := set(new) - failed:
-                        rows_by_places[tuple(sorted({*old[:1], *old[-1:], *added}))].append(row)
+                    if set(new) - failed:
+                        wanted = {*old[:1], *old[-1:], *new, *also} - failed
+                        rows_by_places[tuple(sorted(wanted))].append(row)
                 waiting = []
                 for places, rows in rows_by_places.items():
                     if len(places) > 1:
@@ -154,6 +157,10 @@ class HistorySearch(OrderedSearch):
                 else:
                     finding.unsettled.append(stretch)
         return failing
+
+    def _also_blamed(self, analysis: InterimAnalysis) -> set[int]:
+        """Many old commits may lack a benchmark, and a step for each of them would take long."""
+        return analysis.never_working()
 
     def _is_suspect(self, change: Estimate) -> bool:
         """Whether a change is worth following. A wrong guess costs time, but names no side."""

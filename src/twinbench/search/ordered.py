@@ -58,11 +58,19 @@ class OrderedSearch:
         """Yields only the usable analyses. The faults of the others are noted in the findings."""
         for analysis in self.sides.interim_analyses(places, open_rows, steps_left, is_retest):
             if analysis.failed_on is not None:
-                self._findings[analysis.row].failed_on.add(places[analysis.failed_on])
+                blamed = {analysis.failed_on, *self._also_blamed(analysis)}
+                self._findings[analysis.row].failed_on.update(places[at] for at in blamed)
             elif analysis.has_zero:
                 self._findings[analysis.row].has_zero = True
             else:
                 yield analysis
+
+    def _also_blamed(self, analysis: InterimAnalysis) -> set[int]:
+        """Returns the indices of further sides that a row avoids, after it has failed on one.
+
+        The search for the first change has none, because a stored one must decide as it did.
+        """
+        return set()
 
     def _usable_ends(self) -> tuple[int, int]:
         """Returns the places of the first and the last side that can be measured."""

@@ -51,6 +51,11 @@ class InterimAnalysis(NamedTuple):
     def is_usable(self) -> bool:
         return self.failed_on is None and not self.has_zero
 
+    def never_working(self) -> set[int]:
+        """Returns the indices of the sides on which every sample failed."""
+        by_side = enumerate(zip(*self.with_failures, strict=True))
+        return {at for at, rounds in by_side if all(v is None for one in rounds for v in one)}
+
     def change(self, start: int = 0, end: int = 1) -> Estimate:
         """Returns the log ratio between two of the step's sides, which are given by index.
 
@@ -174,7 +179,9 @@ class SearchStep:
                 continue
             failures[side := values.index([])] += 1
             if failures[side] >= max(MIN_ROUNDS, len(rounds)):
-                return InterimAnalysis(row, rounds, share, is_paired, resolution, side)
+                return InterimAnalysis(
+                    row, rounds, share, is_paired, resolution, side, with_failures
+                )
         has_failures = any(None in side for one in with_failures for side in one)
         return InterimAnalysis(
             row, rounds, share, is_paired, resolution, None, with_failures if has_failures else ()
