@@ -4,7 +4,8 @@ Each try plants three steps of 15% among 200 commits. Their places are random, h
 so are their directions, but one always undoes another. `idle` and `busy` run the search in memory
 on that recording of noise, and `equal` does so with no steps. Every try is seeded. `real` builds
 and times a C program on the `local` backend, in the `debian` environment; run that one on an
-otherwise idle machine. The variable TRIES replaces the usual 20 tries.
+otherwise idle machine. In `processor_time` that program prints its own processor time, which other
+programs disturb far less. The variable TRIES replaces the usual 20 tries.
 """
 
 import json
@@ -33,10 +34,18 @@ def planted_steps(seed):
     return steps, [math.prod(f for at, f in steps.items() if at <= n) for n in range(COMMITS + 1)]
 
 
-def program(factor):
-    """A C program that takes some 25 ms, times `factor`."""
-    loop = f"for (long n = {round(20e6 * factor)}; n--;) x = x * x + 3;"
-    return f"volatile long kept;\nint main(void) {{ unsigned long x = 3; {loop} kept = x; }}\n"
+def program(factor, times_itself=False):
+    """A C program that takes some 25 ms, times `factor`. It may print that as Go's harness does."""
+    return f"""#include <stdio.h>
+#include <time.h>
+volatile long kept;
+int main(void) {{
+    unsigned long x = 3;
+    for (long n = {round(20e6 * factor)}; n--;) x = x * x + 3;
+    kept = x;
+    if ({times_itself:d}) printf("BenchmarkLoop 1 %ld ns/op\\n", 1000 * (long)clock());
+}}
+"""
 
 
 def _score(named, steps):
@@ -79,12 +88,13 @@ def equal(folder):
     report(f"Equal commits: any claim, of {TRIES}", "both recordings", claims, "<=", 0.05 * TRIES)
 
 
-def real(folder):
+def real(folder, times_itself=False):
     results, seconds = Counter(), []
     for seed in range(TRIES):
         repo, (steps, factors) = Repo(Path(folder, f"app{seed}")), planted_steps(seed)
         hashes = [
-            repo.commit({"app.c": program(factor), "n": str(n)}) for n, factor in enumerate(factors)
+            repo.commit({"app.c": program(factor, times_itself), "n": str(n)})
+            for n, factor in enumerate(factors)
         ]
         flags = "--all", "--git", f"{hashes[0]}..HEAD", "--format", "json"
         said, took = commits.typed(repo, "bisect", *flags)
@@ -94,8 +104,13 @@ def real(folder):
         results += _score(places, steps)
         seconds.append(took)
         print(f"Planted {sorted(steps)}, named {places} in {took:.0f} s", flush=True)
-    _report("Real commits", results, f"median {statistics.median(seconds):.0f} s")
+    where = "Real commits, processor time" if times_itself else "Real commits"
+    _report(where, results, f"median {statistics.median(seconds):.0f} s")
+
+
+def processor_time(folder):
+    real(folder, times_itself=True)
 
 
 if __name__ == "__main__":
-    run_checks(idle, busy, equal, real)
+    run_checks(idle, busy, equal, real, processor_time)
