@@ -414,7 +414,8 @@ def report_parts(found: BisectionReport) -> Iterator[Part]:
         yield Sentence(f"--verbose shows {count}.", shown=View.BRIEF)
     yield from sections.next_steps(found.next_steps, found.resume_command)
     searched = {one.benchmark for one in found.changes} | {one.benchmark for one in found.ranges}
-    view = View.VERBOSE | View.POST if found.all else View.DETAIL  # the page has the timelines
+    # With --all the page has the timelines instead, and a post has no room for so many sides.
+    view = View.VERBOSE if found.all else View.DETAIL
     for row in (row for row in found.rows if row.benchmark in searched):
         yield from only(view, Heading(row.benchmark), _plot(found, row))
     if found.skipped:
@@ -422,7 +423,9 @@ def report_parts(found: BisectionReport) -> Iterator[Part]:
     if searched:
         method = Sentence(_METHOD_OF_ALL if found.all else _METHOD, "soft")
         yield from only(View.DETAIL, Heading("Method"), method)
-    yield from sections.setup(found.setup | {"run": found.run}, found.commands)
+    # Each commit is work of its own, so that entry would only list the commits again.
+    facts = {key: text for key, text in found.setup.items() if key != "work" or not found.commits}
+    yield from sections.setup(facts | {"run": found.run}, found.commands)
 
 
 def _kind(found: BisectionReport) -> str:
