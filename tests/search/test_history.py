@@ -69,22 +69,22 @@ def undone(memory):
 
 
 @pytest.mark.parametrize(
-    "factors", [{1: 2, 200: 0.5}, {61: 1.1, 62: 1.1, 64: 1.1}, {31: 2, 33: 0.8}, {}]
+    "factors", [{1: 2, 200: 0.5}, {61: 1.1, 62: 1.1, 64: 1.1}, {30: 2, 32: 0.8}, {}]
 )
 def test_it_finds_each_step_and_measures_few_of_the_sides(factors):
     sides = ExactSides(with_steps(factors))
     finding = sides.searched()
     assert {step.end: step.change.ratio for step in finding.steps} == pytest.approx(factors)
     assert (finding.outcome, finding.drifts) == ("found" if factors else "same", [])
-    assert len(sides.tried) <= 41 + 3 * len(factors)
+    assert len(sides.tried) <= 51 + 2 * len(factors)
 
 
 def test_a_stretch_is_missed_only_if_it_fits_between_two_measured_sides():
     def is_missed(start, length):
         return not ExactSides(with_steps({start: 2, start + length: 0.5})).searched().steps
 
-    assert is_missed(11, 4)
-    assert not any(is_missed(start, 5) for start in range(10, 16))
+    assert is_missed(9, 3)
+    assert not any(is_missed(start, 4) for start in range(8, 13))
 
 
 def test_a_change_at_the_threshold_is_left_without_waiting_for_the_limits(cli, memory):
@@ -100,11 +100,22 @@ def test_a_drift_beside_a_step_is_a_range():
     assert (places(finding.steps), places(finding.drifts)) == ([(149, 150)], [(0, 149)])
 
 
+def test_a_step_that_noise_hid_from_the_survey_is_found_by_the_shift_that_it_leaves():
+    class Hiding(ExactSides):
+        def interim_analyses(self, places, *rest):
+            is_hidden = places[:3] == (0, 96, 100)
+            self.value = (lambda place: 1.0) if is_hidden else step_at(102)
+            return super().interim_analyses(places, *rest)
+
+    finding = Hiding(None).searched()
+    assert (places(finding.steps), finding.drifts) == ([(101, 102)], [])
+
+
 def test_a_row_that_the_early_sides_lack_has_a_history_from_where_it_works():
     sides = ExactSides(lambda place: step_at(150)(place) if place > 97 else None)
     finding = sides.searched()
     assert (places(finding.steps), finding.whole[:2]) == ([(149, 150)], (100, 200))
-    assert len(sides.tried) <= 44
+    assert len(sides.tried) <= 53
 
 
 def test_a_long_stretch_of_broken_sides_costs_few_builds():

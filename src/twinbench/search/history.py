@@ -6,8 +6,9 @@ Equal ends say nothing about the sides between them, so this search has four sta
 2. Each stretch that seems to hold a change is halved. Unlike in a search for the first change,
    both halves are followed if both seem to hold one.
 3. Each pair that is left is tested in fresh rounds. Only this test can name a side.
-4. If a row seems to have moved between two named sides, that is tested in the same way, and
-   becomes a range. This finds a drift whose steps are each too small to see.
+4. If a row seems to have moved between two named sides, noise may have hidden a step there, so
+   that stretch goes through stages 2 and 3. What is still left is tested in fresh rounds, and
+   becomes a range: a drift whose steps are each too small to see.
 
 A "stretch" is a pair of places, and stands for the changes after the first up to the second.
 """
@@ -24,9 +25,9 @@ from twinbench.stats.bisection import RowFinding, Span, Stretch
 from twinbench.stats.estimates import Estimate
 
 # The survey divides the range into at most this many stretches. More would miss fewer short-lived
-# changes, but each costs a build or a download. With 40, it measures every fifth of 200 commits,
-# and two of three random steps then share a stretch in 6% of the cases.
-_MOST_STRETCHES = 40
+# changes, but each costs a build or a download. With 50, it measures every fourth of 200 commits,
+# and two of three random steps then share a stretch in 4.5% of the cases.
+_MOST_STRETCHES = 50
 # One step of the survey covers this many stretches. More would need fewer samples in all, but the
 # sides of a turn would lie further apart in time, and a shared boot would hold more builds at once.
 # Chosen by judgement; benchmarks/bisecting.py measures the result.
@@ -55,10 +56,11 @@ class HistorySearch(OrderedSearch):
 
     def run(self) -> dict[str, RowFinding]:
         self._suspects: _Suspects = {}
+        self._retested: _Suspects = {}
         self._survey(*self._usable_ends())
-        self._halve_suspects()
-        for row, span in self._retest(self._suspects):
-            self._findings[row].steps.append(span)
+        self._find_steps()
+        self._suspects = dict(self._suspected_drifts())
+        self._find_steps()
         for row, span in self._retest(dict(self._suspected_drifts())):
             self._findings[row].drifts.append(span)
         for finding in self._findings.values():
@@ -107,6 +109,13 @@ class HistorySearch(OrderedSearch):
         distances = (2**power for power in range((spacing // 2).bit_length()))
         near = [place, *(place + sign * distance for distance in distances for sign in (-1, 1))]
         return next((at for at in near if at < last and self.sides.is_usable(at)), None)
+
+    def _find_steps(self) -> None:
+        """Narrows each suspect to pairs of sides, and keeps those that fresh rounds confirm."""
+        self._halve_suspects()
+        for row, span in self._retest(self._suspects):
+            self._findings[row].steps = sorted([*self._findings[row].steps, span])
+        self._retested |= self._suspects
 
     def _halve_suspects(self) -> None:
         """Halves the suspected stretches, until none has a usable side inside it."""
@@ -206,7 +215,7 @@ class HistorySearch(OrderedSearch):
             for start, end in zip(starts, ends, strict=True):
                 if start < end and {start, end} <= levels.keys():
                     change = estimates.total([levels[end], -levels[start]])
-                    if self._is_suspect(change) and (row, (start, end)) not in self._suspects:
+                    if self._is_suspect(change) and (row, (start, end)) not in self._retested:
                         yield (row, (start, end)), change.value
 
     def _conclude(self, finding: RowFinding) -> None:
