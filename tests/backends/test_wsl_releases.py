@@ -154,6 +154,20 @@ def test_it_finds_the_release_with_only_the_kernels_that_it_visits(cli, wsl, lis
 
 @pytest.mark.slow
 @pytest.mark.needs("namespaces", "msi")
+def test_a_history_of_releases_has_a_change_that_was_undone_and_its_dates(cli, wsl, listed, server):
+    listed += [publish(wsl, server, "2.6.1")]
+    old_kernel = (wsl.install_dir / "tools/kernel").read_bytes()
+    listed += [publish(wsl, server, "2.7.5") | {"published_at": "2026-02-03T04:05:06Z"}]
+    listed += [publish(wsl, server, "2.9.4", kernel=old_kernel)]
+    wsl.upgrade("3.0.2.0")
+    report = cli(*BISECT, "2.6.1..2.9.4", "--all").json()
+    found = [(change["first_changed"], change["ratio"]) for change in report["changes"]]
+    assert found == [("2.7.5", pytest.approx(0.5)), ("2.9.4", pytest.approx(2))]
+    assert report["dates"] == {"2.7.5": "2026-02-03"}
+
+
+@pytest.mark.slow
+@pytest.mark.needs("namespaces", "msi")
 def test_a_release_whose_modules_the_installed_wsl_cannot_use_is_skipped(cli, wsl, listed, server):
     listed += [publish(wsl, server, version) for version in ("2.6.1", "2.7.5", "3.0.2")]
     wsl.upgrade("2.6.3.0")

@@ -159,6 +159,11 @@ def test_what_noise_leaves_open_is_settled_by_resuming_with_more_rounds(cli, mem
     assert pairs(report) == {"a": ("v2", "v3")}
 
 
+def test_it_says_which_step_it_is_at(cli):
+    steps_shown = re.findall(r"Measuring step (\d) of about (\d)", cli(*BISECT).err)
+    assert steps_shown == [(str(number), "6") for number in range(1, 7)]
+
+
 def test_equal_ends_are_an_answer(cli, memory):
     truth(memory, a=lambda n: 1.0)
     assert "The ends are the same in every row" in cli(*BISECT).words

@@ -119,7 +119,7 @@ def test_a_ref_that_names_no_commit_gets_a_remedy(workspace, repo):
         "HEAD~5": "has no commit 'HEAD~5'",
         "main@{9}": "only has 1 entries",
         "--output=x": "has no commit '--output=x'",
-        "main..both": "is a range",
+        "main..both": "bisect --all --git main..both",
         "HEAD:a": "not a commit",
         "HEAD^{tree}": "not a commit",
         "main\nmain": "not a ref",

@@ -34,6 +34,7 @@ from twinbench.results.run import Run, is_profile
 from twinbench.sources.fetcher import InputFetcher
 from twinbench.store import bundle
 from twinbench.store.workspace import Workspace
+from twinbench.work import git_folder
 from twinbench.work.copies import WorkPacker, privacy_reasons, require_stored
 from twinbench.work.folder import IGNORE_FILE, listed_names
 
@@ -372,6 +373,8 @@ def _check_and_list_work(works: Sequence[Work], workspace: Workspace) -> None:
             fetched = ", ".join(f"{one.name} {one.version}" for one in work.packages)
             names += f"\n    and its dependencies: {fetched}"
         workspace.reporter.note(printable(f"The bundle holds {_describe_work(work)}:{names}"))
+        if history := git_folder.describe(listing):
+            workspace.reporter.note(history)
 
 
 def _matching_copies(

@@ -68,10 +68,11 @@ class Order(msgspec.Struct, frozen=True, kw_only=True):
 def pack_experiment(experiment: Experiment, workspace: Workspace) -> PackedExperiment:
     """Stores the kernels and folders that an experiment names, and refers to them by hash."""
     testbed = Testbed(workspace, experiment.lock.manifest, experiment.lock.arch)
+    testbed.packer.use_image(experiment.lock)
     sides = [_pack_side(side, testbed) for side in experiment.sides]
     benchmarks = [testbed.packer.benchmark(item, sides) for item in experiment.suite.benchmarks]
     hashes = {file.sha256 for side in sides for file in side.pinned.values()}
-    hashes |= {folder.sha256 for folder in work.needed_by([*sides, *benchmarks])}
+    hashes |= {folder.sha256 for folder in work.archives_of([*sides, *benchmarks])}
     stored: dict[str, Any] = {
         "suite": msgspec.structs.replace(experiment.suite, benchmarks=tuple(benchmarks)),
         "sides": tuple(sides),

@@ -163,6 +163,7 @@ class WorkCopies:
                     yield f"$BB mkdir {target}"
                 if one:
                     yield _unpacking(one, target, on_failure)
+                    yield _without_unusable_git_folders(target)
         for index, (folder, archives) in enumerate(self._dependencies.items()):
             for one in filter(None, dict.fromkeys(archives)):
                 target = f"{folder}/dependencies-{one.sha256[:12]}"
@@ -522,7 +523,9 @@ def _as_side(index: int, side: Side, has_view: bool) -> str:
     The side's variables override those for its dependencies, then the image's, then the defaults.
     """
     own = {name: value for name, value in side.env.items() if value or name != "GOMAXPROCS"}
-    defaults = f"{_assignments(_ENVIRONMENT)} GOMAXPROCS=$PROCESSORS"
+    # In a copy of a commit, Go stamps its programs from git, as it does in a checkout.
+    usual = _ENVIRONMENT | {"GOFLAGS": ""} if side.work else _ENVIRONMENT
+    defaults = f"{_assignments(usual)} GOMAXPROCS=$PROCESSORS"
     folder = shlex.quote(posixpath.join(WORK, side.work.subfolder) if side.work else WORK)
     enter = f"cd {folder} && exec"
     if has_view:
@@ -554,6 +557,15 @@ def _with_traps(script: str, step: str, file_number: int = 0) -> str:
 
 def _unpacking(archive: Work, target: str, on_failure: str) -> str:
     return f'{{ $BB tar -x -C {target} <"$ARCHIVES/{archive.sha256}"; }} 2>$T/log || {on_failure}'
+
+
+def _without_unusable_git_folders(copy: str) -> str:
+    """Returns the line that removes the `.git` folders of a copy if the image has no git.
+
+    Many builds call git if they find that folder, and do without a version stamp otherwise.
+    """
+    removal = f"$BB find {copy} -name .git -prune -exec $BB rm -rf {{}} +"
+    return f"[ ! -d {copy}/.git ] || command -v git >/dev/null || {removal}"
 
 
 def _parked_folder(folder: str, used: list[Work | None], one: Work | None) -> str:

@@ -57,7 +57,11 @@ def start(options: BenchOptions, limits: Limits, results: Path, workspace: Works
     draft = Draft(options, workspace)
     budget, testbed = new_budget(limits, draft), Testbed(workspace, draft.manifest)
     sides = [testbed.resolve(side) for side in draft.sides]
-    outcome = measure(draft.built(), sides, budget, results, testbed)
+    experiment = draft.built()
+    authors_sides = [side for run in draft.authors_runs for side in run.plan.sides]
+    testbed.packer.use_image(experiment.lock, authors_sides)
+    sides = [testbed.packer.with_dependencies(side) for side in sides]
+    outcome = measure(experiment, sides, budget, results, testbed)
     return outcome._replace(authors_runs=draft.authors_runs)
 
 

@@ -289,7 +289,10 @@ def duration(seconds: float) -> str:
 
 
 class ProgressBar:
-    """One progress bar for a whole run. It estimates the share of the run's time that is over."""
+    """One progress bar for a whole run. It estimates the share of the run's time that is over.
+
+    Nobody can tell ahead how long a search takes, so that shows its step and counts the samples.
+    """
 
     def __init__(self, run: Run, reporter: Reporter) -> None:
         self._run, self._reporter = run, reporter
@@ -300,17 +303,20 @@ class ProgressBar:
         self._samples_left: Counter[str] = Counter()
         self._taken: Counter[str] = Counter()
         self._seconds: dict[str, float] = defaultdict(float)
-        self._steps_done, self._share_of_steps = 0, 0.0
+        self._step, self._steps = 0, 0  # only a search has steps
 
     def begin_step(self, steps_left: int) -> None:
-        """Marks the start of a step of a search. Its rounds are not known ahead, so steps count."""
-        self._share_of_steps = self._steps_done / (self._steps_done + steps_left)
-        self._steps_done += 1
+        """Marks the start of a step of a search. `steps_left` includes this one."""
+        self.close()
+        self._step, self._steps = self._step + 1, self._step + steps_left
 
     def expect(self, batches: Sequence[Batch]) -> None:
         """Sets the batches that are known to remain. The first call makes the bar appear."""
         if not self._advance:
             bar = self._reporter.progress("Measuring", _BAR_UNITS, "thousandths")
+            if self._step:
+                title = f"Measuring step {self._step} of about {self._steps}"
+                bar = self._reporter.progress(title, None, "samples")
             self._advance = self._bar.enter_context(bar)
             self._started = self._latest = time.monotonic()
         self._samples_left = Counter()
@@ -319,6 +325,9 @@ class ProgressBar:
 
     def count(self, item: Benchmark) -> None:
         """Moves the bar after a sample. All the time since the last one counts as its cost."""
+        if self._advance and self._step:
+            self._advance(1)
+            return
         now = time.monotonic()
         self._seconds[item.name] += now - self._latest
         self._latest = now
@@ -332,11 +341,11 @@ class ProgressBar:
     def _share_done(self, elapsed: float) -> float:
         """With full rounds, this estimates the remaining samples' time from those taken so far.
 
-        Otherwise it is the share of the time limit or of a search's steps, whichever is greater.
+        Otherwise it is the share of the time limit.
         """
         if not self._run.plan.has_full_rounds:
             allowed = (self._run.plan.budget.seconds or 0) - self._spent_before  # it may grow
-            return max(self._share_of_steps, elapsed / allowed if allowed > 0 else 0)
+            return elapsed / allowed if allowed > 0 else 0
         each = {name: seconds / self._taken[name] for name, seconds in self._seconds.items()}
         usual, left = statistics.median(each.values()), 0.0
         for item in self._run.suite.benchmarks:
@@ -346,3 +355,4 @@ class ProgressBar:
 
     def close(self) -> None:
         self._bar.close()
+        self._advance = None

@@ -163,6 +163,8 @@ class Testbed:
                     f"{item.name} uses `{item.uses}`, which a shell does not get",
                     "Run it with `bench` and the same flags, and read its log.",
                 )
+        self.packer.use_image(lock)
+        side = self.packer.with_dependencies(side)
         benchmarks = [self.packer.benchmark(item, [side]) for item in benchmarks]
         provenance.vouch_for_code([side, *benchmarks], self.workspace.home)
         self.admit(lock, [side], benchmarks)
@@ -171,7 +173,7 @@ class Testbed:
             self.workspace.reporter.note("A shell does not set the side's `sysfs` and `sysctl`.")
         script = interactive.for_shell(side, benchmarks)
         with process.ignoring_ctrl_c():  # Ctrl-C is for the guest's shell, and not for us
-            backend.shell(side, script, work.needed_by([side, *benchmarks]))
+            backend.shell(side, script, work.archives_of([side, *benchmarks]))
 
     @contextlib.contextmanager
     def holding(

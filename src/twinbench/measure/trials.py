@@ -31,7 +31,6 @@ from twinbench.model.sides import Side
 from twinbench.model.suite import VM_START, Benchmark, HarnessRow, may_write_anywhere
 from twinbench.model.work import Work
 from twinbench.results.withholding import is_far_slower
-from twinbench.work import copies
 
 
 @dataclass
@@ -110,10 +109,9 @@ class Trials:
         self._found |= {(side.name, b.name): found[b.name] for b in items[: lost_in + 1]}
 
     def _store_warm_up(self, step: StepResult) -> Work:
-        sha256, _ = self._workspace.store.add(
-            compression.capped(step.attached(), limits.WORK_BYTES)
-        )
-        copies.record_ignored(sha256, None, self._workspace.home)  # so that `clean` finds it
+        """Stores the files until the command ends. No other needs them, and they may be secret."""
+        chunks = compression.capped(step.attached(), limits.WORK_BYTES)
+        sha256, _ = self._workspace.store.add(chunks, temporary=True)
         return Work(f"what the warm-up of {step.benchmark.name[:100]} left", sha256, sha256, 0)
 
     def _add_rows(self) -> None:

@@ -103,7 +103,8 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
         parts = self.backend, self.vm_in_force(), self.vm_current, self.env, self.kernel_args
         content = self.work.content if self.work else None
         more = self.sysfs, hashes, self.sysctl, content, self.command
-        return msgspec.json.encode([*parts, *more], order="sorted")
+        packages = self.work.packages if self.work else ()
+        return msgspec.json.encode([*parts, *more, *packages], order="sorted")
 
     def guest_settings(self) -> bytes:
         """Returns a key that is equal for sides that can share a boot."""

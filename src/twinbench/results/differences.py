@@ -35,6 +35,7 @@ def list_differences(sides: Sequence[SideResults]) -> Iterator[Unequal]:
     works = {side.work.content if side.work else None for side in chosen}
     settings = _unequal("setting", [_settings(side.settings) for side in sides])
     yield from (item for item in settings if item.name != "work" or len(works) > 1)
+    yield from _unequal_dependencies(sides)
     # A sysctl is shown as it was read back, so a side that leaves it alone shows the default.
     sysctls = {name for side in chosen for name in _sysctls(side)}
     facts = _unequal("fact", [_facts(side) for side in sides])
@@ -90,6 +91,19 @@ def _unequal(kind: Kind, tables: Sequence[Table]) -> Iterator[Unequal]:
         known = filter(None, values) if comparable.is_tool(name) else values
         if len(set(map(frozenset, known))) > 1:
             yield Unequal(kind, name, values)
+
+
+def _unequal_dependencies(sides: Sequence[SideResults]) -> Iterator[Unequal]:
+    """Yields each dependency that differs: by its versions, or else by its checksums."""
+    versions: list[dict[str, tuple[str, ...]]] = [{} for _ in sides]
+    checksums: list[dict[str, tuple[str, ...]]] = [{} for _ in sides]
+    for side, short, long in zip(sides, versions, checksums, strict=True):
+        for one in side.settings.work.packages if side.settings and side.settings.work else ():
+            name = f"dependency {one.name}"
+            short[name] = (*short.get(name, ()), one.version)
+            long[name] = (*long.get(name, ()), f"{one.version} ({one.checksum[:19]})")
+    by_version = {item.name: item for item in _unequal("setting", versions)}
+    return (by_version.get(item.name, item) for item in _unequal("setting", checksums))
 
 
 def _settings(side: Side | None) -> Table:

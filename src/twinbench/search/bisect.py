@@ -47,6 +47,7 @@ from twinbench.stats.estimates import Estimate
 from twinbench.store.workspace import Workspace
 from twinbench.work import timeline
 from twinbench.work.commits import MissingSubfolderError, Repository
+from twinbench.work.dependencies.project import DependencyError
 
 # These two decide when a change is called gradual. A lower first value or a higher second one ends
 # a hopeless search sooner, but may give up on a real step. Both were chosen by judgement.
@@ -91,8 +92,9 @@ class SideSupplier:
         except (BuildError, MissingSubfolderError) as error:
             if not plan.booted:  # if neither end works, the fault is not in one commit
                 self._build(self._side(plan.sides[-1]))
-            problem = error.message.replace(f"the build of {name} failed", "it does not build")
+            problem = error.message
             if isinstance(error, BuildError):
+                problem = f"it does not build: {error.cause}"
                 plan.failed_builds.append(name)
         if problem:
             plan.skipped[name] = privacy.hide_names(" ".join(problem.split()))[:400]
@@ -120,7 +122,11 @@ class SideSupplier:
         assert plan.installed, "only releases and commits are missing from the run's own plan"
         if plan.commits:
             work = self._repository.pack(plan.commits[name])
-            return msgspec.structs.replace(plan.installed, name=name, work=work)
+            side = msgspec.structs.replace(plan.installed, name=name, work=work)
+            try:
+                return testbed.packer.with_dependencies(side)
+            except DependencyError as error:
+                raise BuildError(side, error.message, error.hint) from None
         backend = testbed.backend(plan.installed.backend)
         assert isinstance(backend, Upgradable)
         kernel = backend.fetch_kernel(plan.releases[name])
@@ -164,6 +170,9 @@ def start(options: BenchOptions, limits: Limits, results: Path, workspace: Works
     draft = _draft(options, workspace)
     testbed = Testbed(workspace, draft.manifest)
     held = [testbed.resolve(side) for side in draft.sides]
+    experiment = draft.built()
+    testbed.packer.use_image(experiment.lock)
+    held = [testbed.packer.with_dependencies(side) for side in held]
     if options.releases:
         known = _releases(options, workspace)
         skipped = {name: release.problem for name, release in known.items() if release.problem}
@@ -174,7 +183,6 @@ def start(options: BenchOptions, limits: Limits, results: Path, workspace: Works
         names = [side.name for side in held]
         # The user chose these two, so a fault in one is an error and no reason to skip it.
         plan = BisectPlan(sides=names, booted=[names[0], names[-1]])
-    experiment = draft.built()
     run_plan = runs_on_disk.new_plan(
         kind="bisect",
         sides=() if plan.installed else tuple(held),
@@ -198,6 +206,7 @@ def resume_run(run: Run, asked: BenchOptions, limits: Limits, workspace: Workspa
         workspace.stop_dry_run(f"give the report of {run.folder}, which is finished")
         return found
     with lifetime.resumed(run, _sides_in_use(run, plan), asked, budget, workspace) as testbed:
+        testbed.packer.use_image(run.lock, run.plan.sides)
         if seconds_left(run) > 0:
             # A build can fail by a fault of the machine without showing it, which may be mended.
             while plan.failed_builds:

@@ -6,5 +6,6 @@ ever read.
 
 Read `folder.py` first: it decides which files of a folder are used. `copies.py` packs a folder,
 `commits.py` packs a commit, and `image_files.py` handles a manifest's files. `build_cache.py` keeps
-what was built from a copy, and `toolchains.py` reads which compiler it needs.
+what was built from a copy, and `toolchains.py` reads which compiler it needs. `dependencies/`
+fetches the libraries that it needs.
 """

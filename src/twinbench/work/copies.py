@@ -27,7 +27,7 @@ from twinbench.model.sides import Side, SideRequest
 from twinbench.model.suite import Benchmark
 from twinbench.model.work import Work
 from twinbench.store.workspace import Workspace
-from twinbench.work import secret_files
+from twinbench.work import git_folder, secret_files
 from twinbench.work.archive import (
     Archive,
     Head,
@@ -303,7 +303,8 @@ def privacy_reasons(sha256: str, workspace: Workspace) -> dict[str, str]:
             if last == ".gitignore":
                 rules[folder] = head.decode("utf-8-sig", "replace")
     ignored = load_origin(sha256, workspace.home).ignored
-    for name in _ignored_by_patterns(rules, found) if ignored is None else ignored:
+    own = (name for name in found if not git_folder.is_inside(name))
+    for name in _ignored_by_patterns(rules, own) if ignored is None else ignored:
         found[name] = found.get(name) or "ignored by git"
     return found
 
@@ -332,7 +333,8 @@ def changed_files(before: Work, after: Work, workspace: Workspace) -> list[str] 
     if not (store.has(before.sha256) and store.has(after.sha256)):
         return None
     old, new = (_file_states(store.path(work.sha256)) for work in (before, after))
-    return sorted(_valid_utf8(name) for name in old | new if old.get(name) != new.get(name))
+    own = (name for name in old | new if not git_folder.is_inside(name))
+    return sorted(_valid_utf8(name) for name in own if old.get(name) != new.get(name))
 
 
 def _file_states(path: Path) -> dict[str, tuple[int, str, bytes]]:

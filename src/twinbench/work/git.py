@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from twinbench.core import limits, privacy, process, tar
+from twinbench.core import command_line, limits, privacy, process, tar
 from twinbench.core.errors import TwinbenchError
 from twinbench.model.work import Commit
 
@@ -141,9 +141,11 @@ class Git:
 def resolve_commit(git: Git, ref: str) -> Commit:
     """Returns the commit that a branch, tag or hash names."""
     if ".." in ref:
+        search = command_line.join(["bisect", "--all", "--git", _one_line(ref)])
         raise TwinbenchError(
             f"{_quoted(ref)} is a range, and one commit is needed here",
-            "Give each end its own --git. A range is for `bisect`.",
+            f"To find every change in it, use `{search}` with the same other flags. To compare "
+            "only its ends, give each its own --git.",
         )
     if not ref or re.search(r"[\0\r\n]", ref):
         raise TwinbenchError(f"{_quoted(ref)} is not a ref", "Name a branch, a tag or a hash.")

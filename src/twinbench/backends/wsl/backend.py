@@ -116,6 +116,7 @@ class Wsl(Backend, Upgradable, Resident):
             self._name = self._distros.verified(self._name, self._image)
             self._ask_before_detaching()
             stack.callback(self._stop)  # runs after the user's file is back, so WSL reads that
+            stack.callback(self._archives.remove_secrets, self._name)
             yield
 
     def _keep_kernel(self) -> None:

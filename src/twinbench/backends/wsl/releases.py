@@ -34,6 +34,7 @@ class _Entry(msgspec.Struct):
     assets: list[_Asset]
     prerelease: bool = False
     draft: bool = False
+    published_at: str | None = None  # such as 2025-03-01T12:00:00Z
 
 
 def between(typed: str, workspace: Workspace) -> list[BackendRelease]:
@@ -92,7 +93,8 @@ def _releases(workspace: Workspace) -> Iterator[BackendRelease]:
         digests = [asset.digest or "" for asset in entry.assets if asset.name == name]
         sha256 = re.fullmatch(r"sha256:([0-9a-f]{64})", digests[0]) if digests else None
         problem = "" if digests else f"the release has no {name}"
-        yield BackendRelease(version, entry.prerelease, sha256[1] if sha256 else None, problem)
+        digest, day = sha256[1] if sha256 else None, (entry.published_at or "")[:10]
+        yield BackendRelease(version, entry.prerelease, digest, problem, day)
 
 
 def _entries(workspace: Workspace) -> list[_Entry]:
