@@ -27,14 +27,6 @@ benchmarks:
     samples: 6
     sizes: {GROUP_COUNT: 20, LOOPS: 40}
     quick: {samples: 3, sizes: {GROUP_COUNT: 2, LOOPS: 50}}
-  perf/memcpy:
-    run: perf bench mem memcpy -f default -s $SIZE -l $LOOPS
-    read: perf-rate
-    needs: [perf]
-    serial: true
-    samples: 3
-    sizes: {SIZE: 1GB, LOOPS: 8}
-    quick: {samples: 3, sizes: {SIZE: 64MB, LOOPS: 5}}
   c/getppid:
     run: tb-getppid $LOOPS
     unit: ns/op
@@ -66,14 +58,8 @@ benchmarks:
     samples: 48
     sizes: {LOOPS: 2000}
     quick: {samples: 5, sizes: {LOOPS: 3000}}
-  c/memcpy-warm:
-    run: tb-memcpy-warm $MIB $LOOPS
-    unit: GiB/s
-    needs: [tb-memcpy-warm]
-    serial: true
-    samples: 3
-    sizes: {MIB: 1024, LOOPS: 8}
-    quick: {samples: 5, sizes: {MIB: 64}}
+  # This comes before the warm copies. The kernel needs longer than the idle time to return all of
+  # their pages to the host, and a sample that inherits such pages is up to 50% faster.
   c/memcpy-first-touch:
     run: tb-memcpy first-touch $MIB
     unit: GiB/s
@@ -83,6 +69,22 @@ benchmarks:
     idle: 3 # the kernel starts to report free pages to the host after two seconds
     sizes: {MIB: 1024}
     quick: {samples: 5, idle: 0.1, sizes: {MIB: 64}}
+  c/memcpy-warm:
+    run: tb-memcpy-warm $MIB $LOOPS
+    unit: GiB/s
+    needs: [tb-memcpy-warm]
+    serial: true
+    samples: 3
+    sizes: {MIB: 1024, LOOPS: 8}
+    quick: {samples: 5, sizes: {MIB: 64}}
+  perf/memcpy:
+    run: perf bench mem memcpy -f default -s $SIZE -l $LOOPS
+    read: perf-rate
+    needs: [perf]
+    serial: true
+    samples: 3
+    sizes: {SIZE: 1GB, LOOPS: 8}
+    quick: {samples: 3, sizes: {SIZE: 64MB, LOOPS: 5}}
   go/build:
     # Reading the sources keeps the disk out of the time. That is not a `prepare` step, because the
     # sides could then not alternate.

@@ -6,7 +6,6 @@ import shutil
 import pytest
 
 from tests.kit import experiment, git, runs, write
-from twinbench.backends import host
 
 FLAGS = ("--env", "env.yaml", "--work", "project", "--command", "x", "--build", "compile")
 BENCH = ("bench", *FLAGS, "--rounds", 1)
@@ -44,7 +43,7 @@ def test_only_what_can_change_a_build_makes_it_run_again(cli, memory, monkeypatc
     assert builds_with("--sides", "x.yaml")
     memory.facts["kernel.release"] = "7.0"
     assert builds_with()
-    monkeypatch.setattr(host, "facts", lambda home: {"host.id": "h", "host.cpu": "newer"})
+    memory.host_facts = lambda _: {"host.id": "h", "host.cpu": "newer"}
     assert builds_with()
     write("project/file", "2")
     assert builds_with()

@@ -114,7 +114,14 @@ def with_lengths_of(suite: Selection, run: Run) -> Selection:
         rows = {"harness_rows": old.harness_rows, "times_first_run": old.times_first_run}
         return msgspec.structs.replace(alike, **rows)
 
-    items = map(with_old_sizes, suite.benchmarks)
+    # The memory benchmarks affect each other, so the built-in ones keep the run's order.
+    own = {item.name: item for item in suite.benchmarks if item.name in built_in}
+    in_old_order = (own[name] for name in theirs if name in own)
+    ordered = (
+        next(in_old_order) if item.name in own and item.name in theirs else item
+        for item in suite.benchmarks
+    )
+    items = map(with_old_sizes, ordered)
     return msgspec.structs.replace(suite, benchmarks=tuple(map(with_old_warm_up, items)))
 
 

@@ -47,12 +47,13 @@ class Shortfall(NamedTuple):
 
 def shortfalls(booter: Booter, side: Side) -> Iterator[Shortfall]:
     """Yields what the image lacks for the side's work. The same one may come several times."""
-    run, store = booter.run, booter.testbed.workspace.store
+    run, workspace = booter.run, booter.testbed.workspace
     for item in run.suite.benchmarks:
         used = work.used(side, item)
-        if not (used and store.has(used.sha256)) or _SELECTS_TOOLCHAIN & {*side.env, *item.sizes}:
+        selects_own = _SELECTS_TOOLCHAIN & {*side.env, *item.sizes}
+        if selects_own or not (used and workspace.store.has(used.sha256)):
             continue
-        for needed in toolchains.requirements(store.path(used.sha256), used.subfolder):
+        for needed in toolchains.requirements(workspace.store.path(used.sha256), used.subfolder):
             toolchain = needed.toolchain
             answer = _versions_in_image(booter, side).get(toolchain.name, "")
             version = toolchains.parse_version(answer)

@@ -170,9 +170,6 @@ def start(options: BenchOptions, limits: Limits, results: Path, workspace: Works
     draft = _draft(options, workspace)
     testbed = Testbed(workspace, draft.manifest)
     held = [testbed.resolve(side) for side in draft.sides]
-    experiment = draft.built()
-    testbed.packer.use_image(experiment.lock)
-    held = [testbed.packer.with_dependencies(side) for side in held]
     if options.releases:
         known = _releases(options, workspace)
         skipped = {name: release.problem for name, release in known.items() if release.problem}
@@ -183,6 +180,11 @@ def start(options: BenchOptions, limits: Limits, results: Path, workspace: Works
         names = [side.name for side in held]
         # The user chose these two, so a fault in one is an error and no reason to skip it.
         plan = BisectPlan(sides=names, booted=[names[0], names[-1]])
+    experiment = draft.built()
+    testbed.packer.use_image(experiment.lock)
+    held = [testbed.packer.with_dependencies(side) for side in held]
+    if options.releases:
+        plan.installed = held[0]
     run_plan = runs_on_disk.new_plan(
         kind="bisect",
         sides=() if plan.installed else tuple(held),
