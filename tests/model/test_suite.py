@@ -6,9 +6,9 @@ from twinbench.model import suite_file
 from twinbench.model.manifest import Module
 
 NAMES = [
-    *("perf/syscall", "perf/pipe", "perf/messaging", "perf/memcpy"),
+    *("perf/syscall", "perf/pipe", "perf/messaging"),
     *("c/getppid", "c/pipe", "c/pipe-one-cpu", "c/pipe-two-cpus"),
-    *("c/memcpy-warm", "c/memcpy-first-touch"),
+    *("c/memcpy-first-touch", "c/memcpy-warm", "perf/memcpy"),
     *("go/build-real", "go/build-user", "go/build-sys"),
 ]
 
