@@ -11,7 +11,7 @@ import sys
 
 from tests.kit import streams
 
-RECORDINGS = ("stream-idle", "stream-in-use", "unseen-idle", "unseen-in-use")
+RECORDINGS = ("check-idle", "check-in-use")  # the method was tuned on the other recordings
 PLANS = {
     "Before and after": streams.before_and_after,
     "Interleaved, with reboots": streams.with_reboots,

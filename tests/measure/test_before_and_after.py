@@ -10,6 +10,7 @@ import pytest
 from tests.kit import experiment, runs, write
 from tests.kit.simulation import fake_clock
 from twinbench.backends import host_state
+from twinbench.model.run_data import Usage
 
 BENCH = ("bench", "--env", "env.yaml", "--suite", "s.yaml")
 
@@ -209,3 +210,12 @@ def test_this_system_counts_the_control_as_busy_time():
     before = host_state._busy_seconds()
     assert all(host_state.probe().control > 0 for _ in range(3))
     assert host_state._busy_seconds() > before
+
+
+@pytest.mark.parametrize(("mib", "direction"), [(64, "slower"), (2048, None)])
+def test_a_row_that_fills_much_memory_may_differ_by_where_its_pages_lie(
+    measure, memory, mib, direction
+):
+    memory.usage = staticmethod(lambda side, item: Usage(1, 1, 0, 0, 0, 0, 0, mib << 20))
+    measure("1", 1.0)
+    assert measure("2", 1.08)["timed"]["direction"] == direction

@@ -68,3 +68,10 @@ def test_a_slow_state_that_becomes_more_frequent_is_never_the_same(slow_share, e
     evidence = Evidence(states.shift(*logs), False, 1.0, of_means=of_means)
     assert judge(evidence._replace(of_means=None), 4) == "same"
     assert (judge(evidence, 4), evidence.may_be_slower(4)) == (expected, expected != "same")
+
+
+def test_one_sample_in_the_other_sides_state_makes_a_change_doubtful():
+    # First touch in two real runs on equal sides. In the first, the host soon kept the pages.
+    before = [0.439, 1.01, 1.3, 1.33, 1.25, 1.29, 1.32, 1.33, 1.34]
+    after = [0.49, 0.487, 0.491, 0.489, 0.488, 0.484, 0.49, 0.524, 0.485]
+    assert states.shift(estimates.logs(before), estimates.logs(after)).p_value() > 0.04

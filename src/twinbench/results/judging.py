@@ -279,7 +279,7 @@ class _SidePair(NamedTuple):
             elif if_no_drift != "same" or drift.machine_changed:
                 evidence = evidence._replace(drift=drift.allowance)
         if row.ratio.raw is not None and not _raw_ratio_agrees(
-            evidence, row.ratio.raw, if_no_drift, threshold
+            row.evidence, row.ratio.raw, threshold
         ):
             removed = abs(row.ratio.raw - evidence.estimate.value)
             evidence = evidence._replace(drift=evidence.drift + removed)
@@ -312,14 +312,14 @@ class _SidePair(NamedTuple):
         )
 
 
-def _raw_ratio_agrees(adjusted: Evidence, raw: float, outcome: Verdict, threshold: float) -> bool:
+def _raw_ratio_agrees(adjusted: Evidence, raw: float, threshold: float) -> bool:
     """Whether the ratio as it was measured supports the verdict from the adjusted ratio.
 
     A side may itself have moved the controls, as a power plan does, and then the adjustment is
     wrong. So for "same" the raw ratio must also be within the threshold. For any other verdict it
     must point the same way as the adjusted ratio.
     """
-    if outcome == "same":
+    if verdict.judge(adjusted._replace(of_means=None), threshold) == "same":
         return abs(raw) <= verdict.band(threshold)
     return raw * math.copysign(1, adjusted.estimate.value) > adjusted.clearance
 

@@ -227,7 +227,11 @@ def _adjusted_ratio(
     before, after = map(estimates.logs, costs)
     shift, changes = states.shift(before, after), _changes_of_controls(baseline, side)
     load_change = _share_of_load(side) - _share_of_load(baseline)
-    cost = controls.adjusted(shift, changes, load_change, is_serial=side.is_serial(metric.name))
+    usages = (sample.usage for own in boots for boot in own for sample in boot.samples)
+    memory = max((usage.peak_memory or 0 for usage in usages if usage), default=0)
+    cost = controls.adjusted(
+        shift, changes, load_change, is_serial=side.is_serial(metric.name), peak_memory=memory
+    )
     by_session = [one.medians_by_session(metric.name) for one in sides]
     if between_sessions := estimates.between_session_variance(by_session):
         cost = estimates.total([cost, between_sessions])

@@ -35,19 +35,28 @@ _THREADED_SHARE = 0.5
 _VARIANCE_INFLATION = 1.5
 # A standard error that is always added, for slow drift that not even the controls show.
 _FLOOR, _FLOOR_WITHOUT_CONTROLS = 0.01, 0.03
+# A row that fills this much memory also depends on where its pages lie, which no control shows, and
+# which can stay the same for a whole run. It gets this further standard error. In two real runs on
+# equal sides, copies of 1 GiB were steady within each run, and differed by 8% between them.
+_MUCH_MEMORY, _PLACEMENT_ERROR = 2**30, 0.028
 # The degrees of freedom of these allowances, which rest on the recordings and not on this run.
 _DF = 30
 
 
 def adjusted(
-    shift: Estimate, changes: Mapping[str, float], load_change: float, *, is_serial: bool
+    shift: Estimate,
+    changes: Mapping[str, float],
+    load_change: float,
+    *,
+    is_serial: bool,
+    peak_memory: int,
 ) -> Estimate:
     """Returns a row's shift between two sides without the drift, and with an allowance for it.
 
     `changes` has the shift of each control between the same sides, and may be empty. `load_change`
     is the change in the share of the processors that other programs used. `is_serial` says that the
-    row runs one process at a time. The method assumes that the difference between the sides does
-    not itself change the controls.
+    row runs one process at a time, and `peak_memory` is in bytes. The method assumes that the
+    difference between the sides does not itself change the controls.
     """
     single = [change for name, change in changes.items() if name not in THREADED]
     drift = statistics.fmean(single) if single else 0.0
@@ -55,6 +64,8 @@ def adjusted(
     if single:
         disagreement = max(single) - min(single)
         errors = [_FLOOR, _SLOPE_DEVIATION * drift, _DISAGREEMENT_SHARE * disagreement]
+    if peak_memory >= _MUCH_MEMORY:
+        errors.append(_PLACEMENT_ERROR)
     if not is_serial:
         threaded = (changes.get(name, 0.0) for name in THREADED)
         errors += [_THREADED_SHARE * change for change in (*threaded, load_change)]

@@ -35,8 +35,9 @@ _LEAST_BANDWIDTH = 0.01
 _SAMPLES_FOR_STATES = 4
 # A peak of the overlap at "no change" is taken seriously if it is at least this share of the
 # highest peak. A lower share gives fewer false claims, and misses more of the real changes that are
-# about as large as the gap between two states.
-_PLAUSIBLE_OVERLAP = 0.4
+# about as large as the gap between two states. With this one, it is enough that one sample in nine
+# was in the other side's state.
+_PLAUSIBLE_OVERLAP = 0.3
 # A series is cut into this many blocks to see how far it wanders. Fewer would show slower drift,
 # and leave fewer degrees of freedom.
 _BLOCKS = 9
