@@ -162,9 +162,11 @@ def _overlaps(before: Sequence[float], after: Sequence[float], step: float) -> d
 
 def _has_peak_near(overlaps: Mapping[int, float], place: int) -> bool:
     """Whether the overlap has a plausible local maximum within one step of this place."""
-    near = [overlaps.get(place + offset, 0.0) for offset in range(-2, 3)]
-    peak = max(near[1:-1])
-    return peak > max(near[0], near[-1]) and peak >= _PLAUSIBLE_OVERLAP * max(overlaps.values())
+    least = _PLAUSIBLE_OVERLAP * max(overlaps.values())
+    return any(
+        overlaps.get(at, 0) >= max(least, overlaps.get(at - 1, 0), overlaps.get(at + 1, 0))
+        for at in (place - 1, place, place + 1)
+    )
 
 
 def _root_density(series: Sequence[float], step: float) -> dict[int, float]:
