@@ -1,7 +1,7 @@
-"""Giving up on a side whose first samples all fail in the same way.
+"""Giving up on a benchmark on a side, if its first samples there all fail in the same way.
 
-More samples would only repeat that failure. Only this command's failures count, so `--resume` tries
-the side again, on a machine that may have been repaired by then.
+More samples would only repeat that failure. Failures from before a `--resume` do not count, so that
+tries the side again, on a machine that may have been repaired by then.
 """
 
 from collections import defaultdict
@@ -77,5 +77,5 @@ class FailingSides:
         ):
             return False
         names = ", ".join(dict.fromkeys(f"'{side}'" for side, _ in self.given_up))
-        self._reporter.note(f"Stopping, since every sample has failed in the same way on {names}.")
+        self._reporter.note(f"Stopping, since each benchmark keeps failing in one way on {names}.")
         return True

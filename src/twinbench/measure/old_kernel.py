@@ -109,7 +109,7 @@ def on_resume(run: Run, *, is_wanted: bool) -> None:
 
 @contextlib.contextmanager
 def as_a_side(run: Run) -> Iterator[None]:
-    """Adds the old kernel to the run's sides for this block, unless it has none that works."""
+    """Adds the old kernel to the run's sides for this block, unless that has had a problem."""
     if run.plan.old_kernel and not run.plan.old_kernel.problem:
         run.plan = msgspec.structs.replace(run.plan, sides=run.plan.all_sides)
     try:
@@ -163,7 +163,8 @@ def _shareable(message: str, run: Run, testbed: Testbed) -> str:
 def _keeping_benchmarks(run: Run) -> Iterator[None]:
     """Puts back the benchmarks that the block skipped only because the old kernel lacks something.
 
-    A benchmark that one side cannot run is skipped on all, but the baseline is waiting for it.
+    A benchmark that one side cannot run is skipped on all, but the comparison with the
+    baseline needs it.
     """
     before, old = run.suite.benchmarks, run.plan.all_sides[-1]
     try:

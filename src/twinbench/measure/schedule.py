@@ -36,7 +36,7 @@ _RECENT_BATCHES = 5
 # The shortest slice, for all sides together. Shorter slices give more rounds, and so earlier
 # chances to stop. Longer ones lose less of the time between batches.
 _SLICE_SECONDS = 0.3
-# A short round has at least this many seconds of samples for each second of booting.
+# A short round aims at this many seconds of samples for each second of booting.
 _WORK_PER_BOOT_SECOND = 2
 # Under a time limit, slices shrink so that this many rounds can fit. Fewer rounds would waste less
 # time on booting, but show less of how boots differ.
@@ -246,8 +246,9 @@ def _samples_for(costs: CostModel, item: Benchmark) -> int:
 
 
 def _has_cheap_set_up(costs: CostModel, item: Benchmark) -> bool:
-    """Whether the benchmark's set-up, which every boot repeats, is shorter than a slice or a turn.
+    """Whether the benchmark's set-up, which every boot repeats, is cheap enough to repeat.
 
+    It is if it takes at most one turn, or the shortest slice on each side.
     Until `prepare` has been timed once, it is assumed to be expensive.
     """
     cost = costs.cost(item)
@@ -318,7 +319,7 @@ def _slice_seconds(costs: CostModel, benchmarks: int) -> float:
     """Returns the seconds for each benchmark's samples in a short round."""
     work = max(_WORK_PER_BOOT_SECOND * costs.overhead(), _SLICE_SECONDS * benchmarks)
     if total := costs.run.plan.budget.seconds:
-        # A run has a limit on its rounds, which a long time must not reach.
+        # With a long time, rounds grow so that it runs out before the run's limit on rounds.
         work = min(max(work, 2 * total / limits.ROUNDS), total / _ROUNDS_IN_A_LIMIT)
     return work / benchmarks
 

@@ -64,7 +64,7 @@ class LogRatio(NamedTuple):
     raw: float | None = None  # the log ratio before the controls adjusted it, if they did
     # Whether the interval is as narrow as the clock allows, so that more rounds would not help.
     is_at_resolution: bool = False
-    of_means: Estimate | None = None  # the log ratio of the plain means; see `Evidence`
+    of_means: Estimate | None = None  # the log ratio of the means; see `Evidence`
 
 
 def estimate_ratio(
@@ -83,6 +83,7 @@ def estimate_ratio(
     row, sides = metric.name, (baseline, side)
     before, after = medians = [one.medians(row) for one in sides]
     count, is_apart = min(map(len, medians)), is_before_and_after(*sides)
+    # Separate runs show a direction only with a verdict, unless the controls adjust them.
     clearance = math.inf if is_apart else _CLEAR_IN_TURNS
     if not all((*before, *after)):
         least = _NEAR_ZERO_SECONDS if metric.unit == "s" else 0.0

@@ -66,7 +66,7 @@ def shift(before: Sequence[float], after: Sequence[float]) -> Estimate:
     counts = [_independent_samples(series) for series in (before, after)]
     count = max(statistics.harmonic_mean(counts) - 1, 1)  # Bessel's correction
     steps, variance = _weighted_shift(overlaps, count)
-    # The kernel has widened each state by one step. That adds this variance, which is no error.
+    # The kernel has widened each state by its bandwidth, which adds this variance but no error.
     variance = max(variance - 2 / count, 0.0) * bandwidth**2
     between_medians = statistics.median(after) - statistics.median(before)
     means = (
@@ -151,7 +151,7 @@ def _independent_samples(series: Sequence[float]) -> float:
 
 
 def _overlaps(before: Sequence[float], after: Sequence[float], step: float) -> dict[int, float]:
-    """Returns the overlap at each shift, counted in steps from the difference of the medians."""
+    """Returns the overlap at each shift, in grid steps from the difference of the medians."""
     found: dict[int, float] = defaultdict(float)
     others = _root_density(after, step).items()
     for place, height in _root_density(before, step).items():

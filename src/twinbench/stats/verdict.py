@@ -61,7 +61,7 @@ class Evidence(NamedTuple):
     drift: float = 0.0
     # How far from zero the interval must stay for the row to have a direction, in logs.
     clearance: float = 0.0
-    # The log ratio of the plain means. `estimate` is of typical samples, so it misses a change in
+    # The log ratio of the means. `estimate` is of typical samples, so it misses a change in
     # how often a slow state occurs. The means show that, but are noisier.
     of_means: Estimate | None = None
 
