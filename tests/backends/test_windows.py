@@ -62,7 +62,7 @@ def test_the_portable_tests_pass_on_windows():
     slow_here += ["search/test_search_error_rates", "search/test_bisect"]
     slow_here += ["search/test_explain", "results/test_compare", "results/test_gate"]
     slow_here += ["measure/test_own_work", "measure/test_order", "measure/test_uses"]
-    slow_here += ["measure/test_before_and_after", "results/test_hosts"]
+    slow_here += ["measure/test_before_and_after", "results/test_hosts", "search/test_history"]
     portable += [f"--ignore=tests/{name}.py" for name in slow_here]
     done = subprocess.run(
         wine.command("-m", "pytest", *portable),

@@ -38,7 +38,7 @@ def test_the_run_stops_once_nothing_is_left_to_compare_and_a_resumed_one_tries_a
     experiment.sides()
     experiment.answer(memory, lambda side, row: "it broke" if side.name == "new" else 1.0)
     done = cli(*experiment.TWO_SIDED, "--rounds", 10, status=2)
-    assert "failed in the same way on 'new'" in done.err
+    assert "keeps failing in one way on 'new'" in done.err
     assert errors().count("it broke") == 3
     experiment.answer(memory, lambda side, row: 1.0)
     cli("bench", "--resume", status=2)

@@ -131,7 +131,8 @@ def test_a_real_go_1_27_builds_cmd_go_and_modules_with_no_network(cli, tmp_path,
     monkeypatch.setenv("GOPROXY", go.proxy(tmp_path / "proxy").as_uri())
     toolchain = go.real_toolchain(tmp_path / "go")
     write("env.yaml", "base: {debian: bookworm}\n" + toolchain + projects())
-    cli("bench", "--env", "env.yaml", "--only", "go/,app/,itself/,space/", "--rounds", 1)
+    write("s.yaml", "extends: standard\nbenchmarks: {go/build: {samples: 1}}")
+    cli("bench", "--env=env.yaml", "--suite=s.yaml", "--only=go/,app/,itself/,space/", "--rounds=1")
     [run] = runs.saved()
     assert len([sample for sample in run.samples if sample.value]) == 12
     assert run.boots[1].fingerprint["go.version"].startswith(f"go{go.REAL_VERSION} ")

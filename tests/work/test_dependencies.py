@@ -118,7 +118,7 @@ def test_the_images_modules_are_not_fetched_and_stay_within_reach(supply, worksp
 
 def test_a_missing_module_is_named(supply):
     Path("proxy").mkdir()
-    with pytest.raises(DependencyError, match=r"dependencies of 'p0'.*example.com/dep"):
+    with pytest.raises(DependencyError, match=r"dependencies of 'p0'.*example\.com[/\\]dep"):
         supply(packages.module("elsewhere", "v1.0.0"))
 
 

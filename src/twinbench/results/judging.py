@@ -136,6 +136,8 @@ def split(baseline: SideResults, side: SideResults) -> Split | None:
 
 def _old_kernel_of(before: SideResults, after: SideResults) -> SideResults | None:
     """Returns the rounds that the kernel of `before` took in turns with `after`, if any."""
+    if not after.old_kernels:
+        return None
     old = after.old_kernels.get(before.fact_text(before.fields.version))
     fields = "host.id", "kernel.release"
     return old if old and all(old.facts(name) == before.facts(name) for name in fields) else None
