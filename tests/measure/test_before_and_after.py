@@ -1,6 +1,7 @@
 """Sides that were not interleaved: the host's load, the control, and sessions."""
 
 import contextlib
+import dataclasses
 import random
 import re
 
@@ -11,6 +12,8 @@ from tests.kit import experiment, runs, write
 from tests.kit.simulation import fake_clock
 from twinbench.backends import host_state
 from twinbench.model.run_data import Usage
+from twinbench.stats import controls
+from twinbench.stats.estimates import Estimate
 
 BENCH = ("bench", "--env", "env.yaml", "--suite", "s.yaml")
 
@@ -212,10 +215,31 @@ def test_this_system_counts_the_control_as_busy_time():
     assert host_state._busy_seconds() > before
 
 
-@pytest.mark.parametrize(("mib", "direction"), [(64, "slower"), (2048, None)])
-def test_a_row_that_fills_much_memory_may_differ_by_where_its_pages_lie(
-    measure, memory, mib, direction
+@pytest.mark.parametrize(
+    ("mib", "idle", "on_host", "value", "direction"),
+    [
+        (64, 0, True, 1.08, "slower"),
+        (2048, 0, True, 1.08, None),
+        (2048, 0, True, 2.0, "slower"),
+        (2048, 3, True, 2.0, None),
+        (2048, 3, False, 2.0, "slower"),
+    ],
+)
+def test_a_row_that_fills_much_memory_depends_on_the_state_of_its_pages(
+    measure, memory, mib, idle, on_host, value, direction
 ):
+    write("s.yaml", f"benchmarks: {{timed: {{run: x, unit: s, samples: 12, idle: {idle}}}}}")
     memory.usage = staticmethod(lambda side, item: Usage(1, 1, 0, 0, 0, 0, 0, mib << 20))
+    memory.fields = dataclasses.replace(memory.fields, uses_host_kernel=on_host)
     measure("1", 1.0)
-    assert measure("2", 1.08)["timed"]["direction"] == direction
+    assert measure("2", value)["timed"]["direction"] == direction
+
+
+def test_a_change_of_the_copying_control_alone_leaves_a_steadier_row_as_it_is():
+    changes = {"copy": Estimate(0.1, 0.012**2, 30), "compute": Estimate(0.0, 0.001**2, 30)}
+    steady, noisy = (
+        controls.adjusted(Estimate(0, error**2, 30), changes, 0, is_serial=True, further_error=0)
+        for error in (0.001, 0.012)
+    )
+    assert (abs(steady.value) < 0.003, steady.margin_of_error() < 0.025) == (True, True)
+    assert noisy.value == pytest.approx(-0.03)

@@ -56,6 +56,7 @@ class Fields:
     version: str = ""  # the field that holds that product's version
     of_host: tuple[str, ...] = ()  # the fields that belong to the host, so no side can set them
     public: tuple[str, ...] = ()  # fields about a boot that are safe to show in a public report
+    uses_host_kernel: bool = False  # `kernel.release` is the host's, and a boot does not restart it
     # Results that differ in one of these fields are never compared. Each maps to the reason.
     never_mixed: Mapping[str, str] = field(default_factory=dict)
     # Maps a field and its value to a word for the side's description, and a warning (or "").

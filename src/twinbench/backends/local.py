@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from twinbench.backends import unpacked
-from twinbench.backends.base import Backend, Guest
+from twinbench.backends.base import Backend, Fields, Guest
 from twinbench.core import files, process, user_ids
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest import fingerprint
@@ -50,6 +50,7 @@ class Local(Backend):
 
     enforces = frozenset({"processors"})
     honours = frozenset({"env"})
+    fields = Fields(uses_host_kernel=True)
     mismatch_hint = "Something changed this process's CPU affinity; try again."
     # Far lower than for a VM, because the page cache is the host's and stays warm between boots.
     # The value was chosen by judgement.

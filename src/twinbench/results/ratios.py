@@ -41,6 +41,12 @@ _LEAST_BOOTS_FOR_STATES, _LEAST_SAMPLES_FOR_STATES = 9, 48
 # For the jackknife, consecutive turns are joined into at most this many groups. More groups give
 # more degrees of freedom, and each costs one more estimate. Chosen by judgement.
 _MOST_JACKKNIFE_GROUPS = 16
+# Two standard errors for rows that fill this much memory, between separate runs. They come from
+# four real runs of the standard suite on equal sides. A warm copy was steady in each, and differed
+# by up to 8% between them, with where its pages lay. First touch differed by up to a factor of 2.7,
+# with how many free pages the host's own kernel had returned.
+_MUCH_MEMORY = 2**30
+_PLACEMENT_ERROR, _INHERITED_PAGES_ERROR = 0.028, 0.35
 # How far from "no change" an interval must be to show a direction, for sides that took turns and
 # for sides from separate runs. Each boot adds a small random offset to its samples, and lower
 # values would report that as a direction more often. Chosen by judgement; `benchmarks.power`
@@ -228,11 +234,8 @@ def _adjusted_ratio(
     before, after = map(estimates.logs, costs)
     shift, changes = states.shift(before, after), _changes_of_controls(baseline, side)
     load_change = _share_of_load(side) - _share_of_load(baseline)
-    usages = (sample.usage for own in boots for boot in own for sample in boot.samples)
-    memory = max((usage.peak_memory or 0 for usage in usages if usage), default=0)
-    cost = controls.adjusted(
-        shift, changes, load_change, is_serial=side.is_serial(metric.name), peak_memory=memory
-    )
+    is_serial, error = side.is_serial(metric.name), _error_from_memory(side, metric.name)
+    cost = controls.adjusted(shift, changes, load_change, is_serial=is_serial, further_error=error)
     by_session = [one.medians_by_session(metric.name) for one in sides]
     if between_sessions := estimates.between_session_variance(by_session):
         cost = estimates.total([cost, between_sessions])
@@ -251,6 +254,20 @@ def _adjusted_ratio(
     )
 
 
+def _error_from_memory(side: SideResults, row: str) -> float:
+    """Returns the standard error that the state of the memory adds, which no control shows.
+
+    A benchmark that idles before it fills much memory depends on which free pages were returned to
+    the hypervisor. A fresh VM always begins in the same state, but a guest on the host's own kernel
+    inherits that from whatever ran before.
+    """
+    usages = (s.usage for in_boot in _boots_in_order(side, row) for s in in_boot.samples)
+    if not any(usage and (usage.peak_memory or 0) >= _MUCH_MEMORY for usage in usages):
+        return 0.0
+    idles = any(one.benchmark and one.benchmark.idle for one in side.rounds_of(row))
+    return _INHERITED_PAGES_ERROR if idles and side.fields.uses_host_kernel else _PLACEMENT_ERROR
+
+
 def _share_of_load(side: SideResults) -> float:
     """Returns the share of the host's processors that other programs used, or 0 if not recorded."""
     host = next((boot.host for boot in side.boots.values() if boot.host), None)
@@ -262,7 +279,7 @@ def _boots_in_order(side: SideResults, row: str) -> list[BootSamples]:
     return sorted(found, key=lambda in_boot: in_boot.boot.started)
 
 
-def _changes_of_controls(baseline: SideResults, side: SideResults) -> dict[str, float]:
+def _changes_of_controls(baseline: SideResults, side: SideResults) -> dict[str, Estimate]:
     """Returns the shift of each control between two sides, or nothing if they do not compare."""
     before, after = _control_times(baseline), _control_times(side)
     names = before.keys() & after.keys() if have_same_controls(baseline, side) else set()
@@ -283,8 +300,8 @@ def _control_times(side: SideResults) -> dict[str, tuple[float, ...]]:
 
 
 @functools.lru_cache(maxsize=64)  # every row of a report asks for the same shifts
-def _shift_of_times(before: tuple[float, ...], after: tuple[float, ...]) -> float:
-    return states.shift(estimates.logs(before), estimates.logs(after)).value
+def _shift_of_times(before: tuple[float, ...], after: tuple[float, ...]) -> Estimate:
+    return states.shift(estimates.logs(before), estimates.logs(after))
 
 
 def _costs(values: Sequence[float], metric: Metric) -> list[float]:

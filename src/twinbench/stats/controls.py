@@ -11,7 +11,6 @@ larger allowance gives fewer false claims, and finds fewer real changes.
 """
 
 import math
-import statistics
 from collections.abc import Mapping
 
 from twinbench.stats import estimates
@@ -35,39 +34,40 @@ _THREADED_SHARE = 0.5
 _VARIANCE_INFLATION = 1.5
 # A standard error that is always added, for slow drift that not even the controls show.
 _FLOOR, _FLOOR_WITHOUT_CONTROLS = 0.01, 0.03
-# A row that fills this much memory also depends on where its pages lie, which no control shows, and
-# which can stay the same for a whole run. It gets this further standard error. In two real runs on
-# equal sides, copies of 1 GiB were steady within each run, and differed by 8% between them.
-_MUCH_MEMORY, _PLACEMENT_ERROR = 2**30, 0.028
 # The degrees of freedom of these allowances, which rest on the recordings and not on this run.
 _DF = 30
 
 
 def adjusted(
     shift: Estimate,
-    changes: Mapping[str, float],
+    changes: Mapping[str, Estimate],
     load_change: float,
     *,
     is_serial: bool,
-    peak_memory: int,
+    further_error: float,
 ) -> Estimate:
     """Returns a row's shift between two sides without the drift, and with an allowance for it.
 
     `changes` has the shift of each control between the same sides, and may be empty. `load_change`
     is the change in the share of the processors that other programs used. `is_serial` says that the
-    row runs one process at a time, and `peak_memory` is in bytes. The method assumes that the
-    difference between the sides does not itself change the controls.
+    row runs one process at a time. `further_error` is the standard error of any other drift that
+    the row is known to have. The method assumes that the difference between the sides does not
+    itself change the controls.
     """
-    single = [change for name, change in changes.items() if name not in THREADED]
-    drift = statistics.fmean(single) if single else 0.0
-    errors = [_FLOOR_WITHOUT_CONTROLS]
-    if single:
-        disagreement = max(single) - min(single)
-        errors = [_FLOOR, _SLOPE_DEVIATION * drift, _DISAGREEMENT_SHARE * disagreement]
-    if peak_memory >= _MUCH_MEMORY:
-        errors.append(_PLACEMENT_ERROR)
+    drift, errors = 0.0, [further_error, _FLOOR_WITHOUT_CONTROLS]
+    if {"compute", "copy"} <= changes.keys():
+        compute, copy = changes["compute"], changes["copy"]
+        # Copying often changes by itself, with the neighbours' use of the cache. A row that is
+        # steadier than that control cannot be following it fully, so less of that change counts.
+        followed = (
+            math.sqrt(shift.variance / copy.variance) if shift.variance < copy.variance else 1
+        )
+        disagreement = followed * (copy.value - compute.value)
+        drift = compute.value + disagreement / 2
+        errors = [further_error, _FLOOR, _SLOPE_DEVIATION * drift]
+        errors.append(_DISAGREEMENT_SHARE * disagreement)
     if not is_serial:
-        threaded = (changes.get(name, 0.0) for name in THREADED)
+        threaded = (changes[name].value for name in THREADED if name in changes)
         errors += [_THREADED_SHARE * change for change in (*threaded, load_change)]
     own = Estimate(shift.value, _VARIANCE_INFLATION * shift.variance, min(shift.df, _DF))
     return estimates.total([own, Estimate(-_SLOPE * drift, math.hypot(*errors) ** 2, _DF)])
