@@ -65,7 +65,7 @@ benchmarks:
     unit: GiB/s
     needs: [tb-memcpy]
     serial: true
-    samples: 3
+    samples: 4 # an even number, so that two sides are equally often the second in a turn
     idle: 3 # the kernel starts to report free pages to the host after two seconds
     sizes: {MIB: 1024}
     quick: {samples: 5, idle: 0.1, sizes: {MIB: 64}}

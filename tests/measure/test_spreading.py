@@ -168,3 +168,13 @@ def test_in_turns_a_side_that_mostly_stays_in_a_slow_state_is_slower(cli, memory
     cli(*TWO_SIDED)
     [row] = cli("compare", "--format", "json").json()["comparisons"]
     assert row["verdict"] == "slower"
+
+
+def test_what_an_idling_benchmark_inherits_from_the_other_side_cancels(cli, memory):
+    rng, by_place = random.Random(0), itertools.cycle([1.0, 0.8])  # the second in a turn is faster
+    experiment.suite(a={"samples": 4, "idle": 3})
+    experiment.sides()
+    experiment.answer(memory, lambda side, row: rng.gauss(next(by_place), 0.002))
+    cli(*TWO_SIDED)
+    [row] = cli("compare", "--format", "json").json()["comparisons"]
+    assert (row["low"] > 0.99, row["high"] < 1.01) == (True, True)

@@ -22,7 +22,7 @@ def test_quick_keeps_the_names_with_other_definitions():
     assert rows() == rows(quick=True) == NAMES
     loaded = suite_file.load("standard")
     assert not {b.definition() for b in loaded.standard} & {b.definition() for b in loaded.quick}
-    assert [item.samples for item in loaded.standard] == [36, 48, 6, 36, 48, 36, 48, 3, 3, 3, 3]
+    assert [item.samples for item in loaded.standard] == [36, 48, 6, 36, 48, 36, 48, 4, 3, 3, 3]
 
 
 def test_a_module_adds_its_build():

@@ -218,7 +218,10 @@ def _blocks(before: Round, after: Round, methods: set[Method]) -> Iterator[_Bloc
         count = min(len(one.samples), len(other.samples))  # a stop may have cut the last turn
         turns = [[s.value for s in in_boot.samples[:count] if s.value] for in_boot in (one, other)]
         if has_alternated and {*map(len, turns)} == {count} and is_mixed:
-            old, new = (estimates.split(own, min(count, _BLOCKS_IN_A_BOOT)) for own in turns)
+            # A benchmark idles to undo what the last sample left, and that may not be complete. Two
+            # turns in a row have opposite orders, so in a block of both that effect cancels.
+            most = max(count // 2, 1) if before.benchmark and before.benchmark.idle else count
+            old, new = (estimates.split(own, min(most, _BLOCKS_IN_A_BOOT)) for own in turns)
             yield from (_Block(*pair, has_alternated) for pair in zip(old, new, strict=True))
         else:
             yield _Block(one.values, other.values, has_alternated)
