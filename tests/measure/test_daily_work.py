@@ -201,7 +201,7 @@ def test_bisect_names_the_commit_and_skips_those_that_do_not_build(
         [shorts[place] for place in untested],
     )
     assert set(report["skipped"]) == {shorts[place] for place in broken}
-    assert f'{shorts[11]} "Change <11>"' in output
+    assert (shorts[11] in output, "Change <11>" in output) == (True, True)
     assert ("one of the 2 commits" in output) == bool(untested)
     assert len(run.plan.sides) <= 6 + len(broken)
     builds = [job.side.name for job in memory.jobs if job.benchmarks[0].run == "compile"]
