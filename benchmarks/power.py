@@ -11,7 +11,8 @@ import sys
 
 from tests.kit import streams
 
-RECORDINGS = ("check-idle", "check-in-use")  # the method was tuned on the other recordings
+# The method was tuned on the other recordings, and not on these.
+RECORDINGS = ("check-idle", "check-overloaded")
 PLANS = {
     "Before and after": streams.before_and_after,
     "Interleaved, with reboots": streams.with_reboots,
