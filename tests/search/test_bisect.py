@@ -113,7 +113,8 @@ def test_each_row_has_its_own_side_and_rows_share_the_steps_that_they_can(cli, m
     report = cli(*JSON).json()
     assert pairs(report) == {"a": ("v0", "v1"), "b": ("v3", "v4"), "c": ("v3", "v4")}
     assert report["summary"] == (
-        "a became 2.00x slower at v1. b became 2.00x slower at v4. c became 1.25x faster at v4."
+        "a changed at v1: 2.00x slower. b changed at v4: 2.00x slower. "
+        "c changed at v4: 1.25x faster."
     )
     assert sorted(steps()) == ["v0 v1", "v0 v1 v2", "v0 v2 v4", "v0 v4", "v2 v3 v4", "v3 v4"]
 
@@ -137,7 +138,7 @@ def test_a_gradual_change_gives_its_range(cli, memory, each):
 
 def test_the_range_of_a_gradual_change_leaves_out_a_half_that_is_flat(cli, memory):
     truth(memory, a=lambda n: 1.03 ** max(n - 7, 0))
-    assert "a became 1.27x slower gradually between v7 and v15" in cli(*BISECT).words
+    assert "a changed gradually between v7 and v15: 1.27x slower" in cli(*BISECT).words
 
 
 def test_a_step_that_fresh_rounds_do_not_show_is_not_named(cli, memory):
@@ -209,7 +210,7 @@ def test_a_side_that_does_not_boot_is_skipped_and_may_be_the_first_changed(cli, 
         ["v7", "v11"], "it does not boot: the kernel panicked"
     )
     assert (pairs(report), report["changes"][0]["untested"]) == ({"a": ("v10", "v12")}, ["v11"])
-    assert report["summary"] == "a became 2.00x slower at v11 or v12."
+    assert report["summary"] == "a changed at v11 or v12: 2.00x slower."
 
 
 def sides_broken_around_the_middle(memory, step):

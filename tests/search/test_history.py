@@ -140,8 +140,8 @@ def test_the_changes_of_all_rows_are_in_order_and_the_conclusion_is_short(cli, m
         "v6",
     ]
     assert report["summary"] == (
-        f"b became 3.0x slower at v2. It became 3.0x faster at v3. {'a' * 40} became 1.60x slower "
-        "at v6. The table has 5 more changes."
+        f"b changed at v2: 3.0x slower. It changed at v3: 3.0x faster. {'a' * 40} changed "
+        "at v6: 1.60x slower. The table has 5 more changes."
     )
     text = cli("bisect", "--resume", report["run"]).out
     assert len(text.partition("\n\n")[0].splitlines()) <= 4
@@ -202,7 +202,7 @@ def test_no_claim_rests_on_an_assumed_direction(cli, memory, flags):
     truth(memory, a=step_at(2))
     experiment.suite(a={"unit": "widgets"})
     text = cli(*BISECT, *flags, "--verbose").words
-    assert "a became 2.00x higher at v2." in text
+    assert "a changed at v2: 2.00x higher." in text
     assert not re.search("slower|faster", text)
 
 
@@ -217,8 +217,8 @@ def test_commits_have_tags_dates_and_subjects_and_the_answer_comes_first(cli, me
     experiment.answer(memory, lambda side, row: 2.0 if side.work.commit in names[1:3] else 1.0)
     found = twinbench.bisect(env="env.yaml", command="x", work="project", git="v1..", all=True)
     assert found.summary == (
-        f'The command became 2.00x slower at {names[1]} "Add <b>a cache</b>". '
-        f'It became 2.00x faster at {names[3]} (v2<i>) "Revert it".'
+        f'The command changed at {names[1]} "Add <b>a cache</b>": 2.00x slower. '
+        f'It changed at {names[3]} "Revert it" (v2<i>): 2.00x faster.'
     )
     page = Page(found.render("html"))
     drawn = [given.get("class") for _, given in page.tags]

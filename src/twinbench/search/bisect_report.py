@@ -269,7 +269,7 @@ def _summary(found: BisectionReport) -> str:
             name = "The command" if row.benchmark == COMMAND else row.benchmark
             factor = wording.factor(change.ratio, row.known_direction)
             subject = "It" if row is before else name
-            said.append(f"{subject} became {factor} {_where(found, row, change)}.")
+            said.append(f"{subject} changed {_where(found, row, change)}: {factor}.")
             before = row
         return said
 
@@ -302,10 +302,12 @@ def _where(found: BisectionReport, row: BisectedRow, change: ConfirmedChange | R
     elif change.untested[1:]:
         where = f"at one of the sides from {change.untested[0]} to {change.first_changed}"
     else:
-        where = f"at {' or '.join([*change.untested, _with_tag(found, change.first_changed)])}"
-        if found.commits and (subject := found.commits[change.first_changed].subject):
+        side = change.first_changed
+        where = f"at {' or '.join([*change.untested, side])}"
+        if found.commits and (subject := found.commits[side].subject):
             is_long = len(subject) > _SUBJECT_LENGTH
             where += f' "{subject[: _SUBJECT_LENGTH - 3]}..."' if is_long else f' "{subject}"'
+        where += _with_tag(found, side).removeprefix(side)
     return where
 
 
