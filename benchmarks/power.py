@@ -12,7 +12,7 @@ import sys
 from tests.kit import streams
 
 # The method was tuned on the other recordings, and not on these.
-RECORDINGS = ("check-idle", "check-overloaded")
+RECORDINGS = ("check-idle", "check-in-use", "check-overloaded")
 PLANS = {
     "Before and after": streams.before_and_after,
     "Interleaved, with reboots": streams.with_reboots,
