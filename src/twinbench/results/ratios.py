@@ -41,7 +41,7 @@ _LEAST_BOOTS_FOR_STATES, _LEAST_SAMPLES_FOR_STATES = 9, 48
 # For the jackknife, consecutive turns are joined into at most this many groups. More groups give
 # more degrees of freedom, and each costs one more estimate. Chosen by judgement.
 _MOST_JACKKNIFE_GROUPS = 16
-# Two standard errors for rows that fill this much memory, between separate runs. They come from
+# Between separate runs, a row that fills this much memory gets a further error. The sizes come from
 # four real runs of the standard suite on equal sides. A warm copy was steady in each, and differed
 # by up to 8% between them, with where its pages lay. First touch differed by up to a factor of 2.7,
 # with how many free pages the host's own kernel had returned.

@@ -57,8 +57,8 @@ def adjusted(
     drift, errors = 0.0, [further_error, _FLOOR_WITHOUT_CONTROLS]
     if {"compute", "copy"} <= changes.keys():
         compute, copy = changes["compute"], changes["copy"]
-        # Copying often changes by itself, with the neighbours' use of the cache. A row that is
-        # steadier than that control cannot be following it fully, so less of that change counts.
+        # In real runs, copying changed by 10% while no row did. A row that is steadier than that
+        # control cannot be following it fully, so less of that change counts.
         followed = (
             math.sqrt(shift.variance / copy.variance) if shift.variance < copy.variance else 1
         )

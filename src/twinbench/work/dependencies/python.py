@@ -49,7 +49,6 @@ class PythonPackages:
     def __init__(self, image: Image, workspace: Workspace, known: Iterable[Dependency]) -> None:
         """`known` has the packages of an earlier run, whose versions are preferred."""
         self._image, self._workspace = image, workspace
-        self._noted: set[str] = set()
         self._recorded: dict[str, list[str]] = defaultdict(list)
         for package in (one for one in known if one.language == "python"):
             self._recorded[package.name].append(package.version)
@@ -65,9 +64,8 @@ class PythonPackages:
             is_unread = others.endswith(".lock") or not (path and _states_all(project, path))
             note = f"{others} is not read. To get its dependencies, export a requirements.txt."
             requirements.notes += [note] if is_unread else []
-        for note in sorted(set(requirements.notes) - self._noted):
-            self._noted.add(note)
-            self._workspace.reporter.note(note)
+        for note in sorted(requirements.notes):
+            self._workspace.note_once(note)
         own = {
             posixpath.basename(name): project.read(name, limits.WORK_BYTES)
             for name in requirements.wheels
