@@ -27,22 +27,22 @@ def named(graph):
 
 def test_a_function_that_vanished_is_as_visible_as_one_that_appeared():
     found = named(flames.graph(BEFORE, AFTER, NAMES))
-    assert found["gone"][:5] == ("▼ gone", found["gone"].text, 19.98, "faster", 1)
-    assert found["came"][:5] == ("▲ came", found["came"].text, 19.98, "slower", 1)
+    assert found["gone"][:5] == ("gone ▼", found["gone"].text, 19.98, "faster", 1)
+    assert found["came"][:5] == ("came ▲", found["came"].text, 19.98, "slower", 1)
     assert (found["steady"].label, found["steady"].way) == ("steady", "")
 
 
 def test_a_frame_says_its_name_and_both_times():
     text = Page(page(flames.graph(BEFORE, AFTER, NAMES))).text
-    assert "all: 4.000 s on old, 6.010 s on new (+50%)" in text
-    assert "read (kernel): 1.000 s on old, 3.000 s on new (+200%)" in text
-    assert "gone: 2.000 s on old, 0 s on new (gone)" in text
+    assert "all: 4 s on old, 6.01 s on new (+50%)" in text
+    assert "read (kernel): 1 s on old, 3 s on new (+200%)" in text
+    assert "gone: 2 s on old, 0 s on new (gone)" in text
 
 
 def test_times_are_not_scaled_to_one_total():
     graph = flames.graph({"p;f": 2e-3}, {"p;f": 1e-3}, NAMES)
     assert {frame.way for frame in frames(graph.root)} == {"faster"}
-    assert named(graph)["f"].text == "f: 2.000 ms on old, 1.000 ms on new (-50%)"
+    assert named(graph)["f"].text == "f: 2 ms on old, 1 ms on new (-50%)"
 
 
 def test_a_callers_own_time_is_left_empty_below_it():
@@ -65,7 +65,7 @@ def test_names_stay_text():
     tame = Page(page(flames.graph({"p;f": 1}, {"p;g": 1}, NAMES)))
     wild = Page(page(flames.graph({f"p;{name}": 1}, {"p;\x1b\u202e\udc80": 1}, (name, name))))
     assert [(tag, *given) for tag, given in wild.tags] == [(t, *given) for t, given in tame.tags]
-    assert f"{name}: 1.000 s on {name}" in wild.text
+    assert f"{name}: 1 s on {name}" in wild.text
     assert "???: 0 s" in wild.text
 
 
@@ -123,3 +123,10 @@ def test_it_zooms_in_and_out_in_chromium(server, tmp_path):
     command += ["--dump-dom", f"{server.url}/frame.html"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert "shares=25,75,100,0,25,75 overflow=false" in done.stdout
+
+
+def test_a_long_name_keeps_its_end():
+    name = "std::vector<int>::" * 10 + "push_back"
+    [frame] = flames.graph({f"{name}_[k]": 1}, {}, NAMES).root.callees
+    assert frame.label.startswith("kernel: …")
+    assert frame.label.endswith("::push_back ▼")

@@ -11,35 +11,41 @@ import pytest
 import twinbench
 from tests.kit import cli as commands
 from tests.kit import runs, write
-from twinbench.report import formats, wording
+from twinbench.model.suite import Metric
+from twinbench.report import layout, wording
 
 SLOW, FAST = [100, 102, 98], [161, 163, 159]
 HOSTILE = '=cmd|<script>alert(1)</script> *b* [x](http://a) "q"'
 
 
 @pytest.mark.parametrize(
-    ("ratio", "is_rate", "said"),
+    ("ratio", "row", "said"),
     [
-        (1.61, True, "1.61x faster"),
-        (1.61, False, "1.61x slower"),
-        (1 / 3.5, True, "3.5x slower"),
-        (0.5, False, "2.00x faster"),
+        (1.61, ("ops/s", True), "1.61x faster"),
+        (1.61, ("ms", False), "1.61x slower"),
+        (1 / 3.5, ("MiB/s", True), "3.5x slower"),
+        (0.5, ("ns/op", False), "2.00x faster"),
+        (1.61, ("B/op", False), "1.61x more"),
+        (0.001, ("errors/s", False), "1,000x less"),
+        (1.61, ("points", True), "1.61x higher"),
+        (0.5, ("widgets", False, True), "2.00x lower"),
     ],
 )
-def test_a_factor_is_the_right_way_round(ratio, is_rate, said):
-    assert wording.factor(ratio, is_rate) == said
+def test_a_factor_is_the_right_way_round(ratio, row, said):
+    assert wording.factor(ratio, Metric("row", *row)) == said
 
 
 def test_text_fits_and_lines_up_with_chinese_labels(cli):
     long = "很长的名字" * 20
     runs.make(
-        {"旧版": SLOW, "new": FAST, long: SLOW, "d": SLOW}, facts={"new": {"cpu.model": "x" * 300}}
+        {"旧版": SLOW, "new": FAST, long: SLOW, "d": SLOW},
+        facts={"new": {"cpu.model": "xx " * 100}},
     )
     lines = twinbench.compare().render(verbose=True).splitlines()
-    assert max(map(formats.width, lines)) <= 100
+    assert [line for line in lines if layout.width(line) > 80] == []
     ranges = lines[lines.index("Typical values, and the range of the samples") :]
     heading, row = ranges[1], next(line for line in ranges if line.startswith("perf/pipe"))
-    assert formats.width(heading.partition("new")[0]) == row.index("161.0")
+    assert layout.width(row.partition("100")[0]) == heading.index("typical")
 
 
 @pytest.mark.parametrize(
@@ -62,7 +68,7 @@ def test_markdown_has_the_setup_and_keeps_labels_as_text(cli):
         for part in ("sha256:" + "a" * 64, "3 rounds", "musl 1.2.5", "| 1.61x faster (")
     )
     quoted = '"my sides.yaml"' if os.name == "nt" else "'my sides.yaml'"
-    assert f"    twinbench bench --env debian --sides {quoted} --rounds 3" in text
+    assert f"```\ntwinbench bench --env debian --sides {quoted} --rounds 3\n```" in text
     assert r"=cmd\|&lt;script&gt;alert(1)&lt;/script&gt; \*b\* \[x\](http\://a)" in text
 
 

@@ -23,11 +23,12 @@ def words(text):
 
 def test_one_row_is_a_conclusion_a_table_and_a_next_step(cli):
     runs.make({"a": STEADY, "b": FAST})
-    conclusion, table, step = cli("compare").out.split("\n\n")
-    assert conclusion == "Against 'a', side 'b' (same settings) is 1.61x faster in perf/pipe."
+    conclusion, table, settings, step = cli("compare").out.split("\n\n")
+    assert conclusion == "'b' is 1.61x faster than 'a' in perf/pipe."
+    assert settings == "The sides have the same settings."
     assert table.splitlines()[::2] == [
-        "benchmark  a            b            change (95% interval)",
-        "perf/pipe  100.0 ops/s  161.0 ops/s  1.61x faster (1.56x to 1.66x)",
+        "benchmark  a          b          change (95% interval)",
+        "perf/pipe  100 ops/s  161 ops/s  1.61x faster (1.56 to 1.66)",
     ]
     assert "--verbose" in step
 
@@ -36,8 +37,8 @@ def test_thirteen_rows_fit_a_screen_and_verbose_has_the_rest():
     old = {f"row-{number}": STEADY for number in range(13)}
     runs.make({"a": old, "b": old | {"row-1": FAST, "row-2": WIDE}})
     found = twinbench.compare()
-    assert len(found.render().splitlines()) <= 22
-    for detail in ("work 1", "sha256:", "(99.00 - 101.0)", "under 3% of reports"):
+    assert len(found.render().splitlines()) <= 24
+    for detail in ("work 1", "sha256:", "99 ops/s to 101 ops/s", "fewer than 3% of reports"):
         assert detail not in words(found.render())
         assert all(detail in words(found.render(f, verbose=f == "text")) for f in ("text", "html"))
         assert detail in found.render("markdown")
@@ -47,9 +48,9 @@ def test_several_sides_share_one_table(cli):
     runs.make({"a": STEADY, "b": FAST, "c": [50, 50.5, 49.5]}, unit="ms")
     table = cli("compare").out.split("\n\n")[1].splitlines()[2:]
     assert list(map(words, table)) == [
-        "perf/pipe a 100.0 ms",
-        "b 161.0 ms 1.61x slower (1.56x to 1.66x)",
-        "c 50.00 ms 2.00x faster (1.95x to 2.05x)",
+        "perf/pipe a 100 ms",
+        "b 161 ms 1.61x slower (1.56 to 1.66)",
+        "c 50.0 ms 2.00x faster (1.95 to 2.05)",
     ]
 
 
@@ -60,9 +61,13 @@ def test_markdown_is_a_post_with_facts_and_no_advice():
         runs.make({version: values}, facts={"*": facts})
     found = twinbench.compare()
     post, page = found.render("markdown"), Page(found.render("html")).text
-    assert post.startswith("# Benchmarks: 3.0 against 2.6\n")
+    shown, _, folded = post.partition("<details>")
+    assert shown.startswith("There is no clear difference between '2.6' and '3.0'")
+    assert all(part in shown for part in ("Ryzen 7", "wsl.version (from 2.6 to 3.0)", "on battery"))
+    assert ("sha256:" in shown, "sha256:" in folded) == (False, True)
+    assert ("eft out" in post, "Left out" in page) == (False, True)
     assert all(part in post for part in ("WSL 2.6", "WSL 3.0", "Ryzen 7", "no clear difference"))
-    assert not re.search("`|they differ", post)
+    assert "`" not in shown
     assert len(found.cautions) > 2
     assert all(warning.fact in post for warning in found.cautions)
     for advice in (*found.next_steps, *(warning.remedy for warning in found.cautions)):
@@ -98,7 +103,7 @@ def test_programs_get_the_failures_of_both_sides_also_over_hosts(cli):
     keys = "baseline_failures", "baseline_samples", "side_failures", "side_samples"
     assert [report["comparisons"][0][key] for key in keys] == [2, 22, 6, 54]
     assert [report["hosts"][0]["comparisons"][0][key] for key in keys] == [1, 11, 3, 27]
-    assert "perf/pipe failing in some samples" in report["summary"]
+    assert "Some samples failed." in report["summary"]
     rows = csv.DictReader(io.StringIO(cli("compare", "--format", "csv").out))
     assert [row["baseline_failures"] + row["side_failures"] for row in rows] == ["26", "13", "13"]
 
@@ -118,7 +123,7 @@ def test_a_bisection_names_what_it_timed_and_plots_faster_to_the_right(memory, u
     found = twinbench.bisect(env="env.yaml", suite="s.yaml", sides="x.yaml")
     assert all("make all" in found.render(form) for form in ("text", "markdown", "html", "json"))
     way = "slower" if unit == "s" else "faster"
-    assert f"v2 to v3 from 1.000 to 2.000 {unit} 2.00x {way}" in words(found.render())
+    assert f"v2 to v3 from 1 {unit} to 2 {unit} 2.00x {way}" in words(found.render())
     text = found.render(verbose=True)
     assert re.search("< slower +faster >", text)
     left, right = re.search(r"(\.+)X(\.+)", text).groups()
@@ -146,7 +151,7 @@ def test_the_next_step_after_a_search_can_be_typed(cli, memory):
         ("explain", "--run", runs.saved()[0].folder),
         ("bisect", *experiment.TWO_SIDED[1:]),
     ):
-        again = re.search(r"For more, .*:\n +twinbench (.*)", cli(*search).out)[1].split()
-        assert "Commands" in cli(*again, "--verbose").out
+        again = re.search(r"For the details, .*:\n +twinbench (.*)", cli(*search).out)[1].split()
+        assert "Commands" in cli(*again).out
         cli(*again, "--output", "report.md")
-        assert "\n## Commands\n" in Path("report.md").read_text("utf-8")
+        assert "\n#### Commands\n" in Path("report.md").read_text("utf-8")

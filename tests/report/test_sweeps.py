@@ -44,8 +44,8 @@ def test_an_ordinary_sides_file_is_a_sweep():
     assert {part.shown for part in parts} == {View.PAGE}
     assert parts[0].text == "By processors"
     _, one, two = parts[-1].charts[0].table
-    assert (one[:2], two) == (["one", "1"], ["two", "2", "200.0 (baseline)"])
-    assert f"{found.comparisons[0].high * found.comparisons[0].baseline_value:.1f})" in one[2]
+    assert (one[:2], two) == (["one", "1"], ["two", "2", "200 ops/s (baseline)"])
+    assert f"{found.comparisons[0].high * found.comparisons[0].baseline_value:.0f} ops/s)" in one[2]
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_a_point_and_its_interval_are_in_the_rows_unit():
     at = {label: y for y, label in chart.y_ticks}
     assert chart.curves == [[(8, at["100"], None, ""), (92, at["200"], (at["250"], at["150"]), "")]]
     assert chart.baseline == at["100"]
-    assert chart.table[2] == ["s1", "2", "200.0 (150.0 to 250.0)"]
+    assert chart.table[2] == ["s1", "2", "200 ms (150 ms to 250 ms)"]
 
 
 def test_what_is_not_known_is_not_drawn():
@@ -95,7 +95,7 @@ def test_what_is_not_known_is_not_drawn():
     zero = {"ratio": None, "side_value": 0}
     found = sweep({"env.A": list("1234")}, s1=unknown | failed, s2=unknown, s3=unknown | zero)
     said = [row[2] for row in found.charts[0].table[2:]]
-    assert said == ["failed: on s1", "200.0 (no interval)", "0 (no interval)"]
+    assert said == ["no verdict: it failed on s1", "200 ms (no interval)", "0 ms (no interval)"]
     drawn = [given.get("class") for _, given in Page(page(found)).tags]
     assert [drawn.count(one) for one in ("mark open", "mark", "bar", "curve")] == [3, 0, 0, 1]
 
@@ -103,7 +103,7 @@ def test_what_is_not_known_is_not_drawn():
 def test_a_row_that_failed_everywhere_is_only_text():
     failed = {"verdict": "failed", "advice": "on s0", "baseline_value": None}
     found = Page(page(sweep({"env.A": ["1", "2"]}, s1=failed)))
-    assert "failed: on s0" in found.text
+    assert "no verdict: it failed on s0" in found.text
     assert "svg" not in dict(found.tags)
 
 

@@ -11,6 +11,7 @@ import twinbench
 from tests.kit import runs, write
 from twinbench.model import vm
 from twinbench.model.run_data import HostState, Profile, Usage
+from twinbench.model.suite import Metric
 from twinbench.model.work import Work
 from twinbench.report import wording
 from twinbench.results.run import save_profile
@@ -38,7 +39,7 @@ def alone(name, values, load=0.0, control=0.01, stolen=0.0, **more):
 
 
 @pytest.mark.parametrize("form", FOR_PEOPLE)
-def test_it_opens_with_one_sentence_and_has_the_date_commands_and_direction(cli, form):
+def test_it_opens_with_the_conclusion_and_has_the_date_commands_and_ranges(cli, form):
     old = dict.fromkeys(("up", "down", "level", "noisy", "broken"), STEADY)
     new = {"up": FAST, "down": [50, 51, 49], "level": STEADY, "noisy": WIDE, "broken": [None] * 3}
     run = runs.make({"old": old, "new": new}, settings={"new": {"env": {"GOGC": "200"}}})
@@ -46,38 +47,32 @@ def test_it_opens_with_one_sentence_and_has_the_date_commands_and_direction(cli,
         run.save_boot(msgspec.structs.replace(boot, started=1_700_000_000 + 60 * boot.number))
     text = read(form)
     assert text.removeprefix("Benchmarks: new against old ").startswith(
-        "Against 'old', side 'new' (env.GOGC set to 200) is 1.61x faster in up, and 2.00x slower "
-        "in down, with level the same within 4%, noisy still open and broken failing."
+        "'new' is 2.00x slower than 'old' in down and 1.61x faster in up. Of the other 3 rows, 1 "
+        "is the same within 4%, 1 is unsure and 1 failed."
     )
-    assert "unsure: between 14% slower and 21% faster" in text
+    assert "The sides differ in env.GOGC (from not set to 200)." in text
+    assert "unsure: 14% slower to 21% faster" in text
     assert text.count("--max-rounds 12") == (form != "markdown")
     assert "2023-11-14 22:14 to 22:19 UTC" in text
     assert "noisy work 1" in text
-    assert re.search(r"higher .*99.00 - 101.0\)", text)
-
-
-def test_the_sentence_stays_short_and_names_the_largest_changes(cli):
-    old = {f"r{number}": STEADY for number in range(2, 12)}
-    new = {f"r{number}": [value * number for value in STEADY] for number in range(2, 12)}
-    runs.make({"a": old, "b": new})
-    assert cli(*JSON).json()["summary"] == (
-        "Against 'a', side 'b' (same settings) is 11.0x faster in r11, 10.0x faster in r10, 9.0x "
-        "faster in r9 and faster in 7 more rows."
-    )
+    assert "99 ops/s to 101 ops/s" in text
 
 
 @pytest.mark.parametrize(
     ("low", "high", "is_rate", "said"),
     [
-        (1 / 1.03, 1.09, True, "between 3% slower and 9% faster"),
-        (1 / 1.03, 1.09, False, "between 9% slower and 3% faster"),
-        (1.029, 1.041, True, "between 2% and 5% faster"),
-        (1.02, 2.51, False, "between 2% and 2.6x slower"),
-        (1e-200, 1e200, True, "between over 1000x slower and over 1000x faster"),
+        (1 / 1.03, 1.09, True, "3% slower to 9% faster"),
+        (1 / 1.03, 1.09, False, "9% slower to 3% faster"),
+        (1.029, 1.041, True, "2% to 5% faster"),
+        (1.02, 2.51, False, "2% to 2.6x slower"),
+        (1e-200, 1e200, True, "over 1000x slower to over 1000x faster"),
+        (1 / 1.009, 1 + 1e-12, True, "up to 1% slower"),
+        (1, 1, True, "no change"),
     ],
 )
 def test_an_interval_in_words(low, high, is_rate, said):
-    assert wording.interval(SimpleNamespace(low=low, high=high), is_rate, 4) == said
+    row = Metric("row", "ops/s" if is_rate else "s", is_rate)
+    assert wording.interval(SimpleNamespace(low=low, high=high), row, 4) == said
 
 
 def test_the_values_shown_give_the_ratio_with_three_sides(cli):
@@ -85,14 +80,14 @@ def test_the_values_shown_give_the_ratio_with_three_sides(cli):
     report = cli(*JSON).json()
     a, b, c, _ = (item["typical"] for item in report["measurements"])
     assert [row["ratio"] for row in report["comparisons"][:2]] == pytest.approx([b / a, c / a])
-    assert "16.39 (10.00 - 40.00) 5.646 (2.000 - 10.00)" in read("text")
+    assert "a 16.4 ops/s 10 ops/s to 40 ops/s b 5.65 ops/s 2 ops/s to 10 ops/s" in read("text")
 
 
 def test_a_row_beyond_the_band_that_does_not_stand_out_says_so(cli):
     level = {f"r{number}": STEADY for number in range(20)}
     runs.make({"a": level | {"x": [100, 103, 97]}, "b": level | {"x": [115, 118, 112]}})
     assert cli(*JSON).json()["comparisons"][-1]["unsure_because"] == "chance"
-    assert "unsure: between 7% and 23% faster, but may be chance" in cli("compare").words
+    assert "unsure: 7% to 23% faster, but that may be chance" in cli("compare").words
 
 
 @pytest.mark.parametrize(("seconds", "longer"), [(300, "20m"), (100, "400s")])
@@ -100,14 +95,15 @@ def test_paired_turns_are_named_and_durations_are_exact(seconds, longer):
     runs.make({"a": STEADY, "b": WIDE}, time=seconds)
     text = read("text")
     assert "from samples that the sides took in turns" in text
-    assert re.search(rf"four times as long: twinbench bench --resume \S+ --time {longer}\b", text)
+    assert re.search(rf"for longer: twinbench bench --resume \S+ --time {longer}\b", text)
     assert f"twinbench bench --time {seconds}s" in text
 
 
 @pytest.mark.parametrize("form", FOR_PEOPLE)
 def test_a_row_that_reaches_zero(cli, form):
     runs.make({"a": [2] * 3, "b": [0] * 3}, unit="allocs/op")
-    assert "faster: from 2.000 to 0 allocs/op" in read(form)
+    assert re.search("2 allocations (to )?0 allocations", read(form))
+    assert "'b' has less than 'a' in perf/pipe." in read(form)
 
 
 @pytest.mark.parametrize("form", [*FOR_PEOPLE, "benchstat", "csv"])
@@ -117,8 +113,8 @@ def test_a_changed_machine_comes_first_with_its_figures(cli, form):
     text = read(form)
     said = (
         "The machine itself changed between 'old' and 'new': other programs kept 0.0 processors "
-        "busy, then 3.2; 0% of the guest's processor time was stolen, then 30%; the control "
-        "(fixed work on the host) took 10.00 ms, then 20.00 ms."
+        "busy, then 3.2; other virtual machines took 0% of the processor time, then 30%; a fixed "
+        "task that twinbench times on the host took 10 ms, then 20 ms."
     )
     assert text.count(said) == 1
     assert form == "csv" or text.startswith(said)
@@ -182,11 +178,11 @@ def test_an_assumed_direction_is_stated_with_the_way_to_set_it(cli, form):
     assert ("add a column 'better'" in read(form, samples="s.csv")) == (form != "markdown")
 
 
-def test_a_row_that_the_baseline_lacks_is_not_called_open(cli):
+def test_a_row_that_the_baseline_lacks_is_not_called_unsure(cli):
     steady = [100, 100.1, 99.9]
     runs.make({"old": {"both": steady}})
     runs.make({"new": {"both": steady, "added": steady}})
-    assert "and added not measured on both sides." in cli("compare").words
+    assert "1 is the same within 4% and 1 has no verdict." in cli("compare").words
 
 
 def on_host(host, new, old=STEADY, cpu="", **more):
@@ -197,15 +193,15 @@ def on_host(host, new, old=STEADY, cpu="", **more):
 def test_hosts_that_agree_are_counted(cli):
     for host in "abc":
         on_host(host, FAST)
-    assert cli("compare").words.startswith("Over 3 hosts, side 'new' against 'old' is 1.61x faster")
+    assert cli("compare").words.startswith("Over 3 hosts, 'new' is 1.61x faster than 'old'")
 
 
 def test_hosts_that_disagree_come_first(cli):
     on_host("a", FAST)
     on_host("b", [50, 50.5, 49.5])
     assert cli("compare").words.startswith(
-        "It depends on the machine: in perf/pipe, side 'new' is 1.61x faster on CPU-a and 2.00x "
-        "slower on CPU-b."
+        "It depends on the machine: 'new' is 1.61x faster on CPU-a and 2.00x slower on CPU-b, in "
+        "perf/pipe."
     )
 
 
@@ -229,7 +225,7 @@ def test_a_warning_names_the_hosts_that_it_is_about():
 def test_a_row_that_leaves_zero_on_several_hosts():
     for host in "abc":
         on_host(host, [5] * 3, old=[0] * 3, unit="s")
-    assert "from 0 to 5.000 s" in read("html")
+    assert "from 0 s to 5 s" in read("html")
 
 
 @pytest.mark.parametrize(
@@ -237,8 +233,8 @@ def test_a_row_that_leaves_zero_on_several_hosts():
     [
         ({"host.power": "battery"}, FAST, "on battery"),
         ({"accelerator": "tcg"}, FAST, "emulated"),
-        ({}, [30, 115, 110], "far from the others in perf/pipe"),
-        ({}, [[161, None], 163, 159], "perf/pipe on 'b' failed 1 time(s): it printed no rate"),
+        ({}, [30, 115, 110], "One round of perf/pipe is far from the others"),
+        ({}, [[161, None], 163, 159], "On 'b', 1 sample of perf/pipe failed: it printed no rate"),
     ],
 )
 def test_a_warning_about_the_measuring(cli, facts, values, said):
@@ -251,13 +247,13 @@ def test_the_caveats_of_a_before_and_after(cli):
     first = runs.make({"a": STEADY}, facts={"*": {"host.power_plan": "Low", "wsl.version": "2"}})
     runs.make({"b": FAST}, facts={"*": {"host.power_plan": "Best", "wsl.version": "3"}})
     brief, verbose = cli("compare").words, read("text")
-    assert "this differed too: host.power_plan" in brief
+    assert "differ in wsl.version (from 2 to 3) and host.power_plan (from Low to Best)" in brief
     assert "drift could not be taken out" in brief
-    assert "not what caused it" in verbose
-    assert "Sides 'a', 'b' were measured in only one session" in verbose
+    assert "but not its cause" in verbose
+    assert "Sides 'a' and 'b' were measured only once" in verbose
     restarted = {"host.booted": str(int(first.boots[3].started) + 1)}
     runs.make({"a": STEADY}, facts={"*": first.boots[1].fingerprint | restarted})
-    assert "Side 'b' was measured in only one session" in read("text")
+    assert "Side 'b' was measured only once" in read("text")
 
 
 def test_sides_from_different_hosts():
@@ -293,7 +289,7 @@ def test_an_edited_benchmark_and_a_row_that_one_side_lacks(cli):
     runs.make({"b": {"edited": STEADY, "later": STEADY}}, loops={"edited": 2})
     text = cli("compare").words
     assert f"Left out edited of {old.plan.id}" in text
-    assert "an edit of the benchmark edited" in text
+    assert "differ in the definition of the benchmark edited" in text
     assert "only 'a' has it" in text
 
 
@@ -310,27 +306,17 @@ def test_a_value_that_was_stored_without_its_scale():
     assert re.search("Do not trust perf/pipe: .* stored '100k' as 100 instead of 100000", text)
 
 
-@pytest.mark.parametrize(
-    ("commits", "said"),
-    [
-        (("", ""), "an edit of project"),
-        (("1111111", "2222222"), "commit 2222222 in place of commit 1111111"),
-    ],
-)
-def test_the_opening_says_how_the_work_differs(commits, said):
-    settings = {
-        side: {"work": Work("project", side * 64, side * 64, 1, commit)}
-        for side, commit in zip("ab", commits, strict=True)
-    }
+def test_an_edited_folder_is_named():
+    settings = {side: {"work": Work("project", side * 64, side * 64, 1)} for side in "ab"}
     runs.make({"a": STEADY, "b": FAST}, settings=settings)
-    assert f"Against 'a', side 'b' ({said}) is 1.61x faster" in read("text")
+    assert "The sides differ in the files of project." in read("text")
 
 
-def counted(user=0.6, system=0.2, major_faults=0):
+def counted(user=0.6, system=0.2, major_faults=0, **more):
     """Returns a run whose side `new` used these amounts. The defaults are those of side `old`."""
     amounts = {"old": (0.6, 0.2, 0), "new": (user, system, major_faults)}
     times = {side: [[own[0] + own[1]] * 4] * 3 for side, own in amounts.items()}
-    run = runs.make(times, unit="s")
+    run = runs.make(times, unit="s", **more)
     (run.folder / "samples.jsonl").write_bytes(b"")
     for sample in list(run.samples):
         *seconds, faults = amounts[sample.side]
@@ -342,8 +328,8 @@ def counted(user=0.6, system=0.2, major_faults=0):
 def test_the_counters_that_moved_and_those_that_did_not(cli):
     counted(system=0.58, major_faults=40)
     assert (
-        "perf/pipe: kernel time 2.9 times and page faults from disk from 0 to 40.00 a sample, with "
-        "the same number of page faults and user time."
+        "Why perf/pipe changed: In a sample, kernel time rose from 200 ms to 580 ms and page "
+        "faults that read the disk rose from 0 to 40. Page faults and user time stayed the same."
     ) in cli("compare").words
 
 
@@ -358,7 +344,13 @@ GROWN = FOUR | {"app;f": 6000, "app;g": 4400, "app;h": 3600}
             FOUR,
             GROWN,
             True,
-            "of the change, 50% in f, 30% in g, 20% in 1 more function, and 0% unexplained.",
+            "changed by +800 ms: +400 ms in f, +240 ms in g, +160 ms in h and +0 ms elsewhere.",
+        ),
+        (
+            FOUR,
+            {"app;steady": 2000, "app;f": 12000, "app;g": 2000},
+            True,
+            "changed by +800 ms: +1,000 ms in f, -200 ms in h (seen only on old) and +0 ms",
         ),
         (FOUR, GROWN, True, "Time in the hypervisor"),
         (FOUR, GROWN, False, "allowed only user stacks"),
@@ -370,3 +362,14 @@ def test_the_functions_that_changed(cli, old, new, has_kernel, said):
     for side, stacks in ("old", old), ("new", new):
         save_profile(run, side, Profile(stacks={"perf/pipe": stacks}, has_kernel=has_kernel))
     assert said in cli("compare").words
+
+
+@pytest.mark.parametrize("form", FOR_PEOPLE)
+def test_a_profile_from_the_local_backend_has_no_word_of_a_hypervisor(form):
+    run = counted(user=1.4, settings={side: {"backend": "local"} for side in ("old", "new")})
+    for side, stacks in ("old", FOUR), ("new", GROWN):
+        save_profile(run, side, Profile(stacks={"perf/pipe": stacks}, has_kernel=True))
+    text = read(form)
+    assert "f 200 ms 600 ms +400 ms" in text
+    assert "(elsewhere) +0 ms (sum) +800 ms" in text
+    assert "hypervisor" not in text

@@ -51,6 +51,7 @@ def show(items: Sequence[_SideOrBenchmark], runs: Sequence[Run], reporter: Repor
         if isinstance(plan, BisectPlan)
         for commit in plan.commits.values()
     ]
+    subjects += {s.work.title for run in runs for s in run.plan.sides if s.work and s.work.title}
     of_commits = f"those of {len(subjects)} commits, with their dates and tags"
     lines = [
         "The bundle publishes:",

@@ -21,9 +21,10 @@ from twinbench.model import flags, shell, sides, values, vm
 from twinbench.model.options import BenchOptions
 from twinbench.model.sides import SideRequest
 from twinbench.model.suite import COMMAND, DEFAULT_WARMUP, Benchmark, Selection, Suite
-from twinbench.model.work import Work
+from twinbench.model.work import Commit, Work
 from twinbench.results.run import Run
 from twinbench.store.workspace import Workspace
+from twinbench.work import timeline
 from twinbench.work.commits import Repository
 from twinbench.work.copies import as_label, count_files, list_folder
 
@@ -215,7 +216,17 @@ def pack_commits(
     commits = [None if ref == _WORKING_TREE else source.commit(ref) for ref in options.git]
     if workspace.is_dry:
         return []
-    return [source.pack(commit) if commit else source.pack_working_tree() for commit in commits]
+    tags = timeline.tags(source.top, filter(None, commits))
+
+    def with_title(ref: str, commit: Commit) -> Work:
+        own = tags.get(commit.short, [])
+        title = ref if ref in own else next(iter(own), commit.subject)
+        return msgspec.structs.replace(source.pack(commit), title=title)
+
+    return [
+        with_title(ref, commit) if commit else source.pack_working_tree()
+        for ref, commit in zip(options.git, commits, strict=True)
+    ]
 
 
 def refuse_placeholders(sides: Sequence[SideRequest], selection: Selection) -> None:

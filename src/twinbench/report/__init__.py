@@ -4,7 +4,7 @@ Pooled results from twinbench.results go in, and a string comes out, in three st
 builds a `ComparisonReport` (comparison.py), which is plain data and is also the JSON.
 comparison_parts.py puts that into words, as a sequence of headings, sentences, tables and plots
 (parts.py). formats.py renders those parts. exports.py writes the formats for programs straight from
-the data.
+the data. wording.py and quantities.py have the words and numbers that all reports share.
 
 Read comparison.py first. The reports of `bisect` and `explain` are in twinbench.search, and use the
 same parts. Names of sides and rows are a user's text, so every format must escape them.

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
-from twinbench.report import checks, from_results, opening, wording
+from twinbench.report import checks, conclusion, from_results, wording
 from twinbench.report.comparison import (
     ComparisonReport,
     Disagreement,
@@ -66,7 +66,8 @@ def comparison(results: Results, threshold: float) -> ComparisonReport:
         hosts=[_host_comparison(host, report) for host, report in own.items()],
         disagreements=[_disagreement(row) for row in combined if row.groups],
     )
-    return msgspec.structs.replace(found, summary=opening.for_several_hosts(found))
+    titles = from_results.commit_titles([s for host in results.hosts for s in host.results.sides])
+    return msgspec.structs.replace(found, summary=conclusion.of_comparison(found, titles))
 
 
 def _share_of_error_rate(judged: _JudgedByHost) -> float:
@@ -284,7 +285,7 @@ def _left_out_host_warnings(
         if counted and (others := [line.host for line in row.lines if line.host not in counted]):
             lacking.setdefault(_host_names(others), {})[row.lines[0].row.metric.name] = None
     for names, benchmarks in lacking.items():
-        yield WarningKind.HOSTS_LEFT_OUT(rows=wording.listed(list(benchmarks)), hosts=names)
+        yield WarningKind.HOSTS_LEFT_OUT(rows=wording.row_names(benchmarks), hosts=names)
 
 
 def _next_steps(hosts: Sequence[HostResults], table: Sequence[Row]) -> Iterator[str]:
@@ -298,6 +299,6 @@ def _next_steps(hosts: Sequence[HostResults], table: Sequence[Row]) -> Iterator[
         )
     elif any(row.verdict == "unsure" and not row.hosts_disagree for row in table):
         yield (
-            "To settle the open rows, add hosts, or narrow each host's interval with bench --time. "
-            "Two hosts seldom settle a row, because they say little about a third."
+            "To settle the unsure rows, measure on more hosts. Two hosts seldom settle a row, "
+            "because they say little about a third."
         )

@@ -82,9 +82,9 @@ def with_possible_remedies(
     def remedy(warning: ReportWarning) -> str:
         named = {side.name for side in sides if f"'{side.name}'" in warning.fact}
         if warning.kind in _TO_MEASURE_AGAIN and named and named <= replaced:
-            return "That version is no longer installed, so this cannot be put right."
+            return "That version is no longer installed, so it cannot be measured again."
         if warning.kind == "measured_apart" and replaced:
-            return "The old kernel can still take turns, and `explain` can switch settings."
+            return "To find the cause, let the old kernel take turns, or run `explain`."
         return warning.remedy
 
     return [msgspec.structs.replace(one, remedy=remedy(one)) for one in warnings]
@@ -103,38 +103,58 @@ def next_steps(
             yield from suggest_resuming("To take the samples that were lost", run)
     yield from _old_kernel_steps(results, rows, splits)
     if coarse := sorted({row.benchmark for row in rows if row.unsure_because == "clock"}):
-        yield f"To settle {wording.listed(coarse)}, make a sample longer, or print more digits."
+        yield f"To settle {wording.row_names(coarse)}, make a sample longer, or print more digits."
     rows = [row for row in rows if row.unsure_because != "clock"]
     rows = [row for row in rows if not (row.is_withheld or row.is_on_one_side)]
-    # Only a side that was measured in the same run as the baseline gains from resuming that run.
-    interleaved = {side.name for side in others if side.runs & baseline.runs}
+    # Only a side that was measured in the same run as the baseline gains from resuming that run,
+    # and only while its system is still installed.
+    interleaved = {side.name for side in others if side.runs & baseline.runs and not side.fixed}
     if any(row.verdict in verdict.OPEN and row.side in interleaved for row in rows):
-        yield from _suggest_more_turns("To settle the open rows", results.runs[-1])
+        yield from _suggest_more_turns("To settle the unsure rows", results.runs[-1])
     is_counted = any(r.side in interleaved and (r.counters or r.same_counters) for r in rows)
     if is_counted and baseline.facts("tool.perf") and not baseline.profiles:
         yield from suggest_resuming("To see which functions changed", results.runs[-1], "--profile")
     for side in others:
-        if drift.drift_between(baseline, side).machine_changed:
-            continue
-        own = (row for row in rows if row.side == side.name and not row.paired)
-        unsure = [row for row in own if row.verdict == "unsure"]
-        where = f" of {side.name}" if len(others) > 1 else ""
-        if counts := [
-            f"{row.more_rounds} for {row.benchmark}" for row in unsure if row.more_rounds
-        ]:
-            yield (
-                f"This many more rounds would settle a row{where}, four times in five: "
-                f"{wording.listed(counts, 12)}."
-            )
-        slow = [row.benchmark for row in unsure if not row.more_rounds]
-        if slow and side.name not in interleaved:
-            remedy = "Measure the sides together with bench --sides, if you can."
-            if _is_upgrade(baseline, side) or _is_upgrade(side, baseline):
-                remedy = "The earlier version cannot be measured again, which limits the precision."
-            yield (
-                f"Even {verdict.ADVISED_ROUNDS[-1]} more rounds may not settle "
-                f"{wording.listed(slow)}{where}. {remedy}"
-            )
+        if not drift.drift_between(baseline, side).machine_changed:
+            own = (row for row in rows if row.side == side.name and not row.paired)
+            unsure = [row for row in own if row.verdict == "unsure"]
+            if unsure and side.name not in interleaved:
+                yield _more_rounds_step(baseline, side, unsure, names_side=len(others) > 1)
+
+
+def _more_rounds_step(
+    baseline: SideResults, side: SideResults, rows: Sequence[Row], *, names_side: bool
+) -> str:
+    """Returns how to settle unsure rows of a side that did not take turns with the baseline."""
+    where = f" on '{side.name}'" if names_side else ""
+    is_upgrade = _is_upgrade(baseline, side) or _is_upgrade(side, baseline)
+    counts = {row.benchmark: row.more_rounds for row in rows if row.more_rounds}
+    if not counts:
+        remedy = "Sides that take turns in one run of `bench` can be compared more exactly."
+        if is_upgrade:
+            remedy = "The earlier version cannot be measured again, which limits the precision."
+        names = wording.row_names((row.benchmark for row in rows), 3)
+        return (
+            f"Even {verdict.ADVISED_ROUNDS[-1]} more rounds may not settle {names}{where}. {remedy}"
+        )
+    rounds = max(counts.values())
+    lead = f"{wording.counted(rounds, 'more round')} would probably settle "
+    lead += wording.row_names(counts, 3) + where
+    measurable = [one for one in (baseline, side) if not one.fixed]
+    run = max(
+        (r for one in measurable for r, _ in one.origins.values()), key=_started, default=None
+    )
+    if run is None or _is_from_bundle(run):
+        return f"{lead}."
+    if measurable[1:]:
+        lead += ". Both sides need them. For the one that was measured last"
+    return command_line.suggestion(
+        lead, *_what_to_measure(run), "--rounds", rounds, *_results_flag(run)
+    )
+
+
+def _started(run: Run) -> float:
+    return run.plan.started
 
 
 def _old_kernel_steps(
@@ -154,9 +174,9 @@ def _old_kernel_steps(
         lead = f"To learn the kernel's part of each change, run 'keep --version {old.version}', and"
         yield from suggest_resuming(lead, latest)
     elif old and (old.problem or old.is_due):
-        yield from suggest_resuming("To let the old kernel try the turns that it lacks", latest)
+        yield from suggest_resuming("To finish the turns of the old kernel", latest)
     elif any(row.unsure_because != "clock" for row in open_parts):
-        yield from _suggest_more_turns("To settle the kernel's part of the open rows", latest)
+        yield from _suggest_more_turns("To settle the kernel's part of the unsure rows", latest)
     elif was_left_out and not splits and any(row.verdict == "unsure" for row in rows):
         words = (word for word in _arguments(latest) if word != "--no-old-kernel")
         lead = "To learn the kernel's part of each change, let the old kernel take turns"
@@ -167,10 +187,12 @@ def _suggest_more_turns(purpose: str, run: Run) -> Iterator[str]:
     """Yields the advice to resume a run for four times as long, with the rows that are open."""
     if spent := run.plan.budget.seconds:
         duration = f"{4 * spent / 60:.12g}m" if 4 * spent % 60 == 0 else f"{4 * spent:.12g}s"
-        yield from suggest_resuming(f"{purpose}, allow four times as long", run, "--time", duration)
+        yield from suggest_resuming(
+            f"{purpose}, continue this run for longer", run, "--time", duration
+        )
     else:
         rounds = min(4 * max(run.plan.budget.max_rounds, MIN_ROUNDS), limits.ROUNDS)
-        lead = f"{purpose}, go on with them alone"
+        lead = f"{purpose}, continue this run with more rounds"
         yield from suggest_resuming(lead, run, "--max-rounds", str(rounds))
 
 
@@ -184,9 +206,7 @@ def _is_upgrade(before: SideResults, after: SideResults) -> bool:
 
 def _arguments(run: Run) -> list[str]:
     """Returns the words after the program's name in the command that measured a run."""
-    # A run that repeats a bundle's quick run is quick, although nobody gave it --quick.
-    options = msgspec.structs.replace(run.plan.options, quick=run.suite.quick)
-    words, budget = ["bench", *options.as_arguments()], run.plan.budget
+    words, budget = _what_to_measure(run), run.plan.budget
     if budget.finishes_rounds:  # only a default budget has this, so it needs no flag
         return words
     if budget.seconds:
@@ -195,6 +215,13 @@ def _arguments(run: Run) -> list[str]:
     if budget.max_rounds > budget.rounds:
         words += ["--max-rounds", str(budget.max_rounds)]
     return words
+
+
+def _what_to_measure(run: Run) -> list[str]:
+    """Returns those words without the ones that say for how long."""
+    # A run that repeats a bundle's quick run is quick, although nobody gave it --quick.
+    options = msgspec.structs.replace(run.plan.options, quick=run.suite.quick)
+    return ["bench", *options.as_arguments()]
 
 
 def _results_flag(run: Run) -> list[str]:

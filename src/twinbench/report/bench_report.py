@@ -43,14 +43,13 @@ def report_parts(
         kind = backends.named(run.plan.sides[0].backend).fields
         upgraded = any(item.field == kind.version for item in found.differences)
         if len(side.runs) > 1 or (len(found.runs_used) > 1 and not upgraded):
-            closing.append(
-                Sentence(f"The {kind.product} version has not changed since an earlier run.")
-            )
+            said = f"The {kind.product} version has not changed since an earlier run."
+            closing.append(Sentence(said, shown=View.ADVICE))
         own = [item for item in found.measurements if item.side == side.name]
-        rows = [["benchmark", side.name, "better", "smallest change that it is likely to detect"]]
+        rows = [["benchmark", side.name, "better", "smallest change it can show"]]
         rows += ([*comparison_parts.measurement_cells(m), _detectable_text(m)] for m in own)
         again = (
-            Sentence("For a second session, restart Windows and run:"),
+            Sentence("To make this baseline more exact, restart Windows and measure again:"),
             Suggested([advice.repeat_command(run)]),
         )
         if found.comparisons:
@@ -83,7 +82,7 @@ def _detectable_text(item: Measurement) -> str:
         return f"{item.detectable - 1:.0%}"
     if sum(map(bool, item.rounds)) < MIN_ROUNDS:
         return f"none, with under {MIN_ROUNDS} rounds"
-    return "no percentage, since it is zero at times"
+    return "not known, since some values are zero"
 
 
 def _coarse_baseline_alert(found: ComparisonReport, run: Run) -> Iterator[Part]:
@@ -94,9 +93,7 @@ def _coarse_baseline_alert(found: ComparisonReport, run: Run) -> Iterator[Part]:
     ]
     if len(found.sides) == 1 and not found.hosts and 2 * len(coarse) > len(items):
         rows = wording.counted(len(items), "row")
-        alert = WarningKind.COARSE_BASELINE(
-            change=_WORTH_FINDING, count=len(coarse), rows=rows, run=run.plan.id
-        )
+        alert = WarningKind.COARSE_BASELINE(change=_WORTH_FINDING, count=len(coarse), rows=rows)
         yield Notice(alert.fact, alert.remedy, True, shown=View.ADVICE)
         yield Suggested([advice.resume_command(run, *advice.doubling_flag(run))], shown=View.ADVICE)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from twinbench.model.suite import Metric
-from twinbench.report import flames, wording
+from twinbench.report import conclusion, flames, quantities, wording
 from twinbench.report.comparison import ComparisonReport, CounterChange, FunctionChange, Row, Stacks
 from twinbench.report.parts import Heading, Part, Sentence, Table, View, only
 from twinbench.results import causes
@@ -27,21 +27,22 @@ _COUNTERS = {
     "user_seconds": "user time",
     "system_seconds": "kernel time",
     "minor_faults": "page faults",
-    "major_faults": "page faults from disk",
-    "voluntary_switches": "waits",
-    "forced_switches": "forced switches",
+    "major_faults": "page faults that read the disk",
+    "voluntary_switches": "voluntary context switches",
+    "forced_switches": "involuntary context switches",
     "peak_memory": "peak memory",
 }
 # The counters that a report also mentions if they stayed the same while another one changed.
-_SAME = {"minor_faults": "number of page faults", "user_seconds": "user time"}
-# The brief text names this many functions for a row, and sums up the rest.
-_MOST_IN_BRIEF = 2
+_SAME = ("minor_faults", "user_seconds")
+# The brief text explains this many changes, and names this many functions for each.
+_MOST_IN_BRIEF = 3
+_NO_FUNCTION = "No single function explains the change."
 _HYPERVISOR = "Time in the hypervisor shows up in whichever guest function was waiting."
-_USER_ONLY = "The kernel allowed only user stacks, so time in the kernel stays unexplained."
+_USER_ONLY = "The kernel allowed only user stacks, so no function of the kernel is named."
 _METHOD = (
-    "A function's time is its own, without what it calls, for the work of one sample. What "
-    "sampling noise could explain is left out. Waiting, and processes that 'prepare' started, are "
-    "in no profile."
+    "A function's time is for one sample, and does not include the functions that it calls. "
+    "'Elsewhere' is the sum of all that changed too little to name, of time spent waiting, and of "
+    "processes that 'prepare' started."
 )
 
 
@@ -77,11 +78,11 @@ def find_causes(judged: Sequence[Judgement], rows: Sequence[Row], threshold: flo
             found[-1] = msgspec.structs.replace(
                 found[-1], is_profiled=True, functions=named, unexplained=difference.unexplained
             )
-            scaled.append(_stacks(judgement.side.name, row.benchmark, difference.side))
+            scaled.append(_stacks(judgement.side, row.benchmark, difference.side))
         elif has_changed and (judgement.baseline.profiles or judgement.side.profiles):
             lacking[row.benchmark] = _why_unprofiled(judgement)
     notes = [
-        f"No functions are named for {wording.listed(names)}, since {why}."
+        f"No functions are named for {wording.row_names(names)}, since {why}."
         for why, names in wording.grouped(lacking, lacking.__getitem__).items()
     ]
     return Causes(found, scaled, notes)
@@ -95,27 +96,29 @@ def all_stacks(
     for side in sides:
         for metric in metrics if side.profiles else ():
             if spent := causes.time_spent(side, metric.name):
-                yield known.get((side.name, metric.name)) or _stacks(side.name, metric.name, spent)
+                yield known.get((side.name, metric.name)) or _stacks(side, metric.name, spent)
 
 
 def brief_parts(found: ComparisonReport) -> list[Part]:
-    """Returns one sentence on the causes of each change, for the brief text."""
-    lines = [
-        f"{subject.replace('the', 'The', bool(row.causes_between))}: {_causes_text(row)}"
-        for subject, row in _changed_rows(found)
-    ]
-    return only(View.BRIEF, *map(Sentence, (*lines, *_caveats(found))))
+    """Returns a paragraph on the causes of each of the largest changes, for the brief text."""
+    changed = list(_changed_rows(found))
+    lines = [f"Why {subject} changed: {_causes_text(row)}" for subject, row in changed]
+    if more := lines[_MOST_IN_BRIEF:]:
+        count = wording.counted(len(more), "smaller change")
+        lines[_MOST_IN_BRIEF:] = [f"--verbose gives the causes of {count} too."]
+    return only(View.BRIEF, *map(Sentence, filter(None, (*lines, _caveats(found)))))
 
 
 def detailed_parts(found: ComparisonReport) -> list[Part]:
     """Returns a section on each change, with its counters, functions and flame graph."""
     parts: list[Part] = []
     for subject, row in _changed_rows(found):
-        said = _counters_text(row) or "no counter clearly moved"
-        parts += Heading(f"Why {subject} changed"), Sentence(f"{said[0].upper()}{said[1:]}.")
+        said = _counters_text(row) or "None of the kernel's counters clearly changed."
+        parts += Heading(f"Why {subject} changed"), Sentence(said)
         if row.is_profiled:
-            parts += *_function_table(row), _flame_graph(row, found)
-    parts += (Sentence(f"{text} {_METHOD}", "soft") for text in _caveats(found))
+            parts += _function_table(row), _flame_graph(row, found)
+    if any(row.is_profiled for row in found.comparisons):
+        parts.append(Sentence(f"{_METHOD} {_caveats(found)}".rstrip(), "soft"))
     return only(View.DETAIL, *parts)
 
 
@@ -123,7 +126,7 @@ def _why_unprofiled(row: Judgement) -> str:
     for side in (row.baseline, row.side):
         if not causes.time_spent(side, row.metric.name):
             return f"'{side.name}' has no profile there"
-    return "the sides' profiles or counters are not alike"
+    return "the sides' profiles or counters were not recorded in the same way"
 
 
 def _with_counters(row: Row, judgement: Judgement, threshold: float, rate: float) -> Row:
@@ -136,23 +139,26 @@ def _with_counters(row: Row, judgement: Judgement, threshold: float, rate: float
     return msgspec.structs.replace(row, counters=moved, same_counters=found.same)
 
 
-def _stacks(side: str, row: str, spent: causes.TimeSpent) -> Stacks:
-    return Stacks(side, row, spent.has_kernel, spent.by_stack())
+def _stacks(side: SideResults, row: str, spent: causes.TimeSpent) -> Stacks:
+    is_in_own_vm = not side.fields.uses_host_kernel
+    return Stacks(side.name, row, spent.has_kernel, spent.by_stack(), is_in_own_vm)
 
 
 def _changed_rows(found: ComparisonReport) -> Iterator[tuple[str, Row]]:
     """Yields a subject for a sentence, and a row, for each change that has causes to show.
 
-    The rows of one benchmark often have the same causes. They are then named together, once.
+    The largest changes come first. The rows of one benchmark often have the same causes. They are
+    then named together, once.
     """
-    rows = (row for row in found.comparisons if row.counters or row.is_profiled)
+    rows = [row for row in found.comparisons if row.counters or row.is_profiled]
+    rows.sort(key=conclusion.size_of_change, reverse=True)
     groups = wording.grouped(
         rows, lambda row: (_sides_of(row), _benchmark_name(row, found), _causes_text(row))
     )
     for same in groups.values():
-        where = f" on {same[0].side}" if len(found.sides) > 2 else ""
+        where = f" on '{same[0].side}'" if len(found.sides) > 2 else ""
         part = "the kernel's part of " if same[0].causes_between else ""
-        yield part + wording.listed([row.benchmark for row in same]) + where, same[0]
+        yield part + wording.row_names(row.benchmark for row in same) + where, same[0]
 
 
 def _sides_of(row: Row) -> tuple[str, str]:
@@ -160,11 +166,12 @@ def _sides_of(row: Row) -> tuple[str, str]:
     return row.causes_between or (row.baseline, row.side)
 
 
-def _caveats(found: ComparisonReport) -> Iterator[str]:
-    """Yields a sentence on what the profiles cannot show, if any row has one."""
-    if any(row.is_profiled for row in found.comparisons):
-        has_kernel = all(one.has_kernel for one in found.stacks)
-        yield _HYPERVISOR if has_kernel else f"{_HYPERVISOR} {_USER_ONLY}"
+def _caveats(found: ComparisonReport) -> str:
+    """Returns what the profiles cannot show, if any row has one."""
+    if not any(row.is_profiled for row in found.comparisons):
+        return ""
+    said = [_HYPERVISOR] * any(one.is_in_own_vm for one in found.stacks)
+    return " ".join(said + [_USER_ONLY] * any(not one.has_kernel for one in found.stacks))
 
 
 def _benchmark_name(row: Row, found: ComparisonReport) -> str:
@@ -175,21 +182,25 @@ def _benchmark_name(row: Row, found: ComparisonReport) -> str:
 
 def _causes_text(row: Row) -> str:
     said = [_counters_text(row)]
-    if row.functions:
-        named = [
-            f"{one.share:.0%} in {_function_text(one)}" for one in row.functions[:_MOST_IN_BRIEF]
-        ]
-        if others := row.functions[_MOST_IN_BRIEF:]:
-            share = sum(one.share for one in others)
-            named.append(f"{share:.0%} in {wording.counted(len(others), 'more function')}")
-        said.append(f"of the change, {', '.join(named)}, and {_unexplained_text(row)} unexplained")
+    if functions := _largest_functions(row)[:_MOST_IN_BRIEF]:
+        *amounts, rest, total = _time_changes(row, functions)
+        terms = [f"{a} in {_function_text(f)}" for a, f in zip(amounts, functions, strict=True)]
+        terms.append(f"{rest} elsewhere")
+        said.append(f"The time of a sample changed by {total}: {wording.listed(terms)}.")
     elif row.is_profiled:
-        said.append("no function explains the change")
-    return "; ".join(filter(None, said)) + "."
+        said.append(_NO_FUNCTION)
+    return " ".join(filter(None, said))
 
 
-def _unexplained_text(row: Row) -> str:
-    return f"{round(100 * (row.unexplained or 0))}%"
+def _largest_functions(row: Row) -> list[FunctionChange]:
+    return sorted(row.functions, key=lambda one: -abs(one.share))
+
+
+def _time_changes(row: Row, functions: Sequence[FunctionChange]) -> list[str]:
+    """Returns the change in each function's time, then in all other time, and then their sum."""
+    first = row.functions[0]
+    total = (first.side - first.baseline) / first.share
+    return quantities.adding_up([one.side - one.baseline for one in functions], total, "s")
 
 
 def _function_text(function: FunctionChange) -> str:
@@ -199,20 +210,22 @@ def _function_text(function: FunctionChange) -> str:
 
 
 def _counters_text(row: Row) -> str:
+    """Returns sentences such as `In a sample, user time fell from 810 ms to 130 ms.`"""
     if not row.counters:
         return ""
     moved = wording.listed(list(map(_counter_text, row.counters)), len(_COUNTERS))
-    same = [words for name, words in _SAME.items() if name in row.same_counters]
-    return f"{moved}, with the same {wording.listed(same)}" if same else moved
+    said = f"In a sample, {moved}."
+    if same := [_COUNTERS[name] for name in _SAME if name in row.same_counters]:
+        said += f" {wording.listed(same).capitalize()} stayed the same."
+    return said
 
 
 def _counter_text(counter: CounterChange) -> str:
-    if counter.ratio:
-        digits = 2 if abs(counter.ratio - 1) < 0.5 else 1
-        ratio = f"{counter.ratio:,.{digits}f}" if counter.ratio > 0.5 else f"{counter.ratio:.2g}"
-        return f"{_COUNTERS[counter.name]} {ratio} times"
-    unit = "s" if counter.name.endswith("seconds") else "a sample"
-    return f"{_COUNTERS[counter.name]} {wording.values(counter.baseline, counter.side, unit)}"
+    unit = "s" if counter.name.endswith("seconds") else "B" * (counter.name == "peak_memory")
+    verb = "rose" if counter.side > counter.baseline else "fell"
+    # A count is a mean over the samples, whose fraction would only puzzle.
+    before, after = (v if unit else round(v) for v in (counter.baseline, counter.side))
+    return f"{_COUNTERS[counter.name]} {verb} {quantities.values(before, after, unit)}"
 
 
 def _flame_graph(row: Row, found: ComparisonReport) -> Part:
@@ -236,21 +249,19 @@ def _flame_graph(row: Row, found: ComparisonReport) -> Part:
     return flames.graph(sides[0], sides[1], names)
 
 
-def _function_table(row: Row) -> Iterator[Part]:
+def _function_table(row: Row) -> Part:
+    """Returns the functions whose time rose, those whose time fell, the rest, and the sum."""
     if not row.functions:
-        yield Sentence("No function explains the change.")
-        return
+        return Sentence(_NO_FUNCTION)
+    functions = sorted(row.functions, key=lambda one: one.baseline - one.side)
+    *amounts, rest, total = _time_changes(row, functions)
     lines = [
         [
             _function_text(one),
-            f"{one.share:.0%}",
-            f"{_time_text(one.baseline)} to {_time_text(one.side)}",
+            *(quantities.quantity(t, "s") for t in (one.baseline, one.side)),
+            said,
         ]
-        for one in row.functions
+        for one, said in zip(functions, amounts, strict=True)
     ]
-    heading = ["function", "share of the change", "from {} to {}".format(*_sides_of(row))]
-    yield Table([heading, *lines, ["(unexplained)", _unexplained_text(row), ""]])
-
-
-def _time_text(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 1 or not seconds else f"{1000 * seconds:.3g} ms"
+    sums = [["(elsewhere)", "", "", rest], ["(sum)", "", "", total]]
+    return Table([["function", *_sides_of(row), "change"], *lines, *sums])

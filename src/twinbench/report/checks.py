@@ -7,7 +7,7 @@ from twinbench import backends
 from twinbench.compat import misread
 from twinbench.guest import fingerprint
 from twinbench.model import vm
-from twinbench.report import wording
+from twinbench.report import quantities, wording
 from twinbench.report.comparison import MachineChange
 from twinbench.report.warnings import ReportWarning, WarningKind
 from twinbench.results import drift
@@ -29,10 +29,8 @@ def comparison_warnings(results: Results) -> Iterator[ReportWarning]:
     yield from measurement_warnings(results)
     assumed = (metric for metric in results.metrics if metric.direction_assumed)
     kind = WarningKind.ASSUMED_DIRECTION if results.runs else WarningKind.ASSUMED_DIRECTION_IN_FILE
-    for (unit, way), own in wording.grouped(
-        assumed, lambda m: (m.unit, wording.better(m, ""))
-    ).items():
-        yield kind(better=way, unit=unit, rows=wording.listed([metric.name for metric in own]))
+    for unit, own in wording.grouped(assumed, lambda metric: metric.unit).items():
+        yield kind(unit=unit, rows=wording.row_names(metric.name for metric in own))
     chosen = (key for side in booted for key in not_enforced(side) if _is_chosen(key, booted))
     if keys := ", ".join(dict.fromkeys(chosen)):
         yield WarningKind.NOT_ENFORCED(keys=keys)
@@ -43,14 +41,16 @@ def comparison_warnings(results: Results) -> Iterator[ReportWarning]:
     for note in dict.fromkeys(n for side in booted for b in side.boots.values() for n in b.notes):
         yield WarningKind.BACKEND_NOTE(note=note)
     if far := [m.name for m in results.metrics if any(_has_far_round(s, m.name) for s in sides)]:
-        yield WarningKind.FAR_ROUND(rows=wording.listed(far))
+        yield WarningKind.FAR_ROUND(rows=wording.row_names(far))
     for run in results.runs:
         yield from (
             WarningKind.MISREAD(run=run.plan.id, wrong=wrong)
             for wrong in misread.misread_values(run)
         )
         if run.damaged_lines:
-            yield WarningKind.DAMAGED_LINES(run=run.plan.id, count=run.damaged_lines)
+            yield WarningKind.DAMAGED_LINES(
+                run=run.plan.id, lines=wording.counted(run.damaged_lines, "line")
+            )
     yield from run_selection_warnings(results)
 
 
@@ -74,7 +74,7 @@ def measurement_warnings(results: Results, sides_were: str = "") -> Iterator[Rep
     for side in results.sides:
         if problems := [boot.clock_problem for boot in side.boots.values() if boot.clock_problem]:
             yield WarningKind.WRONG_CLOCK(side=side.name, problem=problems[0])
-        yield from _failure_warnings(side, [metric.name for metric in results.metrics])
+    yield from _failure_warnings(results)
 
 
 def run_selection_warnings(results: Results) -> Iterator[ReportWarning]:
@@ -148,24 +148,29 @@ def _mitigation_warnings(sides: Sequence[SideResults]) -> Iterator[ReportWarning
         yield WarningKind.MITIGATIONS_OFF(sides_were=_sides_were(own), effect=text)
 
 
-def _failure_warnings(side: SideResults, rows: Sequence[str]) -> Iterator[ReportWarning]:
-    """Yields warnings about failed samples. Rows whose first error is the same share one."""
-    kind = WarningKind.FAILED_SAMPLES if side.boots else WarningKind.FAILED_SAMPLES_IN_FILE
-    for error, own in wording.grouped(
-        filter(side.errors, rows), lambda r: side.errors(r)[0]
-    ).items():
-        count = sum(len(side.errors(row)) for row in own)
-        yield kind(rows=wording.listed(own), side=side.name, count=count, error=error)
+def _failure_warnings(results: Results) -> Iterator[ReportWarning]:
+    """Yields warnings about failed samples. Sides and rows with the same first error share one."""
+    failing = ((s, m.name) for s in results.sides for m in results.metrics if s.errors(m.name))
+    for error, own in wording.grouped(failing, lambda one: one[0].errors(one[1])[0]).items():
+        kind = WarningKind.FAILED_SAMPLES if own[0][0].boots else WarningKind.FAILED_SAMPLES_IN_FILE
+        yield kind(
+            sides=wording.listed(list(dict.fromkeys(f"'{side.name}'" for side, _ in own))),
+            samples=wording.counted(sum(len(side.errors(row)) for side, row in own), "sample"),
+            rows=wording.row_names(dict.fromkeys(row for _, row in own)),
+            error=error,
+        )
 
 
 def _drift_figures(found: drift.Drift) -> Iterator[str]:
     if found.load:
         yield "other programs kept {:.1f} processors busy, then {:.1f}".format(*found.load)
     if found.stolen:
-        yield "{:.0%} of the guest's processor time was stolen, then {:.0%}".format(*found.stolen)
+        yield "other virtual machines took {:.0%} of the processor time, then {:.0%}".format(
+            *found.stolen
+        )
     if found.control:
-        before, after = (wording.number(1000 * seconds) for seconds in found.control)
-        yield f"the control (fixed work on the host) took {before} ms, then {after} ms"
+        before, after = (quantities.quantity(seconds, "s") for seconds in found.control)
+        yield f"a fixed task that twinbench times on the host took {before}, then {after}"
 
 
 def _is_chosen(key: str, sides: Sequence[SideResults]) -> bool:
@@ -175,8 +180,8 @@ def _is_chosen(key: str, sides: Sequence[SideResults]) -> bool:
 
 
 def _sides_were(sides: Sequence[SideResults]) -> str:
-    """Returns the start of a sentence, such as "Side 'a' was" or "Sides 'a', 'b' were"."""
-    quoted = ", ".join(f"'{side.name}'" for side in sides)
+    """Returns the start of a sentence, such as "Side 'a' was" or "Sides 'a' and 'b' were"."""
+    quoted = wording.listed([f"'{side.name}'" for side in sides])
     return f"Side {quoted} was" if len(sides) == 1 else f"Sides {quoted} were"
 
 

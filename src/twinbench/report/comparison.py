@@ -111,6 +111,7 @@ class Stacks(msgspec.Struct, frozen=True):
     has_kernel: bool
     # Processor time by folded stack ("program;caller;callee"), for the same work on each side.
     seconds: dict[str, float]
+    is_in_own_vm: bool = False  # the backend booted a virtual machine for it
 
 
 class PartOfChange(msgspec.Struct, frozen=True):

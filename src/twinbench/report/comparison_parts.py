@@ -1,9 +1,20 @@
 """Puts a comparison into words, tables and plots. `report_parts` sets the order of the report."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from twinbench.report import allocations, causes, opening, plots, sections, sweeps, wording
+import msgspec
+
+from twinbench.report import (
+    allocations,
+    causes,
+    conclusion,
+    differences,
+    plots,
+    quantities,
+    sections,
+    sweeps,
+    wording,
+)
 from twinbench.report.comparison import ComparisonReport, Measurement, Row, SplitByKernel
 from twinbench.report.parts import Heading, Part, Plot, Rows, Samples, Sentence, Table, View, only
 from twinbench.report.plots import PlotLine, Scale
@@ -12,14 +23,22 @@ from twinbench.report.plots import PlotLine, Scale
 ALL_HOSTS = "(all hosts)"
 # The most facts in a table of disagreeing hosts, to keep it short. The JSON has them all.
 _MOST_FACTS = 12
+# A post shows a table of up to this many lines, which is enough for the standard suite. Of a longer
+# one it shows the largest changes, and folds the whole.
+_MOST_POSTED = 14
 
 _MARKS = (
-    "The shaded band is {:g}% each way. A triangle marks a real difference, a square the same "
-    "speed, and a ring an open question."
+    "The shaded band is {:g}% each way. A triangle marks a real difference, a square no "
+    "difference, and a ring an unsure row."
 )
 _SAMPLES = (
-    "All plots have one scale. The middle is the typical value of {}, faster is to the right, and "
-    "what lies beyond is drawn at the edge. Each round is a line of dots, or all are a histogram."
+    "All plots have one scale. The middle is the typical value of {}, and better is to the right. "
+    "A sample beyond the scale is drawn at the edge. Each round is a line of dots, and many "
+    "samples become a histogram."
+)
+_CORRECTED = (
+    f"{wording.CORRECTED} The machine itself ran at another speed for each side. That is taken out "
+    "of this change, but not out of the two values."
 )
 
 
@@ -34,32 +53,38 @@ def report_parts(
     names = [side.name for side in found.sides]
     title = " against ".join([wording.listed(names[1:]), names[0]]) if names[1:] else names[0]
     yield from sections.opening(f"Benchmarks: {title}", found.summary, found.all_warnings())
-    yield Table([list(fact) for fact in systems(found).items()], False, shown=View.DETAIL)
+    described = Table([list(fact) for fact in systems(found).items()], False, shown=View.DETAIL)
 
     # The values of several hosts are not plotted, because only their ratios compare.
     by_row = {} if found.hosts else wording.grouped(found.measurements, lambda m: m.benchmark)
     ratios = [*found.comparisons, *(row for host in found.hosts for row in host.comparisons)]
     ratios += (row for split in found.splits for row in (*split.kernel, *split.rest))
     scale = plots.scale(ratios, found.threshold, by_row.values())
-    yield Table(table or main_table(found), shown=~View.PAGE if found.comparisons else View.ALWAYS)
+    yield from _main_parts(found, table or main_table(found))
     for pair, rows in wording.grouped(found.comparisons, lambda r: (r.side, r.baseline)).items():
         lines = [_plot_line(row.benchmark, row, scale) for row in rows]
         heading = [Heading(" against ".join(pair))] if len(names) > 2 else []
-        yield from only(View.PAGE, *heading, Plot(scale, lines))
+        yield from only(View.PAGE, *heading, Plot(scale, lines, ends=_ends(rows)))
     for split in found.splits:
         yield from _split_parts(split, scale, names_sides=len(names) > 2)
-    yield from memory
+    if any(map(wording.is_corrected, (*found.comparisons, *ratios))):
+        yield Sentence(_CORRECTED, "soft")
+    lines_posted = len(found.comparisons) + sum(len(p.rows) for p in memory if isinstance(p, Table))
+    yield from memory if lines_posted <= _MOST_POSTED else only(~View.POST, *memory)
     yield from _host_parts(found, scale)
+    yield from _machine_parts(found)
+    yield described
     yield from causes.brief_parts(found)
     yield from map(Sentence, found.notes)
-    yield from _left_out_parts(found)
-    yield from _brief_caveats(found)
+    yield from _left_out_parts(found, View.BRIEF | View.POST, _parts_of_used_runs(found))
+    yield from _left_out_parts(found, View.BRIEF, _missed_runs(found))
+    yield from _drift_caveat(found)
     yield from sections.warnings(found.cautions)
     yield from closing or sections.next_steps(found.next_steps)
     yield from sweeps.report_parts(found)
     yield from causes.detailed_parts(found)
 
-    if len(differed := differences_table(found)) > 1:
+    if len(differed := differences.table(found)) > 1:
         yield from only(
             View.DETAIL, Heading("What differed in the setup"), Table(differed, fixed=1)
         )
@@ -68,10 +93,12 @@ def report_parts(
         yield Sentence(said, shown=View.DETAIL)
     if by_row:
         yield Heading("Typical values, and the range of the samples", shown=View.DETAIL)
-        ranges = [["benchmark", "unit", "better", *names]]
+        ranges = [["benchmark", "side", "typical", "range"]]
         for name, own in by_row.items():
-            ranges.append([name, own[0].unit, wording.better(own[0]), *map(wording.spread, own)])
-        yield Table(ranges, fixed=3, shown=View.VERBOSE | View.POST)
+            for one in own:
+                cells = one.side, wording.typical(one), wording.sample_range(one)
+                ranges.append([name if one is own[0] else "", *cells])
+        yield Table(ranges, shown=View.VERBOSE | View.FOLDED)
         cards = Samples(plots.card(items, scale) for items in by_row.values())
         yield from only(View.PAGE, Sentence(_SAMPLES.format(names[0]), "soft"), cards)
     if found.comparisons:
@@ -80,6 +107,7 @@ def report_parts(
         )
         yield Sentence(_MARKS.format(found.threshold), "soft", shown=View.PAGE)
     yield from sections.setup(_setup_facts(found), found.commands, found.reproduce)
+    yield from _left_out_parts(found, View.MORE_ADVICE, list(found.runs_left_out))
 
 
 def main_table(found: ComparisonReport) -> Rows:
@@ -136,17 +164,45 @@ def systems(found: ComparisonReport) -> dict[str, str]:
     return facts
 
 
-def differences_table(found: ComparisonReport) -> Rows:
-    """Returns the table of what differed in the sides' setup.
+def _main_parts(found: ComparisonReport, table: Rows) -> Iterator[Part]:
+    """Yields the main table. A page has plots in its place, unless nothing was compared."""
+    shown = ~View.PAGE if found.comparisons else View.ALWAYS
+    if len(table) - 1 <= _MOST_POSTED:
+        yield Table(table, shown=shown)
+        return
+    yield Table(table, shown=shown & ~View.POST)
+    failed = (row for row in found.comparisons if row.verdict == "failed")
+    notable = [*conclusion.largest_first(found.comparisons), *failed]
+    while notable:
+        part = main_table(msgspec.structs.replace(found, comparisons=notable[:_MOST_POSTED]))
+        if len(part) - 1 <= _MOST_POSTED:
+            lead = Sentence("These are the largest changes. The whole table is in the details.")
+            yield from only(View.POST, Table(part), lead)
+            return
+        notable = notable[: min(len(notable), _MOST_POSTED) - 1]
 
-    For several hosts, each difference is listed once, with the number of hosts that had it.
-    """
-    if found.hosts:
-        items = (item for host in found.hosts for item in host.differences)
-        counts = Counter((item.field, " to ".join(item.values.values())) for item in items)
-        return [["what", "change", "hosts"], *([*c, str(n)] for c, n in sorted(counts.items()))]
-    heading = ["what", *(side.name for side in found.sides)]
-    return [heading, *([item.field, *item.values.values()] for item in found.differences)]
+
+def _machine_parts(found: ComparisonReport) -> Iterator[Part]:
+    """Yields what differed between the sides, and for a post also the system that all shared."""
+    differed = differences.sentence(found)
+    if differed:
+        yield Sentence(differed, shown=~(View.POST | View.FOLDED))
+    descriptions = [side.description.split("; ") for side in found.sides]
+    shared = [fact for fact in descriptions[0] if all(fact in other for other in descriptions)]
+    host = f"{len(found.hosts)} hosts" if found.hosts else found.setup.get("host")
+    machine = f"Measured on {'; '.join([host, *shared * (not found.hosts)])}. " if host else ""
+    if said := (machine + differed).strip():
+        yield Sentence(said, shown=View.POST)
+
+
+def _ends(rows: Sequence[Row]) -> tuple[str, str]:
+    """Returns the labels for the ends of a plot, on which better is to the right."""
+    ways = {
+        (wording.way(0.5, row), wording.way(2, row))[:: 1 if row.higher_is_better else -1]
+        for row in rows
+    }
+    left, right = ways.pop() if len(ways) == 1 else ("worse", "better")
+    return left, right
 
 
 def _plot_line(label: str, row: Row, scale: Scale) -> PlotLine:
@@ -154,7 +210,7 @@ def _plot_line(label: str, row: Row, scale: Scale) -> PlotLine:
     said = wording.verdict(row, scale.threshold)
     if row.hosts_disagree:
         return PlotLine(label, [said, ""], None, row.verdict)
-    values = wording.values(row.baseline_value, row.side_value, row.unit)
+    values = quantities.values(row.baseline_value, row.side_value, row.unit)
     return PlotLine(label, [said, values], scale.places(row, row.higher_is_better), row.verdict)
 
 
@@ -164,14 +220,14 @@ def _split_parts(split: SplitByKernel, scale: Scale, *, names_sides: bool) -> It
     table = [["benchmark", f"the kernel's part{where}", "the rest"]]
     for pair in zip(split.kernel, split.rest, strict=True):
         table.append([pair[0].benchmark, *(wording.verdict(row, scale.threshold) for row in pair)])
-    yield Table(table, shown=~View.PAGE)
+    yield Table(table, shown=View.BRIEF | View.VERBOSE | View.FOLDED)
     headings = (
         f"The kernel's part{where}: {split.side_kernel} against {split.baseline_kernel}, in turns",
         f"The rest{where}: {split.product}'s other changes, and the machine's drift",
     )
     for heading, rows in zip(headings, (split.kernel, split.rest), strict=True):
         lines = [_plot_line(row.benchmark, row, scale) for row in rows]
-        yield from only(View.PAGE, Heading(heading), Plot(scale, lines))
+        yield from only(View.PAGE, Heading(heading), Plot(scale, lines, ends=_ends(rows)))
 
 
 def _host_parts(found: ComparisonReport, scale: Scale) -> Iterator[Part]:
@@ -191,7 +247,9 @@ def _host_parts(found: ComparisonReport, scale: Scale) -> Iterator[Part]:
         lines.append(_plot_line(ALL_HOSTS, row, scale))
         heading = Heading(f"{row.benchmark}: {row.side} against {row.baseline}")
         yield from only(
-            View.DETAIL, heading, Plot(scale, lines, ["host", wording.CHANGE, "values"])
+            View.DETAIL,
+            heading,
+            Plot(scale, lines, ["host", wording.CHANGE, "values"], ends=_ends([row])),
         )
 
 
@@ -208,7 +266,7 @@ def _disagreement_parts(found: ComparisonReport) -> Iterator[Part]:
         ]
         for item in items:
             ordered = sorted(item.groups, key=lambda group: group.hosts != groups[0].hosts)
-            said = (wording.group_change(item, group) for group in ordered)
+            said = (wording.group_change(item, group, found.comparisons) for group in ordered)
             table.append([f"{item.benchmark} ({item.side})", *said])
         table += [
             [name, *(_list_briefly(g.facts[name]) for g in groups)] for name in names[:_MOST_FACTS]
@@ -218,52 +276,46 @@ def _disagreement_parts(found: ComparisonReport) -> Iterator[Part]:
             lead = "No recorded fact separates the groups."
         elif more := names[_MOST_FACTS:]:
             lead += f" The JSON format has {len(more)} more."
-        yield from (Sentence(f"The hosts disagree. {lead}"), Table(table))
+        yield from only(~View.POST, Sentence(f"The hosts disagree. {lead}"), Table(table))
 
 
 def _list_briefly(values: list[str]) -> str:
     return wording.listed([value or wording.NOT_SET for value in values], 3)
 
 
-def _left_out_parts(found: ComparisonReport) -> Iterator[Part]:
-    """Yields, for the brief text, the runs that were left out where that bears on the result.
+def _left_out_parts(found: ComparisonReport, shown: View, names: Sequence[str]) -> Iterator[Part]:
+    """Yields the reasons why these runs, or parts of runs, were left out."""
+    most = 3 if View.BRIEF in shown else len(names)
+    for why, own in wording.grouped(names, found.runs_left_out.__getitem__).items():
+        yield Sentence(f"Left out {wording.listed(own, most)}: {wording.plain(why)}", shown=shown)
 
-    That is all of them if a row has too few rounds or nothing was compared. Otherwise it is only
-    the omitted parts of runs that were used. The other views list everything in the setup.
+
+def _parts_of_used_runs(found: ComparisonReport) -> list[str]:
+    return [name for name in found.runs_left_out if name.endswith(tuple(found.runs_used))]
+
+
+def _missed_runs(found: ComparisonReport) -> list[str]:
+    """Returns the whole runs that were left out, if the report lacks rounds or a second side."""
+    if found.comparisons and all(row.verdict != "too-few-rounds" for row in found.comparisons):
+        return []
+    return [name for name in found.runs_left_out if name not in _parts_of_used_runs(found)]
+
+
+def _drift_caveat(found: ComparisonReport) -> Iterator[Part]:
+    """Yields a caveat if a claim rests on sides measured at different times, with no correction.
+
+    The longer views have it in their method. A row that never varies, such as a count, does not
+    depend on the machine's speed, and is ignored.
     """
-    lacks_rounds = any(row.verdict == "too-few-rounds" for row in found.comparisons)
-    reasons = {
-        name: why
-        for name, why in found.runs_left_out.items()
-        if lacks_rounds or not found.comparisons or name.endswith(tuple(found.runs_used))
-    }
-    for why, names in wording.grouped(reasons, reasons.__getitem__).items():
-        yield Sentence(f"Left out {wording.listed(names, 3)}: {why}", shown=View.BRIEF)
-
-
-def _brief_caveats(found: ComparisonReport) -> Iterator[Part]:
-    """Yields the caveats on the verdicts for the brief text, which omits the method and setup."""
-    said = opening.unnamed_differences(found)
-    if said and len({tuple(side.runs) for side in found.sides}) > 1:
-        yield Sentence(f"Between the runs, this differed too: {said}.", shown=View.BRIEF)
-    if _has_uncorrected_drift(found):
+    are_apart = any(warning.kind == "measured_apart" for warning in found.cautions)
+    claims = [row for row in found.comparisons if row.direction and row.low != row.high]
+    if are_apart and claims and not any(row.raw_ratio for row in found.comparisons):
         outside = " outside the kernel's part" if found.splits else ""
         yield Sentence(
             "The sides were measured at different times, and the machine's drift could not be "
             f"taken out, so a change{outside} may be the machine's own.",
-            shown=View.BRIEF,
+            shown=View.BRIEF | View.POST,
         )
-
-
-def _has_uncorrected_drift(found: ComparisonReport) -> bool:
-    """Returns whether a claim rests on sides measured at different times, with no correction.
-
-    A row that never varies, such as a count, does not depend on the machine's speed, and is
-    ignored.
-    """
-    are_apart = any(warning.kind == "measured_apart" for warning in found.cautions)
-    claims = [row for row in found.comparisons if row.direction and row.low != row.high]
-    return are_apart and bool(claims) and not any(row.raw_ratio for row in found.comparisons)
 
 
 def _method_sentences(found: ComparisonReport) -> Iterator[str]:
@@ -274,38 +326,38 @@ def _method_sentences(found: ComparisonReport) -> Iterator[str]:
     sources = {turns if row.paired else blocks if row.raw_ratio else rounds for row in rows}
     ways = " or from ".join(sorted(sources))
     yield (
-        f"A change is the ratio of two typical values, from {ways}. It is claimed only if its "
-        f"whole 95% interval is beyond {found.threshold:g}% and it also stands out among all "
-        f"rows, so that under {wording.PROMISED_ERROR_RATE:.0%} of reports on equal sides claim "
-        "anything."
+        f"A change is the ratio of two typical values, from {ways}. It is reported as real only if "
+        f"its whole 95% interval is beyond {found.threshold:g}%, and if it is still significant "
+        "after a correction for the number of rows. If the sides are equal, fewer than "
+        f"{wording.PROMISED_ERROR_RATE:.0%} of reports show any difference."
     )
     if any(row.kernel for row in rows):
         yield (
             "The kernel's part is from turns of the two kernels under the later version. The rest "
-            "is from the old kernel before and after the upgrade. The whole and its parts are "
-            "estimated apart, so the parts multiply only to about the whole. They share that rate."
+            "is from the old kernel before and after the upgrade. Each has an estimate of its "
+            "own, so the two parts multiply only roughly to the whole change."
         )
     if any(row.raw_ratio for row in rows):
         yield (
-            "Fixed work was timed on the host between the samples, and the drift that it explains "
-            'is taken out of each change. The values, and a "raw" change, are as measured.'
+            "A fixed task was timed on the host between the samples. Where its speed differs "
+            "between the sides, each change is corrected for that. The values are as measured."
         )
     elif any(warning.kind == "measured_apart" for warning in found.cautions):
-        yield "That rate does not hold for these sides, whose drift could not be taken out."
+        yield "That error rate does not hold here, since the machine's drift is not known."
     if found.hosts:
         yield (
             "Each host's ratio is from its own sides, and its verdict is the one that it gets "
             "alone. A combined ratio is the mean for hosts like these, by a random-effects model."
         )
     if any(row.unsure_because == "chance" for row in rows):
-        yield 'A row that "may be chance" passes only the first test, as noise does now and then.'
+        yield 'A row that "may be chance" is beyond the threshold, but fails that correction.'
     if any(r.ratio is None and r.side_value is not None and not r.is_withheld for r in rows):
         yield "A row with a zero has no ratio, so the difference of its means is judged."
 
 
 def _setup_facts(found: ComparisonReport) -> dict[str, str]:
-    """Returns the facts for the closing section, without those that `systems` shows at the top."""
+    """Returns the facts for the closing section, without those that `systems` has."""
     facts = {name: value for name, value in found.setup.items() if name not in systems(found)}
     if found.runs_used:
         facts["runs used"] = ", ".join(found.runs_used)
-    return facts | {f"left out {n}": wording.plain(why) for n, why in found.runs_left_out.items()}
+    return facts

@@ -10,9 +10,9 @@ import msgspec
 
 from twinbench.core import privacy
 from twinbench.core.errors import TwinbenchError
-from twinbench.report import comparison_parts, wording
+from twinbench.report import comparison_parts, differences, wording
 from twinbench.report.comparison import ComparisonReport, HostComparison, PartOfChange
-from twinbench.report.formats import flat
+from twinbench.report.layout import flat
 from twinbench.work import mark
 
 _COLUMNS = mark.CSV_START + (
@@ -78,9 +78,7 @@ def as_benchstat(comparison: ComparisonReport) -> str:
     comments.append(comparison.summary)
     facts = comparison.setup | comparison_parts.systems(comparison)
     comments += [f"{name}: {value}" for name, value in facts.items()]
-    comments += [
-        f"Differed: {', '.join(row)}" for row in comparison_parts.differences_table(comparison)[1:]
-    ]
+    comments += [f"Differed: {', '.join(row)}" for row in differences.table(comparison)[1:]]
     directions: dict[str, bool] = {}
     results: list[str] = []
     for host in comparison.hosts:  # benchstat makes a table for each

@@ -11,8 +11,8 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from twinbench.report import wording
-from twinbench.report.formats import flat
+from twinbench.report import quantities, wording
+from twinbench.report.layout import flat
 from twinbench.report.parts import Flames, Part, Sentence, View
 from twinbench.report.plots import Frame
 
@@ -20,7 +20,7 @@ from twinbench.report.plots import Frame
 # is for the HTML of all frames, and keeps a whole graph under 60 kB.
 _MOST_BYTES = 54_000
 # About how much HTML one frame needs beside its texts.
-_MARKUP_BYTES = 160
+_MARKUP_BYTES = 170
 # The greatest height of a graph, in frames.
 _MOST_ROWS = 40
 # A frame that is narrower than this fraction of the graph is left out.
@@ -94,7 +94,7 @@ def graph(baseline: Mapping[str, float], side: Mapping[str, float], names: tuple
     whole = _Call("all", *_total_times(stacks), stacks)
     if not whole.width:
         return Sentence("Neither side has a stack to draw.", "soft", shown=View.PAGE)
-    names = _shortened(names[0], _LONGEST_NAME), _shortened(names[1], _LONGEST_NAME)
+    names = _shortened(names[0]), _shortened(names[1])
     root, rows = _frame_tree(whole, names)
     title = f"Flame graph of {names[1]} against {names[0]}"
     zoom = "Zoom into the chosen frame"
@@ -155,14 +155,17 @@ def _callees_to_draw(caller: _Call, narrowest: float, rows_left: int) -> list[_C
 def _frame(call: _Call, caller: _Call, names: tuple[str, str]) -> Frame:
     """Returns the frame for a call. In a folded stack, "_[k]" marks a function of the kernel."""
     name = call.name.removesuffix("_[k]")
-    shown = _shortened(name, _LONGEST_NAME) or "(no name)"
+    shown = _shortened(name) or "(no name)"
     place = " (kernel)" if name != call.name else ""
     change = (call.after - call.before) / max(call.before, call.after)
     way = "" if abs(change) < _LEAST_CHANGE else "slower" if change > 0 else "faster"
-    sign = {"slower": "▲ ", "faster": "▼ ", "": ""}[way]
-    times = f"{_time_text(call.before)} on {names[0]}, {_time_text(call.after)} on {names[1]}"
+    sign = {"slower": " ▲", "faster": " ▼", "": ""}[way]
+    before, after = (quantities.quantity(seconds, "s") for seconds in (call.before, call.after))
+    times = f"{before} on {names[0]}, {after} on {names[1]}"
+    # The end of a name says most, so a narrow frame cuts its start. See also flames.html.j2.
+    label = shown if len(shown) <= _LONGEST_LABEL else f"…{shown[1 - _LONGEST_LABEL :]}"
     return Frame(
-        sign + _shortened(shown, _LONGEST_LABEL) + place,
+        "kernel: " * bool(place) + label + sign,
         f"{shown}{place}: {times} ({_change_text(call)})",
         math.floor(10_000 * call.width / caller.width) / 100,
         way,
@@ -177,17 +180,8 @@ def _change_text(call: _Call) -> str:
     return f"{call.after / call.before - 1:+,.0%}"
 
 
-def _time_text(seconds: float) -> str:
-    for size, unit in (1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"):
-        if seconds >= size:
-            return f"{wording.number(seconds / size)} {unit}"
-    return f"{wording.number(seconds)} s"
-
-
-def _shortened(text: str, most: int) -> str:
-    """Cuts the middle out of a long name. A C++ name has its class first and its method last."""
-    tail = most // 3
-    return flat(text if len(text) <= most else f"{text[: most - tail - 1]}…{text[-tail:]}")
+def _shortened(name: str) -> str:
+    return flat(wording.shortened(name, _LONGEST_NAME))
 
 
 def _bytes_in_page(frame: Frame) -> int:

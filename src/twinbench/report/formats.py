@@ -5,11 +5,11 @@ The HTML is in the templates beside this file, starting with page.html.j2.
 """
 
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from twinbench.core.privacy import hide_names, printable
+from twinbench.report.layout import Page, flat
 from twinbench.report.parts import (
     Code,
     Heading,
@@ -26,14 +26,6 @@ from twinbench.report.plots import PlotLine
 from twinbench.stats.verdict import REAL
 from twinbench.work import mark
 
-# The width of plain text, in terminal columns. It does not follow the terminal, so a report is the
-# same wherever it is printed.
-_PAGE_WIDTH = 100
-_GAP = "  "
-# When a wide table is split, each piece has this many columns beside the repeated ones. More would
-# mean fewer pieces, but narrower cells that wrap. Chosen by judgement.
-_COLUMNS_PER_TABLE = 3
-
 # The width of a plot that is drawn with characters. It is odd, so that "no change" has the middle.
 _PLOT_COLUMNS = 31
 
@@ -44,106 +36,16 @@ def render(parts: Iterable[Part], form: str, encoding: str, verbose: bool) -> st
     `encoding` is that of the stream that text will be written to, and `verbose` chooses the long
     text. Neither affects the other formats: Markdown is always UTF-8, and HTML is ASCII.
     """
-    text_view = View.VERBOSE if verbose else View.BRIEF
-    view = {"markdown": View.POST, "html": View.PAGE}.get(form, text_view)
-    shown = [part for part in parts if view in part.shown]
-    if view is not text_view:
-        shown = [
-            Code([*map(hide_names, p.lines)]) if isinstance(p, Suggested) else p for p in shown
-        ]
-    if view is View.POST:
-        blocks = ("\n".join(_markdown(part)) + "\n\n" for part in shown)
-        return mark.signed("".join(blocks), "[//]: # {}")
-    return _html(shown) if view is View.PAGE else _text(shown, encoding)
-
-
-class Page:
-    """Plain text that is built up line by line, and wrapped to the width of the page.
-
-    Characters that `encoding` lacks are escaped before the layout, so that columns still line up.
-    """
-
-    def __init__(self, encoding: str = "utf-8") -> None:
-        self._encoding = encoding
-        self.lines: list[str] = []
-
-    def _fit(self, text: str) -> str:
-        return flat(text).encode(self._encoding, "backslashreplace").decode(self._encoding)
-
-    def gap(self) -> None:
-        """Adds an empty line, unless the page is empty or already ends with one."""
-        if self.lines and self.lines[-1]:
-            self.lines.append("")
-
-    def say(self, text: str, bullet: str = "") -> None:
-        """Adds a wrapped paragraph. `bullet` starts its first line, and indents the others."""
-        for number, line in enumerate(_wrap(self._fit(text), _PAGE_WIDTH - len(bullet))):
-            self.lines.append((" " * len(bullet) if number else bullet) + line)
-
-    def code(self, lines: Iterable[str]) -> None:
-        """Adds indented lines. They are never wrapped, so that they can be copied."""
-        self.lines += (f"    {self._fit(line)}".rstrip() for line in lines)
-
-    def table(self, table: list[list[str]], *, heading: bool = True, fixed: int = 0) -> None:
-        """Adds a table, narrowing the widest columns and wrapping their cells until it fits.
-
-        If `fixed` is not zero, a table with many columns is split into several, each of which
-        repeats the first `fixed` columns.
-        """
-        if fixed and len(table[0]) > fixed + _COLUMNS_PER_TABLE:
-            self.table([row[: fixed + _COLUMNS_PER_TABLE] for row in table])
-            self.gap()
-            self.table(
-                [row[:fixed] + row[fixed + _COLUMNS_PER_TABLE :] for row in table], fixed=fixed
-            )
-            return
-        cells = [[self._fit(cell) for cell in row] for row in table]
-        widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
-        while sum(widths) + len(_GAP) * (len(widths) - 1) > _PAGE_WIDTH:
-            widths[widths.index(max(widths))] = min(max(widths) - 1, _PAGE_WIDTH)
-        if heading:
-            cells.insert(1, ["-" * room for room in widths])
-        for row in cells:
-            parts = [list(_wrap(cell, room)) for cell, room in zip(row, widths, strict=True)]
-            for number in range(max(map(len, parts))):
-                texts = (part[number] if number < len(part) else "" for part in parts)
-                padded = (
-                    t + " " * (room - width(t)) for t, room in zip(texts, widths, strict=True)
-                )
-                self.lines.append(_GAP.join(padded).rstrip())
-
-    def __str__(self) -> str:
-        return mark.signed("\n".join(self.lines).rstrip("\n") + "\n")
-
-
-def flat(text: str) -> str:
-    """Returns the text as one line, with no character that could move a terminal's cursor."""
-    return re.sub(r"\s", " ", printable(text))
-
-
-def width(text: str) -> int:
-    """Returns how many terminal columns the text takes. A Chinese character takes two."""
-    if text.isascii():
-        return len(text)
-    return sum(
-        0 if unicodedata.combining(letter) else 1 + (unicodedata.east_asian_width(letter) in "WF")
-        for letter in text
+    if form not in ("markdown", "html"):
+        view = View.VERBOSE if verbose else View.BRIEF
+        return _text([part for part in parts if view in part.shown], encoding)
+    public = [
+        Code([*map(hide_names, p.lines)], shown=p.shown) if isinstance(p, Suggested) else p
+        for p in parts
+    ]
+    return (
+        _post(public) if form == "markdown" else _html([p for p in public if View.PAGE in p.shown])
     )
-
-
-def _wrap(text: str, room: int) -> Iterator[str]:
-    """Yields lines of at most `room` columns. `textwrap` would count a wide character as one."""
-    line = ""
-    for word in re.findall(r"\S+\s*", text):
-        if line and width(line + word.rstrip()) > room:
-            yield line.rstrip()
-            line = ""
-        for letter in word:
-            if letter.strip() and line and width(line + letter) > room:
-                yield line
-                line = ""
-            line += letter
-    yield line.rstrip()
 
 
 def _text(parts: Sequence[Part], encoding: str) -> str:
@@ -187,10 +89,19 @@ def _interval_in_letters(line: PlotLine) -> str:
     return "".join(letters)
 
 
+def _post(parts: Sequence[Part]) -> str:
+    """Returns Markdown that fits a pull request: the answer, and then the details, folded."""
+    blocks = ["\n".join(_markdown(part)) for part in parts if View.POST in part.shown]
+    if folded := [p for p in parts if View.FOLDED in p.shown and View.POST not in p.shown]:
+        details = ("\n".join(_markdown(part)) for part in folded)
+        blocks += "<details><summary>Details</summary>", *details, "</details>"
+    return mark.signed("".join(f"{block}\n\n" for block in blocks), "[//]: # {}")
+
+
 def _markdown(part: Part) -> Iterator[str]:
     match part:
         case Heading():
-            yield f"{'#' * part.level} {_escape_markdown(part.text)}"
+            yield f"{'#' * (part.level + 2)} {_escape_markdown(part.text)}"
         case Sentence():
             yield _escape_markdown(part.text)
         case Notice():
@@ -207,7 +118,10 @@ def _markdown(part: Part) -> Iterator[str]:
             page.table(_plot_as_rows(part))
             yield from _markdown(Code(page.lines))
         case Code():
-            yield from (f"    {flat(line)}".rstrip() for line in part.lines)
+            # Indented code would continue a list above it. No line can close a longer fence.
+            lines = [flat(line).rstrip() for line in part.lines]
+            fence = "``" + max(re.findall("`+", "\n".join(["`", *lines])), key=len)
+            yield from (fence, *lines, fence)
 
 
 def _escape_markdown(text: str) -> str:

@@ -17,7 +17,7 @@ import msgspec
 from twinbench.model import vm, work
 from twinbench.model.options import MIN_ROUNDS
 from twinbench.model.run_data import UNKNOWN, Boot
-from twinbench.report import advice, causes, checks, opening, wording
+from twinbench.report import advice, causes, checks, conclusion, wording
 from twinbench.report.comparison import (
     BenchmarkCommand,
     ComparisonReport,
@@ -88,7 +88,13 @@ def comparison(
         if advise
         else [],
     )
-    return msgspec.structs.replace(found, summary=opening.for_one_host(found))
+    summary = conclusion.of_comparison(found, commit_titles(sides))
+    return msgspec.structs.replace(found, summary=summary)
+
+
+def commit_titles(sides: Sequence[SideResults]) -> dict[str, str]:
+    """Returns the tag or the subject of each side that is a commit, by the side's name."""
+    return {s.name: s.settings.work.title for s in sides if s.settings and s.settings.work}
 
 
 def build_row(judged: Judgement, threshold: float, *, advise: bool = True) -> Row:
@@ -377,7 +383,9 @@ def _side_summary(side: SideResults) -> SideSummary:
         parts = [f"{settings.backend} backend" + "".join(f" ({word})" for word in words)]
         parts += [f"{kind.product} {version}" for version in side.facts(kind.version)]
         parts.append(f"kernel {side.fact_text('kernel.release')}")
-        parts += [f"commit {one.commit}" for one in work.needed_by([settings]) if one.commit]
+        if settings.work and settings.work.commit:
+            title = settings.work.title and f" ({settings.work.title})"
+            parts.append(f"commit {settings.work.commit}{title}")
         processors, memory = map(side.fact_text, ("cpu.count", "memory.total"))
         own = f"the user's own settings: {processors} CPUs, {memory}"
         not_enforced = checks.not_enforced(side)
@@ -415,7 +423,7 @@ def _kernel_comparison_notes(sides: Sequence[SideResults]) -> list[str]:
 def _same_commit_notes(sides: Sequence[SideResults]) -> Iterator[str]:
     """Yields a note that names the commit, if all sides have the same files.
 
-    If their files differ, the opening sentence names the commits.
+    If their files differ, the sides are named after the commits.
     """
     works = [side.settings.work for side in sides if side.settings and side.settings.work]
     commits = list(dict.fromkeys(f"commit {one.commit}" for one in works if one.commit))

@@ -21,10 +21,11 @@ class View(enum.Flag):
     BRIEF = enum.auto()  # the default text
     VERBOSE = enum.auto()  # the text with --verbose
     POST = enum.auto()  # Markdown, which is posted for others, and so has no advice
+    FOLDED = enum.auto()  # the folded end of the Markdown, for parts that are not in POST
     PAGE = enum.auto()  # HTML
 
-    ALWAYS = BRIEF | VERBOSE | POST | PAGE
-    DETAIL = VERBOSE | POST | PAGE
+    ALWAYS = BRIEF | VERBOSE | POST | FOLDED | PAGE
+    DETAIL = VERBOSE | FOLDED | PAGE
     ADVICE = BRIEF | VERBOSE | PAGE
     MORE_ADVICE = VERBOSE | PAGE
 

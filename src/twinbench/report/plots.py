@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from twinbench.report import wording
+from twinbench.report import quantities, wording
 from twinbench.report.comparison import Measurement, RatioWithInterval
 from twinbench.stats import verdict
 
@@ -141,6 +141,11 @@ class Chart(NamedTuple):
     timeline: Timeline | None = None
 
 
+def mark(ratio: float, higher_is_better: bool) -> str:
+    """Returns the `verdict` of a `PlotLine` for a real change."""
+    return "faster" if (ratio > 1) == higher_is_better else "slower"
+
+
 def _samples(items: Iterable[Measurement]) -> list[float]:
     return [value for item in items for one in item.rounds for value in one]
 
@@ -189,17 +194,20 @@ def card(items: Sequence[Measurement], axis: Scale) -> Card:
         return round(50 + _HALF_WIDTH * (offset if first.higher_is_better else -offset), 2)
 
     def strip(item: Measurement) -> Strip:
-        label, values = f"{item.side}: {wording.spread(item)}", _samples([item])
+        label, values = f"{item.side}: {wording.typical(item)}", _samples([item])
+        label += f" ({wording.sample_range(item)})" * (item.min != item.max)
         if len(item.rounds) <= _MOST_ROUNDS and len(values) <= _MOST_DOTS:
-            dots = [[(place(v), wording.number(v)) for v in one] for one in item.rounds]
+            dots = [
+                [(place(v), quantities.quantity(v, item.unit)) for v in one] for one in item.rounds
+            ]
             return Strip(label, dots, {})
         counts = collections.Counter(round(place(value)) for value in values)
         tallest = max(counts.values(), default=1)
         return Strip(label, [], {at: count / tallest for at, count in sorted(counts.items())})
 
-    subtitle = f"{first.unit}, {wording.better(first)} is better"
+    subtitle = f"{wording.better(first)} is better"
     ticks = axis.ticks() if middle else []
     if top is not None and not middle:
         subtitle += "; on a linear scale, since a value is zero"
-        ticks = [(place(end), wording.number(end)) for end in sorted({0.0, top})]
+        ticks = [(place(end), quantities.quantity(end, first.unit)) for end in sorted({0.0, top})]
     return Card(first.benchmark, subtitle, list(map(strip, items)), ticks, bool(middle))

@@ -7,7 +7,7 @@ import msgspec
 from twinbench.core import command_line
 from twinbench.model import FORMAT
 from twinbench.report import wording
-from twinbench.report.formats import Page
+from twinbench.report.layout import Page
 from twinbench.work import mark
 
 State = Literal["finished", "unfinished", "invalid", "damaged"]

@@ -24,11 +24,11 @@ from twinbench.report.warnings import ReportWarning
 def opening(
     title: str, summary: str, report_warnings: Iterable[ReportWarning] = ()
 ) -> Iterator[Part]:
-    """Yields the alerts among the warnings, then the title, and then the conclusion."""
+    """Yields the alerts among the warnings, then a page's title, and then the conclusion."""
     yield from (
         Notice(one.fact, one.remedy, True) for one in report_warnings if one.weight == "alert"
     )
-    yield Heading(title, 1, shown=View.POST | View.PAGE)
+    yield Heading(title, 1, shown=View.PAGE)
     yield Sentence(summary, "conclusion")
 
 
@@ -46,13 +46,13 @@ def next_steps(steps: Sequence[str], command: str = "") -> Iterator[Part]:
     With no steps, it says how to get a fuller report. `command` is the one that prints this report
     again. Pass it if repeating what the user typed would measure again.
     """
-    more = "add --verbose, or --output report.html or report.md"
     if steps:
         yield from only(View.BRIEF, *_advice_parts(steps[0]))
     elif command:
-        yield from only(View.BRIEF, Sentence(f"For more, {more}, to:"), Suggested([command]))
+        lead = Sentence("For the details, run this, or add --output report.html for plots:")
+        yield from only(View.BRIEF, lead, Suggested([f"{command} --verbose"]))
     else:
-        yield Sentence(f"For more, {more}.", shown=View.BRIEF)
+        yield Sentence("For the details, add --verbose, or --output report.html.", shown=View.BRIEF)
     yield from only(View.MORE_ADVICE, *(part for step in steps for part in _advice_parts(step)))
 
 
@@ -88,7 +88,7 @@ def _script(command: BenchmarkCommand) -> Iterator[str]:
         yield " ".join(["export", *(f"{k}={shlex.quote(v)}" for k, v in command.sizes.items())])
     unmeasured = {
         "once for each side": command.build,
-        "once a boot": command.prepare,
+        "once in each boot": command.prepare,
         "until it succeeds": command.ready,
         "before each sample": command.before,
     }

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from twinbench.core.errors import BadValueError
 from twinbench.model import values
-from twinbench.report import wording
+from twinbench.report import quantities, wording
 from twinbench.report.comparison import ComparisonReport, Difference, Measurement, Row
 from twinbench.report.parts import Heading, Part, Sentence, Sweep, View, only
 from twinbench.report.plots import Chart, Labelled, PlotPoint
@@ -55,11 +55,11 @@ class ChartValue(NamedTuple):
     remark: str = ""  # why it has no interval
     text: str = ""  # shown while the pointer is on its mark
 
-    def __str__(self) -> str:
+    def in_words(self, unit: str) -> str:
         if self.number is None:
             return self.remark
-        ends = " to ".join(map(wording.number, self.interval or ()))
-        return f"{wording.number(self.number)} ({ends or self.remark})"
+        ends = " to ".join(quantities.quantity(end, unit) for end in self.interval or ())
+        return f"{quantities.quantity(self.number, unit)} ({ends or self.remark})"
 
 
 def report_parts(found: ComparisonReport) -> Iterator[Part]:
@@ -174,7 +174,7 @@ def _plotted_value(row: Row) -> ChartValue:
     It is then corrected for drift as its interval is, and so lies inside it.
     """
     if row.verdict == "failed" or row.baseline_value is None:
-        return ChartValue(None, remark=f"{row.verdict}: {row.advice}")
+        return ChartValue(None, remark=f"no verdict: {wording.why_no_verdict(row)}")
     base = row.baseline_value
     if row.ratio and row.low and row.high:
         return ChartValue(base * row.ratio, (base * row.low, base * row.high))
@@ -188,11 +188,13 @@ def _chart(base: Measurement, rows: Sequence[Row], axis: _Axis, curves: list[lis
         r.side: _plotted_value(r) for r in rows
     }
     plotted = {side: by_side[side] for curve in curves for side in curve}
-    table = [["side", axis.name, f"{base.unit} (95% interval)"]]
-    table += ([side, axis.texts[side], str(value)] for side, value in plotted.items())
+    table = [["side", axis.name, "value (95% interval)"]]
+    table += (
+        [side, axis.texts[side], value.in_words(base.unit)] for side, value in plotted.items()
+    )
     return chart(
         base.benchmark,
-        f"{base.unit}, {wording.better(base)} is better",
+        base,
         reference,
         [[(axis.places[side], plotted[side]) for side in curve] for curve in curves],
         table,
@@ -201,7 +203,7 @@ def _chart(base: Measurement, rows: Sequence[Row], axis: _Axis, curves: list[lis
 
 def chart(
     title: str,
-    subtitle: str,
+    row: wording.HasUnit,
     reference: float | None,
     curves: Sequence[Sequence[tuple[float, ChartValue]]],
     table: list[list[str]],
@@ -222,11 +224,12 @@ def chart(
         interval = (height(ends[1]), height(ends[0])) if ends else None
         return PlotPoint(x, height(value.number), interval, value.text)
 
+    size, unit = quantities.convenient_unit(max(ticks, default=0), row.unit)
     return Chart(
         title,
-        subtitle,
+        unit if row.direction_assumed else f"{unit}, {wording.better(row)} is better",
         [],
-        [(height(tick), f"{tick:,.10g}") for tick in ticks],
+        [(height(tick), f"{tick / size:,.10g}") for tick in ticks],
         None if reference is None else height(reference),
         [[point(*one) for one in curve] for curve in curves],
         table,

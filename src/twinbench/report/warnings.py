@@ -39,29 +39,30 @@ class WarningKind(enum.Enum):
 
     FORCED = "FORCED, so these sides are not like for like: {reasons}.", "", "alert"
     MACHINE_CHANGED = (
-        "The machine itself changed between '{baseline}' and '{side}': {figures}. Nothing that "
-        "this could explain is claimed.",
+        "The machine itself changed between '{baseline}' and '{side}': {figures}. A difference "
+        "that this could explain is reported as unsure.",
         "Measure again with the machine in the same state, and otherwise idle.",
         "alert",
     )
     COARSE_BASELINE = (
-        "As a baseline, run {run} is too coarse to show a change of {change:.0%} in {count} of "
-        "its {rows}, and it cannot be measured again after an upgrade.",
-        "Close other programs, and improve it now:",
+        "As a baseline, this run is too noisy to show a change of {change:.0%} in {count} of its "
+        "{rows}, and it cannot be measured again after an upgrade.",
+        "Close other programs, and add to it now:",
         "alert",
     )
     MEASURED_APART = (
-        "The sides were measured at different times, which can show a change, not what caused it.",
-        "Interleave them with --sides, or let `explain` switch settings one by one.",
+        "The sides were measured at different times. That can show a change, but not its cause.",
+        "To find the cause, measure both in one run with --sides, or let `explain` switch the "
+        "settings one by one.",
         "detail",
     )
     NOT_INTERLEAVED = (
-        "The sides were not interleaved, so a drift of the machine's speed counts as a change.",
-        "Confirm it with `bench --sides`.",
+        "The sides did not take turns, so a drift in the machine's speed would look like a change.",
+        "To confirm the result, measure both in one run of `bench`.",
     )
     OTHER_HOSTS = (
         "The sides were measured on different hosts.",
-        "Measure both on one machine to learn about anything but the machines.",
+        "Unless you want to compare the machines, measure both sides on one of them.",
     )
     NO_HOST_RECORD = (
         "{sides_were} measured by a twinbench that kept no record of the host's load and speed, "
@@ -69,7 +70,8 @@ class WarningKind(enum.Enum):
         "Measure again if you can.",
     )
     OTHER_CONTROLS = (
-        "The runs timed different controls, so a change in the host's own speed cannot be checked.",
+        "The runs timed different tasks to gauge the host's own speed, so a change in that speed "
+        "cannot be checked.",
         "Use one version of twinbench and of Python for all sides.",
     )
     BUSY_HOST = (
@@ -78,37 +80,40 @@ class WarningKind(enum.Enum):
         "Close them, and measure again.",
     )
     ONE_SITTING = (
-        "{sides_were} measured in only one session, and a machine's speed drifts by the hour.",
-        "Restart the machine, measure again, and compare the runs together.",
+        "{sides_were} measured only once, and a machine's speed drifts from hour to hour.",
+        "Restart the machine and measure again. Both runs will count.",
         "detail",
     )
     ON_BATTERY = "{sides_were} measured on battery.", "Plug the machine in and measure again."
     BACKEND_REMARK = "{sides_were} {remark}", "Use a host with working KVM."
-    BACKEND_NOTE = "The backend warned: {note}", "Check that this does not bear on the sides."
-    NOT_ENFORCED = "The backend did not enforce {keys}.", "If that matters, use one that does."
+    BACKEND_NOTE = "The backend warned: {note}", "Check that this does not affect the result."
+    NOT_ENFORCED = (
+        "The backend did not enforce {keys}.",
+        "If that matters, choose one that does with --backend.",
+    )
     MITIGATIONS_OFF = (
         "{sides_were} measured with mitigations=off{effect}. That setting is for measuring only: "
         "it lets programs read memory that is not theirs.",
         "Leave it out of your own settings.",
     )
     HASTY_FIRST_TOUCH = (
-        "The sides differ in their page reporting order, and c/memcpy-first-touch rests too "
-        "briefly for all freed pages to be reported.",
+        "The sides differ in the kernel's page reporting order. c/memcpy-first-touch pauses too "
+        "briefly to show the whole effect of that.",
         "To measure page reporting, use --suite page-reporting.",
     )
     WRONG_CLOCK = (
-        "On side '{side}' {problem}. Its times may be wrong by as much, "
-        "and no verdict rests on that.",
+        "On side '{side}' {problem}. Its times may be wrong by as much, so a difference that this "
+        "could explain gets no verdict.",
         "Keep the machine awake, and measure again.",
     )
     FAILED_SAMPLES = (
-        "{rows} on '{side}' failed {count} time(s): {error}.",
-        "The output is in the run's boots/*.log.",
+        "On {sides}, {samples} of {rows} failed: {error}.",
+        "The output is in the files boots/*.log in the run's folder.",
     )
     FAILED_SAMPLES_IN_FILE = FAILED_SAMPLES[0], "Measure it again."
     ASSUMED_DIRECTION = (
         "It is not known which way is better for the unit '{unit}', so a change in {rows} gets no "
-        "verdict. Its interval is worded as if {better} were better.",
+        "verdict.",
         "To set the direction, write 'better: higher' or 'better: lower' in the suite.",
     )
     ASSUMED_DIRECTION_IN_FILE = (
@@ -117,7 +122,7 @@ class WarningKind(enum.Enum):
         "line such as 'Unit {unit} better=higher' to Go's text.",
     )
     FAR_ROUND = (
-        "A whole round is far from the others in {rows}. Nothing was dropped.",
+        "One round of {rows} is far from the others. It still counts in the result.",
         "Close other programs and add rounds.",
     )
     MISREAD = (
@@ -125,14 +130,14 @@ class WarningKind(enum.Enum):
         "Measure it again, or copy the numbers from boots/*.log into a file for --samples.",
     )
     DAMAGED_LINES = (
-        "In run {run}, {count} line(s) of samples were damaged or cut off, and skipped.",
-        "Resuming the run takes what is missing.",
+        "Run {run} has {lines} of samples that cannot be read.",
+        "Resume the run to measure what is missing.",
     )
     LATEST_LEFT_OUT = "The latest run, {run}, is left out: {why}", ""
     ONE_SIDED_HOSTS = "Only one side was measured on {hosts}.", "Measure the other one there too."
     HOSTS_LEFT_OUT = (
-        "The combined ratio of {rows} leaves out {hosts}: too few rounds, or a machine that "
-        "changed.",
+        "The combined ratio of {rows} leaves out {hosts}, where there were too few rounds or the "
+        "machine itself changed.",
         "Measure again there.",
     )
 

@@ -1,10 +1,16 @@
-"""Puts numbers, ratios and verdicts into words, so that every report says them the same way."""
+"""Puts ratios and verdicts into words, so that every report says them the same way.
+
+quantities.py writes the values themselves.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
-from twinbench.model.suite import Metric
+from twinbench.model import units
+from twinbench.model.options import MIN_ROUNDS
+from twinbench.model.suite import COMMAND
+from twinbench.report import quantities
 from twinbench.report.comparison import Disagreement, HostGroup, Measurement, RatioWithInterval, Row
 from twinbench.stats.verdict import REAL
 
@@ -14,10 +20,12 @@ _Item = TypeVar("_Item")
 # The error rate that reports and the manual promise: the share of reports on equal sides that claim
 # a difference. The tests aim lower; see ERROR_RATE in stats/verdict.py.
 PROMISED_ERROR_RATE = 0.03
-# The raw ratio is shown beside one that was corrected for drift if they differ by this much, in
-# logs. A lower value hides less and adds more text. Half the default threshold was chosen by
+# A change is marked as corrected for drift if it differs by this much from the measured one, in
+# logs. A lower value hides less and adds more marks. Half the default threshold was chosen by
 # judgement.
-_LEAST_RAW_DIFFERENCE = 0.02
+_LEAST_CORRECTION = 0.02
+# That mark, which a footnote explains.
+CORRECTED = "*"
 # The heading of the column that `verdict` or `change` fills.
 CHANGE = "change (95% interval)"
 NOT_SET = "(not set)"
@@ -25,7 +33,7 @@ NOT_ENFORCED = "(not enforced)"
 DEPENDS = "it depends on the machine"
 # What is added to an unsure verdict, by the row's `unsure_because`.
 _DOUBTS = {
-    "chance": ", but may be chance",
+    "chance": ", but that may be chance",
     "clock": ", but the values have too few digits",
     "means": " in a typical sample, but the means may differ more",
     "drift": ", but the speed drifted while it was measured",
@@ -33,30 +41,42 @@ _DOUBTS = {
 }
 
 
-def number(value: float) -> str:
-    """Returns a value with at least four significant digits, such as `1.610` or `12,345`."""
-    if value == 0:
-        return "0"
-    if not 1e-4 <= value < 1e12:
-        return f"{value:.3e}"
-    power = math.floor(math.log10(float(f"{value:.4g}")))  # 99.996 is shown as 100.0
-    return f"{value:,.{max(0, 3 - power)}f}"
+class HasUnit(Protocol):
+    """A row of any report. Its unit and its direction choose the words for a change."""
 
-
-def _short_number(value: float) -> str:
-    """Like `number`, but with M for millions, so that two sides' ranges fit on one line."""
-    return f"{number(value / 1e6)}M" if 1e6 <= value < 1e9 else number(value)
+    @property
+    def unit(self) -> str: ...
+    @property
+    def higher_is_better(self) -> bool: ...
+    @property
+    def direction_assumed(self) -> bool: ...
 
 
 def counted(count: int, thing: str) -> str:
     """Returns a count with its noun, such as `1 round` or `3 rounds`."""
-    return f"1 {thing}" if count == 1 else f"{count} {thing}s"
+    return f"1 {thing}" if count == 1 else f"{count:,} {thing}s"
 
 
 def listed(items: Sequence[str], most: int = 5) -> str:
     """Returns `a, b and c`, or `a, b and 7 more` beyond `most` items. There must be an item."""
     shown = [*items[:most], f"{len(items) - most} more"] if len(items) > most else items
     return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
+
+
+def row_name(name: str) -> str:
+    """Returns what a sentence calls a row. The row of a lone --command is "the command"."""
+    return "the command" if name == COMMAND else name
+
+
+def row_names(names: Iterable[str], most: int = 5) -> str:
+    """Returns some rows' names as a list within a sentence."""
+    return listed(list(map(row_name, names)), most)
+
+
+def shortened(text: str, most: int) -> str:
+    """Cuts the middle out of a long name, since similar names often differ only at one end."""
+    head = (most - 3) // 2
+    return text if len(text) <= most else f"{text[:head]}...{text[head + 3 - most :]}"
 
 
 def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
@@ -72,39 +92,41 @@ def plain(message: str) -> str:
     return message.replace("`", "'")
 
 
-def way(ratio: float, higher_is_better: bool | None) -> str:
-    """Returns "faster" or "slower". A ratio above one is faster only if higher is better.
+def way(ratio: float, row: HasUnit) -> str:
+    """Returns the word for a ratio above or below one.
 
-    If it is not known which is better, pass None to get "higher" or "lower".
+    A speed is "faster" or "slower", and a cost such as memory is "more" or "less". Anything else,
+    such as a score, is "higher" or "lower", and so is a row whose direction is only assumed.
     """
-    if higher_is_better is None:
+    is_rate, is_time = units.is_rate(row.unit), units.parse(row.unit).kind == "time"
+    is_speed = is_rate if row.higher_is_better else is_time and not is_rate
+    if is_speed and not row.direction_assumed:
+        return "faster" if (ratio > 1) == row.higher_is_better else "slower"
+    if row.higher_is_better or row.direction_assumed:
         return "higher" if ratio > 1 else "lower"
-    return "faster" if (ratio > 1) == higher_is_better else "slower"
+    return "more" if ratio > 1 else "less"
 
 
-def factor(ratio: float, higher_is_better: bool | None) -> str:
+def factor(ratio: float, row: HasUnit) -> str:
     """Returns a ratio as in `1.61x faster`, the right way round for both rates and times."""
-    return f"{_factor_text(max(ratio, 1 / ratio), round)} {way(ratio, higher_is_better)}"
-
-
-def _factor_or_unchanged(ratio: float, higher_is_better: bool) -> str:
-    return "unchanged" if round(max(ratio, 1 / ratio), 2) == 1 else factor(ratio, higher_is_better)
+    return f"{_factor_text(max(ratio, 1 / ratio), round)}x {way(ratio, row)}"
 
 
 def _factor_text(size: float, rounded: Callable[[float], int]) -> str:
-    """Returns a factor of one or more as in `1.61x`. `rounded` says which way to round it."""
+    """Returns a factor of one or more as in `1.61`. `rounded` says which way to round it."""
     if size >= 1e6:
-        return f"{size:.3g}x"
-    digits = 2 if size < 3 else 1
-    return f"{rounded(round(size * 10**digits, 6)) / 10**digits:.{digits}f}x"
+        return f"{size:.3g}"
+    digits = 2 if size < 2.995 else 1 if size < 99.95 else 0
+    return f"{rounded(round(size * 10**digits, 6)) / 10**digits:,.{digits}f}"
 
 
-def _size_text(times: float, rounded: Callable[[float], int], threshold: float) -> str:
-    """Returns a factor of one or more as in `13%`, or from two upwards as in `2.5x`.
+def _size_text(ratio: float, rounded: Callable[[float], int], threshold: float) -> str:
+    """Returns the size of a change either way as in `13%`, or from two upwards as in `2.5x`.
 
     A percentage gets a decimal if the threshold is below 2 or is not whole, so that the reader can
     compare the two.
     """
+    times = max(ratio, 1 / ratio)
     if times >= 1000:
         return "over 1000x"
     if times >= 2:
@@ -113,92 +135,99 @@ def _size_text(times: float, rounded: Callable[[float], int], threshold: float) 
     return f"{rounded(round((times - 1) * 100 * steps, 6)) / steps:g}%"
 
 
-def _end_sizes(item: RatioWithInterval, threshold: float) -> tuple[str, str]:
-    """Returns the sizes at both ends of an interval that excludes one, the smaller first."""
-    least, most = sorted(max(end, 1 / end) for end in (item.low or 1, item.high or 1))
-    return _size_text(least, math.floor, threshold), _size_text(most, math.ceil, threshold)
+def _nearer_and_further(item: RatioWithInterval) -> list[float]:
+    """Returns the ends of an interval, starting with the one that is nearer to no change."""
+    return sorted((item.low or 1, item.high or 1), key=lambda end: abs(math.log(end)))
 
 
-def interval(item: RatioWithInterval, higher_is_better: bool | None, threshold: float) -> str:
-    """Returns an interval in words, such as `between 2% slower and 5% faster`.
+def interval(item: RatioWithInterval, row: HasUnit, threshold: float) -> str:
+    """Returns an interval in words, such as `2% slower to 5% faster`.
 
     The ends are rounded outwards, so the words never claim more than is known.
     """
-    low, high = item.low or 0, item.high or 0
-    if low < 1 < high:
-        ends_in_words = [
-            f"{_size_text(max(end, 1 / end), math.ceil, threshold)} {way(end, higher_is_better)}"
-            for end in ((high, low) if higher_is_better is False else (low, high))
-        ]
-        return f"between {' and '.join(ends_in_words)}"
-    word, ends = way(low * high, higher_is_better), _end_sizes(item, threshold)
-    return "unchanged" if ends[1] == "0%" else f"between {ends[0]} and {ends[1]} {word}"
+    near, far = _nearer_and_further(item)
+    spans_one = (near - 1) * (far - 1) < 0
+    least = _size_text(near, math.ceil if spans_one else math.floor, threshold)
+    most = f"{_size_text(far, math.ceil, threshold)} {way(far, row)}"
+    if least == "0%":
+        return "no change" if most.startswith("0% ") else f"up to {most}"
+    if not spans_one:
+        return f"{least} to {most}"
+    worse_first = -1 if (near > 1) == row.higher_is_better else 1
+    return " to ".join([f"{least} {way(near, row)}", most][::worse_first])
 
 
-def change(item: RatioWithInterval, higher_is_better: bool | None, threshold: float) -> str:
-    """Returns a ratio with its interval, such as `1.61x faster (1.53x to 1.69x)`.
+def change(item: RatioWithInterval, row: HasUnit, threshold: float) -> str:
+    """Returns a ratio with its interval, such as `1.61x faster (1.53 to 1.69)`.
 
-    If the interval includes "no change", the ratio would mislead, so only the interval is given.
+    If the interval includes "no change", the ratio would mislead, so only the interval is given. A
+    count that never varies has no interval.
     """
     if not (item.ratio and item.low and item.high) or item.low <= 1 <= item.high:
-        return interval(item, higher_is_better, threshold)
+        return interval(item, row, threshold)
+    if math.isclose(item.low, item.high):
+        return factor(item.ratio, row)
     least, most = sorted(max(end, 1 / end) for end in (item.low, item.high))
     ends = f"{_factor_text(least, math.floor)} to {_factor_text(most, math.ceil)}"
-    return f"{factor(item.ratio, higher_is_better)} ({ends})"
+    return f"{factor(item.ratio, row)} ({ends})"
 
 
-def values(before: float | None, after: float | None, unit: str) -> str:
-    """Returns two values as in `from 1.000 to 2.000 s`, or nothing if either is missing."""
-    if before is None or after is None:
-        return ""
-    if before == after:
-        return f"{number(after)} {unit} on both sides"
-    return f"from {number(before)} to {number(after)} {unit}"
+def amount(row: Row, threshold: float) -> str:
+    """Returns how much a row with a direction changed, as in `1.61x faster` or `2% to 9% less`."""
+    if not row.ratio:  # a zero has no ratio
+        return way(2 if (row.side_value or 0) > (row.baseline_value or 0) else 0.5, row)
+    return factor(row.ratio, row) if row.verdict in REAL else interval(row, row, threshold)
 
 
 def verdict(row: Row, threshold: float) -> str:
-    """Returns all that a table or a plot says of a row: verdict, raw change and failures."""
-    return "; ".join([_verdict_alone(row, threshold), *_raw_change(row), *failures(row)])
+    """Returns all that a table or a plot says of a row: its verdict, and any failed samples."""
+    if cause := why_no_verdict(row):
+        said = [f"no verdict: {cause}"]
+    else:
+        said = [_verdict_alone(row, threshold) + f" {CORRECTED}" * is_corrected(row)]
+    return "; ".join([*said, *(one for one in failures(row) if one not in cause)])
 
 
-def _raw_change(row: Row) -> list[str]:
-    """Returns the change as it was measured, if the correction for drift altered it notably.
+def why_no_verdict(row: Row) -> str:
+    """Returns why a row could not be judged, or nothing if it was."""
+    if row.verdict == "failed":
+        return listed(failures(row) or [f"it failed {row.advice}"])
+    if row.verdict == "too-few-rounds" and not row.is_on_one_side:
+        return f"it needs {MIN_ROUNDS} rounds on each side"
+    if row.unsure_because == "direction" and row.ratio:
+        return f"{factor(row.ratio, row)}, but it is not known which way is better"
+    return row.advice if row.is_withheld or row.verdict == "too-few-rounds" else ""
+
+
+def is_corrected(row: Row) -> bool:
+    """Returns whether the correction for the machine's drift altered a row's change notably.
 
     For a row with no direction, the correction must also be at least half the margin of error.
     Beside a wide interval, a smaller one would tell the reader nothing.
     """
-    if not (row.raw_ratio and row.ratio and row.high):
-        return []
-    least = (
-        _LEAST_RAW_DIFFERENCE
-        if row.direction
-        else max(_LEAST_RAW_DIFFERENCE, math.log(row.high / row.ratio) / 2)
-    )
-    is_apart = abs(math.log(row.raw_ratio / row.ratio)) >= least
-    return [f"raw {_factor_or_unchanged(row.raw_ratio, row.higher_is_better)}"] if is_apart else []
+    if not (row.raw_ratio and row.ratio and row.high) or why_no_verdict(row):
+        return False
+    half_margin = 0 if row.direction else math.log(row.high / row.ratio) / 2
+    return abs(math.log(row.raw_ratio / row.ratio)) >= max(_LEAST_CORRECTION, half_margin)
 
 
 def _verdict_alone(row: Row, threshold: float) -> str:
     if row.hosts_disagree:
-        real = f"{row.verdict}, but by how much depends on the machine"
+        real = f"{way(row.ratio or 1, row)}, but by how much depends on the machine"
         return real if row.verdict in REAL else DEPENDS
-    if row.is_withheld:
-        return f"no verdict: {row.advice}"
-    if row.verdict == "too-few-rounds" and row.is_on_one_side:
-        return row.advice
-    if row.verdict in ("failed", "too-few-rounds"):
-        return f"{row.verdict}: {row.advice}"
-    if not row.low:  # a zero has no ratio
-        said = values(row.baseline_value, row.side_value, row.unit)
-    elif row.verdict in REAL:
-        return change(row, row.higher_is_better, threshold)
-    elif row.direction:
-        least, most = _end_sizes(row, threshold)
-        said = f"{row.direction}, by {least.removesuffix('%' if most[-1] == '%' else '')} to {most}"
-        return f"same: {said}" if row.verdict == "same" else said
-    else:
-        said = interval(row, row.higher_is_better, threshold)
-    return f"{row.verdict}: {said}{_DOUBTS.get(row.unsure_because or '', '')}"
+    if row.verdict in REAL:
+        return change(row, row, threshold) if row.low else amount(row, threshold)
+    if not row.low:  # a zero has no ratio, and the table has the values
+        return row.verdict
+    said = interval(row, row, threshold)
+    if row.verdict == "unsure":
+        return (
+            said if row.direction else f"unsure: {said}{_DOUBTS.get(row.unsure_because or '', '')}"
+        )
+    if row.direction:
+        return f"same ({said})"
+    within = _size_text(_nearer_and_further(row)[1], math.ceil, threshold)
+    return "same" if within == "0%" else f"same (within {within})"
 
 
 def failures(row: Row) -> list[str]:
@@ -210,27 +239,37 @@ def failures(row: Row) -> list[str]:
     return ["{} of {} samples failed on {}".format(*side) for side in sides if side[0]]
 
 
-def group_change(item: Disagreement, group: HostGroup) -> str:
-    """Returns the change on one group of disagreeing hosts, such as `1.20x faster`."""
+def group_change(item: Disagreement, group: HostGroup, rows: Iterable[Row]) -> str:
+    """Returns the change on one group of disagreeing hosts, such as `1.20x faster`.
+
+    `rows` are the combined rows of the report, which give the unit.
+    """
     if group.ratio is None:
         return "better" if group is item.groups[0] else "worse"
-    return _factor_or_unchanged(group.ratio, item.higher_is_better)
+    if round(max(group.ratio, 1 / group.ratio), 2) == 1:
+        return "unchanged"
+    return factor(group.ratio, next(row for row in rows if row.benchmark == item.benchmark))
 
 
 def typical(item: Measurement) -> str:
     """Returns the typical value with its unit, or else `failed` or `-`."""
     if item.typical is None:
         return "failed" if item.failures else "-"
-    return f"{number(item.typical)} {item.unit}"
+    return quantities.quantity(item.typical, item.unit, _digits(item))
 
 
-def spread(item: Measurement) -> str:
-    """Returns the typical value with the range of the samples, as in `100.0 (99.00 - 101.0)`."""
-    if item.typical is None or item.min is None or item.max is None:
-        return typical(item)
-    return f"{number(item.typical)} ({_short_number(item.min)} - {_short_number(item.max)})"
+def sample_range(item: Measurement) -> str:
+    """Returns the least and the greatest sample, as in `99.0 ms to 101 ms`, if there are any."""
+    ends = (end for end in (item.min, item.max) if end is not None)
+    return " to ".join(
+        dict.fromkeys(quantities.quantity(e, item.unit, _digits(item)) for e in ends)
+    )
 
 
-def better(item: Measurement | Row | Metric, if_assumed: str = " (assumed)") -> str:
+def _digits(item: Measurement) -> int:
+    return quantities.measured_digits([value for one in item.rounds for value in one])
+
+
+def better(item: HasUnit, if_assumed: str = " (assumed)") -> str:
     """Returns which values are better, "higher" or "lower", and `if_assumed` if that is a guess."""
     return ("higher" if item.higher_is_better else "lower") + if_assumed * item.direction_assumed

@@ -19,7 +19,16 @@ from twinbench.model.options import Budget
 from twinbench.model.search_plans import BisectPlan
 from twinbench.model.suite import COMMAND, Metric
 from twinbench.model.work import Commit
-from twinbench.report import advice, checks, from_results, plots, sections, sweeps, wording
+from twinbench.report import (
+    advice,
+    checks,
+    from_results,
+    plots,
+    quantities,
+    sections,
+    sweeps,
+    wording,
+)
 from twinbench.report.comparison import BenchmarkCommand
 from twinbench.report.parts import Heading, Part, Plot, Sentence, Sweep, Table, View, only
 from twinbench.report.plots import Chart, TimeLabel, Timeline
@@ -122,11 +131,6 @@ class BisectedRow(msgspec.Struct, frozen=True):
     unsettled: list[tuple[str, str]]
     # The most sides in a row that were not measured. A change that lasts no longer can be missed.
     longest_gap: int
-
-    @property
-    def known_direction(self) -> bool | None:
-        """Whether higher is better, or None if that is a guess, on which no words may rest."""
-        return None if self.direction_assumed else self.higher_is_better
 
 
 class BisectionReport(msgspec.Struct, frozen=True, kw_only=True):
@@ -267,7 +271,7 @@ def _summary(found: BisectionReport) -> str:
         for change in (every[index] for index in sorted(chosen)):
             row = rows[change.benchmark]
             name = "The command" if row.benchmark == COMMAND else row.benchmark
-            factor = wording.factor(change.ratio, row.known_direction)
+            factor = wording.factor(change.ratio, row)
             subject = "It" if row is before else name
             said.append(f"{subject} changed {_where(found, row, change)}: {factor}.")
             before = row
@@ -486,10 +490,10 @@ def _steps_of(found: BisectionReport, row: BisectedRow) -> list[Range]:
 def _cells(found: BisectionReport, row: BisectedRow, step: Range, remark: str = "") -> list[str]:
     """Returns the sides, the values and the change of one line of the main table."""
     before = next((point.value for point in row.points if point.side == step.start), None)
-    values = wording.values(before, before and before * step.ratio, row.unit)
-    said = wording.change(step, row.known_direction, found.threshold)
+    values = quantities.values(before, before and before * step.ratio, row.unit)
+    said = wording.change(step, row, found.threshold)
     if row.outcome in ("same", "unsure"):
-        said = f"{row.outcome}: {wording.interval(step, row.known_direction, found.threshold)}"
+        said = f"{row.outcome}: {wording.interval(step, row, found.threshold)}"
     return [f"{step.start} to {step.end}", values, f"{said}; {remark}" if remark else said]
 
 
@@ -546,12 +550,12 @@ def _plot(found: BisectionReport, row: BisectedRow) -> Plot:
             continue
         line = plots.PlotLine(_label(found, side), [why, ""], None)
         if point := points.get(side):
-            said = wording.change(point, row.known_direction, found.threshold)
+            said = wording.change(point, row, found.threshold)
             cells = [
-                f"{wording.number(point.value)} {row.unit}",
+                quantities.quantity(point.value, row.unit),
                 "" if point is row.points[0] else said,
             ]
-            mark = wording.way(named[side], is_higher_right) if side in named else ""
+            mark = plots.mark(named[side], is_higher_right) if side in named else ""
             line = plots.PlotLine(line.label, cells, scale.places(point, is_higher_right), mark)
         lines.append(line)
     heading = [_kind(found), "value", f"against {row.points[0].side}"]
@@ -603,25 +607,23 @@ def _timeline(
             interval = (
                 None if point is first else (first.value * point.low, first.value * point.high)
             )
-            text = f"{wording.number(point.value)} {row.unit} at {_in_full(found, side)}"
+            text = f"{quantities.quantity(point.value, row.unit)} at {_in_full(found, side)}"
             values[side] = ChartValue(point.value, interval, "the first", text)
         elif why := _why_unmeasured(found, row, side):
             values[side] = ChartValue(None, remark=why)
-    cells = [f"{row.unit} (95% interval)", *map(str, values.values())]
+    cells = ["value (95% interval)", *(one.in_words(row.unit) for one in values.values())]
     described = _described(found, list(values))
     table = [[side, cell, *rest] for (side, *rest), cell in zip(described, cells, strict=True)]
-    better = "higher" if row.higher_is_better else "lower"
-    subtitle = row.unit if row.direction_assumed else f"{row.unit}, {better} is better"
     curve = [(x[side], value) for side, value in values.items()]
     changes = _changes_of(found, row)
     captions = [
         f"{_in_full(found, one.first_changed)}"
         + (f", or one of the {len(one.untested)} untested before it" if one.untested else "")
-        + f": {wording.factor(one.ratio, row.known_direction)}"
+        + f": {wording.factor(one.ratio, row)}"
         for one in changes
     ]
     marks = _numbered([x[one.first_changed] for one in changes])
-    chart = sweeps.chart(row.benchmark, subtitle, first.value, [curve], table)
+    chart = sweeps.chart(row.benchmark, row, first.value, [curve], table)
     return chart._replace(timeline=Timeline(labels, marks, captions))
 
 

@@ -12,6 +12,7 @@ import msgspec
 from twinbench.model import FORMAT
 from twinbench.model.options import THRESHOLD
 from twinbench.model.search_plans import ExplainPlan
+from twinbench.model.suite import Metric
 from twinbench.report import advice, checks, from_results, plots, sections, wording
 from twinbench.report.comparison import BenchmarkCommand
 from twinbench.report.parts import Heading, Part, Plot, Sentence, View, only
@@ -125,9 +126,15 @@ def report_parts(found: ExplanationReport) -> Iterator[Part]:
     scale, lines = plots.scale(effects, found.threshold), []
     for own in wording.grouped(effects, lambda one: one.benchmark).values():
         for one in own:
-            said = wording.change(one, one.higher_is_better, found.threshold)
+            said = wording.change(
+                one,
+                Metric(
+                    one.benchmark, "ops/s" if one.higher_is_better else "s", one.higher_is_better
+                ),
+                found.threshold,
+            )
             cells = [said, f"{one.share:z.0%} of the change"]
-            mark = "" if one in found.unexplained else wording.way(one.ratio, one.higher_is_better)
+            mark = "" if one in found.unexplained else plots.mark(one.ratio, one.higher_is_better)
             places = scale.places(one, one.higher_is_better)
             lines.append(plots.PlotLine(f"{one.benchmark}: {one.setting}", cells, places, mark))
     if lines:

@@ -10,6 +10,7 @@ from typing import Any, TextIO
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.privacy import hide_passwords, printable
 from twinbench.core.reporter import Advance, Reporter
+from twinbench.work import mark
 
 # tqdm's options for a bar that shows the time left instead of a number of bytes.
 _TIME_LEFT = {
@@ -76,11 +77,13 @@ class Console(Reporter):
 
     def result(self, text: str) -> None:
         """Prints text for people. Letters that the output's encoding lacks are escaped."""
+        text = mark.unsigned(text) if sys.stdout.isatty() else text
         safe = printable(text).encode(self.encoding, "backslashreplace").decode(self.encoding)
         print(safe.removesuffix("\n"), flush=True)
 
     def document(self, text: str) -> None:
         """Prints text for programs: always as UTF-8 with LF line ends, even on Windows."""
+        text = mark.unsigned(text) if sys.stdout.isatty() else text
         sys.stdout.flush()
         sys.stdout.buffer.write(text.encode())
         sys.stdout.buffer.flush()

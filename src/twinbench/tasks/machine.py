@@ -61,7 +61,7 @@ def doctor(
     from twinbench.building import environment
     from twinbench.maintenance import doctor
     from twinbench.model import flags
-    from twinbench.report.formats import Page
+    from twinbench.report.layout import Page
 
     backend = flags.choice("backend", backend, backends.REGISTRY)
     flags.exclusive(boot=boot, hosts=hosts is not None)

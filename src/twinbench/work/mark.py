@@ -23,6 +23,12 @@ def signed(text: str, comment: str = "{}") -> str:
     return text + comment.format(f"(twinbench report, {lines} lines)") + "\n"
 
 
+def unsigned(text: str) -> str:
+    """Returns `text` without the line of the mark. On a terminal, that would only be in the way."""
+    body, _, last = text.removesuffix("\n").rpartition("\n")
+    return body.rstrip("\n") + "\n" if _LAST_LINE.search(last) else text
+
+
 def starts_json(head: str) -> bool:
     """Returns whether `head`, the start of a file, is the start of a JSON report."""
     return bool(_JSON_START.match(head))
