@@ -1,6 +1,7 @@
 """Real Windows Python, under Wine."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -151,7 +152,7 @@ def test_the_whole_upgrade_story_with_a_kill_in_mid_run(tiny, tmp_path):
         assert "NOT saved" in resumed.out
 
         wsl.upgrade(NEW)
-        assert f"Against '{OLD}', side '{NEW}'" in windows("bench", "--rounds", "3", env=env).out
+        assert re.search(f"'{NEW}' .*'{OLD}'", windows("bench", "--rounds", "3", env=env).words)
         publish_installer(wsl, tmp_path / "releases")
         mirror = f"wsl={wine.windows_path(tmp_path / 'releases')}"
         assert "msiexec /i" in windows("keep", "--mirror", mirror, env=env).out

@@ -33,7 +33,7 @@ JSON = ("compare", "--format", "json")
 def test_before_and_after_an_upgrade(cli, wsl, locale, utf16):
     wsl.locale, wsl.ignore_utf8 = locale, utf16
     before = cli(*BENCH).words
-    assert re.search("likely to detect [- ]+ a 7.000 ops/s higher 4%", before)
+    assert re.search("it can show [- ]+ a 7 ops/s higher 4%", before)
     assert "restart Windows and run: twinbench bench --env env.yaml" in before
     assert "way back to WSL 2.6.3.0 is NOT saved" in before
     assert "has not changed" not in before

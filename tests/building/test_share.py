@@ -87,7 +87,7 @@ def test_a_published_run_is_repeated_beside_the_authors(cli, tiny, tmp_path, mon
     shutil.rmtree(tiny.root)
     monkeypatch.chdir(tmp_path / "theirs")
     monkeypatch.setenv("TWINBENCH_HOME", "home")
-    both = "b 2.00x slower (1.99x to 2.01x) 2.00x slower (1.99x to 2.01x)"
+    both = "b 2.00x slower (1.99 to 2.01) 2.00x slower (1.99 to 2.01)"
     assert both in cli("bench", "--bundle", "a.bundle").words
 
 

@@ -113,10 +113,13 @@ def test_the_interval_allows_for_a_row_that_does_not_follow_the_controls(measure
     assert (row["verdict"], row["low"] < 1.2 < row["high"]) == ("unsure", True)
 
 
-def test_the_report_gives_the_raw_ratio_beside_the_adjusted_one(cli, measure):
+def test_the_report_marks_a_change_that_is_corrected_for_drift(cli, measure):
     measure("1", 1.0)
     measure("2", 1.8, control=1.2)
-    assert re.search(r"1\.6\dx slower \(.*\); raw 1\.80x slower", cli("compare").words)
+    assert re.search(
+        r"1\.6\dx slower \(.*?\) \* \* The machine itself ran at another speed",
+        cli("compare").words,
+    )
 
 
 @pytest.mark.parametrize(("load", "expected"), [(1.0, "slower"), (1.6, "unsure")])
@@ -134,7 +137,7 @@ def test_a_baseline_that_is_too_coarse_says_so_first(cli, memory, noise, is_coar
     experiment.suite(a={"samples": 12})
     experiment.answer(memory, lambda side, row: rng.lognormvariate(0, noise))
     output, [run] = cli(*BENCH).words, runs.saved()
-    assert output.startswith(f"As a baseline, run {run.plan.id} is too coarse") == is_coarse
+    assert output.startswith("As a baseline, this run is too noisy") == is_coarse
     assert (f"bench --resume {run.folder} --rounds 6" in output) == is_coarse
 
 

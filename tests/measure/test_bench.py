@@ -128,7 +128,7 @@ def test_only_measures_and_compares_after_another_benchmark_was_edited(cli, memo
     cli(*BENCH)
     experiment.suite(a={"samples": 2}, b={"run": "other work"})
     cli(*BENCH)
-    assert "a 1.000 s" in cli(*BENCH, "--only", "a").words
+    assert "a 1 s" in cli(*BENCH, "--only", "a").words
     report = cli("compare", "--format", "json").json()
     assert {row["benchmark"]: len(row["rounds"]) for row in report["measurements"]} == {
         "a": 9,

@@ -27,11 +27,11 @@ def test_allocations_stand_apart_from_the_times_and_only_where_they_changed(cli)
         )
         write(f"{side}.txt", lines * 5)
     files = "compare", "--samples", "old.txt", "--samples", "new.txt"
-    times, _, allocations = " ".join(cli(*files).out.split()).partition("allocations values")
+    times, _, allocations = " ".join(cli(*files).out.split()).partition("benchmark memory")
     assert "Allocations changed in 1 benchmark." in times
     assert "B/op" not in times
-    assert "Parse from 100.0 to 150.0 B/op +50.0%" in allocations
+    assert "Parse from 100 B/op to 150 B/op 1.50x more" in allocations
     assert "Print" not in allocations
-    assert "allocs/op" not in allocations
+    assert "2 allocations" not in allocations
     assert len(cli(*files, "--format", "json").json()["comparisons"]) == 6
     cli(*files, "--fail-on", "slower", status=3)

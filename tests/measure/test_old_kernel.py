@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import random
+import re
 import shutil
 
 import pytest
@@ -73,7 +74,8 @@ def test_each_change_is_split_in_every_format(cli, upgraded):
     assert verdicts(b) == ("slower", "same", "slower")
     assert (a["kernel"]["ratio"], b["rest"]["ratio"]) == pytest.approx((0.8, 1.5), rel=0.01)
     assert report["summary"].startswith(
-        f"In turns with the old kernel ({OLD_KERNEL}), the new kernel ({NEW_KERNEL}) is 1.25x"
+        f"The new kernel ({NEW_KERNEL.split('-')[0]}) is 1.25x faster than the old kernel "
+        f"({OLD_KERNEL.split('-')[0]}) in a."
     )
     assert report["summary"] in done.words
     for form in ("text", "markdown", "html"):
@@ -97,7 +99,7 @@ def test_later_commands_take_it_as_a_run_of_the_installed_system(cli, upgraded):
     before, after = runs.saved()
     listed = cli("list", "--format", "json").json()["runs"][1]
     assert (listed["sides"], listed["state"]) == ([NEW], "finished")
-    assert f"Against '{OLD_SIDE}'" in listed["conclusion"]
+    assert f"than '{OLD_SIDE}'" in listed["conclusion"]
     assert rows(cli, "--run", after.folder)["a"]["paired"]
     cli("bundle", "--run", before.folder, "--run", after.folder, "--output", "a.bundle")
     assert rows(cli, "--bundle", "a.bundle") == rows(cli)
@@ -157,7 +159,9 @@ def test_a_kernel_that_hangs_in_a_benchmark_is_not_booted_again(cli, upgraded):
 
 def test_a_row_that_fails_under_the_old_kernel_loses_only_its_parts(cli, upgraded):
     on_old_kernel(upgraded, lambda row: row == "b" and "it exited with status 1")
-    assert f"b on '{OLD_SIDE}' failed" in cli(*BENCH, "--fail-on", "maybe-slower").words
+    assert re.search(
+        rf"On '{OLD_SIDE}', \d+ samples of b failed", cli(*BENCH, "--fail-on", "maybe-slower").words
+    )
     a, b = rows(cli).values()
     assert (verdicts(a), verdicts(b)) == (("same",) * 3, ("same", "failed", "failed"))
     assert b["side_samples"] == 12
@@ -247,7 +251,7 @@ def test_counters_explain_the_kernels_part(cli, machine):
     machine.usage, machine.effects = staticmethod(usage), {"a": (2, 4)}
     cli(*BENCH)
     machine.upgrade(NEW)
-    assert "The kernel's part of a: page faults 2.0 times" in cli(*BENCH).words
+    assert "the kernel's part of a changed: In a sample, page faults rose" in cli(*BENCH).words
     assert rows(cli)["a"]["causes_between"] == [OLD_SIDE, NEW]
 
 

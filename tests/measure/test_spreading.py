@@ -102,9 +102,9 @@ def test_a_dear_prepare_is_repaid_with_many_samples(cli, memory, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "verdict", "direction", "words"),
     [
-        (1.041, "unsure", "slower", "slower, by 3 to 5%"),
-        (1.02, "same", "slower", "same: slower, by 1 to 3%"),
-        (1.0, "same", None, "same: between"),
+        (1.041, "unsure", "slower", "3% to 5% slower"),
+        (1.02, "same", "slower", "same (1% to 3% slower)"),
+        (1.0, "same", None, "same (within"),
     ],
 )
 def test_a_certain_direction_is_said_whatever_the_size(

@@ -31,7 +31,7 @@ def test_a_failed_sample_is_saved_with_its_cause_and_the_run_goes_on(cli, memory
     result = cli(*BENCH, "--rounds", 2, status=2)
     assert "a failed: it printed no number" in result.err
     assert "samples failed in a\n" in result.err
-    assert "5.000" in result.out
+    assert "5 s" in result.out
     [run] = runs.saved()
     assert [(s.round, s.benchmark, s.index, s.value, s.error, s.unit) for s in run.samples[3:]] == [
         (2, "a", 0, None, "it printed no number", "s"),

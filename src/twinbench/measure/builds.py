@@ -118,7 +118,7 @@ def _cache_key(booter: Booter, side: Side, used: Work | None, steps: Sequence[Be
         [system.get(field) for field in (*backend.fields.identity(), "host.cpu")],
         backend.processors(side),
         replace(side, name="side", command="", work=None),
-        replace(used, name="work") if used else None,
+        replace(used, name="work", title="") if used else None,
         [replace(step, timeout=1, needs=(), work=None) for step in steps],
     )
     return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()

@@ -109,7 +109,7 @@ class _Writer:
             what = f"{wording.typical(items[0])}{self._in_row(items[0].benchmark)}, over {rounds}"
         yield f"Only {self._side(side.name)} was measured: {what}."
         if failed := [item.benchmark for item in items if item.failures]:
-            yield f"Samples of {wording.row_names(failed, self._most)} failed."
+            yield f"Samples failed in {wording.row_names(failed, self._most)}."
         yield "There is nothing to compare it with yet."
 
     def _disagreements(self) -> Iterator[str]:
@@ -134,7 +134,10 @@ class _Writer:
         The kernel's part leads if it shows a change, or if more is known of it than of the whole.
         """
         this, other = ("old", "new") if split.is_reversed else ("new", "old")
-        kernel, of_kernel = self._findings(split.kernel, (f"the {this} kernel", f"the {other} one"))
+        # A release such as 6.6.87.2-microsoft-standard-WSL2 is too long, so its number must do.
+        after, before = (r.partition("-")[0] for r in (split.side_kernel, split.baseline_kernel))
+        names = f"the {this} kernel ({after})", f"the {other} kernel ({before})"
+        kernel, of_kernel = self._findings(split.kernel, names)
 
         def known(rows: Sequence[Row]) -> tuple[bool, int]:
             return any(map(_has_changed, rows)), sum(row.verdict == "same" for row in rows)
