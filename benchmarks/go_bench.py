@@ -5,14 +5,16 @@
 
 Both use the Go of the `debian` environment, and both times include the builds. It needs `benchstat`
 on the PATH, and a library with no dependencies. Run it on an otherwise idle machine. It takes
-about half an hour. `--keep FOLDER` saves each stage's output, and a later call reuses it.
+about 40 minutes. `--keep FOLDER` saves each stage's output, and a later call reuses it.
 """
 
 import argparse
 import csv
 import functools
+import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -34,15 +36,19 @@ def _output(*command: object, **more) -> str:
     return subprocess.run(words, stdout=subprocess.PIPE, text=True, check=True, **more).stdout
 
 
-def _go_test(given: argparse.Namespace, commit: str) -> str:
-    go = next(Home().root.glob("unpacked/*/usr/lib/go-*/bin/go"))
-    pattern = f"^Benchmark({'|'.join(given.only)})"
+def _go_test(repository: str, commits: list[str], pattern: str, count: int, turns: int = 1) -> str:
+    """Returns the output of `go test` on the commits in turns, with a `commit:` line for each."""
+    go, printed = next(Home().root.glob("unpacked/*/usr/lib/go-*/bin/go")), ""
+    flags = "-run", "^$", "-bench", pattern, "-benchmem", "-count", count, "-timeout", 0
     with tempfile.TemporaryDirectory() as scratch:
-        _output("git", "clone", "-q", given.repository, f"{scratch}/work")
-        _output("git", "-C", f"{scratch}/work", "checkout", "-q", commit)
         env = {"PATH": os.defpath, "HOME": scratch, "CGO_ENABLED": "0", "GOPROXY": "off"}
-        flags = "-run", "^$", "-bench", pattern, "-benchmem", "-count", 10, "-timeout", 0
-        return _output(go, "test", *flags, "./...", cwd=f"{scratch}/work", env=env)
+        for at, commit in enumerate(commits):
+            _output("git", "clone", "-q", "--no-checkout", repository, f"{scratch}/{at}")
+            _output("git", "-C", f"{scratch}/{at}", "checkout", "-q", commit)
+        for _, (at, commit) in itertools.product(range(turns), enumerate(commits)):
+            printed += f"commit: {commit}\n"
+            printed += _output(go, "test", *flags, "./...", cwd=f"{scratch}/{at}", env=env)
+    return printed
 
 
 def _twinbench(given: argparse.Namespace, old: str, new: str, *more: str) -> str:
@@ -65,11 +71,10 @@ def _stage(folder: Path, name: str, measure: Callable[[], str]) -> float:
     return float(timing.read_text())
 
 
-def _found_by_benchstat(folder: Path) -> dict[str, float]:
+def _found_by_benchstat(*arguments: object) -> dict[str, float]:
     """Returns the change in percent of each row that benchstat calls significant."""
     found, ending = {}, None
-    files = folder / "old.txt", folder / "new.txt"
-    table = _output("benchstat", "-format", "csv", *files, stderr=subprocess.DEVNULL)
+    table = _output("benchstat", "-format", "csv", *arguments, stderr=subprocess.DEVNULL)
     for cells in (cells for cells in csv.reader(table.splitlines()) if len(cells) > 5):
         if not cells[0]:
             ending = _UNITS.get(cells[1])
@@ -86,14 +91,17 @@ def _claims(path: Path) -> dict[str, dict]:
 
 def main(given: argparse.Namespace, folder: Path) -> None:
     twinbench.build(env="debian", backend="local")
-    theirs = _stage(folder, "old.txt", lambda: _go_test(given, given.old))
-    theirs += _stage(folder, "new.txt", lambda: _go_test(given, given.new))
+    go_test = functools.partial(_go_test, given.repository)
+    pattern = f"^Benchmark({'|'.join(given.only)})"
+    theirs = _stage(folder, "old.txt", lambda: go_test([given.old], pattern, 10))
+    theirs += _stage(folder, "new.txt", lambda: go_test([given.new], pattern, 10))
     ours = _stage(folder, "ours.json", lambda: _twinbench(given, given.old, given.new))
     report(
         "Time, as a share of benchstat's", f"{ours:.0f} s, {theirs:.0f} s", ours / theirs, "<=", 0.5
     )
 
-    wanted, claims = _found_by_benchstat(folder), _claims(folder / "ours.json")
+    wanted = _found_by_benchstat("-ignore", "commit", folder / "old.txt", folder / "new.txt")
+    claims = _claims(folder / "ours.json")
     rows = {
         r["benchmark"]: r for r in json.loads((folder / "ours.json").read_text())["comparisons"]
     }
@@ -110,6 +118,15 @@ def main(given: argparse.Namespace, folder: Path) -> None:
     large = sum(abs(wanted[name]) > THRESHOLD for name in missed)
     measured = f"benchstat found {len(wanted)}, twinbench {len(claims)}"
     report(f"Changes over {THRESHOLD:g}% that only benchstat found", measured, large, "<=", 0)
+
+    # benchstat's sides ran minutes apart, so drift can pass for a change. Turns cancel the drift.
+    if missed:
+        pattern = f"^Benchmark({'|'.join(re.split('[/ ]', name)[0] for name in missed)})$"
+        _stage(folder, "turns.txt", lambda: go_test([given.old, given.new], pattern, 1, turns=10))
+        again = _found_by_benchstat("-col", "commit", folder / "turns.txt")
+        real = [name for name in missed if again.get(name, 0) * wanted[name] > 0]
+        measured = f"{len(real)} of {len(missed)} " + " ".join(f"{n} {again[n]:+}%" for n in real)
+        report("Changes that only benchstat found, also in turns", measured, len(real), "<=", 0)
 
     wrong = 0
     for number in range(given.equal):

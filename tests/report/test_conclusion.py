@@ -5,7 +5,7 @@ import random
 import pytest
 
 import twinbench
-from tests.kit import runs
+from tests.kit import git, runs
 from twinbench.model.work import Work
 from twinbench.report import layout
 
@@ -58,14 +58,14 @@ def test_many_sides_are_counted():
 
 
 def test_a_commit_has_its_tag_or_its_subject():
-    titles = {"v1.0": "v1.0", "e0e630f": "Parse in one pass"}
+    titles = {"v1.0": "v1.0", "e0e630f": '"Parse in one pass"'}
     settings = {
         name: {"work": Work("project", digit * 64, digit * 64, 1, digit * 7, title=title)}
         for (name, title), digit in zip(titles.items(), "12", strict=True)
     }
     sides = {"v1.0": {"command": STEADY}, "e0e630f": {"command": times(0.5)}}
     assert conclusion(sides, unit="ms", settings=settings) == (
-        "'e0e630f' (Parse in one pass) is 2.00x faster than 'v1.0'."
+        "'e0e630f' (\"Parse in one pass\") is 2.00x faster than 'v1.0'."
     )
 
 
@@ -86,3 +86,17 @@ def test_it_fits_four_lines_and_a_post_fits_a_pull_request(name, sides, rows):
     assert "Of the other" in said
     unfolded = twinbench.compare().render("markdown").partition("<details>")[0]
     assert len(list(filter(None, unfolded.splitlines()))) <= 22
+
+
+@pytest.mark.needs("git")
+def test_a_run_records_the_tag_or_the_subject_and_a_bundle_says_so(cli, memory, monkeypatch):
+    git.isolate(monkeypatch)
+    repo = git.Repo("project")
+    first, last = (repo.commit({"file": text}, f"Step {text}") for text in "12")
+    repo.git("tag", "v1.0", first)
+    flags = "--env", "env.yaml", "--work", "project", "--command", "x", "--rounds", 3
+    said = cli("bench", *flags, "--git", first, "--git", last).words
+    assert "' (v1.0)" in said
+    assert '\' ("Step 2")' in said
+    bundled = cli("bundle", "--run", runs.saved()[0].folder, "--output", "a.bundle")
+    assert "Commit subjects: those of 2 commits" in bundled.err

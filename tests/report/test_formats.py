@@ -152,7 +152,7 @@ def test_all_plots_have_one_scale(cli):
     tags = Page(cli("compare", "--format", "html").out).tags
     bars = [given["x1"] for _, given in tags if given.get("class") == "bar"]
     dots = [given["cx"] for _, given in tags if given.get("class") == "dot"][::3]
-    tenth, double, equal, _ = bars
+    tenth, equal, double, _ = bars
     assert (bars[3], len({*bars})) == (tenth, 3)
     assert dots == [equal, tenth, equal, equal, double, tenth]
 

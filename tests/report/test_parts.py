@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import twinbench
 from tests.kit import experiment, runs
 from tests.report.test_formats import Page
 from twinbench.report.warnings import WarningKind
+from twinbench.tasks.console import Console
 
 STEADY, FAST, WIDE = [100, 101, 99], [161, 163, 159], [96, 104, 109]
 FLAKY = [[value] * 8 + [None] for value in FAST]  # too few failures to change the verdict
@@ -155,3 +157,33 @@ def test_the_next_step_after_a_search_can_be_typed(cli, memory):
         assert "Commands" in cli(*again).out
         cli(*again, "--output", "report.md")
         assert "\n#### Commands\n" in Path("report.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("form", ["text", "markdown"])
+def test_the_mark_at_the_end_stays_off_a_terminal(capsys, monkeypatch, form):
+    runs.make({"a": STEADY, "b": FAST})
+    text, console = twinbench.compare().render(form), Console()
+    for is_terminal in (False, True):
+        monkeypatch.setattr(sys.stdout, "isatty", lambda answer=is_terminal: answer)
+        console.result(text) if form == "text" else console.document(text)
+        printed = capsys.readouterr().out
+        assert ("twinbench report" in printed) != is_terminal
+        assert text.startswith(printed)
+        assert len(text) - len(printed) < 40
+
+
+def test_no_run_is_to_be_resumed_whose_system_was_replaced():
+    runs.make({"a": STEADY, "b": WIDE}, facts={"*": {"wsl.version": "2"}})
+    assert "--resume" in twinbench.compare().next_steps[0]
+    runs.make({"c": FAST}, facts={"*": {"wsl.version": "3"}})
+    found = twinbench.compare(runs=[run.folder for run in runs.saved()])
+    assert [row.verdict for row in found.comparisons] == ["unsure", "faster"]
+    assert not any("--resume" in step for step in found.next_steps)
+
+
+def test_the_advice_to_add_rounds_after_an_upgrade_has_its_command():
+    runs.make({"old": STEADY * 4}, facts={"*": {"wsl.version": "2"}})
+    runs.make({"new": [106, 112, 109]}, facts={"*": {"wsl.version": "3"}}, flags={"env": "debian"})
+    found = twinbench.compare()
+    rounds = found.comparisons[0].more_rounds
+    assert found.next_steps[0].endswith(f" bench --env debian --rounds {rounds}")

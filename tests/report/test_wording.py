@@ -250,10 +250,10 @@ def test_the_caveats_of_a_before_and_after(cli):
     assert "differ in wsl.version (from 2 to 3) and host.power_plan (from Low to Best)" in brief
     assert "drift could not be taken out" in brief
     assert "but not its cause" in verbose
-    assert "Sides 'a' and 'b' were measured only once" in verbose
+    assert "Sides 'a' and 'b' were measured on only one occasion" in verbose
     restarted = {"host.booted": str(int(first.boots[3].started) + 1)}
     runs.make({"a": STEADY}, facts={"*": first.boots[1].fingerprint | restarted})
-    assert "Side 'b' was measured only once" in read("text")
+    assert "Side 'b' was measured on only one occasion" in read("text")
 
 
 def test_sides_from_different_hosts():

@@ -28,6 +28,7 @@ from twinbench.work import timeline
 from twinbench.work.commits import Repository
 from twinbench.work.copies import as_label, count_files, list_folder
 
+_LONGEST_TITLE = 100  # of a commit in a report; `values.label` allows no more than 200 characters
 _WORKING_TREE = "."  # the value of --git that means the files as they are now
 _SWEEP_HINT = "Write it like processors=1,2,4 or GOGC=50,100,400."
 _CALLS_MAKE = re.compile(r"(^|[;&|(\n])\s*(\w+=\S*\s+)*make(\s|[;&|)]|$)")
@@ -220,7 +221,8 @@ def pack_commits(
 
     def with_title(ref: str, commit: Commit) -> Work:
         own = tags.get(commit.short, [])
-        title = ref if ref in own else next(iter(own), commit.subject)
+        subject = commit.subject and f'"{commit.subject[:_LONGEST_TITLE]}"'
+        title = (ref if ref in own else own[0])[:_LONGEST_TITLE] if own else subject
         return msgspec.structs.replace(source.pack(commit), title=title)
 
     return [

@@ -64,7 +64,7 @@ class Work(msgspec.Struct, frozen=True, omit_defaults=True):
     # The folder of the copy in which commands run, with `/` between its parts. Empty for the top.
     subfolder: str = ""
     dependencies: Dependencies | None = None
-    title: str = ""  # for reports: the commit's tag, or else its subject
+    title: str = ""  # for reports: the commit's tag, or else its subject in quotes
 
     def __post_init__(self) -> None:
         values.label(self.name)

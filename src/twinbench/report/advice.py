@@ -110,7 +110,7 @@ def next_steps(
     # and only while its system is still installed.
     interleaved = {side.name for side in others if side.runs & baseline.runs and not side.fixed}
     if any(row.verdict in verdict.OPEN and row.side in interleaved for row in rows):
-        yield from _suggest_more_turns("To settle the unsure rows", results.runs[-1])
+        yield from _suggest_more_turns("For a clearer answer", results.runs[-1])
     is_counted = any(r.side in interleaved and (r.counters or r.same_counters) for r in rows)
     if is_counted and baseline.facts("tool.perf") and not baseline.profiles:
         yield from suggest_resuming("To see which functions changed", results.runs[-1], "--profile")
@@ -176,7 +176,7 @@ def _old_kernel_steps(
     elif old and (old.problem or old.is_due):
         yield from suggest_resuming("To finish the turns of the old kernel", latest)
     elif any(row.unsure_because != "clock" for row in open_parts):
-        yield from _suggest_more_turns("To settle the kernel's part of the unsure rows", latest)
+        yield from _suggest_more_turns("For a clearer answer on the kernel's part", latest)
     elif was_left_out and not splits and any(row.verdict == "unsure" for row in rows):
         words = (word for word in _arguments(latest) if word != "--no-old-kernel")
         lead = "To learn the kernel's part of each change, let the old kernel take turns"

@@ -46,7 +46,7 @@ def report_parts(found: ComparisonReport) -> Iterator[Part]:
     if changed:
         table = [["benchmark", *["side"] * has_more_sides, "memory", "change"]]
         for row in changed:
-            values = quantities.values(row.baseline_value, row.side_value, row.unit)
+            values = quantities.values(row.baseline_value, row.side_value, row.unit, differ=True)
             table.append([_benchmark(row), *[row.side] * has_more_sides, values, _change(row)])
         yield Table(table)
     if others := [row for row in rows if not _has_changed(row)]:

@@ -51,7 +51,8 @@ def report_parts(
     """
     memory, found = list(allocations.report_parts(found)), allocations.without_allocations(found)
     names = [side.name for side in found.sides]
-    title = " against ".join([wording.listed(names[1:]), names[0]]) if names[1:] else names[0]
+    others = f"{len(names) - 1} sides" if names[3:] else " and ".join(names[1:])
+    title = f"{others} against {names[0]}" if others else names[0]
     yield from sections.opening(f"Benchmarks: {title}", found.summary, found.all_warnings())
     described = Table([list(fact) for fact in systems(found).items()], False, shown=View.DETAIL)
 
@@ -61,10 +62,7 @@ def report_parts(
     ratios += (row for split in found.splits for row in (*split.kernel, *split.rest))
     scale = plots.scale(ratios, found.threshold, by_row.values())
     yield from _main_parts(found, table or main_table(found))
-    for pair, rows in wording.grouped(found.comparisons, lambda r: (r.side, r.baseline)).items():
-        lines = [_plot_line(row.benchmark, row, scale) for row in rows]
-        heading = [Heading(" against ".join(pair))] if len(names) > 2 else []
-        yield from only(View.PAGE, *heading, Plot(scale, lines, ends=_ends(rows)))
+    yield from only(View.PAGE, *_main_plots(found.comparisons, scale))
     for split in found.splits:
         yield from _split_parts(split, scale, names_sides=len(names) > 2)
     if any(map(wording.is_corrected, (*found.comparisons, *ratios))):
@@ -180,6 +178,16 @@ def _main_parts(found: ComparisonReport, table: Rows) -> Iterator[Part]:
             yield from only(View.POST, Table(part), lead)
             return
         notable = notable[: min(len(notable), _MOST_POSTED) - 1]
+
+
+def _main_plots(rows: Sequence[Row], scale: Scale) -> Iterator[Part]:
+    """Yields one plot of all rows for two sides, and otherwise a plot of all sides for each row."""
+    if len({(row.baseline, row.side) for row in rows}) == 1:
+        yield Plot(scale, [_plot_line(row.benchmark, row, scale) for row in rows], ends=_ends(rows))
+        return
+    for (name, baseline), own in wording.grouped(rows, lambda r: (r.benchmark, r.baseline)).items():
+        yield Heading(f"{name}, against {baseline}")
+        yield Plot(scale, [_plot_line(row.side, row, scale) for row in own], ends=_ends(own))
 
 
 def _machine_parts(found: ComparisonReport) -> Iterator[Part]:

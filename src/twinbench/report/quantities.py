@@ -71,18 +71,17 @@ def measured_digits(samples: Sequence[float]) -> int:
     return max(_USUAL_DIGITS, min(1 - math.ceil(math.log10(spread)), 2 * _USUAL_DIGITS))
 
 
-def values(before: float | None, after: float | None, unit: str) -> str:
-    """Returns two values as in `from 810 ms to 1.30 s`, or nothing if either is missing."""
+def values(before: float | None, after: float | None, unit: str, *, differ: bool = False) -> str:
+    """Returns two values as in `from 810 ms to 1.30 s`, or nothing if either is missing.
+
+    If they are known to `differ`, they get as many digits as it takes to see that.
+    """
     if before is None or after is None:
         return ""
-    if before == after:
-        return f"{quantity(after, unit)} on both sides"
-    # Two values that differ get the digits that it takes to see that.
-    enough = (
-        n for n in range(_USUAL_DIGITS, _EXACT_DIGITS) if f"{before:.{n}g}" != f"{after:.{n}g}"
-    )
-    digits = next(enough, _USUAL_DIGITS)
-    return f"from {quantity(before, unit, digits)} to {quantity(after, unit, digits)}"
+    for digits in range(_USUAL_DIGITS, _EXACT_DIGITS if differ else _USUAL_DIGITS + 1):
+        if f"{before:.{digits}g}" != f"{after:.{digits}g}":
+            return f"from {quantity(before, unit, digits)} to {quantity(after, unit, digits)}"
+    return f"{quantity(after, unit)} on both sides"
 
 
 def adding_up(parts: Sequence[float], total: float, unit: str) -> list[str]:

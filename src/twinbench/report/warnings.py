@@ -80,7 +80,7 @@ class WarningKind(enum.Enum):
         "Close them, and measure again.",
     )
     ONE_SITTING = (
-        "{sides_were} measured only once, and a machine's speed drifts from hour to hour.",
+        "{sides_were} measured on only one occasion, and a machine's speed drifts by the hour.",
         "Restart the machine and measure again. Both runs will count.",
         "detail",
     )

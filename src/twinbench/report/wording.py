@@ -112,11 +112,14 @@ def factor(ratio: float, row: HasUnit) -> str:
     return f"{_factor_text(max(ratio, 1 / ratio), round)}x {way(ratio, row)}"
 
 
-def _factor_text(size: float, rounded: Callable[[float], int]) -> str:
-    """Returns a factor of one or more as in `1.61`. `rounded` says which way to round it."""
+def _factor_text(size: float, rounded: Callable[[float], int], like: float = 0) -> str:
+    """Returns a factor of one or more as in `1.61`, with as many decimals as `like` would get.
+
+    `rounded` says which way to round it.
+    """
     if size >= 1e6:
         return f"{size:.3g}"
-    digits = 2 if size < 2.995 else 1 if size < 99.95 else 0
+    digits = 2 if (like or size) < 2.995 else 1 if (like or size) < 99.95 else 0
     return f"{rounded(round(size * 10**digits, 6)) / 10**digits:,.{digits}f}"
 
 
@@ -168,7 +171,8 @@ def change(item: RatioWithInterval, row: HasUnit, threshold: float) -> str:
     if math.isclose(item.low, item.high):
         return factor(item.ratio, row)
     least, most = sorted(max(end, 1 / end) for end in (item.low, item.high))
-    ends = f"{_factor_text(least, math.floor)} to {_factor_text(most, math.ceil)}"
+    size = max(item.ratio, 1 / item.ratio)
+    ends = f"{_factor_text(least, math.floor, size)} to {_factor_text(most, math.ceil, size)}"
     return f"{factor(item.ratio, row)} ({ends})"
 
 
