@@ -138,17 +138,18 @@ def main_table(found: ComparisonReport) -> Rows:
 
     if len({(row.baseline, row.side) for row in rows}) == 1:
         heading = ["benchmark", rows[0].baseline, rows[0].side, wording.CHANGE]
-        return [heading, *([row.benchmark, *cells(row)] for row in rows)]
+        return [heading, *([wording.row_label(row.benchmark), *cells(row)] for row in rows)]
     table = [["benchmark", "side", "value", wording.CHANGE]]
-    for key, own in wording.grouped(rows, lambda row: (row.benchmark, row.baseline)).items():
-        table += [[*key, cells(own[0])[0], ""], *(["", row.side, *cells(row)[1:]] for row in own)]
+    for (name, baseline), own in wording.grouped(rows, lambda r: (r.benchmark, r.baseline)).items():
+        table.append([wording.row_label(name), baseline, cells(own[0])[0], ""])
+        table += (["", row.side, *cells(row)[1:]] for row in own)
     return table
 
 
 def measurement_cells(item: Measurement) -> list[str]:
     """Returns a row's name, value and direction, for the table of a side that is not compared."""
     failed = f"; {wording.counted(item.failures, 'sample')} failed" if item.failures else ""
-    return [item.benchmark, wording.typical(item) + failed, wording.better(item)]
+    return [wording.row_label(item.benchmark), wording.typical(item) + failed, wording.better(item)]
 
 
 def systems(found: ComparisonReport) -> dict[str, str]:

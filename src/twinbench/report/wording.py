@@ -63,9 +63,14 @@ def listed(items: Sequence[str], most: int = 5) -> str:
     return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
 
 
+def row_label(name: str) -> str:
+    """Returns what a table calls a row. Go's unit of time goes, since the values show theirs."""
+    return name.removesuffix(" ns/op")
+
+
 def row_name(name: str) -> str:
     """Returns what a sentence calls a row. The row of a lone --command is "the command"."""
-    return "the command" if name == COMMAND else name
+    return "the command" if name == COMMAND else row_label(name)
 
 
 def row_names(names: Iterable[str], most: int = 5) -> str:
