@@ -117,7 +117,7 @@ def test_the_report_marks_a_change_that_is_corrected_for_drift(cli, measure):
     measure("1", 1.0)
     measure("2", 1.8, control=1.2)
     assert re.search(
-        r"1\.6\dx slower \(.*?\) \* \* The machine itself ran at another speed",
+        r"1\.6\dx slower \(.*?\) \* \* The machine's own speed differed",
         cli("compare").words,
     )
 

@@ -74,8 +74,7 @@ def test_each_change_is_split_in_every_format(cli, upgraded):
     assert verdicts(b) == ("slower", "same", "slower")
     assert (a["kernel"]["ratio"], b["rest"]["ratio"]) == pytest.approx((0.8, 1.5), rel=0.01)
     assert report["summary"].startswith(
-        f"The new kernel ({NEW_KERNEL.split('-')[0]}) is 1.25x faster than the old kernel "
-        f"({OLD_KERNEL.split('-')[0]}) in a."
+        f"The new kernel ({NEW_KERNEL}) is 1.25x faster than the old kernel ({OLD_KERNEL}) in a."
     )
     assert report["summary"] in done.words
     for form in ("text", "markdown", "html"):
@@ -251,7 +250,7 @@ def test_counters_explain_the_kernels_part(cli, machine):
     machine.usage, machine.effects = staticmethod(usage), {"a": (2, 4)}
     cli(*BENCH)
     machine.upgrade(NEW)
-    assert "the kernel's part of a changed: In a sample, page faults rose" in cli(*BENCH).words
+    assert "the kernel's part of a changed: Per sample, page faults rose" in cli(*BENCH).words
     assert rows(cli)["a"]["causes_between"] == [OLD_SIDE, NEW]
 
 

@@ -60,7 +60,7 @@ def test_hyperfines_commands_are_sides_and_its_runs_are_rounds():
     assert [true.medians("time"), sleep.medians("time")] == [r["times"] for r in written[:2]]
     assert (sleep.name, false.errors("time")) == ("sleep 0.01", ["it exited with status 1"] * 4)
     assert not true.rounds["time"].keys() & sleep.rounds["time"].keys()
-    assert "not interleaved" in twinbench.compare(samples="h.json").render("text")
+    assert "did not take turns" in twinbench.compare(samples="h.json").render("text")
     for summary in ("h.csv", "h.md", "h.txt"):
         assert "--export-json" in refusal(summary)
 

@@ -43,9 +43,9 @@ def test_text_fits_and_lines_up_with_chinese_labels(cli):
     )
     lines = twinbench.compare().render(verbose=True).splitlines()
     assert [line for line in lines if layout.width(line) > 80] == []
-    ranges = lines[lines.index("Typical values, and the range of the samples") :]
+    ranges = lines[lines.index("The median and the range of the samples") :]
     heading, row = ranges[1], next(line for line in ranges if line.startswith("perf/pipe"))
-    assert layout.width(row.partition("100")[0]) == heading.index("typical")
+    assert layout.width(row.partition("100")[0]) == heading.index("median")
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def test_it_opens_with_the_conclusion_and_has_the_date_commands_and_ranges(cli, 
         (1 / 1.03, 1.09, True, "3% slower to 9% faster"),
         (1 / 1.03, 1.09, False, "9% slower to 3% faster"),
         (1.029, 1.041, True, "2% to 5% faster"),
-        (1.02, 2.51, False, "2% to 2.6x slower"),
+        (1.02, 2.51, False, "1.02x to 2.6x slower"),
         (1e-200, 1e200, True, "over 1000x slower to over 1000x faster"),
         (1 / 1.009, 1 + 1e-12, True, "up to 1% slower"),
         (1, 1, True, "no change"),
@@ -80,7 +80,7 @@ def test_the_values_shown_give_the_ratio_with_three_sides(cli):
     report = cli(*JSON).json()
     a, b, c, _ = (item["typical"] for item in report["measurements"])
     assert [row["ratio"] for row in report["comparisons"][:2]] == pytest.approx([b / a, c / a])
-    assert "a 16.4 ops/s 10 ops/s to 40 ops/s b 5.65 ops/s 2 ops/s to 10 ops/s" in read("text")
+    assert "a 11 ops/s 10 ops/s to 40 ops/s b 9 ops/s 2 ops/s to 10 ops/s" in read("text")
 
 
 def test_a_row_beyond_the_band_that_does_not_stand_out_says_so(cli):
@@ -193,7 +193,7 @@ def on_host(host, new, old=STEADY, cpu="", **more):
 def test_hosts_that_agree_are_counted(cli):
     for host in "abc":
         on_host(host, FAST)
-    assert cli("compare").words.startswith("Over 3 hosts, 'new' is 1.61x faster than 'old'")
+    assert cli("compare").words.startswith("Across 3 hosts, 'new' is 1.61x faster than 'old'")
 
 
 def test_hosts_that_disagree_come_first(cli):
@@ -328,7 +328,7 @@ def counted(user=0.6, system=0.2, major_faults=0, **more):
 def test_the_counters_that_moved_and_those_that_did_not(cli):
     counted(system=0.58, major_faults=40)
     assert (
-        "Why perf/pipe changed: In a sample, kernel time rose from 200 ms to 580 ms and page "
+        "Why perf/pipe changed: Per sample, kernel time rose from 200 ms to 580 ms and page "
         "faults that read the disk rose from 0 to 40. Page faults and user time stayed the same."
     ) in cli("compare").words
 
@@ -353,7 +353,7 @@ GROWN = FOUR | {"app;f": 6000, "app;g": 4400, "app;h": 3600}
             "changed by +800 ms: +1,000 ms in f, -200 ms in h (seen only on old) and +0 ms",
         ),
         (FOUR, GROWN, True, "Time in the hypervisor"),
-        (FOUR, GROWN, False, "allowed only user stacks"),
+        (FOUR, GROWN, False, "Profiling the kernel was not permitted"),
         ({"app;clear_[k]": 4000}, {"app;f": 4000}, True, "clear (kernel, seen only on old)"),
     ],
 )

@@ -299,6 +299,6 @@ def _next_steps(hosts: Sequence[HostResults], table: Sequence[Row]) -> Iterator[
         )
     elif any(row.verdict == "unsure" and not row.hosts_disagree for row in table):
         yield (
-            "To settle the unsure rows, measure on more hosts. Two hosts seldom settle a row, "
-            "because they say little about a third."
+            "For a clearer answer, measure on more hosts. Two are seldom enough, because they say "
+            "little about a third."
         )

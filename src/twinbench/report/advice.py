@@ -103,7 +103,8 @@ def next_steps(
             yield from suggest_resuming("To take the samples that were lost", run)
     yield from _old_kernel_steps(results, rows, splits)
     if coarse := sorted({row.benchmark for row in rows if row.unsure_because == "clock"}):
-        yield f"To settle {wording.row_names(coarse)}, make a sample longer, or print more digits."
+        names = wording.row_names(coarse)
+        yield f"For a clear answer on {names}, make a sample longer, or print more digits."
     rows = [row for row in rows if row.unsure_because != "clock"]
     rows = [row for row in rows if not (row.is_withheld or row.is_on_one_side)]
     # Only a side that was measured in the same run as the baseline gains from resuming that run,
@@ -134,11 +135,10 @@ def _more_rounds_step(
         if is_upgrade:
             remedy = "The earlier version cannot be measured again, which limits the precision."
         names = wording.row_names((row.benchmark for row in rows), 3)
-        return (
-            f"Even {verdict.ADVISED_ROUNDS[-1]} more rounds may not settle {names}{where}. {remedy}"
-        )
+        most = verdict.ADVISED_ROUNDS[-1]
+        return f"Even {most} more rounds may give no clear answer for {names}{where}. {remedy}"
     rounds = max(counts.values())
-    lead = f"{wording.counted(rounds, 'more round')} would probably settle "
+    lead = f"{wording.counted(rounds, 'more round')} would probably give a clear answer for "
     lead += wording.row_names(counts, 3) + where
     measurable = [one for one in (baseline, side) if not one.fixed]
     run = max(

@@ -38,7 +38,7 @@ _SAME = ("minor_faults", "user_seconds")
 _MOST_IN_BRIEF = 3
 _NO_FUNCTION = "No single function explains the change."
 _HYPERVISOR = "Time in the hypervisor shows up in whichever guest function was waiting."
-_USER_ONLY = "The kernel allowed only user stacks, so no function of the kernel is named."
+_USER_ONLY = "Profiling the kernel was not permitted, so its functions are not named."
 _METHOD = (
     "A function's time is for one sample, and does not include the functions that it calls. "
     "'Elsewhere' is the sum of all that changed too little to name, of time spent waiting, and of "
@@ -186,7 +186,7 @@ def _causes_text(row: Row) -> str:
         *amounts, rest, total = _time_changes(row, functions)
         terms = [f"{a} in {_function_text(f)}" for a, f in zip(amounts, functions, strict=True)]
         terms.append(f"{rest} elsewhere")
-        said.append(f"The time of a sample changed by {total}: {wording.listed(terms)}.")
+        said.append(f"The mean time of a sample changed by {total}: {wording.listed(terms)}.")
     elif row.is_profiled:
         said.append(_NO_FUNCTION)
     return " ".join(filter(None, said))
@@ -210,11 +210,11 @@ def _function_text(function: FunctionChange) -> str:
 
 
 def _counters_text(row: Row) -> str:
-    """Returns sentences such as `In a sample, user time fell from 810 ms to 130 ms.`"""
+    """Returns sentences such as `Per sample, user time fell from 810 ms to 130 ms.`"""
     if not row.counters:
         return ""
     moved = wording.listed(list(map(_counter_text, row.counters)), len(_COUNTERS))
-    said = f"In a sample, {moved}."
+    said = f"Per sample, {moved}."
     if same := [_COUNTERS[name] for name in _SAME if name in row.same_counters]:
         said += f" {wording.listed(same).capitalize()} stayed the same."
     return said

@@ -37,8 +37,8 @@ _SAMPLES = (
     "samples become a histogram."
 )
 _CORRECTED = (
-    f"{wording.CORRECTED} The machine itself ran at another speed for each side. That is taken out "
-    "of this change, but not out of the two values."
+    f"{wording.CORRECTED} The machine's own speed differed between the sides. This change is "
+    "corrected for that, and the two values are not."
 )
 
 
@@ -90,11 +90,11 @@ def report_parts(
         said = f"The same value set another way: {item.field} is {item.effective} on every side."
         yield Sentence(said, shown=View.DETAIL)
     if by_row:
-        yield Heading("Typical values, and the range of the samples", shown=View.DETAIL)
-        ranges = [["benchmark", "side", "typical", "range"]]
+        yield Heading("The median and the range of the samples", shown=View.DETAIL)
+        ranges = [["benchmark", "side", "median", "range"]]
         for name, own in by_row.items():
             for one in own:
-                cells = one.side, wording.typical(one), wording.sample_range(one)
+                cells = one.side, wording.median(one), wording.sample_range(one)
                 ranges.append([name if one is own[0] else "", *cells])
         yield Table(ranges, shown=View.VERBOSE | View.FOLDED)
         cards = Samples(plots.card(items, scale) for items in by_row.values())
@@ -336,8 +336,9 @@ def _method_sentences(found: ComparisonReport) -> Iterator[str]:
     ways = " or from ".join(sorted(sources))
     yield (
         f"A change is the ratio of two typical values, from {ways}. It is reported as real only if "
-        f"its whole 95% interval is beyond {found.threshold:g}%, and if it is still significant "
-        "after a correction for the number of rows. If the sides are equal, fewer than "
+        f"its whole 95% interval is over {found.threshold:g}% from no change, and if it is still "
+        "significant after a correction for the number of rows. If the sides are equal, "
+        "fewer than "
         f"{wording.PROMISED_ERROR_RATE:.0%} of reports show any difference."
     )
     if any(row.kernel for row in rows):

@@ -3,6 +3,7 @@
 import collections
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from twinbench.model.suite import COMMAND
 from twinbench.report import allocations, layout, wording
@@ -11,7 +12,7 @@ from twinbench.report.comparison import ComparisonReport, Row, SplitByKernel
 _MOST_LINES = 4
 # The levels of detail that are tried in turn until the conclusion fits: how many changes are named,
 # and how many characters a name may have.
-_DETAILS = (3, 48), (2, 48), (1, 48), (1, 32), (1, 16)
+_LEVELS_OF_DETAIL = (3, 48), (2, 48), (1, 48), (1, 32), (1, 16)
 
 
 def first_that_fits(drafts: Iterable[Sequence[str]]) -> str:
@@ -39,7 +40,7 @@ def of_comparison(found: ComparisonReport, commit_titles: Mapping[str, str] | No
     if found.hosts and not found.comparisons:
         hosts = wording.counted(len(found.hosts), "host")
         return f"Each of the {hosts} measured only one side, so there is nothing to compare yet."
-    writers = (_Writer(found, commit_titles or {}, *detail) for detail in _DETAILS)
+    writers = (_Writer(found, commit_titles or {}, *detail) for detail in _LEVELS_OF_DETAIL)
     return first_that_fits(list(writer.sentences()) for writer in writers)
 
 
@@ -57,13 +58,22 @@ def _has_changed(row: Row) -> bool:
     return bool(row.direction) and row.verdict != "same" and not row.hosts_disagree
 
 
+class _Clause(NamedTuple):
+    """The words of a clause on one change, which the next clause leaves out if it has the same."""
+
+    side: str = ""
+    verb: str = ""
+    baseline: str = ""
+    where: str = ""
+
+
 class _Writer:
     """Writes one draft, which names at most `most` changes and cuts names to `longest` letters."""
 
     def __init__(
         self, found: ComparisonReport, commit_titles: Mapping[str, str], most: int, longest: int
     ) -> None:
-        self._whole, self._found = found, allocations.without_allocations(found)
+        self._with_allocations, self._found = found, allocations.without_allocations(found)
         self._commit_titles, self._most, self._longest = commit_titles, most, longest
 
     def sentences(self) -> Iterator[str]:
@@ -79,16 +89,16 @@ class _Writer:
         first, counts = self._findings(rows)
         if found.hosts:
             hosts = wording.counted(max(row.hosts_counted for row in rows) or 1, "host")
-            lead = "In the other rows, over" if found.disagreements else "Over"
+            lead = "In the other rows, across" if found.disagreements else "Across"
             first = f"{lead} {hosts}, {first}"
         if found.splits:
-            yield from self._with_kernels_part(found.splits[-1], first, counts)
+            yield from self._upgrade_with_old_kernel(found.splits[-1], first, counts)
         else:
             yield from (_capitalized(first), counts)
-        if partly := [r for r in rows if wording.failures(r) and r.verdict != "failed"]:
-            where = f" in {wording.counted(len(partly), 'row')}" if rows[1:] else ""
+        if partly_failed := [r for r in rows if wording.failures(r) and r.verdict != "failed"]:
+            where = f" in {wording.counted(len(partly_failed), 'row')}" if rows[1:] else ""
             yield f"Some samples failed{where}."
-        yield allocations.summary(self._whole)
+        yield allocations.summary(self._with_allocations)
 
     def _side(self, name: str) -> str:
         quoted = f"'{wording.shortened(name, self._longest)}'"
@@ -124,28 +134,33 @@ class _Writer:
             for group in first.groups
         )
         side, where = self._side(first.side), self._in_row(first.benchmark)
-        yield f"It depends on the machine: {side} is {changes}{where and ','}{where}."
+        yield f"It depends on the machine: {side} is {changes}" + (f",{where}." if where else ".")
         if more:
             yield f"The hosts also disagree in {wording.counted(len(more), 'more row')}."
 
-    def _with_kernels_part(self, split: SplitByKernel, whole: str, counts: str) -> Iterator[str]:
+    def _upgrade_with_old_kernel(
+        self, split: SplitByKernel, overall: str, counts: str
+    ) -> Iterator[str]:
         """Yields the sentences on an upgrade after which the old kernel took turns with the new.
 
-        The kernel's part leads if it shows a change, or if more is known of it than of the whole.
+        `overall` and `counts` are on the whole upgrade. The comparison of the kernels comes first
+        if it shows a change, or if it has clearer verdicts.
         """
         this, other = ("old", "new") if split.is_reversed else ("new", "old")
-        # A release such as 6.6.87.2-microsoft-standard-WSL2 is too long, so its number must do.
-        after, before = (r.partition("-")[0] for r in (split.side_kernel, split.baseline_kernel))
+        # A release is long, as in 6.6.87.2-microsoft-standard-WSL2. Its version is usually enough.
+        releases = [split.side_kernel, split.baseline_kernel]
+        versions = [release.partition("-")[0] for release in releases]
+        after, before = releases if versions[0] == versions[1] else versions
         names = f"the {this} kernel ({after})", f"the {other} kernel ({before})"
-        kernel, of_kernel = self._findings(split.kernel, names)
+        kernel, kernel_counts = self._findings(split.kernel, names)
 
-        def known(rows: Sequence[Row]) -> tuple[bool, int]:
+        def clarity(rows: Sequence[Row]) -> tuple[bool, int]:
             return any(map(_has_changed, rows)), sum(row.verdict == "same" for row in rows)
 
-        if known(split.kernel)[0] or known(split.kernel) > known(self._found.comparisons):
-            yield from (_capitalized(kernel), of_kernel, f"In all, {whole}")
+        if clarity(split.kernel)[0] or clarity(split.kernel) > clarity(self._found.comparisons):
+            yield from (_capitalized(kernel), kernel_counts, f"In all, {overall}")
         else:
-            yield from (_capitalized(whole), counts, _capitalized(kernel))
+            yield from (_capitalized(overall), counts, _capitalized(kernel))
         if rest := largest_first(split.rest):
             yield f"Apart from the kernel, {wording.counted(len(rest), 'row')} changed."
 
@@ -166,8 +181,11 @@ class _Writer:
         if named:
             first = self._claims(named, names)
         elif all(row.verdict == "same" for row in rows):
-            verb, where = "are" if len(pairs) > 1 else "is", where.replace("any of the", "all", 1)
-            return [f"{side} {verb} the same as {baseline}{where}, within {self._band()}.", ""]
+            verb, where = (
+                "are" if len(pairs) > 1 else "is",
+                where.replace("any of the", "all", 1).replace(" in all 2 ", " in both "),
+            )
+            return [f"{side} {verb} the same as {baseline}{where}, within {self._threshold()}.", ""]
         elif all(map(wording.why_no_verdict, rows)):
             causes = set(map(wording.why_no_verdict, rows))
             cause = f": {causes.pop()}" if len(causes) == 1 and self._most > 1 else ""
@@ -186,15 +204,16 @@ class _Writer:
 
     def _claims(self, rows: Sequence[Row], names: tuple[str, str] | None) -> str:
         """Returns a sentence on these changes, which repeats no name or verb without need."""
-        clauses, before = [], ("", "", "", "")
+        clauses, before = [], _Clause()
         for row in rows:
             amount = wording.amount(row, self._found.threshold)
             side, baseline = names or (self._side(row.side), self._side(row.baseline))
             verb = "has" if amount.endswith(("more", "less")) else "is"
-            now = side, verb, baseline, self._in_row(row.benchmark)
-            lead = f"{side} {verb} " if side != before[0] else f"{verb} " * (verb != before[1])
-            than = f" than {baseline}" * (baseline != before[2])
-            clauses.append(f"{lead}{amount}{than}{now[3] * (now[3] != before[3])}")
+            now = _Clause(side, verb, baseline, self._in_row(row.benchmark))
+            words = [side] * (side != before.side)
+            words += [verb] * (side != before.side or verb != before.verb)
+            words += [amount, *["than", baseline] * (baseline != before.baseline)]
+            clauses.append(" ".join(words) + now.where * (now.where != before.where))
             before = now
         return f"{wording.listed(clauses)}."
 
@@ -208,7 +227,8 @@ class _Writer:
         ]
         if len(phrases) == 1:
             subject = f"{len(rows):,} {noun}s" if rows[1:] else noun
-            return f"{'The other' if named else 'All'} {subject} {phrases[0].partition(' ')[2]}."
+            start = f"The other {subject}" if named else f"All {subject}".replace("All 2 ", "Both ")
+            return f"{start} {phrases[0].partition(' ')[2]}."
         return (
             f"Of the {'other ' * bool(named)}{len(rows):,} {noun}s, {wording.listed(phrases, 9)}."
         )
@@ -221,14 +241,14 @@ class _Writer:
             return 3, "{} has no verdict", "{:,} have no verdict"
         place, state = 2, "unsure"
         if row.verdict == "same":
-            place, state = 1, f"the same within {self._band()}"
+            place, state = 1, f"the same within {self._threshold()}"
         elif row.direction:
             place, state = 0, wording.amount(row, self._found.threshold).split()[-1]
-        if state in ("more", "less"):
-            return place, f"{{}} has {state}", f"{{:,}} have {state}"
+        if verb := {"more": "rose", "less": "fell"}.get(state):
+            return place, f"{{}} {verb}", f"{{:,}} {verb}"
         return place, f"{{}} is {state}", f"{{:,}} are {state}"
 
-    def _band(self) -> str:
+    def _threshold(self) -> str:
         return f"{self._found.threshold:g}%"
 
 

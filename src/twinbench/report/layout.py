@@ -28,7 +28,7 @@ class Page:
         self._micro = "µs" if "µ".encode(encoding, "ignore") else "us"  # Chinese Windows lacks it
         self.lines: list[str] = []
 
-    def _fit(self, text: str) -> str:
+    def _escaped(self, text: str) -> str:
         text = flat(text).replace("µs", self._micro)
         return text.encode(self._encoding, "backslashreplace").decode(self._encoding)
 
@@ -39,12 +39,12 @@ class Page:
 
     def say(self, text: str, bullet: str = "") -> None:
         """Adds a wrapped paragraph. `bullet` starts its first line, and indents the others."""
-        for number, line in enumerate(wrap(self._fit(text), PAGE_WIDTH - len(bullet))):
+        for number, line in enumerate(wrap(self._escaped(text), PAGE_WIDTH - len(bullet))):
             self.lines.append((" " * len(bullet) if number else bullet) + line)
 
     def code(self, lines: Iterable[str]) -> None:
         """Adds indented lines. They are never wrapped, so that they can be copied."""
-        self.lines += (f"    {self._fit(line)}".rstrip() for line in lines)
+        self.lines += (f"    {self._escaped(line)}".rstrip() for line in lines)
 
     def table(self, table: list[list[str]], *, heading: bool = True, fixed: int = 0) -> None:
         """Adds a table, with its cells wrapped between words where it is too wide.
@@ -59,7 +59,7 @@ class Page:
                 [row[:fixed] + row[fixed + _COLUMNS_PER_TABLE :] for row in table], fixed=fixed
             )
             return
-        cells = [[self._fit(cell) for cell in row] for row in table]
+        cells = [[self._escaped(cell) for cell in row] for row in table]
         widths = _column_widths(cells, has_heading=heading)
         if heading:
             cells.insert(1, ["-" * room for room in widths])
@@ -107,8 +107,8 @@ def _words(text: str) -> list[str]:
 def _column_widths(cells: Sequence[Sequence[str]], *, has_heading: bool) -> list[int]:
     """Returns widths that fit the page.
 
-    A column that is wide only for its heading or for a few of its cells gives way first, since that
-    wraps the fewest lines. After that, the widest column does.
+    A column that is wide only for its heading or for a few of its cells is narrowed first, since
+    that wraps the fewest lines. After that, the widest column is.
     """
     columns = [[width(cell) for cell in column] for column in zip(*cells, strict=True)]
     widths = list(map(max, columns))
@@ -120,15 +120,16 @@ def _column_widths(cells: Sequence[Sequence[str]], *, has_heading: bool) -> list
     room = PAGE_WIDTH - _GAP * (len(widths) - 1)
     widths = [min(one, room) for one in widths]
     while sum(widths) > max(room, len(widths)):
-        spare = [at for at, least in enumerate(needed) if widths[at] > least]
-        widths[max(spare or range(len(widths)), key=widths.__getitem__)] -= 1
+        too_wide = [at for at, least in enumerate(needed) if widths[at] > least]
+        widths[max(too_wide or range(len(widths)), key=widths.__getitem__)] -= 1
     return widths
 
 
 def _row_lines(row: Sequence[str], widths: Sequence[int]) -> Iterator[str]:
     """Yields the lines of one row of a table.
 
-    A word that is wider than its column runs on, and the cells beside it move to the next line.
+    A word that is wider than its column is kept whole, and the cells beside it move to the next
+    line.
     """
     starts = [0, *itertools.accumulate(room + _GAP for room in widths[:-1])]
     for texts in itertools.zip_longest(*map(wrap, row, widths), fillvalue=""):

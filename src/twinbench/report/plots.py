@@ -194,7 +194,7 @@ def card(items: Sequence[Measurement], axis: Scale) -> Card:
         return round(50 + _HALF_WIDTH * (offset if first.higher_is_better else -offset), 2)
 
     def strip(item: Measurement) -> Strip:
-        label, values = f"{item.side}: {wording.typical(item)}", _samples([item])
+        label, values = f"{item.side}: {wording.median(item)}", _samples([item])
         label += f" ({wording.sample_range(item)})" * (item.min != item.max)
         if len(item.rounds) <= _MOST_ROUNDS and len(values) <= _MOST_DOTS:
             dots = [

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from twinbench.model import units
 
-# A value has this many significant digits, unless its samples agree in more.
+# A value has this many significant digits, unless its samples are steadier than that.
 _USUAL_DIGITS = 3
-# A count that never varies is written in full, up to this many digits.
+# A count that never varies gets this many digits, and is then written in full, with no prefix.
 _EXACT_DIGITS = 12
 
 _TIMES = {"s": 1.0, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}
@@ -29,7 +29,7 @@ def number(value: float, digits: int = _USUAL_DIGITS) -> str:
 
 
 def convenient_unit(value: float, unit: str) -> tuple[float, str]:
-    """Returns the unit in which a value is easiest to read, and first its size in `unit`.
+    """Returns a divisor and a unit in which the value is easy to read, such as (0.001, "ms").
 
     A unit is kept if its size is not certain, as with MB, or if it already has a prefix.
     """

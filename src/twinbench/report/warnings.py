@@ -37,7 +37,7 @@ class WarningKind(enum.Enum):
     in the JSON as `kind`, so they must not change.
     """
 
-    FORCED = "FORCED, so these sides are not like for like: {reasons}.", "", "alert"
+    FORCED = "FORCED comparison of sides that are not alike: {reasons}.", "", "alert"
     MACHINE_CHANGED = (
         "The machine itself changed between '{baseline}' and '{side}': {figures}. A difference "
         "that this could explain is reported as unsure.",
@@ -47,7 +47,7 @@ class WarningKind(enum.Enum):
     COARSE_BASELINE = (
         "As a baseline, this run is too noisy to show a change of {change:.0%} in {count} of its "
         "{rows}, and it cannot be measured again after an upgrade.",
-        "Close other programs, and add to it now:",
+        "Close other programs, and add rounds now:",
         "alert",
     )
     MEASURED_APART = (
@@ -70,7 +70,7 @@ class WarningKind(enum.Enum):
         "Measure again if you can.",
     )
     OTHER_CONTROLS = (
-        "The runs timed different tasks to gauge the host's own speed, so a change in that speed "
+        "The runs timed different tasks to measure the host's own speed, so a change in it "
         "cannot be checked.",
         "Use one version of twinbench and of Python for all sides.",
     )
@@ -94,16 +94,16 @@ class WarningKind(enum.Enum):
     MITIGATIONS_OFF = (
         "{sides_were} measured with mitigations=off{effect}. That setting is for measuring only: "
         "it lets programs read memory that is not theirs.",
-        "Leave it out of your own settings.",
+        "Do not use it for your everyday work.",
     )
     HASTY_FIRST_TOUCH = (
-        "The sides differ in the kernel's page reporting order. c/memcpy-first-touch pauses too "
-        "briefly to show the whole effect of that.",
+        "The sides differ in the kernel's page reporting order. c/memcpy-first-touch does not wait "
+        "long enough for all freed pages to return to the host.",
         "To measure page reporting, use --suite page-reporting.",
     )
     WRONG_CLOCK = (
-        "On side '{side}' {problem}. Its times may be wrong by as much, so a difference that this "
-        "could explain gets no verdict.",
+        "On side '{side}' {problem}. Its times may be wrong by the same amount, so a difference "
+        "that this could explain gets no verdict.",
         "Keep the machine awake, and measure again.",
     )
     FAILED_SAMPLES = (
@@ -119,7 +119,7 @@ class WarningKind(enum.Enum):
     ASSUMED_DIRECTION_IN_FILE = (
         ASSUMED_DIRECTION[0],
         "To set the direction, add a column 'better' with higher or lower to a CSV file, or a "
-        "line such as 'Unit {unit} better=higher' to Go's text.",
+        "line such as 'Unit {unit} better=higher' to the output of 'go test -bench'.",
     )
     FAR_ROUND = (
         "One round of {rows} is far from the others. It still counts in the result.",

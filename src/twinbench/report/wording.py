@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, TypeVar
 
+import msgspec
+
 from twinbench.model import units
 from twinbench.model.options import MIN_ROUNDS
 from twinbench.model.suite import COMMAND
@@ -128,9 +130,12 @@ def _factor_text(size: float, rounded: Callable[[float], int], like: float = 0) 
     return f"{rounded(round(size * 10**digits, 6)) / 10**digits:,.{digits}f}"
 
 
-def _size_text(ratio: float, rounded: Callable[[float], int], threshold: float) -> str:
+def _size_text(
+    ratio: float, rounded: Callable[[float], int], threshold: float, beside: float = 1
+) -> str:
     """Returns the size of a change either way as in `13%`, or from two upwards as in `2.5x`.
 
+    It is also a factor if the ratio `beside` it is one, so that an interval has a single form.
     A percentage gets a decimal if the threshold is below 2 or is not whole, so that the reader can
     compare the two.
     """
@@ -139,6 +144,8 @@ def _size_text(ratio: float, rounded: Callable[[float], int], threshold: float) 
         return "over 1000x"
     if times >= 2:
         return f"{rounded(times * 10) / 10:g}x"
+    if max(beside, 1 / beside) >= 2:
+        return f"{_factor_text(times, rounded)}x"
     steps = 1 if threshold >= 2 and threshold % 1 == 0 else 10
     return f"{rounded(round((times - 1) * 100 * steps, 6)) / steps:g}%"
 
@@ -155,7 +162,7 @@ def interval(item: RatioWithInterval, row: HasUnit, threshold: float) -> str:
     """
     near, far = _nearer_and_further(item)
     spans_one = (near - 1) * (far - 1) < 0
-    least = _size_text(near, math.ceil if spans_one else math.floor, threshold)
+    least = _size_text(near, math.ceil if spans_one else math.floor, threshold, beside=far)
     most = f"{_size_text(far, math.ceil, threshold)} {way(far, row)}"
     if least == "0%":
         return "no change" if most.startswith("0% ") else f"up to {most}"
@@ -230,9 +237,9 @@ def _verdict_alone(row: Row, threshold: float) -> str:
         return row.verdict
     said = interval(row, row, threshold)
     if row.verdict == "unsure":
-        return (
-            said if row.direction else f"unsure: {said}{_DOUBTS.get(row.unsure_because or '', '')}"
-        )
+        is_one_way = row.low > 1 or (row.high or 1) < 1
+        doubt = _DOUBTS.get(row.unsure_because or "", _DOUBTS["chance"] if is_one_way else "")
+        return said if row.direction else f"unsure: {said}{doubt}"
     if row.direction:
         return f"same ({said})"
     within = _size_text(_nearer_and_further(row)[1], math.ceil, threshold)
@@ -265,6 +272,11 @@ def typical(item: Measurement) -> str:
     if item.typical is None:
         return "failed" if item.failures else "-"
     return quantities.quantity(item.typical, item.unit, _digits(item))
+
+
+def median(item: Measurement) -> str:
+    """Returns the median with its unit. Unlike the typical value, it is within the range."""
+    return typical(msgspec.structs.replace(item, typical=item.median))
 
 
 def sample_range(item: Measurement) -> str:
