@@ -4,6 +4,7 @@ import html
 import itertools
 import json
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,11 @@ def outcomes(report):
 def steps():
     plan = json.loads((runs.saved()[-1].folder / "bisect.json").read_bytes())
     return [" ".join(step["sides"]) for step in plan["steps"]]
+
+
+def pasted(text):
+    """The arguments of the last command that a text suggests."""
+    return shlex.split(re.findall(r"(?m)^    twinbench (.*)", text)[-1])
 
 
 def wobbling(memory, row):
@@ -113,8 +119,7 @@ def test_each_row_has_its_own_side_and_rows_share_the_steps_that_they_can(cli, m
     report = cli(*JSON).json()
     assert pairs(report) == {"a": ("v0", "v1"), "b": ("v3", "v4"), "c": ("v3", "v4")}
     assert report["summary"] == (
-        "a changed at v1: 2.00x slower. b changed at v4: 2.00x slower. "
-        "c changed at v4: 1.25x faster."
+        "a changed at v1: 2.00x slower. b changed at v4: 2.00x slower. So did c: 1.25x faster."
     )
     assert sorted(steps()) == ["v0 v1", "v0 v1 v2", "v0 v2 v4", "v0 v4", "v2 v3 v4", "v3 v4"]
 
@@ -126,6 +131,8 @@ def test_of_two_changes_it_names_the_first_and_mentions_the_other(cli, memory):
     assert report["changes"][0]["ratio"] == pytest.approx(1.1)
     text = cli("bisect", "--resume", report["run"]).words
     assert re.search(r"v7 to v15 [^x]* 2.00x slower", text)
+    assert report["summary"].endswith("also changed somewhere between v7 and v15: 2.00x slower.")
+    assert report["next_steps"][0].endswith(" --all")
 
 
 @pytest.mark.parametrize("each", [1.004, 1.02, 1.1])
@@ -147,7 +154,7 @@ def test_a_step_that_fresh_rounds_do_not_show_is_not_named(cli, memory):
     experiment.before_sample(memory, 6 + 2 * (1 + 9) + 1, lambda: truth(memory, a=lambda n: 1.0))
     report = cli(*JSON).json()
     assert (pairs(report), ranges(report), outcomes(report)) == ({}, [("v2", "v4")], {"a": "noise"})
-    assert "Start a new search" in report["next_steps"][0]
+    assert "start a new one" in report["next_steps"][0]
 
 
 def test_what_noise_leaves_open_is_settled_by_resuming_with_more_rounds(cli, memory):
@@ -155,8 +162,9 @@ def test_what_noise_leaves_open_is_settled_by_resuming_with_more_rounds(cli, mem
     wobbling(memory, step_at(3))
     report = cli(*JSON, "--max-rounds", 3).json()
     assert (pairs(report), outcomes(report)) == ({}, {"a": "unsure"})
-    assert "--max-rounds" in report["next_steps"][0]
-    report = cli("bisect", "--resume", report["run"], "--max-rounds", 60, "--format=json").json()
+    assert report["summary"] == "It is not clear yet whether anything changed between v0 and v4."
+    report = cli(*pasted(report["next_steps"][0]), "--format=json").json()
+    assert len(runs.saved()) == 1
     assert pairs(report) == {"a": ("v2", "v3")}
 
 
@@ -167,7 +175,7 @@ def test_it_says_which_step_it_is_at(cli):
 
 def test_equal_ends_are_an_answer(cli, memory):
     truth(memory, a=lambda n: 1.0)
-    assert "The ends are the same in every row" in cli(*BISECT).words
+    assert "The difference between v0 and v15 is within 4%" in cli(*BISECT).words
     assert steps() == ["v0 v15"]
 
 
@@ -225,7 +233,7 @@ def test_a_stretch_of_broken_sides_is_left_in_doubling_steps(cli, memory):
     assert pairs(report) == {"a": ("v2", "v3")}
     assert list(report["skipped"]) == ["v15", "v14", "v16", "v13", "v17", "v11", "v19"]
     text = cli("bisect", "--resume", runs.saved()[0].folder).words
-    assert "Skipped v11, v13, v14, v15, v16, v17, v19: it does not boot: the kernel" in text
+    assert "Skipped v11, v13, v14, v15, v16 and 2 more: it does not boot: the kernel" in text
 
 
 def test_a_change_among_broken_sides_is_narrowed_to_exactly_those(cli, memory):
@@ -247,14 +255,14 @@ def test_a_search_of_an_older_release_goes_on_past_broken_sides_as_it_began(cli,
     assert set(report["skipped"]) == {f"v{n}" for n in range(8, 22)}
 
 
-def test_a_brief_report_names_every_skipped_side_but_gives_three_reasons(cli, memory):
+def test_a_brief_report_gives_only_the_first_reason_for_skipped_sides(cli, memory):
     cli(*BISECT)
     folder = runs.saved()[0].folder
     plan = json.loads((folder / "bisect.json").read_bytes())
     plan["skipped"] = {f"v{n}": f"fault {n}" for n in range(1, 6)}
     write(folder / "bisect.json", json.dumps(plan))
     text = cli("bisect", "--resume", folder).words
-    assert "Skipped v3: fault 3 Skipped for other reasons: v4, v5." in text
+    assert ("v4 and v5. The reason for v1: fault 1" in text, "fault 2" in text) == (True, False)
     assert "Skipped v5: fault 5" in cli("bisect", "--resume", folder, "--verbose").words
 
 
@@ -316,7 +324,7 @@ def test_time_limits_the_whole_search_and_can_be_raised(cli, memory):
         report = cli(*JSON, "--time", "5m").json()
         assert 200 <= now[0] <= 300 + 3 * 10  # the trial boots come on top
         assert (pairs(report), ranges(report)) == ({}, [("v7", "v15")])
-        more = cli("bisect", "--resume", report["run"], "--time", "10m", "--format=json").json()
+        more = cli(*pasted(report["next_steps"][0]), "--format=json").json()
     assert pairs(more) == {"a": ("v10", "v11")}
 
 

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from tests.kit import experiment, runs, searching
 from tests.kit.experiment import BENCH, TWO_SIDED, booted
 from tests.kit.simulation import Simulated, fake_clock
+from tests.search.test_bisect import pasted
 from twinbench.search import explain
 from twinbench.search.steps import InterimAnalysis
 
@@ -59,7 +61,9 @@ def test_it_resumes_without_measuring_again(cli, memory, command):
     experiment.before_sample(memory, 15, experiment.ctrl_c)
     cli(*flags, status=130)
     booted(memory)
-    assert "env.C=3 (100% of moved)" in cli(command, "--resume", runs.saved()[1].folder).words
+    assert cli(command, "--resume", runs.saved()[1].folder).words.startswith(
+        "'new' is 3.0x slower than 'old' in moved, because of env.C=3."
+    )
     assert len(booted(memory)) == 2  # the round that was cut off, and the last one
 
 
@@ -107,6 +111,7 @@ def test_after_an_upgrade_it_switches_a_sysfs_value_back(cli, memory):
     report = explained(cli)
     assert causes(report) == {f"{HUGE_PAGES}=(default)": 1 / 3}
     assert report["not_switched"] == ["model.version (1 to 2)"]
+    assert "in all 3.0x faster -2,000 ms" in cli("explain", "--resume", report["run"]).words
 
 
 def test_after_an_upgrade_it_overrides_the_systems_arguments_but_cannot_remove_one(cli, memory):
@@ -131,6 +136,7 @@ def test_it_names_all_that_the_backend_cannot_switch(cli, memory):
     assert kernel == "the kernel 6.6"
     assert (sysfs, argument) == (HUGE_PAGES, "the system's own kernel argument pti")
     assert not (report["switched"] or report["causes"] or memory.jobs)
+    assert report["summary"].endswith("in moved. It may be something that could not be switched.")
 
 
 def test_it_warns_of_what_went_wrong_while_it_measured(cli, memory):
@@ -203,6 +209,38 @@ def test_its_variants_take_paired_turns_within_the_time_given(cli, memory):
     assert 30 < now[0] <= 60
     assert min(len(job.sides) for job in memory.jobs) == 2
     assert Path("why.html").read_text().startswith("<!doctype html>")
+
+
+def test_a_search_that_ran_out_of_time_goes_on_with_its_next_step(cli, memory):
+    flags = measured(cli, memory)
+
+    def value(side, row):
+        now[0] += 1
+        return 3.0 if "C" in side.env else 1.0
+
+    experiment.answer(memory, value)
+    with fake_clock() as now:
+        first = cli(*flags, "--time", "12s")
+        assert first.words.startswith("No cause was found")
+        assert "because of env.C=3." in cli(*pasted(first.out)).words
+    assert len(runs.saved()) == 2
+
+
+def test_the_amounts_add_up_and_memory_is_more_or_less(cli, memory):
+    experiment.suite(time={}, peak={"unit": "B"})
+    factors = {"time": {"A": 3, "C": 0.8, "D": 1.5}, "peak": {"C": 2}}
+    experiment.answer(
+        memory, lambda side, row: 2 * math.prod(factors[row].get(key, 1) for key in side.env)
+    )
+    cli(*TWO_SIDED)
+    text = cli("explain", "--run", runs.saved()[0].folder).words
+    assert text.startswith(
+        "'new' is 3.6x slower than 'old' in time, because of env.A=1 (3.0x slower) and env.D=1 "
+        "(1.50x slower), and despite env.C=3 (1.25x faster). It is 2.00x more in peak, because "
+        "of env.C=3. "
+    )
+    assert re.findall(r"([+-]\S+) ms", text) == ["+4,000", "-1,200", "+2,400", "+0", "+5,200"]
+    assert "+5,200 ms, from 2 s" in text
 
 
 def test_a_cause_must_exceed_the_threshold():

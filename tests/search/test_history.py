@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-import shlex
+from pathlib import Path
 
 import pytest
 
@@ -16,12 +16,14 @@ from tests.search.test_bisect import (
     broken_boots,
     ordered,
     outcomes,
+    pasted,
     ranges,
     step_at,
     steps,
     truth,
     wobbling,
 )
+from twinbench.core import limits
 from twinbench.model import search_plans
 from twinbench.search.history import HistorySearch
 from twinbench.search.steps import InterimAnalysis
@@ -95,6 +97,17 @@ def test_a_change_at_the_threshold_is_left_without_waiting_for_the_limits(cli, m
     assert len(booted(memory)) == 2 * (3 + 3)
 
 
+@pytest.mark.parametrize(("rounds", "can_go_on"), [(3, True), (limits.ROUNDS, False)])
+def test_a_step_that_had_the_most_rounds_there_can_be_cannot_go_on(rounds, can_go_on):
+    class Noisy(ExactSides):
+        def interim_analyses(self, places, open_rows, *_):
+            values = [[[1.0], [(0.1, 10.0)[number % 2]]] for number in range(rounds)]
+            yield InterimAnalysis("a", values, 1, True)
+
+    finding = Noisy(None).searched(2)
+    assert (finding.unsettled, finding.ran_out) == ([(0, 1)], can_go_on)
+
+
 def test_a_drift_beside_a_step_is_a_range():
     finding = ExactSides(lambda place: 1.002 ** min(place, 80) * step_at(150)(place)).searched()
     assert (places(finding.steps), places(finding.drifts)) == ([(149, 150)], [(0, 149)])
@@ -140,8 +153,9 @@ def test_the_changes_of_all_rows_are_in_order_and_the_conclusion_is_short(cli, m
         "v6",
     ]
     assert report["summary"] == (
-        f"b changed at v2: 3.0x slower. It changed at v3: 3.0x faster. {'a' * 40} changed "
-        "at v6: 1.60x slower. The table has 5 more changes."
+        "b changed at v2: 3.0x slower. Another row changed there too. "
+        "b changed at v3: 3.0x faster. Another row changed there too. "
+        f"{'a' * 40} changed at v6: 1.60x slower. The table has 3 more changes."
     )
     text = cli("bisect", "--resume", report["run"]).out
     assert len(text.partition("\n\n")[0].splitlines()) <= 4
@@ -155,9 +169,10 @@ def test_a_step_is_named_only_if_fresh_rounds_show_it(cli, memory):
 
 
 def test_equal_ends_lead_to_a_search_that_finds_what_was_undone(cli, undone):
-    [advice] = cli(*BISECT, "--format", "json").json()["next_steps"]
-    report = cli(*shlex.split(advice.splitlines()[-1])[1:], "--format", "json").json()
+    [advice] = cli(*BISECT, "--format", "json", "--results", "elsewhere").json()["next_steps"]
+    report = cli(*pasted(advice), "--format", "json").json()
     assert changes(report) == [("a", "v2", 2), ("a", "v5", 0.5)]
+    assert Path("elsewhere", report["run"]).is_dir()
 
 
 def test_it_resumes_and_a_saved_run_or_a_bundle_gives_the_report_again(cli, memory, undone):
@@ -178,7 +193,7 @@ def test_what_noise_leaves_open_is_said_and_settled_by_the_next_step(cli, memory
     wobbling(memory, step_at(2))
     report = cli(*JSON, "--max-rounds", 3).json()
     assert (outcomes(report), report["rows"][0]["unsettled"]) == ({"a": "noise"}, [["v0", "v2"]])
-    assert "could not settle" in report["summary"]
+    assert "not clear yet" in report["summary"]
     assert "--max-rounds" in report["next_steps"][0]
     report = cli("bisect", "--resume", report["run"], "--max-rounds", 20, "--format=json").json()
     assert [side for _, side, _ in changes(report)] == ["v2"]
@@ -192,8 +207,9 @@ def test_it_says_what_it_could_not_measure_and_so_can_miss(cli, memory):
     assert outcomes(report) == {"a": "gradual", "b": "same", "c": "zero"}
     assert ranges(report) == [("v0", "v6")]
     text = cli("bisect", "--resume", report["run"]).words
-    assert "Measured 6 of 7 sides. A change that lasts for 1 side or fewer can be missed." in text
-    assert "In b, one that lasts for up to 2 sides" in text
+    assert "6 of the 7 sides from v0 to v6. A change that is undone within 1 side can be" in text
+    assert "In b, a change that is undone within 2 sides" in text
+    assert report["summary"].endswith("There is no answer for c.")
 
 
 @pytest.mark.parametrize("flags", [(), ("--all",)])
@@ -218,14 +234,14 @@ def test_commits_have_tags_dates_and_subjects_and_the_answer_comes_first(cli, me
     found = twinbench.bisect(env="env.yaml", command="x", work="project", git="v1..", all=True)
     assert found.summary == (
         f'The command changed at {names[1]} "Add <b>a cache</b>": 2.00x slower. '
-        f'It changed at {names[3]} "Revert it" (v2<i>): 2.00x faster.'
+        f'It also changed at {names[3]} "Revert it" (v2<i>): 2.00x faster.'
     )
     page = Page(found.render("html"))
     drawn = [given.get("class") for _, given in page.tags]
     assert (drawn.count("timeline"), drawn.count("change"), drawn.count("mark")) == (1, 2, 3)
     assert f'{names[3]} (v2<i>), 2023-11-14, "Revert it": 2.00x faster' in page.text
     assert not {"b", "i"} & {tag for tag, _ in page.tags}
-    compared = cli(*shlex.split(found.next_steps[0].splitlines()[-1])[1:]).words
+    compared = cli(*pasted(found.next_steps[0])).words
     assert "2.00x" in compared
 
 

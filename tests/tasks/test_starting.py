@@ -99,7 +99,7 @@ def test_an_explain_run_is_listed_with_the_cause_that_it_found(cli, memory):
             r for r in cli("list", "--format", "json").json()["runs"] if r["kind"] != "bench"
         )
 
-    assert explained()["conclusion"] == "Why 'new' differs from 'old': env.V=2 (100% of a)."
+    assert explained()["conclusion"].endswith("than 'old' in a, because of env.V=2.")
     assert not experiment.booted(memory)
     samples = runs.saved()[1].folder / "samples.jsonl"
     write(samples, "".join(samples.read_text().splitlines(keepends=True)[:-1]))

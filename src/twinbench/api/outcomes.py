@@ -23,7 +23,7 @@ from twinbench.report import (
 from twinbench.results import hosts
 from twinbench.results.pooling import Results
 from twinbench.results.run import Run, first_gap
-from twinbench.search import bisect_report, explain_report
+from twinbench.search import bisect_data, bisect_parts, bisect_report, explain_report
 from twinbench.stats.bisection import RowFinding
 from twinbench.stats.estimates import Estimate
 from twinbench.store.workspace import Workspace
@@ -74,20 +74,25 @@ class Explanation(explain_report.ExplanationReport, frozen=True, kw_only=True):
 
     @classmethod
     def from_effects(
-        cls, plan: ExplainPlan, effects: dict[tuple[int, str], Estimate], run: Run | None
+        cls,
+        plan: ExplainPlan,
+        effects: dict[tuple[int, str], Estimate],
+        run: Run | None,
+        ran_out: bool = False,
     ) -> "Explanation":
-        return cls(**msgspec.structs.asdict(explain_report.build_report(plan, effects, run)))
+        found = explain_report.build_report(plan, effects, run, ran_out)
+        return cls(**msgspec.structs.asdict(found))
 
     def render(
         self, format: str = "text", encoding: str = "utf-8", *, verbose: bool = False
     ) -> str:
         """Returns the report as text, markdown, html or json."""
         if (form := _checked_format(format, report.PAGE_FORMATS)) == "json":
-            return exports.as_json(self)
+            return explain_report.as_json(self)
         return formats.render(explain_report.report_parts(self), form, encoding, verbose)
 
 
-class Bisection(bisect_report.BisectionReport, frozen=True, kw_only=True):
+class Bisection(bisect_data.BisectionReport, frozen=True, kw_only=True):
     """Has the fields of the JSON output of `bisect`."""
 
     @classmethod
@@ -102,7 +107,7 @@ class Bisection(bisect_report.BisectionReport, frozen=True, kw_only=True):
         """Returns the report as text, markdown, html or json."""
         if (form := _checked_format(format, report.PAGE_FORMATS)) == "json":
             return exports.as_json(self)
-        return formats.render(bisect_report.report_parts(self), form, encoding, verbose)
+        return formats.render(bisect_parts.report_parts(self), form, encoding, verbose)
 
 
 @dataclass(frozen=True)

@@ -36,9 +36,11 @@ from twinbench.model.options import BenchOptions, Limits
 from twinbench.model.search_plans import BackendRelease, BisectPlan
 from twinbench.model.sides import Side, SideRequest
 from twinbench.model.suite import Benchmark
+from twinbench.report import wording
 from twinbench.results import run as runs_on_disk
 from twinbench.results.run import Run
 from twinbench.search import history, steps
+from twinbench.search.bisect_data import NO_BUILD
 from twinbench.search.ordered import NothingToCompareError, OrderedSearch, halvings
 from twinbench.search.steps import InterimAnalysis, SearchStep
 from twinbench.stats import bisection, estimates, verdict
@@ -58,6 +60,8 @@ _LEAST_SHARE = 0.3
 
 # The smallest benchmark that shows whether a side boots.
 _PROBE = Benchmark(name="trial", run="echo 1", read="number", samples=1)
+# An error gives this many reasons for skipped sides. Every commit of a range can have its own.
+_MOST_REASONS = 3
 
 Found = tuple[Run, BisectPlan, dict[str, RowFinding]]  # the last has each row's finding
 
@@ -94,11 +98,14 @@ class SideSupplier:
                 self._build(self._side(plan.sides[-1]))
             problem = error.message
             if isinstance(error, BuildError):
-                problem = f"it does not build: {error.cause}"
+                problem = f"{NO_BUILD}: {error.cause}"
                 plan.failed_builds.append(name)
         if problem:
             plan.skipped[name] = privacy.hide_names(" ".join(problem.split()))[:400]
-            self.testbed.workspace.reporter.note(f"Skipping {name}: {problem}")
+            # Broken commits come in stretches, and a compiler's output for each would fill the
+            # screen. The report has all of the reasons.
+            said = f"{NO_BUILD}." if name in plan.failed_builds[1:] else problem
+            self.testbed.workspace.reporter.note(f"Skipping {name}: {said}")
         else:
             plan.booted.append(name)
         search_plans.save_bisect_plan(self._run.folder, plan)
@@ -309,9 +316,12 @@ def _run_search(sides: _SidesOfRun) -> dict[str, RowFinding]:
             return history.HistorySearch(*given).run()
         return _FirstChangeSearch(*given, run.plan.bisects_cautiously).run()
     except NothingToCompareError as error:
-        reasons = "".join(f"\n    {name}: {why}" for name, why in plan.skipped.items())
-        hint = "Put right what is named above, or choose another range."
-        raise TwinbenchError(error.message + reasons, hint) from None
+        by_reason = wording.grouped(plan.skipped, plan.skipped.__getitem__).items()
+        reasons = [f"{wording.listed(names)}: {why}" for why, names in by_reason]
+        if more := reasons[_MOST_REASONS:]:
+            reasons[_MOST_REASONS:] = [f"and {wording.counted(len(more), 'more reason')}"]
+        hint = "Fix what is named above, or choose another range."
+        raise TwinbenchError("\n    ".join([error.message, *reasons]), hint) from None
 
 
 def _draft(options: BenchOptions, workspace: Workspace) -> Draft:
@@ -354,13 +364,14 @@ def _plan_of_commits(
 
 def _describe(names: list[str], draft: Draft) -> str:
     """Returns the plan of a search in words, for the user to read before it begins."""
-    how = f"a row that changed takes up to {_most_steps(0, len(names) - 1)} steps"
-    if draft.options.all_changes:
-        surveyed = len(range(0, len(names) - 1, history.survey_spacing(len(names)))) + 1
-        how = f"it measures {surveyed} of the sides first, and then closes in on each change"
-    return (
-        f"search {len(names)} sides, from {names[0]} to {names[-1]}, for changes in "
-        f"{len(draft.suite.by_row())} row(s); {how}"
+    options = draft.options
+    noun = "commit" if options.commits else "release" if options.releases else "side"
+    what = f"search {len(names)} {noun}s, from {names[0]} to {names[-1]}"
+    if not options.all_changes:
+        return f"{what}, in about {_most_steps(0, len(names) - 1)} steps"
+    surveyed = len(range(0, len(names) - 1, history.survey_spacing(len(names)))) + 1
+    return f"{what}, for every change" + f", starting with {surveyed} of them" * (
+        surveyed < len(names)
     )
 
 
@@ -409,20 +420,11 @@ class _FirstChangeSearch(OrderedSearch):
                 self._halve(places, steps[places], steps_left, bisection.STRICT_LEVEL / suspects)
         return self._findings
 
-    def _measure(
-        self, places: tuple[int, ...], open_rows: list[str], steps_left: int
-    ) -> Iterator[InterimAnalysis]:
-        """Yields the usable analyses of a step, and then notes which rows it left open."""
-        rows = list(open_rows)
-        yield from self._interim_analyses(places, open_rows, steps_left)
-        for row in rows:
-            self._findings[row].ran_out = row in open_rows
-
     def _compare_ends(self) -> None:
         """Compares the first and last usable sides, and opens the rows that really changed."""
         first, last = self._usable_ends()
         rows = list(self.rows)
-        for analysis in self._measure((first, last), rows, _most_steps(first, last)):
+        for analysis in self._interim_analyses((first, last), rows, _most_steps(first, last)):
             row = analysis.row
             finding, whole = self._findings[row], analysis.change()
             finding.whole = Span(first, last, whole)
@@ -445,7 +447,7 @@ class _FirstChangeSearch(OrderedSearch):
         """Measures three sides, and narrows the range of each row to the half with its change."""
         latest: dict[str, tuple[Halves, str]] = {}
         open_rows = list(rows)
-        for analysis in self._measure(places, open_rows, steps_left):
+        for analysis in self._interim_analyses(places, open_rows, steps_left):
             row, halves = analysis.row, Halves.from_rounds(analysis.rounds)
             whole = self._searched[row].whole
             half_to_keep = halves.which_holds_change(whole, self.threshold)
@@ -502,7 +504,7 @@ class _FirstChangeSearch(OrderedSearch):
     ) -> None:
         """Measures the remaining pair with new rounds, and names it if its change is real."""
         searched = {row: self._searched.pop(row) for row in rows}
-        for analysis in self._measure(places, rows, steps_left):
+        for analysis in self._interim_analyses(places, rows, steps_left):
             row, change, open_row = analysis.row, analysis.change(), searched[analysis.row]
             outcome = bisection.judge(change, self.threshold, error_rate * analysis.share)
             if outcome == "real" and change.value * open_row.whole > 0:

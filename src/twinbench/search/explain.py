@@ -28,6 +28,7 @@ from twinbench.model import jsonfile, run_data, search_plans, sides, vm
 from twinbench.model.options import BenchOptions, Budget, Limits
 from twinbench.model.search_plans import ChangeToExplain, ExplainPlan, Setting
 from twinbench.model.sides import Side, argument_name
+from twinbench.report import wording
 from twinbench.results import choosing, comparable, differences, judging
 from twinbench.results import run as runs_on_disk
 from twinbench.results.pooling import SideResults
@@ -55,7 +56,8 @@ _HOST_FIELDS = (
 _ONE_BY_ONE = 4
 
 Effects = dict[tuple[int, str], Estimate]  # by the setting's index and the row
-Found = tuple[ExplainPlan, Effects, Run | None]  # there is no run if nothing could be switched
+# There is no run if nothing could be switched. The last says whether more time could settle more.
+Found = tuple[ExplainPlan, Effects, Run | None, bool]
 # Measures one step, as `SearchStep.interim_analyses` does. The arguments are its title, the number
 # of settings that each side has switched, the open rows, and the number of steps left.
 _InterimAnalyses = Callable[[str, Sequence[int], list[str], int], Iterator[InterimAnalysis]]
@@ -75,7 +77,7 @@ def start(
     testbed = Testbed(workspace, locked.manifest)
     plan = _plan(runs, options, budget, testbed)
     if not plan.settings:
-        return plan, {}, None
+        return plan, {}, None, False
     build.build_locked(locked, workspace)
     by_row = {row: item for run in runs for row, item in run.suite.by_row().items()}
     benchmarks = {by_row[c.benchmark].name for c in plan.changes}
@@ -111,6 +113,7 @@ def finish(run: Run, plan: ExplainPlan, testbed: Testbed | None) -> Found:
 
     Without a `testbed` it measures nothing, and raises `UnfinishedError` if it would need to.
     """
+    ran_out: list[str] = []
 
     def interim_analyses(
         title: str, counts: Sequence[int], rows: list[str], left: int
@@ -122,15 +125,16 @@ def finish(run: Run, plan: ExplainPlan, testbed: Testbed | None) -> Found:
                 run.update_plan(sides=(*run.plan.sides, *new))
 
         costs = CostModel(run, [side.name for side in sides])
-        return SearchStep(sampler, costs, left, enter_sides).interim_analyses(rows)
+        latest: dict[str, InterimAnalysis] = {}
+        for analysis in SearchStep(sampler, costs, left, enter_sides).interim_analyses(rows):
+            latest[analysis.row] = analysis
+            yield analysis
+        ran_out.extend(steps.rows_that_ran_out(rows, latest))
 
     total_changes = {change.benchmark: change.whole[0] for change in plan.changes}
     with Sampler(run, testbed).working([plan.start, plan.target]) as sampler:
-        return (
-            plan,
-            search(len(plan.settings), total_changes, run.plan.threshold, interim_analyses),
-            run,
-        )
+        effects = search(len(plan.settings), total_changes, run.plan.threshold, interim_analyses)
+    return plan, effects, run, bool(ran_out)
 
 
 def search(
@@ -219,7 +223,7 @@ def _plan(runs: list[Run], options: BenchOptions, budget: Budget, testbed: Testb
         if row.estimate
     ]
     if zeros := [row.metric.name for row in real if not row.estimate]:
-        note = f"Left out, since a zero has no ratio to divide among causes: {', '.join(zeros)}"
+        note = f"Leaving out {wording.row_names(zeros)}: a value is zero, which has no ratio."
         testbed.workspace.reporter.note(note)
     if not changes:
         raise TwinbenchError(
@@ -227,20 +231,19 @@ def _plan(runs: list[Run], options: BenchOptions, budget: Budget, testbed: Testb
             "If rows are unsure, settle them first. The report of those runs gives the command.",
         )
     plan = _plan_switches(baseline, side, changes, testbed)
-    testbed.workspace.reporter.note(_describe(plan))
     if plan.settings:
+        testbed.workspace.reporter.note(_describe(plan))
         testbed.kernels.supply(plan.target)
     return msgspec.structs.replace(plan, choices=tuple(run.plan.options for run in runs))
 
 
 def _describe(plan: ExplainPlan) -> str:
-    how = "one by one" if len(plan.settings) <= _ONE_BY_ONE else "by halves"
-    lines = [
-        f"Plan: explain {', '.join(change.benchmark for change in plan.changes)}.",
-        f"Starting from '{plan.side if plan.backwards else plan.baseline}', switch {how}: "
-        f"{', '.join(setting.name for setting in plan.settings) or 'nothing'}.",
-    ]
-    return "\n".join([*lines, *(f"Cannot be switched: {item}" for item in plan.not_switched)])
+    """Returns the plan in words, for the user to read before the search begins."""
+    rows = wording.row_names((change.benchmark for change in plan.changes), 3)
+    return (
+        f"Plan: start from '{plan.side if plan.backwards else plan.baseline}', and measure {rows} "
+        f"while switching these: {wording.listed([setting.name for setting in plan.settings], 8)}."
+    )
 
 
 def _plan_switches(

@@ -221,7 +221,6 @@ class HistorySearch(OrderedSearch):
     def _conclude(self, finding: RowFinding) -> None:
         """Sets a row's outcome, and its change from end to end."""
         finding.unsettled = _joined(finding.unsettled)
-        finding.ran_out = bool(finding.unsettled) and not finding.has_zero
         if levels := finding.levels:
             finding.whole = Span(min(levels), max(levels), levels[max(levels)])
         if finding.steps:

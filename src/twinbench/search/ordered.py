@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from twinbench.core.errors import TwinbenchError
-from twinbench.search.steps import InterimAnalysis
+from twinbench.search.steps import InterimAnalysis, rows_that_ran_out
 from twinbench.stats.bisection import RowFinding
 
 
@@ -55,8 +55,13 @@ class OrderedSearch:
         *,
         is_retest: bool = False,
     ) -> Iterator[InterimAnalysis]:
-        """Yields only the usable analyses. The faults of the others are noted in the findings."""
+        """Yields only the usable analyses. The faults of the others are noted in the findings.
+
+        So is each row that is still open at the end, because the rounds or the time ran out.
+        """
+        latest: dict[str, InterimAnalysis] = {}
         for analysis in self.sides.interim_analyses(places, open_rows, steps_left, is_retest):
+            latest[analysis.row] = analysis
             if analysis.failed_on is not None:
                 blamed = {analysis.failed_on, *self._also_blamed(analysis)}
                 self._findings[analysis.row].failed_on.update(places[at] for at in blamed)
@@ -64,6 +69,8 @@ class OrderedSearch:
                 self._findings[analysis.row].has_zero = True
             else:
                 yield analysis
+        for row in rows_that_ran_out(open_rows, latest):
+            self._findings[row].ran_out = True
 
     def _also_blamed(self, analysis: InterimAnalysis) -> set[int]:
         """Returns the indices of further sides that a row avoids, after it has failed on one.

@@ -6,10 +6,11 @@ finished one without booting anything.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from statistics import median
 from typing import NamedTuple
 
+from twinbench.core import limits as hard_limits
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest import remedies
 from twinbench.guest.steps import DISK_FULL
@@ -81,6 +82,19 @@ class InterimAnalysis(NamedTuple):
         if self.is_paired:
             return bisection.change(rounds, start, end).no_finer_than(self.resolution)
         return estimates.unpaired(*([median(one[at]) for one in rounds] for at in (start, end)))
+
+
+def rows_that_ran_out(open_rows: Iterable[str], latest: Mapping[str, InterimAnalysis]) -> list[str]:
+    """Returns those rows that a step left open, and that a higher limit would give more rounds.
+
+    `latest` has the step's last analysis of each row that has one.
+    """
+    return [
+        row
+        for row in open_rows
+        if row not in latest
+        or (latest[row].is_usable and len(latest[row].rounds) < hard_limits.ROUNDS)
+    ]
 
 
 def longer_budget(limits: Limits, run: Run) -> Budget:

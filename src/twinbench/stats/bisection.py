@@ -58,7 +58,7 @@ class RowFinding:
     levels: dict[int, Estimate] = field(default_factory=dict)
     # The indices of the sides on which the row's samples failed.
     failed_on: set[int] = field(default_factory=set)
-    # Whether the last step was still undecided when the rounds or the time ran out.
+    # Whether a step was still undecided at a limit on rounds or time that the user can raise.
     ran_out: bool = False
     # Whether a value was zero. That has no ratio, so it ends the search.
     has_zero: bool = False

@@ -19,7 +19,9 @@ _TIME_LEFT = {
     "miniters": 0,  # also redraw when the bar moves back, after an estimate that was too low
 }
 # The same for work of unknown length, which is only counted.
-_COUNT = {"bar_format": "{desc}: {n} {unit} in {elapsed}"}
+_COUNT = {"bar_format": "{desc}: {n} {unit} in {elapsed}", "miniters": 0}
+# The same for work that has nothing to count.
+_TITLE_ALONE = {"bar_format": "{desc}..."}
 
 
 class Console(Reporter):
@@ -40,9 +42,12 @@ class Console(Reporter):
 
     @contextlib.contextmanager
     def progress(self, title: str, total: int | None, unit: str = "B") -> Iterator[Advance]:
-        """Shows a bar on a terminal. In a log, or with an empty `unit`, prints only the title."""
+        """Shows a line on a terminal, and erases it at the end. A log gets only the title.
+
+        The line has a bar if there is a `total`, and only the title if `unit` is empty.
+        """
         title = printable(title)
-        if not (unit and sys.stderr.isatty()):
+        if not sys.stderr.isatty():
             self.note(f"{title}...")
             yield lambda amount: None
             return
@@ -51,7 +56,7 @@ class Console(Reporter):
         self._write = tqdm.write  # unlike print, this does not write over a bar
 
         style: dict[str, Any] = _COUNT if total is None else _TIME_LEFT
-        style = {"unit_scale": True} if unit == "B" else style
+        style = {"unit_scale": True} if unit == "B" else style if unit else _TITLE_ALONE
         with tqdm(desc=title, total=total, unit=unit, leave=False, **style) as bar:
 
             def advance(amount: int) -> None:
