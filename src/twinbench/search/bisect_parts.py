@@ -192,7 +192,12 @@ def _plot(found: BisectionReport, row: BisectedRow) -> Plot:
             continue
         line = plots.PlotLine(found.label(side), [why, ""], None)
         if point := points.get(side):
-            said = wording.change(point, row, found.threshold)
+            # The interval is drawn. In words too, it would not fit a line of text.
+            said = (
+                "no clear change"
+                if point.low <= 1 <= point.high
+                else wording.factor(point.ratio, row)
+            )
             cells = [
                 quantities.quantity(point.value, row.unit),
                 "" if point is row.points[0] else said,
