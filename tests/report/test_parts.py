@@ -125,7 +125,7 @@ def test_a_bisection_names_what_it_timed_and_plots_faster_to_the_right(memory, u
     found = twinbench.bisect(env="env.yaml", suite="s.yaml", sides="x.yaml")
     assert all("make all" in found.render(form) for form in ("text", "markdown", "html", "json"))
     way = "slower" if unit == "s" else "faster"
-    assert f"v2 to v3 from 1 {unit} to 2 {unit} 2.00x {way}" in words(found.render())
+    assert f"at v3 1 {unit} 2 {unit} 2.00x {way}" in words(found.render())
     text = found.render(verbose=True)
     assert re.search("< slower +faster >", text)
     left, right = re.search(r"(\.+)X(\.+)", text).groups()
@@ -141,7 +141,7 @@ def test_an_explanation_has_every_format_and_keeps_names_as_text(memory, form):
     experiment.sides(old={"env": {"V": 1, "W": 1}}, new={"env": {"V": 2, "W": "<b>"}})
     run = twinbench.bench(env="env.yaml", suite="s.yaml", sides="x.yaml")
     text = twinbench.explain(runs=run.folder).render(form)
-    assert re.search(r"a: env.V=2.*2\.00x slower.*100% of the change", words(text))
+    assert re.search(r"env.V=2.*2\.00x slower.*\+1,000 ms", words(text))
     assert ("env.W=<b>" if form == "text" else "env.W=&lt;b&gt;") in text
 
 

@@ -31,12 +31,12 @@ def shared_command(run: Run) -> str:
 
 def repeat_command(run: Run) -> str:
     """Returns the command for another run like this one, in the same folder of results."""
-    return command_line.command(*_arguments(run), *_results_flag(run))
+    return command_line.command(*_arguments(run), *results_flag(run))
 
 
 def compare_command(run: Run) -> str:
     """Returns the command that compares the runs in this run's folder of results."""
-    return command_line.command("compare", *_results_flag(run))
+    return command_line.command("compare", *results_flag(run))
 
 
 def resume_command(run: Run, *flags: str) -> str:
@@ -149,7 +149,7 @@ def _more_rounds_step(
     if measurable[1:]:
         lead += ". Both sides need them. For the one that was measured last"
     return command_line.suggestion(
-        lead, *_what_to_measure(run), "--rounds", rounds, *_results_flag(run)
+        lead, *_what_to_measure(run), "--rounds", rounds, *results_flag(run)
     )
 
 
@@ -180,7 +180,7 @@ def _old_kernel_steps(
     elif was_left_out and not splits and any(row.verdict == "unsure" for row in rows):
         words = (word for word in _arguments(latest) if word != "--no-old-kernel")
         lead = "To learn the kernel's part of each change, let the old kernel take turns"
-        yield command_line.suggestion(lead, *words, *_results_flag(latest))
+        yield command_line.suggestion(lead, *words, *results_flag(latest))
 
 
 def _suggest_more_turns(purpose: str, run: Run) -> Iterator[str]:
@@ -224,7 +224,8 @@ def _what_to_measure(run: Run) -> list[str]:
     return ["bench", *options.as_arguments()]
 
 
-def _results_flag(run: Run) -> list[str]:
+def results_flag(run: Run) -> list[str]:
+    """Returns the flag that puts a new run into the same folder of results, if one is needed."""
     results = run.folder.parent
     return [] if results == Path("results") else ["--results", str(results)]
 

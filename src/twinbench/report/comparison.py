@@ -309,3 +309,9 @@ class ComparisonReport(msgspec.Struct, frozen=True, kw_only=True):
         """Returns the warnings, preceded by an alert if the comparison was forced."""
         forced = [WarningKind.FORCED(reasons="; ".join(self.forced))] if self.forced else []
         return [*forced, *self.cautions]
+
+
+def shared_facts(sides: list[SideSummary]) -> list[str]:
+    """Returns the parts of the sides' descriptions that all of them have."""
+    first, *others = [side.description.split("; ") for side in sides] or [[]]
+    return [fact for fact in first if all(fact in other for other in others)]

@@ -15,7 +15,13 @@ from twinbench.report import (
     sweeps,
     wording,
 )
-from twinbench.report.comparison import ComparisonReport, Measurement, Row, SplitByKernel
+from twinbench.report.comparison import (
+    ComparisonReport,
+    Measurement,
+    Row,
+    SplitByKernel,
+    shared_facts,
+)
 from twinbench.report.parts import Heading, Part, Plot, Rows, Samples, Sentence, Table, View, only
 from twinbench.report.plots import PlotLine, Scale
 
@@ -196,8 +202,7 @@ def _machine_parts(found: ComparisonReport) -> Iterator[Part]:
     differed = differences.sentence(found)
     if differed:
         yield Sentence(differed, shown=~(View.POST | View.FOLDED))
-    descriptions = [side.description.split("; ") for side in found.sides]
-    shared = [fact for fact in descriptions[0] if all(fact in other for other in descriptions)]
+    shared = shared_facts(found.sides)
     host = f"{len(found.hosts)} hosts" if found.hosts else found.setup.get("host")
     machine = f"Measured on {'; '.join([host, *shared * (not found.hosts)])}. " if host else ""
     if said := (machine + differed).strip():

@@ -28,6 +28,7 @@ from twinbench.report.comparison import (
     Row,
     SideSummary,
     SplitByKernel,
+    shared_facts,
 )
 from twinbench.results import differences, judging, withholding
 from twinbench.results.judging import Judgement
@@ -218,10 +219,10 @@ def setup(sides: Sequence[SideResults], runs: Sequence[Run]) -> dict[str, str]:
 
 
 def setup_of_search(results: Results) -> dict[str, str]:
-    """Returns `setup` with the system added, since `explain` and `bisect` describe no side."""
-    systems = list(dict.fromkeys(_side_summary(side).description for side in results.sides))
+    """Returns `setup` with what all sides' systems share, since a search describes no side."""
     found = setup(results.sides, results.runs)
-    return found | {"system": wording.listed(systems, 3)} if systems else found
+    shared = shared_facts([_side_summary(side) for side in results.sides])
+    return found | {"system": "; ".join(shared)} if shared else found
 
 
 def skipped_notes(runs: Sequence[Run]) -> Iterator[str]:

@@ -49,7 +49,7 @@ def report_parts(found: BisectionReport) -> Iterator[Part]:
         count = wording.counted(len(found.skipped), found.side_noun)
         yield Sentence(f"{count} could not be measured; see Skipped below.", shown=View.MORE_ADVICE)
     yield from map(Sentence, found.notes)
-    yield from shared_parts.warnings(found.cautions)
+    yield from sections.warnings(found.cautions)
     yield from sections.next_steps(found.next_steps, found.resume_command)
     changed = list(filter(found.has_changed, found.rows))
     # With --all the page has the timelines instead, and a post has no room for so many sides.

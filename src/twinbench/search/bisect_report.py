@@ -4,7 +4,6 @@ import itertools
 import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 import msgspec
 
@@ -305,5 +304,4 @@ def _kept_flags(run: Run) -> list[str]:
     """Returns the flags that give a new run the same threshold and folder of results."""
     threshold = run.plan.threshold
     words = [] if threshold == THRESHOLD else ["--threshold", f"{threshold:g}"]
-    results = run.folder.parent
-    return words if results == Path("results") else [*words, "--results", str(results)]
+    return [*words, *advice.results_flag(run)]

@@ -259,7 +259,7 @@ def report_parts(found: ExplanationReport) -> Iterator[Part]:
     yield from _list_parts(f"No effect was found{' yet' * bool(found.next_steps)} for", idle)
     yield from _list_parts("Could not be switched:", list(map(wording.plain, found.not_switched)))
     yield from shared_parts.machine(found.setup)
-    yield from shared_parts.warnings(found.cautions)
+    yield from sections.warnings(found.cautions)
     yield from sections.next_steps(found.next_steps, found.resume_command)
     if found.run:
         yield from only(View.DETAIL, Heading("Method"), Sentence(_METHOD, "soft"))

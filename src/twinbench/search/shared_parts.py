@@ -1,11 +1,10 @@
-"""What the reports of `bisect` and `explain` have in common: limits, the table and the warnings."""
+"""What the reports of `bisect` and `explain` have in common: limits, and the main table."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from twinbench.report import sections, wording
-from twinbench.report.parts import Part, Rows, Sentence, Table, View, only
-from twinbench.report.warnings import ReportWarning
+from twinbench.report import wording
+from twinbench.report.parts import Part, Rows, Sentence, Table, View
 
 # The levels of detail that a conclusion tries in turn until it fits: how many findings it names,
 # and how many characters a name or a commit's subject may have.
@@ -14,8 +13,6 @@ DETAILS = (3, 60), (2, 60), (1, 60), (1, 32), (1, 16)
 SHORT = View.BRIEF | View.POST
 # The most lines of the main table in Markdown, which leaves room for the rest in about 20 lines.
 _MOST_POSTED = 9
-# The most warnings in a short view. A benchmark that old commits lack has one for each of them.
-_MOST_WARNINGS = 2
 
 
 class TableEntry(NamedTuple):
@@ -70,12 +67,3 @@ def machine(setup: Mapping[str, str]) -> Iterator[Part]:
     """Yields the sentence of a post that describes the machine."""
     if facts := [setup[key] for key in ("host", "system") if key in setup]:
         yield Sentence(f"The machine: {'; '.join(facts)}.", shown=View.POST)
-
-
-def warnings(cautions: Sequence[ReportWarning]) -> Iterator[Part]:
-    """Yields the warnings. A short view has only the first few, and counts the others."""
-    yield from sections.warnings(cautions[:_MOST_WARNINGS])
-    if others := cautions[_MOST_WARNINGS:]:
-        yield from only(View.DETAIL, *sections.warnings(others))
-        count = wording.counted(len(others), "more warning")
-        yield Sentence(f"The details have {count}.", shown=SHORT)
