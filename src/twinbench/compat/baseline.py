@@ -43,7 +43,7 @@ def follow_baseline(new: Run, results: Path, host_id: str) -> tuple[Run, Run] | 
         like = {key: getattr(stored.plan, key) for key in ("method", "times_in_hundredths")}
         sides = tuple(_with_defaults_of(side, stored.plan.sides[0]) for side in new.plan.sides)
         plan = msgspec.structs.replace(new.plan, sides=sides, **like)
-        run = dataclasses.replace(new, plan=plan, suite=with_lengths_of(new.suite, stored))
+        run = dataclasses.replace(new, plan=plan, suite=as_measured_in(new.suite, stored))
         rows = stored.suite.by_row().keys() & run.suite.by_row().keys()
         for mismatch in comparable.mismatches(stored, run):
             rows -= set(mismatch.rows or rows)
@@ -68,7 +68,7 @@ def describe_older_method(asked: Run, followed: Run) -> str:
     return "It had other numbers or lengths of samples." if definitions[0] != definitions[1] else ""
 
 
-def with_lengths_of(suite: Selection, run: Run) -> Selection:
+def as_measured_in(suite: Selection, run: Run) -> Selection:
     """Returns the suite, changed to measure as a stored run did.
 
     Default scripts, sizes, numbers of samples and warm-ups are replaced by the run's. A benchmark

@@ -394,7 +394,7 @@ class _HostConnection:
             return f"it is of another lock, with the image sha256:{run.lock.image.sha256}"
         # A host may have changed the benchmarks' lengths, to match its own baseline.
         if any(
-            b not in baseline.with_lengths_of(asked.suite, run).benchmarks
+            b not in baseline.as_measured_in(asked.suite, run).benchmarks
             for b in run.suite.benchmarks
         ):
             return "it has other benchmarks"

@@ -225,7 +225,7 @@ def _changed_image_or_suite(run: Run, asked: BenchOptions, testbed: Testbed) -> 
             selection = suite.select(run.lock.builds, quick=run.suite.quick, only=names)
         except TwinbenchError:
             return "the suite"
-        selection = baseline.with_lengths_of(
+        selection = baseline.as_measured_in(
             from_flags.with_build(selection, run.plan.options), run
         )
         copies = {item.name: item.work for item in run.suite.benchmarks}

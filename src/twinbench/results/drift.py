@@ -96,7 +96,7 @@ def drift_between(baseline: SideResults, side: SideResults) -> Drift:
         stolen = statistics.median(shares[0]), statistics.median(shares[1])
         if abs(stolen[1] - stolen[0]) > _STOLEN_CHANGE:
             found = found._replace(stolen=stolen)
-    loads = background_load(baseline), background_load(side)
+    loads = baseline.background_load, side.background_load
     if abs(loads[1] - loads[0]) > after[0].busy_load:
         is_free = after[0].processors - max(loads) >= _FREE_PROCESSOR
         found = found._replace(load=loads, has_free_processor=is_free)
@@ -104,10 +104,5 @@ def drift_between(baseline: SideResults, side: SideResults) -> Drift:
 
 
 def background_load(side: SideResults) -> float:
-    """Returns how many processors other programs kept busy while a side was measured.
-
-    At least one of the side's boots must have a record of the host.
-    """
-    if rests := [rest.load for boot in side.boots.values() for rest in boot.rests]:
-        return max(statistics.fmean(rests), 0.0)
-    return statistics.median(boot.host.load for boot in side.boots.values() if boot.host)
+    """Returns how many processors other programs kept busy while a side was measured."""
+    return side.background_load

@@ -123,6 +123,29 @@ class SideResults:
             found[other] = found[one] + 1 if is_new else found[one]
         return found
 
+    @functools.cached_property
+    def background_load(self) -> float:
+        """How many processors other programs kept busy. A boot must have a record of the host."""
+        if rests := [rest.load for boot in self.boots.values() for rest in boot.rests]:
+            return max(statistics.fmean(rests), 0.0)
+        return statistics.median(boot.host.load for boot in self.boots.values() if boot.host)
+
+    @functools.cached_property
+    def share_of_load(self) -> float:
+        """The share of the host's processors that other programs used, or 0 if not recorded."""
+        host = next((boot.host for boot in self.boots.values() if boot.host), None)
+        return self.background_load / host.processors if host else 0.0
+
+    @functools.cached_property
+    def control_times(self) -> dict[str, tuple[float, ...]]:
+        """The timings of each control, in order. A control with fewer than two is left out."""
+        found: dict[str, list[float]] = defaultdict(list)
+        for boot in sorted(self.boots.values(), key=lambda boot: boot.started):
+            for rest in boot.rests:
+                for name, seconds in rest.controls.items():
+                    found[name].append(seconds)
+        return {name: tuple(times) for name, times in found.items() if len(times) > 1}
+
     def medians_by_session(self, row: str) -> list[list[float]]:
         found: dict[int, list[float]] = defaultdict(list)
         for (run, _), one in self.rounds[row].items():

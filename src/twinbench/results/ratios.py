@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from twinbench.model.run_data import Method
 from twinbench.model.suite import Metric
-from twinbench.results.drift import background_load, have_same_controls, is_before_and_after
+from twinbench.results.drift import have_same_controls, is_before_and_after
 from twinbench.results.pooling import Round, SideResults
 from twinbench.results.run import BootSamples
 from twinbench.stats import controls, estimates, states
@@ -236,7 +236,7 @@ def _adjusted_ratio(
     costs = [_costs([v for boot in own for v in boot.values], metric) for own in boots]
     before, after = map(estimates.logs, costs)
     shift, changes = states.shift(before, after), _changes_of_controls(baseline, side)
-    load_change = _share_of_load(side) - _share_of_load(baseline)
+    load_change = side.share_of_load - baseline.share_of_load
     is_serial, error = side.is_serial(metric.name), _error_from_memory(side, metric.name)
     cost = controls.adjusted(shift, changes, load_change, is_serial=is_serial, further_error=error)
     by_session = [one.medians_by_session(metric.name) for one in sides]
@@ -271,12 +271,6 @@ def _error_from_memory(side: SideResults, row: str) -> float:
     return _INHERITED_PAGES_ERROR if idles and side.fields.uses_host_kernel else _PLACEMENT_ERROR
 
 
-def _share_of_load(side: SideResults) -> float:
-    """Returns the share of the host's processors that other programs used, or 0 if not recorded."""
-    host = next((boot.host for boot in side.boots.values() if boot.host), None)
-    return background_load(side) / host.processors if host else 0.0
-
-
 def _boots_in_order(side: SideResults, row: str) -> list[BootSamples]:
     found = (in_boot for one in side.rounds_of(row) for in_boot in one.by_part.values())
     return sorted(found, key=lambda in_boot: in_boot.boot.started)
@@ -284,22 +278,12 @@ def _boots_in_order(side: SideResults, row: str) -> list[BootSamples]:
 
 def _changes_of_controls(baseline: SideResults, side: SideResults) -> dict[str, Estimate]:
     """Returns the shift of each control between two sides, or nothing if they do not compare."""
-    before, after = _control_times(baseline), _control_times(side)
+    before, after = baseline.control_times, side.control_times
     names = before.keys() & after.keys() if have_same_controls(baseline, side) else set()
     if baseline.facts("host.os") != side.facts("host.os"):
         # The threaded controls depend on the host's kernel, which may be what is compared.
         names -= {*controls.THREADED}
     return {name: _shift_of_times(before[name], after[name]) for name in sorted(names)}
-
-
-def _control_times(side: SideResults) -> dict[str, tuple[float, ...]]:
-    """Returns the timings of each control, in order. One with fewer than two is left out."""
-    found: dict[str, list[float]] = {}
-    for boot in sorted(side.boots.values(), key=lambda boot: boot.started):
-        for rest in boot.rests:
-            for name, seconds in rest.controls.items():
-                found.setdefault(name, []).append(seconds)
-    return {name: tuple(times) for name, times in found.items() if len(times) > 1}
 
 
 @functools.lru_cache(maxsize=64)  # every row of a report asks for the same shifts
