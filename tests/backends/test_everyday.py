@@ -137,7 +137,7 @@ def test_sides_that_share_a_boot_take_turns_with_the_host_and_resume(cli, wsl, m
 
 def test_a_shell_refuses_a_benchmark_that_needs_the_host(cli):
     flags = "--env", "env.yaml", "--suite", "everyday", "--only", "files/shared-read"
-    assert "which a shell does not get" in cli.refuses("shell", *flags)
+    assert "not available in a shell" in cli.refuses("shell", *flags)
 
 
 @pytest.mark.slow

@@ -85,9 +85,9 @@ def test_lists_only_what_it_enforces_and_refuses_what_it_cannot_honour(cli, tiny
     assert "processors=" in report
     assert not [word for word in ("enforce", "memory", "firewall") if word in report]
     for side, expected in [
-        ("vm: {memory: 1GB}", "cannot honour vm.memory"),
-        ("kernel_args: [pti=on]", "cannot honour kernel_args"),
-        ("sysfs: {/sys/a/b: 1}", "cannot honour sysfs"),
+        ("vm: {memory: 1GB}", "cannot apply vm.memory"),
+        ("kernel_args: [pti=on]", "cannot apply kernel_args"),
+        ("sysfs: {/sys/a/b: 1}", "cannot apply sysfs"),
         ("vm: {processors: 1000}", "asks for 1000 processors"),
     ]:
         assert expected in cli.refuses(

@@ -63,5 +63,7 @@ def test_a_file_outside_the_scratch_folder_reaches_no_later_boot(cli, flags):  #
 
 def test_a_sample_that_outlasts_the_time_is_cut_off_and_is_no_failure(cli, flags):  # noqa: F811
     write("s.yaml", "benchmarks: {endless: busybox sleep 500}")
-    assert "the time was over before any benchmark had ended" in cli.refuses(*flags, "--time", "1s")
+    assert "the time ran out before any benchmark had finished" in cli.refuses(
+        *flags, "--time", "1s"
+    )
     assert runs.samples_on_disk() == 0

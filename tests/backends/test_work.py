@@ -156,4 +156,4 @@ def test_a_sysctl_that_the_kernel_lacks_is_refused(cli, wsl):
 def test_local_refuses_a_sysctl(cli, tiny):
     write("x.yaml", "sides:\n  a: {sysctl: {vm.swappiness: 1}}\n")
     said = cli.refuses(*bench("local", "--command", "true", "--sides", "x.yaml"))
-    assert "the local backend cannot honour sysctl" in said
+    assert "the local backend cannot apply sysctl" in said

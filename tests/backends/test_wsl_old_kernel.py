@@ -93,7 +93,7 @@ def test_releases_take_turns_with_the_installed_kernel_with_no_baseline(cli, wsl
     [
         (("--wsl", "2.6"), "is not a WSL version"),
         (("--sides", "aa"), "--sides"),
-        (("--vary", "V=1,2"), "--wsl makes the sides"),
+        (("--vary", "V=1,2"), "--wsl does not go with"),
         (("--backend", "local"), "--backend"),
         (("--vm", "current"), "--vm"),
     ],

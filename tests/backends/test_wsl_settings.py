@@ -57,8 +57,8 @@ def test_a_changed_boot_id_is_noticed(cli, wsl):
 
 def test_an_update_in_mid_run_makes_the_run_invalid(cli, wsl):
     before_the_runner(wsl, lambda: wsl.upgrade(NEW) if runs.samples_on_disk() else None)
-    assert f"from {OLD} to {NEW} in mid-run" in cli.refuses(*BENCH)
-    assert "in mid-run" in cli.refuses("compare")
+    assert f"from {OLD} to {NEW} during the run" in cli.refuses(*BENCH)
+    assert "during the run" in cli.refuses("compare")
     assert "is invalid" in cli.refuses("bench", "--resume", runs.saved()[0].folder)
 
 

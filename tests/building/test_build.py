@@ -42,8 +42,8 @@ def test_the_last_line_is_the_hash_of_the_plain_tar(cli, alpine):
     )
     assert gzip.decompress(Path("a.wsl").read_bytes()) == Path("a.tar").read_bytes()
     assert Path("a.wsl").read_bytes()[3:8] == bytes(5)  # no name and no time
-    assert "resolving afresh" in first.err
-    assert "resolving afresh" not in second.err
+    assert "Choosing the versions" in first.err
+    assert "Choosing the versions" not in second.err
 
 
 @pytest.mark.needs("linux")
@@ -207,7 +207,7 @@ def test_clean_removes_only_its_own_and_asks_before_the_irreplaceable(cli, alpin
     ]
     cli("clean")
     assert not list(home.glob("images/*.tar"))
-    assert "1 stored inputs" in cli.refuses("clean", "--all")
+    assert "1 stored input " in cli.refuses("clean", "--all")
     assert len(list(home.glob("store/*"))) == 2
     cli("clean", "--all", "--yes")
     assert len(list(home.glob("store/*"))) == 1

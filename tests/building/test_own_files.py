@@ -162,7 +162,7 @@ def test_a_released_lock_stays_fresh_and_says_what_it_lacks(cli, released):
         assert done.last == released
         assert (
             "lacks: api.yaml, empty (an empty folder), envs/prod.env, flake.lock.json, "
-            "results/results.go, the use of go.work\n`lock --update`" in done.err
+            "results/results.go, the use of go.work\n`twinbench lock --update" in done.err
         )
     assert Path("env.lock.json").read_bytes() == before
     cli("verify", *ENV)

@@ -31,7 +31,7 @@ def baseline(cli, memory):
 def test_it_takes_the_baselines_method_and_sizes_and_says_so(cli, memory, baseline):
     baseline.update_plan(times_in_hundredths=True)
     done = cli(*STANDARD)
-    assert f"as the baseline {baseline.plan.id} was measured" in done.err
+    assert f"as the baseline {baseline.plan.id}, so that" in done.err
     assert "--results" in done.err
     [row] = cli("compare", "--format", "json").json()["comparisons"]
     assert (row["verdict"], row["ratio"]) == ("slower", pytest.approx(2))

@@ -16,6 +16,16 @@ posix_only = pytest.mark.skipif(os.name == "nt", reason="it uses a POSIX shell's
 AWKWARD = ["我的 结果/1", "it's", 'say "a & b"', "$HOME `x`", "%PATH%", "HEAD^1", "a,b", "a b\\"]
 
 
+@posix_only
+def test_a_command_in_a_sentence_gets_the_program_and_the_env_if_it_needs_one(monkeypatch):
+    monkeypatch.setattr(sys, "argv", [".venv/bin/invoke"])
+    text = "Run `twinbench clean`, `twinbench lock --update` or `twinbench lock --help`, not `ls`."
+    assert command_line.completed(text, "my env.yaml") == (
+        "Run `.venv/bin/invoke clean`, `.venv/bin/invoke lock --update --env 'my env.yaml'` or "
+        "`.venv/bin/invoke lock --help`, not `ls`."
+    )
+
+
 @pytest.mark.parametrize(
     ("word", "powershell", "cmd"),
     [

@@ -27,7 +27,7 @@ def test_one_experiment_runs_on_every_host_and_no_shared_file_names_one(cli, tin
     assert [sorted(runs.values(run, "a")) for run in saved] == [[1, 1, 1, 2, 2, 2]] * 2
     assert len({run.facts("host.id")[0] for run in saved}) == 2
     assert {run.plan.host_label for run in saved} == {"", "the old one"}
-    assert f"2 host(s) built and measured the image sha256:{saved[0].lock.image.sha256}" in done.err
+    assert f"2 hosts built and measured the image sha256:{saved[0].lock.image.sha256}" in done.err
     assert "the old one" in cli("compare", "--format", "markdown").out
 
     shared = b"".join(filter(None, files_under("results").values())).decode() + done.out
@@ -44,11 +44,11 @@ def test_only_what_a_host_lacks_is_sent(cli, tiny, fleet):
     tiny.manifest("gcc", more="vm: {processors: 1}\n")
     experiment.suite(a={"run": "echo 1"})
     once = (*BENCH, "--hosts", "a", "--rounds", 1)
-    assert "Sending the 3 input(s)" in cli(*once).err
+    assert "Sending 3 files" in cli(*once).err
     assert "Sending" not in cli(*once).err
     shutil.rmtree(server.home / "images")
     write(next((server.home / "store").iterdir()), "damaged")
-    assert "Sending the 1 input(s)" in cli(*once).err
+    assert "Sending 1 file " in cli(*once).err
 
 
 @pytest.mark.slow
@@ -58,7 +58,7 @@ def test_a_host_that_is_down_is_named_and_resume_finishes_and_extends(cli, tiny,
     experiment.suite(a={"run": "echo 1"})
     with pytest.raises(twinbench.ResultError) as caught:
         twinbench.bench(env="env.yaml", suite="s.yaml", rounds=1, hosts=["up", "down"])
-    assert "1 of 2 host(s) failed\n  down: cannot connect" in caught.value.message
+    assert "1 of 2 hosts failed\n  down: cannot connect" in caught.value.message
     [first] = caught.value.result.folders
     assert list(Path("results").glob("[!.]*")) == [first]
     assert "down: cannot connect" in cli.refuses("bench", "--resume", first)
@@ -204,7 +204,7 @@ def test_folders_of_work_are_sent(cli, tiny, fleet):
     write("new/check", "busybox sleep 0.1 # 新")
     folders = ("--work", "old", "--work", "new")
     command = ("bench", "--env", "env.yaml", "--command", "sh 'check'", *folders, "--hosts", "a")
-    assert "Sending the 3 input(s)" in cli(*command, "--rounds", 1).err
+    assert "Sending 3 files" in cli(*command, "--rounds", 1).err
     [run] = runs.saved()
     assert sorted(run.by_round()) == [("new", "command"), ("old", "command")]
 

@@ -42,7 +42,7 @@ def test_a_file_has_a_host_on_each_line(encoding):
         ("a b", "'a b' is not a host"),
         ("a,-V", "'-V' is not a host"),
         ("a;b", "is not a host"),
-        ("a:70000", "'70000' will not do"),
+        ("a:70000", "'70000' is not a valid value"),
         ("a,b,a", "a is named twice"),
         ("x=a,x=b", "two hosts have the label 'x'"),
         ("=a", "not a usable name"),

@@ -168,8 +168,8 @@ def test_the_whole_quantity_is_read_in_the_declared_unit(output, pattern, unit, 
         ("1.5 x 10^6", "{} x", "ops/s", "10^6"),
         ("took <1 ms", "{} ms", "ms", "<1"),
         ("took −5 ms", "{} ms", "ms", "−5"),
-        ("0 ops/s", "", "ops/s", "no measurement"),
-        ("0.00 ms", "", "ms", "no measurement"),
+        ("0 ops/s", "", "ops/s", "cannot be a measurement"),
+        ("0.00 ms", "", "ms", "cannot be a measurement"),
     ],
 )
 def test_anything_doubtful_fails_and_is_quoted(output, pattern, unit, quoted):

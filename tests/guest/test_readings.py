@@ -73,7 +73,7 @@ def test_times_are_judged_one_by_one():
     assert read("times", times="real 2.5\nuser 1.25\nsys 0.000000\n") == [2.5, 1.25, 0]
     real, user, sys = read("times", times="real 0.00\nuser 0.00\nsys 0.01\n")
     assert (user, sys) == (0, 0.01)
-    assert "no measurement" in real
+    assert "cannot be a measurement" in real
 
 
 @pytest.mark.parametrize(

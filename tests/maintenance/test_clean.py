@@ -45,7 +45,7 @@ def test_only_the_images_that_no_lock_or_run_names_are_removed(cli, memory, home
     removed, total = done.splitlines()
     assert removed.startswith(f"Removed the image sha256:{unused} (")
     assert 586 < float(total.split()[1]) < 700
-    assert total.endswith(" KiB. Images that a lock or run below this folder names: 4.")
+    assert total.endswith(" KiB. Kept 4 images that a lock or run below this folder uses.")
     assert images(home / "images") == {measured, half_merged, renamed, current, "photo.png"}
     assert all(path.exists() for path in before if unused not in path.name)
     assert "do not go together" in cli.refuses("clean", "--unused", "--all")

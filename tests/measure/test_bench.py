@@ -29,7 +29,7 @@ def scatter(memory, *noisy_rows):
 def test_each_round_ends_on_every_side_before_the_next_one_starts(cli, memory):
     experiment.sides(**{name: {"kernel_args": [name]} for name in "xyz"})
     output = cli(*TWO_SIDED, "--rounds", 4, "--verbose").err
-    assert "Plan: 2 benchmark(s) of 's' on x, y, z, for 4 round(s)." in output
+    assert "Plan: 2 benchmarks of 's' on x, y, z, for 4 rounds." in output
     assert Counter(booted(memory)) == {(side, *rows): 4 for side in "xyz" for rows in ("ab", "a")}
     [run] = runs.saved()
     assert [boot.round for boot in run.boots.values()] == [
@@ -58,17 +58,17 @@ def test_a_lone_side_is_named_for_what_is_installed_or_by_its_label(cli, memory)
     cli(*BENCH, "--rounds", 1)
     cli(*BENCH, "--rounds", 1, "--label", "新")
     assert [run.plan.sides[0].name for run in runs.saved()] == ["1", "新"]
-    assert "names a single side" in cli.refuses(*TWO_SIDED, "--label", "x")
+    assert "only a single side" in cli.refuses(*TWO_SIDED, "--label", "x")
 
 
 @pytest.mark.parametrize(
     ("settings", "flags", "expected"),
     [
-        ({"vm": {"memory": "1GB"}}, (), "cannot honour vm.memory of side 'x'"),
-        ({"kernel": "bzImage"}, (), "cannot honour kernel of side 'x'"),
-        ({"initrd": "initrd"}, (), "cannot honour initrd of side 'x'"),
-        ({"vm": {"processors": 1}}, ("--vm", "current"), "--vm current forbids"),
-        ({"kernel_args": ["pti=on"]}, ("--vm", "current"), "--vm current forbids"),
+        ({"vm": {"memory": "1GB"}}, (), "cannot apply vm.memory of side 'x'"),
+        ({"kernel": "bzImage"}, (), "cannot apply kernel of side 'x'"),
+        ({"initrd": "initrd"}, (), "cannot apply initrd of side 'x'"),
+        ({"vm": {"processors": 1}}, ("--vm", "current"), "but --vm current means"),
+        ({"kernel_args": ["pti=on"]}, ("--vm", "current"), "but --vm current means"),
         ({}, ("--only", "c"), "no benchmark starts with 'c'"),
     ],
 )
@@ -163,7 +163,7 @@ def test_a_bundle_repeats_the_authors_sides_on_the_backend_asked_for(cli, memory
 
 
 def test_dry_says_what_it_would_run(cli, memory):
-    assert "run a, b on old, new, for 5 round(s)" in cli(*TWO_SIDED, "--rounds", 5, "--dry").err
+    assert "run a, b on old, new, for 5 rounds" in cli(*TWO_SIDED, "--rounds", 5, "--dry").err
     assert not memory.jobs
 
 
@@ -180,7 +180,7 @@ def test_a_bundles_side_is_refused_where_its_own_settings_cannot_be_had(cli, mem
     cli("bundle", "--run", runs.saved()[0].folder, "--output", "a.bundle")
     memory.enforces = frozenset()
     refusal = cli.refuses("bench", "--bundle", "a.bundle")
-    assert "cannot honour vm.processors" in refusal
+    assert "cannot apply vm.processors" in refusal
     assert "qemu" in refusal.splitlines()[1]
 
 

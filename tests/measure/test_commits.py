@@ -154,7 +154,7 @@ def fail_in_b(memory, repo, step, cause):
         ("build", "gcc: fatal error: Killed signal terminated program cc1", "out of memory"),
         ("build", "compile: signal: killed", "out of memory"),
         ("build", "ld: cannot write: Input/output error", "Check the host's disk"),
-        ("build", "the guest stopped before its script had ended", "was lost"),
+        ("build", "the guest stopped before its script had ended", "stopped answering"),
     ],
 )
 def test_a_fault_of_the_machine_stops_a_search_and_blames_no_commit(

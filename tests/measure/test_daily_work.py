@@ -76,7 +76,7 @@ def test_two_sweeps_give_every_combination(cli):
         (("--vary", "A=1,2,3,4,5,6", "--vary", "B=1,2,3,4,5,6"), "36 sides"),
         (("--name", "a", "--name", "b"), "once for each --command"),
         (("--same-output",), "needs several sides"),
-        (("--git", "HEAD", "--work", "a", "--work", "b"), "names the repository"),
+        (("--git", "HEAD", "--work", "a", "--work", "b"), "where the repository is"),
     ],
 )
 def test_bad_flags_are_refused_before_anything_is_built(cli, flags, output):

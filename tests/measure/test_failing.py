@@ -33,12 +33,20 @@ def test_a_remedy_is_named_only_where_it_is_likely(status, printed, has_work, re
     assert remedy in said if remedy else not said
 
 
+def test_a_failure_that_every_side_has_is_shown_once(cli, memory):
+    experiment.suite(a={})
+    experiment.answer(memory, lambda side, row: "it broke")
+    done = cli(*experiment.BENCH, "--vary", "V=1,2,3,4", "--rounds", 1, status=2)
+    assert done.err.count("a failed: ") == 1
+
+
 def test_the_run_stops_once_nothing_is_left_to_compare_and_a_resumed_one_tries_again(cli, memory):
     experiment.suite(a={"samples": 3})
     experiment.sides()
     experiment.answer(memory, lambda side, row: "it broke" if side.name == "new" else 1.0)
     done = cli(*experiment.TWO_SIDED, "--rounds", 10, status=2)
-    assert "keeps failing in one way on 'new'" in done.err
+    assert "keeps coming back on 'new'" in done.err
+    assert "On 'new', a failed: " in done.err
     assert errors().count("it broke") == 3
     experiment.answer(memory, lambda side, row: 1.0)
     cli("bench", "--resume", status=2)

@@ -10,6 +10,7 @@ import shutil
 import pytest
 
 from tests.kit import experiment, runs
+from tests.kit.cli import files_under
 from tests.kit.experiment import BENCH, booted
 from tests.kit.upgrades import NEW, NEW_KERNEL, OLD, OLD_KERNEL, OLD_SIDE, upgradable
 from twinbench.core.errors import TwinbenchError
@@ -92,6 +93,15 @@ def test_each_change_is_split_in_every_format(cli, upgraded):
     assert verdicts(backwards["b"]) == ("faster", "same", "faster")
 
 
+def test_a_dry_run_says_that_the_old_kernel_would_take_turns(cli, upgraded, home):
+    before = files_under(".", home)
+    said = cli(*BENCH, "--dry").err
+    assert f"on the installed system, the {OLD_SIDE}, for 3 rounds" in said
+    assert "That takes about" in said
+    assert "kernel" not in cli(*BENCH, "--dry", "--no-old-kernel").err
+    assert (files_under(".", home), upgraded.jobs) == (before, [])
+
+
 def test_later_commands_take_it_as_a_run_of_the_installed_system(cli, upgraded):
     upgraded.effects = {"a": (2, 1)}
     cli(*BENCH)
@@ -149,7 +159,7 @@ def test_a_missing_kernel_is_a_note_and_can_take_its_turns_later(cli, upgraded, 
 
 def test_a_kernel_that_hangs_in_a_benchmark_is_not_booted_again(cli, upgraded):
     on_old_kernel(upgraded, lambda row: row == "b" and "the guest said nothing for 600 s")
-    assert "stopped taking turns: b failed under it" in cli(*BENCH).words
+    assert "stopped taking turns: b failed on that kernel" in cli(*BENCH).words
     assert [boot[0] for boot in booted(upgraded)].count(OLD_SIDE) == 1
     assert [(row["verdict"], row["side_samples"]) for row in rows(cli).values()] == [
         ("same", 12)

@@ -163,7 +163,7 @@ def test_a_resumed_run_keeps_its_own_copy(cli, memory, way):
     cli(*_with_work(way))
     write("old/added", "text")
     output = cli("bench", "--resume", runs.saved()[0].folder, "--rounds", 2).err
-    assert "its own copy of old" in output
+    assert "old as it was when the run began" in output
     assert works_booted(memory) == {("old", 1)}
     assert len(runs.saved()[0].boots) == 4
 
@@ -248,9 +248,7 @@ def test_explain_tells_the_work_from_a_sysctl(cli, memory):
 def test_dry_counts_the_files_and_changes_nothing(cli, tmp_path):
     before = commands.files_under(tmp_path)
     output = cli(*BOTH, "--dry").err
-    assert (
-        "run ./build -j2 in a copy of old (1 file(s)) and of new (2 file(s)) on old, new" in output
-    )
+    assert "run ./build -j2 in a copy of old (1 file) and of new (2 files) on old, new" in output
     assert "does not exist" in cli.refuses(*COMMAND, "--work", "absent", "--dry")
     assert commands.files_under(tmp_path) == before
 

@@ -53,7 +53,7 @@ def test_a_finished_run_boots_nothing_until_it_is_given_more_rounds(cli, memory)
 
 def test_an_assumed_direction_is_announced_and_can_be_stated_on_resuming(cli, memory):
     experiment.suite(a={"unit": "widgets"})
-    assert "not known which way is better for 'widgets'" in cli(*BENCH, "--rounds", 1).err
+    assert "(widgets), so a change would get no verdict" in cli(*BENCH, "--rounds", 1).err
     experiment.suite(a={"unit": "widgets", "better": "higher"})
     cli(*resume("--rounds", 2))
     assert runs.saved()[0].suite.benchmarks[0].metrics() == [("a", "widgets", True, False)]

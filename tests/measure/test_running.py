@@ -152,7 +152,7 @@ def test_an_altered_tree_is_noticed_before_and_during_a_run(cli, tiny, home, mon
     monkeypatch.setattr("twinbench.backends.unpacked._CHECK_TIME_SHARE", 1e9)
     boot = Local.boot
     monkeypatch.setattr(Local, "boot", lambda *given: file.write_text("longer") and boot(*given))
-    assert "to altered in mid-run" in cli.refuses(*BENCH, "--rounds", 2)
+    assert "to altered during the run" in cli.refuses(*BENCH, "--rounds", 2)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """How a round's samples are spread over its boots, and over the time in each."""
 
 import itertools
+import json
 import random
 import time
 
@@ -140,6 +141,17 @@ def test_an_interval_is_never_narrower_than_the_step_of_the_printed_time(cli, ti
     [row] = cli("compare", "--format", "json").json()["comparisons"]
     assert (row["verdict"], row["low"] <= 1.001, row["high"] >= 3) == ("unsure", True, True)
     assert output.count(" s from: took 0.0") == 1
+
+
+@pytest.mark.needs("namespaces")
+def test_many_printed_numbers_get_one_line_about_how_they_were_read(cli, tiny):
+    metrics = {f"m{n}": {"pattern": f"part{n} {{}}", "unit": "zorks"} for n in range(1, 10)}
+    script = "; ".join(f"echo part{n} {n}" for n in range(1, 10))
+    write("s.yaml", json.dumps({"benchmarks": {"a": {"run": script, "metrics": metrics}}}))
+    said = cli(*BENCH, "--rounds", 1).err
+    assert (said.count(" from: part"), said.count("which way is better")) == (1, 1)
+    assert "Reading 9 numbers" in said
+    assert cli(*BENCH, "--rounds", 1, "--verbose").err.count(" from: part") == 9
 
 
 @pytest.mark.parametrize("new", [{}, {"kernel_args": ["pti=on"]}], ids=["one boot", "reboots"])

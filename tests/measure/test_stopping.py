@@ -55,7 +55,7 @@ def test_a_boot_that_finishes_no_benchmark_is_not_tried_for_ever(cli, memory, mo
 
 def test_a_guest_that_restarted_in_mid_round_does_not_count(cli, memory, monkeypatch):
     monkeypatch.setattr(in_memory._Records, "changed_boot", lambda self: len(memory.jobs) == 2)
-    assert "restarted the VM" in cli.refuses(*BENCH)
+    assert "restarted the guest" in cli.refuses(*BENCH)
     [run] = runs.saved()
     assert rounds_of(run) == {("1", "a"): [1], ("1", "b"): [1]}
     cli("bench", "--resume", run.folder)

@@ -75,8 +75,8 @@ def test_a_long_row_gets_what_the_budget_allows(cli, clock, memory, seconds, rou
     write("s.yaml", SUITE + BUILD)
     memory.seconds["build"] = seconds
     output = cli(*BENCH, "--time", "2m", "--verbose").err
-    assert "get what the time allows: build" in output.partition("Measuring")[0]
-    assert ("did not allow 3 rounds of: build" in output) == (rounds < 3)
+    assert "get the time that is left: build" in output.partition("Measuring")[0]
+    assert ("did not allow 3 rounds of build" in output) == (rounds < 3)
     assert (rounds_of("build"), rounds_of("noisy") > 30, clock[0] < 120.1) == (rounds, True, True)
     assert all("build" not in job.turns for job in memory.jobs[:3])
 

@@ -194,7 +194,7 @@ def test_a_row_that_takes_over_a_tenth_is_left_out_until_it_is_asked_for(cli, me
         run.save_boot(msgspec.structs.replace(boot, **costs))
     run.update_plan(options=msgspec.structs.replace(run.plan.options, profile=""))
     text = cli("bench", "--resume", run.folder).err
-    assert re.search(r"no profile of long on 1: it did not fit.*--profile", text)
+    assert re.search(r"no profile of long on '1': it would have added.*\n.*--profile", text)
     cli("bench", "--resume", run.folder, "--profile")
     assert [[item.name for item in job.benchmarks] for job in memory.jobs[-2:]] == [
         ["short"],
@@ -206,7 +206,7 @@ def test_a_profile_that_fails_is_a_note(cli, memory):
     memory.facts["tool.perf"] = "p"
     experiment.suite(a={})
     experiment.answer(memory, lambda side, row: 1.0 if len(memory.jobs) < 4 else "it was killed")
-    assert "no profile of a on 1: it was killed under perf" in cli(*experiment.BENCH).err
+    assert "no profile of a on '1': it was killed under perf" in cli(*experiment.BENCH).err
 
 
 def test_a_compilers_numbered_copies_are_one_function():

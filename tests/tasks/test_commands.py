@@ -37,16 +37,29 @@ def test_help_has_an_example_and_only_our_flags(cli, name):
     assert not [flag for flag in ("--pty", "--prompt-for-sudo-password", " -r") if flag in text]
 
 
+def test_the_help_fits_a_terminal_of_80_columns(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    for words in [(), *((name,) for name in ns.tasks)]:
+        lines = cli(*words, "--help").out.splitlines()
+        assert not [line for line in lines if len(line) > 80 and not line.startswith("Example:")]
+
+
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        ("bench --rounds abc", "--rounds: 'abc' will not do"),
+        ("bench --rounds abc", "--rounds: 'abc' is not a valid value"),
         ("bench --rounds=-1", "from 1 to 1000"),
         ("bench --rounds 5 --max-rounds 4", "less than the 5 rounds"),
         ("bench --vm mine", "--vm"),
         ("bench -r 5", "-r"),
         ("bench --round 5", "Did you mean '--rounds'?"),
-        ("bench --rounds", "--help"),
+        ("bench --max-rounds", "--max-rounds needs a value"),
+        ("bench --rounds 3 --rounds=4", "--rounds is given twice"),
+        (
+            "bench --env debian --backend local --sides mitigations --dry",
+            "cannot apply kernel_args",
+        ),
+        ("bench --command sleep 1", "quotes around a value that has spaces"),
         ("build_env", "Did you mean 'build-env'?"),
         ("build-env --env debain", "Did you mean 'debian'?"),
         ("build-env --mirror alpin=x", "Did you mean 'alpine'?"),
@@ -65,7 +78,7 @@ def test_a_bad_flag_is_refused_with_a_remedy(cli, arguments, expected):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "expected"), [("--rounds abc", "will not do"), ("-e", "long flags only")]
+    ("arguments", "expected"), [("--rounds abc", "is not a valid value"), ("-e", "long flags only")]
 )
 def test_invoke_gives_the_same_errors(arguments, expected):
     assert expected in commands.run("bench", *arguments.split(), command=INVOKE, status=2).err
@@ -105,6 +118,20 @@ def test_dry_changes_nothing_in_any_command(cli, memory, home):
 def test_doctor_gives_a_remedy_for_a_missing_mirror(cli, alpine):
     assert "ok alpine mirror" in cli("doctor", "--env", "env.yaml", status=None).words
     assert "--mirror go=URL" in cli("doctor", status=None).words
+
+
+def test_an_absent_windows_backend_is_named_only_on_request(cli, memory):
+    doctor = "doctor", "--offline"
+    assert "wsl" not in cli(*doctor, status=None).out.lower()
+    assert "distro" not in cli("clean", "--dry").err
+    assert "PROBLEM wsl backend" in cli(*doctor, "--backend", "wsl", status=2).words
+
+
+def test_an_advised_command_has_the_users_env_and_works_when_pasted(cli, alpine):
+    advised = re.search(r"`twinbench (.*)`", cli.refuses("verify", "--env", "env.yaml"))[1]
+    assert advised == "build-env --env env.yaml"
+    cli(*advised.split())
+    cli("verify", "--env", "env.yaml")
 
 
 def test_listing_the_commands_imports_no_heavy_library():

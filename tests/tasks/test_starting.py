@@ -16,7 +16,7 @@ from twinbench.model.options import Budget
 
 @pytest.mark.needs("namespaces", "two-cpus")
 def test_what_init_writes_runs_as_it_is(cli, tiny):
-    suggested = cli("init", "我的").last.partition(": twinbench ")[2]
+    suggested = cli("init", "我的").last.partition(" twinbench ")[2]
     cli(*suggested.split(), "--rounds", 1)
     [run] = runs.saved()
     assert {sample.side for sample in run.samples if sample.value} == {"short", "long"}
@@ -79,7 +79,7 @@ def test_a_damaged_run_is_listed_with_its_cause_beside_the_others(cli):
         ("damaged", "0001.json is not a valid"),
         ("invalid", "the kernel changed"),
         ("unfinished", "twinbench bench --resume "),
-        ("damaged", "cannot be read: 1"),
+        ("damaged", "1 line of its samples cannot be read"),
         ("damaged", "run.json"),
     ]
     for run, (state, cause) in zip(listed, expected, strict=True):

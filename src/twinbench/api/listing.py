@@ -4,6 +4,7 @@ import datetime
 from pathlib import Path
 
 from twinbench.core import command_line
+from twinbench.core.english import counted
 from twinbench.core.errors import TwinbenchError, explaining_os_errors
 from twinbench.report import from_results
 from twinbench.report.run_list import Listed, RunList, State
@@ -32,7 +33,9 @@ def _entry(folder: Path) -> Listed:
         return _damaged_entry(folder, error)
     if run.damaged_lines:
         state = "damaged"
-        conclusion = f"Lines of its samples that cannot be read: {run.damaged_lines}. {conclusion}"
+        conclusion = (
+            f"{counted(run.damaged_lines, 'line')} of its samples cannot be read. {conclusion}"
+        )
     return Listed(
         id=folder.name,
         folder=str(folder),

@@ -86,8 +86,8 @@ def bench(
         elif saved and named_hosts:
             raise TwinbenchError(
                 f"{saved} is not a run that `bench --hosts` began on this machine",
-                "Name any one of its runs, with the same TWINBENCH_HOME as then; or leave out "
-                "--hosts.",
+                "Leave out --hosts. If it is such a run, use the same TWINBENCH_HOME as when it "
+                "began.",
             )
         elif saved:
             [run] = runs_on_disk.load_named([saved], folder)
@@ -205,7 +205,9 @@ def bisect(
             run, plan, findings = start(options, limits, folder, workspace)
         bisection = Bisection.from_findings(run, plan, findings)
         if not bisection.ranges and {row.outcome for row in bisection.rows} <= {"failed"}:
-            message = "\n".join(["every benchmark failed at the ends", *bisection.warnings])
+            message = "\n".join(
+                ["every benchmark failed at one or both ends of the range", *bisection.warnings]
+            )
             raise TwinbenchError(message, f"The logs are in {run.folder / 'boots'}")
         session.write(bisection.render(form, verbose=verbose), target, workspace)
     return bisection
@@ -224,5 +226,6 @@ def run_to_resume(given: object, results: Path, kind: str | None) -> str:
         return unfinished[-1]
     raise TwinbenchError(
         f"there is no unfinished run in {results}",
-        "To give a finished run more rounds or time, name it: --resume RUN. `list` shows them.",
+        "To give a finished run more rounds or time, write its name after --resume. `twinbench "
+        "list` shows the names.",
     )

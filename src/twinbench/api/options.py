@@ -85,7 +85,10 @@ def _refuse_conflicts(options: BenchOptions) -> None:
     if "" in options.work:
         raise TwinbenchError("--work is empty", "Name a folder; '.' is the current one.")
     if len(options.work) > 1 and (options.git or options.commits):
-        raise TwinbenchError("with --git, --work names the repository", "Give one folder.")
+        raise TwinbenchError(
+            "with --git, --work says where the repository is, so it can be given only once",
+            "Give one folder.",
+        )
     if len(options.work) > 1 and (options.sides or options.label):
         raise TwinbenchError(
             "several --work folders are the sides, so they do not go with "

@@ -86,7 +86,7 @@ class Kernels:
 
         if kept.full_version(version) == installed:
             raise TwinbenchError(
-                f"WSL {version} is installed, so its kernel is a side already",
+                f"WSL {version} is installed, so its kernel is measured anyway",
                 "Name only other releases with --wsl, such as the one before your upgrade.",
             )
         if self._arch != host_arch():
@@ -159,7 +159,7 @@ class Kernels:
                 version = file.name.removeprefix("kept:")
                 raise TwinbenchError(
                     f"side '{side.name}' needs the {role} {file.name} (sha256:{file.sha256})",
-                    f"Run `keep --version {version}`."
+                    f"Run `twinbench keep --version {version}`."
                     if version != file.name
                     else "Put that file in the current folder, or choose other sides with --sides.",
                 )

@@ -30,7 +30,7 @@ def verify(locked: Lock, workspace: Workspace) -> list[str]:
     if not path.exists():
         workspace.reporter.note("No image is stored, so only the lock's hash was checked.")
     elif (sha256 := files.sha256_of(path)) != image.sha256:
-        found.append(f"The stored image is sha256:{sha256}. From it to the rebuilt one:")
+        found.append(f"The stored image is sha256:{sha256}. The rebuilt one differs from it in:")
         try:
             found += list(_diff_lines(_describe_entries(path), _describe_entries(rebuilt))) or [
                 "only padding or times"

@@ -58,5 +58,7 @@ def _first_lock(env: Environment, workspace: Workspace) -> Lock:
     with file_mutex(workspace.home.root / "resolve.lock", wait=True):
         if locked := env.fresh_lock():
             return locked
-        workspace.reporter.note(f"There is no {env.lock_path}: resolving afresh.")
+        workspace.reporter.note(
+            f"There is no {env.lock_path} yet. Choosing the versions to pin in it."
+        )
         return lock.write(env, workspace)

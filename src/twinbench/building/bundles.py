@@ -18,7 +18,8 @@ import msgspec
 from twinbench import backends
 from twinbench.building import build, disclosure
 from twinbench.compat import old_secrets
-from twinbench.core import compression, limits
+from twinbench.core import command_line, compression, limits
+from twinbench.core.english import counted
 from twinbench.core.errors import TwinbenchError, naming_archive
 from twinbench.core.home import Home
 from twinbench.core.privacy import printable
@@ -139,10 +140,13 @@ def publish(
     members |= {f"inputs/{sha256}": workspace.store.path(sha256) for sha256 in hashes}
     disclosure.show(shared.items(), shared.runs, workspace.reporter)
     if shared.lock.imported:
-        workspace.reporter.note("The bundle holds the whole base.")
+        workspace.reporter.note("The bundle holds every file of the base image.")
     _note_needs(contents, "The recipient must supply", workspace)
     if lacking:
-        workspace.reporter.note("Of the work, only its hash goes in; --with-work adds its files.")
+        workspace.reporter.note(
+            "The bundle has only a hash of the files that you measured. To include the files, add "
+            "--with-work."
+        )
     with workspace.home.output(output) as out:
         return bundle.write(out, members, workspace.reporter)
 
@@ -178,7 +182,12 @@ def receive(path: Path, workspace: Workspace) -> Shared:
         if contents.results_only:
             raise TwinbenchError(
                 f"{path} holds results alone, so no image can be built from it",
-                "Read it with `compare --bundle`, or ask its author for a whole bundle.",
+                command_line.suggestion(
+                    "Ask its author for a whole bundle, or see its results with",
+                    "compare",
+                    "--bundle",
+                    path,
+                ),
             )
         locked = lock.decode(reader.read("lock.json"), f"the lock in {path}")
         suite = jsonfile.decode(reader.read("suite.json"), Suite, f"the suite in {path}")
@@ -200,7 +209,12 @@ def runs_in(path: Path, workspace: Workspace) -> list[Run]:
         if contents.runs < 1:
             raise TwinbenchError(
                 f"{path} holds an environment, but no results",
-                "Measure it with `bench --bundle`, or ask for one made with `bundle --run RUN`.",
+                command_line.suggestion(
+                    "Ask its author for one that was made with --run, or measure in it with",
+                    "bench",
+                    "--bundle",
+                    path,
+                ),
             )
         if not contents.results_only:
             return read_runs(reader, contents, workspace.home)
@@ -350,7 +364,7 @@ def _note_needs(contents: Contents, lead: str, workspace: Workspace) -> None:
 
 def _describe_work(work: Work) -> str:
     kind = f"the commit {work.commit} of" if work.commit else "the folder"
-    return f"{kind} '{work.name}' ({work.files} file(s), {work.content[:12]})"
+    return f"{kind} '{work.name}' ({counted(work.files, 'file')}, hash {work.content[:12]})"
 
 
 def _check_and_list_work(works: Sequence[Work], workspace: Workspace) -> None:
@@ -393,8 +407,8 @@ def _matching_copies(
         found |= {work.content: copy for work in same}
         if not same:
             raise TwinbenchError(
-                f"{folder} ({copy.files} file(s), {copy.content[:12]}) is not the author's work: "
-                f"the bundle names {' and '.join(map(_describe_work, lacking))}",
+                f"{folder} ({counted(copy.files, 'file')}, hash {copy.content[:12]}) is not the "
+                f"author's work: the bundle names {' and '.join(map(_describe_work, lacking))}",
                 f"Get the same files as the author had, with no others beside them. {_OTHER_WORK}",
             )
     for work in lacking:
@@ -422,7 +436,7 @@ def _without_profiles(
     """
     kept = {name: file for name, file in files.items() if not is_profile(name)}
     if len(kept) < len(files):
-        reporter.note("The profiles stay out, since they may name functions in your own files.")
+        reporter.note("The profiles are left out, since they may name functions in your own files.")
     return kept
 
 

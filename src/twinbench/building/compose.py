@@ -97,7 +97,7 @@ def _read_all(
     """
     order = sorted(jobs, key=lambda key: -jobs[key][0].size)
     total = sum(item.size for item, _ in jobs.values())
-    with workspace.reporter.progress("Unpacking", total) as advance:
+    with workspace.reporter.progress("Unpacking the inputs", total) as advance:
 
         def work(key: object) -> Any:
             item, read = jobs[key]

@@ -8,6 +8,7 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
+from twinbench.core.english import listed
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.privacy import printable
 from twinbench.core.reporter import Reporter
@@ -40,9 +41,13 @@ def show(items: Sequence[_SideOrBenchmark], runs: Sequence[Run], reporter: Repor
     benchmarks = [item for item in items if isinstance(item, Benchmark)]
     own = [item for item in items if isinstance(item, Side) or item.scripts() not in built_in]
     commands = [script for item in own for script in _scripts(item)]
+    for plan in (run.plan for run in runs if run.plan.sides[1:]):
+        # If the sides are commands, their shared benchmark only repeats them, one on each line.
+        repeated = "\n".join(side.command for side in plan.sides)
+        commands = [script for script in commands if script != repeated]
     commands += [run.plan.options.build for run in runs]
     if usual := dict.fromkeys(item.name for item in benchmarks if item not in own):
-        commands.append(f"twinbench's own, of {', '.join(usual)}")
+        commands.append(f"the built-in commands of {listed(list(usual))}")
     has_output = any(any(run.folder.glob("boots/*.log")) for run in runs)
     subjects = [
         commit.subject

@@ -127,8 +127,11 @@ class Environment:
         if changes := self.changes_since(locked):
             raise TwinbenchError(
                 f"{self.lock_path} is stale: {', '.join(changes[:8])} changed since it was written",
-                "A new lock keeps every pin that still fits, but its results will not compare with "
-                f"the old one's. To write it: {command_line.command('lock', '--env', self.source)}",
+                command_line.suggestion(
+                    "A new lock keeps the old versions where it can. But its image differs, so new "
+                    "results cannot be compared with earlier ones. To write it",
+                    *("lock", "--env", self.source),
+                ),
             )
         return msgspec.structs.replace(locked, manifest=self.manifest)
 
@@ -144,7 +147,7 @@ class Environment:
         if locked := self.fresh_lock():
             return locked
         raise TwinbenchError(
-            f"there is no {self.lock_path} yet", "Run `build-env` with the same --env first."
+            f"there is no {self.lock_path} yet", "Run `twinbench build-env` first."
         )
 
 

@@ -9,6 +9,7 @@ from twinbench.building import overlay, provenance
 from twinbench.building.compose import compose
 from twinbench.building.environment import Environment
 from twinbench.building.lock_check import refuse_if_inconsistent
+from twinbench.core.english import counted
 from twinbench.core.errors import TwinbenchError
 from twinbench.image.cache import ImageCache
 from twinbench.model import jsonfile
@@ -46,8 +47,8 @@ def write(env: Environment, workspace: Workspace, *, update: bool = False) -> Lo
             provenance.vouch_for(locked, workspace.home)
         if skipped:
             workspace.reporter.note(
-                f"{len(skipped)} packages have install scripts, which were not run; "
-                "the lock lists them under skipped_scripts."
+                f"The install scripts of {counted(len(skipped), 'package')} were not run. The lock "
+                "lists them under skipped_scripts."
             )
     if locked != old:
         jsonfile.save(env.lock_path, locked)
@@ -71,7 +72,10 @@ def preview(env: Environment, workspace: Workspace, *, update: bool) -> dict[str
 def _old_lock(env: Environment, update: bool) -> Lock | None:
     """Returns the saved lock whose pins should be kept, or None to resolve everything afresh."""
     if env.source is None:
-        raise TwinbenchError(f"{env.lock_path} is a lock already", "Give `lock` a manifest.")
+        raise TwinbenchError(
+            f"{env.lock_path} is a lock, and not a manifest",
+            "Give --env the name or the YAML file of an environment.",
+        )
     old = None if update else env.saved_lock()
     if old:
         refuse_if_inconsistent(old)
@@ -164,7 +168,7 @@ def _pin_go_modules(
         return ()
     pinned = {(m.path, m.version, m.part, m.h1): m for m in (old.go_modules if old else ())}
     proxy = Proxy(workspace, draft)
-    with workspace.reporter.progress("Go modules", len(sums), "file") as advance:
+    with workspace.reporter.progress("Downloading Go modules", len(sums), "file") as advance:
 
         def pin(item: gomod.Sum) -> GoModule:
             module = pinned.get(item) or proxy.fetch(item)

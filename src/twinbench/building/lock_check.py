@@ -41,4 +41,4 @@ def _base_faults(locked: Lock, base: ImportedBase) -> Iterator[str]:
     if locked.packages and not base.distro:
         yield "it has packages for a base that takes none"
     if locked.composer == 1:
-        yield "composer 1 takes no such base"
+        yield "its version of the image format (composer 1) does not support such a base"

@@ -36,13 +36,15 @@ def outdated_lock_notes(survey: Survey, locked: Lock) -> Iterator[str]:
     names += [f"the use of {posixpath.normpath(name)}" for name in survey.unused_workspaces]
     if names:
         yield (
-            f"This lock keeps composer 1, and its image lacks: {listed_names(names)}\n"
-            "`lock --update` takes them in. Its results will not compare with this image's."
+            f"This lock is from an older twinbench, whose image lacks: {listed_names(names)}\n"
+            "`twinbench lock --update` adds them. Results from the new image cannot be compared "
+            "with those from this one."
         )
     if secrets := [item.name for item in _locked_secrets(survey, locked)]:
         yield (
-            f"This lock holds secrets, so do not share it: {listed_names(secrets)}\n"
-            "`lock --update` leaves them out. Its results will not compare with this image's."
+            f"This lock holds secrets, so do not share it: {listed_names(secrets)}\n`twinbench "
+            "lock --update` leaves them out. Results from the new image cannot be compared with "
+            "those from this one."
         )
 
 

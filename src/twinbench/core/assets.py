@@ -29,7 +29,7 @@ def find(name: str, what: str, subfolder: str = "") -> Path:
                 return folder / (name + suffix)
     known = sorted({path.stem for folder in folders for path in folder.glob("*.y*ml")})
     raise TwinbenchError(
-        f"there is no {what} named '{name}' in {folders[0]} or among the built-in ones",
+        f"there is no {what} named '{name}', either built in or in the folder {folders[0]}",
         suggest(name, known),
     )
 

@@ -14,6 +14,10 @@ _Shell = Literal["posix", "powershell", "cmd"]
 NAME = "twinbench"
 _SCRIPTS = (NAME, "invoke", "inv")
 _BEFORE_COMMAND = "\n    "
+_IN_A_SENTENCE = re.compile(rf"`{NAME} ([\w .-]+)`")
+# The commands that a message may advise, and that would act on the default environment without
+# an --env.
+_NEED_ENV = ("lock", "build-env", "doctor")
 _PLAIN_IN_POSIX = re.compile(r"[\w@%+=:,./-]+")  # as for shlex, but with letters of any script
 _PLAIN_ON_WINDOWS = re.compile(r"[\w./\\:=+-]+")
 # PowerShell also takes typographic quotes as quotes, and Chinese names of files do hold them.
@@ -90,6 +94,22 @@ def suggestion(lead: str, *arguments: object) -> str:
     report does not wrap it.
     """
     return f"{lead}:{_BEFORE_COMMAND}{command(*arguments)}"
+
+
+def completed(text: str, env: str | None) -> str:
+    """Returns a message in which each command like `twinbench lock` can be pasted.
+
+    The code that words a message knows neither how the user starts twinbench, nor which --env they
+    gave. This fills in both.
+    """
+
+    def complete(match: re.Match[str]) -> str:
+        words = match[1].split()
+        if env and words[0] in _NEED_ENV and not {"--env", "--help"} & {*words}:
+            words += ["--env", env]
+        return f"`{command(*words)}`"
+
+    return _IN_A_SENTENCE.sub(complete, text)
 
 
 def split_suggestion(text: str) -> tuple[str, str]:

@@ -5,7 +5,9 @@ import difflib
 import errno
 from collections.abc import Iterable, Iterator
 
-_NO_ROOM = "Free some space, run `clean`, or put TWINBENCH_HOME or --results on another disk."
+_NO_ROOM = (
+    "Free some space, run `twinbench clean`, or put TWINBENCH_HOME or --results on another disk."
+)
 _OS_REMEDIES = {
     errno.ENOSPC: _NO_ROOM,
     errno.EDQUOT: _NO_ROOM,
@@ -81,5 +83,5 @@ def explaining_os_errors() -> Iterator[None]:
         raise
     except OSError as error:
         message = ": ".join(str(part) for part in (error.filename, error.strerror or error) if part)
-        usual = "Check that you may use it, and that nothing else does."
+        usual = "Check its permissions, and that no other program is using it."
         raise TwinbenchError(message, _OS_REMEDIES.get(error.errno or 0, usual)) from error

@@ -77,7 +77,8 @@ def attempt(
         return subprocess.CompletedProcess(command, child.returncode, *printed)
     except subprocess.TimeoutExpired:
         raise TwinbenchError(
-            f"{name} did not finish within {timeout:g} s", "Try again; `doctor` checks the host."
+            f"{name} did not finish within {timeout:g} s",
+            "Try again; `twinbench doctor` checks the host.",
         ) from None
 
 
@@ -99,7 +100,7 @@ def start(
     except OSError as error:
         raise TwinbenchError(
             f"cannot start {Path(command[0]).name}: {error.strerror}",
-            "`doctor` says what the host lacks.",
+            "`twinbench doctor` says what the host lacks.",
         ) from None
 
 

@@ -28,5 +28,6 @@ class Reporter:
     def confirm(self, question: str) -> None:
         """Asks the user a question, and raises unless they agree."""
         raise TwinbenchError(
-            f"{question}\nThere is no terminal to ask on.", "Add --yes to agree in advance."
+            f"{question}\nThis needs your answer, but there is no terminal.",
+            "Add --yes to agree in advance.",
         )

@@ -60,7 +60,7 @@ def _start_for_root(kind: str) -> int:
             return start
     raise TwinbenchError(
         f"twinbench runs in a container or namespace with fewer than {HIGHEST + 1} {kind}s",
-        "Give it that many.",
+        "Start the container with at least that many.",
     )
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from twinbench.building import provenance
 from twinbench.compat import baseline
 from twinbench.core import command_line, limits
+from twinbench.core.english import counted
 from twinbench.core.errors import TwinbenchError, explaining_os_errors, suggest
 from twinbench.core.home import file_mutex
 from twinbench.core.parallel import Background, for_each
@@ -117,7 +118,7 @@ def _run_roster(roster: Roster, members: Sequence[HostRun], workspace: Workspace
         is_there = (roster.results / member.run / runs_on_disk.PLAN).is_file()
         return is_there and member.finished == roster.budget
 
-    resuming = command_line.command("bench", "--resume", roster.results / roster.members[0].run)
+    resume = "bench", "--resume", roster.results / roster.members[0].run
     waiting = [member for member in members if not is_finished(member)]
     secrets = _secrets(roster, workspace) if waiting else Secrets()
     mutex = roster.path(workspace.home).with_suffix(".lock")
@@ -130,14 +131,15 @@ def _run_roster(roster: Roster, members: Sequence[HostRun], workspace: Workspace
         roster.save(workspace.home)
         runs_on_disk.make_results_folder(roster.results)
         if waiting:
-            workspace.reporter.note(
-                f"Measuring on {len(waiting)} host(s). If this command is cut off, they go on. "
-                f"Collect their runs with: {resuming}"
+            lead = (
+                f"Measuring on {counted(len(waiting), 'host')}. The measuring goes on even if this "
+                "command loses its connection. In that case, collect the results with"
             )
+            workspace.reporter.note(command_line.suggestion(lead, *resume))
         try:
             errors = _run_hosts(_SharedState(roster, secrets, workspace), waiting)
         except KeyboardInterrupt:
-            workspace.reporter.note(f"What was measured is saved. Go on with: {resuming}")
+            workspace.reporter.note(command_line.suggestion(lifetime.SAVED_SO_FAR, *resume))
             raise
     runs = []
     for member in filter(is_finished, roster.members):
@@ -147,10 +149,13 @@ def _run_roster(roster: Roster, members: Sequence[HostRun], workspace: Workspace
     unfinished = [m for m in roster.members if not is_finished(m)]
     for member in unfinished:
         errors.setdefault(member.host.name, TwinbenchError("it has not finished", ""))
-    advice = f"To collect or finish the rest, run: {resuming}" if unfinished else ""
+    lead = "To collect or finish the rest, run"
+    advice = command_line.suggestion(lead, *resume) if unfinished else ""
     if runs:
         image = roster.experiment.lock.image.sha256
-        workspace.reporter.note(f"{len(runs)} host(s) built and measured the image sha256:{image}")
+        workspace.reporter.note(
+            f"{counted(len(runs), 'host')} built and measured the image sha256:{image}"
+        )
     return Outcome(runs, _combined_failure(errors, len(roster.members), advice) if errors else None)
 
 
@@ -185,7 +190,7 @@ def _run_hosts(shared: "_SharedState", members: Sequence[HostRun]) -> dict[str, 
         errors = all_hosts.result()
     except KeyboardInterrupt:
         shared.stopping.set()
-        workspace.reporter.note("Stopping the hosts. Press Ctrl-C again not to wait for them.")
+        workspace.reporter.note("Stopping the hosts. To stop waiting for them, press Ctrl-C again.")
         # Wait in short steps, because Ctrl-C cannot interrupt a long wait on Windows.
         if not any(all_hosts.finished_within(0.2) for _ in range(5 * _STOP_SECONDS)):
             workspace.reporter.note("Not every host has answered, so some may still be measuring.")
@@ -200,7 +205,7 @@ def _combined_failure(
     by_cause: dict[str, list[str]] = {}
     for name, error in errors.items():
         by_cause.setdefault(f"{error.message}\n{error.hint}".strip(), []).append(name)
-    lines = [f"{len(errors)} of {count} host(s) failed"]
+    lines = [f"{len(errors)} of {counted(count, 'host')} failed"]
     for cause, names in by_cause.items():
         lines.append(f"  {', '.join(names)}: {cause}".replace("\n", "\n    "))
     return TwinbenchError("\n".join(lines), hint)
@@ -254,7 +259,7 @@ class _SharedState:
                     self._has_inputs = True
         elif sha256 not in experiment.own_files or not store.has(sha256):
             raise TwinbenchError(
-                f"it lacks sha256:{sha256[:64]}, which the controller cannot send",
+                f"it lacks sha256:{sha256[:64]}, which this machine cannot send",
                 "Start a new run.",
             )
         return store.path(sha256)
@@ -312,7 +317,9 @@ class _HostConnection:
         if ending.lacking:
             raise TwinbenchError("an input was damaged on its way there", "Try again.")
         if not is_collected:
-            raise TwinbenchError("it sent no run back", "Run `doctor --hosts`.")
+            raise TwinbenchError(
+                "it sent no run back", f"Run `twinbench doctor --hosts {self._member.host.name}`."
+            )
 
     def _note(self, text: str) -> None:
         self._shared.workspace.reporter.note(f"{self._member.host.name}: {text}")
@@ -354,7 +361,7 @@ class _HostConnection:
     def _send_inputs(self, host: Remote, hashes: list[str]) -> None:
         paths = {sha256: self._shared.stored_file(sha256) for sha256 in hashes}
         size = limits.show(sum(path.stat().st_size for path in paths.values()))
-        self._note(f"Sending the {len(paths)} input(s) that it lacks, {size}...")
+        self._note(f"Sending {counted(len(paths), 'file')} that it lacks, {size}...")
         for sha256, path in paths.items():
             host.put(path, self._member.run, protocol.INPUT + sha256, self._give_up_if_stopping)
 

@@ -75,5 +75,7 @@ def _host(entry: str, earlier: Sequence[Host]) -> Host:
     if any(other.address == host.address for other in earlier):
         raise BadValueError(f"{name} is named twice", "Name each host once.")
     if host.label and any(other.label == host.label for other in earlier):
-        raise BadValueError(f"two hosts have the label '{host.label}'", "Give each its own.")
+        raise BadValueError(
+            f"two hosts have the label '{host.label}'", "Give each host a label of its own."
+        )
     return host

@@ -39,7 +39,7 @@ def checked_whole(chunks: Iterable[bytes], end: bytes) -> Iterator[bytes]:
         yield chunk
     if size >= limits.GUEST_OUTPUT_BYTES:
         limit = limits.show(limits.GUEST_OUTPUT_BYTES)
-        raise BadValueError(f"it printed over {limit}", "Let it print less.")
+        raise BadValueError(f"it printed over {limit}", "Make it print less.")
     if latest != end:
         raise BadValueError("the guest could not keep all of its output", "Free some disk space.")
 

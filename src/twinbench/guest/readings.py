@@ -169,7 +169,7 @@ def _check_range(metric: Metric, reading: Reading) -> Reading:
     is_true_zero = value == 0 and units.can_be_zero(metric.unit, metric.name)
     if is_true_zero or quantity.SMALLEST <= value <= quantity.LARGEST:
         return reading
-    cause = f"it gave {value:g}, which is no measurement; give the benchmark more work"
+    cause = f"it gave {value:g}, which cannot be a measurement; give the benchmark more work"
     return Reading(cause, line=reading.line)
 
 

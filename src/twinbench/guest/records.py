@@ -278,7 +278,7 @@ class RecordReader:
                         attachment.seek(0)
                         attachment.truncate()
                 except (ValueError, TypeError, IndexError):  # a benchmark wrote to our channel
-                    self.lost = GuestLostError("the guest sent a record that makes no sense")
+                    self.lost = GuestLostError("the guest sent a result that twinbench cannot read")
                 except GuestLostError as error:
                     self.lost = error
         yield from progress.ended_by(self.lost)
@@ -485,7 +485,8 @@ def _add_piece(attachment: IO[bytes], encoded: str) -> None:
     attachment.write(base64.b64decode(encoded))
     if attachment.tell() > limits.WORK_BYTES:
         raise TwinbenchError(
-            f"what the guest is to keep is over {limits.show(limits.WORK_BYTES)}, even compressed",
+            f"the files that the guest has made are over {limits.show(limits.WORK_BYTES)}, even "
+            "compressed",
             "Let the build remove what the benchmark does not need, such as object files.",
         )
 
@@ -497,8 +498,8 @@ def _refuse_bashisms(job: BootJob) -> None:
             if found := shell.dash_difference(getattr(item, step)):
                 text, remedy = found
                 raise TwinbenchError(
-                    f"{item.name} uses `{text}`, which this image's shell (dash) takes differently "
-                    "than bash or Alpine's shell",
+                    f"{item.name} uses `{text}`, which this image's shell (dash) treats "
+                    "differently from bash and Alpine's shell",
                     f"Use {remedy} instead, which works the same in every image.",
                 )
 
@@ -509,7 +510,7 @@ def _set_up_error(reason: str, subject: str, log: str) -> TwinbenchError:
     if reason == "missing" and remedies.NO_SPACE.search(log):
         return TwinbenchError(
             f"{steps.DISK_FULL}, so the guest cannot make its programs{detail}",
-            "Free some disk space, or run `clean`.",
+            "Free some disk space, or run `twinbench clean`.",
         )
     if reason == "lacks":
         return LackingError(subject, log)

@@ -25,10 +25,15 @@ _NO_FILE = re.compile(
 # the work. Chosen by judgement.
 _NEARLY_FULL = 16 * limits.MIB
 _HOW_TO_ADD = (
-    "to a manifest's `packages`, and run `lock`; `init` writes a manifest. For a built-in "
-    "environment that has gained it since you locked, run `lock --update`; the new image needs a "
-    "new baseline."
+    "to `packages` in your manifest, and lock it again. If you have no manifest, `twinbench init` "
+    "writes one."
 )
+_IF_LOCK_IS_OLDER = (
+    "If you use a built-in environment, its lock may be older than that package. Then run "
+    "`twinbench lock --update`. The new image needs a new baseline."
+)
+# The packages that the built-in environments have gained since their first release.
+_GAINED = {"make"}
 _IF_NO_SUCH_PACKAGE = (
     "If no package has that name, check the spelling, or look up which one holds the program."
 )
@@ -56,7 +61,7 @@ _PACKAGES = {
     "netcat-openbsd": "nc",
     "procps": "ps pgrep pkill",
 }
-FREE_SPACE = "Free some disk space, or run `clean`."
+FREE_SPACE = "Free some disk space, or run `twinbench clean`."
 # What the runner, the C library and the usual build tools print for each fault, and its remedy.
 _FAULTS = [
     (NO_SPACE, FREE_SPACE),
@@ -71,7 +76,10 @@ _FAULTS = [
         re.compile(r"(?i)input/output error|\bI/O error"),
         "The guest could not read or write its disk. Check the host's disk.",
     ),
-    (re.compile(r"\Athe guest "), "The guest was lost. `doctor --boot` checks this machine."),
+    (
+        re.compile(r"\Athe guest "),
+        "The guest stopped answering. `twinbench doctor --boot` checks this machine.",
+    ),
 ]
 # Compilers quote source lines, as in `12 | die("out of memory")`. Those must not match _FAULTS.
 _QUOTED_SOURCE = re.compile(r"(?m)^ *[0-9]* \| .*")
@@ -83,6 +91,8 @@ def remedy_for_missing(programs: Sequence[str]) -> str:
     names = (program.rpartition("/")[2] for program in programs)
     packages = dict.fromkeys("gcc" if n.startswith("tb-") else by_program.get(n, n) for n in names)
     remedy = f"Add the package {' and '.join(packages)} {_HOW_TO_ADD}"
+    if _GAINED & packages.keys():
+        return f"{remedy} {_IF_LOCK_IS_OLDER}"
     is_assumed = any(package not in _PACKAGES for package in packages)
     return f"{remedy} {_IF_NO_SUCH_PACKAGE}" if is_assumed else remedy
 
@@ -99,11 +109,11 @@ def remedy_for_missing_in(errors: str) -> str:
     program = match[match.lastindex or 0]
     if "/" in program and not program.startswith("/"):
         return (
-            f"The copy of the work has no {program} that runs here. To make it there, use --build, "
-            "or a suite's `build`."
+            f"The guest's copy of your files has no {program} that it can run. To build it in the "
+            "guest, use --build, or a suite's `build`."
         )
     remedy = remedy_for_missing([program])
-    return f"The guest has only the image's programs, and no `{program}`. {remedy}"
+    return f"The guest has only the image's programs, and no `{program}`.\n{remedy}"
 
 
 def remedy_for_failed_command(cause: str, errors: str, *, has_work: bool) -> str:

@@ -72,7 +72,7 @@ class ImageCache:
         total = sum(node.size + 768 for node in set(nodes.values()))  # with a header and padding
         with (
             _disk_writer(partial, total) as out,
-            self._reporter.progress("Writing", total) as advance,
+            self._reporter.progress("Writing the image", total) as advance,
         ):
             return write(nodes, out, advance), partial
 
@@ -104,7 +104,9 @@ class ImageCache:
             out: IO[bytes] | gzip.GzipFile = stack.enter_context(self._home.output(target))
             if target.suffix.lower() in (".wsl", ".gz", ".tgz"):
                 out = stack.enter_context(gzip.GzipFile("", "wb", 4, out, mtime=0))
-            advance = stack.enter_context(self._reporter.progress("Exporting", image.size))
+            advance = stack.enter_context(
+                self._reporter.progress("Exporting the image", image.size)
+            )
             with contextlib.suppress(ArchiveError):  # a short file fails the check below
                 for chunk in compression.stored(source, image.size):
                     digest.update(chunk)

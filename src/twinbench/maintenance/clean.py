@@ -18,6 +18,7 @@ import msgspec
 
 from twinbench import backends
 from twinbench.core import files, limits
+from twinbench.core.english import counted
 from twinbench.core.errors import TwinbenchError
 from twinbench.fleet.protocol import RUN_ID
 from twinbench.results import run as runs_on_disk
@@ -146,7 +147,7 @@ def irreplaceable(workspace: Workspace) -> dict[str, list[Path]]:
         receipts = files.matching(workspace.store.receipts, r"[0-9a-f]{64}")
         origins = [copies.origin_path(path.name, workspace.home) for path in inputs]
         paths = [*inputs, *receipts, *filter(Path.exists, origins)]
-        found[f"{len(inputs)} stored inputs ({size}) in {workspace.home.store}"] = paths
+        found[f"{counted(len(inputs), 'stored input')} ({size}) in {workspace.home.store}"] = paths
     return found
 
 
@@ -230,7 +231,7 @@ def _unused_records(in_use: _References, workspace: Workspace) -> dict[str, list
             kept.append(path)
         else:
             both = path, path.with_suffix(".lock")
-            unused[f"the roster {path.stem}"] = list(filter(Path.exists, both))
+            unused[f"the list of hosts for the run {path.stem}"] = list(filter(Path.exists, both))
     for job in files.matching(root / "jobs", RUN_ID):
         # A controller removes the job when it has collected the samples.
         has_samples = any(p.stat().st_size for p in job.glob(f"results/{job.name}/samples.jsonl"))
@@ -239,7 +240,7 @@ def _unused_records(in_use: _References, workspace: Workspace) -> dict[str, list
         if has_samples or job.name in runs:
             kept += [*job.glob("*.json"), *job.glob("results/*/*.json")]
         else:
-            unused[f"the job {job.name}"] = [job]
+            unused[f"this host's files for the --hosts run {job.name}"] = [job]
     texts = (path.read_text("latin-1") for path in kept)
     return unused | _unused_work(in_use.hashes.union(*map(_hashes_in, texts)), workspace)
 

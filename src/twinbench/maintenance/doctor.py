@@ -7,6 +7,7 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from twinbench import backends
+from twinbench.backends.base import Resident
 from twinbench.building.environment import Environment
 from twinbench.core import limits
 from twinbench.core.errors import TwinbenchError
@@ -60,7 +61,22 @@ def examine(
             if offline or manifest is None
             else [(name, check, False) for name, check in _mirror_checks(manifest, workspace)]
         )
-        return for_each(lambda check: _run_check(*check), checks, len(checks))
+        findings = for_each(lambda check: _run_check(*check), checks, len(checks))
+    return _without_absent_backends(findings)
+
+
+def _without_absent_backends(findings: list[Finding]) -> list[Finding]:
+    """Leaves out a backend that is part of another operating system, such as WSL on Linux.
+
+    It stays if the user has asked for it, and so does any problem that it has left behind.
+    """
+    lacking = {one.subject for one in findings if one.remedy and not one.blocks}
+    for name in backends.REGISTRY:
+        subject, kind = f"{name} backend", backends.named(name)
+        if issubclass(kind, Resident) and subject in lacking:
+            absent = {subject, *(kind.checks().keys() - lacking)}
+            findings = [one for one in findings if one.subject not in absent]
+    return findings
 
 
 def examine_hosts(names: str, env: Environment, backend: str | None) -> list[Finding]:
@@ -109,7 +125,7 @@ def _check_backend(name: str, workspace: Workspace) -> str:
 
 def _check_disk(home: Home) -> str:
     folder = next(path for path in (home.root, *home.root.parents) if path.exists())
-    remedy = "Free some space, run `clean`, or set TWINBENCH_HOME to another folder."
+    remedy = "Free some space, run `twinbench clean`, or set TWINBENCH_HOME to another folder."
     try:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
@@ -117,7 +133,10 @@ def _check_disk(home: Home) -> str:
     free = shutil.disk_usage(folder).free
     if free < _ENOUGH_DISK:
         needed = limits.show(_ENOUGH_DISK)
-        raise TwinbenchError(f"{limits.show(free)} free for {home.root}; allow {needed}", remedy)
+        raise TwinbenchError(
+            f"only {limits.show(free)} free for {home.root}, where twinbench may need {needed}",
+            remedy,
+        )
     return f"{limits.show(free)} free for {home.root}"
 
 

@@ -62,7 +62,7 @@ def texts(name: str) -> dict[Path, str]:
         Path("envs", folder, f"{name}.yaml"): text.format(name=name, base=base, packages=packages)
         for folder, text in (("", _MANIFEST), ("suites", _SUITE), ("sides", _SIDES))
     }
-    hint = "Nothing was written. Choose another name: `init NAME`."
+    hint = "Nothing was written. Choose another name, as in `twinbench init other`."
     for path in found:
         for taken in (path, path.with_suffix(".yml"), path.with_suffix(".lock.json")):
             if os.path.lexists(taken):

@@ -139,7 +139,7 @@ class _TrialBoot:
             self._found += _boot_findings(boot, side)
             with self._timed("restore") as passed:
                 machine.close()
-                passed("the machine is given back")
+                passed("the machine is as it was before")
 
     def _boot(self, testbed: Testbed, lock: Lock, side: Side) -> Boot:
         run = sampler.smoke_test(testbed, lock, side, _PROBE)
@@ -167,11 +167,15 @@ def _boot_findings(boot: Boot, side: Side) -> Iterator[Finding]:
     shown = {key: value for key, value in in_force.items() if key not in not_enforced.split(", ")}
     yield Finding("settings", f"booted with {vm.describe(shown) or 'none'}")
     if not_enforced:
-        yield Finding("settings", f"not enforced: {not_enforced}", "Runs go on, and record this.")
+        yield Finding(
+            "settings",
+            f"not enforced: {not_enforced}",
+            "You can still measure. Each run records that these settings had no effect.",
+        )
     for note in boot.notes:
-        yield Finding("warning", note, "Check that this does not bear on what you compare.")
+        yield Finding("warning", note, "Check that this does not affect what you compare.")
     if boot.clock_problem:
-        yield Finding("clock", boot.clock_problem, "Times may be wrong by as much.")
+        yield Finding("clock", boot.clock_problem, "Measured times may be wrong by the same share.")
 
 
 class _HidingReporter(Reporter):

@@ -4,6 +4,7 @@ A new run enters at `start`, and a resumed one at `resume_run`. Both lead to `fi
 the sampler. A row is *open* while more rounds could still settle its verdict.
 """
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,18 +12,23 @@ from typing import NamedTuple
 
 import msgspec
 
+from twinbench import backends
 from twinbench.backends.base import Upgradable
 from twinbench.compat import baseline
 from twinbench.core import command_line
 from twinbench.core import limits as bounds
+from twinbench.core.english import counted, listed
 from twinbench.core.errors import TwinbenchError
 from twinbench.measure import from_flags, lifetime, old_kernel, profiling, schedule
 from twinbench.measure.experiment import Draft, Experiment
 from twinbench.measure.sampler import Sampler, duration
 from twinbench.measure.schedule import CostModel
-from twinbench.measure.testbed import Testbed
+from twinbench.measure.testbed import Testbed, refuse_unhonoured
+from twinbench.model import flags
 from twinbench.model.options import MIN_ROUNDS, BenchOptions, Budget, Limits
+from twinbench.model.run_data import OldKernel
 from twinbench.model.sides import Side
+from twinbench.model.suite import in_a_sentence
 from twinbench.results import choosing, judging, pooling
 from twinbench.results import run as runs_on_disk
 from twinbench.results.judging import Judgement
@@ -52,7 +58,7 @@ class Outcome(NamedTuple):
 def start(options: BenchOptions, limits: Limits, results: Path, workspace: Workspace) -> Outcome:
     """Does a new run on this machine, from the user's options. It is saved under `results`."""
     if workspace.is_dry:
-        workspace.stop_dry_run(preview(options, limits, workspace))
+        workspace.stop_dry_run(preview(options, limits, workspace, results))
     lifetime.check_ready(results, workspace)
     draft = Draft(options, workspace)
     budget, testbed = new_budget(limits, draft), Testbed(workspace, draft.manifest)
@@ -79,6 +85,22 @@ def measure(
     `sides` are the experiment's sides after `Testbed.resolve`. Under `--hosts`, each host enters
     here, with the `run_id` and `host_label` that the controller gave it.
     """
+    new = _new_run(experiment, sides, budget, results, testbed, run_id, host_label)
+    with lifetime.begun(results, new.plan, new.lock, new.suite, testbed) as run:
+        _announce(run, testbed.workspace)
+        return finish(run, testbed)
+
+
+def _new_run(
+    experiment: Experiment,
+    sides: Sequence[Side],
+    budget: Budget,
+    results: Path,
+    testbed: Testbed,
+    run_id: str = "",
+    host_label: str = "",
+) -> Run:
+    """Returns a run that is not yet saved, and tells the user how its baseline affects it."""
     suite = testbed.runnable(experiment.suite, sides, is_bundled=bool(experiment.options.bundle))
     plan = runs_on_disk.new_plan(
         run_id,
@@ -93,15 +115,14 @@ def measure(
         stored, like_baseline = followed
         if older_way := baseline.describe_older_method(new, like_baseline):
             testbed.workspace.reporter.note(
-                f"Measuring as the baseline {stored.plan.id} was measured, so that the two "
-                f"compare. {older_way} To start a new baseline, name another folder with --results."
+                f"Measuring in the same way as the baseline {stored.plan.id}, so that the two can "
+                f"be compared. {older_way} To start a new baseline, name another folder with "
+                "--results."
             )
         new = like_baseline
     if len(sides) == 1 and (old := old_kernel.for_baseline(new, testbed)):
         new = dataclasses.replace(new, plan=msgspec.structs.replace(new.plan, old_kernel=old))
-    with lifetime.begun(results, new.plan, new.lock, new.suite, testbed) as run:
-        _announce(run, testbed.workspace)
-        return finish(run, testbed)
+    return new
 
 
 def resume_run(
@@ -138,17 +159,20 @@ def finish(run: Run, testbed: Testbed) -> Outcome:
     old_kernel.sample(run, testbed, take_rounds)
     if not run.has_results():
         raise TwinbenchError(
-            "the time was over before any benchmark had ended", "Give more --time."
+            "the time ran out before any benchmark had finished", "Give more --time."
         )
     with old_kernel.as_a_side(run):
         profiling.after_rounds(run, testbed)
     costs = CostModel(run, [side.name for side in plan.sides])
-    short = [b.name for b in run.suite.benchmarks if costs.count(b) < MIN_ROUNDS]
+    short = [in_a_sentence(b.name) for b in run.suite.benchmarks if costs.count(b) < MIN_ROUNDS]
     if short and plan.budget.seconds and not sample_failure(run):
-        longer = "bench", "--resume", run.folder, "--time", f"{2 * plan.budget.seconds:.12g}s"
+        total = flags.duration_text(2 * plan.budget.seconds)
+        lead = (
+            f"The time did not allow {MIN_ROUNDS} rounds of {listed(short)}. To go on for as long "
+            "again"
+        )
         workspace.reporter.note(
-            f"The time did not allow {MIN_ROUNDS} rounds of: {', '.join(short)}. For more, raise "
-            f"the total: {command_line.command(*longer)}"
+            command_line.suggestion(lead, "bench", "--resume", run.folder, "--time", total)
         )
     backend = testbed.backend(plan.sides[0].backend)
     if len(plan.sides) == 1 and isinstance(backend, Upgradable):
@@ -179,17 +203,27 @@ def longer_budget(limits: Limits, saved: Budget, run_id: str) -> Budget:
     A run that began with a time limit may get another time, and any other run more rounds. It
     cannot change between the two, because they take different kinds of round.
     """
-    lifetime.refuse_any(
-        run_id,
-        time=limits.seconds and not saved.seconds,
-        rounds=limits.rounds and saved.seconds,
-        max_rounds=limits.max_rounds and saved.seconds,
-    )
+    if limits.seconds and not saved.seconds:
+        raise TwinbenchError(
+            f"--time contradicts run {run_id}, which began with a number of rounds",
+            "To make it longer, give --rounds or --max-rounds. Or start a new run.",
+        )
+    if saved.seconds and (limits.rounds or limits.max_rounds):
+        flag = "--rounds" if limits.rounds else "--max-rounds"
+        raise TwinbenchError(
+            f"{flag} contradicts run {run_id}, which began with a time limit",
+            "To make it longer, give --time with the new total. Or start a new run.",
+        )
     return limits.with_defaults(saved)
 
 
-def preview(options: BenchOptions, limits: Limits, workspace: Workspace) -> str:
-    """Describes what a new run would do, for a dry run. This changes nothing."""
+def preview(
+    options: BenchOptions, limits: Limits, workspace: Workspace, results: Path | None = None
+) -> str:
+    """Describes what a new run would do, for a dry run. This changes nothing.
+
+    Give `results` only for a run on this machine, whose backend and baseline are known.
+    """
     if options.bundle:
         return f"run the benchmarks of {options.bundle}"
     draft = Draft(options, workspace)
@@ -198,7 +232,29 @@ def preview(options: BenchOptions, limits: Limits, workspace: Workspace) -> str:
     names = ", ".join(options.commands or [item.name for item in draft.suite.benchmarks])
     if copies := " and of ".join(from_flags.describe_folders(draft.sides, draft.suite, workspace)):
         names += f" in a copy of {copies}"
+    for side in draft.sides if results else ():
+        refuse_unhonoured(side, side.backend or backends.default_name())
+    if results and (old := _old_kernel_in_preview(draft, budget, results, workspace)):
+        sides.append(f"the {old.name}")
     return f"run {names} on {', '.join(sides)}, for {_length(budget)}"
+
+
+def _old_kernel_in_preview(
+    draft: Draft, budget: Budget, results: Path, workspace: Workspace
+) -> OldKernel | None:
+    """Plans the run in a temporary home, and returns the old kernel that would take turns in it."""
+    if len(draft.sides) > 1 or not runs_on_disk.folders(results):
+        return None
+    [side], experiment = draft.sides, draft.if_locked()
+    kind = backends.named(side.backend or backends.default_name())
+    if side.kernel or not experiment or not issubclass(kind, Upgradable):
+        return None
+    # A dry run also works on a machine that cannot boot the guest.
+    with workspace.throwaway(workspace.reporter) as spare, contextlib.suppress(TwinbenchError):
+        testbed = Testbed(spare, draft.manifest)
+        sides = [testbed.resolve(side)]
+        return _new_run(experiment, sides, budget, results, testbed).plan.old_kernel
+    return None
 
 
 def sample_failure(run: Run) -> TwinbenchError | None:
@@ -216,7 +272,7 @@ def sample_failure(run: Run) -> TwinbenchError | None:
     if not failed:
         return None
     hint = f"The logs are in {run.folder / 'boots'}"
-    return TwinbenchError(f"samples failed in {', '.join(failed)}", hint)
+    return TwinbenchError(f"samples failed in {listed(list(map(in_a_sentence, failed)))}", hint)
 
 
 class _OpenRows:
@@ -281,11 +337,11 @@ class _OpenRows:
 
 
 def _length(budget: Budget) -> str:
-    """Words a budget, such as "3 round(s)" or "up to 60 s"."""
+    """Words a budget, such as "3 rounds" or "up to 60 s"."""
     if budget.seconds:
         return f"up to {duration(budget.seconds)}"
-    more = f", and up to {budget.max_rounds} for what is open"
-    return f"{budget.rounds} round(s){more if budget.max_rounds > budget.rounds else ''}"
+    more = f", and up to {budget.max_rounds} while a result is unsure"
+    return counted(budget.rounds, "round") + (more if budget.max_rounds > budget.rounds else "")
 
 
 def _announce(run: Run, workspace: Workspace) -> None:
@@ -293,14 +349,17 @@ def _announce(run: Run, workspace: Workspace) -> None:
     plan, suite = run.plan, run.suite
     sizes = " at quick sizes" if suite.quick else ""
     workspace.detail(
-        f"Plan: {len(suite.by_row())} benchmark(s) of '{suite.name}'{sizes} on "
+        f"Plan: {counted(len(suite.by_row()), 'benchmark')} of '{suite.name}'{sizes} on "
         f"{', '.join(side.name for side in plan.sides)}, for {_length(plan.budget)}."
     )
     long = [item.name for item in suite.benchmarks if schedule.is_presumed_long(item)]
     if long and plan.budget.seconds:
-        workspace.detail(f"Long rows come last, and get what the time allows: {', '.join(long)}.")
-    for metric in (m for item in suite.benchmarks for m in item.metrics() if m.direction_assumed):
+        workspace.detail(
+            f"The long benchmarks come last, and get the time that is left: {', '.join(long)}."
+        )
+    metrics = (metric for item in suite.benchmarks for metric in item.metrics())
+    if unknown := [f"{m.name} ({m.unit})" for m in metrics if m.direction_assumed]:
         workspace.reporter.note(
-            f"{metric.name}: it is not known which way is better for '{metric.unit}', so a change "
-            "would get no verdict. Set `better: higher` or `better: lower` in the suite."
+            f"It is not known which way is better for {listed(unknown)}, so a change would get no "
+            "verdict. Set `better: higher` or `better: lower` in the suite."
         )

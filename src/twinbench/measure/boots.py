@@ -43,7 +43,10 @@ _DELAYS = {
         "`prepare` is still running",
         "Start a server with `&` at the end of its line. A build belongs in `build`.",
     ),
-    "ready": ("`ready` has not succeeded yet", "Check that it asks where the server listens."),
+    "ready": (
+        "`ready` has not succeeded yet",
+        "Check that it uses the address and port on which the server listens.",
+    ),
 }
 
 
@@ -166,10 +169,14 @@ class Booter:
         """Records that this guest could not make a view, so that no later boot asks for one."""
         self._has_views = False
         cause, workspace = guest.records.why_not_apart, self.testbed.workspace
-        text = f"The guest cannot keep sides' files apart ({cause}). Each gets boots of its own"
+        text = (
+            f"The guest cannot keep the sides' files apart ({cause}), so each side is booted "
+            "separately"
+        )
         if self.testbed.backend(side.backend).keeps_disk:
             workspace.reporter.note(
-                f"{text}, but what they leave outside {SCRATCH} stays on its disk."
+                f"{text}. Files that a side leaves outside {SCRATCH} still stay on the guest's "
+                "disk."
             )
         else:
             workspace.detail(f"{text}.")
@@ -186,7 +193,7 @@ class Booter:
         output = privacy.printable(process.last_lines(visible(delay.output), QUOTED_LINES))
         state, advice = _DELAYS["ready" if delay.step == "ready" else "prepare"]
         self.testbed.workspace.reporter.note(
-            f"{item.name}: after {PATIENCE} s, {state}. It has up to {item.timeout} s. "
+            f"{item.name}: after {PATIENCE} s, {state}. Its time limit is {item.timeout} s. "
             + (f"Its last output:\n{output}" if output else "It has printed nothing.")
             + f"\n{advice}"
         )
@@ -236,7 +243,7 @@ class BootChecks:
             raise TwinbenchError(
                 f"run {self._run.plan.id} cannot go on: {field} was {before[field]} and is now "
                 f"{now[field]}",
-                "Start a new run; `compare` sets the two side by side.",
+                "Start a new run. You can then compare the two.",
             )
         before |= now
 
@@ -253,7 +260,7 @@ class BootChecks:
         now = self._testbed.system(side)
         first = self._systems.setdefault(side.backend, now)
         if field := comparable.changed_field(side, first, now):
-            reason = f"{field} changed from {first[field]} to {now[field]} in mid-run"
+            reason = f"{field} changed from {first[field]} to {now[field]} during the run"
             self._run.update_plan(invalid=reason)
             backend = self._testbed.backend(side.backend)
             hint = backend.update_hint if isinstance(backend, Upgradable) else "Start a new run."
@@ -298,5 +305,8 @@ def _check_expected(guest: Guest, found: Fingerprint, backend: Backend) -> None:
 
 def restart_error(guest: Guest) -> TwinbenchError:
     """The error for a guest that another program has restarted while it was in use."""
-    message = "the boot id changed: something restarted the VM in mid-round, so it does not count"
+    message = (
+        "the boot id changed: something restarted the guest during a round, so that round does not "
+        "count"
+    )
     return TwinbenchError(message, guest.restart_hint)

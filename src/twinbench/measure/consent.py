@@ -141,18 +141,18 @@ def why_not_built_in(run: Run) -> str:
     if run.plan.options.bundle:
         return "The image comes from a bundle"
     if run.plan.options.env.lower().endswith(".json"):
-        return "The image comes from a lock alone"
+        return "The image comes from a lock that has no manifest"
     if not _holds_only_published_files(run.lock):
-        return "The image holds files from neither its distro nor twinbench"
+        return "The image holds files that come from neither its distro nor twinbench"
     if not provenance.is_vouched_for(run.lock, Home()):
         return "The lock is not known to have been made on this machine"
     shipped = map(manifest.load, (assets.ROOT / "envs").glob("*.yaml"))
     if _own_hashes(run.lock.manifest).difference(*map(_own_hashes, shipped)):
-        return "The manifest chooses an archive by a hash of its own"
+        return "The manifest names an archive by a hash that twinbench does not know"
     if any(side.work for side in run.plan.sides):
-        return "A side brings a folder of work"
+        return "A side has its own folder of files"
     if any(side.command for side in run.plan.sides):
-        return "A side brings a command"
+        return "A side has its own command"
     known = suite_file.built_in_benchmarks("everyday")
     if any(item not in known for item in (*run.suite.benchmarks, *run.suite.picked_from)):
         return "The suite is not the built-in `everyday`"

@@ -49,6 +49,7 @@ class Draft:
         self._commits: list[work.Work] = []
         self._run_of_commits: Run | None = None
         self._build: Callable[[], Lock]
+        self._saved_lock: Callable[[], Lock | None]
         chosen = from_flags.suite_from_commands(options) or (
             suite_file.load(options.suite) if options.suite else None
         )
@@ -65,10 +66,12 @@ class Draft:
             self.manifest, self.authors_runs = shared.lock.manifest, shared.runs
             self._suite = chosen or shared.suite
             self._build = lambda: build.build_locked(shared.lock, workspace)
+            self._saved_lock = lambda: shared.lock
         else:
             env = environment.find(options.env or None)
             self.manifest, self._suite = env.in_force(), chosen or env.suite()
             self._build = lambda: build.build(env, workspace)
+            self._saved_lock = env.fresh_lock
             has_work = options.work or options.git or options.commits
             if has_work and not chosen and self.manifest.suite == "standard":
                 raise TwinbenchError(
@@ -85,7 +88,14 @@ class Draft:
 
     def built(self) -> Experiment:
         """Builds the image, and returns the experiment."""
-        locked = self._build()
+        return self._with_lock(self._build())
+
+    def if_locked(self) -> Experiment | None:
+        """Returns the experiment without building anything, or None if it has no lock yet."""
+        locked = self._saved_lock()
+        return self._with_lock(locked) if locked else None
+
+    def _with_lock(self, locked: Lock) -> Experiment:
         return Experiment(
             lock=locked,
             suite=self._selection(locked),
@@ -134,7 +144,8 @@ class Draft:
             )
         printing = [item.name for item in self.suite.benchmarks if not item.is_timed]
         message = (
-            f"--same-output cannot check what prints its own measurement: {', '.join(printing)}"
+            "--same-output cannot check a benchmark that prints its own measurement: "
+            f"{', '.join(printing)}"
         )
         if len(printing) == len(self.suite.benchmarks):
             raise TwinbenchError(message, "Leave it out, or time a command.")
@@ -173,7 +184,11 @@ class Draft:
         if options.wsl_versions:
             typed = _with_wsl_releases(options, typed)
         if options.label and len(typed) > 1:
-            raise TwinbenchError("--label names a single side", "Name these in a sides file.")
+            raise TwinbenchError(
+                "--label can name only a single side, and this run has several",
+                "Leave out --label. To name commands, use --name; other sides get their names in a "
+                "sides file.",
+            )
         return [
             msgspec.structs.replace(
                 side,
@@ -222,7 +237,7 @@ def _with_wsl_releases(options: BenchOptions, typed: list[SideRequest]) -> list[
     """
     if typed[1:]:
         raise TwinbenchError(
-            "--wsl makes the sides, and so does another flag",
+            "--wsl does not go with another flag that makes several sides",
             "Leave one out. A sides file can name a kernel that `keep` has saved: kept:VERSION.",
         )
     installed = msgspec.structs.replace(typed[0], name="")

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from twinbench.core import privacy
+from twinbench.core.english import listed
 from twinbench.core.reporter import Reporter
 from twinbench.guest import readings, remedies
 from twinbench.guest.records import StepResult
@@ -15,6 +16,7 @@ from twinbench.guest.script import KnownFailure
 from twinbench.guest.steps import DISK_FULL
 from twinbench.model import work
 from twinbench.model.sides import Side
+from twinbench.model.suite import in_a_sentence
 from twinbench.results.run import Run
 
 # A side is given up after this many equal failures and no success. Fewer would stop sooner, but
@@ -46,7 +48,9 @@ class FailingSides:
         if remedy and (name, remedy) not in self._advised:
             self._advised.add((name, remedy))
             self._reporter.note(
-                privacy.printable(f"The trial run of {name} on '{side.name}' failed. {remedy}")
+                privacy.printable(
+                    f"The trial run of {in_a_sentence(name)} on '{side.name}' failed. {remedy}"
+                )
             )
 
     def review(self, sides: Sequence[Side]) -> bool:
@@ -76,6 +80,6 @@ class FailingSides:
             for item in run.suite.benchmarks
         ):
             return False
-        names = ", ".join(dict.fromkeys(f"'{side}'" for side, _ in self.given_up))
-        self._reporter.note(f"Stopping, since each benchmark keeps failing in one way on {names}.")
+        names = listed(list(dict.fromkeys(f"'{side}'" for side, _ in self.given_up)))
+        self._reporter.note(f"Stopping early, since the same failure keeps coming back on {names}.")
         return True

@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 
 from twinbench.core import limits
+from twinbench.core.english import counted
 from twinbench.core.errors import BadValueError, TwinbenchError
 from twinbench.measure import go_bench
 from twinbench.model import flags, shell, sides, values, vm
@@ -253,7 +254,7 @@ def describe_folders(
     for folder in dict.fromkeys(folders):
         if isinstance(folder, Path):
             count = count_files(list_folder(folder, workspace))
-            yield f"{folder} ({count} file(s))"
+            yield f"{folder} ({counted(count, 'file')})"
 
 
 def _with_folders(options: BenchOptions, typed: list[SideRequest]) -> list[SideRequest]:
@@ -325,7 +326,7 @@ def _refuse_misspelt_sweep(text: str, scripts: str) -> None:
         return
     if nearest := difflib.get_close_matches(key.lower(), vm.KEYS, n=1, cutoff=0.8):
         raise BadValueError(
-            f"{key} is no `vm` key",
+            f"{key} is not a `vm` setting",
             f"Did you mean '{nearest[0]}'? For a variable, write env.{key}.",
         )
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import msgspec
 
 from twinbench.core import privacy, process
+from twinbench.core.english import counted
 from twinbench.core.errors import BadValueError, TwinbenchError, suggest
 from twinbench.guest import readings
 from twinbench.guest.records import StepResult
@@ -98,7 +99,9 @@ def list_rows(booter: Booter, sides: Sequence[Side], deadline: float) -> None:
     if (budget := run.plan.budget).finishes_rounds and budget.seconds:
         seconds = max(budget.seconds, _DEFAULT_SECONDS_EACH * len(items) * len(sides))
         run.update_plan(budget=msgspec.structs.replace(budget, seconds=float(seconds)))
-    booter.testbed.workspace.reporter.note(f"Found {len(items)} Go benchmark(s) to measure.")
+    booter.testbed.workspace.reporter.note(
+        f"Found {counted(len(items), 'Go benchmark')} to measure."
+    )
 
 
 def note_vanished(booter: Booter) -> None:
@@ -268,7 +271,7 @@ def _check_only(rows: Sequence[str], only: Sequence[str]) -> None:
         if not is_known and (short := prefix.removeprefix("Benchmark")) not in (prefix, ""):
             raise TwinbenchError(
                 f"no benchmark starts with '{prefix}'",
-                f"Rows are named without the word Benchmark. {suggest(short, rows)}",
+                f"Leave the word Benchmark out of the name. {suggest(short, rows)}",
             )
     suite.matching(rows, only)
 

@@ -241,7 +241,10 @@ def hidden_go_benchmarks(item: Benchmark) -> str:
 
 
 def _says_nothing(harness: str, remedy: str) -> str:
-    return f"it runs {harness}, which fills a fixed time, so its own time says nothing. {remedy}"
+    return (
+        f"it runs {harness}, which repeats its work for a fixed time, so timing the whole command "
+        f"says nothing. {remedy}"
+    )
 
 
 def with_results(step: StepResult, processors: str) -> tuple[StepResult, list[str]]:
@@ -266,7 +269,9 @@ def with_results(step: StepResult, processors: str) -> tuple[StepResult, list[st
         if not (found := results(step, processors)) and not item.go_name:
             raise BadValueError("it printed no benchmark results")
         if not item.harness_rows:
-            raise BadValueError("its trial run wrote no results, so it has no rows")
+            raise BadValueError(
+                "it wrote no results in its trial run, so twinbench does not know what it measures"
+            )
         values = [_value(row, found) for row in item.harness_rows]
     except (BadValueError, TwinbenchError) as error:
         return step._replace(readings=[readings.as_cause(error)] * len(step.readings)), []

@@ -33,6 +33,9 @@ from twinbench.results.run import Run
 from twinbench.store.workspace import Workspace
 from twinbench.work.copies import require_stored
 
+# What a run that has stopped early says before the command that resumes it.
+SAVED_SO_FAR = "What was measured is saved. Go on with"
+
 
 @contextlib.contextmanager
 def begun(
@@ -108,7 +111,7 @@ def refuse_any(run_id: str, **contradicts: object) -> None:
     """Refuses the first flag whose keyword is true, as one that contradicts the resumed run."""
     if flag := next((flag for flag, holds in contradicts.items() if holds), None):
         raise TwinbenchError(
-            f"{flags.dashed(flag)} contradicts how run {run_id} began",
+            f"{flags.dashed(flag)} contradicts the flags with which run {run_id} began",
             "Leave it out, or start a new run.",
         )
 
@@ -125,8 +128,8 @@ def _reporting_the_end(run: Run, workspace: Workspace, *, is_new: bool) -> Itera
         if isinstance(error, TwinbenchError) and is_new and not (run.boots or run.plan.invalid):
             files.remove_tree(run.folder)
         elif not run.plan.invalid:
-            command = command_line.command(run.plan.kind, "--resume", run.folder)
-            workspace.reporter.note(f"What was measured is saved. Go on with: {command}")
+            resume = run.plan.kind, "--resume", run.folder
+            workspace.reporter.note(command_line.suggestion(SAVED_SO_FAR, *resume))
         raise
     workspace.reporter.note(f"Saved in {run.folder}")
 
@@ -205,7 +208,10 @@ def _check_users_files(
     works = work.needed_by([*sides, *run.suite.benchmarks])
     require_stored(works, workspace)
     if names := ", ".join(dict.fromkeys(one.name for one in works)):
-        workspace.reporter.note(f"The run goes on in its own copy of {names}, with no later edits.")
+        workspace.reporter.note(
+            f"The run goes on with {names} as it was when the run began. Later edits are not "
+            "measured."
+        )
 
 
 def _changed_image_or_suite(run: Run, asked: BenchOptions, testbed: Testbed) -> str | None:
@@ -225,9 +231,7 @@ def _changed_image_or_suite(run: Run, asked: BenchOptions, testbed: Testbed) -> 
             selection = suite.select(run.lock.builds, quick=run.suite.quick, only=names)
         except TwinbenchError:
             return "the suite"
-        selection = baseline.as_measured_in(
-            from_flags.with_build(selection, run.plan.options), run
-        )
+        selection = baseline.as_measured_in(from_flags.with_build(selection, run.plan.options), run)
         copies = {item.name: item.work for item in run.suite.benchmarks}
         packed = tuple(
             testbed.packer.benchmark(item, run.plan.sides, copies[item.name])

@@ -60,14 +60,17 @@ def for_baseline(new: Run, testbed: Testbed) -> OldKernel | None:
     old, product = OldKernel(version=before.facts(field)[0]), backend.fields.product
     note = testbed.workspace.reporter.note
     if side.vm_current or before.settings.vm_current:
-        note(f"The {old.name} takes no turns, since --vm current leaves the kernel to you.")
+        note(
+            f"The {old.name} is not measured, since with --vm current twinbench cannot switch "
+            "kernels."
+        )
         return None
     with contextlib.suppress(TwinbenchError, OSError):  # `sample` says what is wrong
         old = _with_files(old, new, testbed)
         note(
             f"The baseline is from {product} {old.version}. Its kernel takes turns with the new "
-            f"one, to show the kernel's part of each change. {_time_needed(new, before)} "
-            "--no-old-kernel leaves it out."
+            "one, to show how much of each change is due to the kernel. "
+            f"{_time_needed(new, before)} --no-old-kernel leaves it out."
         )
     return old
 
@@ -189,14 +192,14 @@ def _refuse_after_hang(run: Run, earlier_samples: int) -> None:
     for one in hung:
         if one.side == old.name and one.benchmark not in on_both:
             hint = f"Its output is in {run.log_path(one.boot)}"
-            raise TwinbenchError(f"{one.benchmark} failed under it: {one.error}", hint)
+            raise TwinbenchError(f"{one.benchmark} failed on that kernel: {one.error}", hint)
 
 
 def _time_needed(new: Run, before: SideResults) -> str:
     """Returns a sentence on how long the run will take, from the times of the baseline's run."""
     budget = new.plan.budget
     if budget.seconds:
-        return f"The two share the {duration(budget.seconds)}."
+        return f"The two kernels share the {duration(budget.seconds)}."
     run, name = list(before.origins.values())[-1]
     costs, boots = CostModel(run, [name]), [b for b in run.boots.values() if b.side == name]
     known = [(item, cost) for item in new.suite.benchmarks if (cost := costs.cost(item))]
@@ -212,8 +215,10 @@ def _time_needed(new: Run, before: SideResults) -> str:
     )
     alone = budget.rounds * (work + booting)
     both = 2 * budget.rounds * (work + booting * (_PRESUMED_BOOTS if is_divided else 1))
-    more = ", and more for the rows that stay open" if budget.max_rounds > budget.rounds else ""
-    return f"That takes about {_rough(both)} in place of {_rough(alone)}{more}."
+    more = (
+        ", and longer if some results are still unsure" if budget.max_rounds > budget.rounds else ""
+    )
+    return f"That takes about {_rough(both)} instead of {_rough(alone)}{more}."
 
 
 def _rough(seconds: float) -> str:

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from twinbench.core import command_line, compression, limits, privacy, process
+from twinbench.core.english import listed
 from twinbench.core.errors import TwinbenchError
 from twinbench.guest import readings, unmeasured
 from twinbench.guest.channel import OutOfTimeError
@@ -25,7 +26,7 @@ from twinbench.measure.testbed import Testbed
 from twinbench.model import suite
 from twinbench.model.run_data import Profile
 from twinbench.model.sides import Side
-from twinbench.model.suite import Benchmark
+from twinbench.model.suite import Benchmark, in_a_sentence
 from twinbench.results.run import INTERRUPTED, Run, load_profile, save_profile
 
 # These values trade the precision of a profile against its time. They were chosen by judgement.
@@ -45,7 +46,7 @@ _MOST_REPEATS, _MOST_RECORDS = 500, 3
 # samples, so that it grows on a slow guest.
 _PERF_STARTS = 1200
 
-_NO_TIME = "it did not fit in a tenth of the run's time"
+_NO_TIME = "it would have added more than a tenth to the run's time"
 
 
 class _Row(NamedTuple):
@@ -87,10 +88,13 @@ def after_rounds(run: Run, testbed: Testbed) -> None:
             _Profiler(run, testbed, side, profile).fill(math.inf if asked else allowed / len(sides))
         save_profile(run, side.name, profile)
         for reason in dict.fromkeys(profile.missing.values()):
-            names = ", ".join(name for name, why in profile.missing.items() if why == reason)
-            command = command_line.command("bench", "--resume", run.folder, "--profile")
-            remedy = f" To add it: {command}" if reason == _NO_TIME else ""
-            reporter.note(f"There is no profile of {names} on {side.name}: {reason}.{remedy}")
+            missing = (name for name, why in profile.missing.items() if why == reason)
+            names = listed(list(map(in_a_sentence, missing)))
+            text = f"There is no profile of {names} on '{side.name}': {reason}."
+            if reason == _NO_TIME:
+                resume = "bench", "--resume", run.folder, "--profile"
+                text = command_line.suggestion(f"{text} To add it", *resume)
+            reporter.note(text)
 
 
 class _Profiler:

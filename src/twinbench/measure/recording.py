@@ -16,6 +16,7 @@ import msgspec
 from twinbench.backends import host_state
 from twinbench.backends.base import Guest
 from twinbench.core import privacy, process
+from twinbench.core.english import listed
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Reporter
 from twinbench.guest.channel import OutOfTimeError
@@ -31,7 +32,7 @@ from twinbench.measure.trials import Trials
 from twinbench.model import FORMAT, flags, values
 from twinbench.model.run_data import ABSENT, Boot, HostState, Rest, Sample
 from twinbench.model.sides import Side
-from twinbench.model.suite import Benchmark, Metric
+from twinbench.model.suite import Benchmark, Metric, in_a_sentence, may_write_anywhere
 from twinbench.results.run import Run
 from twinbench.store.workspace import Workspace
 
@@ -51,6 +52,9 @@ _MOST_WAITING_SHARE = 0.05
 # Interleaved sides reuse a probe of the host for this long. Their boots can be so short that a
 # probe before each would use much of the time.
 _PROBE_REUSE_SECONDS = 5.0
+# If a suite prints more numbers than this, the user is shown only how the first was read. More
+# lines would show more wrong patterns, but bury the other notes.
+_MOST_READINGS_SHOWN = 3
 
 # By a benchmark's name: its turns. Each turn is an order of the indexes of the boot's sides.
 Turns = Mapping[str, Sequence[Sequence[int]]]
@@ -82,9 +86,10 @@ class BootRecorder:
         self._run, self._booter, self._trials, self._on_sample = run, booter, trials, on_sample
         self._reporter = workspace.reporter
         self._host = _HostWatch(workspace.reporter, run.plan.budget.seconds or 0)
-        self._failures = _FailureNotes(workspace)
+        self._failures = _FailureNotes(run, workspace)
         self._same_output = _SameOutput(run)
         self._rows_noted = {row for _, row in run.by_round()}  # they need no note to the user
+        self._readings = _ReadingNotes(run, workspace)
         self._spoiled_in_a_row = 0
         # The saved boots account for the run's time up to this moment, on the monotonic clock.
         # The next boot records the time since then as its `lead`.
@@ -210,7 +215,8 @@ class BootRecorder:
         if names := [name for name in without_row if name not in self._rows_noted]:
             self._rows_noted.update(names)
             self._reporter.note(
-                f"Not compared, since the run began without them: {', '.join(names)} on {side}."
+                f"Not compared, since the trial run did not give these results: {listed(names)} on "
+                f"'{side}'."
             )
 
     def _save(self, step: StepResult, boot: Boot, rests: int) -> None:
@@ -223,19 +229,8 @@ class BootRecorder:
         if step.readings:
             self._run.add(_samples(step, boot, rests))
             self._on_sample(step.benchmark)
-            self._note_first_reading(step)
+            self._readings.note(step)
         self._failures.note(step, boot.side, self._run.log_path(boot.number))
-
-    def _note_first_reading(self, step: StepResult) -> None:
-        """Shows each row's first value with its line of output, so that a wrong pattern is seen."""
-        for item, value, line in zip(
-            step.benchmark.parts(), step.readings, step.lines, strict=False
-        ):
-            if item.read != "number" or item.name in self._rows_noted or isinstance(value, str):
-                continue
-            self._rows_noted.add(item.name)
-            if line.strip("0123456789. "):  # a bare number cannot be misread
-                self._reporter.note(f"{item.name}: read {value:.12g} {item.unit} from: {line}")
 
     def _count_spoiled(self, guest: Guest) -> None:
         """Raises when so many boots in a row were spoiled that another try is pointless."""
@@ -249,7 +244,7 @@ class BootRecorder:
     ) -> None:
         """Saves each side's `Boot` record again, with what is known only after the boot."""
         records = guest.records
-        restart = "the boot id changed in mid-round" if records.changed_boot() else ""
+        restart = "the boot id changed during the round" if records.changed_boot() else ""
         for side, boot in enumerate(boots):
             ended = msgspec.structs.replace(
                 boot,
@@ -271,7 +266,7 @@ class BootRecorder:
         for boot in boots:
             self._run.save_boot(msgspec.structs.replace(boot, invalid=spoiled.message))
             self._reporter.note(
-                f"Round {boot.round}, {boot.side} does not count: {spoiled.message}."
+                f"Round {boot.round} of '{boot.side}' does not count: {spoiled.message}."
             )
         self._reporter.note(spoiled.hint)
 
@@ -353,35 +348,71 @@ class _HostWatch:
             time.sleep(0.25)
             state = host_state.probe()
         if state.is_busy:
-            self._reporter.note("The host is still busy. Going on, and recording its load.")
+            self._reporter.note("The host is still busy. Going on anyway, and recording its load.")
             self._patience = 0  # waiting did not help, so do not wait again in this command
         # Put off the next wait until this one is only the allowed share of the time.
         self._may_wait_at = time.monotonic() + (time.monotonic() - started) / _MOST_WAITING_SHARE
         return state
 
 
+class _ReadingNotes:
+    """Shows each row's first value with its line of output, so that a wrong pattern is seen."""
+
+    def __init__(self, run: Run, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._seen = {row for _, row in run.by_round()}
+        own = (item for item in run.suite.benchmarks if may_write_anywhere(item))
+        self._count = sum(part.read == "number" for item in own for part in item.parts())
+        self._has_shown_one = False
+
+    def note(self, step: StepResult) -> None:
+        for item, value, line in zip(
+            step.benchmark.parts(), step.readings, step.lines, strict=False
+        ):
+            if item.read != "number" or item.name in self._seen or isinstance(value, str):
+                continue
+            self._seen.add(item.name)
+            is_brief = self._count > _MOST_READINGS_SHOWN and not self._workspace.verbose
+            is_bare_number = not line.strip("0123456789. ")  # which cannot be misread
+            if is_bare_number or (is_brief and self._has_shown_one):
+                continue
+            self._has_shown_one = True
+            text = f"{item.name}: read {value:.12g} {item.unit} from: {line}"
+            if is_brief:
+                text = f"Reading {self._count} numbers (--verbose shows each), such as {text}"
+            self._workspace.reporter.note(text)
+
+
 class _FailureNotes:
     """Tells the user about failed samples, without repeating itself."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    def __init__(self, run: Run, workspace: Workspace) -> None:
+        self._run, self._workspace = run, workspace
         self._named: set[tuple[str, str]] = set()  # pairs of side and benchmark
-        self._quoted: set[tuple[str, str]] = set()  # pairs of benchmark and standard error
+        self._shown: set[tuple[str, str, str]] = set()  # each a benchmark, a cause and its errors
 
     def note(self, step: StepResult, side: str, log: Path) -> None:
-        """Shows only a benchmark's first failure on each side. The report will count them all."""
+        """Shows a benchmark's first failure on a side, unless another side had the same one.
+
+        The report will count them all.
+        """
         name, cause = step.benchmark.name, step.failure
         if not cause or (side, name) in self._named:
             return
         self._named.add((side, name))
-        lines = [f"{name} failed: {cause}. See {log}"]
         errors = privacy.printable(process.last_lines(visible(step.errors), QUOTED_LINES))
-        if errors and (name, errors) not in self._quoted:
-            self._quoted.add((name, errors))
-            lines.append(errors)
+        if (name, cause, errors) in self._shown:
+            return
+        self._shown.add((name, cause, errors))
+        subject = in_a_sentence(name)
+        if self._run.plan.sides[1:]:
+            subject = f"On '{side}', {subject}"
+        lines = [f"{subject} failed: {cause}. See {log}", *filter(None, [errors])]
         home = self._workspace.home.root
         if is_home_full(self._workspace.home):
-            lines.append(f"The disk that holds {home} is full. Free some space, or run `clean`.")
+            lines.append(
+                f"The disk that holds {home} is full. Free some space, or run `twinbench clean`."
+            )
         elif cause.startswith(DISK_FULL):
             lines.append("Free some disk space, or let the benchmarks remove their files.")
         elif remedy := remedy_for_missing_in(visible(step.errors)):

@@ -19,7 +19,7 @@ from twinbench.model.options import BenchOptions
 from twinbench.model.suite import Benchmark
 from twinbench.store.workspace import Workspace
 
-_OTHER_MACHINE = "No value fits if the run is from another machine or TWINBENCH_HOME."
+_OTHER_MACHINE = "If the run is from another machine or TWINBENCH_HOME, no value will be accepted."
 
 
 def read_files_of(every_options: Sequence[BenchOptions], items: Sequence[Item]) -> None:
@@ -70,16 +70,17 @@ def _require_values(item: Item) -> None:
                 f"Set it to that value, or start a new run. {_OTHER_MACHINE}",
             )
         raise TwinbenchError(
-            f"{owner} needs {name}, which is stored only as a mask",
+            f"{owner} needs {name}, which looked like a secret, so its value was not stored",
             f"Put the value that it had into your environment as {name}, and any further one as "
             f"{name}_2 and so on. `bench` and `bisect` also take the file that holds it, as "
-            f"{flag}. {_OTHER_MACHINE} Then start a new run, with a {flag} file of your own.",
+            f"{flag}. {_OTHER_MACHINE} In that case, start a new run with a {flag} file of your "
+            "own.",
         )
     for mask in masking.masks_in(scripts):
         if not masking.recover(mask):
             raise TwinbenchError(
                 f"a command of {owner} needs the secret that {mask} stands for",
                 "Put the secret into any variable of your environment. `bench` and `bisect` also "
-                f"take the same --command, --build, --before or --suite again. {_OTHER_MACHINE} "
-                "Then start a new run, with a command of your own.",
+                f"take the same --command, --build, --before or --suite again. {_OTHER_MACHINE} In "
+                "that case, start a new run with a command of your own.",
             )

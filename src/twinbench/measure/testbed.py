@@ -62,10 +62,11 @@ class Testbed:
         name = request.backend or backends.default_name()
         backend = self.backend(name)
         system = backend.system()
-        self._refuse_unhonoured(request, name)
+        refuse_unhonoured(request, name)
         if request.vm_current and (request.vm or request.kernel or request.kernel_args):
             raise TwinbenchError(
-                f"side '{request.name}' changes the VM, which --vm current forbids",
+                f"side '{request.name}' sets `vm`, `kernel` or `kernel_args`, but --vm current "
+                "means that your own settings stay",
                 "Leave out --vm current.",
             )
         version, pinned = system.get(backend.fields.version, ""), dict(request.pinned)
@@ -92,22 +93,6 @@ class Testbed:
         )
         self.kernels.supply(side)
         return side
-
-    def _refuse_unhonoured(self, request: SideRequest, name: str) -> None:
-        """Raises if the side has a setting that the named backend cannot apply."""
-        keys = ("kernel", "initrd", "kernel_args", "sysfs", "sysctl")
-        asked = [key for key in keys if getattr(request, key) or key in request.pinned]
-
-        def refused(kind: type[Backend]) -> list[str]:
-            settings = [f"vm.{key}" for key in request.vm if key not in kind.enforces]
-            return [key for key in asked if key not in kind.honours] + settings
-
-        if listed := ", ".join(refused(backends.named(name))):
-            able = [other for other in backends.REGISTRY if not refused(backends.named(other))]
-            raise TwinbenchError(
-                f"the {name} backend cannot honour {listed} of side '{request.name}'",
-                f"Remove that, or use --backend {' or '.join(able)}." if able else "Remove that.",
-            )
 
     def runnable(
         self, selection: Selection, sides: Sequence[Side], *, is_bundled: bool = False
@@ -144,7 +129,8 @@ class Testbed:
         if lock.arch != host_arch():
             raise TwinbenchError(
                 f"the image is for {lock.arch}, and this host is {host_arch()}",
-                "Lock the manifest for this host: remove its `arch`, and run `lock --update`.",
+                "Lock the manifest for this host: remove its `arch`, and run `twinbench lock "
+                "--update`.",
             )
         self.workspace.home.claim()
         self.backend(name).system()
@@ -160,7 +146,7 @@ class Testbed:
         for item in benchmarks:
             if item.uses not in ("", suite.CONTAINERS):
                 raise TwinbenchError(
-                    f"{item.name} uses `{item.uses}`, which a shell does not get",
+                    f"{item.name} uses `{item.uses}`, which is not available in a shell",
                     "Run it with `bench` and the same flags, and read its log.",
                 )
         self.packer.use_image(lock)
@@ -194,3 +180,20 @@ class Testbed:
                 own = [side for side in sides if side.backend == name]
                 stack.enter_context(self.install(lock, name).session(own))
             yield
+
+
+def refuse_unhonoured(request: SideRequest, name: str) -> None:
+    """Raises if the side has a setting that the named backend cannot apply."""
+    keys = ("kernel", "initrd", "kernel_args", "sysfs", "sysctl")
+    asked = [key for key in keys if getattr(request, key) or key in request.pinned]
+
+    def refused(kind: type[Backend]) -> list[str]:
+        settings = [f"vm.{key}" for key in request.vm if key not in kind.enforces]
+        return [key for key in asked if key not in kind.honours] + settings
+
+    if listed := ", ".join(refused(backends.named(name))):
+        able = [other for other in backends.REGISTRY if not refused(backends.named(other))]
+        raise TwinbenchError(
+            f"the {name} backend cannot apply {listed} of side '{request.name}'",
+            f"Remove that, or use --backend {' or '.join(able)}." if able else "Remove that.",
+        )

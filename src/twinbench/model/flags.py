@@ -166,8 +166,14 @@ def _seconds(text: str) -> float:
         if 1 <= total <= 7 * 24 * 3600:
             return total
     raise BadValueError(
-        f"'{text}' will not do", "Give from 1s to 168h with a unit, like 90s, 5m or 2h."
+        f"'{text}' is not a valid time", "Give from 1s to 168h with a unit, like 90s, 5m or 2h."
     )
+
+
+def duration_text(seconds: float) -> str:
+    """Returns a time as a user would type it for --time, such as 90s, 4m or 2h."""
+    size, unit = next(((n, u) for n, u in ((3600, "h"), (60, "m")) if seconds % n == 0), (1, "s"))
+    return f"{seconds / size:.12g}{unit}"
 
 
 def parsed_by(parse: Callable[[str], object]) -> FlagType:

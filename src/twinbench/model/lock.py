@@ -16,7 +16,7 @@ from twinbench.model.manifest import Manifest, Module
 
 # The newest version of the composer. Locks that name an earlier one still build.
 COMPOSER = 2
-EDITED_HINT = "Get an unedited copy of the lock, or write a new one with `lock --update`."
+EDITED_HINT = "Get an unedited copy of the lock, or write a new one with `twinbench lock --update`."
 
 Sha256 = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
 Size = Annotated[int, msgspec.Meta(ge=0)]
@@ -201,7 +201,7 @@ def decode(data: bytes, origin: object) -> Lock:
     if re.search(rb"(?m)^(<{7}|>{7}) ", data):
         raise TwinbenchError(
             f"{origin} holds the conflict markers of a merge",
-            "Two locks cannot be merged by line. Take one of them whole, and run `lock`.",
+            "Two locks cannot be merged by line. Take one of them whole, and run `twinbench lock`.",
         )
     lock = jsonfile.decode(data, Lock, origin)
     if not 1 <= lock.composer <= COMPOSER:

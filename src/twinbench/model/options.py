@@ -189,7 +189,7 @@ def _stored_flags() -> Iterator[tuple[str, Flag]]:
 FLAGS = dict(
     env=Flag(
         flags.NAME,
-        "An environment's name, a manifest or a lock (default: alpine).",
+        "The environment: a name such as debian, a manifest or a lock (default: alpine).",
         help_in={
             "doctor": "The environment whose mirrors to try, and whose image to boot "
             "(default: alpine)."
@@ -207,7 +207,8 @@ FLAGS = dict(
     ),
     sides=Flag(
         flags.NAME,
-        "A sides file's name or path (default: one side, the installed system).",
+        "The name or path of a file that lists the sides to compare (default: one side, the "
+        "installed system).",
         help_in={
             "bisect": "A sides file's name or path. Its sides are in order, the oldest first."
         },
@@ -217,7 +218,7 @@ FLAGS = dict(
     ),
     suite=Flag(
         flags.NAME,
-        "A suite's name or path (default: the environment's).",
+        "The name or path of a file that lists the benchmarks (default: the environment's suite).",
         option="suite",
         holds_path=True,
         may_differ_on_resume=True,
@@ -235,7 +236,8 @@ FLAGS = dict(
     ),
     label=Flag(
         flags.LABEL,
-        "The name of a run's only side (default: the WSL version, or the kernel release).",
+        "What to call the side, if the run has only one (default: the WSL version, or the kernel "
+        "release).",
         option="label",
         may_differ_on_resume=True,
     ),
@@ -243,8 +245,10 @@ FLAGS = dict(
         flags.PREFIXES,
         "Only benchmarks whose names start with this. Repeat it, or use commas.",
         help_in={
-            "shell": "Open this benchmark's prepared state. If several are named, the earlier "
-            "ones run first."
+            "shell": (
+                "Prepare this benchmark, and open the shell where it would run. If you name "
+                "several, the earlier ones run first."
+            )
         },
         option="only",
         may_differ_on_resume=True,
@@ -257,7 +261,7 @@ FLAGS = dict(
     ),
     work=Flag(
         flags.FOLDERS,
-        "Run in a fresh copy of this folder. Repeat it to make the folders the sides.",
+        "Run in a fresh copy of this folder. Repeat it to compare folders.",
         help_in={"shell": "Open in a fresh copy of this folder."},
         option="work",
         holds_path=True,
@@ -265,13 +269,13 @@ FLAGS = dict(
     ),
     git=Flag(
         flags.NAMES,
-        "A commit to measure, or '.' for the working tree. Repeat it to make them the sides.",
+        "A commit to measure, or '.' for the working tree. Repeat it to compare them.",
         option="git",
     ),
     wsl=Flag(
         flags.NAMES,
-        "A WSL release, such as 2.6.3, whose kernel takes turns with the installed one; "
-        "repeatable.",
+        "Compare the kernel of this WSL release, such as 2.6.3, with the installed one. Repeat it "
+        "for more.",
         option="wsl_versions",
     ),
     no_old_kernel=Flag(
@@ -282,12 +286,13 @@ FLAGS = dict(
     ),
     vary=Flag(
         flags.NAMES,
-        "A side for each value of a vm key or a variable, such as GOGC=50,100; repeatable.",
+        "Compare the values of a variable or a `vm` setting, such as GOGC=50,100 or "
+        "processors=1,2. Repeat it for every combination.",
         option="vary",
     ),
     build=Flag(
         flags.SCRIPT,
-        "An untimed command that runs once in each side's copy of the work, such as make.",
+        "An untimed command, such as make, that runs once in each side's copy of --work or --git.",
         option="build",
     ),
     command=Flag(
@@ -304,30 +309,35 @@ FLAGS = dict(
     ),
     read=Flag(
         flags.GUEST_FILE,
-        "The file to which --command writes a benchmark harness's results. They are the rows.",
+        "If --command runs a benchmark tool, the file to which it writes its results. These are "
+        "compared instead of the command's time.",
         option="read",
     ),
     go_bench=Flag(
         flags.NAMES,
-        "Instead of a suite: the Go benchmarks of these packages, such as ./...; repeatable.",
+        "Instead of a suite: the Go benchmarks of these packages, such as './...'. Repeat it for "
+        "more.",
         option="go_bench",
     ),
     ignore_failure=Flag(
         flags.SWITCH,
-        "Accept any exit status of --command, but that of a missing program or a signal.",
+        "Accept any exit status of --command. A missing program or a signal still counts as a "
+        "failure.",
         option="ignore_failure",
     ),
     warmup=Flag(
         flags.integer(0, 1000),
-        "Untimed runs before a side's samples (default: 1 for your own benchmarks). "
-        "0 times cold starts.",
+        "Untimed runs before a side's samples (default: 1 for your own benchmarks). Give 0 to time "
+        "cold starts.",
         option="warmup",
     ),
     quick=Flag(
         flags.SWITCH,
-        "Small sizes, to check that everything works.",
+        "Give each benchmark less work, to check quickly that everything runs.",
         help_in={
-            "bisect": "Small sizes, which allow many more rounds in the same time.",
+            "bisect": (
+                "Give each benchmark less work, which allows many more rounds in the same time."
+            ),
             "shell": "Prepare the benchmark at its quick sizes.",
         },
         option="quick",
@@ -335,13 +345,14 @@ FLAGS = dict(
     ),
     profile=Flag(
         flags.YES,
-        "Profile every row on each side afterwards, to name the functions that changed.",
+        "Profile every benchmark on each side afterwards, to name the functions that changed.",
         option="profile",
         may_differ_on_resume=True,
     ),
     no_profile=Flag(
         flags.NO,
-        "Take no profile. By default, a lone side gets one in a tenth of the run's time.",
+        "Take no profile. By default, a run with one side is profiled, which adds about a tenth to "
+        "its time.",
         option="profile",
         may_differ_on_resume=True,
     ),
@@ -363,7 +374,8 @@ FLAGS = dict(
     ),
     time=Flag(
         flags.DURATION,
-        "Instead of rounds: take short turns until all is settled, for at most this long (5m).",
+        "Instead of --rounds: measure until every benchmark has a verdict, for at most this long, "
+        "such as 5m.",
         help_in=dict.fromkeys(
             ["explain", "bisect"],
             "The most time for all steps (default: 10m for each benchmark in each step).",
@@ -377,20 +389,21 @@ FLAGS = dict(
     ),
     fail_on=Flag(
         flags.one_of("slower", "maybe-slower"),
-        "'slower' exits with status 3 if a benchmark is slower than the baseline; "
-        "'maybe-slower' does unless that is ruled out for every benchmark.",
+        "With 'slower', exit with status 3 if a benchmark is slower than the baseline. With "
+        "'maybe-slower', also if one might be.",
     ),
     results=Flag(flags.FOLDER, "The folder of runs (default: results).", default="results"),
     resume=Flag(
         flags.NAME,
-        "Finish this interrupted run (default: the latest unfinished one).",
+        "Finish an interrupted run: this one, or without a value the latest.",
         help_in={
             "bisect": "Finish this run, or give the report of a finished run or of a bundle of one."
         },
     ),
     run=Flag(
         flags.NAMES,
-        "A run's folder or name; repeat it for more. Default: the latest, with those like it.",
+        "A run's folder or name; repeat it for more. Default: the latest run, and the earlier ones "
+        "that can be compared with it.",
         help_in={
             "explain": "A two-sided run; or give it twice, for a before run and an after run.",
             "bundle": "Add this run, with its suite, sides and results. Repeat it for a before "
@@ -398,7 +411,7 @@ FLAGS = dict(
         },
         keyword="runs",
     ),
-    side=Flag(flags.TEXT, "Which side of --sides."),
+    side=Flag(flags.TEXT, "The side to use, from the file that --sides names."),
     hosts=Flag(
         flags.once(flags.NAMES),
         "Measure on these SSH hosts at once: a,b,c or a file with one on each line.",
@@ -424,18 +437,20 @@ FLAGS = dict(
     ),
     offline=Flag(
         flags.SWITCH,
-        "Make no request; fail if an input is not stored.",
-        help_in={"doctor": "Try no mirror."},
+        "Download nothing, and fail if something is missing.",
+        help_in={"doctor": "Do not check the mirrors."},
     ),
     mirror=Flag(
         flags.NAMES,
-        "NAME=URL or NAME=FOLDER, for alpine, go, goproxy, debian, ubuntu, rootfs, oci, "
-        "wsl, wsl-releases, debian-security, debian-snapshot or ubuntu-snapshot.",
+        "Download from another place: NAME=URL or NAME=FOLDER. NAME is alpine, go, goproxy, "
+        "debian, ubuntu, rootfs, oci, wsl, wsl-releases, debian-security, debian-snapshot or "
+        "ubuntu-snapshot.",
     ),
     yes=Flag(
         flags.SWITCH,
-        "Agree to stop other WSL distros, to run a stranger's image or suite on WSL, and to "
-        "give it your secrets, a shared folder or TCP.",
+        "Answer yes to every question. That lets twinbench give a stranger's image or suite your "
+        "secrets, a shared folder or TCP. On WSL, it also lets twinbench run them, and stop your "
+        "other distros.",
         help_in={"clean": "Do not ask."},
     ),
     verbose=Flag(flags.SWITCH, "Also print the commands, the setup and each round."),
@@ -449,28 +464,33 @@ _ROUNDS_IN_A_STEP = Flag(
 OWN_FLAGS = {
     "init": dict(
         name=Flag(
-            flags.TEXT, "What to call the three files (default: mine). `init NAME` says the same."
+            flags.TEXT, "What to call the three files (default: mine). `init NAME` does the same."
         ),
     ),
     "lock": dict(
         update=Flag(
-            flags.SWITCH, "Resolve everything afresh, instead of keeping the pins that still fit."
+            flags.SWITCH, "Choose the newest versions, instead of keeping those in the lock."
         ),
     ),
     "compare": dict(
         samples=Flag(
-            flags.NAMES, "A file or folder of samples: CSV, or another tool's results; repeatable."
+            flags.NAMES,
+            "A file or folder of samples: CSV, or another tool's results. Repeat it for more.",
         ),
         force=Flag(
-            flags.SWITCH, "Compare different images, suites or tools, and say so at the top."
+            flags.SWITCH,
+            "Compare even if the images, suites or tools differ. The report then begins with a "
+            "warning.",
         ),
         baseline=Flag(
             flags.TEXT,
-            "The side that the others are held against. One host's side compares across hosts.",
+            "The side with which the others are compared (default: the first). To compare hosts, "
+            "name a side of one host.",
         ),
         bundle=Flag(
             flags.NAMES,
-            "Read the runs in this bundle, without building or running anything; repeatable.",
+            "Read the runs in this bundle, without building or running anything. Repeat it for "
+            "more.",
         ),
     ),
     "explain": dict(rounds=_ROUNDS_IN_A_STEP),
@@ -499,11 +519,12 @@ OWN_FLAGS = {
     ),
     "bundle": dict(
         results_only=Flag(
-            flags.SWITCH, "Only the runs, for `compare --bundle`: small enough to send back."
+            flags.SWITCH, "Include only the runs. That makes a small file for `compare --bundle`."
         ),
         with_work=Flag(
             flags.SWITCH,
-            "Also the folders of work, unless they hold secrets or files that git ignores.",
+            "Include the files of --work or --git. This is refused if they hold secrets, or files "
+            "that git ignores.",
         ),
         with_secrets=Flag(
             flags.SWITCH,
@@ -534,12 +555,12 @@ OWN_FLAGS = {
     "clean": dict(
         all=Flag(
             flags.SWITCH,
-            "Also remove stored inputs and kept WSL versions, which may be irreplaceable.",
+            "Also remove downloads and kept WSL versions. The mirrors may no longer have them.",
         ),
         unused=Flag(
             flags.SWITCH,
-            "Remove only the images, copies of work, rosters and jobs that no lock or run below "
-            "this folder names.",
+            "Remove only what no lock or run below this folder uses: images, copies of your files, "
+            "and records of --hosts.",
         ),
     ),
     "test": dict(slow=Flag(flags.SWITCH, "Also build real images and boot real kernels.")),

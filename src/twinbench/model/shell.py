@@ -151,8 +151,8 @@ def refuse_placeholders(script: str, variables: Iterable[str], vm_keys: Iterable
     for name in sorted(named.intersection(vm_keys)):
         raise BadValueError(
             f"{{{name}}} in a command is not replaced by its value",
-            f"{name} is a setting of the VM, and no variable. Let the command ask the guest, as "
-            "with $(nproc) for its processors.",
+            f"{name} is a `vm` setting, and not a variable. The command can ask the guest for it, "
+            "as $(nproc) does for the processors.",
         )
 
 

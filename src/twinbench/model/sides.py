@@ -197,7 +197,11 @@ def pick(sides: str | None, name: str | None, backends: Collection[str]) -> Side
     if name is None and len(named) == 1:
         return named.popitem()[1]
     if name not in named:
-        cause = f"there is no side '{name}'" if name else "--side must say which side"
+        cause = (
+            f"there is no side '{name}'"
+            if name
+            else "there are several sides, so --side must name one"
+        )
         raise TwinbenchError(cause, suggest(name or "", named))
     return named[name]
 

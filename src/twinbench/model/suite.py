@@ -294,7 +294,7 @@ class Suite(msgspec.Struct, frozen=True, kw_only=True):
         """Returns the benchmarks to run, with a build of each Go module if the suite has those."""
         if quick and not self.quick:
             raise TwinbenchError(
-                f"the suite '{self.name}' has no quick sizes here", "Leave out --quick."
+                f"the suite '{self.name}' has no smaller sizes for --quick", "Leave out --quick."
             )
         chosen = {item.name: item for item in (self.quick if quick else self.standard)}
         if self.builds_modules and (only or not quick):  # a module has no quick size
@@ -354,6 +354,11 @@ def touches_no_file(item: Benchmark) -> bool:
     """
     has_other_steps = item.prepare or item.before or item.cleanup
     return bool(item.go_name or (not has_other_steps and _TOUCHES_NO_FILE.fullmatch(item.run)))
+
+
+def in_a_sentence(name: str) -> str:
+    """Returns how a message calls a benchmark or row. Only a lone --command has no real name."""
+    return "the command" if name == COMMAND else name
 
 
 def may_write_anywhere(item: Benchmark) -> bool:

@@ -190,11 +190,15 @@ def _amended(old: Benchmark, given: dict[str, Field], whole: Field) -> Benchmark
         changes["sizes"] = old.sizes | sides.read_variables(given["sizes"].entries())
     if "metrics" in given:
         if single := [key for key in ("read", "unit", "pattern", "better") if key in given]:
-            given[single[0]].fail("it does not go with `metrics`", "Say it for each metric there.")
+            given[single[0]].fail(
+                "it does not go with `metrics`", "Give it for each entry of `metrics` instead."
+            )
         changes |= {"read": "number", "reported": _reported(given["metrics"]), "results_file": ""}
     elif "read" in given and not given["read"].is_text:
         if others := [key for key in ("unit", "pattern", "better") if key in given]:
-            given[others[0]].fail("the file that is read says this itself", "Remove this key.")
+            given[others[0]].fail(
+                "with `read: {file: ...}`, this comes from the file", "Remove this key."
+            )
         if not (file := given["read"].entries(["file"]).get("file")):
             given["read"].fail("`file` is missing", "Write it like {file: results.json}.")
         changes |= {"read": "time", "unit": "s", "pattern": "", "reported": ()}

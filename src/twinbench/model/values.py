@@ -17,7 +17,9 @@ def integer(text: str, low: int, high: int) -> int:
         value = int(text.replace("_", ""))
         if low <= value <= high:
             return value
-    raise BadValueError(f"'{text}' will not do", f"Give a whole number from {low} to {high}.")
+    raise BadValueError(
+        f"'{text}' is not a valid value", f"Give a whole number from {low} to {high}."
+    )
 
 
 def number(text: str, low: float, high: float) -> float:
@@ -27,7 +29,9 @@ def number(text: str, low: float, high: float) -> float:
         value = math.nan
     if math.isfinite(value) and low <= value <= high:
         return value
-    raise BadValueError(f"'{text}' will not do", f"Give a number from {low:g} to {high:g}.")
+    raise BadValueError(
+        f"'{text}' is not a valid value", f"Give a number from {low:g} to {high:g}."
+    )
 
 
 def boolean(text: str) -> bool:

@@ -159,7 +159,10 @@ class _GoTextReader:
             if better := re.search(r"\sbetter=(\S+)", stated[2]):
                 higher = values.choice(better[1], ["higher", "lower"]) == "higher"
                 if self.directions.setdefault(stated[1], higher) != higher:
-                    cause = f"{stated[1]} has the other direction above"
+                    cause = (
+                        "an earlier line says the opposite about which way is better for "
+                        f"{stated[1]}"
+                    )
                     raise BadValueError(cause, "Keep one of them.")
         elif setting := re.fullmatch(r"([a-z][^\sA-Z:]*):(?:\s+(.*))?", line.rstrip()):
             if self._candidate and not self._awaiting_since:

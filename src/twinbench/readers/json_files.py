@@ -101,7 +101,8 @@ def parse(text: str, origin: str) -> Iterator[list[FileSample] | HyperfineExport
                 found = list(_convert(document, shape).samples())
             else:
                 raise TwinbenchError(
-                    f"{origin}: this JSON is of no tool that is known", _KNOWN_TOOLS_HINT
+                    f"{origin}: this JSON is not from a tool that twinbench knows",
+                    _KNOWN_TOOLS_HINT,
                 )
         except BadValueError as error:
             cause = f"this cannot be read as the JSON of {tool}: {error.message}"
@@ -134,7 +135,7 @@ def go_text(text: str, origin: str) -> str:
         try:
             event = _convert(document, _GoEvent)
         except BadValueError as error:
-            cause = f"this is no event of `go test -json`: {error.message}"
+            cause = f"this is not an event of `go test -json`: {error.message}"
             raise TwinbenchError(f"{origin}: {cause}", "Export it again.") from None
         outputs.setdefault(event.package, []).append(event.output)
     return "".join(part for parts in outputs.values() for part in parts)

@@ -42,7 +42,8 @@ def from_folder(
         raise TwinbenchError(
             f"there are no runs to compare in {folder}"
             + "".join(f"\n    {name}: {why}" for name, why in left_out.items()),
-            "Run `bench` first, or name runs with --run, --results or --samples.",
+            "Measure with `bench` first. Or say where the results are, with --run, --results or "
+            "--samples.",
         )
     used = list(given) or [usable.pop()]
     representatives, newest_by_host = (
@@ -115,8 +116,9 @@ def from_runs(
     if problems and not force:
         raise TwinbenchError(
             f"these results are not comparable: {'; '.join(problems)}",
-            "Measure every side with one lock and one suite, leave benchmarks out with --only, or "
-            "add --force for a report that says so at the top.",
+            "Measure every side with the same lock and suite, or choose the benchmarks that match "
+            "with --only. To compare them anyway, add --force; the report then begins with a "
+            "warning.",
         )
     found = hosts.pool(runs, baseline)
     if not (found.sides or found.hosts):
@@ -140,8 +142,8 @@ def from_samples(
     if (problems := importing.conflicting_facts(samples)) and not force:
         raise TwinbenchError(
             f"these results are not comparable: {'; '.join(problems)}",
-            "Measure every side on one machine and into a file of its own, or add --force for a "
-            "report that says so at the top.",
+            "Measure every side on the same machine, and save each in a file of its own. To "
+            "compare them anyway, add --force; the report then begins with a warning.",
         )
     is_from_tool = not all(file.is_csv for file in read)
     few_process_rows = importing.rows_of_few_processes(samples) if is_from_tool else set()

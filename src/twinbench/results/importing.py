@@ -131,7 +131,9 @@ def _files_in(path: Path) -> list[Path]:
         return [path]
     every = [file for file in files.matching(path, r"[^.].*") if files.is_file(file)]
     if not every:
-        raise TwinbenchError(f"{path}: the folder holds no files", "Name the one that does.")
+        raise TwinbenchError(
+            f"{path}: the folder holds no files", "Name the folder that holds the results."
+        )
     return [file for file in every if file.name.lower().endswith((".json", ".json.gz"))] or every
 
 
@@ -141,7 +143,7 @@ def _refuse_a_summary(text: str, origin: str) -> None:
             cause = f"this is a summary by {tool}, without the samples that a verdict needs"
             raise TwinbenchError(f"{origin}: {cause}", hint) from None
     if re.search(r'"(results|[bB]enchmarks|jmhVersion|machine_info)" *:', text[:4000]):
-        raise TwinbenchError(f"{origin}:1: other text stands before the JSON", "Remove it.")
+        raise TwinbenchError(f"{origin}:1: there is other text before the JSON", "Remove it.")
 
 
 def without_copies(read: Sequence[SamplesFile]) -> tuple[list[SamplesFile], dict[str, str]]:

@@ -69,7 +69,7 @@ class InputFetcher:
                     "Mirrors delete superseded packages, and twinbench never substitutes another. "
                     "For this exact image, get the author's bundle (--bundle FILE) or use a mirror "
                     "that still has it (--mirror NAME=URL). For today's versions, and so a "
-                    "different image, run `lock --update`."
+                    "different image, run `twinbench lock --update`."
                 )
                 raise
 

@@ -64,13 +64,13 @@ def pin(
         )
     elif locked and locked.path == path:
         sha256 = locked.sha256
-        remedy = "That hash is from the lock: `lock --update` replaces it."
+        remedy = "That hash is from the lock: `twinbench lock --update` replaces it."
     else:
         sha256 = workspace.published_hash(archive, path)
         remedy = other_sources_hint(archive)
 
     if not workspace.store.has(sha256):
-        with workspace.reporter.progress(name, None) as advance:
+        with workspace.reporter.progress(f"Downloading {name}", None) as advance:
             partial = workspace.mirrors.get(archive, path, advance=advance)
         try:
             workspace.accept(partial, archive, path, sha256)

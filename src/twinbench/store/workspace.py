@@ -62,7 +62,7 @@ class Workspace:
     def confirm(self, question: str) -> None:
         """Asks the user a question, and raises unless they agree or have given --yes."""
         if self.yes:
-            self.reporter.note(f"{question} Yes, by --yes.")
+            self.reporter.note(f"{question} Yes, since you gave --yes.")
         else:
             self.reporter.confirm(question)
 

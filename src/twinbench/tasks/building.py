@@ -1,6 +1,7 @@
 """`build-env` and `lock`."""
 
 import twinbench
+from twinbench.core.english import counted
 from twinbench.tasks.wrapper import Invocation, command
 
 
@@ -17,7 +18,7 @@ def build_env(
 ) -> None:
     """Build an environment's image, and print its hash.
 
-    Locks first if there is no lock. On Windows, also imports the image as a WSL distro.
+    The first time, this also writes the lock. On Windows, it imports the image as a WSL distro.
 
     Example: twinbench build-env --env debian
     """
@@ -32,9 +33,9 @@ def lock(
     offline: bool = False,
     mirror: list[str] | None = None,
 ) -> None:
-    """Write an environment's lock: every input by hash.
+    """Write an environment's lock, which pins every input by its hash.
 
-    With --dry, reads only the base and the indexes, and lists the packages to add or replace.
+    With --dry, this only lists the packages that would be added to the base or replaced in it.
 
     Example: twinbench lock --env debian --dry
     """
@@ -48,5 +49,5 @@ def lock(
             invocation.console.result(f"{name} {version}")
         return
     locked = locking.write(found, invocation.workspace, update=update)
-    invocation.console.note(f"{found.lock_path} pins {len(locked.inputs())} inputs.")
+    invocation.console.note(f"{found.lock_path} pins {counted(len(locked.inputs()), 'input')}.")
     invocation.console.result(f"sha256:{locked.image.sha256}")

@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 
 from twinbench import backends
-from twinbench.core import assets, limits
+from twinbench.core import assets, command_line, limits
+from twinbench.core.english import counted
 from twinbench.core.errors import TwinbenchError
 from twinbench.tasks.wrapper import FAILED, Invocation, command
 
@@ -32,7 +33,7 @@ def wslconfig(
 def keep(
     invocation: Invocation, version: str | None = None, mirror: list[str] | None = None
 ) -> None:
-    """Save a WSL version's kernel, modules and installer: the way back from an upgrade.
+    """Save a WSL version's kernel and installer, so that you can undo an upgrade.
 
     Example: twinbench keep --version 2.6.3
     """
@@ -51,10 +52,10 @@ def doctor(
     backend: str | None = None,
     yes: bool = False,
 ) -> int:
-    """Check this host: the backends, free disk, the mirrors, and any pending restore.
+    """Check that this machine can build and measure.
 
-    With --boot, also build the image, boot it once, read its settings back and restore the
-    machine. That report is fit for a public bug tracker.
+    With --boot, also build the image, boot it once, and check that its settings took effect. That
+    report leaves out personal data, so you can post it in a public bug tracker.
 
     Example: twinbench doctor --boot
     """
@@ -84,7 +85,9 @@ def doctor(
         status = "PROBLEM" if finding.blocks else "note" if finding.remedy else "ok"
         page.say(f"{finding.subject}: {finding.message}", f"{status:9}")
         if finding.remedy:
-            page.say(finding.remedy, " " * 9)
+            # A completed command may hold a personal path, which --boot promises to leave out.
+            remedy = finding.remedy if boot else command_line.completed(finding.remedy, env)
+            page.say(remedy, " " * 9)
     invocation.console.result(str(page))
     return FAILED if any(finding.blocks for finding in findings) else 0
 
@@ -149,10 +152,11 @@ def shell(
 def clean(
     invocation: Invocation, all: bool = False, unused: bool = False, yes: bool = False
 ) -> None:
-    """Remove twinbench's distros, images and scratch files. Results are never removed.
+    """Remove twinbench's images, WSL distros and temporary files, but no results.
 
     Example: twinbench clean --unused
     """
+    from twinbench.backends.base import Resident
     from twinbench.maintenance import clean as cleaning
     from twinbench.model import flags
 
@@ -167,9 +171,9 @@ def clean(
             *cleaning.kept_builds(workspace),
             *(cleaning.irreplaceable(workspace) if all else ()),
         ]
-        invocation.would(
-            "remove twinbench's distros" + "".join(f",\n    {name}" for name in doomed)
-        )
+        if issubclass(backends.named(backends.default_name()), Resident):
+            doomed.insert(0, "twinbench's distros")
+        invocation.would("remove " + (",\n    ".join(doomed) or "nothing"))
         return
     removed = cleaning.clean(workspace, everything=all)
     invocation.console.result(
@@ -203,5 +207,7 @@ def _clean_unused(invocation: Invocation) -> None:
     removed, freed = ("Would remove", "Would free") if invocation.dry else ("Removed", "Freed")
     lines = [f"{removed} {name} ({limits.show(size)})" for name, size in sizes.items()]
     total = f"{freed} {limits.show(sum(sizes.values()))}." if sizes else "Nothing to remove."
-    lines.append(f"{total} Images that a lock or run below this folder names: {kept}.")
+    lines.append(
+        f"{total} Kept {counted(kept, 'image')} that a lock or run below this folder uses."
+    )
     invocation.console.result("\n".join(lines))

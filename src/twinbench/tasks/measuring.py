@@ -51,9 +51,13 @@ def bench(
     yes: bool = False,
     verbose: bool = False,
 ) -> int:
-    """Measure each side, save the run, and print the table.
+    """Run the benchmarks, save the results, and print the report.
+
+    A side is one of the things that you compare: a commit, a command, a setting or a WSL version.
+    With only one side, the report compares the run with earlier runs in the results folder.
 
     Example: twinbench bench --env debian --sides cpus --quick --rounds 3
+    Example: twinbench bench --env debian --git HEAD~1 --git HEAD --command make
     """
     # To the Python function, False means --no-profile, and None that neither flag was given.
     invocation.keywords["profile"] = profile or None
@@ -142,7 +146,7 @@ def bisect(
     yes: bool = False,
     verbose: bool = False,
 ) -> int:
-    """Find where along commits, ordered sides or WSL's releases a benchmark changed.
+    """Find the commit, WSL release or side at which a benchmark changed.
 
     Example: twinbench bisect --wsl 2.4.12..3.0.1 --quick --only c/getppid
     """

@@ -19,7 +19,7 @@ def bundle(
     with_work: bool = False,
     with_secrets: bool = False,
 ) -> None:
-    """Write one file with the lock and every input, for others to reproduce the setup.
+    """Write one file from which others can build the same image and repeat a run.
 
     Example: twinbench bundle --env debian --output debian.bundle
     """
@@ -50,7 +50,9 @@ def bundle(
         locked = build.build(found, invocation.workspace)
         found.store_inputs(locked, invocation.workspace)
         if shared and shared.lock.image != locked.image:
-            raise TwinbenchError("the run is of another image than --env", "Leave out --env.")
+            raise TwinbenchError(
+                "the run was measured in another image than that of --env", "Leave out --env."
+            )
         shared = shared or bundles.shared_environment(locked, found.suite(), invocation.workspace)
     assert shared
     sha256 = bundles.publish(
@@ -66,7 +68,9 @@ def verify(
     offline: bool = False,
     mirror: list[str] | None = None,
 ) -> int:
-    """Rebuild the image from its inputs; exit with 3 if it differs from the lock or the stored one.
+    """Rebuild the image, and check that it is the same.
+
+    Exits with status 3 if it differs from the lock or from the stored image.
 
     Example: twinbench verify --env debian
     """
@@ -84,7 +88,9 @@ def verify(
 
 @command
 def diff(invocation: Invocation, old: str | None = None, new: str | None = None) -> int:
-    """Show what changed between two locks; exit with 3 if anything did.
+    """Show what changed between two locks.
+
+    Exits with status 3 if anything did.
 
     Example: twinbench diff --old theirs.lock.json --new envs/debian.lock.json
     """

@@ -20,8 +20,8 @@ def init(invocation: Invocation, name: str | None = None) -> None:
         return
     starter.write(texts)
     lines = [f"Wrote {path}" for path in texts]
-    first_run = command_line.command("bench", "--env", name, "--sides", name)
-    lines.append(f"Run them as they are with: {first_run}")
+    first_run = "bench", "--env", name, "--sides", name
+    lines.append(command_line.suggestion("To try them as they are", *first_run))
     invocation.console.result("\n".join(lines))
 
 

@@ -18,7 +18,7 @@ from invoke.parser.argument import Argument
 from invoke.tasks import Task
 
 from twinbench import backends
-from twinbench.core import process
+from twinbench.core import command_line, process
 from twinbench.core.errors import DryRunEnd, TwinbenchError
 from twinbench.tasks.console import Console, guarding_streams
 
@@ -78,6 +78,17 @@ class Invocation:
         return self.dry
 
 
+class _CompletingConsole(Console):
+    """A console that completes the commands in its notes, so that the user can paste them."""
+
+    def __init__(self, env: str | None, *, is_dry: bool) -> None:
+        super().__init__(is_dry=is_dry)
+        self._env = env
+
+    def note(self, message: str) -> None:
+        super().note(command_line.completed(message, self._env))
+
+
 class _Command(Task[Any]):
     def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
         """Returns the flags for Invoke's parser, which asks every command for them at each start.
@@ -104,7 +115,9 @@ def _guarded(body: Callable[..., int | None], given: dict[str, Any], *, dry: boo
     """Runs a command in an open workspace. Prints any error, and returns the exit status."""
     # Invoke stops Python from caching bytecode, so our modules would be compiled at every start.
     sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE")) or dry
-    console = Console(is_dry=dry)
+    console: Console = _CompletingConsole(given.get("env"), is_dry=dry)
+    if given.get("boot"):  # that output is for the public, and a completed command may hold a path
+        console = Console(is_dry=dry)
     command_name = body.__name__.replace("_", "-")
     try:
         with guarding_streams(), process.handling([signal.SIGINT], signal.default_int_handler):
@@ -140,4 +153,6 @@ def _refuse_short_flags(name: str, given: dict[str, Any]) -> None:
     """
     for word in sys.argv[sys.argv.index(name) :] if name in sys.argv else ():
         if re.match(r"-[a-zA-QS-Z]", word) and word not in given.values():
-            raise TwinbenchError(f"{word}: twinbench has long flags only", f"See `{name} --help`.")
+            raise TwinbenchError(
+                f"{word}: twinbench has long flags only", f"See `twinbench {name} --help`."
+            )

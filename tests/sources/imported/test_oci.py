@@ -241,7 +241,7 @@ def test_a_bundle_diff_and_sbom_cover_the_base(cli, new_home):
 
     bundling = "bundle", "--env", "env.yaml", "--output", "b.bundle"
     assert "would publish secrets: the variable TOKEN\n" in cli.refuses(*bundling)
-    assert "whole base" in cli(*bundling, "--with-secrets").err
+    assert "every file of the base" in cli(*bundling, "--with-secrets").err
     new_home()
     Path("layout").rename("away")
     assert cli("build-env", "--bundle", "b.bundle", "--offline").last == locked

@@ -29,7 +29,7 @@ _START = limits.MIB  # the offset of the only partition
 # The room that benchmarks have for their files. The disk is a sparse file, so this costs the host
 # almost nothing until a guest writes there. The value was chosen by judgement.
 _FREE = 16 * limits.GIB
-_HINT = "Free some disk space, or run `clean`."
+_HINT = "Free some disk space, or run `twinbench clean`."
 
 _TYPES = {
     tar.Kind.FILE: 0o100000,

@@ -43,15 +43,16 @@ class WslconfigBackup:
         """The check for `doctor`. Raises if a restore is pending, or left a copy to merge."""
         if self.is_pending():
             raise TwinbenchError(
-                f"a restore of {self.path} is pending",
-                "A run is using it, or was killed; the next command after it puts your file back.",
+                f"twinbench has replaced {self.path}, and has not yet put your own file back",
+                "A run is still using it, or was killed. The first command after that run puts "
+                "your file back.",
             )
         if copies := sorted(self.path.parent.glob(f"{self.path.name}.twinbench-yours-*")):
             raise TwinbenchError(
                 f"it was edited during a run, so your earlier file was kept as {copies[0]}",
                 f"Merge what you want into {self.path}, and delete the copy.",
             )
-        return "no restore is pending"
+        return "twinbench has left no changes in it"
 
     @contextlib.contextmanager
     def _lock(self) -> Iterator[bool]:

@@ -75,8 +75,9 @@ class StateAtBoot(NamedTuple):
         if not (halves := round(self.idle_load * 2)):
             return []
         return [
-            f"Before the first row, something else in WSL's VM kept about {halves / 2:g} "
-            "processor(s) busy, such as WSLg (`guiApplications: false` turns it off) or a plug-in."
+            f"Before the first benchmark, something else in WSL's VM kept about {halves / 2:g} of "
+            "its processors busy. It may be a plug-in, or WSLg, which `guiApplications: false` "
+            "turns off."
         ]
 
 
@@ -138,8 +139,8 @@ def check_modules(side: Side, has_modules: bool, installed: str) -> None:
         raise TwinbenchError(
             f"WSL {installed} cannot use the modules disk of {side.modules.name}, so side "
             f"'{side.name}' had its kernel without its modules, and was not measured",
-            "Upgrade WSL, and compare back from there. To measure the bare kernel, give the path "
-            "of its file as the side's `kernel`.",
+            "Upgrade WSL, and then run the command again. To measure the kernel without its "
+            "modules, give the path of its file as the side's `kernel`.",
         )
 
 

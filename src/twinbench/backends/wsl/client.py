@@ -38,7 +38,7 @@ _DISK_HELD = (
     "Something holds the distro's disk, such as an antivirus, a backup or a program that syncs "
     "folders. Exclude TWINBENCH_HOME from it, or restart Windows."
 )
-_DISK_GONE = "Something removed the distro's disk, perhaps an antivirus: run `build-env`."
+_DISK_GONE = "Something removed the distro's disk, perhaps an antivirus: run `twinbench build-env`."
 # The hint for each of WSL's error codes, by the last one or two parts of the error's path.
 REMEDIES = {
     "WSL_E_DISTRO_NOT_FOUND": "The distro was removed meanwhile. Run the command again.",
@@ -46,10 +46,14 @@ REMEDIES = {
     "E_ILLEGAL_STATE_CHANGE": "An import is under way. Wait for it, or run `wsl --shutdown`.",
     "ERROR_FILE_EXISTS": "Another distro uses that folder, and was left alone. Run the command "
     "again for a new folder, or set TWINBENCH_HOME elsewhere.",
-    "WSL_E_IMPORT_FAILED": "Check the free disk space, then run `clean` and `build-env`.",
+    "WSL_E_IMPORT_FAILED": (
+        "Check the free disk space, then run `twinbench clean` and `twinbench build-env`."
+    ),
     "WSL_E_NOT_A_LINUX_DISTRO": "The image lacks /etc and /bin/sh: check the manifest's `base`.",
     "ERROR_PATH_NOT_FOUND": "Check that TWINBENCH_HOME is on a local disk.",
-    "ERROR_FILE_NOT_FOUND": "Something removed the image, perhaps an antivirus: run `build-env`.",
+    "ERROR_FILE_NOT_FOUND": (
+        "Something removed the image, perhaps an antivirus: run `twinbench build-env`."
+    ),
     "HCS/ERROR_FILE_NOT_FOUND": f"An upgrade lost WSL's own disks. {_REPAIR}",
     "WSL_E_CUSTOM_KERNEL_NOT_FOUND": "WSL cannot find the kernel or modules disk. Check that "
     "antivirus software has not removed it, and that TWINBENCH_HOME is on a local disk.",
@@ -63,7 +67,9 @@ REMEDIES = {
     "arguments, or restart Windows.",
     "WSL_E_VM_CRASHED": "The VM crashed. Check the side's kernel, arguments and memory.",
     "WSL_E_LOCAL_SYSTEM_NOT_SUPPORTED": "Run twinbench as an ordinary user, not as SYSTEM.",
-    "WSL_E_USER_NOT_FOUND": "The distro has lost its root account: run `clean`, then `build-env`.",
+    "WSL_E_USER_NOT_FOUND": (
+        "The distro has lost its root account: run `twinbench clean`, then `twinbench build-env`."
+    ),
     "WSL_E_TTY_LIMIT": "Close some WSL terminals.",
     "E_INVALIDARG": "This WSL does not accept the command: run `wsl --update`.",
 }
@@ -107,7 +113,7 @@ class Client:
         found = executable()
         if found is None:
             raise TwinbenchError(
-                "there is no wsl.exe here, or only the one that ships inside Windows",
+                "there is no wsl.exe here, or only the old one that comes with Windows",
                 f"On Windows: {_INSTALL} On Linux, use --backend local.",
             )
         self._exe = found
@@ -316,7 +322,7 @@ def version(text: str) -> Version:
     ):
         raise TwinbenchError(
             f"cannot read WSL's version from what `wsl --version` printed: {text.strip()[:200]!r}",
-            "The WSL that ships inside Windows is too old: run `wsl --update` once.",
+            "The WSL that comes with Windows is too old: run `wsl --update` once.",
         )
     return Version(found[0], found[1], found[6])
 
@@ -350,7 +356,10 @@ def remedy(text: str) -> str:
         return known
     if "execvpe" in text:
         return "A program is missing from the distro; the image needs /bin/sh and busybox."
-    return "Something may have stopped WSL. Run `wsl --shutdown`, try again, and see `doctor`."
+    return (
+        "Something may have stopped WSL. Run `wsl --shutdown`, try again, and see `twinbench "
+        "doctor`."
+    )
 
 
 def warnings(text: str) -> list[str]:

@@ -107,7 +107,8 @@ def preview(manifest: Manifest, request: SideRequest, workspace: Workspace) -> s
     )
     if not all(map(_is_safe_path, paths.values())):
         workspace.reporter.note(
-            "WSL would corrupt this side's path, so a run names a copy elsewhere."
+            "WSL cannot read this side's path from .wslconfig, so a run uses a copy of the file in "
+            "another folder."
         )
         paths = {role: f"(a copy of the {role})" for role in paths}
     return render(side, paths)
@@ -203,7 +204,8 @@ def _rendered(template: Path, **variables: object) -> str:
         line = f":{error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise TwinbenchError(
-            f"{template}{line}: {cause}", "Mend the template, or remove it to use the built-in one."
+            f"{template}{line}: {cause}",
+            "Correct the template, or remove it to use the built-in one.",
         ) from None
 
 

@@ -111,7 +111,7 @@ class Distros:
                     if claim.is_ready:
                         return claim.name
                     self._workspace.reporter.note(
-                        f"The import of {claim.name} was cut short; redoing it."
+                        f"The import of {claim.name} was interrupted, so it is imported again."
                     )
                     self.remove(claim)
             return self._import(stem, image)
@@ -235,7 +235,8 @@ class Archives:
             self._run(distro, f"busybox rm -rf {names} {SCRATCH}/*; busybox sync")
         except TwinbenchError as error:
             self._workspace.reporter.note(
-                f"Files with a secret may be left in {distro}: {error.message}. `clean` removes it."
+                f"Files with a secret may be left in {distro}: {error.message}. `twinbench clean` "
+                "removes it."
             )
 
     def _run(self, distro: str, script: str) -> bytes:
@@ -286,7 +287,7 @@ class _Sender:
                 silent = silent + 0.5 if self._pieces == before else 0.0
                 before = self._pieces
                 if silent > _SILENT_SECONDS:
-                    return b"", f"the guest took nothing for {_SILENT_SECONDS:g} s".encode()
+                    return b"", f"the guest accepted no data for {_SILENT_SECONDS:g} s".encode()
             return sending.result()
         finally:
             self._child.kill()

@@ -81,7 +81,7 @@ def _fetch(saved: Kept, workspace: Workspace, listed_hash: str | None = None) ->
     """
     name = file_name(saved.version)
     if not saved.is_sound(name):
-        with workspace.reporter.progress(name, None) as advance:
+        with workspace.reporter.progress(f"Downloading {name}", None) as advance:
             path = f"{saved.version.rpartition('.')[0]}/{name}"
             partial = workspace.mirrors.get("wsl", path, advance=advance)
         with partial.open("rb") as file:

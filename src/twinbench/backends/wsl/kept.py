@@ -85,7 +85,7 @@ class Kept:
         if not self.is_sound(name):
             raise TwinbenchError(
                 f"{self.folder / name} is missing or damaged",
-                f"Run `keep --version {self.version}` to get it again.",
+                f"Run `twinbench keep --version {self.version}` to get it again.",
             )
         return self.folder / name
 
@@ -135,6 +135,7 @@ def find(home: Home, name: str, installed: str) -> Kept:
             f"WSL {version} is not kept"
             if version
             else "no WSL version but the installed one is kept",
-            f"Run `keep --version {version or 'X'}`. Kept so far: {', '.join(usable) or 'none'}.",
+            f"Run `twinbench keep --version {version or 'VERSION'}`. Kept so far: "
+            f"{', '.join(usable) or 'none'}.",
         )
     return usable[version]

@@ -127,7 +127,7 @@ def _download(address: str, workspace: Workspace) -> list[_Entry]:
     if workspace.mirrors.offline:
         raise TwinbenchError("--offline forbids fetching the list of WSL's releases")
     entries: dict[str, _Entry] = {}
-    with workspace.reporter.progress("The list of WSL's releases", None) as advance:
+    with workspace.reporter.progress("Downloading the list of WSL's releases", None) as advance:
         for page in range(1, _MOST_PAGES + 1):
             url = f"{address.partition('?')[0]}?per_page={_PAGE_SIZE}&page={page}"
             target = workspace.home.scratch("releases")

@@ -114,7 +114,7 @@ def _download_and_pin(
         try:
             partial = workspace.mirrors.get("alpine", path, advance=advance)
         except NotOnMirrorError as error:
-            error.hint = f"The mirror may be in mid-update: try again. {error.hint}"
+            error.hint = f"The mirror may be in the middle of an update: try again. {error.hint}"
             raise
         database.verify(partial, record)
         size = partial.stat().st_size

@@ -95,7 +95,7 @@ class AlpinePackage:
 
 def read_signed(data: bytes, keys: dict[str, bytes], origin: str) -> list[AlpinePackage]:
     """Returns the records of an APKINDEX.tar.gz. Raises an error unless one of `keys` signed it."""
-    hint = "The mirror may be in mid-update: try again, or use --mirror alpine=URL."
+    hint = "The mirror may be in the middle of an update: try again, or use --mirror alpine=URL."
     with naming_archive(origin, hint):
         file = io.BytesIO(data)
         signatures = b"".join(compression.capped(compression.gzip_member(file), limits.MIB))

@@ -131,7 +131,7 @@ class _Solver:
             if record not in state.ruled_out:
                 for need in record.depends:
                     if need.name == name and not (need.conflict or self._candidates(state, need)):
-                        self._rule_out(state, record, f"it needs {need}, which cannot be had")
+                        self._rule_out(state, record, f"it needs {need}, which is not available")
 
     def _require(
         self, state: _State, need: Dependency, asker: str, own: AlpinePackage | None = None
@@ -232,7 +232,7 @@ class _Solver:
 
     def _why_not(self, state: _State, need: Dependency, asker: str) -> str:
         providers = self._providers.get(need.name, [])
-        reasons = [f"{_label(r)} will not do: {state.ruled_out.get(r)}" for r in providers[:4]]
+        reasons = [f"{_label(r)} cannot be used: {state.ruled_out.get(r)}" for r in providers[:4]]
         return "\n    ".join([f"{asker} needs {need}", *(reasons or ["nothing provides it"])])
 
 

@@ -113,5 +113,7 @@ class Downloader:
                 error.message = f"{dropped}, and {error.message}"
                 error.hint = f"Run the command again later. {error.hint}"
             else:
-                error.hint = f"No other mirror is set or in reach. {other_sources_hint(archive)}"
+                error.hint = (
+                    f"No other mirror is set or can be reached. {other_sources_hint(archive)}"
+                )
             raise

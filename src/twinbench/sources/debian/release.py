@@ -153,7 +153,7 @@ class _ReleaseFile:
             if files.sha256_of(partial) != sha256:
                 raise TwinbenchError(
                     f"{folder}/Packages{suffix} does not have the hash that {self._name} gives",
-                    "It was altered, or the mirror is in mid-update. "
+                    "It was altered, or the mirror is in the middle of an update. "
                     f"{other_sources_hint(self._mirror.name)}",
                 )
             return partial, suffix

@@ -135,7 +135,7 @@ class Proxy:
             return self._workspace.store.add(content)
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
             raise ArchiveError(
-                f"{path}: not a sound zip ({error})", other_sources_hint("goproxy")
+                f"{path}: not a valid zip file ({error})", other_sources_hint("goproxy")
             ) from None
         except ArchiveError as error:
             raise ArchiveError(f"{path}: {error.message}", other_sources_hint("goproxy")) from None

@@ -23,7 +23,9 @@ from twinbench.store.mirrors import download_each
 from twinbench.store.workspace import DOWNLOADS, Workspace
 
 _STATED_HASH = "If you meant to change the base, replace or remove the manifest's `base.sha256`."
-_LOCKED_HASH = "Use the author's bundle, or run `lock --update` to take the base as it is now."
+_LOCKED_HASH = (
+    "Use the author's bundle, or run `twinbench lock --update` to take the base as it is now."
+)
 
 # Docker writes the whole name under the first, and only the tag under the second.
 _NAMES = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
@@ -354,7 +356,8 @@ class _RegistryOrigin:
         if item.archive == "own":  # a local image's name must not be sent to a registry
             raise TwinbenchError(
                 f"the base {self._address.shareable} was locked as a layout, which is gone",
-                "Put it back, or run `lock --update` to take the image of that name instead.",
+                "Put it back, or run `twinbench lock --update` to take the image of that name "
+                "instead.",
             )
         if item.path.startswith("manifests/"):
             advance(len(self._manifest(item.sha256)))

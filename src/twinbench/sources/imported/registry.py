@@ -86,7 +86,7 @@ def _on_mirror(mirror: str, name: str, workspace: Workspace) -> "_RemoteReposito
     parts = urlsplit(mirror if "://" in mirror else f"//{mirror}")
     host = parts.netloc.rpartition("@")[2]
     if not host:
-        raise TwinbenchError(f"the oci mirror {mirror} is no registry", "Give its host or URL.")
+        raise TwinbenchError(f"the oci mirror {mirror} is not a registry", "Give its host or URL.")
     user, password = unquote(parts.username or ""), unquote(parts.password or "")
     reference = Reference(parts.scheme, host, f"{parts.path}/{name}".lstrip("/"))
     return _RemoteRepository(reference, Login(user, password) if user else None, workspace)
@@ -127,8 +127,8 @@ class _RemoteRepository:
         except NotOnMirrorError:
             raise TwinbenchError(
                 f"{self.host} has no {path.partition('/')[2]} in {self.name}",
-                "Check the name and the tag. If the registry has deleted a locked image, "
-                "use the author's bundle, or run `lock --update`.",
+                "Check the name and the tag. If the registry has deleted a locked image, use the "
+                "author's bundle, or run `twinbench lock --update`.",
             ) from None
 
     def _download(

@@ -131,7 +131,8 @@ class _PackageChooser:
         if self._workspace.mirrors.offline:
             note(
                 "The base has no busybox, and --offline forbids fetching one, so the image cannot "
-                f"run a suite. Run `lock --update` online, or add a static one with {by_hand}."
+                "run a suite. Run `twinbench lock --update` online, or add a static one with "
+                f"{by_hand}."
             )
             return None
         note(f"The base has no busybox, which runs the suite: taking it from {_STATIC_BUSYBOX}.")
