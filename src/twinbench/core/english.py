@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 def counted(count: int, thing: str) -> str:
     """Returns a count with its noun, such as `1 round` or `3 rounds`."""
-    return f"1 {thing}" if count == 1 else f"{count} {thing}s"
+    return f"1 {thing}" if count == 1 else f"{count:,} {thing}s"
 
 
 def listed(items: Sequence[str], most: int = 5) -> str:
