@@ -124,10 +124,12 @@ def test_a_shell_opens_in_a_commit(tiny, monkeypatch):
 
 
 def test_a_missing_program_comes_with_the_way_to_add_it(cli, tiny):
-    assert "lacks what the suite needs: make" in cli.refuses(*bench("local", "--command", "make"))
-    assert (
-        "lock --update" in cli(*bench("local", "--command", "cmake", "--rounds", 1), status=2).err
-    )
+    said = cli.refuses(*bench("local", "--command", "make"))
+    assert "lacks what the suite needs: make" in said
+    assert "`twinbench lock --update --env env.yaml`" in said
+    said = cli(*bench("local", "--command", "cmake", "--rounds", 1), status=2).err
+    assert "Add the package cmake" in said
+    assert "--update" not in said  # that would cost the user their baseline, and not help
 
 
 @pytest.mark.parametrize("backend", ["wsl", QEMU])

@@ -285,7 +285,7 @@ def test_their_file_comes_back_after_a_signal(cli, wsl, stop):
     suite("busybox sleep 30")
     with commands.spawn(*ONCE) as child:
         commands.wait_until(lambda: any(call.endswith("-s") for call in wsl.calls))
-        assert "pending" in cli("doctor", "--offline").out
+        assert "not yet put your own file back" in cli("doctor", "--offline").words
         assert wsl.wslconfig.read_bytes() != MINE
         child.send_signal(stop)
     if stop == 9:

@@ -21,6 +21,7 @@ def test_a_run_that_is_killed_under_the_old_kernel_goes_on_to_the_split(cli, wsl
     wsl.wslconfig.write_bytes(MINE)
     cli(*BENCH)
     wsl.upgrade(NEW)
+    assert "--no-old-kernel leaves it out" in cli(*BENCH, "--dry").err
     with commands.spawn(*BENCH) as running:
 
         def kill_under_the_old_kernel(line):

@@ -70,7 +70,7 @@ def test_dry_changes_nothing_and_what_cannot_work_is_refused(cli, memory, tmp_pa
     experiment.suite(a={})
     before = files_under(tmp_path)
     said = cli(*experiment.BENCH, "--hosts", "a,b", "--dry").err
-    assert "would run a on the installed system, for 3 round(s), on each of a, b" in said
+    assert "would run a on the installed system, for 3 rounds, on each of a, b" in said
     assert files_under(tmp_path) == before
     assert "do not go together" in cli.refuses("doctor", "--hosts", "a", "--boot")
     assert "not a run that" in cli.refuses("bench", "--hosts", "a", "--resume", "x")
