@@ -37,8 +37,7 @@ def test_a_run_that_is_killed_under_the_old_kernel_goes_on_to_the_split(cli, wsl
     assert profile(wsl) == {".wslconfig": MINE}
 
     assert cli("bench", "--resume").words.startswith(
-        "In turns with the old kernel (6.6.87.2-microsoft-standard-WSL2), the new kernel "
-        "(6.18.40.1-microsoft-standard-WSL2) is 2.00x faster in a."
+        "The new kernel (6.18.40.1) is 2.00x faster than the old kernel (6.6.87.2) in a."
     )
     [row] = cli(*JSON).json()["comparisons"]
     assert (row["baseline"], row["side"], row["verdict"]) == (OLD, NEW, "faster")

@@ -277,4 +277,4 @@ def test_the_parts_are_combined_over_hosts(cli, machine):
     assert [verdicts(host["comparisons"][0]) for host in report["hosts"]] == [
         ("faster", "faster", "same")
     ] * 3
-    assert cli("compare").words.startswith("In turns with the old kernel")
+    assert cli("compare").words.startswith("The new kernel")

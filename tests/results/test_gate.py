@@ -98,5 +98,5 @@ def test_a_row_that_only_the_baseline_has_does_not_pass(cli):
 def test_failed_samples_fail_the_gate_even_if_the_rest_give_a_verdict(cli):
     rows = {"sound": STEADY, "flaky": [[value, None] for value in STEADY]}
     runs.make({"a": {"sound": STEADY, "flaky": STEADY}, "b": rows})
-    assert "3 sample(s) of flaky failed on 'b'" in cli.refuses("compare", "--fail-on", "slower")
+    assert "3 samples of flaky failed on 'b'" in cli.refuses("compare", "--fail-on", "slower")
     cli("compare", "--fail-on", "slower", "--only", "sound")

@@ -167,7 +167,7 @@ def test_a_host_that_failed_or_changed_is_named_and_left_out_of_the_mean(cli):
     first = report["cautions"][0]
     assert first["kind"] == "machine_changed"
     assert [host in first["fact"] for host in (XEON, "Other", RYZEN)] == [True, False, False]
-    assert "3 sample(s) of perf/pipe failed" in cli.refuses("compare", "--fail-on", "slower")
+    assert "3 samples of perf/pipe failed" in cli.refuses("compare", "--fail-on", "slower")
 
 
 def test_rows_with_zeros_combine_without_a_ratio(cli):

@@ -11,6 +11,7 @@ import pytest
 
 from tests.kit import cli as commands
 from tests.kit import experiment, runs, write
+from twinbench.tasks.console import Console
 
 posix = pytest.mark.needs("linux")
 COMPARE = ("compare", "--samples", "s.csv")
@@ -153,3 +154,17 @@ def test_the_next_command_removes_what_a_killed_bundle_left(cli, memory):
 def test_a_faulty_template_is_refused_by_name(cli, template):
     write("envs/wslconfig.j2", template)
     assert "wslconfig.j2" in cli.refuses("wslconfig")
+
+
+def test_a_note_on_a_terminal_breaks_between_words_and_never_in_a_command(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "20")
+    Console().note(
+        "The lock is older than that. Run `twinbench lock --update`.\n    a " + "b " * 20
+    )
+    assert capsys.readouterr().err.splitlines() == [
+        "The lock is older",
+        "than that. Run",
+        "`twinbench lock --update`.",
+        "    a " + "b " * 20,
+    ]

@@ -8,6 +8,7 @@ import msgspec
 
 from twinbench import report
 from twinbench.core import command_line
+from twinbench.core.english import counted
 from twinbench.core.errors import TwinbenchError
 from twinbench.model import flags
 from twinbench.model.search_plans import BisectPlan, ExplainPlan
@@ -198,18 +199,26 @@ def check(
     if failing := [m for m in comparison.measurements if m.failures and m.benchmark in gated]:
         # The samples that did not fail may be the fast ones, so their verdict cannot be trusted.
         first = failing[0]
-        cause = f"{first.failures} sample(s) of {first.benchmark} failed on '{first.side}'"
-        raise refusal(cause, "Put that right and measure again, or leave it out with --only.")
+        cause = f"{counted(first.failures, 'sample')} of {first.benchmark} failed on '{first.side}'"
+        raise refusal(
+            cause, "Fix that and measure again, or choose the other benchmarks with --only."
+        )
     for row in (row for row in rows if row.is_withheld):
         cause = f"{row.benchmark} has no verdict: {row.advice}"
-        raise refusal(cause, "Put that right, or leave it out with --only.")
+        raise refusal(cause, "Fix that, or choose the other benchmarks with --only.")
     if not rows or any(row.verdict in _NO_VERDICT for row in rows):
         cause = "a benchmark failed, or lacks three rounds on two sides"
-        raise refusal(cause, "Measure it, or leave it out with --only.")
+        raise refusal(
+            cause,
+            "A verdict needs two sides with three rounds each. Measure what is missing, or choose "
+            "the other benchmarks with --only.",
+        )
     doubtful = dict.fromkeys(row.benchmark for row in rows if row.may_be_slower)
     if condition == "maybe-slower" and doubtful:
         message = f"a slowdown is not ruled out in {', '.join(doubtful)}"
-        raise SlowerError(message, "More rounds, or --time, may settle it.", result)
+        raise SlowerError(
+            message, "For a clear answer, measure for longer, with more --rounds or --time.", result
+        )
 
 
 def _is_slower(row: comparison.Row) -> bool:

@@ -14,6 +14,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+from twinbench.core.english import counted
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Advance, Reporter
 from twinbench.guest.access import LackingError
@@ -97,7 +98,8 @@ class Sampler:
                 raise UnfinishedError
             if empty == _MOST_EMPTY_BATCHES:
                 raise TwinbenchError(
-                    f"{empty} rounds in a row did not count on all of {', '.join(costs.sides)}",
+                    f"{empty} rounds in a row did not count, since none was complete on all of "
+                    f"{', '.join(costs.sides)}",
                     f"The logs are in {run.folder / 'boots'}",
                 )
             batch, done = batches[0], self._amount_done(costs)
@@ -122,7 +124,7 @@ class Sampler:
             self._runner.run(sides, batch, since, deadline)
             turns, took = sum(batch.turns.values()), duration(time.monotonic() - since)
             self._testbed.workspace.detail(
-                f"Round {batch.round}, {', '.join(costs.sides)}: {turns} turn(s) in {took}"
+                f"Round {batch.round}, {', '.join(costs.sides)}: {counted(turns, 'turn')} in {took}"
             )
             if self._trials.review(sides):
                 return

@@ -57,7 +57,9 @@ def report_parts(
         else:
             table, steps = rows, only(View.ADVICE, *again)
         steps.append(Sentence(way_back, shown=View.ADVICE))
-    yield from () if author else _coarse_baseline_alert(found, run)
+    # A quick timing of one command is no baseline, and nor is the repeat of a bundle.
+    if not author and (way_back or not run.plan.options.commands):
+        yield from _coarse_baseline_alert(found, run)
     yield from comparison_parts.report_parts(found, table, closing + steps)
 
 

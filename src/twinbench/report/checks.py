@@ -120,7 +120,7 @@ def _host_warnings(sides: Sequence[SideResults]) -> Iterator[ReportWarning]:
     }
     for side in sides if len(sides) == 1 else apart:
         if states[side] and side.name not in already_warned:
-            load, last = drift.background_load(side), states[side][-1]
+            load, last = side.background_load, states[side][-1]
             if load > last.busy_load:
                 yield WarningKind.BUSY_HOST(side=side.name, load=load, processors=last.processors)
     if in_one_session := [side for side in apart if max(side.sessions.values()) == 1]:

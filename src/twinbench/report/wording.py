@@ -4,14 +4,16 @@ quantities.py writes the values themselves.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Protocol, TypeVar
 
 import msgspec
 
+from twinbench.core.english import counted as counted
+from twinbench.core.english import listed as listed
 from twinbench.model import units
 from twinbench.model.options import MIN_ROUNDS
-from twinbench.model.suite import COMMAND
+from twinbench.model.suite import in_a_sentence
 from twinbench.report import quantities
 from twinbench.report.comparison import Disagreement, HostGroup, Measurement, RatioWithInterval, Row
 from twinbench.stats.verdict import REAL
@@ -54,17 +56,6 @@ class HasUnit(Protocol):
     def direction_assumed(self) -> bool: ...
 
 
-def counted(count: int, thing: str) -> str:
-    """Returns a count with its noun, such as `1 round` or `3 rounds`."""
-    return f"1 {thing}" if count == 1 else f"{count:,} {thing}s"
-
-
-def listed(items: Sequence[str], most: int = 5) -> str:
-    """Returns `a, b and c`, or `a, b and 7 more` beyond `most` items. There must be an item."""
-    shown = [*items[:most], f"{len(items) - most} more"] if len(items) > most else items
-    return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
-
-
 def row_label(name: str) -> str:
     """Returns what a table calls a row. Go's unit of time goes, since the values show theirs."""
     return name.removesuffix(" ns/op")
@@ -72,7 +63,7 @@ def row_label(name: str) -> str:
 
 def row_name(name: str) -> str:
     """Returns what a sentence calls a row. The row of a lone --command is "the command"."""
-    return "the command" if name == COMMAND else row_label(name)
+    return row_label(in_a_sentence(name))
 
 
 def row_names(names: Iterable[str], most: int = 5) -> str:

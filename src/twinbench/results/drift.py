@@ -101,8 +101,3 @@ def drift_between(baseline: SideResults, side: SideResults) -> Drift:
         is_free = after[0].processors - max(loads) >= _FREE_PROCESSOR
         found = found._replace(load=loads, has_free_processor=is_free)
     return found
-
-
-def background_load(side: SideResults) -> float:
-    """Returns how many processors other programs kept busy while a side was measured."""
-    return side.background_load

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import re
+import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -10,6 +12,7 @@ from typing import Any, TextIO
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.privacy import hide_passwords, printable
 from twinbench.core.reporter import Advance, Reporter
+from twinbench.report import layout
 from twinbench.work import mark
 
 # tqdm's options for a bar that shows the time left instead of a number of bytes.
@@ -34,6 +37,8 @@ class Console(Reporter):
 
     def note(self, message: str) -> None:
         text = printable(hide_passwords(message))
+        if sys.stderr.isatty():  # which would break a long line in the middle of a word
+            text = _wrapped(text, shutil.get_terminal_size().columns)
         with self._lock:
             try:
                 self._write(text, file=sys.stderr)
@@ -92,6 +97,15 @@ class Console(Reporter):
         sys.stdout.flush()
         sys.stdout.buffer.write(text.encode())
         sys.stdout.buffer.flush()
+
+
+def _wrapped(text: str, columns: int) -> str:
+    """Breaks long lines between words, but never a command, which is indented or in backticks."""
+    lines = []
+    for line in text.split("\n"):
+        joined = re.sub("`[^`]*`", lambda command: command[0].replace(" ", "\0"), line)
+        lines += [line] if line.startswith(" ") else layout.wrap(joined, columns)
+    return "\n".join(lines).replace("\0", " ")
 
 
 @contextlib.contextmanager
