@@ -49,7 +49,7 @@ def test_a_build_too_large_to_keep_is_refused_with_a_remedy(cli, tiny, monkeypat
     monkeypatch.setattr("twinbench.core.limits.WORK_BYTES", 2**16)
     build = "busybox head -c 200000 /dev/urandom >made"
     said = cli.refuses(*ONCE, "--build", build, "--command", ":")
-    assert "is over 64 KiB, even compressed" in said
+    assert "are over 64 KiB, even compressed" in said
     assert "Let the build remove" in said
     assert not runs.saved()
 

@@ -21,8 +21,8 @@ def test_a_killed_run_resumes_and_each_side_has_its_own_values(cli, flags):  # n
 def test_measuring_stops_where_only_more_digits_would_help(cli, flags):  # noqa: F811
     write("s.yaml", "benchmarks: {a: {run: echo $V, unit: s}}")
     said = cli(*flags, "--sides", write("x.yaml", SIDES), "--time", "1h")
-    assert "too few digits" in said.out
-    assert "print more digits" in said.out
+    assert "too few digits" in said.words
+    assert "print more digits" in said.words
     assert max(boot.round for boot in runs.saved()[0].boots.values()) == 3
 
 

@@ -156,7 +156,7 @@ def test_a_faulty_template_is_refused_by_name(cli, template):
     assert "wslconfig.j2" in cli.refuses("wslconfig")
 
 
-def test_a_note_on_a_terminal_breaks_between_words_and_never_in_a_command(capsys, monkeypatch):
+def test_a_note_breaks_between_words_but_not_in_a_command(capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("COLUMNS", "20")
     Console().note(

@@ -101,7 +101,7 @@ class Console(Reporter):
 
 def _wrapped(text: str, columns: int) -> str:
     """Breaks long lines between words, but never a command, which is indented or in backticks."""
-    lines = []
+    lines: list[str] = []
     for line in text.split("\n"):
         joined = re.sub("`[^`]*`", lambda command: command[0].replace(" ", "\0"), line)
         lines += [line] if line.startswith(" ") else layout.wrap(joined, columns)
