@@ -196,7 +196,7 @@ def test_a_commit_is_its_blobs_and_a_clean_working_tree_is_the_same_work(workspa
     found = members(workspace, head)
     assert (found["tool"][0].mode, found["hidden"][0].mode) == (0o755, 0o644)
     assert {member.mtime for member, _ in found.values()} == {tar.MTIME + 1}
-    assert "lead out of" in notes[0] and notes[0].endswith(": link")
+    assert "point outside" in notes[0] and notes[0].endswith(": link")
 
 
 def test_a_checkout_as_on_windows_is_the_same_work_as_its_commit(workspace, repo):
@@ -265,7 +265,7 @@ def test_submodules_are_at_the_recorded_commit_wherever_they_are_now(workspace, 
     assert not notes
     shutil.rmtree(repo.path / ".git/modules/the.name/modules")
     assert members(workspace, pack(workspace, repo, first))["lib/inner"][0].isdir()
-    assert "are not here: lib/inner\n" in notes[0]
+    assert "lacks their commits: lib/inner\n" in notes[0]
 
 
 def test_lfs_pointers_are_noted_once(workspace, repo, notes):

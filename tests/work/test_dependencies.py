@@ -201,10 +201,33 @@ def test_a_pylock_gives_the_packages_whose_markers_hold():
     assert list(map(str, read("pylock.toml", {"pylock.toml": lock}).wanted)) == ["a==1"]
 
 
-@pytest.mark.parametrize("text", ["package = 3", "package = [{}]", "= ="])
-def test_a_damaged_lock_is_named(supply, text):
-    with pytest.raises(DependencyError, match=r"uv\.lock"):
-        supply({"uv.lock": text})
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("uv.lock", "package = 3", "has an invalid entry"),
+        ("uv.lock", "package = [{}]", "lacks an entry 'name'"),
+        ("uv.lock", "= =", "is not TOML"),
+        ("pylock.toml", "", "is empty"),
+        ("Cargo.lock", "package = [{source = 's'}]", "lacks an entry 'name'"),
+        ("Cargo.lock", "package = [{source = 's', name = '', version = '1'}]", "not a dependency"),
+    ],
+)
+def test_a_damaged_lock_is_named(supply, name, text, cause):
+    with pytest.raises(DependencyError, match=f"of 'p0': {name}.* {cause}"):
+        supply({name: text, "Cargo.toml": ""})
+
+
+def test_an_empty_cargo_lock_counts_as_none_and_an_empty_go_mod_needs_nothing(supply, workspace):
+    workspace.mirrors.offline = True
+    assert supply({"go.mod": ""})[0].dependencies is None
+    with pytest.raises(TwinbenchError, match="crates that it needs is not in the store"):
+        supply({"Cargo.toml": "[dependencies]\ndep = '1'", "Cargo.lock": ""})
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_requirement_goes_on_after_a_backslash_with_any_line_end(end):
+    [one] = read("requirements.txt", {"requirements.txt": f"a==1 \\{end} --hash=sha256:ab"}).wanted
+    assert one.hashes == ("sha256:ab",)
 
 
 def test_a_package_that_the_image_has_is_not_fetched(supply, workspace):

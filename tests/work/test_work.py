@@ -80,7 +80,7 @@ def test_a_checkout_from_windows_runs_and_is_the_same_work(workspace, notes):
         "tool": (0o755, unix["tool"]),
         "data.txt": (0o644, b"x\r\n"),
     }
-    assert notes == ["In the copy of p, these scripts get LF line ends: configure, lib.sh"]
+    assert notes == ["In the copy of p, CR LF becomes LF in these scripts: configure, lib.sh"]
     assert pack(workspace).content == pack(workspace, "unix").content
 
 
@@ -99,7 +99,7 @@ def test_links_stay_links_and_are_never_followed(workspace, notes, tmp_path):
         "far": str(tmp_path / "private"),
         "src/up": "../../other",
     }
-    assert notes == ["These links lead out of p, and what they lead to is not copied: far, src/up"]
+    assert notes == ["These links point outside p, and their targets are not copied: far, src/up"]
     assert b"secret" not in workspace.store.path(pack(workspace).sha256).read_bytes()
 
 

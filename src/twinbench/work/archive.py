@@ -19,7 +19,7 @@ from twinbench.core.tar import Kind
 from twinbench.work.file_content import mode_of
 from twinbench.work.folder import IGNORE_FILE, listed_names
 
-LEAVE_OUT = f"Name what the command does not need in {IGNORE_FILE}, to leave it out."
+LEAVE_OUT = f"To leave out files that the command does not need, list them in {IGNORE_FILE}."
 # How many files a note names. More would hide other output. Chosen by judgement, not measured.
 _MOST_NAMED = 5
 
@@ -96,7 +96,7 @@ class Archive:
     def describe_scripts(self, origin: str) -> str:
         """Returns a note on the scripts whose line ends were changed, or an empty string."""
         names = short_list(self._scripts)
-        return names and f"In the copy of {origin}, these scripts get LF line ends: {names}"
+        return names and f"In the copy of {origin}, CR LF becomes LF in these scripts: {names}"
 
     def _read(
         self, head: Head, file: IO[bytes], size: int, line_ends: LineEnds
@@ -201,7 +201,7 @@ def describe_outward(links: Mapping[str, str], origin: str) -> str:
         return target.partition("/")[0] in ("", "..")
 
     if names := short_list(list(filter(leads_outside, links))):
-        return f"These links lead out of {origin}, and what they lead to is not copied: {names}"
+        return f"These links point outside {origin}, and their targets are not copied: {names}"
     return ""
 
 

@@ -358,7 +358,7 @@ def _path_from_top(folder: Path) -> str:
     try:
         check_subfolder(path)
     except BadValueError as error:
-        hint = "Rename it without control characters, in UTF-8, or name another folder with --work."
+        hint = "Give it a UTF-8 name with no control characters, or name another one with --work."
         raise TwinbenchError(error.message, hint) from None
     return path
 
@@ -376,7 +376,7 @@ def _find_top(folder: Path) -> tuple[Path, bool]:
     if done.returncode:
         raise TwinbenchError(
             f"git cannot use the repository of {folder.absolute()}:{error_lines(done)}",
-            "Do as git says, or mend the repository until `git status` works there.",
+            "Do as git says, or repair the repository until `git status` works there.",
         )
     is_inside, is_bare = (word == b"true" for word in done.stdout.split())
     if is_inside:
@@ -524,10 +524,10 @@ class _TreePacker:
             notes.append(f"Left out of {origin}, since git ignores them: {names}")
         if names := archive.short_list(listing.absent_submodules):
             notes.append(
-                f"These submodules stay empty in {listing.origin}, since the commits that it "
-                f"records for them are not here: {names}\n"
-                "    `git submodule update --init --recursive` gets those of the checkout, and "
-                "`git fetch` in a submodule gets others."
+                f"These submodules stay empty in {listing.origin}, because this clone lacks their "
+                f"commits: {names}\n"
+                "    Run `git submodule update --init --recursive`. For a commit that is not "
+                "checked out, also run `git fetch` in each submodule."
             )
         if names := archive.short_list(self._pointers):
             notes.append(

@@ -136,7 +136,7 @@ def require_stored(works: Iterable[Work], workspace: Workspace) -> None:
             raise TwinbenchError(
                 f"the run's copy of the folder '{work.name}' is not in {workspace.home.store}",
                 "Use the TWINBENCH_HOME that the run was made with, or start a new run. "
-                "`bench` also takes the unchanged folder as --work.",
+                "If the folder has not changed, you can also give it to `bench` as --work.",
             )
 
 

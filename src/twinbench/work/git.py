@@ -144,7 +144,7 @@ def resolve_commit(git: Git, ref: str) -> Commit:
         search = command_line.join(["bisect", "--all", "--git", _one_line(ref)])
         raise TwinbenchError(
             f"{_quoted(ref)} is a range, and one commit is needed here",
-            f"To find every change in it, use `{search}` with the same other flags. To compare "
+            f"To find every change in it, use `{search}` and keep your other flags. To compare "
             "only its ends, give each its own --git.",
         )
     if not ref or re.search(r"[\0\r\n]", ref):
@@ -153,7 +153,7 @@ def resolve_commit(git: Git, ref: str) -> Commit:
     done = git.attempt("cat-file", "--batch-check", stdin=tar.encode(ref) + b"\n")
     if done.stdout.endswith(b" ambiguous\n") or b"is ambiguous" in done.stderr:
         raise TwinbenchError(
-            f"{_quoted(ref)} has several meanings in {git.folder}{error_lines(done)}",
+            f"{_quoted(ref)} is ambiguous in {git.folder}{error_lines(done)}",
             "Write heads/NAME for a branch, tags/NAME for a tag, or more digits of a hash.",
         )
     found = re.fullmatch(rb"([0-9a-f]+) (\w+) \d+\n", done.stdout)
@@ -278,7 +278,7 @@ def _no_ancestry_error(
         fork = resolve_commit(git, base).short
         return TwinbenchError(
             f"{_quoted(newer)} does not descend from {_quoted(older)}",
-            f"Start where their branches part: {_quoted(f'{fork}..{newer}')}.",
+            f"Start at their common ancestor: {_quoted(f'{fork}..{newer}')}.",
         )
     if git.is_shallow():
         return TwinbenchError(f"{git.folder} is a shallow clone that lacks the range", _DEEPEN)

@@ -50,7 +50,7 @@ class Project:
 
     def _go_mods(self) -> dict[str, str]:
         found = {member: self.read(member, "go.mod") or "" for member in self.members}
-        for member in (member for member in found if not found[member]):
+        for member in (member for member in found if self.read(member, "go.mod") is None):
             hint = "Correct go.work." if self.workspace else "Name the folder that holds it."
             raise TwinbenchError(f"{member} has no go.mod", hint)
         return found

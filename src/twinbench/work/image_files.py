@@ -159,7 +159,7 @@ def left_out_notes(survey: Survey, kept: Lock | None) -> Iterator[str]:
         yield describe_left_out(left_out, "the image")
     if survey.composer > 1 and (outward := _outward_links(survey)):
         listed = listed_names([f"{item.name} -> {item.link}" for item in outward])
-        yield f"These links leave your files, so the image must hold their targets: {listed}"
+        yield f"These links point outside your files, so the image needs their targets: {listed}"
 
 
 def fits_composer(item: Item, composer: int) -> bool:

@@ -1,5 +1,6 @@
 """What the code for each language is given, and what it returns."""
 
+import contextlib
 import functools
 import os
 import posixpath
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from twinbench.core import files, limits, privacy, process, tar
-from twinbench.core.errors import TwinbenchError
+from twinbench.core.errors import BadValueError, TwinbenchError
 from twinbench.core.tar import Kind
 from twinbench.image.cache import ImageCache
 from twinbench.image.tree import Entries, Node, Spool, Tree
@@ -20,6 +21,7 @@ from twinbench.store.workspace import Workspace
 
 # This only bounds the wait for a download that hangs, so it is generous. Chosen by judgement.
 _SECONDS_TO_FETCH = 3600
+_CORRECT_IT = "Correct that file, or generate it again."
 
 
 class DependencyError(TwinbenchError):
@@ -87,7 +89,7 @@ class TarFiles:
         try:
             return tomllib.loads(self.text(path))
         except tomllib.TOMLDecodeError as error:
-            raise DependencyError(f"{path} is not TOML: {error}", "Correct that file.") from None
+            raise DependencyError(f"{path} is not TOML: {error}", _CORRECT_IT) from None
 
 
 class Image:
@@ -111,6 +113,22 @@ class Image:
         installed = dict(self.lock.imported.installed) if self.lock.imported else {}
         installed |= {package.name: package.version for package in self.lock.packages}
         return [version for name, version in installed.items() if re.fullmatch(pattern, name)]
+
+
+@contextlib.contextmanager
+def reading(path: str) -> Iterator[None]:
+    """Turns every fault that the block finds in this file into a DependencyError that names it."""
+    try:
+        yield
+    except TwinbenchError as error:
+        named = error.message if error.message.startswith(path) else f"{path}: {error.message}"
+        raise DependencyError(named, error.hint) from None
+    except KeyError as error:
+        raise DependencyError(f"{path} lacks an entry {error}", _CORRECT_IT) from None
+    except BadValueError as error:
+        raise DependencyError(f"{path}: {error.message}", _CORRECT_IT) from None
+    except (AttributeError, IndexError, StopIteration, TypeError, ValueError) as error:
+        raise DependencyError(f"{path} has an invalid entry: {error!r}", _CORRECT_IT) from None
 
 
 def folders_up(folder: str) -> Iterator[str]:

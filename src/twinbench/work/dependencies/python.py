@@ -15,7 +15,6 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from twinbench.core import limits
-from twinbench.core.errors import TwinbenchError
 from twinbench.guest.script import DEPENDENCIES, WORK
 from twinbench.image.tree import Entries, Spool, from_bytes
 from twinbench.model.work import Dependency
@@ -27,6 +26,7 @@ from twinbench.work.dependencies.project import (
     Image,
     TarFiles,
     folders_up,
+    reading,
 )
 from twinbench.work.dependencies.requirements import (
     FILES,
@@ -62,7 +62,10 @@ class PythonPackages:
         requirements = _read(project, path, subfolder, python) if path else Requirements()
         if others and not requirements.notes and not requirements.is_lock:
             is_unread = others.endswith(".lock") or not (path and _states_all(project, path))
-            note = f"{others} is not read. To get its dependencies, export a requirements.txt."
+            note = (
+                f"twinbench cannot read {others}, so the dependencies in it are not fetched. "
+                "To get them, list them in a requirements.txt."
+            )
             requirements.notes += [note] if is_unread else []
         for note in sorted(requirements.notes):
             self._workspace.note_once(note)
@@ -149,9 +152,9 @@ class PythonPackages:
                 older = SpecifierSet(f"<{chosen[movable[-1]].version.partition('+')[0]}")
                 limits_found.append(Wanted(movable[-1], older))
         raise DependencyError(
-            f"no versions that fit together were found in {_MOST_STEPS} steps"
-            + (f"; at first, {conflict.message}" if conflict else ""),
-            "Pin them: write a lock with `uv lock` or `pip lock`.",
+            f"{_MOST_STEPS} tries found no versions of its Python packages that work together"
+            + (f". The first conflict was that {conflict.message}" if conflict else ""),
+            "Pin the versions: write a lock file with `uv lock` or `pip lock`.",
         )
 
     def _is_installed(self, one: Wanted) -> bool:
@@ -200,13 +203,8 @@ def _states_all(project: TarFiles, path: str) -> bool:
 
 
 def _read(project: TarFiles, path: str, subfolder: str, python: Interpreter) -> Requirements:
-    try:
+    with reading(path):
         return RequirementsReader(project, python.environment()).read(path, subfolder)
-    except TwinbenchError as error:
-        raise DependencyError(f"{path}: {error.message}", error.hint) from None
-    except (AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:
-        message = f"{path} is not in the form that its standard describes ({error!r})"
-        raise DependencyError(message, "Correct it, or have its tool write it again.") from None
 
 
 def _needed(

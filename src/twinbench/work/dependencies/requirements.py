@@ -19,8 +19,9 @@ FILES = ("pylock.toml", "uv.lock", "requirements.txt", "pyproject.toml")
 # Files in which other tools state dependencies. They are not read, and the user is told so.
 OTHER_FILES = ("poetry.lock", "pdm.lock", "Pipfile.lock", "setup.py", "setup.cfg")
 BUILD_A_WHEEL = (
-    "Building a package would run its code on this machine. Build a wheel for Linux yourself and "
-    "name its folder in PIP_FIND_LINKS, or add that version to the manifest's `packages`."
+    "twinbench uses only wheels, because building a package would run its code on this machine. "
+    "Build a wheel for Linux yourself and name its folder in PIP_FIND_LINKS, or add that version "
+    "to the manifest's `packages`."
 )
 _SHORT_OPTIONS = {
     "-r": "--requirement",
@@ -76,8 +77,10 @@ def applicable(
             one = None
         # Any text may follow `===`, and pip could take a path there for a package to build.
         if not one or not re.fullmatch(r"[\w.*+!<>=~,-]*", str(one.specifier)):
-            message = f"'{without_logins(line)[:200]}' is not a requirement that names a package"
-            raise DependencyError(message, "Write it like name==1.0.")
+            message = f"'{without_logins(line)[:200]}' is not a valid requirement"
+            raise DependencyError(
+                message, "Write it like name==1.0, with one requirement on each line."
+            )
         environments = ({**environment, "extra": extra} for extra in ("", *extras))
         if not one.marker or any(map(one.marker.evaluate, environments)):
             wanted = Wanted(canonicalize_name(one.name), one.specifier, frozenset(one.extras))
@@ -114,6 +117,8 @@ class RequirementsReader:
         """Reads one of `FILES`. Commands will run in `subfolder`."""
         folder, name = posixpath.split(path)
         self._found.is_lock = name in ("pylock.toml", "uv.lock")
+        if self._found.is_lock and not self._project.toml(path):
+            raise DependencyError(f"{path} is empty", "Generate it again, or delete it.")
         if name == "pylock.toml":
             self._pylock(path)
         elif name == "uv.lock":
@@ -139,7 +144,7 @@ class RequirementsReader:
         if re.match(r"/|\.\.(/|$)", path) or not exists:
             raise DependencyError(
                 f"it needs {without_logins(relative)}, which is not in the copy of the work",
-                "Name a folder with --work that holds it too, or refer to it by a relative path.",
+                "Use a relative path to it, and give --work a folder that contains it too.",
             )
         return path
 
@@ -183,7 +188,7 @@ class RequirementsReader:
         if path in self._seen:
             return
         self._seen.add(path)
-        for whole_line in re.sub(r"\\\r?\n", " ", self._project.text(path)).splitlines():
+        for whole_line in re.sub(r"\\(\r\n?|\n)", " ", self._project.text(path)).splitlines():
             line = re.sub(r"(^|\s)#.*", "", whole_line).strip()
             if match := re.fullmatch(r"(--[\w-]+|-\w)[\s=]*(.*)", line):
                 option, value = _SHORT_OPTIONS.get(match[1], match[1]), match[2].strip("\"'")
@@ -212,7 +217,7 @@ class RequirementsReader:
         else:
             self._found.notes.append(
                 f"The {option} in {path} is not used, because a project may not read this "
-                "machine's variables or files. Put it into your own settings of pip."
+                "machine's variables or files. Put it into your own pip configuration."
             )
 
     def _requirement(self, line: str, top: str, into: list[Wanted]) -> None:

@@ -32,6 +32,7 @@ from twinbench.work.dependencies.project import (
     Image,
     TarFiles,
     folders_up,
+    reading,
     run_tool,
     without_logins,
 )
@@ -78,9 +79,12 @@ class Crates:
             return None
         manifests = {name: project.text(name) for name in project.matching(r"(.*/)?Cargo\.toml")}
         lock_name = posixpath.join(root, "Cargo.lock")
-        is_locked = project.has_file(lock_name)
+        with reading(lock_name):
+            own_lock = project.toml(lock_name)
+            locked = _packages(own_lock)
+        is_locked = bool(own_lock)  # cargo, too, takes an empty lock for none
         declared = list(_declared(manifests))
-        if not (_packages(project.toml(lock_name)) if is_locked else _any_remote(declared)):
+        if not (locked if is_locked else _any_remote(declared)):
             return None
         outline = manifests | {lock_name: project.text(lock_name) or self._resolved}
         if not is_locked:
@@ -92,8 +96,8 @@ class Crates:
         from_git = [one.name for one in _packages(lock) if one.checksum.startswith("git:")]
         if from_git and not is_locked:
             raise DependencyError(
-                f"{from_git[0]} comes from git, which cargo can use offline only with a Cargo.lock",
-                "Run `cargo generate-lockfile`, and commit the lock or use --work without --git.",
+                f"the crate {from_git[0]} comes from git, and there is no Cargo.lock to pin it",
+                "Run `cargo generate-lockfile`. With --git, also commit the Cargo.lock.",
             )
         # A mirror that the project names wins over the guest's settings, so it is replaced too.
         mirrors = [name for name, one in own_sources.items() if "replace-with" not in one]
@@ -143,7 +147,7 @@ class Crates:
             if failure:
                 raise DependencyError(
                     f"`cargo vendor` failed:\n{failure.replace(f'{top}{os.sep}', '')}",
-                    "Check that `cargo fetch` works in that version. The project's own .cargo "
+                    "Check that `cargo fetch` works in a checkout of it. The project's own .cargo "
                     "folder is not used, so name its registries in your own cargo configuration. "
                     f"Or {_VENDOR_IT}.",
                 )
@@ -293,9 +297,10 @@ def _refuse_logins(text: str) -> None:
     """Raises if a source's address holds a login. The guest's cargo would need it as it is."""
     if address := re.search(r'https?://[^/\s"]*@[^\s"]*', text):
         raise DependencyError(
-            f"the address {without_logins(address[0])} holds a login, which would be stored",
-            "Take it out of the address, and give it to `cargo login` or to git's credential "
-            "helper.",
+            f"the address {without_logins(address[0])} contains a login, and twinbench never "
+            "stores logins",
+            "Take the login out of the address, and give it to `cargo login` or to git's "
+            "credential helper.",
         )
 
 

@@ -98,8 +98,8 @@ class DependencySupplier:
         changed = set(recorded.packages) ^ set(now.packages if now else ()) if recorded else ()
         if names := short_list(sorted({package.name for package in changed})):
             self._workspace.reporter.note(
-                f"These dependencies of {_describe(work)} are not the recorded ones: {names}. "
-                "A bundle that is made with --with-work holds those."
+                f"These dependencies of {_describe(work)} differ from those of the original run: "
+                f"{names}. To get the original ones, use a bundle that was made with --with-work."
             )
 
 

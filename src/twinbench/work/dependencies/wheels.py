@@ -99,8 +99,11 @@ class NoWheelError(DependencyError):
     """pip or uv failed. `names` are the packages that its message blames."""
 
     def __init__(self, message: str, names: Sequence[str]) -> None:
-        check = "Check the name and the version, and your settings of pip or uv."
-        super().__init__(message, f"{check} It may have no such wheel. {BUILD_A_WHEEL}")
+        hint = (
+            "Check the name, the version, and your pip or uv configuration. The package may also "
+            f"have no wheel for this Python. {BUILD_A_WHEEL}"
+        )
+        super().__init__(message, hint)
         self.names = names
 
 
@@ -174,7 +177,7 @@ class WheelDownloader:
                 words = set(map(canonicalize_name, re.findall(r"\w[\w.-]*\w|\w", failure)))
                 blamed = [one for one in wanted if one.name in words] or wanted
                 raise NoWheelError(
-                    f"{tool} got no wheel of {', '.join(map(str, blamed[:5]))} for the image's "
+                    f"{tool} found no wheel of {', '.join(map(str, blamed[:5]))} for the image's "
                     f"{self._python}:\n{failure}",
                     [one.name for one in blamed],
                 )
@@ -201,7 +204,7 @@ class WheelDownloader:
         if not pip:
             raise TwinbenchError(
                 "its wheels are fetched with your own pip or uv, and neither is on PATH",
-                "Install one of them.",
+                "Install pip or uv on this machine.",
             )
         target = ["--implementation", "cp", "--abi", f"cp{python.short_version.replace('.', '')}"]
         target += [f"--platform={tag}" for tag in python.platforms()]
@@ -262,7 +265,7 @@ def _read_wheel(path: Path, sha256: str) -> Wheel:
             with wheel.open(name) as file:
                 text = file.read(limits.JSON_BYTES).decode(errors="replace")
     except (zipfile.BadZipFile, zlib.error, ValueError) as error:
-        raise DependencyError(f"{path.name} is not a sound wheel: {error}", BUILD_A_WHEEL) from None
+        raise DependencyError(f"{path.name} is not a valid wheel: {error}", BUILD_A_WHEEL) from None
     fields = email.parser.HeaderParser().parsestr(text)
     requires = tuple(" ".join(line.split()) for line in fields.get_all("Requires-Dist", []))
     return Wheel(canonicalize_name(fields["Name"]), fields["Version"].strip(), requires, sha256)
@@ -294,7 +297,7 @@ def unpack(path: Path, name: str, python: Interpreter, spool: Spool) -> Entries:
         with zipfile.ZipFile(path) as wheel:
             members = [member for member in wheel.infolist() if not member.is_dir()]
             if sum(m.file_size for m in members) > compression.expansion_limit(path.stat().st_size):
-                raise ArchiveError("it expands past the limit")
+                raise ArchiveError("its unpacked size is too large for a file of its size")
             for member in members:
                 inner = clean_path(member.filename)
                 data = re.fullmatch(r"[^/]+\.data/(\w+)/(.+)", inner)
