@@ -1,6 +1,7 @@
 """Folders of work and `sysctl`, in real guests."""
 
 import hashlib
+import json
 import os
 import random
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 from tests.kit import cli as commands
 from tests.kit import git, runs, write
+from twinbench.core import limits
 
 pytestmark = pytest.mark.needs("namespaces")
 QEMU = pytest.param("qemu", marks=[pytest.mark.needs("qemu"), pytest.mark.slow])
@@ -80,6 +82,55 @@ def test_sides_that_share_a_boot_each_get_a_fresh_copy(cli, tiny, monkeypatch):
     assert len({boot.started for boot in run.boots.values()}) * 2 == len(run.boots) >= 6
     start = {"old": 11, "new": 21}  # after the warm-up
     assert all(sample.value == start[sample.side] + sample.index for sample in run.samples)
+
+
+UNDONE = {
+    "nothing": "true",
+    "adds": "busybox mkdir -p new/er; echo > src/new; echo > 'src/a b'; busybox mkfifo empty/pipe",
+}
+UNPACKED_AGAIN = {
+    "overwrites": "echo 2 1<> src/a; busybox touch -r how src/a",
+    "deletes": "busybox rm src/link",
+    "locks": "busybox chmod 700 empty",
+    "breaks-line": "echo > 'src/\na'",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("backend", "unpacked"), [("local", UNPACKED_AGAIN), ("wsl", {})])
+def test_a_large_copy_serves_later_boots_which_never_see_what_a_sample_did(
+    cli, wsl, backend, unpacked
+):
+    scripts = UNDONE | unpacked
+    for name, script in scripts.items():
+        write(f"{name}/large", bytes(4 * limits.MIB))
+        write(f"{name}/src/a", "1\n")
+        os.utime(write(f"{name}/how", script), ns=(0, Path(name, "src/a").stat().st_mtime_ns))
+        Path(name, "empty").mkdir()
+        Path(name, "src/link").symlink_to("a")
+    state = "busybox find * ! -type l -exec busybox stat -c '%n %f %Y %h' {} + -o -print"
+    rows = {
+        "state": f"{{ {state}; busybox cat src/link; }} | busybox sort | busybox md5sum",
+        "large": "busybox stat -c %z large | busybox md5sum",
+        "read": "busybox stat -c %z src/a | busybox md5sum",
+        "change": "sh -e how; echo 1",
+    }
+    shared = {"unit": "n", "samples": 1, "warmup": 0}
+    as_number = " | busybox tr -dc 1-9 | busybox cut -c -12"
+    suite = {name: {"run": run + as_number} | shared for name, run in rows.items()}
+    write("s.yaml", json.dumps({"benchmarks": suite}))
+    sides = [word for name in scripts for word in ("--work", name)]
+    cli(*bench(backend, "--suite", "s.yaml", *sides, "--rounds", 3))
+    [run] = runs.saved()
+    assert not [sample.error for sample in run.samples if sample.error]
+
+    def different(row):
+        samples = [sample for sample in run.samples if sample.benchmark == row]
+        return {name: len({s.value for s in samples if s.side == name}) for name in scripts}
+
+    assert different("state") == dict.fromkeys(scripts, 1)
+    assert different("read") == dict.fromkeys(scripts, 3)
+    assert different("large") == dict.fromkeys(UNDONE, 1) | dict.fromkeys(unpacked, 3)
 
 
 @pytest.mark.slow

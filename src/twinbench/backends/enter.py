@@ -34,7 +34,7 @@ def _mount(source: str, target: str, kind: str = "", flags: int = 0, options: st
 
 def _make_root() -> None:
     """Makes ./root a writable overlay on ./tree, or a copy where overlays fail, and enters it."""
-    for folder in ("upper", "work", "root", "scratch"):
+    for folder in ("upper", "work", "root"):
         os.mkdir(folder)
     try:
         _mount(

@@ -22,7 +22,7 @@ from twinbench.core.errors import TwinbenchError
 from twinbench.guest import fingerprint
 from twinbench.guest.channel import Channel
 from twinbench.guest.records import RecordReader
-from twinbench.guest.script import STEPS, BootJob, Toolbox, archives_in
+from twinbench.guest.script import COPIES, STEPS, BootJob, Toolbox, archives_in
 from twinbench.model import suite
 from twinbench.model.lock import ImageDigest, Lock
 from twinbench.model.run_data import Fingerprint
@@ -70,6 +70,7 @@ class Local(Backend):
         self._watch = unpacked.ChangeDetector(self._tree, lock.image)
         self._ids = _GuestIds(lock.image, self._workspace)
         self._toolbox = Toolbox()
+        self._copies = self._workspace.home.scratch("copies")  # where COPIES is between boots
 
     @contextlib.contextmanager
     def session(self, sides: list[Side]) -> Iterator[None]:
@@ -84,6 +85,8 @@ class Local(Backend):
         """Yields the command line that runs `command` in a guest, and the folder to start it in."""
         folder = self._workspace.home.scratch("round")
         folder.mkdir()
+        (folder / "scratch").mkdir()
+        (folder / "scratch").chmod(0o755)  # every account of the guest must get into it
         (folder / "tree").symlink_to(self._tree)  # overlay options cannot quote a path
         self._ids.write_owners(folder)
         (folder / "archives").mkdir()
@@ -106,13 +109,18 @@ class Local(Backend):
     @contextlib.contextmanager
     def boot(self, job: BootJob) -> Iterator[Guest]:
         self._ids.warn_about(job)
-        job = dataclasses.replace(job, toolbox=self._toolbox)
+        job = dataclasses.replace(job, toolbox=self._toolbox, keeps_copies=True)
         script, works = _SCRIPT_START.encode() + job.script(), job.archives()
         with self._guest_command(job.side, works, "/bin/sh", "-s") as (command, folder):
             if job.has_views:
                 (folder / "shared-boot").mkdir()
+            copies = folder / "scratch" / Path(COPIES).name
+            with contextlib.suppress(FileNotFoundError):
+                self._copies.rename(copies)
             with Channel(command, _diagnose, stdin=script, env=_ENVIRONMENT, cwd=folder) as channel:
                 yield Guest(RecordReader(channel, job), _cgroup_limits())
+            with contextlib.suppress(OSError):  # the next boot can unpack the archives again
+                copies.rename(self._copies)
 
     def lacks(self, use: str, side: Side) -> str:
         return _LACKS.get(use, "")

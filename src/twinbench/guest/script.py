@@ -33,6 +33,7 @@ LIBC_FIELDS = ("libc", "tool.libc", "tool.glibc")
 SCRATCH = "/var/twinbench"
 WORK = f"{SCRATCH}/work"  # the top of a side's copy of its work
 DEPENDENCIES = f"{SCRATCH}/dependencies"  # what was fetched for that work; see work/dependencies
+COPIES = f"{SCRATCH}/copies"  # the unpacked archives that a boot leaves for later ones
 # After this many seconds, the user is told that `prepare` is still running. A shorter wait would
 # also report servers that start normally. Chosen by judgement.
 PATIENCE = 5
@@ -129,6 +130,8 @@ class WorkCopies:
 
     The dependencies of each folder are unpacked too, and DEPENDENCIES links to those in use. Their
     file `variables` has the quoted assignments that the side's commands need to find them.
+
+    With `reuses`, a copy that an earlier boot has left is used if possible; see copies.sh.
     """
 
     def __init__(
@@ -137,8 +140,11 @@ class WorkCopies:
         folders: Sequence[str],
         benchmarks: Sequence[Benchmark],
         built: Built,
+        *,
+        reuses: bool = False,
     ) -> None:
         """`folders` has one folder for each side. `benchmarks` are in the order of their tasks."""
+        self._reuses = reuses
         self._used: dict[str, list[Work | None]] = {}
         self._dependencies: dict[str, list[Work | None]] = {}
         for side, folder in zip(sides, folders, strict=True):
@@ -162,19 +168,31 @@ class WorkCopies:
                 if one != used[0]:
                     yield f"$BB mkdir {target}"
                 if one:
-                    yield _unpacking(one, target, on_failure)
+                    yield self._unpacking(one, target, on_failure)
                     yield _without_unusable_git_folders(target)
         for index, (folder, archives) in enumerate(self._dependencies.items()):
             for one in filter(None, dict.fromkeys(archives)):
                 target = f"{folder}/dependencies-{one.sha256[:12]}"
-                yield from (f"$BB mkdir {target}", _unpacking(one, target, on_failure))
+                yield from (f"$BB mkdir {target}", self._unpacking(one, target, on_failure))
             if any(archives):
                 # Cargo has no variable for this. It looks in the folders above the current one.
                 yield f"$BB ln -s dependencies/cargo {folder}/.cargo"
                 yield from self._use_dependencies(index, folder, 0)
+        if self._reuses:
+            yield "list_copies"
         # Flush the new files now, or the kernel would write them to the disk during a sample.
         if self.works():
             yield "$BB sync -f $SCRATCH 2>/dev/null || $BB sync"
+
+    def _unpacking(self, archive: Work, target: str, on_failure: str) -> str:
+        reuse = f"reuse_copy {archive.sha256} {target} || " if self._reuses else ""
+        unpack = f'{{ $BB tar -x -C {target} <"$ARCHIVES/{archive.sha256}"; }} 2>$T/log'
+        return f"{reuse}{unpack} || {on_failure}"
+
+    def keep(self, last: int) -> Iterator[str]:
+        """Yields the lines that leave the copies for a later boot, once task `last` has ended."""
+        if self._reuses:
+            yield from (*self.switch(last, 0), "keep_copies")
 
     def switch(self, before: int, position: int) -> Iterator[str]:
         """Yields the lines that swap folders when task `position` follows task `before`."""
@@ -242,6 +260,7 @@ class BootJob:
     # Returns the text of each shell script that a benchmark names, by its path in the side's work.
     script_files: Callable[[Side, Benchmark], Mapping[str, str]] = lambda side, item: {}
     toolbox: Toolbox | None = None  # a backend sets it if nothing can change its image
+    keeps_copies: bool = False  # a backend sets it if its next boot will find COPIES again
     access: Access = field(default_factory=Access)  # a backend sets it, for what `uses` names
 
     @property
@@ -298,7 +317,8 @@ class BootJob:
 
     def work_copies(self) -> WorkCopies:
         benchmarks = [task.benchmark for task in self.tasks()]
-        return WorkCopies(self.sides, self._folders(), benchmarks, self.built)
+        folders, reuses = self._folders(), self.keeps_copies
+        return WorkCopies(self.sides, folders, benchmarks, self.built, reuses=reuses)
 
     def archives(self) -> list[Work]:
         """Returns the archives that the backend must make readable in the guest."""
@@ -332,7 +352,7 @@ class BootJob:
                 f"begin_{number}",
                 *lines,
             ]
-        calls += ["pause_for_controls", "clock end"]
+        calls += ["pause_for_controls", *copies.keep(numbers[-1] if numbers else 0), "clock end"]
         body = assemble(self.sides, calls, self.mark, bool(self.toolbox), self.has_views)
         # The shell reads up to the closing brace before it runs anything. So if the script arrives
         # cut short, no part of it runs.
@@ -398,9 +418,14 @@ class BootJob:
     def _set_up(self) -> Iterator[str]:
         """Yields the calls that prepare the guest and send its fingerprint."""
         known, tools = self.toolbox or Toolbox(), self.hashed_tools()
+        if self.keeps_copies:
+            yield from (f"COPIES={COPIES}", source("copies.sh"))
         yield shlex.join(["set_up", *self._folders()])
         yield "find_dash"
         yield shlex.join(["write", f"{RUNNER}/report", pipelines.REPORTER])
+        # A build or a trial run has only one side. The other sides' copies are needed after it.
+        if self.keeps_copies and self.purpose == "samples":
+            yield shlex.join(["remove_other_copies", *(one.sha256 for one in self.archives())])
         yield from self.work_copies().unpack("stop work archive")
         for path, value in self.side.kernel_files().items():
             yield shlex.join(["set_sysfs", path, value])
@@ -553,10 +578,6 @@ def _sampling_calls(item: Benchmark, order: list[int]) -> list[str]:
 
 def _with_traps(script: str, step: str, file_number: int = 0) -> str:
     return pipelines.watched(script, f"{RUNNER}/report", f"{RUNNER}/{step}.failed", file_number)
-
-
-def _unpacking(archive: Work, target: str, on_failure: str) -> str:
-    return f'{{ $BB tar -x -C {target} <"$ARCHIVES/{archive.sha256}"; }} 2>$T/log || {on_failure}'
 
 
 def _without_unusable_git_folders(copy: str) -> str:

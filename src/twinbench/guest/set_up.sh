@@ -51,11 +51,12 @@ stop() {
     exit 0
 }
 
-# set_up FOLDER...: empties $SCRATCH, and makes each side's folder.
+# set_up FOLDER...: empties $SCRATCH but for $COPIES (see copies.sh), and makes each side's folder.
 set_up() {
     umask 022
     [ ! -d $T ] || $BB umount $T 2>/dev/null
     for old in $SCRATCH/* $SCRATCH/.[!.]*; do
+        [ "$old" != "$COPIES" ] || continue
         [ ! -e "$old" ] && [ ! -L "$old" ] || $BB rm -rf "$old"
     done
     folders="$T $SCRATCH/bin $SCRATCH/tmp" temporary=

@@ -212,7 +212,7 @@ class Wsl(Backend, Upgradable, Resident):
         if not (side.vm_current or side.kernel):
             expected["kernel.release"] = self._version.kernel_release
         with access.provided(job.uses(), self._workspace.home, seconds) as provided:
-            job = dataclasses.replace(job, access=provided)
+            job = dataclasses.replace(job, access=provided, keeps_copies=True)
             script = script_start.encode() + job.script()
             with self._client.open_channel(self._name, script) as channel:
                 guest = Guest(
