@@ -18,9 +18,8 @@ slots_made=0
 # Lists the current folder. A line has three fields, with tabs between them: what must not change,
 # a time, and the name. The time is that of modification for a folder, and of access for a file.
 list_copy() {
-    $BB find . -type d -exec $BB stat -c 'd %a %u %g	%Y	%n' {} + \
-        -o -type f -exec $BB stat -c 'f %s %z	%x	%n' {} + \
-        -o -exec $BB stat -c 'o %z	-	%n' {} +
+    stat_found 'd %a %u %g	%Y	%n' . -type d && stat_found 'f %s %z	%x	%n' . -type f &&
+        stat_found 'o %z	-	%n' . ! -type d ! -type f
 }
 
 # Succeeds if the disk records when a file is read, and has times finer than a second. Otherwise a

@@ -432,11 +432,20 @@ take_samples() {
     clean_up_task "$1"
 }
 
+# stat_found FORMAT PATH... [TEST...]: runs `stat` on all that `find` finds. With `-exec ... +`,
+# busybox would leave out thousands of names in a large folder, as too long a command line.
+stat_found() {
+    format=$1
+    shift
+    $BB find "$@" -print0 | $BB xargs -0 -r $BB stat -c "$format"
+}
+
 # listing PATH... [TEST...]: prints every name that `find` finds. Files and links also get their
 # size and time of change.
 listing() {
-    $BB find "$@" \( -type f -o -type l \) -exec $BB stat -c '%n %s %z' {} + -o -print 2>/dev/null
-}
+    stat_found '%n %s %z' "$@" \( -type f -o -type l \)
+    $BB find "$@" ! -type f ! -type l -print
+} 2>/dev/null
 
 # find_places FOLDER: sets where the files are of the side that has this folder.
 #   $root       the upper layer of its view, which holds all changes to its root; empty with no view

@@ -11,8 +11,8 @@ list_files() {
     find_places $1
     [ -n "$root" ] || in_memory=
     $BB mkdir -p $LISTS
-    $BB find $root $1 $in_memory -xdev \( -path $inside$T -o -path $LISTS \) -prune -o \
-        -exec $BB stat -c '%A %s %z	%n' {} + 2>/dev/null |
+    stat_found '%A %s %z	%n' $root $1 $in_memory -xdev \
+        \( -path $inside$T -o -path $LISTS \) -prune -o 2>/dev/null |
         $BB awk -v root="$root" -v folder=$1 -v scratch=$SCRATCH '{
             tab = index($0, "\t"); state = substr($0, 1, tab - 1); path = substr($0, tab + 1)
             if (root != "" && index(path, root) == 1) path = substr(path, length(root) + 1)
