@@ -28,7 +28,7 @@ from typing import NamedTuple
 from benchmarks.measuring import row
 
 _TOOLCHAINS = {"go": "golang-go", "rust": "cargo", "python": "python3"}
-_FZF = "--build 'go build' --command 'seq 1000000 | ./fzf --filter 123'"
+_FZF = "--build 'go build' --command 'yes xy$(seq -s - 300) | head -20000 | ./fzf --filter xy'"
 _HEXYL = "--build 'cargo build --release' --command 'target/release/hexyl /bin/busybox'"
 _FLASK = "--command 'python3 -c \"import flask; flask.Flask(__name__)\"'"
 _CONTEXTS = """--command 'python3 -c "import flask
@@ -47,14 +47,14 @@ class Part(NamedTuple):
 
 _PARTS = {
     "go tags": Part("fzf", f"bench --git 0.48.1 --git 0.50.0 {_FZF}"),
-    "go search": Part("fzf", f"bisect --git 5234c375..9b9ad77e {_FZF}", "c30e486b"),
+    "go search": Part("fzf", f"bisect --git 152988c1..a5447b8b {_FZF}", "7ce6452d"),
     "go many": Part("cli", "bench --git v2.60.0 --rounds 3 --command 'go list -deps ./...'"),
     "rust tags": Part("hexyl", f"bench --git v0.10.0 --git v0.16.0 {_HEXYL}"),
     "rust search": Part("hexyl", f"bisect --git 31c0bcf..9770b89 {_HEXYL}", "8d3aa65"),
     "rust many": Part("starship", "bench --git v1.26.0 --rounds 3 --command 'cargo tree'"),
     "python tags": Part("flask", f"bench --git 3.0.3 --git 3.1.3 {_FLASK}"),
     "python search": Part("flask", f"bisect --git ed1c9e95..96a01e42 {_CONTEXTS}", "adf36367"),
-    "python many": Part(_JUPYTER, "bench --work . --rounds 3 --command 'jupyter lab --version'"),
+    "python many": Part(_JUPYTER, "bench --work . --rounds 3 --command 'ipython --version'"),
 }
 
 
