@@ -230,5 +230,6 @@ def _diagnose(stray: bytes, errors: bytes) -> tuple[str, str]:
     """Returns the cause and the hint for a guest that ended too early."""
     return (
         process.last_lines((stray + errors).decode(errors="replace")),
-        "The image needs /bin/sh and busybox, and the host free disk and memory; see `doctor`.",
+        "The image needs /bin/sh and busybox, and the host needs free disk space and memory. "
+        "`twinbench doctor` checks the host.",
     )

@@ -61,7 +61,7 @@ def tree(image: ImageDigest, workspace: Workspace) -> Path:
             with workspace.reporter.progress("Unpacking the image", None, ""):
                 archive = ImageCache(workspace.home, workspace.reporter).checked(image)
                 options = ["--no-same-owner", "--delay-directory-restore"]
-                hint = "Free some disk space, or run `clean`."
+                hint = "Free some disk space, or run `twinbench clean`."
                 process.run(["tar", "-xpf", str(archive), *options], cwd=partial, hint=hint)
             keep(partial, target)
     return target
@@ -133,7 +133,7 @@ def discard(path: Path, workspace: Workspace) -> None:
     if not path.exists():
         return
     workspace.reporter.note(
-        f"{path} was altered or cannot be checked, so it is made anew from the image."
+        f"{path} was altered or cannot be checked, so it is unpacked again from the image."
     )
     files.remove_tree(path.rename(workspace.home.scratch("altered")))
 
@@ -160,7 +160,7 @@ def alterations(image: ImageDigest, entries: Entries, workspace: Workspace) -> l
                 changes.append(f"~ /{name}")
     if not changes:
         return []
-    heading = f"The unpacked tree {top} was altered; the next `bench` makes it anew:"
+    heading = f"The unpacked tree {top} was altered; the next `bench` unpacks it again:"
     return [heading, *map(privacy.printable, changes)]
 
 

@@ -14,6 +14,10 @@ _NOT_FOUND = re.compile(
     r"|(?:make|make\[\d+\]|\S*env): (?:can't execute )?'?([^\s:']+)'?: No such file or directory"
     r"|.*cannot execute '(cc1plus)'.*)$"
 )
+# The messages with which glibc and musl report a missing shared library.
+_NO_LIBRARY = re.compile(
+    r"(?<!\S)(lib[\w.+-]+): cannot open shared object file|Error loading shared library ([\w.+-]+):"
+)
 # The messages with which programs, shells, make, Go and Cargo report a missing file.
 _NO_FILE = re.compile(
     r"(?im)^.*(?:no such file|\./\S+: not found|no makefile found|no rule to make target"
@@ -104,6 +108,11 @@ def remedy_for_missing_in(errors: str) -> str:
             f"The image has no {header[1]}. If it is a library's, add the -dev package "
             f"{_HOW_TO_ADD}"
         )
+    if library := _NO_LIBRARY.search(errors):
+        name = library[1] or library[2]
+        if name.startswith("libstdc++"):  # wheels with C++ code expect every Linux to have it
+            return f"The image has no {name}. Add libstdc++6 (on Alpine, libstdc++) {_HOW_TO_ADD}"
+        return f"{name} is missing. Unless your build makes it, add its package {_HOW_TO_ADD}"
     if not (match := _NOT_FOUND.search(errors)):
         return ""
     program = match[match.lastindex or 0]

@@ -68,7 +68,9 @@ def build(booter: Booter, side: Side) -> None:
         else:
             key = _cache_key(booter, side, used, steps)
             if kept := build_cache.find(key, workspace):
-                workspace.reporter.note(f"Using the kept build of {side.name}.")
+                # A search can use dozens of them, and says so only once.
+                whose = "s of earlier runs" if run.plan.kind == "bisect" else f" of {side.name}"
+                workspace.note_once(f"Using the kept build{whose}.")
             archive = kept or _run_steps(booter, side, steps, lacking, temporary=False)
             build_cache.keep(key, archive, run.plan.id, workspace.home)
         workspace.store.remember(run_key, archive)

@@ -158,7 +158,7 @@ def list_folder(folder: Path, workspace: Workspace) -> list[FolderEntry]:
     if not files.is_folder(folder):
         state = "is not a folder" if folder.exists() else "does not exist"
         raise TwinbenchError(
-            f"the work {folder} {state}",
+            f"{folder} {state}",
             "Name the folder in which the command is to run. A path in a sides or suite file "
             "starts from that file's folder.",
         )

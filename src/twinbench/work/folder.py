@@ -86,7 +86,7 @@ def describe_left_out(left_out: Iterable[LeftOut], origin: str) -> str:
         names.setdefault(item.reason, []).append(item.name)
     if not names:
         return ""
-    lines = [f"Left out of {origin} (to include one, write !NAME in {IGNORE_FILE}):"]
+    lines = [f"Left out of {origin} (to include one, add a line like !NAME to {IGNORE_FILE}):"]
     lines += [f"    {reason.value}: {listed_names(found)}" for reason, found in names.items()]
     return "\n".join(lines)
 

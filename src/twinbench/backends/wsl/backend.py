@@ -17,7 +17,7 @@ from twinbench.backends.wsl import access, boot_checks, client, config, installe
 from twinbench.backends.wsl.backup import WslconfigBackup
 from twinbench.backends.wsl.boot_checks import StateAtBoot
 from twinbench.backends.wsl.distros import Archives, Distros, claims
-from twinbench.core import errors, files, privacy
+from twinbench.core import command_line, errors, files, privacy
 from twinbench.core.errors import TwinbenchError
 from twinbench.core.reporter import Reporter
 from twinbench.guest.records import RecordReader
@@ -234,7 +234,9 @@ class Wsl(Backend, Upgradable, Resident):
         return access.lacks(use, settings, self._workspace.home)
 
     def shell(self, side: Side, script: str, works: Sequence[Work] = ()) -> None:
-        self._workspace.reporter.note("This shell runs under your own .wslconfig.")
+        self._workspace.reporter.note(
+            "This shell uses your own .wslconfig, and not the `vm` settings of a run."
+        )
         script = self._archives.supply(self._name, works) + script
         command = self._client.command(self._name, "/bin/sh", "-c", script)
         client.check_length(command)
@@ -263,7 +265,10 @@ class Wsl(Backend, Upgradable, Resident):
             state = "Its kernel is kept, but not its installer"
         else:
             return f"The way back is saved: WSL {saved.version}'s kernel and installer are kept."
-        return f"The way back to WSL {saved.version} is NOT saved. {state}: run `keep` now."
+        return (
+            f"The way back to WSL {saved.version} is NOT saved. {state}: run "
+            f"`{command_line.command('keep')}` now."
+        )
 
     @classmethod
     def releases(cls, typed: str, workspace: Workspace) -> list[BackendRelease]:

@@ -52,7 +52,9 @@ class GoModules:
 
     def _download(self, sums: list[gomod.Sum]) -> list[GoModule]:
         proxy = modules.Proxy(self._workspace, self._image.lock, self._go_env)
-        with self._workspace.reporter.progress("Go modules", len(sums), "file") as advance:
+        with self._workspace.reporter.progress(
+            "Downloading Go modules", len(sums), "file"
+        ) as advance:
 
             def fetch(item: gomod.Sum) -> GoModule:
                 module = proxy.fetch(item)

@@ -135,7 +135,7 @@ class Crates:
                 f"Install Rust on this machine, or {_VENDOR_IT}.",
             )
         with (
-            self._workspace.reporter.progress("Crates", None, ""),
+            self._workspace.reporter.progress("Downloading crates", None, ""),
             tempfile.TemporaryDirectory(prefix="twinbench-") as temporary,
         ):
             top, crates = Path(temporary, "project"), Path(temporary, "crates")

@@ -136,7 +136,7 @@ class WheelDownloader:
         if missing := [one for one in wanted if one.name not in found]:
             if "--no-index" not in self._requirements.options or not self._own_wheels:
                 self._workspace.mirrors.require_online(f"the wheel of {missing[0]}")
-            with self._workspace.reporter.progress("Wheels", None, ""):
+            with self._workspace.reporter.progress("Downloading wheels", None, ""):
                 for wheels in for_each(self._download, _batches(missing), _MOST_PIPS):
                     found |= wheels
         return found
