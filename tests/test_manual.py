@@ -20,6 +20,7 @@ MANUAL = "\n".join(text for path, text in PAGES.items() if path.parent.name == "
 
 def test_every_documented_command_parses():
     text = "\n".join([*PAGES.values(), *(task.__doc__ for task in ns.tasks.values())])
+    text = text.replace("\\\n", "")  # a command may go on in the next line
     lines = re.findall(
         rf"(?:invoke|twinbench) ((?:{'|'.join(ns.tasks)})(?: --[^`#|>\n]*)?)(?=[`#|>\n])", text
     )
