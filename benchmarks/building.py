@@ -1,4 +1,8 @@
-"""Building the `debian` environment, against mmdebstrap and against the least that it can cost."""
+"""Building the `debian` environment, against mmdebstrap and against the least that it can cost.
+
+A build cannot reach that least time. Its tar cannot be written before every package has been read,
+and the tar's hash cannot use a second core.
+"""
 
 import hashlib
 import sys

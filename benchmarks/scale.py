@@ -1,7 +1,8 @@
 """Debian's packages repacked with gzip, as Alpine's and Go's are: once, and ten times over.
 
 Each copy goes into another folder. With gzip, twinbench's own work and the disk take a larger
-share of the time than they do with xz.
+share of the time than they do with xz. At ten times the size, the temporary files no longer fit in
+memory, so the disk writes every byte twice.
 """
 
 import contextlib
