@@ -31,7 +31,7 @@ def test_allocations_stand_apart_from_the_times_and_only_where_they_changed(cli)
     assert "Allocations changed in 1 benchmark." in times
     assert "B/op" not in times
     assert "Parse 50 ns/op 50 ns/op same" in times
-    assert "Parse from 100 B/op to 150 B/op 1.50x more" in allocations
+    assert "Parse from 100 B/op to 150 B/op 50% more" in allocations
     assert "Print" not in allocations
     assert "2 allocations" not in allocations
     assert len(cli(*files, "--format", "json").json()["comparisons"]) == 6

@@ -53,7 +53,7 @@ def test_a_value_has_the_digits_in_which_its_samples_agree(samples, unit, said):
 
 def test_only_a_real_difference_gets_more_digits():
     assert quantities.values(4801, 4803, "allocs/op", differ=True) == (
-        "from 4,801 allocations to 4,803 allocations"
+        "from 4,801 to 4,803 allocations"
     )
     assert quantities.values(1_048_576, 1_049_576, "B", differ=True) == "from 1 MiB to 1.001 MiB"
     assert quantities.values(2_154_200, 2_154_400, "ops/s") == "2.15 M ops/s on both sides"

@@ -50,7 +50,7 @@ def test_it_opens_with_the_conclusion_and_has_the_date_commands_and_ranges(cli, 
         "'new' is 2.00x slower than 'old' in down and 1.61x faster in up. Of the other 3 rows, 1 "
         "is the same within 4%, 1 is unsure and 1 failed."
     )
-    assert "The sides differ in env.GOGC (from not set to 200)." in text
+    assert "The sides differ in env.GOGC (200, only on 'new')." in text
     assert "unsure: 14% slower to 21% faster" in text
     assert text.count("--max-rounds 12") == (form != "markdown")
     assert "2023-11-14 22:14 to 22:19 UTC" in text
@@ -102,7 +102,7 @@ def test_paired_turns_are_named_and_durations_are_exact(seconds, longer):
 @pytest.mark.parametrize("form", FOR_PEOPLE)
 def test_a_row_that_reaches_zero(cli, form):
     runs.make({"a": [2] * 3, "b": [0] * 3}, unit="allocs/op")
-    assert re.search("2 allocations (to )?0 allocations", read(form))
+    assert re.search("(2 allocations|from 2 to) 0 allocations", read(form))
     assert "'b' has less than 'a' in perf/pipe." in read(form)
 
 

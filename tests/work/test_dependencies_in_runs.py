@@ -33,6 +33,7 @@ def test_a_report_names_the_dependency_and_a_bundle_carries_it(cli, commits, mon
     assert [one["min"] for one in found["measurements"]] == [10, 30]
     differences = {one["field"]: list(one["values"].values()) for one in found["differences"]}
     assert differences["dependency example.com/dep"] == ["v1.0.0", "v1.4.0"]
+    assert "dependencies differ in example.com/dep (from v1.0.0 to v1.4.0)." in cli("compare").words
     [run] = Path("results").glob("2*")
     shutil.rmtree("proxy")
     cli("bench", "--resume", run, "--rounds", 2, "--offline")

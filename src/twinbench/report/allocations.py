@@ -73,7 +73,11 @@ def _benchmark(row: Row | Measurement) -> str:
 
 
 def _change(row: Row) -> str:
-    """Words a change as in `1.50x more`. Counts are exact, so even a tiny change can be real."""
-    if row.ratio and abs(row.ratio - 1) < 0.01:
-        return f"under 1% {wording.way(row.ratio, row)}"
-    return wording.factor(row.ratio, row) if row.ratio else wording.amount(row, 0)
+    """Words a change as in `20% less`. Counts are exact, so even a tiny change can be real."""
+    if not row.ratio:
+        return wording.amount(row, 0)
+    if not 0.5 < row.ratio < 2:
+        return wording.factor(row.ratio, row)
+    size = abs(row.ratio - 1)
+    percent = f"{size:.0%}" if size >= 0.01 else "under 1%"
+    return f"{percent} {wording.way(row.ratio, row)}"

@@ -123,6 +123,10 @@ def detailed_parts(found: ComparisonReport) -> list[Part]:
 
 
 def _why_unprofiled(row: Judgement) -> str:
+    if any(
+        one.benchmark and one.benchmark.has_harness for one in row.side.rounds_of(row.metric.name)
+    ):
+        return "a profile cannot be divided among the rows of a program that times itself"
     for side in (row.baseline, row.side):
         if not causes.time_spent(side, row.metric.name):
             return f"'{side.name}' has no profile there"

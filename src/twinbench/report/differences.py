@@ -13,6 +13,7 @@ _MOST_NAMED, _LONGEST_VALUE = 5, 40
 _BOOT_FILES = ("kernel", "modules", "initrd")
 # The prefixes of the facts that describe the machine, and not what is compared.
 _OF_THE_MACHINE = ("host.", "cpu.model", "cpu.microcode", "cpu.count", "cgroup.")
+_DEPENDENCY = "dependency "  # the start of such a difference's field
 
 
 def sentence(found: ComparisonReport) -> str:
@@ -36,9 +37,11 @@ def sentence(found: ComparisonReport) -> str:
     chosen += [item for item in settings if not _is_in_names(item)]
     if len({tuple(side.runs) for side in found.sides}) > 1:
         chosen += [d for d in items if d.field.startswith(_OF_THE_MACHINE) and d not in chosen]
-    if not chosen:
-        return ""
-    return f"The sides differ in {wording.listed(list(map(_describe, chosen)), _MOST_NAMED)}."
+    leads = {False: "The sides differ in", True: "The sides' dependencies differ in"}
+    return " ".join(
+        f"{leads[is_dependency]} {wording.listed(list(map(_describe, own)), _MOST_NAMED)}."
+        for is_dependency, own in wording.grouped(chosen, _is_dependency).items()
+    )
 
 
 def table(found: ComparisonReport) -> Rows:
@@ -52,6 +55,10 @@ def table(found: ComparisonReport) -> Rows:
         return [["what", "change", "hosts"], *([*c, str(n)] for c, n in sorted(counts.items()))]
     heading = ["what", *(side.name for side in found.sides)]
     return [heading, *([item.field, *item.values.values()] for item in found.differences)]
+
+
+def _is_dependency(item: Difference) -> bool:
+    return item.field.startswith(_DEPENDENCY)
 
 
 def _is_in_names(item: Difference) -> bool:
@@ -73,10 +80,11 @@ def _describe(item: Difference) -> str:
     if item.field == "work":
         folders = dict.fromkeys(text.rpartition(" (")[0] or text for text in item.values.values())
         return f"the files of {wording.listed(list(folders), 3)}"
-    values = [
-        text.strip("()") if text == wording.NOT_SET else text for text in item.values.values()
-    ]
-    name = "their commands" if item.field == "command" else item.field
-    if len(values) > 2 or max(map(len, values)) > _LONGEST_VALUE:
+    name = "their commands" if item.field == "command" else item.field.removeprefix(_DEPENDENCY)
+    if len(item.values) > 2 or max(map(len, item.values.values())) > _LONGEST_VALUE:
         return name
-    return f"{name} (from {values[0]} to {values[1]})"
+    having = {side: text for side, text in item.values.items() if text != wording.NOT_SET}
+    if len(having) == 1:
+        side, text = having.popitem()
+        return f"{name} ({text}, only on '{side}')"
+    return "{} (from {} to {})".format(name, *item.values.values())

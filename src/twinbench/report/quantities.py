@@ -10,6 +10,7 @@ _USUAL_DIGITS = 3
 # A count that never varies gets this many digits, and is then written in full, with no prefix.
 _EXACT_DIGITS = 12
 
+_ALLOCATIONS = "allocs/op"
 _TIMES = {"s": 1.0, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}
 _BYTES = {"TiB": 2.0**40, "GiB": 2.0**30, "MiB": 2.0**20, "KiB": 2.0**10, "B": 1.0}
 _MULTIPLES = {"T ": 1e12, "G ": 1e9, "M ": 1e6, "": 1.0}
@@ -51,7 +52,7 @@ def convenient_unit(value: float, unit: str) -> tuple[float, str]:
 
 def quantity(value: float, unit: str, digits: int = _USUAL_DIGITS) -> str:
     """Returns a value with its unit, such as `787 µs` for 0.000787 and "s"."""
-    if unit == "allocs/op":
+    if unit == _ALLOCATIONS:
         text = number(value, digits)
         return f"{text} allocation{'' if text == '1' else 's'}"
     is_exact_count = digits == _EXACT_DIGITS and units.parse(unit).kind != "time"
@@ -80,7 +81,10 @@ def values(before: float | None, after: float | None, unit: str, *, differ: bool
         return ""
     for digits in range(_USUAL_DIGITS, _EXACT_DIGITS if differ else _USUAL_DIGITS + 1):
         if f"{before:.{digits}g}" != f"{after:.{digits}g}":
-            return f"from {quantity(before, unit, digits)} to {quantity(after, unit, digits)}"
+            start = (
+                number(before, digits) if unit == _ALLOCATIONS else quantity(before, unit, digits)
+            )
+            return f"from {start} to {quantity(after, unit, digits)}"
     return f"{quantity(after, unit)} on both sides"
 
 
