@@ -157,7 +157,7 @@ def test_the_whole_upgrade_story_with_a_kill_in_mid_run(tiny, tmp_path):
         mirror = f"wsl={wine.windows_path(tmp_path / 'releases')}"
         assert "msiexec /i" in windows("keep", "--mirror", mirror, env=env).out
         kept = windows("bench", "--rounds", "1", "--sides", "kept-kernel", env=env)
-        assert "in place of 6.6.87.2" in kept.words
+        assert "kernel.release (from 6.6.87.2" in kept.words
         assert runs.saved()[0].boots[1].fingerprint["host.os"].startswith("Windows 10.")
 
         wsl.boot_error = "HCS/HCS_E_CONNECTION_TIMEOUT"  # exit status 4294967295

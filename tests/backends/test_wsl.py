@@ -34,7 +34,7 @@ def test_before_and_after_an_upgrade(cli, wsl, locale, utf16):
     wsl.locale, wsl.ignore_utf8 = locale, utf16
     before = cli(*BENCH).words
     assert re.search("it can show [- ]+ a 7 ops/s higher 4%", before)
-    assert "restart Windows and run: twinbench bench --env env.yaml" in before
+    assert "restart Windows and measure again: twinbench bench --env env.yaml" in before
     assert "way back to WSL 2.6.3.0 is NOT saved" in before
     assert "has not changed" not in before
     assert "The WSL version has not changed" in cli(*ONCE).words

@@ -86,8 +86,8 @@ def test_the_same_command_after_an_upgrade_gives_before_and_after(cli, tiny, fle
     for machine in machines:
         machine.upgrade("3.0.2.0")
     after = cli(*command, "--max-rounds", 9)
-    assert "side '3.0.2.0' against '2.6.3.0'" in after.words
     found = cli("compare", "--format", "json").json()
+    assert found["summary"] in after.words
     for part in (found, *found["hosts"]):
         assert [(r["baseline"], r["side"]) for r in part["comparisons"]] == [("2.6.3.0", "3.0.2.0")]
     assert len(found["hosts"]) == 2

@@ -1,4 +1,5 @@
 import inspect
+import os
 import re
 import subprocess
 import sys
@@ -120,6 +121,7 @@ def test_doctor_gives_a_remedy_for_a_missing_mirror(cli, alpine):
     assert "--mirror go=URL" in cli("doctor", status=None).words
 
 
+@pytest.mark.skipif(os.name == "nt", reason="on Windows, doctor always checks WSL")
 def test_an_absent_windows_backend_is_named_only_on_request(cli, memory):
     doctor = "doctor", "--offline"
     assert "wsl" not in cli(*doctor, status=None).out.lower()

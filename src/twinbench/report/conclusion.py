@@ -89,7 +89,7 @@ class _Writer:
         first, counts = self._findings(rows)
         if found.hosts:
             hosts = wording.counted(max(row.hosts_counted for row in rows) or 1, "host")
-            lead = "In the other rows, across" if found.disagreements else "Across"
+            lead = "in the other rows, across" if found.disagreements else "across"
             first = f"{lead} {hosts}, {first}"
         if found.splits:
             yield from self._upgrade_with_old_kernel(found.splits[-1], first, counts)
