@@ -155,6 +155,7 @@ def _changed_rows(found: ComparisonReport) -> Iterator[tuple[str, Row]]:
     then named together, once.
     """
     rows = [row for row in found.comparisons if row.counters or row.is_profiled]
+    rows = [row for row in rows if row.verdict != "same" or row.causes_between]
     rows.sort(key=conclusion.size_of_change, reverse=True)
     groups = wording.grouped(
         rows, lambda row: (_sides_of(row), _benchmark_name(row, found), _causes_text(row))

@@ -217,9 +217,7 @@ def _sentences(
 def _because(row: ExplainedRow, threshold: float, most: int, longest: int) -> str:
     """Returns a row's causes as a clause, such as "partly because of the kernel (2.00x slower)"."""
     rest, band = row.rest, verdict.band(threshold)
-    is_partial = (
-        rest.share > 0 and not rest.low <= 1 <= rest.high and abs(math.log(rest.ratio)) > band
-    )
+    is_partial = rest.share > 0 and max(math.log(rest.low), -math.log(rest.high)) > band
 
     def listed(causes: Sequence[Effect]) -> str:
         names = []
